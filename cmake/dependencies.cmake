@@ -1,0 +1,6 @@
+find_package(Threads REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(hwy 1.0.3 CONFIG REQUIRED)
+if(FALTUNG_TESTS)
+  find_package(GTest CONFIG REQUIRED)
+endif()

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+
+#include "faltung/tensor.hpp"
+
+namespace faltung {
+
+/// Workspaces start at a multiple of this many bytes.
+inline constexpr std::size_t kWorkspaceAlignment = 64;
+
+/// A source of temporary device memory, ordered on a stream as a framework's allocator is: a block
+/// may be handed back while work that uses it is still queued on that stream.
+class Allocator {
+ public:
+  virtual ~Allocator() = default;
+
+  /// Memory aligned to kWorkspaceAlignment, or null when there is not enough.
+  virtual void* allocate(std::size_t bytes, Device device, void* stream) = 0;
+  virtual void deallocate(void* block, Device device, void* stream) noexcept = 0;
+};
+
+/// What a call borrows from its caller.
+struct Context {
+  void* stream = nullptr;          ///< A cudaStream_t. Null is the default stream.
+  Allocator* allocator = nullptr;  ///< Null uses the device's own.
+  int threads = 0;                 ///< On the CPU. Zero follows OpenMP.
+};
+
+}  // namespace faltung

@@ -1,0 +1,87 @@
+// Convolution and its derivatives on tensor views:
+//
+//   faltung::conv({.x = x, .w = w, .bias = b, .y = y}, {.stride = 2, .padding = "same"});
+//
+// x is (batch, channels, spatial...). w is (y's channels, x's channels / groups, kernel...), or for
+// a transposed convolution (x's channels, y's channels / groups, kernel...). All tensors of a call
+// share one dtype and device. A bad argument throws ArgumentError before any output is touched.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "faltung/context.hpp"
+#include "faltung/options.hpp"
+#include "faltung/planner.hpp"
+#include "faltung/policy.hpp"
+#include "faltung/problem.hpp"
+#include "faltung/tensor.hpp"
+
+namespace faltung {
+
+struct ConvTensors {
+  Tensor x, w;
+  Tensor bias;  ///< Optional.
+  Tensor y;     ///< Written.
+};
+
+struct BackwardTensors {
+  Tensor x;  ///< Needed for dw.
+  Tensor w;  ///< Needed for dx.
+  Tensor dy;
+  Tensor dx, dw, db;  ///< Written: give those that are wanted.
+};
+
+/// The derivative of the backward pass. A term whose dd-tensor is not given is zero:
+///
+///   ddy = conv(ddx, w) + conv(x, ddw) + ddb
+///   dx  = the input gradient of dy and ddw
+///   dw  = the weight gradient of ddx and dy
+struct DoubleBackwardTensors {
+  Tensor x, w, dy;       ///< The backward pass's inputs; each is needed only by its terms.
+  Tensor ddx, ddw, ddb;  ///< The gradients that arrive at the backward pass's results.
+  Tensor ddy, dx, dw;    ///< Written: give those that are wanted.
+};
+
+/// How a call runs, as opposed to what it computes.
+struct Execution {
+  Policy policy;
+  Context context;
+  Planner* planner = nullptr;  ///< Null uses Planner::global().
+};
+
+/// The sizes of y.
+Dims conv_output_sizes(const Dims& x_sizes, const Dims& w_sizes, const ConvOptions& options = {});
+
+void conv(const ConvTensors& tensors, const ConvOptions& options = {},
+          const Execution& execution = {});
+
+/// conv with `options.transposed` set.
+void conv_transpose(const ConvTensors& tensors, ConvOptions options = {},
+                    const Execution& execution = {});
+
+void conv_backward(const BackwardTensors& tensors, const ConvOptions& options = {},
+                   const Execution& execution = {});
+
+void conv_double_backward(const DoubleBackwardTensors& tensors, const ConvOptions& options = {},
+                          const Execution& execution = {});
+
+/// One pass of a call.
+struct Step {
+  /// Which tensor of the call plays each part, such as "dy". Empty where none does.
+  struct Names {
+    std::string_view x, w, y, bias;
+  };
+
+  Problem problem;
+  Operands operands;
+  Names names;
+};
+
+/// Checks a call and returns the passes that it comes to, to be run in this order. This is for
+/// engines that plan ahead and own the workspace: give each step's problem to a Planner.
+std::vector<Step> lower(const ConvTensors& tensors, const ConvOptions& options = {});
+std::vector<Step> lower(const BackwardTensors& tensors, const ConvOptions& options = {});
+std::vector<Step> lower(const DoubleBackwardTensors& tensors, const ConvOptions& options = {});
+
+}  // namespace faltung

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <initializer_list>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace faltung {
+
+/// The zeros around one axis: a count for both ends, a (before, after) pair, or a word.
+///
+/// With span = dilation * (kernel - 1) + 1:
+///
+///   word      convolution                                   transposed
+///   "valid"   none                                          none
+///   "same"    out = ceil(in / stride); the smaller half     out = in * stride; half of
+///             of the padding goes before                    max(span - stride, 0) is cut before
+///   "causal"  span - 1 before, none after                   out = in * stride; none is cut before
+struct Padding {
+  enum class Rule : std::uint8_t { counts, same, causal };
+
+  Rule rule = Rule::counts;
+  std::int64_t before = 0;
+  std::int64_t after = 0;
+
+  Padding(std::integral auto both) : Padding(both, both) {}
+  Padding(std::integral auto before, std::integral auto after)
+      : before(static_cast<std::int64_t>(before)), after(static_cast<std::int64_t>(after)) {}
+  /// In any letter case. Throws ArgumentError for an unknown word.
+  Padding(std::string_view word);
+  Padding(const char* word) : Padding(std::string_view(word)) {}
+};
+
+/// One value that serves every spatial axis, or one for each.
+template <class T>
+struct PerAxis {
+  std::vector<T> values;
+
+  PerAxis(std::convertible_to<T> auto value) : values(1, T(value)) {}
+  PerAxis(std::initializer_list<T> values) : values(values) {}
+  PerAxis(std::vector<T> values) : values(std::move(values)) {}
+};
+
+/// What defines a convolution beside its tensors. Its derivatives take the same options.
+struct ConvOptions {
+  PerAxis<std::int64_t> stride = 1;
+  PerAxis<Padding> padding = 0;
+  PerAxis<std::int64_t> dilation = 1;
+  std::int64_t groups = 1;
+  bool transposed = false;
+  /// Transposed only: extra outputs at the far end, fewer than the stride or the dilation.
+  PerAxis<std::int64_t> output_padding = 0;
+  bool accumulate = false;  ///< Add to the outputs instead of overwriting them.
+};
+
+}  // namespace faltung

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "faltung/context.hpp"
+#include "faltung/policy.hpp"
+#include "faltung/problem.hpp"
+#include "faltung/solver.hpp"
+
+namespace faltung {
+
+/// What to run for one problem on one device. Immutable, and so safe to share between threads.
+class Plan {
+ public:
+  Plan(const Problem& problem, Device device, const Candidate& candidate, Executable executable);
+
+  [[nodiscard]] const Problem& problem() const { return problem_; }
+  [[nodiscard]] Device device() const { return device_; }
+  /// Such as "relayout(cuda.cudnn[engine=7])".
+  [[nodiscard]] const std::string& recipe() const { return recipe_; }
+  [[nodiscard]] const Traits& traits() const { return traits_; }
+  [[nodiscard]] std::size_t workspace_size() const { return executable_.workspace_size; }
+
+  /// Runs the plan, or on a GPU queues it. Never allocates device memory, compiles or synchronises.
+  /// Throws ArgumentError if a pointer is missing or less aligned than the problem says, or if the
+  /// workspace is short.
+  void run(const Operands& operands, std::span<std::byte> workspace = {},
+           const Context& context = {}) const;
+
+ private:
+  Problem problem_;
+  Device device_;
+  std::string recipe_;
+  Traits traits_;
+  Executable executable_;
+};
+
+/// One solver's answer, after the policy has had its say.
+struct Explanation {
+  std::string solver;
+  Offer offer;
+};
+
+/// Chooses among the solvers and remembers its choices. Thread-safe.
+class Planner {
+ public:
+  static constexpr std::size_t kDefaultCapacity = 4096;
+
+  /// Keeps at most `capacity` plans, and drops the one that was used longest ago.
+  explicit Planner(std::vector<Solver> solvers = default_solvers(),
+                   std::size_t capacity = kDefaultCapacity);
+  ~Planner();
+  Planner(const Planner&) = delete;
+  Planner& operator=(const Planner&) = delete;
+
+  /// The planner that the convolution functions use unless they are given another.
+  static Planner& global();
+
+  /// The best plan that the policy allows. Timing runs on scratch tensors from the context's
+  /// allocator. Throws Error, with every solver's reason, if there is none.
+  std::shared_ptr<const Plan> plan(const Problem& problem, Device device, const Policy& policy = {},
+                                   const Context& context = {});
+
+  /// Every solver's candidates or its reason for declining, in the order of the solver list.
+  [[nodiscard]] std::vector<Explanation> explain(const Problem& problem, Device device,
+                                                 const Policy& policy = {}) const;
+
+  [[nodiscard]] std::size_t cached_plans() const;
+  void clear();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace faltung

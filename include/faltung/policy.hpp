@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+namespace faltung {
+
+/// How hard the planner looks for the fastest plan.
+enum class Search : std::uint8_t {
+  estimate,    ///< Trust the cost estimates and time nothing.
+  measure,     ///< Time a short list, within a time budget.
+  exhaustive,  ///< Time every candidate that has a chance.
+};
+
+/// Arithmetic shortcuts that a plan may take.
+struct Math {
+  bool tf32 = false;       ///< Round f32 operands to ten mantissa bits.
+  bool transforms = true;  ///< Winograd or FFT.
+
+  bool operator==(const Math&) const = default;
+};
+
+/// What the caller allows. The planner alone reads it.
+struct Policy {
+  static constexpr std::size_t kDefaultMaxWorkspace = std::size_t{4} << 30;
+
+  Search search = Search::measure;
+  /// The same bits on every run: the plan follows from the problem and the device alone.
+  bool deterministic = false;
+  Math math;
+  std::size_t max_workspace = kDefaultMaxWorkspace;  ///< In bytes.
+  bool vendor = true;                                ///< False allows only faltung's own kernels.
+  /// Comma-separated patterns, such as "cuda.depthwise*,cuda.cudnn": only solvers whose name
+  /// matches one may do the arithmetic. Empty allows all.
+  std::string solvers;
+
+  bool operator==(const Policy&) const = default;
+};
+
+}  // namespace faltung

@@ -1,0 +1,94 @@
+// Every kernel of the library is a partial derivative of one form, linear in each operand:
+//
+//   T(x, w, y) = sum of  y[n, g, k, o] * w[g, k, c, r] * x[n, g, c, o*stride + r*dilation - pad]
+//
+// Positions outside x read as zero. A Problem says which derivative is wanted, and of what shape.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "faltung/tensor.hpp"
+
+namespace faltung {
+
+enum class Pass : std::uint8_t {
+  forward,  ///< F(x, w) writes y.
+  data,     ///< D(y, w) writes x.
+  weight,   ///< W(x, y) writes w.
+};
+
+/// The operand along whose channels the bias runs.
+///
+/// The forward and data passes read the bias, and add it to the operand that they write. The weight
+/// pass writes it: the sum of that operand over batch and space.
+enum class Bias : std::uint8_t { none, x, y };
+
+/// One spatial axis. The trailing padding follows from the two extents.
+struct Axis {
+  std::int64_t in = 1;   ///< Extent of x.
+  std::int64_t out = 1;  ///< Extent of y.
+  std::int64_t kernel = 1;
+  std::int64_t stride = 1;
+  std::int64_t dilation = 1;
+  std::int64_t pad = 0;  ///< Zeros before x.
+
+  bool operator==(const Axis&) const = default;
+};
+
+/// Where one operand's elements lie. Strides are in elements.
+struct Layout {
+  /// No kernel asks for more alignment than this, in bytes.
+  static constexpr int kFullAlignment = 16;
+
+  std::int64_t outer = 0;    ///< Along n in x and y; along (g, k) in w.
+  std::int64_t channel = 0;  ///< Along (g, c) in x, (g, k) in y, and c in w.
+  std::array<std::int64_t, 3> spatial{};
+  int alignment = kFullAlignment;  ///< Of the first element, in bytes.
+
+  bool operator==(const Layout&) const = default;
+};
+
+/// All that a solver may know of a call, and the key under which its plan is kept.
+struct Problem {
+  Pass pass = Pass::forward;
+  DType dtype = DType::f32;
+  std::int64_t batch = 1;
+  std::int64_t groups = 1;
+  std::int64_t in_channels = 1;   ///< Extent of c: channels of x in one group.
+  std::int64_t out_channels = 1;  ///< Extent of k: channels of y in one group.
+  std::array<Axis, 3> axes{};     ///< Depth, height, width. 1D and 2D use the last ones.
+  Layout x;
+  Layout w;
+  Layout y;
+  Bias bias = Bias::none;
+  std::int64_t bias_stride = 1;
+  bool accumulate = false;  ///< Add to what is written, the weight pass's bias included.
+
+  bool operator==(const Problem&) const = default;
+};
+
+/// Checks a problem and returns its one canonical spelling, which is what solvers see: unused axes
+/// come first, a stride along an extent of one is zero, and an axis's stride and dilation are one
+/// where they have no effect. Throws ArgumentError.
+Problem canonical(Problem problem);
+
+/// The text form, such as "forward bf16 n=8 g=96 c=1 k=1 in=56x56 out=56x56 kernel=7x7 pad=3x3
+/// x=last w=first y=last bias=y". Fields at their defaults are left out.
+std::string to_string(const Problem& problem);
+
+/// Reads the text form, in any letter case and spacing. Throws ArgumentError.
+Problem parse_problem(std::string_view text);
+
+/// The memory that a plan runs on. The pass says which of these are written.
+struct Operands {
+  void* x = nullptr;
+  void* w = nullptr;
+  void* y = nullptr;
+  void* bias = nullptr;
+};
+
+}  // namespace faltung

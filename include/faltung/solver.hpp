@@ -1,0 +1,81 @@
+// A solver is a function from a problem to the ways in which it could solve it. It keeps no state
+// and makes no choice: the planner filters, ranks, builds and times what it offers.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "faltung/context.hpp"
+#include "faltung/problem.hpp"
+
+namespace faltung {
+
+/// What a candidate does that a policy might forbid.
+struct Traits {
+  bool vendor = false;        ///< Runs code that is not faltung's. Set by the planner.
+  bool deterministic = true;  ///< Gives the same bits on every run and with any thread count.
+  bool tf32 = false;
+  bool transform = false;
+};
+
+/// A built candidate.
+struct Executable {
+  /// Never allocates device memory, compiles or synchronises, and may be called from many threads.
+  /// The outputs (unless accumulating) and the workspace may hold anything beforehand.
+  std::function<void(const Operands&, std::byte* workspace, const Context&)> run;
+  std::size_t workspace_size = 0;
+};
+
+/// One way to solve one problem.
+struct Candidate {
+  /// A solver writes what tells this candidate from its others, such as "tile=4x8", or nothing.
+  /// The planner makes that "name[tile=4x8]"; for an adapter, "name(the child's recipe)".
+  std::string recipe;
+  Traits traits;
+  double cost = 0;  ///< Estimated seconds, from the problem and the device alone.
+  /// Does the slow part, such as compiling, on any thread. Returns nothing if only now it turns out
+  /// that the candidate cannot run.
+  std::function<std::optional<Executable>()> build;
+  std::string solver;  ///< The one that does the arithmetic. Set by the planner.
+};
+
+/// A solver's answer: candidates, or the reason for having none.
+struct Offer {
+  std::vector<Candidate> candidates;
+  std::string refusal;
+
+  static Offer decline(std::string reason) { return {{}, std::move(reason)}; }
+};
+
+/// The question put to a solver. Candidates outlive it, so they copy what they need.
+struct Request {
+  Problem problem;  ///< Canonical.
+  Device device;
+  /// For adapters: the candidates that the policy allows for a related problem, cheapest first.
+  std::function<std::vector<Candidate>(const Problem&)> candidates_for;
+};
+
+struct Solver {
+  enum class Kind : std::uint8_t {
+    own,      ///< faltung's kernels.
+    vendor,   ///< Anyone else's.
+    adapter,  ///< Restates a problem, and wraps the candidates for the restated one.
+    empty,    ///< The only kind that is asked about problems with an extent of zero.
+  };
+
+  std::string name;
+  Kind kind = Kind::own;
+  std::optional<Device::Kind> device;  ///< Nothing means any.
+  std::function<Offer(const Request&)> offer;
+  int revision = 1;  ///< Goes up when earlier timings of its recipes no longer hold.
+};
+
+/// The solvers that faltung comes with. Append to the list and give it to a Planner to add one.
+std::vector<Solver> default_solvers();
+
+}  // namespace faltung

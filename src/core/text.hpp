@@ -1,0 +1,52 @@
+// Building the library's messages.
+#pragma once
+
+#include <algorithm>
+#include <locale>
+#include <sstream>
+#include <string>
+#include <string_view>
+
+#include "faltung/error.hpp"
+
+namespace faltung {
+
+template <class... Parts>
+std::string concat(const Parts&... parts) {
+  std::ostringstream text;
+  text.imbue(std::locale::classic());  // A host's locale would put separators into numbers.
+  (text << ... << parts);
+  return text.str();
+}
+
+template <class Range>
+std::string join(const Range& items, std::string_view separator) {
+  std::string text;
+  std::string_view before;
+  for (const auto& item : items) {
+    text += concat(before, item);
+    before = separator;
+  }
+  return text;
+}
+
+/// Sizes as a message shows them: "[8, 3, 32, 32]".
+template <class Range>
+std::string bracketed(const Range& items) {
+  return "[" + join(items, ", ") + "]";
+}
+
+inline std::string lowercase(std::string_view text) {
+  std::string lower(text);
+  std::transform(lower.begin(), lower.end(), lower.begin(),
+                 [](char c) { return std::tolower(c, std::locale::classic()); });
+  return lower;
+}
+
+/// Throws the one form of complaint about an argument: "stride: expected at least 1, got 0".
+template <class Got>
+[[noreturn]] void reject(std::string_view argument, std::string_view expected, const Got& got) {
+  throw ArgumentError(concat(argument, ": expected ", expected, ", got ", got));
+}
+
+}  // namespace faltung
