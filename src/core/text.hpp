@@ -6,6 +6,7 @@
 #include <sstream>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "faltung/error.hpp"
 
@@ -34,6 +35,18 @@ std::string join(const Range& items, std::string_view separator) {
 template <class Range>
 std::string bracketed(const Range& items) {
   return "[" + join(items, ", ") + "]";
+}
+
+/// The parts between separators, empty ones included.
+inline std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> parts;
+  for (std::size_t end = text.find(separator); end != std::string_view::npos;
+       end = text.find(separator)) {
+    parts.push_back(text.substr(0, end));
+    text.remove_prefix(end + 1);
+  }
+  parts.push_back(text);
+  return parts;
 }
 
 inline std::string lowercase(std::string_view text) {

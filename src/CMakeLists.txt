@@ -1,0 +1,29 @@
+add_library(faltung STATIC
+  adapters/bias.cpp
+  adapters/relayout.cpp
+  api/arguments.cpp
+  api/conv.cpp
+  api/geometry.cpp
+  api/lower.cpp
+  api/overlap.cpp
+  api/registry.cpp
+  core/buffer.cpp
+  core/log.cpp
+  core/problem.cpp
+  core/problem_text.cpp
+  core/random.cpp
+  core/shape.cpp
+  core/tensor.cpp
+  plan/measure.cpp
+  plan/offers.cpp
+  plan/plan.cpp
+  plan/planner.cpp
+)
+add_library(faltung::faltung ALIAS faltung)
+target_include_directories(faltung
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_features(faltung PUBLIC cxx_std_20)
+target_link_libraries(faltung PRIVATE $<BUILD_INTERFACE:faltung_warnings> Threads::Threads)
+
+add_subdirectory(backends/cpu)

@@ -1,0 +1,14 @@
+// Adapters restate a problem so that more solvers can take it. All copies in the library live here.
+#pragma once
+
+#include "faltung/solver.hpp"
+
+namespace faltung {
+
+/// Copies operands into a dense, aligned layout around the child.
+Offer offer_relayout(const Request& request);
+
+/// Gives the bias, or its gradient, a pass of its own.
+Offer offer_separate_bias(const Request& request);
+
+}  // namespace faltung

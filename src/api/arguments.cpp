@@ -1,0 +1,90 @@
+#include "api/arguments.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "api/overlap.hpp"
+#include "core/limits.hpp"
+#include "core/shape.hpp"
+#include "core/text.hpp"
+
+namespace faltung {
+namespace {
+
+bool has_elements(Argument argument) {
+  return argument.given() && std::count(argument->sizes.begin(), argument->sizes.end(), 0) == 0;
+}
+
+void check_well_formed(Argument argument) {
+  const auto& [data, dtype, device, sizes, strides] = *argument.tensor;
+  if (sizes.empty() || sizes.size() > 5) reject(argument.name, "1 to 5 axes", sizes.size());
+  if (strides.size() != sizes.size()) {
+    reject(argument.name, concat(sizes.size(), " strides, one for each size"), bracketed(strides));
+  }
+  if (*std::min_element(sizes.begin(), sizes.end()) < 0) {
+    reject(argument.name, "sizes of at least 0", bracketed(sizes));
+  }
+  check_addressable(argument.name, sizes, strides, dtype);
+  if (!has_elements(argument)) return;
+  if (data == nullptr) reject(argument.name, "a pointer to its elements", "null");
+  if (alignment_of(data) < size_of(dtype)) {
+    reject(argument.name, concat("an address aligned to its ", size_of(dtype), "-byte elements"),
+           data);
+  }
+}
+
+void check_alike(Argument argument, Argument first) {
+  if (argument->dtype != first->dtype) {
+    reject(argument.name, concat("dtype ", to_string(first->dtype), ", as ", first.name, " has"),
+           to_string(argument->dtype));
+  }
+  if (argument->device != first->device) {
+    reject(argument.name, concat("device ", to_string(first->device), ", as ", first.name, " has"),
+           to_string(argument->device));
+  }
+}
+
+}  // namespace
+
+void check_tensors(std::initializer_list<Argument> inputs,
+                   std::initializer_list<Argument> outputs) {
+  std::vector<Argument> all(inputs);
+  all.insert(all.end(), outputs);
+  std::erase_if(all, [](Argument argument) { return !argument.given(); });
+  for (const Argument argument : all) {
+    check_well_formed(argument);
+    check_alike(argument, all.front());
+  }
+
+  for (const Argument output : outputs) {
+    if (!has_elements(output)) continue;
+    if (overlaps_itself(*output.tensor)) {
+      reject(
+          output.name, "an output whose elements do not overlap",
+          concat("sizes ", bracketed(output->sizes), " with strides ", bracketed(output->strides)));
+    }
+    for (const Argument other : all) {
+      if (other.name != output.name && has_elements(other) &&
+          overlap(*output.tensor, *other.tensor)) {
+        reject(output.name, "an output with memory of its own",
+               concat("one that overlaps ", other.name));
+      }
+    }
+  }
+}
+
+void require(Argument argument, std::string_view purpose) {
+  if (argument.given()) return;
+  reject(argument.name, purpose.empty() ? "a tensor" : concat("a tensor, to compute ", purpose),
+         "none");
+}
+
+void require_sizes(std::initializer_list<Argument> arguments, const Dims& sizes) {
+  for (const Argument argument : arguments) {
+    if (argument.given() && argument->sizes != sizes) {
+      reject(argument.name, concat("sizes ", bracketed(sizes)), bracketed(argument->sizes));
+    }
+  }
+}
+
+}  // namespace faltung

@@ -1,0 +1,30 @@
+// The checks on a call's tensors that do not depend on what is computed.
+#pragma once
+
+#include <initializer_list>
+#include <string_view>
+
+#include "faltung/tensor.hpp"
+
+namespace faltung {
+
+/// One of a call's tensors, and its name.
+struct Argument {
+  std::string_view name;
+  const Tensor* tensor = nullptr;
+
+  [[nodiscard]] bool given() const { return tensor != nullptr && tensor->given(); }
+  const Tensor* operator->() const { return tensor; }
+};
+
+/// Throws ArgumentError unless the given tensors are well formed, share a dtype and a device, and
+/// no output shares memory with itself or with any other tensor.
+void check_tensors(std::initializer_list<Argument> inputs, std::initializer_list<Argument> outputs);
+
+/// Throws ArgumentError if `argument` is not given.
+void require(Argument argument, std::string_view purpose = {});
+
+/// Throws ArgumentError if one of these is given with other sizes.
+void require_sizes(std::initializer_list<Argument> arguments, const Dims& sizes);
+
+}  // namespace faltung

@@ -1,0 +1,22 @@
+// The one place that knows every backend and adapter.
+#include "adapters/adapters.hpp"
+#include "backends/cpu/cpu.hpp"
+#include "core/backend.hpp"
+#include "core/text.hpp"
+
+namespace faltung {
+
+Backend& backend_of(Device device) {
+  if (device.kind != Device::Kind::cpu) throw Error("no GPU backend");
+  return cpu::backend();
+}
+
+std::vector<Solver> default_solvers() {
+  std::vector<Solver> solvers = cpu::solvers();
+  // An adapter may wrap those after it.
+  solvers.push_back({.name = "relayout", .kind = Solver::Kind::adapter, .offer = offer_relayout});
+  solvers.push_back({.name = "bias", .kind = Solver::Kind::adapter, .offer = offer_separate_bias});
+  return solvers;
+}
+
+}  // namespace faltung

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstddef>
+#include <list>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+#include <utility>
+
+namespace faltung {
+
+/// A thread-safe map of bounded size, which drops the entry that was used longest ago.
+template <class Key, class Value, class Hash>
+class LruCache {
+ public:
+  explicit LruCache(std::size_t capacity) : capacity_(capacity) {}
+
+  std::optional<Value> find(const Key& key) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = entries_.find(key);
+    if (found == entries_.end()) return std::nullopt;
+    order_.splice(order_.begin(), order_, found->second.place);
+    return found->second.value;
+  }
+
+  /// Returns the value that is kept: the earlier one, if another thread was first.
+  Value insert(const Key& key, Value value) {
+    const std::scoped_lock lock(mutex_);
+    const auto [entry, fresh] = entries_.try_emplace(key, Entry{std::move(value), {}});
+    Value kept = entry->second.value;
+    if (fresh) entry->second.place = order_.insert(order_.begin(), &entry->first);
+    if (entries_.size() > capacity_) {
+      entries_.erase(entries_.find(*order_.back()));
+      order_.pop_back();
+    }
+    return kept;
+  }
+
+  [[nodiscard]] std::size_t size() const {
+    const std::scoped_lock lock(mutex_);
+    return entries_.size();
+  }
+
+  void clear() {
+    const std::scoped_lock lock(mutex_);
+    entries_.clear();
+    order_.clear();
+  }
+
+ private:
+  struct Entry {
+    Value value;
+    typename std::list<const Key*>::iterator place;
+  };
+
+  mutable std::mutex mutex_;
+  std::size_t capacity_;
+  std::unordered_map<Key, Entry, Hash> entries_;
+  std::list<const Key*> order_;  // Most recently used first.
+};
+
+}  // namespace faltung

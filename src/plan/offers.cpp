@@ -1,0 +1,119 @@
+#include "plan/offers.hpp"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+
+#include "core/shape.hpp"
+#include "core/text.hpp"
+
+namespace faltung {
+namespace {
+
+bool passes_filter(const std::string& name, std::string patterns) {
+  std::erase(patterns, ' ');
+  if (patterns.empty()) return true;
+  const auto list = split(patterns, ',');
+  return std::any_of(list.begin(), list.end(), [&](std::string_view pattern) {
+    return fnmatch(std::string(pattern).c_str(), name.c_str(), 0) == 0;
+  });
+}
+
+/// Why the policy forbids these traits, or nothing.
+std::string_view objection(const Traits& traits, const Policy& policy) {
+  if (policy.deterministic && !traits.deterministic) return "the policy asks for fixed bits";
+  if (traits.tf32 && !policy.math.tf32) return "the policy does not allow TF32";
+  if (traits.transform && !policy.math.transforms) return "the policy does not allow transforms";
+  return {};
+}
+
+class Inquiry {
+ public:
+  Inquiry(std::span<const Solver> solvers, Device device, const Policy& policy)
+      : solvers_(solvers), device_(device), policy_(policy) {}
+
+  /// Adapters before `first_adapter` are not asked. An adapter's children so come only from the
+  /// adapters after it, which ends the recursion and yields each chain in one order.
+  [[nodiscard]] std::vector<Explanation> ask_all(const Problem& problem,
+                                                 std::size_t first_adapter) const {
+    std::vector<Explanation> answers;
+    for (std::size_t row = 0; row < solvers_.size(); ++row) {
+      const Solver& solver = solvers_[row];
+      if (solver.kind == Solver::Kind::adapter && row < first_adapter) continue;
+      const std::string refusal = reason_not_to_ask(solver, problem);
+      answers.push_back(
+          {solver.name, refusal.empty() ? ask(row, problem) : Offer::decline(refusal)});
+    }
+    return answers;
+  }
+
+ private:
+  [[nodiscard]] std::string reason_not_to_ask(const Solver& solver, const Problem& problem) const {
+    using Kind = Solver::Kind;
+    if (solver.device && *solver.device != device_.kind) return "it runs on another kind of device";
+    if (is_empty(problem) != (solver.kind == Kind::empty)) {
+      return is_empty(problem) ? "the problem is empty" : "the problem is not empty";
+    }
+    if (solver.kind == Kind::vendor && !policy_.vendor) return "the policy allows no vendor code";
+    if ((solver.kind == Kind::own || solver.kind == Kind::vendor) &&
+        !passes_filter(solver.name, policy_.solvers)) {
+      return concat("the policy allows only \"", policy_.solvers, '"');
+    }
+    return {};
+  }
+
+  [[nodiscard]] Offer ask(std::size_t row, const Problem& problem) const {
+    const Solver& solver = solvers_[row];
+    const auto candidates_for = [&](const Problem& child) {
+      return ranked(ask_all(canonical(child), row + 1));
+    };
+    Offer offer;
+    try {
+      offer = solver.offer({problem, device_, candidates_for});
+    } catch (const Error& error) {
+      return Offer::decline(error.what());  // A missing library or device, as a rule.
+    }
+    for (Candidate& candidate : offer.candidates) label(candidate, solver);
+    std::erase_if(offer.candidates, [&](const Candidate& candidate) {
+      const std::string_view reason = objection(candidate.traits, policy_);
+      if (!reason.empty()) offer.refusal = reason;
+      return !reason.empty();
+    });
+    if (!offer.candidates.empty()) offer.refusal.clear();
+    return offer;
+  }
+
+  static void label(Candidate& candidate, const Solver& solver) {
+    if (solver.kind == Solver::Kind::adapter) {
+      candidate.recipe = concat(solver.name, '(', candidate.recipe, ')');
+      return;
+    }
+    candidate.recipe =
+        candidate.recipe.empty() ? solver.name : concat(solver.name, '[', candidate.recipe, ']');
+    candidate.solver = solver.name;
+    candidate.traits.vendor = solver.kind == Solver::Kind::vendor;
+  }
+
+  std::span<const Solver> solvers_;
+  Device device_;
+  const Policy& policy_;
+};
+
+}  // namespace
+
+std::vector<Explanation> gather_offers(std::span<const Solver> solvers, const Problem& problem,
+                                       Device device, const Policy& policy) {
+  return Inquiry(solvers, device, policy).ask_all(problem, 0);
+}
+
+std::vector<Candidate> ranked(const std::vector<Explanation>& offers) {
+  std::vector<Candidate> all;
+  for (const Explanation& answer : offers) {
+    all.insert(all.end(), answer.offer.candidates.begin(), answer.offer.candidates.end());
+  }
+  std::stable_sort(all.begin(), all.end(),
+                   [](const Candidate& a, const Candidate& b) { return a.cost < b.cost; });
+  return all;
+}
+
+}  // namespace faltung

@@ -1,0 +1,18 @@
+// Asking the solvers, and holding their answers against the policy.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "faltung/planner.hpp"
+
+namespace faltung {
+
+/// Every solver's answer to a canonical problem, with full recipes and traits.
+std::vector<Explanation> gather_offers(std::span<const Solver> solvers, const Problem& problem,
+                                       Device device, const Policy& policy);
+
+/// All the candidates in these answers, cheapest first. Ties keep the solvers' order.
+std::vector<Candidate> ranked(const std::vector<Explanation>& offers);
+
+}  // namespace faltung
