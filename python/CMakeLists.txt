@@ -1,0 +1,40 @@
+# Builds the extension and lays out the whole package beside it, so that
+#
+#   PYTHONPATH=<build folder>/python python -m pytest tests/python
+#
+# works with nothing installed. That folder holds no links and may be copied to another machine.
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+             OPTIONAL_COMPONENTS Development.SABIModule)
+faltung_find_nanobind()
+
+set(package ${CMAKE_CURRENT_BINARY_DIR}/faltung)
+
+nanobind_add_module(faltung_core STABLE_ABI NB_SUPPRESS_WARNINGS binding/call.cpp
+                    binding/module.cpp)
+target_link_libraries(faltung_core PRIVATE faltung faltung_warnings)
+set_target_properties(faltung_core PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}
+                      BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
+# A RUNPATH, unlike an RPATH, hides the interpreter's own library folder. In a conda environment the
+# system's libstdc++ and OpenMP would then come in first, and a later `import torch` would fail.
+target_link_options(faltung_core PRIVATE LINKER:--disable-new-dtags)
+target_compile_definitions(faltung_core PRIVATE FALTUNG_VERSION="${PROJECT_VERSION}")
+install(TARGETS faltung_core LIBRARY DESTINATION faltung COMPONENT python EXCLUDE_FROM_ALL)
+
+# Distributions ship Highway only as a shared library, which the package then takes along.
+get_target_property(highway_type hwy::hwy TYPE)
+if(highway_type STREQUAL "SHARED_LIBRARY")
+  set(highway ${package}/$<TARGET_SONAME_FILE_NAME:hwy::hwy>)
+  add_custom_command(TARGET faltung_core POST_BUILD
+                     COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:hwy::hwy> ${highway})
+  install(FILES ${highway} DESTINATION faltung COMPONENT python EXCLUDE_FROM_ALL)
+endif()
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} faltung/*.py
+     faltung/*.pyi faltung/py.typed)
+foreach(source IN LISTS sources)
+  add_custom_command(OUTPUT ${source} DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${source}
+                     COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/${source} ${source})
+  list(APPEND copies ${CMAKE_CURRENT_BINARY_DIR}/${source})
+endforeach()
+add_custom_target(faltung_python ALL DEPENDS ${copies} faltung_core)

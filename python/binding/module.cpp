@@ -1,0 +1,186 @@
+// faltung._core: the C++ library in terms of addresses, so that it links against no framework.
+// faltung/_core.pyi describes it to Python.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "call.hpp"
+#include "faltung/faltung.hpp"
+
+namespace faltung::python {
+namespace {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+using Address = std::uintptr_t;
+using AxisPadding = std::variant<std::pair<std::int64_t, std::int64_t>, std::string>;
+
+/// Borrows from a framework through a function that returns an (owner, address) pair, or None.
+class FrameworkAllocator final : public Allocator {
+ public:
+  explicit FrameworkAllocator(nb::callable borrow) : borrow_(std::move(borrow)) {}
+
+  void* allocate(std::size_t bytes, Device /*device*/, void* /*stream*/) override {
+    const nb::gil_scoped_acquire gil;
+    auto loan = nb::cast<std::optional<std::pair<nb::object, Address>>>(borrow_(bytes));
+    if (!loan) return nullptr;
+    auto* block = reinterpret_cast<void*>(loan->second);
+    owners_.emplace(block, std::move(loan->first));
+    return block;
+  }
+
+  void deallocate(void* block, Device /*device*/, void* /*stream*/) noexcept override {
+    const nb::gil_scoped_acquire gil;
+    owners_.erase(block);
+  }
+
+ private:
+  nb::callable borrow_;
+  std::unordered_map<void*, nb::object> owners_;  // Guarded by the GIL.
+};
+
+std::vector<Padding> to_paddings(const std::vector<AxisPadding>& axes) {
+  std::vector<Padding> paddings;
+  for (const AxisPadding& axis : axes) {
+    if (const auto* word = std::get_if<std::string>(&axis)) {
+      paddings.emplace_back(std::string_view(*word));
+    } else {
+      paddings.emplace_back(std::get<0>(axis).first, std::get<0>(axis).second);
+    }
+  }
+  return paddings;
+}
+
+void bind_errors(nb::module_& module) {
+  // Later translators are asked first, so a base class comes before those derived from it.
+  const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
+  const nb::exception<ArgumentError> argument(module, "ArgumentError",
+                                              nb::make_tuple(error, nb::handle(PyExc_ValueError)));
+  const nb::exception<OutOfMemoryError> memory(
+      module, "OutOfMemoryError", nb::make_tuple(error, nb::handle(PyExc_MemoryError)));
+}
+
+void bind_tensor(nb::module_& module) {
+  nb::enum_<DType>(module, "DType")
+      .value("f32", DType::f32)
+      .value("f64", DType::f64)
+      .value("bf16", DType::bf16)
+      .value("f16", DType::f16);
+
+  nb::class_<Device>(module, "Device")
+      .def_static("cpu", &Device::cpu)
+      .def_static("cuda", &Device::cuda, "index"_a);
+
+  nb::class_<Tensor>(module, "Tensor")
+      .def(
+          "__init__",
+          [](Tensor* self, Address address, DType dtype, Device device, Dims sizes, Dims strides) {
+            new (self) Tensor{reinterpret_cast<void*>(address), dtype, device, std::move(sizes),
+                              std::move(strides)};
+          },
+          "address"_a, "dtype"_a, "device"_a, "sizes"_a, "strides"_a);
+}
+
+void bind_options(nb::module_& module) {
+  nb::class_<ConvOptions>(module, "Options")
+      .def(
+          "__init__",
+          [](ConvOptions* self, Dims stride, const std::vector<AxisPadding>& padding, Dims dilation,
+             std::int64_t groups, bool transposed, Dims output_padding, bool accumulate) {
+            new (self) ConvOptions{.stride = std::move(stride),
+                                   .padding = to_paddings(padding),
+                                   .dilation = std::move(dilation),
+                                   .groups = groups,
+                                   .transposed = transposed,
+                                   .output_padding = std::move(output_padding),
+                                   .accumulate = accumulate};
+          },
+          "stride"_a, "padding"_a, "dilation"_a, "groups"_a, "transposed"_a, "output_padding"_a,
+          "accumulate"_a = false);
+
+  module.def("output_sizes", &conv_output_sizes, "x_sizes"_a, "w_sizes"_a, "options"_a);
+}
+
+void bind_policy(nb::module_& module) {
+  nb::enum_<Search>(module, "Search")
+      .value("estimate", Search::estimate)
+      .value("measure", Search::measure)
+      .value("exhaustive", Search::exhaustive);
+
+  module.attr("DEFAULT_MAX_WORKSPACE") = Policy::kDefaultMaxWorkspace;
+
+  nb::class_<Policy>(module, "Policy")
+      .def(
+          "__init__",
+          [](Policy* self, Search search, bool deterministic, bool tf32, bool transforms,
+             std::size_t max_workspace, bool vendor, std::string solvers) {
+            new (self) Policy{.search = search,
+                              .deterministic = deterministic,
+                              .math = {.tf32 = tf32, .transforms = transforms},
+                              .max_workspace = max_workspace,
+                              .vendor = vendor,
+                              .solvers = std::move(solvers)};
+          },
+          nb::kw_only(), "search"_a, "deterministic"_a, "tf32"_a, "transforms"_a, "max_workspace"_a,
+          "vendor"_a, "solvers"_a);
+}
+
+void bind_call(nb::module_& module) {
+  nb::enum_<Operation>(module, "Operation")
+      .value("forward", Operation::forward)
+      .value("backward", Operation::backward)
+      .value("double_backward", Operation::double_backward);
+
+  nb::class_<Plan>(module, "Plan")
+      .def_prop_ro("problem", [](const Plan& plan) { return to_string(plan.problem()); })
+      .def_prop_ro("recipe", &Plan::recipe)
+      .def_prop_ro("vendor", [](const Plan& plan) { return plan.traits().vendor; });
+
+  nb::class_<Call>(module, "Call")
+      .def(
+          "__init__",
+          [](Call* self, Operation operation, const NamedTensors& tensors,
+             const ConvOptions& options, const Policy& policy, nb::callable borrow, Address stream,
+             int threads) {
+            FrameworkAllocator allocator(std::move(borrow));
+            const Context context{reinterpret_cast<void*>(stream), &allocator, threads};
+            const nb::gil_scoped_release unlocked;
+            new (self) Call(operation, tensors, options, {.policy = policy, .context = context});
+          },
+          "operation"_a, "tensors"_a, "options"_a, "policy"_a, "borrow"_a, "stream"_a, "threads"_a)
+      .def(
+          "run",
+          [](const Call& call, const std::vector<Address>& addresses, Address workspace,
+             Address stream, int threads) {
+            call.run(addresses, reinterpret_cast<std::byte*>(workspace),
+                     {.stream = reinterpret_cast<void*>(stream), .threads = threads});
+          },
+          nb::call_guard<nb::gil_scoped_release>())
+      .def_prop_ro("workspace_size", &Call::workspace_size)
+      .def_prop_ro("plans", &Call::plans);
+}
+
+}  // namespace
+}  // namespace faltung::python
+
+NB_MODULE(_core, module) {
+  using namespace faltung::python;
+  module.attr("__version__") = FALTUNG_VERSION;
+  bind_errors(module);
+  bind_tensor(module);
+  bind_options(module);
+  bind_policy(module);
+  bind_call(module);
+}

@@ -1,0 +1,95 @@
+import enum
+from collections.abc import Callable, Sequence
+
+__version__: str
+DEFAULT_MAX_WORKSPACE: int
+
+class Error(RuntimeError): ...
+class ArgumentError(Error, ValueError): ...
+class OutOfMemoryError(Error, MemoryError): ...
+
+class DType(enum.Enum):
+    f32 = ...
+    f64 = ...
+    bf16 = ...
+    f16 = ...
+
+class Device:
+    @staticmethod
+    def cpu() -> Device: ...
+    @staticmethod
+    def cuda(index: int) -> Device: ...
+
+class Tensor:
+    def __init__(
+        self,
+        address: int,
+        dtype: DType,
+        device: Device,
+        sizes: Sequence[int],
+        strides: Sequence[int],
+    ) -> None: ...
+
+class Options:
+    def __init__(
+        self,
+        stride: Sequence[int],
+        padding: Sequence[tuple[int, int] | str],
+        dilation: Sequence[int],
+        groups: int,
+        transposed: bool,
+        output_padding: Sequence[int],
+        accumulate: bool = False,
+    ) -> None: ...
+
+def output_sizes(x_sizes: Sequence[int], w_sizes: Sequence[int], options: Options) -> list[int]: ...
+
+class Search(enum.Enum):
+    estimate = ...
+    measure = ...
+    exhaustive = ...
+
+class Policy:
+    def __init__(
+        self,
+        *,
+        search: Search,
+        deterministic: bool,
+        tf32: bool,
+        transforms: bool,
+        max_workspace: int,
+        vendor: bool,
+        solvers: str,
+    ) -> None: ...
+
+class Operation(enum.Enum):
+    forward = ...
+    backward = ...
+    double_backward = ...
+
+class Plan:
+    @property
+    def problem(self) -> str: ...
+    @property
+    def recipe(self) -> str: ...
+    @property
+    def vendor(self) -> bool: ...
+
+class Call:
+    def __init__(
+        self,
+        operation: Operation,
+        tensors: Sequence[tuple[str, Tensor]],
+        options: Options,
+        policy: Policy,
+        borrow: Callable[[int], tuple[object, int] | None],
+        stream: int,
+        threads: int,
+    ) -> None: ...
+    def run(
+        self, addresses: Sequence[int], workspace: int, stream: int, threads: int, /
+    ) -> None: ...
+    @property
+    def workspace_size(self) -> int: ...
+    @property
+    def plans(self) -> list[Plan]: ...

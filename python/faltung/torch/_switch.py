@@ -1,0 +1,77 @@
+"""Turning the drop-in on and off."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import torch
+
+from faltung._policy import Policy, PolicyArguments, make_policy
+from faltung.torch import _calls
+from faltung.torch._overrides import Overrides
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_OLDEST_PYTORCH = "2.11"
+
+_overrides: Overrides | None = None
+
+
+def enable(**policy: Unpack[PolicyArguments]) -> None:
+    """Makes every PyTorch convolution in the process, and its gradients, run through faltung.
+
+    Results keep the sizes, dtype and strides that PyTorch gives them. What faltung does not cover
+    still goes to PyTorch. Calling this again replaces the policy. Neither this nor `disable` may be
+    called while another thread is running a convolution.
+
+    Args:
+        search: "estimate" times nothing. "measure", the default, times a short list of kernels when
+            it first meets a layer. "exhaustive" times all that have a chance.
+        deterministic: The same bits on every run. PyTorch's own switches turn this on too.
+        math: A `faltung.Math`, which says whether TF32 and transforms may be used.
+        max_workspace: The most scratch memory that one call may take, in bytes. 4 GiB by default.
+        vendor: False allows only faltung's own kernels.
+        solvers: Comma-separated patterns, such as "cuda.depthwise*,cuda.cudnn", of the solvers that
+            may do the arithmetic. Empty allows all.
+    """
+    _switch_to(make_policy(policy))
+
+
+def disable() -> None:
+    """Gives PyTorch its own convolutions back."""
+    _switch_to(None)
+
+
+@contextlib.contextmanager
+def enabled(**policy: Unpack[PolicyArguments]) -> Iterator[None]:
+    """`enable` for the length of a block, after which the earlier state returns.
+
+    A backward pass uses whatever is in force when it runs, not what its forward pass used.
+    """
+    before = _overrides.policy if _overrides else None
+    enable(**policy)
+    try:
+        yield
+    finally:
+        _switch_to(before)
+
+
+def _switch_to(policy: Policy | None) -> None:
+    global _overrides
+    if policy is None:
+        if _overrides:
+            _overrides.remove()
+        _overrides = None
+    elif _overrides:
+        _overrides.policy = policy
+    else:
+        # Not against the bare version, which a nightly build of that release would fall short of.
+        if torch.__version__ < f"{_OLDEST_PYTORCH}.0.dev0":
+            raise RuntimeError(
+                f"faltung needs PyTorch {_OLDEST_PYTORCH}, found {torch.__version__}"
+            )
+        _calls.reset_counts()
+        _overrides = Overrides(policy)

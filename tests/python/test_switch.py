@@ -1,0 +1,189 @@
+"""Turning the drop-in on and off, what it follows, what it leaves alone, and what it reports."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import faltung
+from cases import BOUNDS, assert_served, assert_within
+from faltung.torch import _calls, _prepare
+
+OPERATORS = ("convolution", "convolution_backward", "_convolution_double_backward")
+
+
+def dispatch_tables():
+    return [torch._C._dispatch_dump_table(f"aten::{name}") for name in OPERATORS]
+
+
+def convolve(device="cpu", dtype=torch.float32, groups=1):
+    x = torch.ones(2, 8, 6, 6, device=device, dtype=dtype)
+    w = torch.ones(8, 8 // groups, 3, 3, device=device, dtype=dtype)
+    return F.conv2d(x, w, groups=groups)
+
+
+def calls():
+    return sum(row.calls for row in faltung.torch.report())
+
+
+def test_importing_faltung_does_not_import_pytorch():
+    script = "import sys, faltung; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_disable_restores_the_dispatcher():
+    before = dispatch_tables()
+    faltung.torch.enable()
+    assert all(a != b for a, b in zip(dispatch_tables(), before, strict=True))
+    convolve()
+    faltung.torch.disable()
+    convolve()
+    assert dispatch_tables() == before
+    assert calls() == 1
+
+
+def test_a_process_ends_quietly_with_the_drop_in_on():
+    script = """
+import faltung, torch
+faltung.torch.enable()
+torch.nn.Conv2d(2, 2, 3)(torch.ones(1, 2, 5, 5)).sum().backward()
+"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (0, "")
+
+
+def test_nested_blocks_restore_the_outer_policy():
+    with faltung.torch.enabled(solvers="cpu.reference"):
+        with (
+            faltung.torch.enabled(solvers="nothing"),
+            pytest.raises(faltung.Error, match="no solver"),
+        ):
+            convolve()
+        convolve()
+    convolve()
+    assert [(row.recipe, row.calls) for row in faltung.torch.report()] == [("cpu.reference", 1)]
+
+
+def test_a_block_that_raises_still_ends():
+    before = dispatch_tables()
+    with pytest.raises(KeyError), faltung.torch.enabled():
+        raise KeyError
+    assert dispatch_tables() == before
+
+
+def test_backward_may_run_after_the_block(device):
+    layer, x = torch.nn.Conv2d(3, 4, 3, device=device), torch.randn(2, 3, 8, 8, device=device)
+    (exact,) = torch.autograd.grad(layer(x).square().sum(), layer.weight)
+    with faltung.torch.enabled():
+        loss = layer(x).square().sum()
+    loss.backward()
+    assert_within(layer.weight.grad, exact, BOUNDS[torch.float32])
+    assert calls() == 1
+
+
+@pytest.mark.parametrize(
+    ("policy", "error", "message"),
+    [
+        ({"search": "fast"}, ValueError, "search: expected 'estimate'.*got 'fast'"),
+        ({"max_workspace": -1}, ValueError, "max_workspace: expected a count of bytes, got -1"),
+        ({"math": "tf32"}, ValueError, "math: expected faltung.Math, got 'tf32'"),
+        ({"vendor": "no"}, ValueError, "vendor: expected bool, got 'no'"),
+        ({"vendors": False}, TypeError, "unexpected argument 'vendors'"),
+    ],
+)
+def test_a_bad_policy_is_refused_at_once(policy, error, message):
+    before = dispatch_tables()
+    with pytest.raises(error, match=message):
+        faltung.torch.enable(**policy)
+    assert dispatch_tables() == before
+
+
+@pytest.fixture
+def policies(monkeypatch):
+    """The policies that reach the planner, from an empty cache on."""
+    seen = []
+    to_core = _prepare.Policy.to_core
+    monkeypatch.setattr(_calls, "_prepared", {})
+    monkeypatch.setattr(_prepare.Policy, "to_core", lambda self: seen.append(self) or to_core(self))
+    return seen
+
+
+def test_it_follows_the_deterministic_switch(policies, device):
+    with faltung.torch.enabled():
+        convolve(device)
+        torch.use_deterministic_algorithms(True)
+        try:
+            convolve(device)
+        finally:
+            torch.use_deterministic_algorithms(False)
+    assert [policy.deterministic for policy in policies] == [False, True]
+
+
+def test_it_follows_the_tf32_switch_on_a_gpu_except_in_depthwise_layers(policies, device):
+    with faltung.torch.enabled(search="estimate"):
+        convolve(device)
+        torch.backends.cudnn.allow_tf32 = True
+        convolve(device)
+        convolve(device, groups=8)
+    with faltung.torch.enabled(search="estimate", math=faltung.Math(tf32=True)):
+        convolve(device, groups=8)
+    assert [bool(policy.math.tf32) for policy in policies] == [False, device == "cuda", False, True]
+
+
+def test_a_repeated_call_is_prepared_once_and_the_cache_is_bounded(policies, monkeypatch):
+    monkeypatch.setattr(_calls, "CAPACITY", 4)
+    with faltung.torch.enabled(search="estimate"):
+        for length in range(1, 11):
+            for _ in range(3):
+                F.conv1d(torch.ones(1, 1, length), torch.ones(1, 1, 1))
+    assert len(policies) == 10
+    assert [row.calls for row in faltung.torch.report()] == [3] * 4
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda x, w: F.conv2d(x, w, groups=3),
+        lambda x, w: F.conv2d(x, w, stride=0),
+        lambda x, w: F.conv2d(x, w, padding=-1),
+        lambda x, w: F.conv2d(x, w, dilation=9),
+        lambda x, w: F.conv2d(x, w.double()),
+        lambda x, w: F.conv2d(x, w[:, :2]),
+        lambda x, w: F.conv2d(x, w, w.new_ones(5)),
+        lambda x, w: F.conv_transpose2d(x, w, output_padding=1),
+    ],
+    ids=["groups", "stride", "padding", "dilation", "dtype", "channels", "bias", "output_padding"],
+)
+def test_mistakes_raise_what_pytorch_raises(mistake, device):
+    x, w = torch.ones(1, 4, 6, 6, device=device), torch.ones(4, 4, 3, 3, device=device)
+    with pytest.raises(RuntimeError) as theirs:
+        mistake(x, w)
+    with faltung.torch.enabled(), pytest.raises(RuntimeError) as ours:
+        mistake(x, w)
+    assert (ours.type, str(ours.value)) == (theirs.type, str(theirs.value))
+
+
+def test_what_is_not_covered_goes_to_pytorch_and_is_reported():
+    with faltung.torch.enabled():
+        assert (convolve(dtype=torch.int64) == 72).all()
+    (row,) = faltung.torch.report()
+    assert (row.code, row.problem) == ("pytorch", "forward int64 x=2x8x6x6 w=8x8x3x3")
+    assert "torch.int64" in row.recipe
+
+
+def test_report_counts_each_pass_and_prints_as_a_table():
+    layer = torch.nn.Conv2d(3, 4, 3)
+    with faltung.torch.enabled(solvers="cpu.reference"):
+        for _ in range(12):
+            layer(torch.ones(1, 3, 5, 5, requires_grad=True)).sum().backward()
+
+    assert_served()
+    header, *lines = str(faltung.torch.report()).splitlines()
+    assert header == "calls  code  recipe         problem"
+    assert sorted(line[:32] for line in lines) == [
+        "   12  own   cpu.reference  data",
+        "   12  own   cpu.reference  forw",
+        "   12  own   cpu.reference  weig",
+    ]
