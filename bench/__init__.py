@@ -1,0 +1,1 @@
+"""Races faltung against PyTorch. suite/README.md gives the method."""

@@ -1,0 +1,40 @@
+"""A wrong result must not be timed."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from bench.suite import BenchError
+
+# Both sides err, and PyTorch's long sums by more than faltung's contract allows faltung.
+_TOLERANCES = {torch.float64: 1e-11, torch.float32: 1e-4, torch.float16: 3e-3, torch.bfloat16: 2e-2}
+_TF32_TOLERANCE = 3e-3
+
+
+def _tolerance(tensor: Tensor) -> float:
+    tf32 = tensor.is_cuda and tensor.dtype == torch.float32
+    return _TF32_TOLERANCE if tf32 else _TOLERANCES[tensor.dtype]
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def check_against(name: str, ours: Tensor, theirs: Tensor) -> None:
+    reference = _widened(theirs)
+    error = float((reference - ours).norm() / reference.norm())
+    if not error <= _tolerance(ours):
+        raise BenchError(f"{name} differs from PyTorch's by {error:.1e}")
+
+
+def check_adjoint(pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
+    """Checks the passes against each other, where there is no other side.
+
+    <y, dy>, <dx, x> and <dw, w> are one sum in three orders. With the second of each pair drawn
+    from a unit normal, a relative error e in the first moves the sum by about e times its norm.
+    """
+    sums = [float((_widened(result) * other).sum(dtype=torch.float64)) for result, other in pairs]
+    scale = max(float(_widened(result).norm()) for result, _ in pairs)
+    if not all(abs(s - sums[0]) <= 2 * _tolerance(pairs[0][0]) * scale for s in sums):
+        raise BenchError(f"the passes disagree with each other: {sums} on a scale of {scale:.3g}")
