@@ -1,0 +1,92 @@
+// Every candidate of every solver against the fp64 reference. The solver list drives it all.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include "support/conformance.hpp"
+#include "support/environment.hpp"
+#include "support/problems.hpp"
+
+namespace faltung::testing {
+namespace {
+
+constexpr std::array kDevices{Device::cpu(), Device::cuda()};
+
+std::string identifier(std::string text) {
+  std::replace_if(text.begin(), text.end(), [](char c) { return std::isalnum(c) == 0; }, '_');
+  return text;
+}
+
+class EdgeCases : public ::testing::TestWithParam<Device> {};
+
+TEST_P(EdgeCases, EveryKernelConforms) {
+  const Device device = GetParam();
+  if (const std::string why = unavailable(device); !why.empty()) GTEST_SKIP() << why;
+  std::vector<Solver> solvers = default_solvers();
+  std::erase_if(solvers, [](const Solver& solver) { return solver.kind == Solver::Kind::adapter; });
+  const Planner planner(solvers);
+
+  const std::vector<Problem> problems = edge_cases();
+  ASSERT_FALSE(problems.empty());
+  for_each_index(device, problems.size(), [&](std::size_t i) {
+    std::vector<Candidate> candidates;
+    for (const Explanation& answer : planner.explain(problems[i], device, kAllowAll)) {
+      const std::vector<Candidate>& offered = answer.offer.candidates;
+      candidates.insert(candidates.end(), offered.begin(), offered.end());
+      EXPECT_TRUE(!offered.empty() || !answer.offer.refusal.empty())
+          << answer.solver << " declined without a reason";
+    }
+    EXPECT_TRUE(std::any_of(candidates.begin(), candidates.end(),
+                            [](const Candidate& candidate) { return !candidate.traits.vendor; }))
+        << "no own kernel takes " << to_string(problems[i]);
+    check_candidates(problems[i], device, candidates);
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Conformance, EdgeCases, ::testing::ValuesIn(kDevices),
+                         [](const auto& test) { return identifier(to_string(test.param)); });
+
+struct Subject {
+  Solver solver;
+  Device device;
+};
+
+void PrintTo(const Subject& subject, std::ostream* out) { *out << subject.solver.name; }
+
+std::vector<Subject> subjects() {
+  std::vector<Subject> all;
+  for (const Solver& solver : default_solvers()) {
+    for (const Device device : kDevices) {
+      if (solver.device.value_or(device.kind) == device.kind) all.push_back({solver, device});
+    }
+  }
+  return all;
+}
+
+class RandomProblems : public ::testing::TestWithParam<Subject> {};
+
+TEST_P(RandomProblems, EveryCandidateConforms) {
+  const auto& [solver, device] = GetParam();
+  if (const std::string why = unavailable(device); !why.empty()) GTEST_SKIP() << why;
+  // An adapter multiplies the candidates of all the solvers behind it.
+  const int count = solver.kind == Solver::Kind::adapter ? (samples() + 3) / 4 : samples();
+  const int ran = check_solver(solver, device, count, setting("FALTUNG_TEST_SEED", 2));
+  if (ran == 0 && solver.kind == Solver::Kind::vendor) {
+    const Problem plain = parse_problem("forward f32 c=8 k=8 in=8x8 out=6x6 kernel=3");
+    const std::string why = Planner({solver}).explain(plain, device).front().offer.refusal;
+    if (why.find("cannot load") != std::string::npos) GTEST_SKIP() << why;
+  }
+  EXPECT_GT(ran, 0) << "it took none of the random problems";
+}
+
+INSTANTIATE_TEST_SUITE_P(Conformance, RandomProblems, ::testing::ValuesIn(subjects()),
+                         [](const auto& test) {
+                           const Subject& subject = test.param;
+                           const std::string device = to_string(subject.device) + '_';
+                           return identifier((subject.solver.device ? "" : device) +
+                                             subject.solver.name);
+                         });
+
+}  // namespace
+}  // namespace faltung::testing

@@ -1,0 +1,253 @@
+#include "support/conformance.hpp"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <deque>
+#include <limits>
+#include <random>
+
+#include "backends/cpu/reference.hpp"
+#include "core/scalars.hpp"
+#include "core/text.hpp"
+#include "support/environment.hpp"
+#include "support/guarded.hpp"
+#include "support/problems.hpp"
+
+namespace faltung::testing {
+namespace {
+
+enum class Data : std::uint8_t { integers, random, non_finite };
+
+using Values = std::vector<double>;
+/// x, w, y and the bias, each in logical order.
+using AllValues = std::array<Values, 4>;
+constexpr std::size_t kBias = 3;
+/// A relative error over fewer values than this says more about cancellation than about a kernel.
+constexpr int64_t kFewestForNorm = 8;
+
+double rounded(double value, DType dtype) {
+  return visit_dtype(dtype, [&]<class T>(T) { return static_cast<double>(static_cast<T>(value)); });
+}
+
+double error_bound(DType dtype, const Traits& traits) {
+  if (dtype == DType::f64) return 1e-12;
+  if (dtype == DType::bf16) return 8e-3;
+  return dtype == DType::f16 || traits.tf32 ? 1e-3 : 1e-5;
+}
+
+/// One problem's tensors on a device, with one kind of data and the reference's answer to it.
+class Trial {
+ public:
+  Trial(const Problem& problem, Device device) : problem_(problem), device_(device) {
+    for (const Operand operand : kOperands) {
+      const int alignment = member(problem, operand).alignment;
+      tensors_.emplace_back(view(problem, operand), problem.dtype, alignment, device);
+      member(operands_, operand) = tensors_.back().data();
+    }
+    tensors_.emplace_back(bias_view(problem), problem.dtype, size_of(problem.dtype), device);
+    operands_.bias = tensors_.back().data();
+    outputs_.push_back(static_cast<std::size_t>(written(problem)));
+    if (problem.pass == Pass::weight) outputs_.push_back(kBias);
+  }
+
+  void load(Data data) {
+    data_ = data;
+    std::mt19937_64 engine(std::hash<std::string>()(to_string(problem_)));
+    for (std::size_t i = 0; i < tensors_.size(); ++i) {
+      const View shape = i == kBias ? bias_view(problem_) : view(problem_, kOperands.at(i));
+      Values values(shape.elements());
+      for (double& value : values) {
+        value = data == Data::random ? static_cast<double>(engine() >> 11) * 0x1p-52 - 1
+                                     : static_cast<double>(engine() % 7) - 3;
+      }
+      if (data == Data::non_finite && is_activation(i) && !values.empty()) {
+        const bool is_x = kOperands.at(i) == Operand::x;
+        values[engine() % values.size()] = std::numeric_limits<double>::quiet_NaN();
+        if (is_x) values[engine() % 2 * (values.size() - 1)] = HUGE_VAL;
+      }
+      tensors_[i].write(values);
+      before_.at(i) = tensors_[i].read();  // As rounded, and as shared by a stride of zero.
+    }
+    run_reference();
+  }
+
+  /// What is wrong with a plan's results, or nothing.
+  std::string check(const Plan& plan) {
+    const AllValues results = run(plan, 0);
+    for (std::size_t i = 0; i < tensors_.size(); ++i) {
+      if (!tensors_[i].intact()) return concat("it wrote outside ", name(i));
+      const bool is_output = std::count(outputs_.begin(), outputs_.end(), i) > 0;
+      if (!is_output && !same_bits(results.at(i), before_.at(i))) {
+        return concat("it changed ", name(i));
+      }
+      if (!is_output) continue;
+      const std::string fault = compare(i, results.at(i), plan.traits());
+      if (!fault.empty()) return concat(name(i), ": ", fault);
+    }
+    if (!workspace_intact_) return "it wrote outside its workspace";
+    if (data_ == Data::random && plan.traits().deterministic) {
+      const AllValues again = run(plan, 3);
+      for (const std::size_t i : outputs_) {
+        if (!same_bits(results.at(i), again.at(i))) return "a second run gave other bits";
+      }
+    }
+    return {};
+  }
+
+ private:
+  static std::string_view name(std::size_t i) {
+    return i == kBias ? "bias" : to_string(kOperands.at(i));
+  }
+
+  static bool same_bits(const Values& a, const Values& b) {
+    return a.empty() || std::memcmp(a.data(), b.data(), a.size() * sizeof(double)) == 0;
+  }
+
+  [[nodiscard]] bool is_activation(std::size_t i) const {
+    return i != kBias && kOperands.at(i) != Operand::w && kOperands.at(i) != written(problem_);
+  }
+
+  void run_reference() {
+    Problem wide = problem_;
+    wide.dtype = DType::f64;
+    wide.bias_stride = 1;
+    expected_ = before_;
+    Operands operands{.bias = expected_[kBias].data()};
+    for (const Operand operand : kOperands) {
+      member(wide, operand) = dense_layout(wide, operand, Channels::first);
+      member(operands, operand) = expected_.at(static_cast<std::size_t>(operand)).data();
+    }
+    cpu::reference(wide, operands);
+  }
+
+  AllValues run(const Plan& plan, int threads) {
+    for (const std::size_t i : outputs_) {
+      tensors_[i].write(problem_.accumulate ? before_.at(i) : Values());
+    }
+    const int64_t words = ceil_div(static_cast<int64_t>(plan.workspace_size()), 8);
+    Guarded workspace({{1, 1, 1, 1, words}, {0, 0, 0, 0, 1}}, DType::f64, kWorkspaceAlignment,
+                      device_);
+    workspace.write({});
+    plan.run(operands_, {static_cast<std::byte*>(workspace.data()), plan.workspace_size()},
+             {.threads = threads});
+    workspace.read();
+    workspace_intact_ = workspace.intact();
+    AllValues results;
+    for (std::size_t i = 0; i < tensors_.size(); ++i) results.at(i) = tensors_[i].read();
+    return results;
+  }
+
+  /// Whether a NaN in y may or may not reach this weight gradient, by meeting x's padding.
+  [[nodiscard]] bool is_unspecified(std::size_t tensor, std::size_t index) const {
+    if (tensor != static_cast<std::size_t>(Operand::w)) return false;
+    const Values& y = before_[static_cast<std::size_t>(Operand::y)];
+    const View shape = view(problem_, Operand::y);
+    const auto nan = std::find_if(y.begin(), y.end(), [](double v) { return std::isnan(v); });
+    if (nan == y.end()) return false;
+    const int64_t plane = shape.sizes[2] * shape.sizes[3] * shape.sizes[4];
+    const int64_t channel = (nan - y.begin()) / plane % shape.sizes[1];
+    return static_cast<int64_t>(index) / (problem_.in_channels * taps(problem_)) == channel;
+  }
+
+  [[nodiscard]] std::string compare(std::size_t tensor, const Values& got,
+                                    const Traits& traits) const {
+    const Values& expected = expected_.at(tensor);
+    const bool exact = data_ != Data::random && !traits.vendor && !traits.transform;
+    double error = 0;
+    double norm = 0;
+    int64_t counted = 0;
+    for (std::size_t i = 0; i < got.size(); ++i) {
+      const double want = expected[i];
+      if (std::isnan(got[i]) && std::isfinite(want) && data_ == Data::non_finite &&
+          is_unspecified(tensor, i)) {
+        continue;
+      }
+      const bool differs = std::isfinite(want) != std::isfinite(got[i]) ||
+                           (exact && !std::isnan(want) && got[i] != rounded(want, problem_.dtype));
+      if (differs) return concat("element ", i, " is ", got[i], ", not ", want);
+      if (!std::isfinite(want)) continue;
+      error += (got[i] - want) * (got[i] - want);
+      norm += want * want;
+      counted += want != 0 ? 1 : 0;
+    }
+    // Integers make sums of order one or more, so even a few of them can be judged.
+    if (data_ != Data::random) norm = std::max(norm, 1.0 * kFewestForNorm);
+    if (data_ == Data::random && counted < kFewestForNorm) return {};
+    const double relative = std::sqrt(error / norm);
+    if (relative <= error_bound(problem_.dtype, traits)) return {};
+    return concat("the relative error is ", relative);
+  }
+
+  Problem problem_;
+  Device device_;
+  Data data_ = Data::integers;
+  std::deque<Guarded> tensors_;
+  Operands operands_;
+  std::vector<std::size_t> outputs_;
+  AllValues before_;
+  AllValues expected_;
+  bool workspace_intact_ = true;
+};
+
+}  // namespace
+
+int check_candidates(const Problem& problem, Device device, std::span<const Candidate> candidates) {
+  const auto report = [&](const std::string& recipe, std::string_view fault) {
+    ADD_FAILURE() << recipe << " on \"" << to_string(problem) << "\": " << fault;
+  };
+  std::vector<Plan> plans;
+  for (const Candidate& candidate : candidates) {
+    try {
+      if (auto executable = candidate.build()) {
+        plans.emplace_back(problem, device, candidate, std::move(*executable));
+      }
+    } catch (const Error& error) {
+      report(candidate.recipe, error.what());
+    }
+  }
+  if (plans.empty()) return 0;
+  const auto built = static_cast<int>(plans.size());
+
+  Trial trial(problem, device);
+  for (const auto& [data, label] :
+       {std::pair(Data::integers, "integers"), std::pair(Data::random, "random data"),
+        std::pair(Data::non_finite, "non-finite data")}) {
+    if (data == Data::non_finite) {
+      std::erase_if(plans, [](const Plan& plan) { return plan.traits().vendor; });
+    }
+    if (plans.empty()) break;
+    trial.load(data);
+    std::erase_if(plans, [&, label = label](const Plan& plan) {
+      const std::string fault = trial.check(plan);
+      if (!fault.empty()) report(plan.recipe(), concat("on ", label, ", ", fault));
+      return !fault.empty();
+    });
+  }
+  return built;
+}
+
+int check_solver(const Solver& solver, Device device, int count, std::uint64_t seed) {
+  constexpr int kDrawsForEach = 500;
+  // An adapter needs children. Any other solver is asked alone, which is quick.
+  const Planner planner(solver.kind == Solver::Kind::adapter ? default_solvers()
+                                                             : std::vector{solver});
+  std::mt19937_64 engine(seed);
+  std::vector<std::pair<Problem, Offer>> accepted;
+  for (int draw = 0; draw < count * kDrawsForEach && std::ssize(accepted) < count; ++draw) {
+    const Problem problem = random_problem(engine);
+    for (Explanation& answer : planner.explain(problem, device, kAllowAll)) {
+      if (answer.solver != solver.name || answer.offer.candidates.empty()) continue;
+      accepted.emplace_back(problem, std::move(answer.offer));
+    }
+  }
+  std::atomic<int> ran = 0;
+  for_each_index(device, accepted.size(), [&](std::size_t i) {
+    ran += check_candidates(accepted[i].first, device, accepted[i].second.candidates);
+  });
+  return ran;
+}
+
+}  // namespace faltung::testing

@@ -1,0 +1,27 @@
+// The contract, as a test of any candidate on any problem.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "faltung/planner.hpp"
+
+namespace faltung::testing {
+
+/// Allows every candidate that any policy could.
+inline const Policy kAllowAll{.math = {.tf32 = true}};
+
+/// Builds each candidate and runs it on guarded tensors, with NaN in its outputs and workspace:
+///
+///  - on small integers, where own direct kernels must match the fp64 reference, rounded once;
+///  - on random data, where it must meet the error bound and give the same bits twice;
+///  - with a NaN and an Inf in an activation, which own kernels must keep inside their windows.
+///
+/// Adds a test failure for each breach, and returns how many candidates could be built.
+int check_candidates(const Problem& problem, Device device, std::span<const Candidate> candidates);
+
+/// Checks every candidate of one solver on `count` random problems that it accepts. Returns how
+/// many candidates ran.
+int check_solver(const Solver& solver, Device device, int count, std::uint64_t seed);
+
+}  // namespace faltung::testing

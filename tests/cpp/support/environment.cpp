@@ -1,0 +1,43 @@
+#include "support/environment.hpp"
+
+#include <atomic>
+#include <cstdlib>
+#include <future>
+#include <thread>
+#include <vector>
+
+#include "core/backend.hpp"
+#include "faltung/error.hpp"
+
+namespace faltung::testing {
+
+std::string unavailable(Device device) {
+  try {
+    backend_of(device);
+    return {};
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+int setting(const char* name, int fallback) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? std::stoi(value) : fallback;
+}
+
+int samples() { return setting("FALTUNG_TEST_SAMPLES", kDefaultSamples); }
+
+void for_each_index(Device device, std::size_t count,
+                    const std::function<void(std::size_t)>& work) {
+  std::atomic<std::size_t> next = 0;
+  const auto drain = [&] {
+    for (std::size_t i = next++; i < count; i = next++) work(i);
+  };
+  const unsigned threads = device == Device::cpu() ? 1 : std::thread::hardware_concurrency();
+  std::vector<std::future<void>> others;
+  for (unsigned i = 1; i < threads; ++i) others.push_back(std::async(std::launch::async, drain));
+  drain();
+  for (auto& other : others) other.get();
+}
+
+}  // namespace faltung::testing

@@ -1,0 +1,26 @@
+// What the machine offers the tests, and how much of them to run.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <string>
+
+#include "faltung/tensor.hpp"
+
+namespace faltung::testing {
+
+/// Why the device cannot be used, or nothing if it can.
+std::string unavailable(Device device);
+
+/// How many random problems each solver is given: FALTUNG_TEST_SAMPLES, or kDefaultSamples.
+inline constexpr int kDefaultSamples = 120;
+int samples();
+
+/// An integer from the environment.
+int setting(const char* name, int fallback);
+
+/// Calls `work(i)` for each i below `count`: on all cores for a GPU, where the time goes into
+/// compiling, and in order for the CPU, whose kernels use the cores themselves.
+void for_each_index(Device device, std::size_t count, const std::function<void(std::size_t)>& work);
+
+}  // namespace faltung::testing
