@@ -5,9 +5,13 @@
 
 import importlib
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from faltung._core import ArgumentError, Error, OutOfMemoryError, __version__
 from faltung._policy import Math
+
+if TYPE_CHECKING:
+    from faltung import torch as torch
 
 __all__ = ["ArgumentError", "Error", "Math", "OutOfMemoryError", "__version__"]
 
