@@ -1,6 +1,7 @@
 // faltung._core: the C++ library in terms of addresses, so that it links against no framework.
 // faltung/_core.pyi describes it to Python.
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -16,6 +17,7 @@
 #include <vector>
 
 #include "call.hpp"
+#include "core/backend.hpp"
 #include "faltung/faltung.hpp"
 
 namespace faltung::python {
@@ -63,6 +65,43 @@ std::vector<Padding> to_paddings(const std::vector<AxisPadding>& axes) {
   return paddings;
 }
 
+std::optional<DType> to_dtype(nb::dlpack::dtype dtype) {
+  using Code = nb::dlpack::dtype_code;
+  const auto is = [&](Code code, std::uint8_t bits) {
+    return dtype == nb::dlpack::dtype{static_cast<std::uint8_t>(code), bits, 1};
+  };
+  if (is(Code::Float, 32)) return DType::f32;
+  if (is(Code::Float, 64)) return DType::f64;
+  if (is(Code::Float, 16)) return DType::f16;
+  if (is(Code::Bfloat, 16)) return DType::bf16;
+  return std::nullopt;
+}
+
+std::optional<Device> to_device(int type, int index) {
+  if (type == nb::device::cpu::value || type == nb::device::cuda_host::value) return Device::cpu();
+  if (type == nb::device::cuda::value || type == nb::device::cuda_managed::value) {
+    return Device::cuda(index);
+  }
+  return std::nullopt;
+}
+
+/// A view that is valid while the exporting array lives; nothing if the library cannot take it.
+std::optional<Tensor> from_dlpack(nb::handle exported) {
+  nb::ndarray<nb::ro> array;
+  if (!nb::try_cast(exported, array, /*convert=*/false)) return std::nullopt;
+  const auto dtype = to_dtype(array.dtype());
+  const auto device = to_device(array.device_type(), array.device_id());
+  if (!dtype || !device) return std::nullopt;
+  return Tensor{const_cast<void*>(array.data()), *dtype, *device,
+                Dims(array.shape_ptr(), array.shape_ptr() + array.ndim()),
+                Dims(array.stride_ptr(), array.stride_ptr() + array.ndim())};
+}
+
+/// Returns once the stream's work is done, which is when a stopwatch behind it can be read.
+void wait(Device device, Address stream) {
+  backend_of(device).time([] {}, {.stream = reinterpret_cast<void*>(stream)});
+}
+
 void bind_errors(nb::module_& module) {
   // Later translators are asked first, so a base class comes before those derived from it.
   const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
@@ -90,7 +129,16 @@ void bind_tensor(nb::module_& module) {
             new (self) Tensor{reinterpret_cast<void*>(address), dtype, device, std::move(sizes),
                               std::move(strides)};
           },
-          "address"_a, "dtype"_a, "device"_a, "sizes"_a, "strides"_a);
+          "address"_a, "dtype"_a, "device"_a, "sizes"_a, "strides"_a)
+      .def_prop_ro("address",
+                   [](const Tensor& self) { return reinterpret_cast<Address>(self.data); })
+      .def_ro("dtype", &Tensor::dtype)
+      .def_ro("device", &Tensor::device)
+      .def_ro("sizes", &Tensor::sizes)
+      .def_ro("strides", &Tensor::strides);
+
+  module.def("from_dlpack", &from_dlpack, "array"_a);
+  module.def("wait", &wait, "device"_a, "stream"_a, nb::call_guard<nb::gil_scoped_release>());
 }
 
 void bind_options(nb::module_& module) {

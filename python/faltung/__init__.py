@@ -1,19 +1,31 @@
 """Convolution for training neural networks, on CPUs and NVIDIA GPUs.
 
-`faltung.torch.enable()` makes an unchanged PyTorch model use it.
+`faltung.torch.enable()` makes an unchanged PyTorch model use it. `faltung.conv` and its
+relatives take NumPy, PyTorch, CuPy and JAX arrays directly.
 """
 
 import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from faltung._arrays import conv, conv_backward, conv_double_backward, conv_transpose
 from faltung._core import ArgumentError, Error, OutOfMemoryError, __version__
 from faltung._policy import Math
 
 if TYPE_CHECKING:
     from faltung import torch as torch
 
-__all__ = ["ArgumentError", "Error", "Math", "OutOfMemoryError", "__version__"]
+__all__ = [
+    "ArgumentError",
+    "Error",
+    "Math",
+    "OutOfMemoryError",
+    "__version__",
+    "conv",
+    "conv_backward",
+    "conv_double_backward",
+    "conv_transpose",
+]
 
 
 def __getattr__(name: str) -> ModuleType:

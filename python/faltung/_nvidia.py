@@ -16,10 +16,12 @@ _CUDA_MAJORS = (13, 12)
 
 
 @functools.cache
-def load_libraries(cuda_major: int | None = None) -> None:
+def load_libraries(cuda_version: str | None = None) -> None:
     """Loads what can be found. A solver whose library is missing declines, and says so."""
     folders = _library_folders()
-    majors: tuple[int, ...] = (cuda_major,) if cuda_major else _CUDA_MAJORS
+    majors: tuple[int, ...] = (
+        (int(cuda_version.partition(".")[0]),) if cuda_version else _CUDA_MAJORS
+    )
     majors = tuple(major for major in majors if _is_loaded(f"libnvrtc.so.{major}")) or majors
     for major in majors:
         if _load(f"libnvrtc.so.{major}", folders):

@@ -5,6 +5,7 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
 import torch
 from torch import Tensor
 
@@ -16,6 +17,8 @@ ROOT = Path(__file__).parents[2]
 
 # The accuracy contract: relative L2 error against fp64, on random data.
 BOUNDS = {torch.float64: 1e-12, torch.float32: 1e-5, torch.float16: 1e-3, torch.bfloat16: 8e-3}
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 
 Sizes = tuple[int, ...]
 
@@ -42,6 +45,12 @@ class Case:
         rank = len(self.x) - 2
         stride, padding, dilation, extra = (list(v) * (rank // len(v)) for v in per_axis)
         return stride, padding, dilation, self.transposed, extra, self.groups
+
+    @property
+    def keywords(self) -> dict:
+        """The same for faltung's own functions."""
+        names = ("stride", "padding", "dilation", "transposed", "output_padding", "groups")
+        return dict(zip(names, self.geometry, strict=True))
 
     @property
     def y(self) -> Sizes:

@@ -1,11 +1,13 @@
+import os
 from collections.abc import Iterator
 
 import pytest
 import torch
 
 import faltung
+from cases import needs_gpu
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX shares the GPU.
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])

@@ -17,7 +17,7 @@ from cases import (
     edge_cases,
     random_cases,
 )
-from faltung.torch._layouts import result_layouts
+from faltung.torch._layouts import layouts_like_pytorch
 
 CASES = [case for case in edge_cases() if case.x[0] > 0] + random_cases(25, seed=2)
 MODES = list(itertools.product(BOUNDS, [False, True]))
@@ -51,9 +51,9 @@ def test_predicted_strides_are_those_of_pytorch(device):
         t = case.tensors(draw.choice(list(BOUNDS)), device)
         x, w, dy = (channels_last(t[n]) if draw.random() < 0.5 else t[n] for n in ("x", "w", "dy"))
         gradients = aten.convolution_backward(dy, x, w, t["b"].shape, *case.geometry, [True] * 3)
-        theirs = dict(zip(("y", "dx", "dw", "db"), (case.conv(x, w), *gradients), strict=True))
+        theirs = dict(zip(("y", "x", "w", "bias"), (case.conv(x, w), *gradients), strict=True))
 
-        ours = result_layouts(x, w, None, case.y, case.geometry)
+        ours = layouts_like_pytorch(x, w, None, case.y, case.geometry)
 
         for name, result in theirs.items():
             expected = significant_strides(result.shape, result.stride())

@@ -7,7 +7,8 @@ train(model)
 print(faltung.torch.report())
 """
 
+from faltung.torch._functions import conv, conv_transpose
 from faltung.torch._report import Report, report
 from faltung.torch._switch import disable, enable, enabled
 
-__all__ = ["Report", "disable", "enable", "enabled", "report"]
+__all__ = ["Report", "conv", "conv_transpose", "disable", "enable", "enabled", "report"]

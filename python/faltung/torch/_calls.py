@@ -5,15 +5,17 @@ is to look that up, allocate the results and hand over the addresses.
 """
 
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from faltung._operations import Operation
 from faltung._policy import Policy
-from faltung.torch._operations import Operation, Results
-from faltung.torch._prepare import Prepared, current_stream, prepare, pytorch_settings
+from faltung.torch._prepare import Prepared, current_stream, pytorch_settings
+
+Results = tuple[Tensor | None, ...]
 
 CAPACITY = 4096
 
@@ -22,6 +24,7 @@ _lock = threading.Lock()  # For changes to the dictionary. Looking up needs none
 
 
 def run(
+    prepare: Callable[..., Prepared],
     operation: Operation,
     inputs: Sequence[Any],
     geometry: Sequence[Any],
@@ -32,7 +35,7 @@ def run(
     stride, padding, dilation, transposed, output_padding, groups = geometry
     threads = torch.get_num_threads()
     settings = pytorch_settings()
-    signature = [operation, policy, settings, threads, transposed, groups, *wanted]
+    signature = [prepare, operation, policy, settings, threads, transposed, groups, *wanted]
     signature += (tuple(stride), tuple(padding), tuple(dilation), tuple(output_padding))
     addresses = []
     for tensor in inputs:

@@ -1,5 +1,6 @@
-"""The strides that PyTorch's own results would have. Models and torch.compile rely on them."""
+"""The sizes and strides of results, for each of x, w, y and the bias."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,32 +10,41 @@ from torch import Tensor
 Layout = tuple[tuple[int, ...], tuple[int, ...]]  # Sizes and strides.
 
 
-def result_layouts(
+def layouts_like_pytorch(
     x: Tensor, w: Tensor, bias: Tensor | None, y_sizes: Sequence[int], geometry: Sequence[Any]
 ) -> dict[str, Layout]:
-    """The layout of every result that any operation has, by its name."""
-    last = _is_channels_last(x, w, bias, geometry)
-    y = dense_layout(y_sizes, last)
+    """Those that PyTorch's own results would have. Models and torch.compile rely on them."""
+    last = _pytorch_picks_channels_last(x, w, bias, geometry)
+    sizes = {"x": x.shape, "w": w.shape, "y": y_sizes, "bias": y_sizes[1:2]}
+    return {kind: _dense(each, last) for kind, each in sizes.items()}
+
+
+def layouts_like_inputs(x: Tensor, w: Tensor, y_sizes: Sequence[int]) -> dict[str, Layout]:
     return {
-        "y": y,
-        "ddy": y,
-        "dx": dense_layout(x.shape, last),
-        "dw": dense_layout(w.shape, last),
-        "db": ((y_sizes[1],), (1,)),
+        "x": _dense(x.shape, is_channels_last(x)),
+        "w": _dense(w.shape, is_channels_last(w)),
+        "y": _dense(y_sizes, is_channels_last(x)),
+        "bias": _dense(y_sizes[1:2], False),
     }
 
 
-def dense_layout(sizes: Sequence[int], channels_last: bool) -> Layout:
+def is_channels_last(tensor: Tensor) -> bool:
+    return bool(tensor.stride(1) == 1 and math.prod(tensor.shape[2:]) > 1)
+
+
+def _dense(sizes: Sequence[int], channels_last: bool) -> Layout:
     axes = range(len(sizes))
     strides = [0] * len(sizes)
-    step = 1
-    for axis in reversed([0, *axes[2:], 1] if channels_last else axes):
+    step: Any = 1
+    for axis in reversed([0, *axes[2:], *axes[1:2]] if channels_last else axes):
         strides[axis] = step
-        step *= max(sizes[axis], 1)
+        step *= torch.sym_max(sizes[axis], 1)
     return tuple(sizes), tuple(strides)
 
 
-def _is_channels_last(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Sequence[Any]) -> bool:
+def _pytorch_picks_channels_last(
+    x: Tensor, w: Tensor, bias: Tensor | None, geometry: Sequence[Any]
+) -> bool:
     """The answer depends on the backend that PyTorch would pick, so this asks its own selection."""
     if x.dim() == 3 and not x.is_contiguous():
         x = x.new_empty(x.shape)  # PyTorch runs a sequence as a channels-first image of one row.

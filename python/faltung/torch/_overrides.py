@@ -14,9 +14,11 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch._C._dynamo import eval_frame
 from torch.autograd import forward_ad
 
+from faltung._operations import BACKWARD, DOUBLE_BACKWARD, FORWARD
 from faltung._policy import Policy
-from faltung.torch import _calls
-from faltung.torch._operations import BACKWARD, DOUBLE_BACKWARD, FORWARD, Results
+from faltung.torch import _calls, _double_backward
+from faltung.torch._calls import Results
+from faltung.torch._prepare import prepare_like_pytorch
 
 aten = torch.ops.aten
 
@@ -51,30 +53,35 @@ class Overrides:
         self._library._destroy()
 
     def _forward(self, x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor | None:
-        results = _calls.run(FORWARD, (x, w, bias), geometry, (True,), self.policy)
+        results = _calls.run(
+            prepare_like_pytorch, FORWARD, (x, w, bias), geometry, (True,), self.policy
+        )
         if results is None:
             return self._leave_to_pytorch("convolution", x, w, bias, *geometry)
         return results[0]
 
     def _backward(self, dy: Tensor, x: Tensor, w: Tensor, bias_sizes: Any, *rest: Any) -> Results:
-        results = _calls.run(BACKWARD, (x, w, dy), rest[:-1], rest[-1], self.policy)
+        results = _calls.run(
+            prepare_like_pytorch, BACKWARD, (x, w, dy), rest[:-1], rest[-1], self.policy
+        )
         if results is None:
             return self._leave_to_pytorch("convolution_backward", dy, x, w, bias_sizes, *rest)
         return results
 
     def _double_backward(self, keys: DispatchKeySet, *arguments: Any) -> Results:
-        ddx, ddw, ddb, dy, w, x, *geometry, asked = arguments
-        # A result with no term is left undefined, which autograd reads as zero.
-        has_term = (
-            ddx is not None or ddw is not None or ddb is not None,
-            ddw is not None,
-            ddx is not None,
-        )
-        wanted = [a and b for a, b in zip(asked, has_term, strict=True)]
+        ddx, ddw, ddb, dy, w, x, *geometry, wanted = arguments
         inputs = (x, w, dy, ddx, ddw, ddb)
         if _is_observed(keys, inputs):
-            return _double_backward_from_passes(inputs, geometry, wanted)
-        results = _calls.run(DOUBLE_BACKWARD, inputs, geometry, wanted, self.policy)
+            return _double_backward.from_first_order(
+                lambda x, w, bias: aten.convolution(x, w, bias, *geometry),
+                lambda x, w, dy, mask: aten.convolution_backward(dy, x, w, None, *geometry, mask),
+                inputs,
+                wanted,
+            )
+        wanted = _double_backward.with_terms(inputs, wanted)
+        results = _calls.run(
+            prepare_like_pytorch, DOUBLE_BACKWARD, inputs, geometry, wanted, self.policy
+        )
         if results is None:
             return aten._convolution_double_backward.default.decompose(*arguments)
         return results
@@ -92,26 +99,6 @@ def _is_observed(keys: DispatchKeySet, inputs: Sequence[Tensor | None]) -> bool:
         or forward_ad._current_level >= 0
         or (torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in inputs))
     )
-
-
-def _double_backward_from_passes(
-    inputs: Sequence[Any], geometry: Sequence[Any], wanted: Sequence[bool]
-) -> Results:
-    x, w, dy, ddx, ddw, ddb = inputs
-    ddy = dx = dw = None
-    if wanted[0]:
-        pairs = [(a, b) for a, b in ((ddx, w), (x, ddw)) if a is not None and b is not None]
-        if pairs:
-            ddy = aten.convolution(*pairs[0], ddb, *geometry)
-        else:
-            ddy = ddb.reshape(-1, *[1] * (dy.dim() - 2)).expand(dy.shape)
-        if len(pairs) == 2:
-            ddy = ddy + aten.convolution(*pairs[1], None, *geometry)
-    if wanted[1]:
-        dx = aten.convolution_backward(dy, x, ddw, None, *geometry, [True, False, False])[0]
-    if wanted[2]:
-        dw = aten.convolution_backward(dy, ddx, w, None, *geometry, [False, True, False])[1]
-    return ddy, dx, dw
 
 
 # At a graph break torch.compile traces the next Python frame that it meets, which may be one of

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from faltung import _core, _nvidia
+from faltung._geometry import Geometry
+from faltung._operations import SHAPED_LIKE, Operation
 from faltung._policy import Policy
-from faltung.torch._layouts import Layout, result_layouts
-from faltung.torch._operations import Operation
+from faltung.torch._layouts import Layout, layouts_like_inputs, layouts_like_pytorch
 
 _DTYPES = {
     torch.float32: _core.DType.f32,
@@ -35,7 +36,7 @@ class Prepared:
 
 
 def pytorch_settings() -> tuple[object, ...]:
-    """Every switch of PyTorch's that `prepare` follows. The public getters are much slower."""
+    """Every switch of PyTorch's that planning follows. The public getters are much slower."""
     return (
         torch._C._get_deterministic_algorithms(),
         torch._C._get_cudnn_deterministic(),
@@ -49,61 +50,87 @@ def current_stream(tensor: Tensor) -> int:
     return torch._C._cuda_getCurrentRawStream(tensor.get_device()) if tensor.is_cuda else 0
 
 
-def prepare(
+def prepare_like_pytorch(
     operation: Operation,
     inputs: Sequence[Any],
     geometry: Sequence[Any],
     wanted: Sequence[bool],
     policy: Policy,
 ) -> Prepared:
-    named = {name: t for name, t in zip(operation.inputs, inputs, strict=True) if t is not None}
+    """For the drop-in. Where faltung declines, PyTorch has an answer or the expected error."""
+    named = _named(operation, inputs)
     x, w = inputs[:2]
-    stride, padding, dilation, transposed, output_padding, groups = geometry
+    stride, padding, *rest = geometry
+    in_pairs = Geometry(stride, [(p, p) for p in padding], *rest)
     try:
-        tensors = [(name, _view(name, tensor)) for name, tensor in named.items()]
-        options = _core.Options(
-            stride, [(p, p) for p in padding], dilation, groups, transposed, output_padding
-        )
-        y_sizes = _core.output_sizes(x.shape, w.shape, options)
-        by_name = result_layouts(x, w, named.get("bias"), y_sizes, geometry)
-        layouts = [
-            by_name[name] if want else None
-            for name, want in zip(operation.outputs, wanted, strict=True)
-        ]
-        results = {
-            name: x.new_empty_strided(*layout)
-            for name, layout in zip(operation.outputs, layouts, strict=True)
-            if layout
-        }
-        tensors += [(name, _view(name, result)) for name, result in results.items()]
-
-        if x.is_cuda and torch.version.cuda:
-            _nvidia.load_libraries(int(torch.version.cuda.partition(".")[0]))
-        depthwise = groups > 1 and groups in (x.shape[1], y_sizes[1])
-        call = _core.Call(
-            operation.kind,
-            tensors,
-            options,
-            _follow_pytorch(policy, x, depthwise).to_core(),
-            functools.partial(_borrow, x),
-            current_stream(x),
-            torch.get_num_threads(),
-        )
+        for name, tensor in named.items():
+            _view(name, tensor)
+            if tensor.numel() == 0:
+                raise _core.ArgumentError(f"{name} is empty")
+        y_sizes = _core.output_sizes(x.shape, w.shape, in_pairs.to_core())
+        layouts = layouts_like_pytorch(x, w, named.get("bias"), y_sizes, geometry)
+        return _plan(operation, named, in_pairs, wanted, policy, layouts)
     except _core.ArgumentError as error:
-        # PyTorch has either an answer of its own or the error that its users expect.
         shapes = " ".join(f"{name}={'x'.join(map(str, t.shape))}" for name, t in named.items())
-        dtype = str(x.dtype).removeprefix("torch.")
-        return Prepared(
-            None, description=f"{operation.kind.name} {dtype} {shapes}", reason=str(error)
-        )
-    return Prepared(call, layouts, call.workspace_size, provisional=_is_capturing(x))
+        description = f"{operation.kind.name} {str(x.dtype).removeprefix('torch.')} {shapes}"
+        return Prepared(None, description=description, reason=str(error))
+
+
+def prepare_native(
+    operation: Operation,
+    inputs: Sequence[Any],
+    geometry: Sequence[Any],
+    wanted: Sequence[bool],
+    policy: Policy,
+) -> Prepared:
+    """For faltung's own operators, whose padding comes in pairs."""
+    x, w = inputs[:2]
+    in_pairs = Geometry(*geometry)
+    layouts = layouts_like_inputs(x, w, _core.output_sizes(x.shape, w.shape, in_pairs.to_core()))
+    return _plan(operation, _named(operation, inputs), in_pairs, wanted, policy, layouts)
+
+
+def _named(operation: Operation, inputs: Sequence[Any]) -> dict[str, Tensor]:
+    return {name: t for name, t in zip(operation.inputs, inputs, strict=True) if t is not None}
+
+
+def _plan(
+    operation: Operation,
+    inputs: dict[str, Tensor],
+    geometry: Geometry,
+    wanted: Sequence[bool],
+    policy: Policy,
+    layouts: dict[str, Layout],
+) -> Prepared:
+    x = inputs["x"]
+    outputs = {
+        name: layouts[SHAPED_LIKE[name]]
+        for name, want in zip(operation.outputs, wanted, strict=True)
+        if want
+    }
+    # The library checks real addresses, for their alignment and for overlap.
+    tensors = inputs | {name: x.new_empty_strided(*layout) for name, layout in outputs.items()}
+    views = [(name, _view(name, tensor)) for name, tensor in tensors.items()]
+
+    if x.is_cuda:
+        _nvidia.load_libraries(torch.version.cuda)
+    depthwise = geometry.groups > 1 and geometry.groups in (x.shape[1], layouts["y"][0][1])
+    call = _core.Call(
+        operation.kind,
+        views,
+        geometry.to_core(),
+        _follow_pytorch(policy, x, depthwise).to_core(),
+        functools.partial(_borrow, x),
+        current_stream(x),
+        torch.get_num_threads(),
+    )
+    ordered = [outputs.get(name) for name in operation.outputs]
+    return Prepared(call, ordered, call.workspace_size, provisional=_is_capturing(x))
 
 
 def _view(name: str, tensor: Tensor) -> _core.Tensor:
     if tensor.dtype not in _DTYPES:
         raise _core.ArgumentError(f"{name}: expected f32, f64, bf16 or f16, got {tensor.dtype}")
-    if tensor.numel() == 0:
-        raise _core.ArgumentError(f"{name} is empty")
     if tensor.is_cpu:
         device = _core.Device.cpu()
     elif tensor.is_cuda and torch.version.cuda:

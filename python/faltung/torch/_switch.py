@@ -59,6 +59,11 @@ def enabled(**policy: Unpack[PolicyArguments]) -> Iterator[None]:
         _switch_to(before)
 
 
+def policy() -> Policy:
+    """The policy in force, or the default one while the drop-in is off."""
+    return _overrides.policy if _overrides else Policy()
+
+
 def _switch_to(policy: Policy | None) -> None:
     global _overrides
     if policy is None:

@@ -2,11 +2,7 @@
 
 from dataclasses import dataclass
 
-from torch import Tensor
-
 from faltung import _core
-
-Results = tuple[Tensor | None, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,3 +17,11 @@ BACKWARD = Operation(_core.Operation.backward, ("x", "w", "dy"), ("dx", "dw", "d
 DOUBLE_BACKWARD = Operation(
     _core.Operation.double_backward, ("x", "w", "dy", "ddx", "ddw", "ddb"), ("ddy", "dx", "dw")
 )
+
+# Each tensor has the sizes of one of the forward operation's four.
+SHAPED_LIKE = {
+    **dict.fromkeys(["x", "dx", "ddx"], "x"),
+    **dict.fromkeys(["w", "dw", "ddw"], "w"),
+    **dict.fromkeys(["y", "dy", "ddy"], "y"),
+    **dict.fromkeys(["bias", "db", "ddb"], "bias"),
+}

@@ -1,0 +1,187 @@
+"""Convolution and its derivatives on NumPy, PyTorch, CuPy and JAX arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+from faltung._array_call import ArrayCall
+from faltung._geometry import Padding, PerAxis, check_padding_mode, make_geometry
+from faltung._operations import BACKWARD, DOUBLE_BACKWARD, FORWARD, Operation
+from faltung._policy import PolicyArguments, make_policy
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Array = TypeVar("Array")
+Channels = Literal["first", "last"]
+
+
+def conv(
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    padding_mode: str = "zeros",
+    channels: Channels = "first",
+    out: Array | None = None,
+    accumulate: bool = False,
+    **policy: Unpack[PolicyArguments],
+) -> Array:
+    """Convolves over one, two or three spatial axes, as neural networks do: w is not flipped.
+
+    The arrays are all of one library, dtype and device, may have any strides, and are not copied.
+    On a GPU the work is queued on that library's current stream. The GIL is released meanwhile.
+
+    Args:
+        x: (batch, channels, *spatial). The batch axis may be left out.
+        w: (output channels, channels / groups, *kernel).
+        bias: One value for each output channel.
+        stride: One integer, or one for each spatial axis.
+        padding: An integer, "valid", "same" or "causal"; or for each spatial axis one of those or a
+            (before, after) pair.
+        dilation: One integer, or one for each spatial axis.
+        groups: The channels are split into this many convolutions side by side.
+        padding_mode: "zeros", or with a padded copy of x, "reflect", "replicate" or "circular".
+        channels: "last" moves the second axis of every array to the end, so that x is
+            (batch, *spatial, channels) and w is (output channels, *kernel, channels / groups).
+        out: The array to write, instead of a new one.
+        accumulate: Add to `out` instead of overwriting it.
+        **policy: search, deterministic, math, max_workspace, vendor and solvers, as in
+            `faltung.torch.enable`.
+
+    Returns:
+        An array of x's kind, (batch, output channels, *spatial).
+
+    Raises:
+        ArgumentError: Names the bad argument. Nothing has been written.
+    """
+    geometry = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    outputs = {} if out is None else {"y": out}
+    call = (padding_mode, channels, accumulate, policy)
+    return _run(FORWARD, (x, w, bias), ["y"], outputs, geometry, *call)[0]
+
+
+def conv_transpose(
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    padding_mode: str = "zeros",
+    channels: Channels = "first",
+    out: Array | None = None,
+    accumulate: bool = False,
+    **policy: Unpack[PolicyArguments],
+) -> Array:
+    """The transpose of `conv`, which spreads each input position over a window of the output.
+
+    The arguments are those of `conv`, except:
+
+    Args:
+        w: (channels, output channels / groups, *kernel).
+        padding: What is cut from the output. "same" and "causal" leave `stride` times the input.
+        output_padding: More outputs at the far end, fewer than the stride or the dilation.
+        padding_mode: Only "zeros".
+    """
+    geometry = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    geometry |= {"transposed": True, "output_padding": output_padding}
+    outputs = {} if out is None else {"y": out}
+    call = (padding_mode, channels, accumulate, policy)
+    return _run(FORWARD, (x, w, bias), ["y"], outputs, geometry, *call)[0]
+
+
+def conv_backward(
+    x: Array,
+    w: Array,
+    dy: Array,
+    *,
+    wanted: Collection[Literal["dx", "dw", "db"]] | None = None,
+    transposed: bool = False,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    padding_mode: str = "zeros",
+    channels: Channels = "first",
+    out: Mapping[str, Array] | None = None,
+    accumulate: bool = False,
+    **policy: Unpack[PolicyArguments],
+) -> tuple[Array, ...]:
+    """The gradients of `conv`, or of `conv_transpose` if `transposed`, whose arguments it takes.
+
+    Args:
+        dy: The gradient at the convolution's result.
+        wanted: The names of the results to compute. By default those in `out`, or else all.
+        out: Arrays to write, by the result's name, such as `{"dw": total}`.
+
+    Returns:
+        (dx, dw, db), with None for those that were not wanted.
+    """
+    geometry = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    geometry |= {"transposed": transposed, "output_padding": output_padding}
+    call = (padding_mode, channels, accumulate, policy)
+    return _run(BACKWARD, (x, w, dy), wanted, out or {}, geometry, *call)
+
+
+def conv_double_backward(
+    x: Array,
+    w: Array,
+    dy: Array,
+    ddx: Array | None = None,
+    ddw: Array | None = None,
+    ddb: Array | None = None,
+    *,
+    wanted: Collection[Literal["ddy", "dx", "dw"]] | None = None,
+    transposed: bool = False,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    padding_mode: str = "zeros",
+    channels: Channels = "first",
+    out: Mapping[str, Array] | None = None,
+    accumulate: bool = False,
+    **policy: Unpack[PolicyArguments],
+) -> tuple[Array, ...]:
+    """The gradients of `conv_backward`, whose arguments it takes.
+
+    Args:
+        ddx, ddw, ddb: The gradients at `conv_backward`'s three results. None counts as zero.
+
+    Returns:
+        (ddy, dx, dw), the gradients at dy, x and w, with None for those that were not wanted.
+    """
+    geometry = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    geometry |= {"transposed": transposed, "output_padding": output_padding}
+    call = (padding_mode, channels, accumulate, policy)
+    return _run(DOUBLE_BACKWARD, (x, w, dy, ddx, ddw, ddb), wanted, out or {}, geometry, *call)
+
+
+def _run(
+    operation: Operation,
+    inputs: Sequence[Any],
+    wanted: Collection[str] | None,
+    out: Mapping[str, Any],
+    options: Mapping[str, Any],
+    padding_mode: str,
+    channels: str,
+    accumulate: bool,
+    policy: PolicyArguments,
+) -> tuple[Any, ...]:
+    call = ArrayCall(operation, inputs, out, channels, accumulate, make_policy(policy))
+    geometry = make_geometry(inputs[1].shape, **options)
+    if wanted is None:
+        wanted = out.keys() or operation.outputs
+    results = call.run(wanted, geometry, check_padding_mode(padding_mode, geometry.transposed))
+    return tuple(results.get(name) for name in operation.outputs)

@@ -1,0 +1,120 @@
+"""Stride, dilation and padding, from the forms in which callers give them.
+
+torch.compile traces this file, with sizes that may be symbols.
+"""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from faltung import _core
+from faltung._core import ArgumentError
+
+PerAxis = int | Sequence[int]
+Padding = int | str | Sequence[int | str | Sequence[int]]
+Pair = tuple[int, int]
+
+_WORDS = ("valid", "same", "causal")
+_MODES = ("zeros", "reflect", "replicate", "circular")
+
+
+class Geometry(NamedTuple):
+    """One entry for each spatial axis, in the order of aten::convolution's arguments."""
+
+    stride: Sequence[int]
+    padding: Sequence[Any]  # A (before, after) pair or a word.
+    dilation: Sequence[int]
+    transposed: bool
+    output_padding: Sequence[int]
+    groups: int
+
+    def to_core(self, accumulate: bool = False) -> _core.Options:
+        return _core.Options(**self._asdict(), accumulate=accumulate)
+
+
+def make_geometry(
+    w_sizes: Sequence[int],
+    *,
+    stride: PerAxis,
+    padding: Padding,
+    dilation: PerAxis,
+    groups: int,
+    transposed: bool = False,
+    output_padding: PerAxis = 0,
+) -> Geometry:
+    rank = len(w_sizes) - 2
+    if not 1 <= rank <= 3:
+        raise ArgumentError(f"w: expected 3 to 5 axes, got {list(w_sizes)}")
+    return Geometry(
+        stride=[_count("stride", v, 1) for v in _per_axis("stride", stride, rank)],
+        padding=[_axis_padding(v) for v in _per_axis("padding", padding, rank)],
+        dilation=[_count("dilation", v, 1) for v in _per_axis("dilation", dilation, rank)],
+        transposed=bool(transposed),
+        output_padding=[
+            _count("output_padding", v, 0)
+            for v in _per_axis("output_padding", output_padding, rank)
+        ],
+        groups=_count("groups", groups, 1),
+    )
+
+
+def check_padding_mode(mode: str, transposed: bool) -> str:
+    """The mode in lower case."""
+    known = _MODES[:1] if transposed else _MODES
+    if not isinstance(mode, str) or mode.lower() not in known:
+        expected = "'zeros' for a transposed convolution" if transposed else f"one of {_MODES}"
+        raise ArgumentError(f"padding_mode: expected {expected}, got {mode!r}")
+    return mode.lower()
+
+
+def with_counts(geometry: Geometry, extents: Sequence[int], kernel: Sequence[int]) -> Geometry:
+    """The same geometry with each word turned into counts, for an input of these extents."""
+    padding, output_padding = list(geometry.padding), list(geometry.output_padding)
+    for axis, word in enumerate(geometry.padding):
+        if not isinstance(word, str):
+            continue
+        if output_padding[axis]:
+            raise ArgumentError(
+                f"output_padding: expected 0 with {word!r} padding, got {output_padding[axis]}"
+            )
+        stride = geometry.stride[axis]
+        span = geometry.dilation[axis] * (kernel[axis] - 1) + 1
+        if geometry.transposed:
+            total = max(span - stride, 0)
+            before = total // 2 if word == "same" else 0
+            output_padding[axis] = max(stride - span, 0)
+        elif word == "same":
+            total = max(span - 1 - (extents[axis] - 1) % stride, 0)
+            before = total // 2
+        else:
+            total = before = span - 1
+        padding[axis] = (before, total - before)
+    stride_, _, dilation, transposed, _, groups = geometry
+    return Geometry(stride_, padding, dilation, transposed, output_padding, groups)
+
+
+def _per_axis(name: str, value: Any, rank: int) -> list[Any]:
+    values = list(value) if isinstance(value, (tuple, list)) else [value]
+    if len(values) not in (1, rank):
+        hint = "; a pair is written [(before, after)]" if name == "padding" and rank == 1 else ""
+        raise ArgumentError(
+            f"{name}: expected one value, or one for each of {rank} spatial axes, got {value}{hint}"
+        )
+    return values * (rank // len(values))
+
+
+def _count(name: str, value: Any, least: int) -> int:
+    if not isinstance(value, (int, numbers.Integral)) or not least <= int(value) <= 2**60:
+        raise ArgumentError(f"{name}: expected an integer from {least} to 2^60, got {value!r}")
+    return int(value)
+
+
+def _axis_padding(value: Any) -> Pair | str:
+    if isinstance(value, str):
+        if value.lower() not in _WORDS:
+            raise ArgumentError(f"padding: expected one of the words {_WORDS}, got {value!r}")
+        return (0, 0) if value.lower() == "valid" else value.lower()
+    pair = value if isinstance(value, (tuple, list)) else (value, value)
+    if len(pair) != 2:
+        raise ArgumentError(f"padding: expected a (before, after) pair, got {value}")
+    return _count("padding", pair[0], 0), _count("padding", pair[1], 0)
