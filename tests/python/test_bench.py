@@ -1,0 +1,79 @@
+"""The benchmark's own arithmetic and its handling of results. Nothing here judges a time."""
+
+import csv
+import math
+
+import pytest
+import torch
+
+from bench import checks, layers
+from bench.__main__ import main
+from bench.suite import BenchError, Layer
+from cases import aten
+
+SUITE = """\
+family,name,batch,cpu_batch,in_channels,out_channels,size,kernel,stride,padding,dilation,groups,transposed
+small,plain,2,2,4,4,9x8,3,2,1,1,2,0
+small,broken,2,2,4,4,9x8,3,2,1,1,3,0
+other,up,2,2,4,2,7,4,2,1,1,1,1
+"""
+
+
+@pytest.fixture
+def suite(tmp_path):
+    (tmp_path / "suite.csv").write_text(SUITE)
+    return ["--suite", str(tmp_path / "suite.csv"), "--rounds", "1", "--device", "cpu"]
+
+
+def read(path):
+    with path.open() as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_multiply_adds_leave_out_the_padding(transposed):
+    layer = Layer("", "", 2, 4, 6, (9, 5), (3, 2), (2, 1), (2, 1), (1, 2), 2, transposed)
+    y = aten.convolution(torch.ones(layer.x), torch.ones(layer.w), None, *layer.geometry)
+    assert (layer.y, layer.multiply_adds) == (y.shape, y.sum())
+
+
+def test_a_failing_row_is_reported_and_the_others_are_kept(suite, tmp_path, capsys):
+    results, again = tmp_path / "results.csv", tmp_path / "again.csv"
+    assert main([*suite, "--mode", "f32-last", "--csv", str(results)]) == 1
+    assert "broken f32-last FAILED" in capsys.readouterr().out
+    rows = read(results)
+    assert [row["name"] for row in rows] == ["plain", "up"]
+    for row in rows:
+        ratio = float(row["pytorch_us"]) / float(row["faltung_us"])
+        assert math.isclose(float(row["speedup"]), ratio, rel_tol=1e-4)
+
+    rest = ["--family", "other", "--mode", "f32-last", "--peer", str(results), "--plan-ahead"]
+    assert main([*suite, *rest, "--csv", str(again)]) == 0
+    assert [row["forward_us"] for row in read(again)] == [rows[1]["forward_us"]]
+
+    pytest.importorskip("matplotlib")
+    assert main(["chart", str(results), str(tmp_path / "chart.svg")]) == 0
+    assert "small" in (tmp_path / "chart.svg").read_text()
+
+
+def test_double_backward_is_measured_on_both_sides(suite, tmp_path):
+    assert main(["double-backward", *suite, "--layer", "up", "--csv", str(tmp_path / "r.csv")]) == 0
+    assert all({"pytorch_ratio", "faltung_ratio"} <= row.keys() for row in read(tmp_path / "r.csv"))
+
+
+def test_an_unknown_name_lists_the_known_ones(suite, capsys):
+    with pytest.raises(SystemExit):
+        main([*suite, "--family", "smal"])
+    assert "'smal' matches none of small, other" in capsys.readouterr().err
+
+
+def test_wrong_results_are_caught():
+    layer = Layer("", "", 2, 4, 4, (9,), (3,), (1,), (1,), (1,), 1, False)
+    t = {"dy": torch.randn(layer.y), "x": torch.randn(layer.x), "w": torch.randn(layer.w)}
+    y, dx, dw = (work(t) for work in layers._works(layer, ["forward", "grad_input", "grad_weight"]))
+    checks.check_adjoint([(y, t["dy"]), (dx, t["x"]), (dw, t["w"])])
+    with pytest.raises(BenchError, match="disagree"):
+        checks.check_adjoint([(y, t["dy"]), (dx.flip(2), t["x"]), (dw, t["w"])])
+    for wrong in (y * 1.001, y * math.nan):
+        with pytest.raises(BenchError, match="differs"):
+            checks.check_against("y", wrong, y)
