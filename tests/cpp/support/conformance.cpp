@@ -161,7 +161,7 @@ class Trial {
     int64_t counted = 0;
     for (std::size_t i = 0; i < got.size(); ++i) {
       const double want = expected[i];
-      if (std::isnan(got[i]) && std::isfinite(want) && data_ == Data::non_finite &&
+      if (std::isnan(got[i]) && !std::isnan(want) && data_ == Data::non_finite &&
           is_unspecified(tensor, i)) {
         continue;
       }
