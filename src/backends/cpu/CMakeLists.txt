@@ -1,7 +1,34 @@
+set(vector_sources
+  simd/move.cpp
+  simd/processor.cpp
+  simd/product.cpp
+  simd/slide.cpp
+)
 target_sources(faltung PRIVATE
+  ${vector_sources}
   backend.cpp
-  empty.cpp
+  kernels/bias_gradient.cpp
+  kernels/depthwise.cpp
+  kernels/depthwise_weight.cpp
+  kernels/empty.cpp
+  kernels/gemm.cpp
+  kernels/gemm_weight.cpp
+  kernels/split_sum.cpp
+  kernels/weight_pass.cpp
   reference.cpp
   solvers.cpp
+  threads.cpp
+  tiles/arrangement.cpp
+  tiles/source.cpp
+  tiles/stencil.cpp
+  tiles/target.cpp
+  tiles/tiling.cpp
+  tiles/transfer.cpp
+  tiles/weights.cpp
 )
 target_link_libraries(faltung PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
+
+# The kernels size their tiles at compile time, which rules out scalable vectors. Highway's other
+# targets add nothing that they use.
+set_source_files_properties(${vector_sources} TARGET_DIRECTORY faltung PROPERTIES COMPILE_DEFINITIONS
+  "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|HWY_EMU128|HWY_SCALAR))")

@@ -1,0 +1,177 @@
+// The weight pass with one channel in each group, of any rank, stride and dilation.
+//
+// Lanes hold adjacent channels. The filter is cut into patches of at most twelve taps, whose sums
+// stay in registers while a block of y, small enough for L1, slides past x. Positions at which a
+// patch meets only padding are skipped. Memory bounds it up to 3x3, and then the multipliers do.
+#include "backends/cpu/kernels/chains.hpp"
+#include "backends/cpu/kernels/kernels.hpp"
+#include "backends/cpu/kernels/lines.hpp"
+#include "backends/cpu/kernels/weight_pass.hpp"
+#include "backends/cpu/simd/slide.hpp"
+
+namespace faltung::cpu {
+namespace {
+
+/// Positions that every patch visits before the next are begun.
+constexpr int64_t kBlockPositions = 256;
+
+template <class T>
+class Patches {
+ public:
+  using Tables = std::vector<Step>;
+
+  explicit Patches(const WeightLayouts& layouts)
+      : layouts_(layouts),
+        link_(std::min(link_of(layouts.scheme.stencil.axes[kWidth]),
+                       layouts.scheme.grid.tile[kPositions + kWidth])) {
+    const Sweep& width = layouts.scheme.stencil.axes[kWidth];
+    for (const std::vector<Tap>& run : runs_of(width.bands.front(), width, layouts.x, link_)) {
+      for (std::span<const Tap> left = run; !left.empty();) {
+        const int64_t taps =
+            ceil_div(std::ssize(left), ceil_div(std::ssize(left), Correlation<T>::kMaxSums));
+        add_patches(left.first(taps));
+        left = left.subspan(taps);
+      }
+    }
+  }
+
+  void add(const Region& region, const WeightTiles<T>& tiles, Tables& rows) const {
+    const int64_t width = region.size[kPositions + kWidth];
+    const int64_t height = region.size[kPositions + kHeight];
+    for (int64_t w = 0; w < width;) {
+      // Whole links while there are any, and then the positions that are left, as chains of one.
+      const int64_t chains = std::min(link_, width - w);
+      const int64_t length = std::min((width - w) / chains, kBlockPositions);
+      const int64_t rows_in_block = ceil_div(
+          height, ceil_div(height, std::max<int64_t>(kBlockPositions / (length * chains), 1)));
+      rows.clear();
+      for (int64_t h = 0; h < rows_in_block; ++h) {
+        for (int64_t chain = 0; chain < chains; ++chain) {
+          rows.push_back(
+              step_of(layouts_.x.position(0, 0, h, chain), layouts_.y.position(0, 0, h, chain)));
+        }
+      }
+      for (int64_t n = 0; n < region.size[kBatch]; ++n) {
+        for (int64_t d = 0; d < region.size[kPositions + kDepth]; ++d) {
+          for (int64_t h = 0; h < height; h += rows_in_block) {
+            add_block(region, tiles,
+                      {n, d, {h, std::min(h + rows_in_block, height)}, w, chains, length, rows});
+          }
+        }
+      }
+      w += length * chains;
+    }
+  }
+
+ private:
+  struct Patch {
+    std::vector<Step> filter_rows;
+    int taps = 0;
+    int64_t sums_step = 0;
+    std::array<Range, 3> reach;  ///< The positions at which it meets x.
+  };
+
+  /// Some rows of one slice of a region, each with `chains` chains of `length` from position `w`.
+  struct Block {
+    int64_t n;
+    int64_t d;
+    Range height;
+    int64_t w;
+    int64_t chains;
+    int64_t length;
+    std::span<const Step> rows;
+  };
+
+  /// Stacks as many filter rows on a run of taps as there are registers for.
+  void add_patches(std::span<const Tap> run) {
+    const auto& [depth, height, width] = layouts_.scheme.stencil.axes;
+    const auto most_rows = std::min<std::size_t>(Correlation<T>::kMaxSums / run.size(),
+                                                 Correlation<T>::kMaxFilterRows);
+    const Patch empty{
+        .taps = static_cast<int>(run.size()),
+        .sums_step =
+            run.size() == 1 ? 0 : (run[1].index - run[0].index) * layouts_.sums.tap_stride(kWidth),
+        .reach = {Range{}, Range{}, reach_of(run, width)}};
+    std::size_t rows = 0;
+    for (const Tap& d : depth.bands.front().taps) {
+      for (const Tap& h : height.bands.front().taps) {
+        if (rows++ % most_rows == 0) patches_.push_back(empty);
+        Patch& patch = patches_.back();
+        patch.filter_rows.push_back(
+            step_of(layouts_.x.tap({d, h, run[0]}), layouts_.sums.tap({d, h, run[0]})));
+        patch.reach[kDepth] = hull(patch.reach[kDepth], depth.inside(d.offset));
+        patch.reach[kHeight] = hull(patch.reach[kHeight], height.inside(h.offset));
+      }
+    }
+  }
+
+  void add_block(const Region& region, const WeightTiles<T>& tiles, const Block& block) const {
+    const SourceLayout& x = layouts_.x;
+    const SourceLayout& y = layouts_.y;
+    Correlation<T> correlation{.sums = tiles.sums,
+                               .x_step = link_ * x.step(kWidth),
+                               .y_step = link_ * y.step(kWidth),
+                               .vectors = ceil_div(region.size[kGroups], layouts_.scheme.lanes())};
+    for (const Patch& patch : patches_) {
+      const Range height =
+          intersection(within(region, kHeight, patch.reach[kHeight]), block.height);
+      Range links = within(region, kWidth, patch.reach[kWidth]).shifted(-block.w);
+      if (link_ > 1) links = {floor_div(links.begin, link_), ceil_div(links.end, link_)};
+      links = intersection(links, {0, block.length});
+      if (height.empty() || links.empty() ||
+          !within(region, kDepth, patch.reach[kDepth]).contains({block.d, block.d + 1}))
+        continue;
+
+      const int64_t w = block.w + links.begin * link_;
+      correlation.x = tiles.x + x.position(block.n, block.d, height.begin, w);
+      correlation.y = tiles.y + y.position(block.n, block.d, height.begin, w);
+      correlation.rows = block.rows.first(height.size() * block.chains);
+      correlation.filter_rows = patch.filter_rows;
+      correlation.taps = patch.taps;
+      correlation.length = links.size();
+      correlation.sums_step = patch.sums_step;
+      kernels_.correlate(correlation);
+    }
+  }
+
+  const WeightLayouts& layouts_;
+  int64_t link_;
+  std::vector<Patch> patches_;
+  SlideKernels<T> kernels_ = slide_kernels<T>();
+};
+
+}  // namespace
+
+Offer offer_depthwise_weight(const Request& request) {
+  const Problem& problem = request.problem;
+  if (problem.pass != Pass::weight) return Offer::decline("takes the weight pass");
+  if (const char* reason = depthwise_refusal(problem)) return Offer::decline(reason);
+  const std::optional<Stencil> stencil = stencil_of(problem);
+  if (!stencil) return Offer::decline(kNoStencil);
+
+  const Processor processor = current_processor();
+  const int lanes = processor.lanes(problem.dtype);
+  const SourceFormat format{.order = kPixelMajor, .group_granule = lanes};
+  const WeightScheme scheme{problem, processor, *stencil,
+                            format,  format,    {.vectors = kGroup, .granule = lanes}};
+
+  double taps = 1;
+  for (Sweep sweep : stencil->axes) {
+    sweep.trim();
+    taps *= sweep.mean_taps();
+  }
+  const auto cycles = [&](const Grid& grid) {
+    const auto vectors = static_cast<double>(ceil_div(grid.tile[kGroups], lanes));
+    const auto width = static_cast<double>(grid.tile[kPositions + kWidth]);
+    const double block = std::min<double>(
+        width * static_cast<double>(grid.tile[kPositions + kHeight]), kBlockPositions);
+    const double patch = 5.5 + 8 / width + (20 + 40 / vectors) / block;
+    return static_cast<double>(grid.pixels()) * vectors * std::max(taps / 9, 0.8) * patch *
+           (vectors > 2 ? 1.15 : 1);
+  };
+  return {weight_candidates(scheme, {.granules = {1, lanes, 1, 1, 1, 1, 1},
+                                     .cycles = cycles,
+                                     .candidate = candidate_for<WeightPass<Patches>::Kernel>})};
+}
+
+}  // namespace faltung::cpu

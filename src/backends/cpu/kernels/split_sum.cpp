@@ -1,0 +1,38 @@
+#include "backends/cpu/kernels/split_sum.hpp"
+
+#include "backends/cpu/tiles/arrangement.hpp"
+
+namespace faltung::cpu {
+
+int64_t SplitSum::splits_for(const Grid& grid) {
+  constexpr int64_t kTasksPerThread = 4;
+  const int64_t threads = planned_threads();
+  const int64_t tiles = grid.count(kTileLoops);
+  return std::min(ceil_div(kTasksPerThread * threads, tiles), grid.count(kPixelLoops));
+}
+
+Estimate SplitSum::estimate(const Grid& grid, int64_t splits, const Costs& costs) {
+  constexpr double kCyclesPerSlabByte = 0.25;
+  const auto regions = static_cast<double>(ceil_div(grid.count(kPixelLoops), splits));
+  const double slab = splits == 1 ? 0 : costs.slab_bytes * kCyclesPerSlabByte;
+  return {.tasks = grid.count(kTileLoops) * splits,
+          .task_cycles = regions * costs.region_cycles + slab +
+                         costs.store_cycles / static_cast<double>(splits),
+          .bytes = costs.slab_bytes + costs.other_bytes};
+}
+
+SplitSum::SplitSum(const Grid& grid, int64_t splits, int64_t slab_elements)
+    : grid_(grid),
+      tiles_(grid.count(kTileLoops)),
+      splits_(splits),
+      slab_(round_up(slab_elements, kLineBytes / sizeof(float))) {}
+
+Range SplitSum::split(int64_t number) const {
+  const int64_t regions = grid_.count(kPixelLoops);
+  const auto start = [&](int64_t i) {
+    return regions / splits_ * i + std::min(i, regions % splits_);
+  };
+  return {start(number), start(number + 1)};
+}
+
+}  // namespace faltung::cpu

@@ -1,0 +1,111 @@
+// What the kernels of the weight pass share: how a long sum over pixels is split among threads.
+//
+// The gradient is cut into tiles, and the pixels into a number of splits that the shape fixes. Each
+// (tile, split) is a task with a slab of its own, and the slabs are added in order. So the result
+// does not depend on which thread did what.
+#pragma once
+
+#include <algorithm>
+
+#include "backends/cpu/threads.hpp"
+#include "backends/cpu/tiles/tiling.hpp"
+
+namespace faltung::cpu {
+
+class SplitSum {
+ public:
+  /// The loops that cut the gradient.
+  static constexpr std::array<int, 3> kTileLoops{kSources, kTargets, kGroups};
+
+  /// How many splits keep the threads busy.
+  static int64_t splits_for(const Grid& grid);
+
+  /// The cost of one visit to a region of pixels, and of storing a tile.
+  struct Costs {
+    double region_cycles = 0;
+    double store_cycles = 0;
+    double slab_bytes = 0;
+    double other_bytes = 0;
+  };
+  static Estimate estimate(const Grid& grid, int64_t splits, const Costs& costs);
+
+  SplitSum(const Grid& grid, int64_t splits, int64_t slab_elements);
+
+  template <class T>
+  [[nodiscard]] std::size_t workspace_size() const {
+    return splits_ == 1 ? 0 : static_cast<std::size_t>(tiles_ * splits_ * slab_) * sizeof(T);
+  }
+
+  /// `make_worker()` gives each thread an object whose `add(region, sums)` adds a region's terms to
+  /// a slab. `store(tile, sums)` writes a finished tile, and may be called on any thread.
+  template <class T, class MakeWorker, class Store>
+  void run(std::byte* workspace, const Context& context, MakeWorker make_worker,
+           Store store) const {
+    T* slabs = reinterpret_cast<T*>(workspace);
+    share_tasks(tiles_ * splits_, context, [&](Tasks& tasks) {
+      auto worker = make_worker();
+      const Scratch<T> own(splits_ == 1 ? slab_ : 0);
+      while (const auto task = tasks.next()) {
+        T* sums =
+            splits_ == 1 ? own.data() : slabs + slab_number(*task % tiles_, *task / tiles_) * slab_;
+        sum_split(worker, tile(*task % tiles_), split(*task / tiles_), sums);
+        if (splits_ == 1) store(tile(*task), sums);
+      }
+    });
+    if (splits_ == 1) return;
+
+    const int64_t shares = ceil_div(slab_, kShare);
+    const auto add_share = [&](int64_t number, int64_t share) {
+      T* total = slabs + slab_number(number, 0) * slab_ + share * kShare;
+      for (int64_t later = 1; later < splits_; ++later) {
+        add(total + later * slab_, std::min(kShare, slab_ - share * kShare), total);
+      }
+    };
+    share_tasks(tiles_ * shares, context, [&](Tasks& tasks) {
+      while (const auto task = tasks.next()) add_share(*task / shares, *task % shares);
+    });
+    share_tasks(tiles_, context, [&](Tasks& tasks) {
+      while (const auto task = tasks.next())
+        store(tile(*task), slabs + slab_number(*task, 0) * slab_);
+    });
+  }
+
+ private:
+  /// Elements of a slab that one task totals.
+  static constexpr int64_t kShare = 4096;
+  /// Regions that are summed on their own, so that the error does not grow with the image.
+  static constexpr int64_t kRegionsPerBlock = 128;
+
+  template <class T>
+  static void add(const T* from, int64_t count, T* to) {
+    for (int64_t i = 0; i < count; ++i) to[i] += from[i];
+  }
+
+  template <class Worker, class T>
+  void sum_split(Worker& worker, const Region& tile, Range regions, T* total) const {
+    const Scratch<T> block(regions.size() > kRegionsPerBlock ? slab_ : 0);
+    for (int64_t first = regions.begin; first < regions.end; first += kRegionsPerBlock) {
+      T* sums = first == regions.begin ? total : block.data();
+      std::fill_n(sums, slab_, T{});
+      for (int64_t i = first; i < std::min(first + kRegionsPerBlock, regions.end); ++i) {
+        worker.add(grid_.select(tile, kPixelLoops, i), sums);
+      }
+      if (sums != total) add(sums, slab_, total);
+    }
+  }
+
+  [[nodiscard]] Region tile(int64_t number) const {
+    return grid_.select(grid_.whole(), kTileLoops, number);
+  }
+  [[nodiscard]] Range split(int64_t number) const;
+  [[nodiscard]] int64_t slab_number(int64_t tile, int64_t split) const {
+    return tile * splits_ + split;
+  }
+
+  Grid grid_;
+  int64_t tiles_;
+  int64_t splits_;
+  int64_t slab_;
+};
+
+}  // namespace faltung::cpu

@@ -1,0 +1,85 @@
+// The matrix product behind every kernel that mixes channels. Each index is a table of offsets:
+//
+//   c[row.to + column.to + lane] = sum over steps of  a[row.from + step.a]
+//                                                   * b[column.from + step.b + lane]
+//
+// So taps, strides, dilation and layouts are all in the tables, and no matrix is ever laid out.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+
+#include "backends/cpu/simd/processor.hpp"
+#include "core/integers.hpp"
+
+namespace faltung::cpu {
+
+/// A row of the product, or one vector of its columns.
+struct Line {
+  int64_t from = 0;
+  int64_t to = 0;
+  std::int32_t channel = 0;  ///< Offset into the bias.
+  std::int32_t lanes = 0;    ///< How many of a column's lanes are written. All are read.
+};
+
+template <class T>
+struct Product {
+  const T* a = nullptr;
+  const T* b = nullptr;
+  T* c = nullptr;
+  std::span<const Line> rows;
+  std::span<const Line> columns;
+  std::span<const Step> steps;
+  const T* row_bias = nullptr;
+  const T* column_bias = nullptr;
+  bool add = false;  ///< Add to c. The steps are summed on their own first.
+};
+
+template <class T>
+using Multiply = void (*)(const Product<T>&);
+
+template <class T>
+Multiply<T> multiply_kernel();
+
+/// Sums of more steps than this are taken in blocks, for accuracy and to keep `a` in L1.
+inline constexpr int64_t kMaxSteps = 512;
+
+/// How a product is cut into tiles of registers.
+struct RegisterTiles {
+  static constexpr int kMaxRows = 6;
+
+  int registers;
+
+  /// Vectors across a tile of this many rows.
+  [[nodiscard]] constexpr int width(int rows) const {
+    if (rows <= 2) return rows == 1 ? 8 : 4;
+    return std::min(4, registers * 3 / 4 / rows);
+  }
+
+  /// Half-cycles for one step of a whole product, on two multipliers with a latency of four.
+  [[nodiscard]] constexpr int64_t half_cycles(int64_t rows, int64_t columns, int height) const {
+    const auto tile = [](int64_t m, int64_t n) {
+      return n == 0 ? 0 : std::max({m * n, m + n * 3 / 2 + 1, int64_t{8}}) + (n > m ? 1 : 0);
+    };
+    const auto strip = [&](int m) {
+      return m == 0 ? 0 : columns / width(m) * tile(m, width(m)) + tile(m, columns % width(m));
+    };
+    return rows / height * strip(height) + strip(static_cast<int>(rows % height));
+  }
+
+  /// The rows in a tile that serve a product best.
+  [[nodiscard]] constexpr int height(int64_t rows, int64_t columns) const {
+    int best = kMaxRows;
+    for (int other = kMaxRows - 1; other >= 3; --other) {
+      if (half_cycles(rows, columns, other) < half_cycles(rows, columns, best)) best = other;
+    }
+    return best;
+  }
+
+  [[nodiscard]] constexpr double cycles(int64_t rows, int64_t columns) const {
+    return 0.5 * static_cast<double>(half_cycles(rows, columns, height(rows, columns)));
+  }
+};
+
+}  // namespace faltung::cpu

@@ -1,0 +1,79 @@
+// The two depthwise kernels. Lanes never mix: each holds one channel.
+//
+// Both slide along a chain of positions, and take taps in runs that are spaced like those
+// positions, so that one vector read from the source serves every tap of a run.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "backends/cpu/simd/processor.hpp"
+#include "core/integers.hpp"
+
+namespace faltung::cpu {
+
+/// Taps that lie one source step apart.
+struct TapRun {
+  static constexpr int kMaxLength = 3;
+
+  std::int32_t source = 0;  ///< Offset of the first.
+  std::int32_t length = 0;
+  std::array<std::int32_t, kMaxLength> weights{};
+};
+
+/// Positions along the width whose sums are held in registers together.
+struct Chain {
+  static constexpr int kMaxLength = 12;
+
+  int64_t source = 0;
+  int64_t target = 0;
+  int length = 0;
+  std::span<const TapRun> runs;
+};
+
+/// One row of a forward or data pass.
+template <class T>
+struct Slide {
+  const T* source = nullptr;
+  const T* weights = nullptr;
+  const T* bias = nullptr;
+  T* target = nullptr;
+  std::span<const Chain> chains;
+  std::span<const Step> filter_rows;  ///< Offsets into the source and the weights.
+  int64_t source_step = 0;
+  int64_t target_step = 0;
+  int64_t vectors = 0;  ///< Of adjacent channels.
+  bool add = false;
+};
+
+/// A patch of the weight gradient: a few filter rows by one run of taps, summed over some rows of
+/// y.
+template <class T>
+struct Correlation {
+  static constexpr int kMaxSums = 12;
+  static constexpr int kMaxFilterRows = 3;
+
+  const T* x = nullptr;
+  const T* y = nullptr;
+  T* sums = nullptr;                  ///< Added to.
+  std::span<const Step> rows;         ///< Offsets into x and y.
+  std::span<const Step> filter_rows;  ///< Offsets into x and the sums.
+  int taps = 0;
+  int64_t length = 0;  ///< Positions in a row.
+  int64_t x_step = 0;
+  int64_t y_step = 0;
+  int64_t sums_step = 0;
+  int64_t vectors = 0;  ///< Of adjacent channels.
+};
+
+template <class T>
+struct SlideKernels {
+  void (*slide)(const Slide<T>&);
+  void (*correlate)(const Correlation<T>&);
+};
+
+template <class T>
+SlideKernels<T> slide_kernels();
+
+}  // namespace faltung::cpu

@@ -1,0 +1,106 @@
+#include "backends/cpu/threads.hpp"
+
+#include <omp.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <new>
+#include <vector>
+
+#include <hwy/base.h>
+
+namespace faltung::cpu {
+namespace {
+
+/// GNU OpenMP waits forever for a team whose threads a fork has left behind.
+std::atomic<bool> forked{false};
+[[maybe_unused]] const int kForkWatch = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+
+int team_size(int64_t tasks, const Context& context) {
+  if (forked || tasks <= 1) return 1;
+  // A team of another size would make OpenMP end and start threads, so idle ones join too.
+  return context.threads > 0 ? context.threads : omp_get_max_threads();
+}
+
+constexpr std::align_val_t kLineAlignment{64};
+
+struct ScratchBlock {
+  struct Free {
+    void operator()(void* data) const { operator delete(data, kLineAlignment); }
+  };
+  std::unique_ptr<void, Free> data;
+  std::size_t bytes = 0;
+};
+
+struct ScratchStack {
+  std::vector<ScratchBlock> blocks;
+  std::size_t used = 0;
+};
+
+thread_local ScratchStack scratch_stack;
+
+}  // namespace
+
+int planned_threads() {
+  // Past this, smaller tiles would cost a process that is confined to a few cores too much.
+  constexpr long kMost = 32;
+  static const int threads = static_cast<int>(std::clamp(sysconf(_SC_NPROCESSORS_CONF), 2L, kMost));
+  return threads;
+}
+
+std::optional<int64_t> Tasks::next() {
+  if (next_ == end_) {
+    // Neighbouring tasks share tiles and pages, so they are taken in runs, which shrink to the end.
+    const int64_t left = count_ - taken_.load(std::memory_order_relaxed);
+    const int64_t run = std::max<int64_t>(left / (3 * threads_), 1);
+    next_ = std::min(taken_.fetch_add(run, std::memory_order_relaxed), count_);
+    end_ = std::min(next_ + run, count_);
+  }
+  return next_ < end_ ? std::optional(next_++) : std::nullopt;
+}
+
+void share_tasks(int64_t count, const Context& context, const std::function<void(Tasks&)>& worker) {
+  const int threads = team_size(count, context);
+  std::atomic<int64_t> taken = 0;
+  if (threads == 1) {
+    Tasks tasks(taken, count, threads);
+    worker(tasks);
+    return;
+  }
+
+  std::exception_ptr error;
+  std::once_flag first_error;
+#pragma omp parallel num_threads(threads)
+  try {
+    Tasks tasks(taken, count, threads);
+    if (omp_get_thread_num() < count) worker(tasks);
+  } catch (...) {
+    std::call_once(first_error, [&] { error = std::current_exception(); });
+  }
+  if (error) std::rethrow_exception(error);
+}
+
+ScratchBytes::ScratchBytes(std::size_t bytes) {
+  ScratchStack& stack = scratch_stack;
+  if (stack.used == stack.blocks.size()) stack.blocks.emplace_back();
+  ScratchBlock& block = stack.blocks[stack.used];
+  // Under AddressSanitizer a block is exact, so that an overrun is seen, and full of NaN, so that a
+  // stale read is.
+  if (block.bytes < bytes || HWY_IS_ASAN) {
+    block = {};
+    block.data.reset(operator new(bytes, kLineAlignment));
+    block.bytes = bytes;
+    if (HWY_IS_ASAN) std::memset(block.data.get(), 0xff, bytes);
+  }
+  data_ = block.data.get();
+  ++stack.used;
+}
+
+ScratchBytes::~ScratchBytes() { --scratch_stack.used; }
+
+}  // namespace faltung::cpu

@@ -1,0 +1,198 @@
+#include "backends/cpu/tiles/source.hpp"
+
+#include <cstring>
+
+namespace faltung::cpu {
+namespace {
+
+/// A stride splits an axis by its remainders if the kernel demands that, or if it skips positions.
+int64_t spacing_of(const Stencil& stencil, const SourceFormat& format, int axis, int64_t offsets) {
+  const int64_t step = stencil.axes[axis].source_step;
+  return (format.unit_step && axis == kWidth) || step > offsets ? step : 1;
+}
+
+}  // namespace
+
+SourceModel::SourceModel(const Stencil& stencil, const SourceFormat& format)
+    : stencil_(stencil), format_(format) {
+  format_.in_place &= stencil.native();
+  for (int axis = 0; axis < 3; ++axis) {
+    const Sweep& sweep = stencil.axes[axis];
+    const std::vector<int64_t> offsets = sweep.offsets();
+    format_.in_place &= !sweep.reads_padding();
+    if (offsets.empty()) continue;
+    reaches_[axis] = {.step = sweep.source_step,
+                      .span = offsets.back() - offsets.front() + 1,
+                      .offsets = std::ssize(offsets),
+                      .spacing = spacing_of(stencil, format, axis, std::ssize(offsets)),
+                      .extent = sweep.source_extent};
+  }
+}
+
+Index SourceModel::sizes(const Nest& tile) const {
+  Index sizes{tile[kBatch], round_up(tile[kGroups], format_.group_granule), tile[kSources]};
+  for (int axis = 0; axis < 3; ++axis) {
+    const Reach& reach = reaches_[axis];
+    const int64_t positions = tile[kPositions + axis];
+    const int64_t joined = (positions - 1) * reach.step + reach.span;
+    sizes[kSpace + axis] = joined / reach.offsets < positions ? joined : reach.offsets * positions;
+  }
+  return sizes;
+}
+
+bool SourceModel::in_place(const Nest& tile) const {
+  if (!format_.in_place) return false;
+  Index reached{tile[kBatch], tile[kGroups], tile[kSources]};
+  for (int axis = 0; axis < 3; ++axis) {
+    reached[kSpace + axis] =
+        (tile[kPositions + axis] - 1) * reaches_[axis].step + reaches_[axis].span;
+  }
+  return fits_steps(reached, stencil_.source);
+}
+
+double SourceModel::bytes(const Nest& tile) const {
+  return volume(sizes(tile)) * stencil_.sum_bytes();
+}
+
+double SourceModel::cycles(const Nest& tile) const {
+  Index read = sizes(tile);
+  const Arrangement arrangement = arrange(read, format_.order, stencil_.sum_bytes());
+  Index strides = stencil_.source;
+  read[kGroup] = tile[kGroups];
+  for (int axis = 0; axis < 3; ++axis) {
+    const Reach& reach = reaches_[axis];
+    read[kSpace + axis] = std::min(read[kSpace + axis], reach.extent);
+    if (reach.spacing < reach.extent) strides[kSpace + axis] *= reach.spacing;
+  }
+  // Reading in place overlaps with the arithmetic.
+  if (in_place(tile)) return 0.4 * Transfer(read, strides, strides).cycles(stencil_.dtype);
+  return Transfer(read, strides, arrangement.strides).cycles(stencil_.dtype);
+}
+
+SourceLayout::SourceLayout(const Stencil& stencil, const SourceFormat& format, const Nest& tile)
+    : dtype_(stencil.dtype),
+      tensor_(stencil.source),
+      in_place_(SourceModel(stencil, format).in_place(tile)) {
+  Index sizes{tile[kBatch], round_up(tile[kGroups], format.group_granule), tile[kSources]};
+  for (int axis = 0; axis < 3; ++axis) {
+    const Sweep& sweep = stencil.axes[axis];
+    std::vector<int64_t> offsets = sweep.offsets();
+    Window& window = windows_[axis];
+    window = {.source_step = sweep.source_step,
+              .source_extent = sweep.source_extent,
+              .spacing = in_place_ ? 1 : spacing_of(stencil, format, axis, std::ssize(offsets)),
+              .padded = sweep.reads_padding()};
+    std::ranges::stable_sort(offsets, {},
+                             [&](int64_t at) { return floor_mod(at, window.spacing); });
+
+    const int64_t positions = tile[kPositions + axis];
+    const int64_t swept = (positions - 1) * sweep.source_step + window.spacing;
+    int64_t extent = 0;
+    for (const int64_t offset : offsets) {
+      const int64_t gap = extent == 0 ? -1 : offset - (window.segments.back().offsets.end - 1);
+      if (gap < 0 || gap > swept || gap % window.spacing != 0) {
+        window.segments.push_back({.offsets = {offset, offset}, .at = extent});
+      }
+      Segment& segment = window.segments.back();
+      segment.offsets.end = offset + 1;
+      extent = segment.at + window.length(segment, positions);
+    }
+    sizes[kSpace + axis] = std::max<int64_t>(extent, 1);
+  }
+
+  arrangement_ =
+      in_place_ ? Arrangement{tensor_} : arrange(sizes, format.order, stencil.sum_bytes());
+  for (int axis = 0; axis < 3; ++axis) {
+    Window& window = windows_[axis];
+    window.step = window.source_step / window.spacing * arrangement_.strides[kSpace + axis];
+  }
+}
+
+int64_t SourceLayout::tap(int axis, int64_t offset) const {
+  const int64_t stride = arrangement_.strides[kSpace + axis];
+  if (in_place_) return offset * stride;
+  const Window& window = windows_[axis];
+  const auto segment = std::ranges::find_if(window.segments, [&](const Segment& candidate) {
+    return candidate.offsets.contains({offset, offset + 1}) &&
+           (offset - candidate.offsets.begin) % window.spacing == 0;
+  });
+  return (segment->at + (offset - segment->offsets.begin) / window.spacing) * stride;
+}
+
+SourceTile::SourceTile(const SourceLayout& layout, void* tensor)
+    : layout_(layout),
+      tensor_{tensor, layout.dtype_},
+      sum_bytes_(std::max(size_of(layout.dtype_), 4)),
+      scratch_(layout.arrangement_.elements * sum_bytes_) {
+  for (int axis = 0; axis < 3; ++axis)
+    stretches_[axis].resize(layout.windows_[axis].segments.size());
+}
+
+/// Finds what each segment holds in this region, and zeroes the tile if its padding has been
+/// written over. Successive tiles mostly have their padding in the same place.
+void SourceTile::locate(const Region& region) {
+  bool clean = true;
+  for (int axis = 0; axis < 3; ++axis) {
+    const SourceLayout::Window& window = layout_.windows_[axis];
+    for (std::size_t i = 0; i < window.segments.size(); ++i) {
+      const SourceLayout::Segment& segment = window.segments[i];
+      const int64_t start =
+          region.first[kPositions + axis] * window.source_step + segment.offsets.begin;
+      const Range needed{0, window.length(segment, region.size[kPositions + axis])};
+      const Range filled =
+          intersection(needed, {ceil_div(-start, window.spacing),
+                                ceil_div(window.source_extent - start, window.spacing)});
+      Stretch& stretch = stretches_[axis][i];
+      stretch.filled = filled.shifted(segment.at);
+      stretch.first = start + filled.begin * window.spacing;
+      clean &= !window.padded ||
+               stretch.filled.contains(intersection(stretch.dirty, needed.shifted(segment.at)));
+    }
+  }
+  if (!clean) std::memset(scratch_.data(), 0, layout_.arrangement_.elements * sum_bytes_);
+  for (std::vector<Stretch>& stretches : stretches_) {
+    for (Stretch& stretch : stretches) {
+      stretch.dirty = clean ? hull(stretch.dirty, stretch.filled) : stretch.filled;
+    }
+  }
+}
+
+const void* SourceTile::fetch(Region region) {
+  const Index& from = layout_.tensor_;
+  const Index& to = layout_.arrangement_.strides;
+  Elements corner =
+      tensor_ + dot({region.first[kBatch], region.first[kGroups], region.first[kSources]}, from);
+  if (layout_.in_place_) {
+    for (int axis = 0; axis < 3; ++axis) {
+      corner = corner + region.first[kPositions + axis] * layout_.step(axis);
+    }
+    return corner.data;
+  }
+
+  region.first[kTargets] = region.size[kTargets] = 0;
+  if (region == held_) return scratch_.data();
+  held_ = region;
+  locate(region);
+
+  for (const Stretch& depth : stretches_[kDepth]) {
+    for (const Stretch& height : stretches_[kHeight]) {
+      for (const Stretch& width : stretches_[kWidth]) {
+        const Index sizes{region.size[kBatch], region.size[kGroups], region.size[kSources],
+                          depth.filled.size(), height.filled.size(), width.filled.size()};
+        if (volume(sizes) == 0) continue;
+        Index strides = from;
+        for (int axis = 0; axis < 3; ++axis) {
+          if (sizes[kSpace + axis] > 1) strides[kSpace + axis] *= layout_.windows_[axis].spacing;
+        }
+        const int64_t at =
+            dot({0, 0, 0, depth.filled.begin, height.filled.begin, width.filled.begin}, to);
+        Transfer(sizes, strides, to)
+            .load(corner + dot({0, 0, 0, depth.first, height.first, width.first}, from),
+                  static_cast<std::byte*>(scratch_.data()) + at * sum_bytes_);
+      }
+    }
+  }
+  return scratch_.data();
+}
+
+}  // namespace faltung::cpu

@@ -1,0 +1,196 @@
+#include "backends/cpu/tiles/stencil.hpp"
+
+#include <numeric>
+
+namespace faltung::cpu {
+namespace {
+
+constexpr double kMostTaps = 1 << 20;
+
+bool meets_source(const Sweep& sweep, const Tap& tap, Range positions) {
+  return !intersection(sweep.inside(tap.offset), positions).empty();
+}
+
+Sweep forward_sweep(const Axis& axis) {
+  Sweep sweep{.source_extent = axis.in,
+              .target_extent = axis.out,
+              .source_step = axis.stride,
+              .kernel = axis.kernel,
+              .tap_spacing = axis.dilation};
+  Band band{.phases = {0, 1}, .positions = {0, axis.out}};
+  for (int64_t r = 0; r < axis.kernel; ++r) {
+    const Tap tap{r, r * axis.dilation - axis.pad};
+    if (meets_source(sweep, tap, band.positions)) band.taps.push_back(tap);
+  }
+  sweep.bands.push_back(std::move(band));
+  return sweep;
+}
+
+bool continues(const Band& band, const Band& next) {
+  const auto follows = [&](const Tap& tap, const Tap& later) {
+    return later.offset == tap.offset && later.index == tap.index + band.phases.size();
+  };
+  return band.positions == next.positions && std::ranges::equal(band.taps, next.taps, follows);
+}
+
+Sweep data_sweep(const Axis& axis) {
+  // With one output, any stride gives the same sums. This one gives each tap a phase of its own.
+  const int64_t stride = axis.out == 1 && axis.in <= axis.kernel ? axis.kernel : axis.stride;
+  Sweep sweep{.source_extent = axis.out,
+              .target_extent = axis.in,
+              .target_step = stride,
+              .kernel = axis.kernel,
+              .tap_spacing = axis.dilation / std::gcd(stride, axis.dilation)};
+  std::vector<Band> phases;
+  for (int64_t phase = 0; phase < sweep.phases(); ++phase) {
+    phases.push_back({{phase, phase + 1}, {0, ceil_div(axis.in - phase, stride)}});
+  }
+  for (int64_t r = axis.kernel - 1; r >= 0; --r) {
+    const int64_t reach = r * axis.dilation - axis.pad;
+    if (floor_mod(reach, stride) >= sweep.phases()) continue;
+    Band& band = phases[floor_mod(reach, stride)];
+    const Tap tap{r, -floor_div(reach, stride)};
+    if (meets_source(sweep, tap, band.positions)) band.taps.push_back(tap);
+  }
+  for (Band& band : phases) {
+    if (!sweep.bands.empty() && continues(sweep.bands.back(), band)) {
+      ++sweep.bands.back().phases.end;
+    } else {
+      sweep.bands.push_back(std::move(band));
+    }
+  }
+  return sweep;
+}
+
+Index activation_strides(const Layout& layout, int64_t channels) {
+  const auto [depth, height, width] = layout.spatial;
+  return {layout.outer, layout.channel * channels, layout.channel, depth, height, width};
+}
+
+}  // namespace
+
+bool Sweep::reads_padding() const {
+  return std::ranges::any_of(bands, [&](const Band& band) {
+    return !band.taps.empty() && !(inside(band.taps.front().offset).contains(band.positions) &&
+                                   inside(band.taps.back().offset).contains(band.positions));
+  });
+}
+
+std::vector<int64_t> Sweep::offsets() const {
+  std::vector<int64_t> offsets;
+  for (const Band& band : bands) {
+    for (const Tap& tap : band.taps) offsets.push_back(tap.offset);
+  }
+  std::ranges::sort(offsets);
+  offsets.erase(std::unique(offsets.begin(), offsets.end()), offsets.end());
+  return offsets;
+}
+
+double Sweep::mean_taps() const {
+  double terms = 0;
+  for (const Band& band : bands) {
+    terms += static_cast<double>(band.phases.size() * band.positions.size()) *
+             static_cast<double>(band.taps.size());
+  }
+  return terms / static_cast<double>(positions());
+}
+
+void Sweep::separate_phases() {
+  std::vector<Band> separate;
+  for (Band& band : bands) {
+    for (int64_t phase = band.phases.begin; phase < band.phases.end; ++phase) {
+      separate.push_back({{phase, phase + 1}, band.positions, band.taps});
+      for (Tap& tap : band.taps) ++tap.index;
+    }
+  }
+  bands = std::move(separate);
+}
+
+void Sweep::trim() {
+  std::vector<Band> trimmed;
+  for (const Band& band : bands) {
+    for (int64_t begin = band.positions.begin; begin < band.positions.end;) {
+      Band part{band.phases, {begin, band.positions.end}};
+      for (const Tap& tap : band.taps) {
+        const Range range = inside(tap.offset);
+        if (range.end <= begin) continue;
+        if (range.begin <= begin) part.taps.push_back(tap);
+        const int64_t change = range.begin <= begin ? range.end : range.begin;
+        part.positions.end = std::min(part.positions.end, change);
+      }
+      begin = part.positions.end;
+      trimmed.push_back(std::move(part));
+    }
+  }
+  bands = std::move(trimmed);
+}
+
+void Sweep::trim_if_mostly_padding() {
+  constexpr int64_t kMostTapsToTrim = 7;
+  constexpr double kWorthwhile = 0.92;
+  if (kernel > kMostTapsToTrim) return;
+  Sweep trimmed = *this;
+  trimmed.trim();
+  if (trimmed.mean_taps() < kWorthwhile * mean_taps()) *this = std::move(trimmed);
+}
+
+double Stencil::mean_taps() const {
+  return axes[kDepth].mean_taps() * axes[kHeight].mean_taps() * axes[kWidth].mean_taps();
+}
+
+int64_t Stencil::phases() const {
+  return axes[kDepth].phases() * axes[kHeight].phases() * axes[kWidth].phases();
+}
+
+std::optional<Stencil> stencil_of(const Problem& problem) {
+  const bool backward = problem.pass == Pass::data;
+  double window = 1;
+  for (const Axis& axis : problem.axes) {
+    window *=
+        static_cast<double>(std::max(axis.kernel, backward ? std::min(axis.stride, axis.in) : 1));
+  }
+  if (window > kMostTaps) return std::nullopt;
+
+  const auto [depth, height, width] = problem.w.spatial;
+  Stencil stencil{
+      .dtype = problem.dtype,
+      .extents = {problem.batch, problem.groups, problem.out_channels, problem.in_channels},
+      .source = activation_strides(problem.x, problem.in_channels),
+      .target = activation_strides(problem.y, problem.out_channels),
+      .weights = {problem.w.outer, problem.w.outer * problem.out_channels, problem.w.channel, depth,
+                  height, width}};
+  if (backward) {
+    std::swap(stencil.extents[kTargets], stencil.extents[kSources]);
+    std::swap(stencil.source, stencil.target);
+    std::swap(stencil.weights[kOuter], stencil.weights[kChannel]);
+  }
+  for (int axis = 0; axis < 3; ++axis) {
+    stencil.axes[axis] = (backward ? data_sweep : forward_sweep)(problem.axes[axis]);
+    stencil.extents[kPositions + axis] = stencil.axes[axis].positions();
+  }
+  return stencil;
+}
+
+Stencil reading_target(const Stencil& stencil) {
+  Stencil reader{
+      .dtype = stencil.dtype, .extents = swap_channels(stencil.extents), .source = stencil.target};
+
+  for (int axis = 0; axis < 3; ++axis) {
+    const int64_t extent = stencil.axes[axis].target_extent;
+    reader.axes[axis] = forward_sweep({.in = extent, .out = extent});
+  }
+  return reader;
+}
+
+std::vector<Piece> pieces_of(const Stencil& stencil) {
+  std::vector<Piece> pieces;
+  for (const Band& depth : stencil.axes[kDepth].bands) {
+    for (const Band& height : stencil.axes[kHeight].bands) {
+      for (const Band& width : stencil.axes[kWidth].bands)
+        pieces.push_back({&depth, &height, &width});
+    }
+  }
+  return pieces;
+}
+
+}  // namespace faltung::cpu

@@ -1,0 +1,104 @@
+#include "backends/cpu/tiles/target.hpp"
+
+namespace faltung::cpu {
+
+TargetLayout::TargetLayout(const Stencil& stencil, const TargetFormat& format, const Nest& tile)
+    : stencil_(stencil),
+      in_place_(format.in_place && stencil.native()),
+      tensor_steps_(stencil.target) {
+  for (int axis = 0; axis < 3; ++axis) {
+    const Sweep& sweep = stencil.axes[axis];
+    tensor_steps_[kSpace + axis] *= sweep.phases();
+    phase_strides_[axis] = stencil.target[kSpace + axis];
+  }
+  arrangement_ = {tensor_steps_};
+  if (in_place_) return;
+
+  Index sizes{tile[kBatch],     tile[kGroups],        tile[kTargets],
+              tile[kPositions], tile[kPositions + 1], tile[kPositions + 2]};
+  int64_t& along_vectors = sizes[format.vectors == kSpace ? kSpace + kWidth : format.vectors];
+  along_vectors = round_up(along_vectors, format.granule);
+
+  if (format.vectors != kSpace) {
+    // Phases lie between the positions, as in the tensor.
+    for (int axis = 0; axis < 3; ++axis) sizes[kSpace + axis] *= stencil.axes[axis].phases();
+    arrangement_ = arrange(sizes, kPixelMajor, stencil.sum_bytes());
+    for (int axis = 0; axis < 3; ++axis) {
+      phase_strides_[axis] = arrangement_.strides[kSpace + axis];
+      arrangement_.strides[kSpace + axis] *= stencil.axes[axis].phases();
+    }
+    return;
+  }
+
+  // Each phase of each channel is a plane. The planes follow the tensor's order, so that storing
+  // them is one transposition.
+  const bool channels_inside = order_like(stencil.target) == kPixelMajor;
+  sizes[kChannel] *= stencil.phases();
+  arrangement_ = arrange(sizes, kPlanar, stencil.sum_bytes());
+  int64_t stride = arrangement_.strides[kChannel];
+  if (channels_inside) {
+    arrangement_.strides[kGroup] = stride * tile[kTargets];
+    stride *= tile[kTargets] * tile[kGroups];
+  }
+  for (const int axis : {kWidth, kHeight, kDepth}) {
+    phase_strides_[axis] = stride;
+    stride *= stencil.axes[axis].phases();
+  }
+  if (!channels_inside) arrangement_.strides[kChannel] = stride;
+}
+
+int64_t TargetLayout::corner(const Region& region) const {
+  const Nest& first = region.first;
+  return dot({first[kBatch], first[kGroups], first[kTargets], first[kPositions],
+              first[kPositions + 1], first[kPositions + 2]},
+             tensor_steps_);
+}
+
+Transfer TargetLayout::transfer(const Nest& size, const std::array<Span, 3>& spans) const {
+  Transfer box({size[kBatch], size[kGroups], size[kTargets], spans[kDepth].positions.size(),
+                spans[kHeight].positions.size(), spans[kWidth].positions.size()},
+               tensor_steps_, arrangement_.strides);
+  for (int axis = 0; axis < 3; ++axis) {
+    box.along({spans[axis].phases, stencil_.target[kSpace + axis], phase_strides_[axis]});
+  }
+  return box;
+}
+
+void TargetLayout::store(const void* sums, void* tensor, const Region& region, bool add) const {
+  // An axis that the stride does not divide ends with a position that lacks some phases.
+  std::array<std::array<Span, 2>, 3> parts;
+  for (int axis = 0; axis < 3; ++axis) {
+    const Sweep& sweep = stencil_.axes[axis];
+    const int64_t whole = sweep.target_extent / sweep.target_step;
+    parts[axis] = {Span{within(region, axis, {0, whole}), sweep.target_step},
+                   Span{within(region, axis, {whole, sweep.positions()}),
+                        sweep.target_extent % sweep.target_step}};
+  }
+
+  const Elements target = Elements{tensor, stencil_.dtype} + corner(region);
+  for (const Span& depth : parts[kDepth]) {
+    for (const Span& height : parts[kHeight]) {
+      for (const Span& width : parts[kWidth]) {
+        if (depth.positions.empty() || height.positions.empty() || width.positions.empty())
+          continue;
+        const Index first{
+            0, 0, 0, depth.positions.begin, height.positions.begin, width.positions.begin};
+        const int64_t at = dot(first, arrangement_.strides) * stencil_.sum_bytes();
+        transfer(region.size, {depth, height, width})
+            .store(static_cast<const std::byte*>(sums) + at, target + dot(first, tensor_steps_),
+                   add);
+      }
+    }
+  }
+}
+
+double TargetLayout::cycles(const Nest& tile) const {
+  std::array<Span, 3> spans;
+  for (int axis = 0; axis < 3; ++axis) {
+    spans[axis] = {{0, tile[kPositions + axis]}, stencil_.axes[axis].phases()};
+  }
+  // Writing in place overlaps with the arithmetic.
+  return (in_place_ ? 0.5 : 1.2) * transfer(tile, spans).cycles(stencil_.dtype);
+}
+
+}  // namespace faltung::cpu

@@ -1,0 +1,78 @@
+// Where one tile's sums are gathered: in scratch, to be rounded and stored once they are complete,
+// or in the target itself where that holds the right type in the right order.
+#pragma once
+
+#include "backends/cpu/threads.hpp"
+#include "backends/cpu/tiles/arrangement.hpp"
+#include "backends/cpu/tiles/transfer.hpp"
+
+namespace faltung::cpu {
+
+/// What a kernel needs of a target tile.
+struct TargetFormat {
+  Dim vectors = kChannel;  ///< kGroup, kChannel, or kSpace for the width.
+  int64_t granule = 1;     ///< Room is left for a multiple of this along that axis.
+  bool in_place = false;   ///< The kernel could write to the tensor as it is.
+};
+
+class TargetLayout {
+ public:
+  TargetLayout(const Stencil& stencil, const TargetFormat& format, const Nest& tile);
+
+  [[nodiscard]] bool in_place() const { return in_place_; }
+  [[nodiscard]] int64_t elements() const { return in_place_ ? 0 : arrangement_.elements; }
+  [[nodiscard]] int64_t stride(Dim dim) const { return arrangement_.strides[dim]; }
+  /// From one position to the next.
+  [[nodiscard]] int64_t step(int axis) const { return arrangement_.strides[kSpace + axis]; }
+  [[nodiscard]] int64_t phase_stride(int axis) const { return phase_strides_[axis]; }
+  [[nodiscard]] int64_t position(int64_t n, int64_t d, int64_t h, int64_t w) const {
+    return dot({n, 0, 0, d, h, w}, arrangement_.strides);
+  }
+
+  /// The offset in the tensor of a region's first element.
+  [[nodiscard]] int64_t corner(const Region& region) const;
+  void store(const void* sums, void* tensor, const Region& region, bool add) const;
+  /// An estimate for writing a whole tile.
+  [[nodiscard]] double cycles(const Nest& tile) const;
+
+ private:
+  /// Some positions of one axis, all with the same number of phases.
+  struct Span {
+    Range positions;
+    int64_t phases = 1;
+  };
+
+  [[nodiscard]] Transfer transfer(const Nest& size, const std::array<Span, 3>& spans) const;
+
+  const Stencil& stencil_;
+  bool in_place_;
+  Index tensor_steps_;
+  Arrangement arrangement_;
+  std::array<int64_t, 3> phase_strides_{};
+};
+
+/// One thread's target tile.
+template <class T>
+class TargetTile {
+ public:
+  TargetTile(const TargetLayout& layout, void* tensor, bool accumulate)
+      : layout_(layout), tensor_(tensor), accumulate_(accumulate), scratch_(layout.elements()) {}
+
+  [[nodiscard]] T* sums(const Region& region) const {
+    return layout_.in_place() ? static_cast<T*>(tensor_) + layout_.corner(region) : scratch_.data();
+  }
+  /// Whether even a kernel's first write must add to what is there.
+  [[nodiscard]] bool adds() const { return accumulate_ && layout_.in_place(); }
+
+  void store(const Region& region) const {
+    if (!layout_.in_place()) layout_.store(scratch_.data(), tensor_, region, accumulate_);
+  }
+
+ private:
+  const TargetLayout& layout_;
+  void* tensor_;
+  bool accumulate_;
+  Scratch<T> scratch_;
+};
+
+}  // namespace faltung::cpu

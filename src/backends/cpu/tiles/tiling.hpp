@@ -1,0 +1,49 @@
+// Cutting a nest of loops into tiles, and choosing their size from a model of their cost.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "backends/cpu/tiles/stencil.hpp"
+
+namespace faltung::cpu {
+
+struct Grid {
+  Nest extents{};
+  Nest tile{};
+
+  [[nodiscard]] int64_t count(int loop) const { return ceil_div(extents[loop], tile[loop]); }
+  [[nodiscard]] int64_t count(std::span<const int> loops) const;
+  /// Narrows a region to one tile of these loops. The first loop varies fastest with `number`.
+  [[nodiscard]] Region select(Region region, std::span<const int> loops, int64_t number) const;
+  [[nodiscard]] Region whole() const { return {{}, extents}; }
+  /// Positions in a whole tile, over its batch.
+  [[nodiscard]] int64_t pixels() const {
+    return tile[kBatch] * tile[kPositions] * tile[kPositions + 1] * tile[kPositions + 2];
+  }
+};
+
+/// The loops over the batch and the positions, innermost first.
+inline constexpr std::array<int, 4> kPixelLoops{kPositions + kWidth, kPositions + kHeight,
+                                                kPositions + kDepth, kBatch};
+
+/// What a model says of one size of tile.
+struct Estimate {
+  int64_t tasks = 1;
+  double task_cycles = 0;
+  double bytes = 0;  ///< That a task keeps coming back to.
+
+  /// The time to the end of the last task, with a surcharge for outgrowing L2.
+  [[nodiscard]] double seconds() const;
+};
+
+struct Tiling {
+  Grid grid;
+  double seconds = 0;
+};
+
+/// Searches for the tile that takes least time. Its sizes are multiples of `granules`, or whole.
+Tiling choose_tiling(const Nest& extents, const Nest& granules,
+                     const std::function<Estimate(const Grid&)>& model);
+
+}  // namespace faltung::cpu

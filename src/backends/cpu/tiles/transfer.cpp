@@ -1,0 +1,126 @@
+#include "backends/cpu/tiles/transfer.hpp"
+
+#include <cstdlib>
+#include <span>
+
+namespace faltung::cpu {
+namespace {
+
+using Loops = std::span<Block::Loop>;
+
+/// Brings the first loop that matches to the front, and keeps the order of the rest.
+template <class Predicate>
+void bring_forward(Loops loops, Predicate matches) {
+  const auto found = std::find_if(loops.begin(), loops.end(), matches);
+  if (found != loops.end()) std::rotate(loops.begin(), found, found + 1);
+}
+
+/// A move, and the loops around it.
+struct Walk {
+  Move move;
+  int64_t from_bytes;
+  int64_t to_bytes;
+
+  /// Takes at least three loops, the innermost first.
+  void start(Loops loops, const void* from, void* to) const {
+    bring_forward(loops, [](const Block::Loop& loop) { return loop.to == 1; });
+    if (loops[0].from != 1) {
+      bring_forward(loops.subspan(1), [](const Block::Loop& loop) { return loop.from == 1; });
+    }
+    repeat({loops[2], loops[1], loops[0]}, loops.subspan(3), static_cast<const std::byte*>(from),
+           static_cast<std::byte*>(to));
+  }
+
+  void repeat(const Block& block, Loops outer, const std::byte* from, std::byte* to) const {
+    if (outer.empty()) return move(from, to, block);
+    const Block::Loop loop = outer.back();
+    for (int64_t i = 0; i < loop.size; ++i) {
+      repeat(block, outer.first(outer.size() - 1), from + i * loop.from * from_bytes,
+             to + i * loop.to * to_bytes);
+    }
+  }
+};
+
+}  // namespace
+
+Transfer::Transfer(const Index& sizes, const Index& tensor, const Index& tile) {
+  for (std::size_t dim = 0; dim < sizes.size(); ++dim) along({sizes[dim], tensor[dim], tile[dim]});
+}
+
+Transfer& Transfer::along(const Axis& axis) {
+  if (axis.size == 1) return *this;
+  int at = rank_++;
+  for (; at > 0 && std::abs(axes_[at - 1].tensor) > std::abs(axis.tensor); --at) {
+    axes_[at] = axes_[at - 1];
+  }
+  axes_[at] = axis;
+  return *this;
+}
+
+Transfer Transfer::merged() const {
+  Transfer result;
+  for (const Axis& axis : std::span(axes_).first(rank_)) {
+    Axis& last = result.axes_[std::max(result.rank_ - 1, 0)];
+    if (result.rank_ > 0 && axis.tensor == last.tensor * last.size &&
+        axis.tile == last.tile * last.size) {
+      last.size *= axis.size;
+    } else {
+      result.axes_[result.rank_++] = axis;
+    }
+  }
+  return result;
+}
+
+void Transfer::load(Elements tensor, void* tile) const {
+  const Transfer box = merged();
+  std::array<Block::Loop, kMaxRank> loops;
+  std::ranges::transform(box.axes_, loops.begin(), [](const Axis& axis) {
+    return Block::Loop{.size = axis.size, .from = axis.tensor, .to = axis.tile};
+  });
+  const int bytes = size_of(tensor.dtype);
+  Walk{moves_for(tensor.dtype).load, bytes, std::max(bytes, 4)}.start(
+      Loops(loops).first(std::max(box.rank_, 3)), tensor.data, tile);
+}
+
+void Transfer::store(const void* tile, Elements tensor, bool add) const {
+  const Transfer box = merged();
+  std::array<Block::Loop, kMaxRank> loops;
+  std::ranges::transform(box.axes_, loops.begin(), [](const Axis& axis) {
+    return Block::Loop{.size = axis.size, .from = axis.tile, .to = axis.tensor};
+  });
+  const int bytes = size_of(tensor.dtype);
+  const Moves moves = moves_for(tensor.dtype);
+  Walk{add ? moves.add : moves.store, std::max(bytes, 4), bytes}.start(
+      Loops(loops).first(std::max(box.rank_, 3)), tile, tensor.data);
+}
+
+double Transfer::cycles(DType dtype) const {
+  constexpr double kSetUp = 150;
+  constexpr double kBytesPerCycle = 10;
+  constexpr double kRunStart = 30;  // A prefetcher needs a few lines to find a stream.
+
+  double elements = 1;
+  int64_t run = 1;
+  for (const Axis& axis : std::span(axes_).first(rank_)) {
+    elements *= static_cast<double>(axis.size);
+    if (std::abs(axis.tensor) <= 2 * run) run = std::max(run, std::abs(axis.tensor) * axis.size);
+  }
+  const double run_bytes = static_cast<double>(run) * size_of(dtype);
+  const double memory =
+      size_of(dtype) * (1 / kBytesPerCycle + kRunStart / std::max(run_bytes, 32.0));
+
+  const Transfer box = merged();
+  const Axis& inner = box.axes_[0];
+  const auto unit = std::ranges::find(box.axes_, 1, &Axis::tile);
+  const auto width = static_cast<double>(unit == box.axes_.end() ? 1 : unit->size);
+  const auto length = static_cast<double>(inner.size);
+  double shuffling = 1.2;
+  if (inner.tile == 1 && inner.tensor <= 2 && length >= 4) {
+    shuffling = 0.05 * static_cast<double>(inner.tensor) + 3 / length;
+  } else if (inner.tensor == 1 && width >= 4) {
+    shuffling = 0.25 + 1 / width + 1 / length;
+  }
+  return kSetUp + elements * (memory + shuffling);
+}
+
+}  // namespace faltung::cpu

@@ -1,0 +1,54 @@
+#include "backends/cpu/tiles/weights.hpp"
+
+#include <cstdlib>
+
+namespace faltung::cpu {
+namespace {
+
+/// The tensor's own order, which copies fastest, but with the axis of the vectors innermost.
+Order order_of(const Index& strides, std::optional<Dim> vectors) {
+  const auto rank = [&](int dim) {
+    if (dim == vectors) return std::pair(int64_t{-1}, 0);
+    return std::pair(dim == kGroup ? kMaxSize : std::abs(strides[dim]), -dim);
+  };
+  Order order = kPlanar;
+  std::ranges::sort(order.dims, {}, rank);
+  order.pitched =
+      vectors ? order.dims[1]
+              : std::max<int>(kOuter, kChannel, [&](int a, int b) { return rank(a) < rank(b); });
+  return order;
+}
+
+}  // namespace
+
+WeightLayout::WeightLayout(const Stencil& stencil, const WeightFormat& format, const Nest& tile)
+    : stencil_(stencil),
+      in_place_(format.in_place && stencil.native() && fits_steps(sizes(tile), stencil.weights)),
+      arrangement_{stencil.weights} {
+  if (in_place_) return;
+  Index room = sizes(tile);
+  if (format.vectors) room[*format.vectors] = round_up(room[*format.vectors], format.granule);
+  Order order = order_of(stencil.weights, format.vectors);
+  if (format.vectors == kChannel) {
+    // Taps follow one another as pixels do in the source, so that a vector may span several.
+    order = kGroupMajor;
+    order.pitched = kOuter;
+  }
+  arrangement_ = arrange(room, order, stencil.sum_bytes());
+}
+
+Index WeightLayout::sizes(const Nest& size) const {
+  const auto& [depth, height, width] = stencil_.axes;
+  return {size[kTargets], size[kGroups], size[kSources], depth.kernel, height.kernel, width.kernel};
+}
+
+Elements WeightLayout::corner(void* tensor, const Region& region) const {
+  const Index first{region.first[kTargets], region.first[kGroups], region.first[kSources]};
+  return Elements{tensor, stencil_.dtype} + dot(first, stencil_.weights);
+}
+
+Transfer WeightLayout::transfer(const Nest& size) const {
+  return {sizes(size), stencil_.weights, arrangement_.strides};
+}
+
+}  // namespace faltung::cpu

@@ -1,0 +1,122 @@
+// The weights and the bias of one tile. They are copied anew in every run, because training changes
+// them in place, and by each thread for itself, so that they are in its cache and need no
+// workspace.
+#pragma once
+
+#include <optional>
+
+#include "backends/cpu/threads.hpp"
+#include "backends/cpu/tiles/arrangement.hpp"
+#include "backends/cpu/tiles/transfer.hpp"
+
+namespace faltung::cpu {
+
+/// What a kernel needs of a tile of weights, or of their gradient.
+struct WeightFormat {
+  std::optional<Dim> vectors;  ///< Nothing if they are read one at a time.
+  int64_t granule = 1;         ///< Room is left for a multiple of this along that axis.
+  bool in_place = false;       ///< The kernel could read the tensor as it is.
+};
+
+class WeightLayout {
+ public:
+  WeightLayout(const Stencil& stencil, const WeightFormat& format, const Nest& tile);
+
+  [[nodiscard]] bool in_place() const { return in_place_; }
+  [[nodiscard]] int64_t elements() const { return arrangement_.elements; }
+  [[nodiscard]] int64_t stride(Dim dim) const { return arrangement_.strides[dim]; }
+  [[nodiscard]] int64_t tap_stride(int axis) const { return arrangement_.strides[kSpace + axis]; }
+  [[nodiscard]] int64_t tap(const std::array<Tap, 3>& taps) const {
+    return dot({0, 0, 0, taps[kDepth].index, taps[kHeight].index, taps[kWidth].index},
+               arrangement_.strides);
+  }
+
+  /// The region's first weight in the tensor.
+  [[nodiscard]] Elements corner(void* tensor, const Region& region) const;
+  [[nodiscard]] Transfer transfer(const Nest& size) const;
+
+ private:
+  [[nodiscard]] Index sizes(const Nest& size) const;
+
+  const Stencil& stencil_;
+  bool in_place_;
+  Arrangement arrangement_;
+};
+
+/// One thread's tile of weights.
+template <class T>
+class WeightTile {
+ public:
+  WeightTile(const WeightLayout& layout, void* tensor)
+      : layout_(layout), tensor_(tensor), scratch_(layout.elements()) {}
+
+  const T* load(const Region& region) {
+    const Elements corner = layout_.corner(tensor_, region);
+    if (layout_.in_place()) return static_cast<const T*>(corner.data);
+    const std::array key{region.first[kGroups], region.first[kTargets], region.first[kSources]};
+    if (key != held_) layout_.transfer(region.size).load(corner, scratch_.data());
+    held_ = key;
+    return scratch_.data();
+  }
+
+ private:
+  const WeightLayout& layout_;
+  void* tensor_;
+  Scratch<T> scratch_;
+  std::array<int64_t, 3> held_{-1};
+};
+
+/// A tile's share of the bias, or of its gradient. Channels are adjacent, and so are groups.
+class BiasLayout {
+ public:
+  BiasLayout(const Problem& problem, const Stencil& stencil, const Nest& tile)
+      : dtype_(stencil.dtype),
+        channel_stride_(problem.bias_stride),
+        channels_(stencil.extents[kTargets]),
+        group_stride_(tile[kTargets]),
+        elements_(tile[kGroups] * tile[kTargets] + kLineBytes / stencil.sum_bytes()) {}
+
+  [[nodiscard]] int64_t elements() const { return elements_; }
+  [[nodiscard]] int64_t group_stride() const { return group_stride_; }
+
+  [[nodiscard]] Elements corner(void* tensor, const Region& region) const {
+    const int64_t channel = region.first[kGroups] * channels_ + region.first[kTargets];
+    return Elements{tensor, dtype_} + channel * channel_stride_;
+  }
+  [[nodiscard]] Transfer transfer(const Nest& size) const {
+    return Transfer()
+        .along({size[kTargets], channel_stride_, 1})
+        .along({size[kGroups], channels_ * channel_stride_, group_stride_});
+  }
+
+ private:
+  DType dtype_;
+  int64_t channel_stride_;
+  int64_t channels_;
+  int64_t group_stride_;
+  int64_t elements_;
+};
+
+/// One thread's tile of the bias.
+template <class T>
+class BiasTile {
+ public:
+  BiasTile(const BiasLayout& layout, const Problem& problem, const Operands& operands)
+      : layout_(layout),
+        tensor_(problem.bias == Bias::none ? nullptr : operands.bias),
+        scratch_(layout.elements()) {}
+
+  /// Null if the problem has no bias.
+  const T* load(const Region& region) {
+    if (tensor_ == nullptr) return nullptr;
+    layout_.transfer(region.size).load(layout_.corner(tensor_, region), scratch_.data());
+    return scratch_.data();
+  }
+
+ private:
+  const BiasLayout& layout_;
+  void* tensor_;
+  Scratch<T> scratch_;
+};
+
+}  // namespace faltung::cpu
