@@ -145,11 +145,13 @@ class Trial {
     if (tensor != static_cast<std::size_t>(Operand::w)) return false;
     const Values& y = before_[static_cast<std::size_t>(Operand::y)];
     const View shape = view(problem_, Operand::y);
-    const auto nan = std::find_if(y.begin(), y.end(), [](double v) { return std::isnan(v); });
-    if (nan == y.end()) return false;
     const int64_t plane = shape.sizes[2] * shape.sizes[3] * shape.sizes[4];
-    const int64_t channel = (nan - y.begin()) / plane % shape.sizes[1];
-    return static_cast<int64_t>(index) / (problem_.in_channels * taps(problem_)) == channel;
+    const int64_t channel = static_cast<int64_t>(index) / (problem_.in_channels * taps(problem_));
+    for (int64_t n = 0; n < problem_.batch; ++n) {
+      const auto first = y.begin() + (n * shape.sizes[1] + channel) * plane;
+      if (std::any_of(first, first + plane, [](double v) { return std::isnan(v); })) return true;
+    }
+    return false;
   }
 
   [[nodiscard]] std::string compare(std::size_t tensor, const Values& got,
