@@ -27,3 +27,4 @@ target_compile_features(faltung PUBLIC cxx_std_20)
 target_link_libraries(faltung PRIVATE $<BUILD_INTERFACE:faltung_warnings> Threads::Threads)
 
 add_subdirectory(backends/cpu)
+add_subdirectory(backends/gpu)

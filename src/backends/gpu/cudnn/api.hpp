@@ -1,0 +1,164 @@
+// The part of cuDNN's graph API that faltung uses, declared here so that building needs no cuDNN.
+// The signatures and values are those of cudnn_graph.h in cuDNN 9.19.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "backends/gpu/runtime/device.hpp"
+
+namespace faltung::gpu::cudnn {
+
+// NOLINTBEGIN(performance-enum-size): these are passed as C enums.
+enum class Kind {
+  convolution = 1,
+  engine = 2,
+  engine_config = 3,
+  heuristics = 4,
+  execution_plan = 5,
+  knob_choice = 7,
+  forward = 10,
+  backward_filter = 11,
+  backward_data = 12,
+  graph = 15,
+  variant_pack = 16,
+  tensor = 17,
+};
+
+enum class Attribute {
+  convolution_compute_type = 100,
+  convolution_mode = 101,
+  convolution_dilations = 102,
+  convolution_strides = 103,
+  convolution_post_paddings = 104,
+  convolution_pre_paddings = 105,
+  convolution_rank = 106,
+  heuristics_mode = 200,
+  heuristics_graph = 201,
+  heuristics_results = 202,
+  config_engine = 300,
+  config_knob_choices = 302,
+  plan_handle = 400,
+  plan_config = 401,
+  plan_workspace_size = 402,
+  knob_type = 600,
+  knob_value = 601,
+  forward_alpha = 700,
+  forward_beta = 701,
+  forward_convolution = 702,
+  forward_w = 703,
+  forward_x = 704,
+  forward_y = 705,
+  backward_data_alpha = 706,
+  backward_data_beta = 707,
+  backward_data_convolution = 708,
+  backward_data_w = 709,
+  backward_data_dx = 710,
+  backward_data_dy = 711,
+  backward_filter_alpha = 712,
+  backward_filter_beta = 713,
+  backward_filter_convolution = 714,
+  backward_filter_dw = 715,
+  backward_filter_x = 716,
+  backward_filter_dy = 717,
+  graph_handle = 800,
+  graph_operations = 801,
+  tensor_alignment = 900,
+  tensor_data_type = 901,
+  tensor_sizes = 902,
+  tensor_strides = 903,
+  tensor_id = 906,
+  pack_ids = 1000,
+  pack_pointers = 1001,
+  pack_workspace = 1003,
+  engine_index = 1301,
+  engine_numerical_notes = 1303,
+};
+
+/// The type of an attribute's values.
+enum class Type {
+  handle = 0,
+  data_type = 1,
+  int64 = 3,
+  float32 = 4,
+  float64 = 5,
+  pointer = 6,
+  convolution_mode = 7,
+  heuristics_mode = 8,
+  knob_type = 9,
+  numerical_note = 11,
+  descriptor = 15,
+};
+
+enum class DataType { f32 = 0, f64 = 1, f16 = 2, bf16 = 9 };
+enum class ConvolutionMode { cross_correlation = 1 };
+enum class HeuristicsMode { fallback = 2, a = 3 };
+
+enum class Note {
+  tensor_core = 0,
+  down_converts_inputs = 1,
+  reduced_precision_reduction = 2,
+  fft = 3,
+  nondeterministic = 4,
+  winograd = 5,
+  winograd_4x4 = 6,
+  winograd_6x6 = 7,
+  winograd_13x13 = 8,
+};
+// NOLINTEND(performance-enum-size)
+
+/// One of cuDNN's descriptors. Copies share it, and it keeps alive those that it was given.
+/// Failures throw Error.
+class Descriptor {
+ public:
+  explicit Descriptor(Kind kind);
+
+  template <class T>
+  Descriptor& set(Attribute attribute, Type type, const T& value) {
+    return set_values(attribute, type, 1, &value);
+  }
+  Descriptor& set_values(Attribute attribute, Type type, int64_t count, const void* values);
+  Descriptor& set(Attribute attribute, std::span<const int64_t> values);
+  Descriptor& set(Attribute attribute, const Descriptor& part);
+
+  /// False if cuDNN does not support what was described.
+  [[nodiscard]] bool try_finalize();
+  Descriptor& finalize();
+
+  template <class T>
+  [[nodiscard]] std::vector<T> get(Attribute attribute, Type type, int most = 1) const {
+    std::vector<T> values(most);
+    values.resize(get_values(attribute, type, most, values.data()));
+    return values;
+  }
+  [[nodiscard]] std::vector<Descriptor> get(Attribute attribute, Kind kind, int most = 1) const;
+
+  [[nodiscard]] void* raw() const { return raw_.get(); }
+
+ private:
+  int64_t get_values(Attribute attribute, Type type, int64_t most, void* values) const;
+
+  std::vector<std::shared_ptr<const Descriptor>> parts_;  // Before raw_, and so destroyed after it.
+  std::shared_ptr<void> raw_;
+};
+
+/// The use of a GPU's cuDNN handle. Neither a handle nor a plan may serve two threads at once, so
+/// this holds a lock; it also makes the GPU current.
+class Lease {
+ public:
+  /// Loads cuDNN on first use. Throws Error.
+  explicit Lease(const Gpu& gpu);
+
+  [[nodiscard]] void* handle() const { return handle_; }
+  void execute(const Descriptor& plan, const Descriptor& variant_pack, void* stream) const;
+
+ private:
+  Gpu::Scope scope_;
+  std::unique_lock<std::mutex> lock_;
+  void* handle_ = nullptr;
+};
+
+}  // namespace faltung::gpu::cudnn

@@ -1,0 +1,129 @@
+// cuDNN as a solver. Its heuristics supply the candidates and their order, and its numerical notes
+// become traits. Engines whose notes break faltung's accuracy contract are not offered.
+#include "backends/gpu/cudnn/solver.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "backends/gpu/cudnn/graph.hpp"
+#include "core/shape.hpp"
+#include "core/text.hpp"
+
+namespace faltung::gpu::cudnn {
+namespace {
+
+constexpr int kMostConfigs = 64;
+constexpr int kMostKnobs = 64;
+constexpr int kMostNotes = 16;
+/// Offered for each combination of traits, so that every policy is left with some.
+constexpr int kConfigsPerTraits = 6;
+
+/// Nothing if the engine is not accurate enough.
+std::optional<Traits> traits_of(const Descriptor& engine, DType dtype) {
+  const auto notes =
+      engine.get<Note>(Attribute::engine_numerical_notes, Type::numerical_note, kMostNotes);
+  const auto has = [&](auto... wanted) {
+    return ((std::find(notes.begin(), notes.end(), wanted) != notes.end()) || ...);
+  };
+  const bool transform = has(Note::fft, Note::winograd, Note::winograd_4x4);
+  if (has(Note::down_converts_inputs, Note::reduced_precision_reduction, Note::winograd_6x6,
+          Note::winograd_13x13) ||
+      (transform && dtype != DType::f32)) {
+    return std::nullopt;
+  }
+  return Traits{.deterministic = !has(Note::nondeterministic),
+                .tf32 = dtype == DType::f32 && has(Note::tensor_core),
+                .transform = transform};
+}
+
+/// Such as "engine=7,k2=1,k14=3", where each k is one of the engine's knobs.
+std::string options_of(const Descriptor& config, const Descriptor& engine) {
+  std::map<int, int64_t> knobs;
+  for (const Descriptor& knob :
+       config.get(Attribute::config_knob_choices, Kind::knob_choice, kMostKnobs)) {
+    knobs[knob.get<int>(Attribute::knob_type, Type::knob_type).at(0)] =
+        knob.get<int64_t>(Attribute::knob_value, Type::int64).at(0);
+  }
+  std::string text =
+      concat("engine=", engine.get<int64_t>(Attribute::engine_index, Type::int64).at(0));
+  for (const auto& [knob, value] : knobs) text += concat(",k", knob, '=', value);
+  return text;
+}
+
+/// cuDNN gives no estimate, so this is the floor times what it typically falls short by.
+double estimate(const Problem& problem, const Traits& traits, const Hardware& hardware) {
+  const bool tensor_cores = size_of(problem.dtype) == 2 || traits.tf32;
+  double speed = 0.4;  // In multiply-adds for each issue slot.
+  if (tensor_cores) speed = traits.tf32 ? 4 : 8;
+  const auto padding = [](int64_t channels) {
+    return static_cast<double>(round_up(channels, 16)) / static_cast<double>(channels);
+  };
+  double waste = tensor_cores ? padding(problem.in_channels) * padding(problem.out_channels) : 1;
+  double trips = common_order(problem) == Channels::first && tensor_cores ? 4 : 1.5;
+  if (is_depthwise(problem) && problem.groups > 1) {
+    waste = 8 * speed;
+    trips = 3;
+  }
+  return 2 * kLaunchSeconds + trips * bytes_moved(problem) / hardware.bandwidth +
+         waste * multiply_adds(problem) / (speed * hardware.issue_rate());
+}
+
+std::optional<Executable> build(const Gpu& gpu, const Descriptor& config) {
+  const Lease lease(gpu);
+  Descriptor plan(Kind::execution_plan);
+  plan.set(Attribute::plan_handle, Type::handle, lease.handle())
+      .set(Attribute::plan_config, config);
+  if (!plan.try_finalize()) return std::nullopt;
+  const auto run = [&gpu, plan](const Operands& operands, std::byte* workspace,
+                                const Context& context) {
+    Lease(gpu).execute(plan, variant_pack(operands, workspace), context.stream);
+  };
+  const int64_t bytes = plan.get<int64_t>(Attribute::plan_workspace_size, Type::int64).at(0);
+  return Executable{run, static_cast<std::size_t>(bytes)};
+}
+
+std::vector<Descriptor> ranked_configs(const Descriptor& graph, HeuristicsMode mode) {
+  Descriptor heuristics(Kind::heuristics);
+  heuristics.set(Attribute::heuristics_graph, graph)
+      .set(Attribute::heuristics_mode, Type::heuristics_mode, mode);
+  if (!heuristics.try_finalize()) return {};
+  return heuristics.get(Attribute::heuristics_results, Kind::engine_config, kMostConfigs);
+}
+
+}  // namespace
+
+Offer offer(const Request& request) {
+  const Problem& problem = request.problem;
+  const Gpu& gpu = Gpu::at(request.device.index);
+  if (std::string reason = obstacle(problem); !reason.empty()) {
+    return Offer::decline(std::move(reason));
+  }
+  const Lease lease(gpu);
+  const Descriptor graph = operation_graph(problem, lease);
+
+  Offer offer = Offer::decline("none of its engines takes the problem");
+  std::map<std::tuple<bool, bool, bool>, int> taken;
+  std::set<std::string> seen;
+  for (const HeuristicsMode mode : {HeuristicsMode::a, HeuristicsMode::fallback}) {
+    for (const Descriptor& config : ranked_configs(graph, mode)) {
+      const Descriptor engine = config.get(Attribute::config_engine, Kind::engine).at(0);
+      const std::optional<Traits> traits = traits_of(engine, problem.dtype);
+      if (!traits) continue;
+      int& count = taken[{traits->deterministic, traits->tf32, traits->transform}];
+      if (count == kConfigsPerTraits) continue;
+      std::string options = options_of(config, engine);
+      if (!seen.insert(options).second) continue;
+      ++count;
+      const double by_rank = 1 + 0.01 * static_cast<double>(seen.size());
+      offer.candidates.push_back({.recipe = std::move(options),
+                                  .traits = *traits,
+                                  .cost = by_rank * estimate(problem, *traits, gpu.hardware()),
+                                  .build = [&gpu, config] { return build(gpu, config); }});
+    }
+  }
+  return offer;
+}
+
+}  // namespace faltung::gpu::cudnn

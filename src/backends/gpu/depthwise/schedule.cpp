@@ -1,0 +1,168 @@
+#include "backends/gpu/depthwise/schedule.hpp"
+
+#include <algorithm>
+#include <map>
+#include <random>
+
+#include "backends/gpu/slabs.hpp"
+#include "core/text.hpp"
+
+namespace faltung::gpu::depthwise {
+namespace {
+
+/// One thread's running sums in the weight pass take at most about this many terms each.
+constexpr int64_t kMostTerms = 1 << 15;
+
+kernels::StencilArguments::Side side_of(const Problem& problem, Operand operand) {
+  const View shape = view(problem, operand);
+  const auto& strides = shape.strides;
+  return {{strides[0], strides[1], {strides[2], strides[3], strides[4]}},
+          {static_cast<int>(shape.sizes[2]), static_cast<int>(shape.sizes[3]),
+           static_cast<int>(shape.sizes[4])}};
+}
+
+/// One field of each axis in use, such as "4x8".
+std::string along_axes(const Problem& problem, const kernels::Stencil& stencil,
+                       int kernels::StencilAxis::* field) {
+  Dims values;
+  for (int a = 3 - spatial_rank(problem); a < 3; ++a) values.push_back(stencil.axes[a].*field);
+  return join(values, "x");
+}
+
+}  // namespace
+
+std::size_t kScheduledTilings = 24;
+std::size_t kProposedSchedules = 4;
+std::size_t kSchedulesPerTiling = 1;
+std::vector<std::size_t> tuning_pick(const std::vector<const Schedule*>& all) {
+  std::map<const Tiling*, std::vector<std::size_t>> by;
+  std::vector<const Tiling*> order;
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    if (by[all[i]->tiling].empty()) order.push_back(all[i]->tiling);
+    by[all[i]->tiling].push_back(i);
+  }
+  std::mt19937 rng(all.size());
+  std::vector<std::size_t> out;
+  if (order.size() > kProposedSchedules) {
+    std::shuffle(order.begin() + kProposedSchedules / 2, order.end(), rng);
+    order.resize(kProposedSchedules);
+  }
+  for (auto* t : order) {
+    auto v = by[t];
+    while (all[v.back()]->seconds > 1.4 * all[v[0]]->seconds) v.pop_back();
+    if (v.size() > 3) std::shuffle(v.begin() + 3, v.end(), rng);
+    v.resize(std::min(v.size(), kSchedulesPerTiling));
+    out.insert(out.end(), v.begin(), v.end());
+  }
+  return out;
+}
+
+int64_t Schedule::channel_groups(const Problem& problem) const {
+  const int64_t channels = view(problem, target_of(problem)).sizes[1];
+  return ceil_div(channels, int64_t{lanes.channels} * tiling->stencil.channels);
+}
+
+std::vector<int64_t> Schedule::split_lengths(const Problem& problem, const Hardware& hardware,
+                                             int64_t granule) const {
+  const int64_t at_once =
+      int64_t{workload.blocks_per_multiprocessor(hardware)} * hardware.multiprocessors;
+  if (at_once == 0 || jobs > kMaxBlocks / 2) return {};
+  const int64_t groups = channel_groups(problem) * block_groups();
+  const int64_t terms = problem.batch * tiling->tile_count() * tiling->stencil.outputs();
+  const int64_t fewest =
+      problem.pass == Pass::weight ? ceil_div(terms, lanes.tiles * kMostTerms) : 1;
+  std::vector<int64_t> lengths;
+  for (const int64_t waves : {1, 2, 4, 8, 32}) {
+    const int64_t splits = std::max(waves * at_once / groups, fewest);
+    const int64_t length = round_up(ceil_div(jobs, splits), granule);
+    if (lengths.empty() || lengths.back() != length) lengths.push_back(length);
+  }
+  return lengths;
+}
+
+void Schedule::estimate(const Problem& problem, const Hardware& hardware) {
+  workload.blocks = channel_groups(problem) * block_groups() * splits();
+  workload.instructions += tiling->fixed_instructions(problem, lanes.channels, workload.threads);
+  workload.bytes = bytes_moved(problem);
+  workload.reread_bytes += static_cast<double>(block_groups() - 1) * workload.bytes;
+  seconds = workload.seconds(hardware);
+  if (problem.pass == Pass::weight) seconds += slab_seconds(problem, splits(), hardware);
+}
+
+kernels::StencilArguments Schedule::arguments(const Problem& problem) const {
+  return {.source = side_of(problem, source_of(problem)),
+          .target = side_of(problem, target_of(problem)),
+          .w = side_of(problem, Operand::w).strides,
+          .bias_stride = problem.bias_stride,
+          .channels = static_cast<int>(view(problem, target_of(problem)).sizes[1]),
+          .bias = problem.bias != Bias::none,
+          .accumulate = problem.accumulate,
+          .threads = {lanes.channels, lanes.blocks, lanes.tiles},
+          .grid = {channel_groups(problem), block_groups(), splits()},
+          .jobs = static_cast<int>(jobs),
+          .jobs_per_split = static_cast<int>(jobs_per_split)};
+}
+
+std::string Schedule::config(const Problem& problem) const {
+  const kernels::Stencil& s = tiling->stencil;
+  std::vector<std::string> axes;
+  for (const auto& [kernel, down, up, dilation, pad, outputs, step, taps] : s.axes) {
+    axes.push_back(
+        concat('{', join(Dims{kernel, down, up, dilation, pad, outputs, step, taps}, ", "), '}'));
+  }
+  return concat("Stencil{{", join(axes, ", "), "}, ", std::boolalpha, s.reversed, ", ",
+                join(Dims{s.multiplier, s.channels, s.source_run, s.target_run}, ", "), "}, ",
+                spatial_rank(problem),
+                problem.pass == Pass::weight ? ", WeightGradient" : ", Correlator");
+}
+
+Program Schedule::program(const Problem& problem, const Hardware& hardware,
+                          const std::string& more_options, const Instantiation& kernel,
+                          std::vector<std::byte> arguments) const {
+  const kernels::Stencil& s = tiling->stencil;
+  std::string options = concat("tile=", along_axes(problem, s, &kernels::StencilAxis::outputs));
+  if (s.axes[kWidth].step > 1) options += ",spread";
+  if (s.blocks() > 1)
+    options += concat(",taps=", along_axes(problem, s, &kernels::StencilAxis::taps));
+  options +=
+      concat(more_options, ",lanes=", join(Dims{lanes.channels, lanes.blocks, lanes.tiles}, "x"),
+             ",splits=", splits());
+  if (kSchedulesPerTiling > 1)
+    options += concat(" | ", workload.blocks, ' ', workload.threads, ' ', workload.shared_bytes,
+                      ' ', workload.resident_threads, ' ', workload.instructions, ' ',
+                      workload.shared_cycles, ' ', workload.waits, ' ', workload.bytes, ' ',
+                      workload.reread_bytes, ' ', seconds - workload.seconds(hardware), ' ',
+                      jobs_per_split, ' ', tiling->instructions, ' ', tiling->source_loads, ' ',
+                      tiling->target_accesses, ' ', s.source_run, ' ', s.target_run);
+
+  Program program{.options = options,
+                  .cost = workload.seconds(hardware),
+                  .launches = {{.source = instantiate(kernel),
+                                .blocks = workload.blocks,
+                                .threads = workload.threads,
+                                .shared_bytes = workload.shared_bytes,
+                                .arguments = std::move(arguments)}}};
+  if (problem.pass == Pass::weight) finish_with_slabs(program, problem, splits(), hardware);
+  return program;
+}
+
+int64_t weight_bytes(const Problem& problem, const Tiling& tiling, const Lanes& lanes) {
+  if (problem.pass == Pass::weight) return 0;
+  return int64_t{lanes.channels} * tiling.stencil.weights_pitch() * sum_size(problem.dtype);
+}
+
+int exchange_bytes(const Problem& problem, const Tiling& tiling, const Lanes& lanes) {
+  if (problem.pass != Pass::weight) return 0;
+  return std::min(tiling.stencil.sums(), kernels::kExchangedSums) * (lanes.threads() + 1) *
+         sum_size(problem.dtype);
+}
+
+std::vector<int> block_lane_choices(const Tiling& tiling, int most) {
+  const int64_t groups = ceil_div(tiling.shared_blocks, most);
+  std::vector<int> choices{static_cast<int>(ceil_div(tiling.shared_blocks, groups))};
+  if (choices.front() > 8)
+    choices.push_back(static_cast<int>(ceil_div(tiling.shared_blocks, 4 * groups)));
+  return choices;
+}
+
+}  // namespace faltung::gpu::depthwise

@@ -1,0 +1,54 @@
+#include "backends/gpu/estimate.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace faltung::gpu {
+namespace {
+
+constexpr int kRegisters = 64 << 10;
+constexpr int kMostBlocks = 16;
+constexpr int kSchedulers = 4;
+/// Shared memory that the driver keeps for each block.
+constexpr int kReservedBytes = 1 << 10;
+
+constexpr double kWaitSeconds = 0.7e-6;
+constexpr double kRereadPrice = 0.3;
+/// Cycles between one warp's instructions, if nothing else runs.
+constexpr double kLoneWarpCycles = 1.8;
+
+/// A maximum that still feels the lesser terms, as imperfect overlap does.
+template <class... Terms>
+double soft_max(Terms... terms) {
+  return std::cbrt(((terms * terms * terms) + ...));
+}
+
+}  // namespace
+
+int resident_threads(int registers) {
+  for (const int threads : {1024, 768, 640, 512, 384, 256}) {
+    if (registers <= kRegisters / threads / 8 * 8) return threads;
+  }
+  return 0;
+}
+
+int Workload::blocks_per_multiprocessor(const Hardware& hardware) const {
+  return std::min({resident_threads / threads, kMostBlocks,
+                   (hardware.shared_bytes + kReservedBytes) / (shared_bytes + kReservedBytes)});
+}
+
+double Workload::seconds(const Hardware& hardware) const {
+  const double per_multiprocessor =
+      std::ceil(static_cast<double>(blocks) / hardware.multiprocessors);
+  const double warps = per_multiprocessor * threads / kWarp;
+  const double waves = std::ceil(per_multiprocessor / blocks_per_multiprocessor(hardware));
+
+  const double issuing = warps * instructions / kSchedulers / hardware.clock;
+  const double sharing = warps * shared_cycles / hardware.clock;
+  const double moving = (bytes + kRereadPrice * reread_bytes) / hardware.bandwidth;
+  const double waiting =
+      waves * (kLoneWarpCycles * instructions / hardware.clock + waits * kWaitSeconds);
+  return kLaunchSeconds + soft_max(issuing, sharing, moving, waiting);
+}
+
+}  // namespace faltung::gpu

@@ -1,0 +1,32 @@
+// A model of a kernel's time, from counts that the host can make. Its constants were fitted to
+// timings on an H100; it only has to rank programs well enough for the planner's short list.
+#pragma once
+
+#include <cstdint>
+
+#include "backends/gpu/hardware.hpp"
+
+namespace faltung::gpu {
+
+inline constexpr int kWarp = 32;
+
+/// The most threads that a multiprocessor holds if each needs this many registers, or zero.
+int resident_threads(int registers);
+
+struct Workload {
+  std::int64_t blocks = 1;
+  int threads = kWarp;
+  int shared_bytes = 0;
+  int resident_threads = 1024;
+  double instructions = 0;   ///< Of one warp, from start to end.
+  double shared_cycles = 0;  ///< For which one warp occupies shared memory or the L1 cache.
+  double waits = 0;          ///< Trips to memory that one warp has to sit out.
+  double bytes = 0;          ///< That must move to or from memory.
+  double reread_bytes = 0;   ///< That come from the L2 cache as well.
+
+  /// Zero if a block does not fit.
+  [[nodiscard]] int blocks_per_multiprocessor(const Hardware& hardware) const;
+  [[nodiscard]] double seconds(const Hardware& hardware) const;
+};
+
+}  // namespace faltung::gpu

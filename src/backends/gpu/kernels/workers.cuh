@@ -1,0 +1,262 @@
+// What a thread of a depthwise kernel does before, for and after each of its tiles. The kernels
+// differ only in where the tiles' images lie.
+#pragma once
+
+#include "tile.cuh"
+
+namespace faltung::gpu::kernels {
+
+/// A thread's or a block's place in its Team.
+struct Place {
+  int channel;
+  int block;
+  int tile;
+};
+
+/// A thread's part of the work. Neighbouring threads take what is adjacent in memory: channels if
+/// kChannelsFastest, else tiles.
+template <Stencil kStencil, bool kChannelsFastest>
+struct Assignment {
+  const StencilArguments& arguments;
+  Place thread;
+  Place group;
+  int first_channel;  ///< Of the block.
+  int channel;        ///< The thread's first.
+  bool active;        ///< Blocks are rounded up to whole warps, and channels to whole blocks.
+
+  explicit Assignment(const StencilArguments& arguments) : arguments(arguments) {
+    const Team& team = arguments.threads;
+    int rest = threadIdx.x;
+    if constexpr (kChannelsFastest) {
+      thread.channel = team.channels.peel(rest);
+      thread.tile = team.tiles.peel(rest);
+      thread.block = team.blocks.peel(rest);
+    } else {
+      thread.tile = team.tiles.peel(rest);
+      thread.block = team.blocks.peel(rest);
+      thread.channel = team.channels.peel(rest);
+    }
+    group.tile = blockIdx.x;
+    group.block = arguments.grid.blocks.peel(group.tile);
+    group.channel = arguments.grid.channels.peel(group.tile);
+    first_channel = group.channel * team.channels.value * kStencil.channels;
+    channel = first_channel + thread.channel * kStencil.channels;
+    active = rest == 0 && channel < arguments.channels;
+  }
+
+  int thread_at(const Place& place) const {
+    const Team& team = arguments.threads;
+    if constexpr (kChannelsFastest) {
+      return (place.block * team.tiles.value + place.tile) * team.channels.value + place.channel;
+    } else {
+      return (place.channel * team.blocks.value + place.block) * team.tiles.value + place.tile;
+    }
+  }
+  /// The target channels of the block.
+  int channels() const {
+    return min(arguments.threads.channels.value * kStencil.channels,
+               arguments.channels - first_channel);
+  }
+  int first_job() const { return group.tile * arguments.jobs_per_split; }
+  int end_job() const { return min(first_job() + arguments.jobs_per_split, arguments.jobs); }
+};
+
+/// The forward and data passes. The block's weights lie at the start of shared memory.
+template <class T, Stencil kStencil, bool kChannelsFastest>
+class Correlator {
+ public:
+  static constexpr bool kWritesTarget = true;
+  using Part = Assignment<kStencil, kChannelsFastest>;
+
+  /// A barrier must follow.
+  Correlator(const Pointers& pointers, const Part& part) : part_(part) {
+    const StencilArguments& arguments = part.arguments;
+#pragma unroll
+    for (int c = 0; c < kStencil.channels; ++c) {
+      const T* const bias = static_cast<const T*>(pointers.bias);
+      const bool has_bias = arguments.bias && part.active;
+      bias_[c] = has_bias ? read(bias + (part.channel + c) * arguments.bias_stride) : 0;
+    }
+    stage_weights(static_cast<const T*>(pointers.w));
+  }
+
+  template <class Source, class Target>
+  void work(Source source, const Point& origin, const Target& target, const Point& position) const {
+    constexpr Stencil s = kStencil;
+    Tile<T, kStencil> tile;
+#pragma unroll
+    for (int i = 0; i < s.outputs() * s.channels; ++i) tile.values[i] = bias_[i % s.channels];
+    const Sum<T>* weights = staged_weights() + part_.thread.channel * s.weights_pitch();
+#pragma unroll 1
+    for (int k = 0; k < s.gathered(); ++k) {
+      correlate(tile, source, origin, weights + k * s.blocks() * s.block_pitch());
+      source.first += source.channel;
+    }
+    if (part_.arguments.accumulate) tile.add(target, position);
+    tile.store(target, position);
+  }
+
+  void finish(const Pointers& /*pointers*/) const {}
+
+ private:
+  static Sum<T>* staged_weights() { return reinterpret_cast<Sum<T>*>(shared_memory()); }
+
+  void stage_weights(const T* w) const {
+    constexpr Stencil s = kStencil;
+    const int count = part_.channels() * s.gathered() * s.taps();
+#pragma unroll 4
+    for (int i = threadIdx.x; i < count; i += blockDim.x) {
+      int rest = i;
+      int tap[3];
+#pragma unroll
+      for (int a = 2; a >= 0; --a) {
+        tap[a] = rest % s.axes[a].kernel;
+        rest /= s.axes[a].kernel;
+      }
+      const Long row = Long{part_.first_channel} * s.gathered() + rest;
+      const Sum<T> weight = read(w + part_.arguments.w.at(row, 0, tap));
+
+      int block = rest % s.gathered();
+      int within = 0;
+#pragma unroll
+      for (int a = 0; a < 3; ++a) {
+        const int r = s.reversed ? s.axes[a].kernel - 1 - tap[a] : tap[a];
+        block = block * s.axes[a].blocks() + r / s.axes[a].taps;
+        within = within * s.axes[a].taps + r % s.axes[a].taps;
+      }
+      const int channel = rest / s.gathered();
+      staged_weights()[channel / s.channels * s.weights_pitch() + block * s.block_pitch() +
+                       within * s.channels + channel % s.channels] = weight;
+    }
+  }
+
+  const Part& part_;
+  Sum<T> bias_[kStencil.channels];
+};
+
+/// The weight pass. A thread keeps the sums of one block of taps over all its tiles, and the block
+/// of threads then writes its share of a slab (see SlabArguments).
+template <class T, Stencil kStencil, bool kChannelsFastest>
+class WeightGradient {
+ public:
+  static constexpr bool kWritesTarget = false;
+  using Part = Assignment<kStencil, kChannelsFastest>;
+
+  WeightGradient(const Pointers& /*pointers*/, const Part& part) : part_(part) {}
+
+  template <class Source, class Target>
+  void work(const Source& source, Point origin, const Target& target, const Point& position) {
+    constexpr Stencil s = kStencil;
+    const int block = block_of(part_.thread.block);
+    if constexpr (s.blocks() > 1) {
+      // The first block also sums the bias gradient, so only later ones may skip padding.
+      const Point tap = first_tap(block);
+      bool meets = block < s.blocks();
+#pragma unroll
+      for (int a = 0; a < 3; ++a) {
+        const int reach = (s.axes[a].inputs(s.axes[a].taps) - 1) * s.axes[a].step;
+        origin.at[a] += tap.at[a] * s.axes[a].dilation;
+        meets = meets && origin.at[a] + reach >= 0 && origin.at[a] < source.extent[a];
+      }
+      if (!meets && block > 0) return;
+    }
+
+    Tile<T, kStencil> tile;
+    tile.load(target, position);
+    sweep<T, kStencil, s.axes[0].taps, s.axes[1].taps, s.axes[2].taps>(
+        source, origin,
+        [&](int output, int tap, Sum<T> element) { sums_[tap] += tile.values[output] * element; });
+    if (!part_.arguments.bias || block > 0) return;
+#pragma unroll
+    for (int i = 0; i < s.outputs() * s.channels; ++i) {
+      sums_[s.block_taps() * s.channels + i % s.channels] += tile.values[i];
+    }
+  }
+
+  /// Adds the sums of the threads that share a channel and a block of taps, a few sums at a time.
+  void finish(const Pointers& pointers) const {
+    constexpr Stencil s = kStencil;
+    constexpr int kSums = s.sums();
+    auto* const exchange = reinterpret_cast<Sum<T>*>(shared_memory());
+    const int pitch = blockDim.x + 1;
+#pragma unroll
+    for (int first = 0; first < kSums; first += kExchangedSums) {
+      const int count = kSums - first < kExchangedSums ? kSums - first : kExchangedSums;
+      __syncthreads();
+#pragma unroll
+      for (int i = 0; i < count; ++i) exchange[i * pitch + threadIdx.x] = sums_[first + i];
+      __syncthreads();
+
+      const Team& team = part_.arguments.threads;
+      const int stride = part_.thread_at({.tile = 1});
+#pragma unroll 1
+      for (int job = threadIdx.x; job < count * team.channels.value * team.blocks.value;
+           job += blockDim.x) {
+        Place owner{.block = job / count};
+        owner.channel = team.channels.peel(owner.block);
+        const Sum<T>* const shares = exchange + job % count * pitch + part_.thread_at(owner);
+        Sum<T> sum = 0;
+#pragma unroll 8
+        for (int i = 0; i < team.tiles.value; ++i) sum += shares[i * stride];
+        write_to_slab(pointers, owner, first + job % count, sum);
+      }
+    }
+  }
+
+ private:
+  int block_of(int lane) const {
+    constexpr Stencil s = kStencil;
+    return s.blocks() > 1 ? part_.group.block * part_.arguments.threads.blocks.value + lane : 0;
+  }
+
+  static Point first_tap(int block) {
+    constexpr Stencil s = kStencil;
+    Point tap;
+#pragma unroll
+    for (int a = 2; a >= 0; --a) {
+      tap.at[a] = (a > 0 ? block % s.axes[a].blocks() : block) * s.axes[a].taps;
+      block /= s.axes[a].blocks();
+    }
+    return tap;
+  }
+
+  void write_to_slab(const Pointers& pointers, const Place& owner, int index, Sum<T> sum) const {
+    constexpr Stencil s = kStencil;
+    const StencilArguments& arguments = part_.arguments;
+    const int channel = part_.first_channel + owner.channel * s.channels + index % s.channels;
+    if (channel >= arguments.channels) return;
+    const Long weights = Long{arguments.channels} * s.taps();
+    Sum<T>* const slab = static_cast<Sum<T>*>(pointers.workspace) +
+                         part_.group.tile * (weights + (arguments.bias ? arguments.channels : 0));
+    const int block = block_of(owner.block);
+    int within = index / s.channels;
+    if (within == s.block_taps()) {
+      if (arguments.bias && block == 0) slab[weights + channel] = sum;
+      return;
+    }
+    Point tap = first_tap(block);
+#pragma unroll
+    for (int a = 2; a >= 0; --a) {
+      tap.at[a] += within % s.axes[a].taps;
+      within /= s.axes[a].taps;
+      if (tap.at[a] >= s.axes[a].kernel) return;
+    }
+    slab[Long{channel} * s.taps() + (tap.at[0] * s.axes[1].kernel + tap.at[1]) * s.axes[2].kernel +
+         tap.at[2]] = sum;
+  }
+
+  const Part& part_;
+  Sum<T> sums_[kStencil.sums()] = {};
+};
+
+/// Takes a tile's index apart, and returns its position. The rest of the index is left in `tile`.
+template <Stencil kStencil>
+Point peel_position(int& tile, const Divisor (&tiles)[3], int rank) {
+  constexpr Stencil s = kStencil;
+  Point position{};
+#pragma unroll
+  for (int a = 2; a >= 3 - rank; --a) position.at[a] = s.axes[a].position(tiles[a].peel(tile));
+  return position;
+}
+
+}  // namespace faltung::gpu::kernels

@@ -1,0 +1,40 @@
+#include "backends/gpu/program.hpp"
+
+#include "core/text.hpp"
+
+namespace faltung::gpu {
+
+KernelSource instantiate(const Instantiation& instantiation) {
+  const auto& [file, function, arguments, dtype, config, resident_threads] = instantiation;
+  const std::string name = concat("faltung_", function);
+  return {name, concat("#include \"", file, "\"\n",                 //
+                       "using namespace faltung::gpu::kernels;\n",  //
+                       "extern \"C\" __global__ void __launch_bounds__(", resident_threads, ", 1) ",
+                       name, "(const Pointers pointers, const ", arguments, " arguments) {\n  ",
+                       function, '<', to_string(dtype), config.empty() ? "" : ", ", config,
+                       ">(pointers, arguments);\n}\n")};
+}
+
+kernels::Geometry geometry_of(const Problem& problem) {
+  const auto strides = [](const Layout& layout) {
+    const auto& [depth, height, width] = layout.spatial;
+    return kernels::Strides{layout.outer, layout.channel, {depth, height, width}};
+  };
+  kernels::Geometry geometry{.batch = problem.batch,
+                             .groups = problem.groups,
+                             .in_channels = problem.in_channels,
+                             .out_channels = problem.out_channels,
+                             .x = strides(problem.x),
+                             .w = strides(problem.w),
+                             .y = strides(problem.y),
+                             .bias_stride = problem.bias_stride,
+                             .bias = problem.bias != Bias::none,
+                             .accumulate = problem.accumulate};
+  for (int i = 0; i < 3; ++i) {
+    const auto& [in, out, kernel, stride, dilation, pad] = problem.axes.at(i);
+    geometry.axes[i] = {in, out, kernel, stride, dilation, pad};
+  }
+  return geometry;
+}
+
+}  // namespace faltung::gpu

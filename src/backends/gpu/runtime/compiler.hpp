@@ -1,0 +1,23 @@
+// Compiling kernels at run time with NVRTC. This needs no GPU.
+#pragma once
+
+#include <compare>
+#include <string>
+
+namespace faltung::gpu {
+
+/// One instantiation of a template in kernels/.
+struct KernelSource {
+  std::string name;  ///< Of the kernel that the text defines.
+  std::string text;  ///< May include the files in kernels/ by name.
+
+  auto operator<=>(const KernelSource&) const = default;
+};
+
+/// Throws Error if NVRTC cannot be loaded.
+void require_compiler();
+
+/// The machine code for an architecture such as "sm_90a". Throws Error, with the compiler's log.
+std::string compile(const KernelSource& source, const std::string& architecture);
+
+}  // namespace faltung::gpu

@@ -1,0 +1,61 @@
+#include "backends/gpu/runtime/execute.hpp"
+
+#include <array>
+
+#include "core/text.hpp"
+
+namespace faltung::gpu {
+namespace {
+
+constexpr int kLeastCapability = 80;
+
+struct LoadedLaunch {
+  Driver::Handle function;
+  unsigned blocks;
+  unsigned threads;
+  unsigned shared_bytes;
+  std::vector<std::byte> arguments;
+};
+
+}  // namespace
+
+Executable executable(Gpu& gpu, const Program& program) {
+  std::vector<LoadedLaunch> launches;
+  for (const Launch& launch : program.launches) {
+    if (launch.blocks > kMaxBlocks) throw Error("the problem is too large for one grid");
+    launches.push_back({gpu.function(launch.source), static_cast<unsigned>(launch.blocks),
+                        static_cast<unsigned>(launch.threads),
+                        static_cast<unsigned>(launch.shared_bytes), launch.arguments});
+  }
+  const auto run = [&gpu, launches](const Operands& operands, std::byte* workspace,
+                                    const Context& context) {
+    const Driver& cuda = driver();
+    const Gpu::Scope scope(gpu);
+    kernels::Pointers pointers{operands.x, operands.w, operands.y, operands.bias, workspace};
+    for (const LoadedLaunch& launch : launches) {
+      std::array<void*, 2> parameters{&pointers, const_cast<std::byte*>(launch.arguments.data())};
+      cuda.check(cuda.launch(launch.function, launch.blocks, 1, 1, launch.threads, 1, 1,
+                             launch.shared_bytes, context.stream, parameters.data(), nullptr),
+                 "launch a kernel");
+    }
+  };
+  return {run, program.workspace_size};
+}
+
+Offer offer_programs(Propose propose, const Request& request) {
+  Gpu& gpu = Gpu::at(request.device.index);
+  if (gpu.hardware().capability < kLeastCapability) {
+    return Offer::decline(concat("it needs sm_80 or later, not sm_", gpu.hardware().capability));
+  }
+  require_compiler();
+  Proposal proposal = propose(request.problem, gpu.hardware());
+  Offer offer = Offer::decline(proposal.refusal);
+  for (Program& program : proposal.programs) {
+    Candidate candidate{.recipe = program.options, .cost = program.cost};
+    candidate.build = [&gpu, program = std::move(program)] { return executable(gpu, program); };
+    offer.candidates.push_back(std::move(candidate));
+  }
+  return offer;
+}
+
+}  // namespace faltung::gpu

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "backends/gpu/program.hpp"
+
+namespace faltung::gpu {
+
+/// Ends a weight-pass program whose kernel leaves `splits` slabs (see SlabArguments): adds their
+/// workspace, the launch that sums them, and its cost.
+void finish_with_slabs(Program& program, const Problem& problem, int64_t splits,
+                       const Hardware& hardware);
+
+/// What that adds to the cost.
+double slab_seconds(const Problem& problem, int64_t splits, const Hardware& hardware);
+
+}  // namespace faltung::gpu

@@ -1,0 +1,30 @@
+// The GPU's own solvers.
+#pragma once
+
+#include <array>
+
+#include "backends/gpu/program.hpp"
+#include "faltung/solver.hpp"
+
+namespace faltung::gpu {
+
+Proposal propose_depthwise_planes(const Problem& problem, const Hardware& hardware);
+Proposal propose_depthwise_pixels(const Problem& problem, const Hardware& hardware);
+Proposal propose_direct(const Problem& problem, const Hardware& hardware);
+Proposal propose_empty(const Problem& problem, const Hardware& hardware);
+
+struct OwnSolver {
+  const char* name;
+  Proposal (*propose)(const Problem&, const Hardware&);
+  Solver::Kind kind = Solver::Kind::own;
+};
+
+/// A row here is all that tests, benchmarks and tuning need.
+inline constexpr std::array kOwnSolvers{
+    OwnSolver{"cuda.depthwise_planes", propose_depthwise_planes},
+    OwnSolver{"cuda.depthwise_pixels", propose_depthwise_pixels},
+    OwnSolver{"cuda.direct", propose_direct},
+    OwnSolver{"cuda.empty", propose_empty, Solver::Kind::empty},
+};
+
+}  // namespace faltung::gpu
