@@ -58,6 +58,8 @@ constexpr std::array kShapes{
     Shape{"LargeStridedImage", "c=2 k=5 in=230x201 out=115x101 kernel=4x3 stride=2 pad=1"},
     Shape{"LongDilatedSequence", "c=3 k=4 in=30011 out=30011 kernel=3 dilation=700 pad=1400"},
     Shape{"ManyGroups", "n=2 g=61 c=4 k=4 in=17x19 out=17x19 kernel=3 pad=1"},
+    Shape{"WideGroups", "n=2 g=7 c=12 k=20 in=13x14 out=13x14 kernel=3 pad=1"},
+    Shape{"Volume", "c=9 k=10 in=11x21x18 out=11x19x20 kernel=3 pad=1x0x2"},
     Shape{"Pointwise", "n=3 c=24 k=40 in=37x41 out=37x41 kernel=1"},
     Shape{"Patches", "n=7 c=3 k=20 in=2x70x85 out=1x14x17 kernel=2x5x5 stride=2x5x5"},
     Shape{"DepthwiseImage", "g=8 in=150x131 out=150x131 kernel=3 pad=1"},

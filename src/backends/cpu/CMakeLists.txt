@@ -3,6 +3,7 @@ set(vector_sources
   simd/processor.cpp
   simd/product.cpp
   simd/slide.cpp
+  simd/winograd.cpp
 )
 target_sources(faltung PRIVATE
   ${vector_sources}
@@ -13,8 +14,11 @@ target_sources(faltung PRIVATE
   kernels/empty.cpp
   kernels/gemm.cpp
   kernels/gemm_weight.cpp
+  kernels/points.cpp
   kernels/split_sum.cpp
   kernels/weight_pass.cpp
+  kernels/winograd.cpp
+  kernels/winograd_weight.cpp
   reference.cpp
   solvers.cpp
   threads.cpp

@@ -13,6 +13,8 @@ std::vector<Solver> solvers() {
       {"cpu.depthwise_weight", Kind::own, kCpu, offer_depthwise_weight},
       {"cpu.gemm", Kind::own, kCpu, offer_gemm},
       {"cpu.gemm_weight", Kind::own, kCpu, offer_gemm_weight},
+      {"cpu.winograd", Kind::own, kCpu, offer_winograd},
+      {"cpu.winograd_weight", Kind::own, kCpu, offer_winograd_weight},
       {"cpu.reference", Kind::own, kCpu, offer_reference},
       {"cpu.empty", Kind::empty, kCpu, offer_empty},
   };

@@ -173,9 +173,7 @@ Candidate bias_gradient(const Problem& problem, bool use_workspace) {
                                      Scheme{problem, stencil, tiling.grid, splits(tiling.grid)});
 }
 
-Candidate with_bias_of_x(Candidate weights, const Problem& problem, bool use_workspace) {
-  if (problem.bias != Bias::x) return weights;
-  const Candidate bias = bias_gradient(problem, use_workspace);
+Candidate followed_by(Candidate weights, const Candidate& bias) {
   weights.cost += bias.cost;
   weights.build = [build_weights = weights.build, build_bias = bias.build] {
     const Executable first = build_weights().value();

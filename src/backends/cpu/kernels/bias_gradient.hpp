@@ -15,7 +15,7 @@ void add_channel_sums(const SourceLayout& layout, const T* tile, const Region& r
 /// Writes the bias of a weight pass, and nothing else.
 Candidate bias_gradient(const Problem& problem, bool use_workspace);
 
-/// The weight kernels sum y on their way. Where the bias runs along x, this adds a pass over x.
-Candidate with_bias_of_x(Candidate weights, const Problem& problem, bool use_workspace);
+/// Runs a weight kernel that leaves the bias alone, and then the bias gradient.
+Candidate followed_by(Candidate weights, const Candidate& bias);
 
 }  // namespace faltung::cpu

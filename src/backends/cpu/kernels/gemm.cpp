@@ -255,17 +255,20 @@ class Gemm {
       product.rows = scheme.planar ? channels_ : pixels_;
       product.columns = scheme.planar ? pixels_ : channels_;
 
-      for (int64_t g = 0; g < region.size[kGroups]; ++g) {
-        product.a = factors.source + g * gemm_.source_.stride(kGroup);
-        product.b = factors.weights + g * gemm_.weights_.stride(kGroup);
-        product.c = target_.sums(region) + g * gemm_.target_.stride(kGroup);
-        if (scheme.planar) std::swap(product.a, product.b);
-        if (factors.bias != nullptr) {
-          (scheme.planar ? product.row_bias : product.column_bias) =
-              factors.bias + g * gemm_.bias_.group_stride();
-        }
-        multiply_in_blocks(gemm_.multiply_, product);
+      product.a = factors.source;
+      product.b = factors.weights;
+      product.c = target_.sums(region);
+      (scheme.planar ? product.row_bias : product.column_bias) = factors.bias;
+      product.batch = {.count = region.size[kGroups],
+                       .a = gemm_.source_.stride(kGroup),
+                       .b = gemm_.weights_.stride(kGroup),
+                       .c = gemm_.target_.stride(kGroup),
+                       .bias = gemm_.bias_.group_stride()};
+      if (scheme.planar) {
+        std::swap(product.a, product.b);
+        std::swap(product.batch.a, product.batch.b);
       }
+      multiply_in_blocks(gemm_.multiply_, product);
     }
 
     const Gemm& gemm_;

@@ -35,17 +35,19 @@ class PixelProduct {
     for (std::size_t i = 0; i < pieces_.size(); ++i) {
       const PieceTables& lines = update(pieces_[i], region, tables[i]);
       if (lines.pixels.empty() || lines.taps.empty()) continue;
-      for (int64_t g = 0; g < region.size[kGroups]; ++g) {
-        const T* x = tiles.x + g * layouts_.x.stride(kGroup);
-        const T* y = tiles.y + g * layouts_.y.stride(kGroup);
-        multiply_in_blocks(multiply_, {.a = on_x_ ? y : x,
-                                       .b = on_x_ ? x : y,
-                                       .c = tiles.sums + g * layouts_.sums.stride(kGroup),
-                                       .rows = on_x_ ? lines.channels : lines.taps,
-                                       .columns = on_x_ ? lines.taps : lines.channels,
-                                       .steps = lines.pixels,
-                                       .add = true});
-      }
+      const int64_t x_group = layouts_.x.stride(kGroup);
+      const int64_t y_group = layouts_.y.stride(kGroup);
+      multiply_in_blocks(multiply_, {.a = on_x_ ? tiles.y : tiles.x,
+                                     .b = on_x_ ? tiles.x : tiles.y,
+                                     .c = tiles.sums,
+                                     .rows = on_x_ ? lines.channels : lines.taps,
+                                     .columns = on_x_ ? lines.taps : lines.channels,
+                                     .steps = lines.pixels,
+                                     .add = true,
+                                     .batch = {.count = region.size[kGroups],
+                                               .a = on_x_ ? y_group : x_group,
+                                               .b = on_x_ ? x_group : y_group,
+                                               .c = layouts_.sums.stride(kGroup)}});
     }
   }
 

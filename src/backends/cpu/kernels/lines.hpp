@@ -75,7 +75,7 @@ void multiply_in_blocks(Multiply<T> multiply, Product<T> product) {
 /// An estimate for multiply_in_blocks.
 inline double product_cycles(const Processor& processor, int64_t rows, int64_t columns,
                              double steps) {
-  constexpr double kCall = 100;
+  constexpr double kCall = 40;
   constexpr double kWritePerVector = 2.5;
   const double blocks = 1 + static_cast<double>(static_cast<int64_t>(steps - 1) / kMaxSteps);
   return steps * RegisterTiles{processor.registers}.cycles(rows, columns) +

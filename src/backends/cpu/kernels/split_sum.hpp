@@ -37,7 +37,8 @@ class SplitSum {
   }
 
   /// `make_worker()` gives each thread an object whose `add(region, sums)` adds a region's terms to
-  /// a slab. `store(tile, sums)` writes a finished tile, and may be called on any thread.
+  /// a slab, or else keeps them until `finish(tile, sums)`. `store(tile, sums)` writes a finished
+  /// tile, and may be called on any thread.
   template <class T, class MakeWorker, class Store>
   void run(std::byte* workspace, const Context& context, MakeWorker make_worker,
            Store store) const {
@@ -90,6 +91,7 @@ class SplitSum {
       for (int64_t i = first; i < std::min(first + kRegionsPerBlock, regions.end); ++i) {
         worker.add(grid_.select(tile, kPixelLoops, i), sums);
       }
+      if constexpr (requires { worker.finish(tile, sums); }) worker.finish(tile, sums);
       if (sums != total) add(sums, slab_, total);
     }
   }

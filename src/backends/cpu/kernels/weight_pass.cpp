@@ -33,8 +33,11 @@ std::vector<Candidate> weight_candidates(WeightScheme scheme, const WeightKernel
     scheme.splits = splits(tiling.grid);
     std::string recipe = kernel.recipe;
     if (!split) recipe += recipe.empty() ? "unsplit" : ",unsplit";
-    candidates.push_back(with_bias_of_x(
-        kernel.candidate(recipe, stencil.dtype, tiling.seconds, scheme), scheme.problem, split));
+    Candidate candidate = kernel.candidate(recipe, stencil.dtype, tiling.seconds, scheme);
+    // The tiles of x overlap, and may skip some of it, so its sum needs a pass of its own.
+    if (scheme.problem.bias == Bias::x)
+      candidate = followed_by(candidate, bias_gradient(scheme.problem, split));
+    candidates.push_back(std::move(candidate));
     if (scheme.splits == 1 && scheme.problem.bias != Bias::x) break;
   }
   return candidates;

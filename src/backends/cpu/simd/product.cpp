@@ -139,16 +139,24 @@ HWY_NOINLINE void multiply_strip(const Product<T>& product, const Line* rows,
 }
 
 template <class T>
-void multiply(const Product<T>& product) {
+void multiply(const Product<T>& first) {
   static constexpr std::array kStrips{multiply_strip<T, 1>, multiply_strip<T, 2>,
                                       multiply_strip<T, 3>, multiply_strip<T, 4>,
                                       multiply_strip<T, 5>, multiply_strip<T, 6>};
   static_assert(kStrips.size() == RegisterTiles::kMaxRows);
 
+  Product<T> product = first;
   const int64_t rows = std::ssize(product.rows);
   const int64_t height = kTiles.height(rows, std::ssize(product.columns));
-  for (int64_t i = 0; i < rows; i += height) {
-    kStrips[std::min(height, rows - i) - 1](product, &product.rows[i], product.columns);
+  for (int64_t n = 0; n < first.batch.count; ++n) {
+    product.a = first.a + n * first.batch.a;
+    product.b = first.b + n * first.batch.b;
+    product.c = first.c + n * first.batch.c;
+    if (first.row_bias) product.row_bias = first.row_bias + n * first.batch.bias;
+    if (first.column_bias) product.column_bias = first.column_bias + n * first.batch.bias;
+    for (int64_t i = 0; i < rows; i += height) {
+      kStrips[std::min(height, rows - i) - 1](product, &product.rows[i], product.columns);
+    }
   }
 }
 

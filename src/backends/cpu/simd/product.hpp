@@ -23,6 +23,15 @@ struct Line {
   std::int32_t lanes = 0;    ///< How many of a column's lanes are written. All are read.
 };
 
+/// Several products that share their tables, and the strides from each to the next.
+struct Batch {
+  int64_t count = 1;
+  int64_t a = 0;
+  int64_t b = 0;
+  int64_t c = 0;
+  int64_t bias = 0;
+};
+
 template <class T>
 struct Product {
   const T* a = nullptr;
@@ -34,6 +43,7 @@ struct Product {
   const T* row_bias = nullptr;
   const T* column_bias = nullptr;
   bool add = false;  ///< Add to c. The steps are summed on their own first.
+  Batch batch;
 };
 
 template <class T>

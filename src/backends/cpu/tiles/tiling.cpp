@@ -7,8 +7,6 @@ namespace {
 
 constexpr double kCyclesPerSecond = 2.6e9;
 constexpr double kCyclesToStartThreads = 5e3;
-/// Most of the smallest L2 in common use.
-constexpr double kCacheBytes = 320 << 10;
 constexpr double kSurchargePerCache = 0.12;
 
 /// The sizes worth trying for one loop, falling. Each cuts it into nearly equal parts.
@@ -109,6 +107,16 @@ Region Grid::select(Region region, std::span<const int> loops, int64_t number) c
     number /= count(loop);
   }
   return region;
+}
+
+int64_t Grid::number(const Region& region, std::span<const int> loops) const {
+  int64_t number = 0;
+  int64_t stride = 1;
+  for (const int loop : loops) {
+    number += region.first[loop] / tile[loop] * stride;
+    stride *= count(loop);
+  }
+  return number;
 }
 
 double Estimate::seconds() const {

@@ -16,6 +16,8 @@ struct Grid {
   [[nodiscard]] int64_t count(std::span<const int> loops) const;
   /// Narrows a region to one tile of these loops. The first loop varies fastest with `number`.
   [[nodiscard]] Region select(Region region, std::span<const int> loops, int64_t number) const;
+  /// The inverse of `select`.
+  [[nodiscard]] int64_t number(const Region& region, std::span<const int> loops) const;
   [[nodiscard]] Region whole() const { return {{}, extents}; }
   /// Positions in a whole tile, over its batch.
   [[nodiscard]] int64_t pixels() const {
@@ -26,6 +28,9 @@ struct Grid {
 /// The loops over the batch and the positions, innermost first.
 inline constexpr std::array<int, 4> kPixelLoops{kPositions + kWidth, kPositions + kHeight,
                                                 kPositions + kDepth, kBatch};
+
+/// Most of the smallest L2 in common use.
+inline constexpr double kCacheBytes = 320 << 10;
 
 /// What a model says of one size of tile.
 struct Estimate {

@@ -66,15 +66,15 @@ class WeightTile {
   std::array<int64_t, 3> held_{-1};
 };
 
-/// A tile's share of the bias, or of its gradient. Channels are adjacent, and so are groups.
+/// A tile's share of the bias, or of its gradient. Each group has room for a multiple of `granule`.
 class BiasLayout {
  public:
-  BiasLayout(const Problem& problem, const Stencil& stencil, const Nest& tile)
+  BiasLayout(const Problem& problem, const Stencil& stencil, const Nest& tile, int64_t granule = 1)
       : dtype_(stencil.dtype),
         channel_stride_(problem.bias_stride),
         channels_(stencil.extents[kTargets]),
-        group_stride_(tile[kTargets]),
-        elements_(tile[kGroups] * tile[kTargets] + kLineBytes / stencil.sum_bytes()) {}
+        group_stride_(round_up(tile[kTargets], granule)),
+        elements_(tile[kGroups] * group_stride_ + kLineBytes / stencil.sum_bytes()) {}
 
   [[nodiscard]] int64_t elements() const { return elements_; }
   [[nodiscard]] int64_t group_stride() const { return group_stride_; }
