@@ -14,6 +14,7 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 if(FALTUNG_SANITIZE)
@@ -29,6 +30,7 @@ target_compile_options(faltung_warnings INTERFACE -Wall -Wextra -Wno-missing-fie
 
 include(cmake/dependencies.cmake)
 add_subdirectory(src)
+include(cmake/install.cmake)
 
 if(FALTUNG_PYTHON)
   add_subdirectory(python)

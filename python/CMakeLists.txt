@@ -10,8 +10,8 @@ faltung_find_nanobind()
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/faltung)
 
-nanobind_add_module(faltung_core STABLE_ABI NB_SUPPRESS_WARNINGS binding/call.cpp
-                    binding/module.cpp)
+nanobind_add_module(faltung_core STABLE_ABI NB_SUPPRESS_WARNINGS binding/module.cpp
+                    binding/prepared_call.cpp)
 target_link_libraries(faltung_core PRIVATE faltung faltung_warnings)
 target_include_directories(faltung_core PRIVATE ${PROJECT_SOURCE_DIR}/src)
 set_target_properties(faltung_core PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}
@@ -19,7 +19,8 @@ set_target_properties(faltung_core PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_D
 # A RUNPATH, unlike an RPATH, hides the interpreter's own library folder. In a conda environment the
 # system's libstdc++ and OpenMP would then come in first, and a later `import torch` would fail.
 target_link_options(faltung_core PRIVATE LINKER:--disable-new-dtags)
-target_compile_definitions(faltung_core PRIVATE FALTUNG_VERSION="${PROJECT_VERSION}")
+# The library's symbols stay inside, where another copy of it in the process cannot replace them.
+target_link_options(faltung_core PRIVATE LINKER:--exclude-libs,ALL)
 install(TARGETS faltung_core LIBRARY DESTINATION faltung COMPONENT python EXCLUDE_FROM_ALL)
 
 # Distributions ship Highway only as a shared library, which the package then takes along.

@@ -2,6 +2,8 @@ add_library(faltung STATIC
   adapters/bias.cpp
   adapters/relayout.cpp
   api/arguments.cpp
+  api/c.cpp
+  api/call.cpp
   api/conv.cpp
   api/geometry.cpp
   api/lower.cpp
@@ -23,6 +25,8 @@ add_library(faltung::faltung ALIAS faltung)
 target_include_directories(faltung
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+set_source_files_properties(api/c.cpp PROPERTIES
+  COMPILE_DEFINITIONS FALTUNG_VERSION="${PROJECT_VERSION}")
 target_compile_features(faltung PUBLIC cxx_std_20)
 target_link_libraries(faltung PRIVATE $<BUILD_INTERFACE:faltung_warnings> Threads::Threads)
 

@@ -51,20 +51,22 @@ struct Execution {
 };
 
 /// The sizes of y.
-Dims conv_output_sizes(const Dims& x_sizes, const Dims& w_sizes, const ConvOptions& options = {});
+FALTUNG_API Dims conv_output_sizes(const Dims& x_sizes, const Dims& w_sizes,
+                                   const ConvOptions& options = {});
 
-void conv(const ConvTensors& tensors, const ConvOptions& options = {},
-          const Execution& execution = {});
+FALTUNG_API void conv(const ConvTensors& tensors, const ConvOptions& options = {},
+                      const Execution& execution = {});
 
 /// conv with `options.transposed` set.
-void conv_transpose(const ConvTensors& tensors, ConvOptions options = {},
-                    const Execution& execution = {});
+FALTUNG_API void conv_transpose(const ConvTensors& tensors, ConvOptions options = {},
+                                const Execution& execution = {});
 
-void conv_backward(const BackwardTensors& tensors, const ConvOptions& options = {},
-                   const Execution& execution = {});
+FALTUNG_API void conv_backward(const BackwardTensors& tensors, const ConvOptions& options = {},
+                               const Execution& execution = {});
 
-void conv_double_backward(const DoubleBackwardTensors& tensors, const ConvOptions& options = {},
-                          const Execution& execution = {});
+FALTUNG_API void conv_double_backward(const DoubleBackwardTensors& tensors,
+                                      const ConvOptions& options = {},
+                                      const Execution& execution = {});
 
 /// One pass of a call.
 struct Step {
@@ -80,8 +82,10 @@ struct Step {
 
 /// Checks a call and returns the passes that it comes to, to be run in this order. This is for
 /// engines that plan ahead and own the workspace: give each step's problem to a Planner.
-std::vector<Step> lower(const ConvTensors& tensors, const ConvOptions& options = {});
-std::vector<Step> lower(const BackwardTensors& tensors, const ConvOptions& options = {});
-std::vector<Step> lower(const DoubleBackwardTensors& tensors, const ConvOptions& options = {});
+FALTUNG_API std::vector<Step> lower(const ConvTensors& tensors, const ConvOptions& options = {});
+FALTUNG_API std::vector<Step> lower(const BackwardTensors& tensors,
+                                    const ConvOptions& options = {});
+FALTUNG_API std::vector<Step> lower(const DoubleBackwardTensors& tensors,
+                                    const ConvOptions& options = {});
 
 }  // namespace faltung

@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "faltung/export.h"
+
 namespace faltung {
 
 /// The zeros around one axis: a count for both ends, a (before, after) pair, or a word.
@@ -29,7 +31,7 @@ struct Padding {
   Padding(std::integral auto before, std::integral auto after)
       : before(static_cast<std::int64_t>(before)), after(static_cast<std::int64_t>(after)) {}
   /// In any letter case. Throws ArgumentError for an unknown word.
-  Padding(std::string_view word);
+  FALTUNG_API Padding(std::string_view word);
   Padding(const char* word) : Padding(std::string_view(word)) {}
 };
 

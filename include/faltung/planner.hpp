@@ -14,7 +14,7 @@
 namespace faltung {
 
 /// What to run for one problem on one device. Immutable, and so safe to share between threads.
-class Plan {
+class FALTUNG_API Plan {
  public:
   Plan(const Problem& problem, Device device, const Candidate& candidate, Executable executable);
 
@@ -46,7 +46,7 @@ struct Explanation {
 };
 
 /// Chooses among the solvers and remembers its choices. Thread-safe.
-class Planner {
+class FALTUNG_API Planner {
  public:
   static constexpr std::size_t kDefaultCapacity = 4096;
 

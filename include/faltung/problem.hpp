@@ -74,14 +74,14 @@ struct Problem {
 /// Checks a problem and returns its one canonical spelling, which is what solvers see: unused axes
 /// come first, a stride along an extent of one is zero, and an axis's stride and dilation are one
 /// where they have no effect. Throws ArgumentError.
-Problem canonical(Problem problem);
+FALTUNG_API Problem canonical(Problem problem);
 
 /// The text form, such as "forward bf16 n=8 g=96 c=1 k=1 in=56x56 out=56x56 kernel=7x7 pad=3x3
 /// x=last w=first y=last bias=y". Fields at their defaults are left out.
-std::string to_string(const Problem& problem);
+FALTUNG_API std::string to_string(const Problem& problem);
 
 /// Reads the text form, in any letter case and spacing. Throws ArgumentError.
-Problem parse_problem(std::string_view text);
+FALTUNG_API Problem parse_problem(std::string_view text);
 
 /// The memory that a plan runs on. The pass says which of these are written.
 struct Operands {

@@ -76,6 +76,6 @@ struct Solver {
 };
 
 /// The solvers that faltung comes with. Append to the list and give it to a Planner to add one.
-std::vector<Solver> default_solvers();
+FALTUNG_API std::vector<Solver> default_solvers();
 
 }  // namespace faltung

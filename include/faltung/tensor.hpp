@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "faltung/export.h"
+
 namespace faltung {
 
 enum class DType : std::uint8_t { f32, f64, bf16, f16 };
@@ -18,7 +20,7 @@ constexpr int size_of(DType dtype) {
   return dtype == DType::f32 ? 4 : 2;
 }
 
-std::string_view to_string(DType dtype);
+FALTUNG_API std::string_view to_string(DType dtype);
 
 struct Device {
   enum class Kind : std::uint8_t { cpu, cuda };
@@ -32,7 +34,7 @@ struct Device {
 };
 
 /// "cpu" or "cuda:0".
-std::string to_string(Device device);
+FALTUNG_API std::string to_string(Device device);
 
 /// Sizes or strides, in elements.
 using Dims = std::vector<std::int64_t>;
@@ -41,7 +43,7 @@ using Dims = std::vector<std::int64_t>;
 enum class Channels : std::uint8_t { first, last };
 
 /// The strides of a dense tensor of these sizes.
-Dims dense_strides(const Dims& sizes, Channels channels = Channels::first);
+FALTUNG_API Dims dense_strides(const Dims& sizes, Channels channels = Channels::first);
 
 /// A view of memory that the caller owns.
 ///

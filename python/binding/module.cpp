@@ -16,9 +16,10 @@
 #include <variant>
 #include <vector>
 
-#include "call.hpp"
 #include "core/backend.hpp"
+#include "faltung/faltung.h"
 #include "faltung/faltung.hpp"
+#include "prepared_call.hpp"
 
 namespace faltung::python {
 namespace {
@@ -196,28 +197,29 @@ void bind_call(nb::module_& module) {
       .def_prop_ro("recipe", &Plan::recipe)
       .def_prop_ro("vendor", [](const Plan& plan) { return plan.traits().vendor; });
 
-  nb::class_<Call>(module, "Call")
+  nb::class_<PreparedCall>(module, "Call")
       .def(
           "__init__",
-          [](Call* self, Operation operation, const NamedTensors& tensors,
+          [](PreparedCall* self, Operation operation, const NamedTensors& tensors,
              const ConvOptions& options, const Policy& policy, nb::callable borrow, Address stream,
              int threads) {
             FrameworkAllocator allocator(std::move(borrow));
             const Context context{reinterpret_cast<void*>(stream), &allocator, threads};
             const nb::gil_scoped_release unlocked;
-            new (self) Call(operation, tensors, options, {.policy = policy, .context = context});
+            new (self)
+                PreparedCall(operation, tensors, options, {.policy = policy, .context = context});
           },
           "operation"_a, "tensors"_a, "options"_a, "policy"_a, "borrow"_a, "stream"_a, "threads"_a)
       .def(
           "run",
-          [](const Call& call, const std::vector<Address>& addresses, Address workspace,
+          [](const PreparedCall& call, const std::vector<Address>& addresses, Address workspace,
              Address stream, int threads) {
             call.run(addresses, reinterpret_cast<std::byte*>(workspace),
                      {.stream = reinterpret_cast<void*>(stream), .threads = threads});
           },
           nb::call_guard<nb::gil_scoped_release>())
-      .def_prop_ro("workspace_size", &Call::workspace_size)
-      .def_prop_ro("plans", &Call::plans);
+      .def_prop_ro("workspace_size", &PreparedCall::workspace_size)
+      .def_prop_ro("plans", &PreparedCall::plans);
 }
 
 }  // namespace
@@ -225,7 +227,7 @@ void bind_call(nb::module_& module) {
 
 NB_MODULE(_core, module) {
   using namespace faltung::python;
-  module.attr("__version__") = FALTUNG_VERSION;
+  module.attr("__version__") = faltung_version();
   bind_errors(module);
   bind_tensor(module);
   bind_options(module);

@@ -1,29 +1,9 @@
-// The convolution functions: lower the call, plan every step, and only then run them.
 #include "faltung/conv.hpp"
 
-#include <algorithm>
-
+#include "api/call.hpp"
 #include "api/geometry.hpp"
-#include "core/backend.hpp"
 
 namespace faltung {
-namespace {
-
-void run(const std::vector<Step>& steps, Device device, const Execution& execution) {
-  Planner& planner = execution.planner != nullptr ? *execution.planner : Planner::global();
-  std::vector<std::shared_ptr<const Plan>> plans;
-  std::size_t workspace_size = 0;
-  for (const Step& step : steps) {
-    plans.push_back(planner.plan(step.problem, device, execution.policy, execution.context));
-    workspace_size = std::max(workspace_size, plans.back()->workspace_size());
-  }
-  const Buffer workspace(workspace_size, device, execution.context);
-  for (std::size_t i = 0; i < steps.size(); ++i) {
-    plans[i]->run(steps[i].operands, workspace.bytes(), execution.context);
-  }
-}
-
-}  // namespace
 
 Dims conv_output_sizes(const Dims& x_sizes, const Dims& w_sizes, const ConvOptions& options) {
   return resolve_geometry({"x", x_sizes}, {"w", w_sizes}, options).output_sizes;

@@ -1,0 +1,268 @@
+// The C interface: structs that may be of another version come in, and no exception goes out.
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <new>
+#include <string>
+
+#include "api/call.hpp"
+#include "core/limits.hpp"
+#include "core/shape.hpp"
+#include "core/text.hpp"
+#include "faltung/faltung.h"
+
+struct faltung_plan {  // NOLINT(readability-identifier-naming)
+  faltung::Operation operation;
+  faltung::ConvOptions options;
+  faltung::Schedule schedule;
+  std::string recipe;
+};
+
+namespace faltung {
+namespace {
+
+thread_local std::string last_error;
+
+template <class Work>
+faltung_status guarded(Work work) noexcept {
+  const auto fail = [](faltung_status status, const std::exception& error) {
+    last_error = error.what();
+    return status;
+  };
+  try {
+    work();
+    return FALTUNG_OK;
+  } catch (const ArgumentError& error) {
+    return fail(FALTUNG_BAD_ARGUMENT, error);
+  } catch (const OutOfMemoryError& error) {
+    return fail(FALTUNG_OUT_OF_MEMORY, error);
+  } catch (const std::bad_alloc& error) {
+    return fail(FALTUNG_OUT_OF_MEMORY, error);
+  } catch (const std::exception& error) {
+    return fail(FALTUNG_FAILED, error);
+  }
+}
+
+template <class T>
+T* non_null(std::string_view name, T* pointer) {
+  if (pointer == nullptr) reject(name, "a pointer", "null");
+  return pointer;
+}
+
+/// The caller's struct over the defaults: fields that its version lacks keep theirs.
+template <class Struct>
+Struct read(std::string_view name, const Struct* given, Struct defaults) {
+  if (given == nullptr) return defaults;
+  if (given->struct_size < sizeof(std::size_t) || given->struct_size > sizeof(Struct)) {
+    reject(name, concat("a struct_size of at most this version's ", sizeof(Struct), ", and set"),
+           given->struct_size);
+  }
+  std::memcpy(&defaults, given, given->struct_size);
+  return defaults;
+}
+
+/// The C constants count up from zero as the C++ enumerators do.
+template <class Enum>
+Enum to_enum(std::string_view name, std::int32_t value, Enum last) {
+  if (value < 0 || value > static_cast<int>(last)) {
+    reject(name, concat("a constant from 0 to ", static_cast<int>(last)), value);
+  }
+  return static_cast<Enum>(value);
+}
+
+Dims to_dims(std::string_view name, const int64_t* values, std::int32_t rank) {
+  if (rank < 1 || rank > 5) reject(name, "a rank of 1 to 5", rank);
+  return {non_null(name, values), values + rank};
+}
+
+Tensor to_tensor(std::string_view name, const faltung_tensor& given) {
+  const faltung_tensor c = read(name, &given, FALTUNG_TENSOR_INIT(nullptr, 0, nullptr));
+  Tensor tensor{
+      .data = c.data,
+      .dtype = to_enum("dtype", c.dtype, DType::f16),
+      .device = {to_enum("device_kind", c.device_kind, Device::Kind::cuda), c.device_index},
+      .sizes = to_dims(name, c.sizes, c.rank)};
+  tensor.strides =
+      c.strides != nullptr ? to_dims(name, c.strides, c.rank) : dense_strides(tensor.sizes);
+  return tensor;
+}
+
+NamedTensors to_tensors(const faltung_tensors* given) {
+  const faltung_tensors c = read("tensors", non_null("tensors", given), FALTUNG_TENSORS_INIT);
+  const std::initializer_list<std::pair<const char*, const faltung_tensor*>> all{
+      {"x", c.x},   {"w", c.w},   {"bias", c.bias}, {"y", c.y},     {"dx", c.dx},   {"dw", c.dw},
+      {"db", c.db}, {"dy", c.dy}, {"ddx", c.ddx},   {"ddw", c.ddw}, {"ddb", c.ddb}, {"ddy", c.ddy}};
+  NamedTensors tensors;
+  for (const auto& [name, tensor] : all) {
+    if (tensor != nullptr) tensors.emplace_back(name, to_tensor(name, *tensor));
+  }
+  if (tensors.empty()) reject("tensors", "at least one", "none");
+  return tensors;
+}
+
+/// `rank` is that of the tensors. Where it is out of range, checking them will say so.
+ConvOptions to_options(const faltung_options* given, std::size_t rank) {
+  const faltung_options c = read("options", given, FALTUNG_OPTIONS_INIT);
+  const std::size_t axes = std::clamp<std::size_t>(rank, 3, 5) - 2;
+  std::vector<Padding> padding;
+  for (std::size_t i = 0; i < axes; ++i) {
+    padding.emplace_back(c.padding_before[i], c.padding_after[i]).rule =
+        to_enum("padding_rule", c.padding_rule[i], Padding::Rule::causal);
+  }
+  return {.stride = Dims(c.stride, c.stride + axes),
+          .padding = std::move(padding),
+          .dilation = Dims(c.dilation, c.dilation + axes),
+          .groups = c.groups,
+          .transposed = c.transposed != 0,
+          .output_padding = Dims(c.output_padding, c.output_padding + axes),
+          .accumulate = c.accumulate != 0};
+}
+
+Policy to_policy(const faltung_policy* given) {
+  const faltung_policy c = read("policy", given, FALTUNG_POLICY_INIT);
+  return {.search = to_enum("search", c.search, Search::exhaustive),
+          .deterministic = c.deterministic != 0,
+          .math = {.tf32 = c.tf32 != 0, .transforms = c.transforms != 0},
+          .max_workspace = c.max_workspace,
+          .vendor = c.vendor != 0,
+          .solvers = c.solvers != nullptr ? c.solvers : ""};
+}
+
+class CallerContext final : private Allocator {
+ public:
+  explicit CallerContext(const faltung_context* given)
+      : c_(read("context", given, FALTUNG_CONTEXT_INIT)) {
+    if ((c_.allocate == nullptr) != (c_.deallocate == nullptr)) {
+      reject("context", "both allocate and deallocate, or neither", "one");
+    }
+  }
+
+  Context get() { return {c_.stream, c_.allocate != nullptr ? this : nullptr, c_.threads}; }
+
+ private:
+  void* allocate(std::size_t bytes, Device /*device*/, void* stream) override {
+    return c_.allocate(c_.user, bytes, stream);
+  }
+  void deallocate(void* block, Device /*device*/, void* stream) noexcept override {
+    c_.deallocate(c_.user, block, stream);
+  }
+
+  faltung_context c_;
+};
+
+struct Lowered {
+  Operation operation;
+  ConvOptions options;
+  Device device;
+  std::vector<Step> steps;
+};
+
+Lowered lower(std::int32_t operation, const faltung_tensors* given,
+              const faltung_options* options) {
+  const NamedTensors tensors = to_tensors(given);
+  std::size_t rank = 0;
+  for (const auto& [name, tensor] : tensors) rank = std::max(rank, tensor.sizes.size());
+  Lowered call{.operation = to_enum("operation", operation, Operation::double_backward),
+               .options = to_options(options, rank),
+               .device = tensors.front().second.device};
+  call.steps = lower(call.operation, tensors, call.options);
+  return call;
+}
+
+/// Checks all steps before the first is run, so that a mismatch touches no output.
+void require_fit(const Schedule& schedule, std::span<const Step> steps, Device device) {
+  if (steps.size() != schedule.plans.size()) {
+    reject("tensors", "those that the plan was made with", "others");
+  }
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    const Plan& plan = *schedule.plans[i];
+    Problem problem = steps[i].problem;
+    for (const Operand operand : kOperands) {
+      int& alignment = member(problem, operand).alignment;
+      alignment = std::min(alignment, member(plan.problem(), operand).alignment);
+    }
+    if (problem != plan.problem() || device != plan.device()) {
+      reject("tensors", concat('"', to_string(plan.problem()), "\" on ", to_string(plan.device())),
+             concat('"', to_string(problem), "\" on ", to_string(device)));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace faltung
+
+using namespace faltung;
+
+const char* faltung_version() { return FALTUNG_VERSION; }
+
+const char* faltung_last_error() { return last_error.c_str(); }
+
+faltung_status faltung_output_sizes(int32_t rank, const int64_t* x_sizes, const int64_t* w_sizes,
+                                    const faltung_options* options, int64_t* y_sizes) {
+  return guarded([&] {
+    const Dims x = to_dims("x_sizes", x_sizes, rank);
+    const Dims y =
+        conv_output_sizes(x, to_dims("w_sizes", w_sizes, rank), to_options(options, x.size()));
+    std::copy(y.begin(), y.end(), non_null("y_sizes", y_sizes));
+  });
+}
+
+faltung_status faltung_run(int32_t operation, const faltung_tensors* tensors,
+                           const faltung_options* options, const faltung_policy* policy,
+                           const faltung_context* context) {
+  return guarded([&] {
+    const Lowered call = lower(operation, tensors, options);
+    CallerContext caller(context);
+    run(call.steps, call.device, {.policy = to_policy(policy), .context = caller.get()});
+  });
+}
+
+faltung_status faltung_plan_create(int32_t operation, const faltung_tensors* tensors,
+                                   const faltung_options* options, const faltung_policy* policy,
+                                   const faltung_context* context, faltung_plan** plan) {
+  return guarded([&] {
+    *non_null("plan", plan) = nullptr;
+    const Lowered call = lower(operation, tensors, options);
+    CallerContext caller(context);
+    const Schedule planned =
+        schedule(call.steps, call.device, {.policy = to_policy(policy), .context = caller.get()});
+    std::vector<std::string> recipes;
+    recipes.reserve(planned.plans.size());
+    for (const auto& each : planned.plans) recipes.push_back(each->recipe());
+    *plan = new faltung_plan{call.operation, call.options, planned, join(recipes, "; ")};
+  });
+}
+
+faltung_status faltung_plan_run(const faltung_plan* plan, const faltung_tensors* tensors,
+                                void* workspace, size_t workspace_size,
+                                const faltung_context* context) {
+  return guarded([&] {
+    const Schedule& planned = non_null("plan", plan)->schedule;
+    const NamedTensors named = to_tensors(tensors);
+    const std::vector<Step> steps = lower(plan->operation, named, plan->options);
+    require_fit(planned, steps, named.front().second.device);
+    if (planned.workspace_size > 0 &&
+        (workspace_size < planned.workspace_size ||
+         reinterpret_cast<std::uintptr_t>(non_null("workspace", workspace)) % kWorkspaceAlignment !=
+             0)) {
+      reject("workspace",
+             concat(planned.workspace_size, " bytes, aligned to ", kWorkspaceAlignment),
+             concat(workspace_size, " at ", workspace));
+    }
+    CallerContext caller(context);
+    for (std::size_t i = 0; i < steps.size(); ++i) {
+      planned.plans[i]->run(steps[i].operands, {static_cast<std::byte*>(workspace), workspace_size},
+                            caller.get());
+    }
+  });
+}
+
+size_t faltung_plan_workspace_size(const faltung_plan* plan) {
+  return plan != nullptr ? plan->schedule.workspace_size : 0;
+}
+
+const char* faltung_plan_recipe(const faltung_plan* plan) {
+  return plan != nullptr ? plan->recipe.c_str() : "";
+}
+
+void faltung_plan_destroy(faltung_plan* plan) { delete plan; }

@@ -1,0 +1,155 @@
+#include <gtest/gtest.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdlib>
+#include <memory>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "faltung/faltung.h"
+#include "faltung/policy.hpp"
+
+namespace faltung {
+namespace {
+
+/// A sequence of one channel, and the view of it.
+struct Signal {
+  std::vector<float> values;
+  std::array<int64_t, 3> sizes{1, 1, static_cast<int64_t>(values.size())};
+  faltung_tensor tensor = FALTUNG_TENSOR_INIT(values.data(), 3, sizes.data());
+};
+
+class CApi : public testing::Test {
+ protected:
+  CApi() {
+    tensors.x = &x.tensor;
+    tensors.w = &w.tensor;
+    tensors.y = &y.tensor;
+  }
+
+  faltung_status run(int32_t operation = FALTUNG_FORWARD) {
+    return faltung_run(operation, &tensors, &options, &policy, &context);
+  }
+
+  void expect_refusal(faltung_status status, const std::string& message) const {
+    EXPECT_EQ(status, FALTUNG_BAD_ARGUMENT);
+    EXPECT_EQ(std::string(faltung_last_error()).substr(0, message.size()), message);
+    EXPECT_EQ(y.values, (std::vector<float>{7, 7, 7}));
+  }
+
+  Signal x{{1, 2, 3, 4}};
+  Signal w{{1, 10}};
+  Signal y{{7, 7, 7}};
+  faltung_tensors tensors = FALTUNG_TENSORS_INIT;
+  faltung_options options = FALTUNG_OPTIONS_INIT;
+  faltung_policy policy = FALTUNG_POLICY_INIT;
+  faltung_context context = FALTUNG_CONTEXT_INIT;
+};
+
+TEST_F(CApi, NullMeansTheDefaultsOfCpp) {
+  ASSERT_EQ(faltung_run(FALTUNG_FORWARD, &tensors, nullptr, nullptr, nullptr), FALTUNG_OK);
+  EXPECT_EQ(y.values, (std::vector<float>{21, 32, 43}));
+  EXPECT_EQ(policy.max_workspace, Policy::kDefaultMaxWorkspace);
+}
+
+TEST_F(CApi, RunsBothDerivatives) {
+  const Signal dy{{1, 1, 1}};
+  const Signal dx{{0, 0, 0, 0}};
+  const Signal dw{{0, 0}};
+  tensors.y = nullptr;
+  tensors.dy = &dy.tensor;
+  tensors.dx = &dx.tensor;
+  tensors.dw = &dw.tensor;
+  ASSERT_EQ(run(FALTUNG_BACKWARD), FALTUNG_OK);
+  EXPECT_EQ(dx.values, (std::vector<float>{1, 11, 11, 10}));
+  EXPECT_EQ(dw.values, (std::vector<float>{6, 9}));
+
+  const Signal ddw{{2, 0}};
+  tensors.ddw = &ddw.tensor;
+  tensors.ddy = &y.tensor;
+  options.accumulate = 1;
+  ASSERT_EQ(run(FALTUNG_DOUBLE_BACKWARD), FALTUNG_OK);
+  EXPECT_EQ(y.values, (std::vector<float>{9, 11, 13}));
+  EXPECT_EQ(dx.values, (std::vector<float>{3, 13, 13, 10}));
+}
+
+TEST_F(CApi, TakesStridesAndPadding) {
+  const std::array<int64_t, 3> backwards{0, 0, -1};
+  x.tensor.data = &x.values.back();
+  x.tensor.strides = backwards.data();
+  options.stride[0] = 2;
+  options.padding_before[0] = 2;
+  ASSERT_EQ(run(), FALTUNG_OK);
+  EXPECT_EQ(y.values, (std::vector<float>{0, 34, 12}));
+
+  options.padding_rule[0] = FALTUNG_PADDING_SAME;
+  options.transposed = 1;
+  std::array<int64_t, 3> sizes{};
+  ASSERT_EQ(faltung_output_sizes(3, x.sizes.data(), w.sizes.data(), &options, sizes.data()),
+            FALTUNG_OK);
+  EXPECT_EQ(sizes, (std::array<int64_t, 3>{1, 1, 8}));
+}
+
+TEST_F(CApi, APlanRunsOnOtherTensorsOfItsShapeOnly) {
+  faltung_plan* plan = nullptr;
+  policy.solvers = "cpu.reference";
+  ASSERT_EQ(faltung_plan_create(FALTUNG_FORWARD, &tensors, &options, &policy, nullptr, &plan),
+            FALTUNG_OK);
+  const std::unique_ptr<faltung_plan, void (*)(faltung_plan*)> owner(plan, faltung_plan_destroy);
+  EXPECT_STREQ(faltung_plan_recipe(plan), "cpu.reference");
+  ASSERT_EQ(faltung_plan_workspace_size(plan), 0);
+
+  const Signal longer{{1, 2, 3, 4, 5}};
+  const Signal wider{{1, 1, 1}};
+  tensors.x = &longer.tensor;
+  tensors.w = &wider.tensor;
+  expect_refusal(faltung_plan_run(plan, &tensors, nullptr, 0, nullptr),
+                 "tensors: expected \"forward");
+
+  const Signal other{{0, 1, 0, 0}};
+  tensors.x = &other.tensor;
+  tensors.w = &w.tensor;
+  ASSERT_EQ(faltung_plan_run(plan, &tensors, nullptr, 0, nullptr), FALTUNG_OK);
+  EXPECT_EQ(y.values, (std::vector<float>{10, 1, 0}));
+}
+
+TEST_F(CApi, AShorterStructOfAnEarlierVersionGetsTheDefaults) {
+  options.accumulate = 1;
+  options.struct_size = offsetof(faltung_options, accumulate);
+  ASSERT_EQ(run(), FALTUNG_OK);
+  EXPECT_EQ(y.values, (std::vector<float>{21, 32, 43}));
+}
+
+TEST_F(CApi, BadArgumentsAreNamed) {
+  const auto with = [&](auto& field, auto value, const std::string& message) {
+    const auto before = std::exchange(field, value);
+    expect_refusal(run(), message);
+    field = before;
+  };
+  with(options.stride[0], 0, "stride: expected at least 1, got 0");
+  with(options.padding_rule[0], 9, "padding_rule: expected a constant from 0 to 2, got 9");
+  with(options.struct_size, 0, "options: expected a struct_size");
+  with(policy.struct_size, sizeof policy + 8, "policy: expected a struct_size");
+  with(x.tensor.dtype, -1, "dtype: expected a constant");
+  with(x.tensor.rank, 99, "x: expected a rank of 1 to 5, got 99");
+  with(x.tensor.sizes, nullptr, "x: expected a pointer, got null");
+  with(x.sizes[2], INT64_MAX, "sizes: expected fewer than 2^60 elements");
+  with(tensors.w, nullptr, "w: expected a tensor, got none");
+  with(tensors.db, &w.tensor, "db: expected no such tensor in this operation");
+  with(context.deallocate, [](void*, void*, void*) {}, "context: expected both");
+  expect_refusal(run(3), "operation: expected a constant");
+  expect_refusal(faltung_run(FALTUNG_FORWARD, nullptr, nullptr, nullptr, nullptr), "tensors: ");
+  expect_refusal(faltung_plan_run(nullptr, &tensors, nullptr, 0, nullptr), "plan: ");
+}
+
+TEST_F(CApi, EachThreadHasItsOwnLastError) {
+  policy.solvers = "nothing";
+  EXPECT_EQ(run(), FALTUNG_FAILED);
+  std::thread([] { EXPECT_STREQ(faltung_last_error(), ""); }).join();
+  EXPECT_TRUE(std::string(faltung_last_error()).starts_with("no solver can run"));
+}
+
+}  // namespace
+}  // namespace faltung
