@@ -10,7 +10,9 @@ examples:
 """
 
 import argparse
+import os
 import sys
+import tempfile
 from pathlib import Path
 
 import torch
@@ -93,4 +95,7 @@ def main(argv: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    # Every run tunes afresh, as PyTorch does, unless it is given a folder to remember in.
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ.setdefault("FALTUNG_CACHE_DIR", cache)
+        sys.exit(main(sys.argv[1:]))

@@ -10,6 +10,7 @@ add_library(faltung STATIC
   api/overlap.cpp
   api/registry.cpp
   core/buffer.cpp
+  core/disk_cache.cpp
   core/log.cpp
   core/problem.cpp
   core/problem_text.cpp
@@ -20,6 +21,9 @@ add_library(faltung STATIC
   plan/offers.cpp
   plan/plan.cpp
   plan/planner.cpp
+  plan/race.cpp
+  plan/store.cpp
+  plan/tuning.cpp
 )
 add_library(faltung::faltung ALIAS faltung)
 target_include_directories(faltung

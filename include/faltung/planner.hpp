@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <filesystem>
 #include <memory>
 #include <span>
 #include <string>
@@ -45,19 +46,26 @@ struct Explanation {
   Offer offer;
 };
 
+/// Where tuning results and compiled kernels are kept between runs: $FALTUNG_CACHE_DIR if that is
+/// set, or else faltung in the XDG cache folder. Empty means nowhere.
+FALTUNG_API std::filesystem::path cache_folder();
+
 /// Chooses among the solvers and remembers its choices. Thread-safe.
 class FALTUNG_API Planner {
  public:
   static constexpr std::size_t kDefaultCapacity = 4096;
 
-  /// Keeps at most `capacity` plans, and drops the one that was used longest ago.
+  /// Keeps at most `capacity` plans, and drops the one that was used longest ago. Tuning results
+  /// also go into `folder`, if there is one, where other planners and processes find them.
   explicit Planner(std::vector<Solver> solvers = default_solvers(),
-                   std::size_t capacity = kDefaultCapacity);
+                   std::size_t capacity = kDefaultCapacity,
+                   const std::filesystem::path& folder = {});
   ~Planner();
   Planner(const Planner&) = delete;
   Planner& operator=(const Planner&) = delete;
 
-  /// The planner that the convolution functions use unless they are given another.
+  /// The planner that the convolution functions use unless they are given another. It keeps its
+  /// tuning results in cache_folder().
   static Planner& global();
 
   /// The best plan that the policy allows. Timing runs on scratch tensors from the context's
@@ -70,6 +78,7 @@ class FALTUNG_API Planner {
                                                  const Policy& policy = {}) const;
 
   [[nodiscard]] std::size_t cached_plans() const;
+  /// Forgets all that is held in memory.
   void clear();
 
  private:

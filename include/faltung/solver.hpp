@@ -73,6 +73,9 @@ struct Solver {
   std::optional<Device::Kind> device;  ///< Nothing means any.
   std::function<Offer(const Request&)> offer;
   int revision = 1;  ///< Goes up when earlier timings of its recipes no longer hold.
+  /// Optional. Names the outside code that its timings also depend on, such as "cuDNN 9.19.0", or
+  /// throws Error to say why that is missing.
+  std::function<std::string()> library;
 };
 
 /// The solvers that faltung comes with. Append to the list and give it to a Planner to add one.

@@ -24,8 +24,8 @@ using CopyFunction = std::function<void(const void* from, void* to, const Contex
 /// One device. As an Allocator it serves callers that bring none.
 class Backend : public Allocator {
  public:
-  /// The hardware's name, such as "NVIDIA H100 80GB HBM3".
-  [[nodiscard]] virtual std::string description() const = 0;
+  /// The hardware that a call in this context runs on, such as "NVIDIA H100 80GB HBM3".
+  [[nodiscard]] virtual std::string description(const Context&) const = 0;
   /// A rough rate for cost estimates, in bytes a second. Not measured, so the same on every run.
   [[nodiscard]] virtual double bandwidth() const = 0;
 

@@ -34,7 +34,7 @@ std::string join(const Range& items, std::string_view separator) {
 /// Sizes as a message shows them: "[8, 3, 32, 32]".
 template <class Range>
 std::string bracketed(const Range& items) {
-  return "[" + join(items, ", ") + "]";
+  return concat('[', join(items, ", "), ']');
 }
 
 /// The parts between separators, empty ones included.

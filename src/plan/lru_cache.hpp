@@ -24,17 +24,8 @@ class LruCache {
   }
 
   /// Returns the value that is kept: the earlier one, if another thread was first.
-  Value insert(const Key& key, Value value) {
-    const std::scoped_lock lock(mutex_);
-    const auto [entry, fresh] = entries_.try_emplace(key, Entry{std::move(value), {}});
-    Value kept = entry->second.value;
-    if (fresh) entry->second.place = order_.insert(order_.begin(), &entry->first);
-    if (entries_.size() > capacity_) {
-      entries_.erase(entries_.find(*order_.back()));
-      order_.pop_back();
-    }
-    return kept;
-  }
+  Value insert(const Key& key, Value value) { return put(key, std::move(value), false); }
+  void assign(const Key& key, Value value) { put(key, std::move(value), true); }
 
   [[nodiscard]] std::size_t size() const {
     const std::scoped_lock lock(mutex_);
@@ -52,6 +43,19 @@ class LruCache {
     Value value;
     typename std::list<const Key*>::iterator place;
   };
+
+  Value put(const Key& key, Value value, bool replace) {
+    const std::scoped_lock lock(mutex_);
+    const auto [entry, fresh] = entries_.try_emplace(key);
+    if (fresh) entry->second.place = order_.insert(order_.begin(), &entry->first);
+    if (fresh || replace) entry->second.value = std::move(value);
+    Value kept = entry->second.value;
+    if (entries_.size() > capacity_) {
+      entries_.erase(entries_.find(*order_.back()));
+      order_.pop_back();
+    }
+    return kept;
+  }
 
   mutable std::mutex mutex_;
   std::size_t capacity_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/random.hpp"
+#include "core/scalars.hpp"
 
 namespace faltung {
 namespace {
@@ -15,46 +16,96 @@ constexpr double kMostRepeats = 20;
 constexpr double kHopeless = 1.5;
 /// A prime, so that the repeats of the random block do not line up with rows.
 constexpr std::size_t kRandomElements = 16381;
+constexpr int64_t kSampleRuns = 8;
+constexpr int64_t kSampleRunLength = 512;
+
+/// Appends runs of values that are spread from the start of a tensor to its end.
+void append_sample(const ScratchTensor& tensor, std::vector<double>& sample) {
+  const int64_t length = std::min(tensor.extent(), kSampleRunLength);
+  for (int64_t run = 0; run < kSampleRuns && length > 0; ++run) {
+    const int64_t first = (tensor.extent() - length) * run / (kSampleRuns - 1);
+    const std::vector<double> values = tensor.read(first, length);
+    sample.insert(sample.end(), values.begin(), values.end());
+  }
+}
 
 }  // namespace
 
+ScratchTensor::ScratchTensor(const View& shape, DType dtype, int alignment, std::uint64_t seed,
+                             Device device, const Context& context)
+    : dtype_(dtype),
+      backend_(backend_of(device)),
+      context_(context),
+      pattern_(random_elements(dtype, kRandomElements, seed)),
+      extent_(shape.elements() == 0 ? 0 : shape.max_offset() - shape.min_offset() + 1),
+      below_first_(extent_ == 0 ? 0 : -shape.min_offset()),
+      lead_(floor_mod(alignment - below_first_ * size_of(dtype), Layout::kFullAlignment)),
+      buffer_(extent_ == 0 ? 0 : lead_ + extent_ * size_of(dtype), device, context) {
+  reset();
+}
+
+void* ScratchTensor::data() const {
+  return extent_ == 0 ? nullptr : &buffer_.bytes()[lead_ + below_first_ * size_of(dtype_)];
+}
+
+void ScratchTensor::reset() const {
+  if (extent_ > 0) backend_.tile(pattern_, buffer_.bytes().subspan(lead_), context_);
+}
+
+std::vector<double> ScratchTensor::read(int64_t first, int64_t count) const {
+  if (count == 0) return {};
+  return visit_dtype(dtype_, [&]<class T>(T) {
+    std::vector<T> raw(count);
+    backend_.download(&buffer_.bytes()[lead_ + first * sizeof(T)], raw.data(), count * sizeof(T),
+                      context_);
+    return std::vector<double>(raw.begin(), raw.end());
+  });
+}
+
 Testbed::Testbed(const Problem& problem, Device device, const Context& context)
     : device_(device), context_(context) {
-  for (const Operand operand : kOperands) {
-    member(operands_, operand) =
-        add_tensor(view(problem, operand), problem.dtype, member(problem, operand).alignment);
-  }
-  operands_.bias = add_tensor(bias_view(problem), problem.dtype, Layout::kFullAlignment);
-}
-
-void* Testbed::add_tensor(const View& shape, DType dtype, int alignment) {
-  if (shape.elements() == 0) return nullptr;
-  const int64_t first = round_up(-shape.min_offset() * size_of(dtype), Layout::kFullAlignment) +
-                        alignment % Layout::kFullAlignment;
-  const int64_t bytes = first + (shape.max_offset() + 1) * size_of(dtype);
-  const auto memory = buffers_.emplace_back(bytes, device_, context_).bytes();
-  backend_of(device_).tile(random_elements(dtype, kRandomElements, buffers_.size()), memory,
-                           context_);
-  return memory.data() + first;
-}
-
-double Testbed::time(const Plan& plan, double time_to_beat) {
-  const Buffer workspace(plan.workspace_size(), device_, context_);
-  const auto trial = [&](int repeats) {
-    const auto work = [&] {
-      for (int i = 0; i < repeats; ++i) plan.run(operands_, workspace.bytes(), context_);
-    };
-    return backend_of(device_).time(work, context_) / repeats;
+  const auto add = [&](const View& shape, int alignment) {
+    return tensors_.emplace_back(shape, problem.dtype, alignment, tensors_.size(), device, context)
+        .data();
   };
-
-  double best = trial(1);  // Also warms caches, and lets a vendor load its code.
-  const auto repeats =
-      static_cast<int>(std::clamp(kTrialSeconds / (best + 1e-9), 1.0, kMostRepeats));
-  for (int i = 0; i < kTrials; ++i) {
-    best = std::min(best, trial(repeats));
-    if (best > kHopeless * time_to_beat) break;
+  for (const Operand operand : kOperands) {
+    member(operands_, operand) = add(view(problem, operand), member(problem, operand).alignment);
   }
-  return best;
+  operands_.bias = add(bias_view(problem), Layout::kFullAlignment);
+  outputs_.push_back(&tensor(written(problem)));
+  if (problem.pass == Pass::weight) outputs_.push_back(&bias());
+}
+
+const ScratchTensor& Testbed::tensor(Operand operand) const {
+  return tensors_[static_cast<std::size_t>(operand)];
+}
+
+void Testbed::run(const Plan& plan) const {
+  for (const ScratchTensor* output : outputs_) output->reset();
+  plan.run(operands_, Buffer(plan.workspace_size(), device_, context_).bytes(), context_);
+}
+
+Trial Testbed::time(const Plan& plan, double time_to_beat) const {
+  for (const ScratchTensor* output : outputs_) output->reset();
+  const Buffer workspace(plan.workspace_size(), device_, context_);
+  // The first run also warms caches, and lets a vendor load its code.
+  Trial trial{.seconds = seconds_for(1, plan, workspace)};
+  for (const ScratchTensor* output : outputs_) append_sample(*output, trial.sample);
+
+  const auto repeats =
+      static_cast<int>(std::clamp(kTrialSeconds / (trial.seconds + 1e-9), 1.0, kMostRepeats));
+  for (int i = 0; i < kTrials; ++i) {
+    trial.seconds = std::min(trial.seconds, seconds_for(repeats, plan, workspace) / repeats);
+    if (trial.seconds > kHopeless * time_to_beat) break;
+  }
+  return trial;
+}
+
+double Testbed::seconds_for(int runs, const Plan& plan, const Buffer& workspace) const {
+  const auto work = [&] {
+    for (int i = 0; i < runs; ++i) plan.run(operands_, workspace.bytes(), context_);
+  };
+  return backend_of(device_).time(work, context_);
 }
 
 }  // namespace faltung

@@ -1,12 +1,47 @@
-// Timing plans on scratch tensors, so that the caller's are never touched.
+// Running plans on scratch tensors, so that the caller's are never touched.
 #pragma once
 
+#include <cstdint>
 #include <deque>
+#include <limits>
+#include <vector>
 
 #include "core/backend.hpp"
 #include "faltung/planner.hpp"
 
 namespace faltung {
+
+/// One tensor with a given shape, dtype and alignment, and seeded random values.
+class ScratchTensor {
+ public:
+  /// Throws OutOfMemoryError.
+  ScratchTensor(const View& shape, DType dtype, int alignment, std::uint64_t seed, Device device,
+                const Context& context);
+
+  /// Of the first element. Null if there is none.
+  [[nodiscard]] void* data() const;
+  /// Writes the same random values again.
+  void reset() const;
+  /// The places from its lowest element to its highest, gaps included.
+  [[nodiscard]] int64_t extent() const { return extent_; }
+  /// The values in `count` of those places, from the `first`.
+  [[nodiscard]] std::vector<double> read(int64_t first, int64_t count) const;
+
+ private:
+  DType dtype_;
+  Backend& backend_;
+  Context context_;
+  std::vector<std::byte> pattern_;
+  int64_t extent_;
+  int64_t below_first_;  // Places, where strides are negative.
+  int64_t lead_;         // Bytes before the lowest element, which give the first its alignment.
+  Buffer buffer_;
+};
+
+struct Trial {
+  double seconds = 0;          ///< For one run.
+  std::vector<double> sample;  ///< Of the outputs, from the same places for every plan.
+};
 
 /// Random operands with a problem's strides and alignment, and a stopwatch.
 class Testbed {
@@ -14,16 +49,23 @@ class Testbed {
   /// Throws OutOfMemoryError.
   Testbed(const Problem& problem, Device device, const Context& context);
 
-  /// Seconds for one run: the least of a few trials, or of fewer if the plan is clearly slower than
-  /// `time_to_beat`. Throws OutOfMemoryError if there is no room for its workspace.
-  double time(const Plan& plan, double time_to_beat);
+  [[nodiscard]] const ScratchTensor& tensor(Operand operand) const;
+  [[nodiscard]] const ScratchTensor& bias() const { return tensors_.back(); }
+
+  /// Runs a plan once, on outputs that are reset first. This and `time` throw OutOfMemoryError if
+  /// there is no room for its workspace.
+  void run(const Plan& plan) const;
+  /// The least time of a few trials, or of fewer if the plan is clearly slower than `time_to_beat`.
+  [[nodiscard]] Trial time(const Plan& plan,
+                           double time_to_beat = std::numeric_limits<double>::infinity()) const;
 
  private:
-  void* add_tensor(const View& shape, DType dtype, int alignment);
+  [[nodiscard]] double seconds_for(int runs, const Plan& plan, const Buffer& workspace) const;
 
   Device device_;
   Context context_;
-  std::deque<Buffer> buffers_;
+  std::deque<ScratchTensor> tensors_;  // x, w, y and the bias.
+  std::vector<const ScratchTensor*> outputs_;
   Operands operands_;
 };
 

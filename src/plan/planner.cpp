@@ -1,19 +1,18 @@
-// The planner: from the solvers' candidates to one plan, by estimate or by measurement.
+// The planner: from the solvers' candidates to one plan, by estimate, memory or measurement.
 #include "faltung/planner.hpp"
 
 #include <algorithm>
-#include <chrono>
+#include <functional>
 #include <future>
-#include <limits>
 #include <map>
-#include <mutex>
 
 #include "core/backend.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
 #include "plan/lru_cache.hpp"
-#include "plan/measure.hpp"
 #include "plan/offers.hpp"
+#include "plan/race.hpp"
+#include "plan/store.hpp"
 
 namespace faltung {
 namespace {
@@ -28,6 +27,8 @@ struct Effort {
 };
 constexpr Effort kMeasure{.cost_ratio = 4, .per_route = 4, .seconds = 1};
 constexpr Effort kExhaustive{.cost_ratio = 100, .per_route = 64, .seconds = 60};
+/// A relative's recipe is kept while its estimate is within this of the best on the same route.
+constexpr double kBorrowedCostRatio = 1.5;
 
 struct Key {
   Problem problem;
@@ -73,6 +74,9 @@ PlanPointer choose_by_estimate(const std::vector<Candidate>& candidates, const K
   return nullptr;
 }
 
+/// A recipe's chain of adapters and its solver, without the solver's options.
+std::string route_of(const std::string& recipe) { return recipe.substr(0, recipe.find('[')); }
+
 /// The candidates worth timing: each route's best first, so that a tight budget still sees all.
 std::vector<Candidate> short_list(const std::vector<Candidate>& candidates, const Effort& effort) {
   std::multimap<int, const Candidate*> by_rank;
@@ -80,7 +84,7 @@ std::vector<Candidate> short_list(const std::vector<Candidate>& candidates, cons
   std::map<std::string, std::string> best_route;
   for (const Candidate& candidate : candidates) {
     if (candidate.cost > effort.cost_ratio * candidates.front().cost) break;
-    const std::string route = candidate.recipe.substr(0, candidate.recipe.find('['));
+    const std::string route = route_of(candidate.recipe);
     // An own solver's estimates can tell whether a copy would pay. Nothing tells that of a vendor.
     const bool is_best = best_route.try_emplace(candidate.solver, route).first->second == route;
     if (!is_best && !candidate.traits.vendor) continue;
@@ -91,58 +95,67 @@ std::vector<Candidate> short_list(const std::vector<Candidate>& candidates, cons
   return list;
 }
 
-std::vector<PlanPointer> build_in_parallel(const std::vector<Candidate>& candidates,
-                                           const Key& key) {
+std::vector<Entrant> build_in_parallel(const std::vector<Candidate>& candidates, const Key& key) {
   std::vector<std::future<PlanPointer>> builds;
   builds.reserve(candidates.size());
   for (const Candidate& candidate : candidates) {
     builds.push_back(std::async([&] { return try_build(candidate, key); }));
   }
-  std::vector<PlanPointer> plans;
-  for (auto& build : builds) {
-    if (PlanPointer plan = build.get()) plans.push_back(std::move(plan));
+  std::vector<Entrant> entrants;
+  for (std::size_t i = 0; i < builds.size(); ++i) {
+    if (PlanPointer plan = builds[i].get()) entrants.push_back({plan, candidates[i].solver});
   }
-  return plans;
+  return entrants;
 }
 
-/// Null if none could be timed.
-PlanPointer fastest(const std::vector<PlanPointer>& plans, const Effort& effort,
-                    const Context& context) {
-  static std::mutex one_at_a_time;  // Two timings at once would spoil each other.
-  const std::scoped_lock lock(one_at_a_time);
-  using Clock = std::chrono::steady_clock;
-  const auto deadline = Clock::now() + std::chrono::duration<double>(effort.seconds);
-
-  Testbed testbed(plans.front()->problem(), plans.front()->device(), context);
-  PlanPointer best;
-  double best_seconds = std::numeric_limits<double>::infinity();
-  for (const PlanPointer& plan : plans) {
-    if (best && Clock::now() > deadline) break;
-    try {
-      const double seconds = testbed.time(*plan, best_seconds);
-      log(concat("#   ", seconds * 1e6, " us  ", plan->recipe()));
-      if (seconds < best_seconds) {
-        best = plan;
-        best_seconds = seconds;
-      }
-    } catch (const Error& error) {
-      log(concat("#   skipped  ", plan->recipe(), ": ", error.what()));
-    }
-  }
-  return best;
-}
-
+/// Null if none could be built, or if there was no memory to time them in.
 PlanPointer choose_by_measurement(const std::vector<Candidate>& candidates, const Key& key,
                                   const Context& context) {
   const Effort& effort = key.policy.search == Search::exhaustive ? kExhaustive : kMeasure;
-  const std::vector<PlanPointer> plans = build_in_parallel(short_list(candidates, effort), key);
-  if (plans.size() == 1) return plans.front();
+  const std::vector<Entrant> entrants = build_in_parallel(short_list(candidates, effort), key);
+  if (entrants.size() <= 1) return entrants.empty() ? nullptr : entrants.front().plan;
   try {
-    if (PlanPointer best = plans.empty() ? nullptr : fastest(plans, effort, context)) return best;
+    return race(entrants, effort.seconds, context);
   } catch (const OutOfMemoryError& error) {
     log(concat("#   not timed: ", error.what()));
+    return nullptr;
+  }
+}
+
+/// A stored result is only a hint: it is followed just as far as the solvers offer it again now.
+PlanPointer choose_as_before(const Tuning& tuning, std::vector<Candidate> candidates,
+                             const Key& key) {
+  std::erase_if(candidates, [&](const Candidate& candidate) {
+    return route_of(candidate.recipe) != route_of(tuning.recipe);
+  });
+  const auto same = std::find_if(candidates.begin(), candidates.end(), [&](const auto& candidate) {
+    return candidate.recipe == tuning.recipe;
+  });
+  if (tuning.problem == key.problem)
+    return same != candidates.end() ? try_build(*same, key) : nullptr;
+
+  // A relative's tile may not be offered at this size, or not suit it. Its route still does.
+  if (same != candidates.end() && same->cost <= kBorrowedCostRatio * candidates.front().cost) {
+    std::rotate(candidates.begin(), same, same + 1);
   }
   return choose_by_estimate(candidates, key);
+}
+
+/// Who takes part in a race: each solver with its version, and the shortcuts that it may take.
+std::string field_of(std::span<const Solver> solvers, const std::vector<Candidate>& candidates) {
+  std::vector<std::string> field;
+  for (const Solver& solver : solvers) {
+    const auto offers = [&](auto with) {
+      return std::any_of(candidates.begin(), candidates.end(), [&](const Candidate& candidate) {
+        return candidate.solver == solver.name && std::invoke(with, candidate.traits);
+      });
+    };
+    if (!offers([](const Traits&) { return true; })) continue;
+    field.push_back(concat(solver.name, '/', solver.revision, offers(&Traits::tf32) ? "+tf32" : "",
+                           offers(&Traits::transform) ? "+transform" : "",
+                           solver.library ? concat(" (", solver.library(), ')') : ""));
+  }
+  return join(field, ", ");
 }
 
 [[noreturn]] void fail(const Key& key, const std::vector<Explanation>& offers) {
@@ -161,21 +174,35 @@ PlanPointer choose_by_measurement(const std::vector<Candidate>& candidates, cons
 }  // namespace
 
 struct Planner::State {
-  State(std::vector<Solver> solvers, std::size_t capacity)
-      : solvers(std::move(solvers)), plans(capacity) {}
+  /// What an earlier race says, or else a new one. Null if neither gives a plan.
+  PlanPointer tune(const std::vector<Candidate>& candidates, const Key& key,
+                   const Context& context) {
+    const Backend& backend = backend_of(key.device);
+    const Setting setting{backend.description(context), field_of(solvers, candidates),
+                          key.policy.max_workspace};
+    if (const auto tuning = store.find(setting, key.problem, key.policy.search)) {
+      if (PlanPointer plan = choose_as_before(*tuning, candidates, key)) return plan;
+    }
+    if (!backend.can_time(context)) return nullptr;
+    PlanPointer plan = choose_by_measurement(candidates, key, context);
+    if (plan) store.add({setting, key.policy.search, key.problem, plan->recipe()});
+    return plan;
+  }
 
   const std::vector<Solver> solvers;
   LruCache<Key, PlanPointer, KeyHash> plans;
+  TuningStore store;
 };
 
-Planner::Planner(std::vector<Solver> solvers, std::size_t capacity)
-    : state_(std::make_unique<State>(std::move(solvers), capacity)) {}
+Planner::Planner(std::vector<Solver> solvers, std::size_t capacity,
+                 const std::filesystem::path& folder)
+    : state_(new State{std::move(solvers), decltype(State::plans)(capacity), {folder, capacity}}) {}
 
 Planner::~Planner() = default;
 
 Planner& Planner::global() {
   // Never destroyed: at exit, the GPU libraries that its plans refer to may be gone already.
-  static auto* const planner = new Planner();
+  static auto* const planner = new Planner(default_solvers(), kDefaultCapacity, cache_folder());
   return *planner;
 }
 
@@ -188,16 +215,19 @@ PlanPointer Planner::plan(const Problem& problem, Device device, const Policy& p
   }
   if (auto cached = state_->plans.find(key)) return *cached;
 
-  const bool measure = key.policy.search != Search::estimate;
-  if (const Backend& backend = backend_of(device); measure && !backend.can_time(context)) {
-    key.policy.search = Search::estimate;
-    return plan(problem, device, key.policy, context);
-  }
-
+  const Backend& backend = backend_of(device);
   const auto offers = gather_offers(state_->solvers, key.problem, device, policy);
   const std::vector<Candidate> candidates = ranked(offers);
-  const PlanPointer chosen = measure ? choose_by_measurement(candidates, key, context)
-                                     : choose_by_estimate(candidates, key);
+  PlanPointer chosen;
+  if (key.policy.search != Search::estimate && !candidates.empty()) {
+    chosen = state_->tune(candidates, key, context);
+    // During a graph's capture, the guess is not kept under this key, so that a later call tunes.
+    if (!chosen && !backend.can_time(context)) {
+      key.policy.search = Search::estimate;
+      return plan(problem, device, key.policy, context);
+    }
+  }
+  if (!chosen) chosen = choose_by_estimate(candidates, key);
   if (!chosen) fail(key, offers);
   if (logging()) log(concat(to_string(key.problem), "  # ", chosen->recipe()));
   return state_->plans.insert(key, chosen);
@@ -210,6 +240,9 @@ std::vector<Explanation> Planner::explain(const Problem& problem, Device device,
 
 std::size_t Planner::cached_plans() const { return state_->plans.size(); }
 
-void Planner::clear() { state_->plans.clear(); }
+void Planner::clear() {
+  state_->plans.clear();
+  state_->store.clear();
+}
 
 }  // namespace faltung

@@ -1,4 +1,5 @@
 import os
+import tempfile
 from collections.abc import Iterator
 
 import pytest
@@ -7,6 +8,8 @@ import torch
 import faltung
 from cases import needs_gpu
 
+_cache = tempfile.TemporaryDirectory()
+os.environ.setdefault("FALTUNG_CACHE_DIR", _cache.name)
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX shares the GPU.
 
 

@@ -2,10 +2,13 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <fstream>
 #include <new>
 
 #include "backends/cpu/cpu.hpp"
+#include "backends/cpu/threads.hpp"
 #include "core/scalars.hpp"
+#include "core/text.hpp"
 
 namespace faltung::cpu {
 namespace {
@@ -29,6 +32,16 @@ void copy_elements(const Copy& copy, const T* from, T* to) {
   }
 }
 
+std::string model_name() {
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line);) {
+    const std::size_t colon = line.find(": ");
+    const bool names_model = line.starts_with("model name") || line.starts_with("CPU part");
+    if (names_model && colon != std::string::npos) return line.substr(colon + 2);
+  }
+  return "unknown processor";
+}
+
 class Host final : public Backend {
  public:
   void* allocate(std::size_t bytes, Device /*device*/, void* /*stream*/) override {
@@ -38,7 +51,10 @@ class Host final : public Backend {
     operator delete(block, std::align_val_t{kWorkspaceAlignment});
   }
 
-  [[nodiscard]] std::string description() const override { return "cpu"; }
+  [[nodiscard]] std::string description(const Context& context) const override {
+    static const std::string model = model_name();
+    return concat(model, ", threads=", threads_of(context));
+  }
   [[nodiscard]] double bandwidth() const override { return 10e9; }
 
   void upload(const void* host, void* device, std::size_t bytes, const Context&) override {

@@ -21,12 +21,6 @@ namespace {
 std::atomic<bool> forked{false};
 [[maybe_unused]] const int kForkWatch = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
-int team_size(int64_t tasks, const Context& context) {
-  if (forked || tasks <= 1) return 1;
-  // A team of another size would make OpenMP end and start threads, so idle ones join too.
-  return context.threads > 0 ? context.threads : omp_get_max_threads();
-}
-
 constexpr std::align_val_t kLineAlignment{64};
 
 struct ScratchBlock {
@@ -45,6 +39,11 @@ struct ScratchStack {
 thread_local ScratchStack scratch_stack;
 
 }  // namespace
+
+int threads_of(const Context& context) {
+  if (forked) return 1;
+  return context.threads > 0 ? context.threads : omp_get_max_threads();
+}
 
 int planned_threads() {
   // Past this, smaller tiles would cost a process that is confined to a few cores too much.
@@ -65,7 +64,8 @@ std::optional<int64_t> Tasks::next() {
 }
 
 void share_tasks(int64_t count, const Context& context, const std::function<void(Tasks&)>& worker) {
-  const int threads = team_size(count, context);
+  // A team of another size would make OpenMP end and start threads, so idle ones join too.
+  const int threads = count <= 1 ? 1 : threads_of(context);
   std::atomic<int64_t> taken = 0;
   if (threads == 1) {
     Tasks tasks(taken, count, threads);

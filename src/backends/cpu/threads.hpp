@@ -15,6 +15,9 @@ namespace faltung::cpu {
 /// the threads in use, so that neither plans nor results depend on those.
 int planned_threads();
 
+/// How many threads a call runs on.
+int threads_of(const Context& context);
+
 /// One thread's end of a shared queue of task numbers.
 class Tasks {
  public:

@@ -13,6 +13,7 @@ namespace {
 struct Api {
   Library library{"libcudnn.so.9"};
 
+  std::size_t (*version)() = library["cudnnGetVersion"];
   int (*create_handle)(void**) = library["cudnnCreate"];
   int (*set_stream)(void* handle, void* stream) = library["cudnnSetStream"];
   const char* (*error_string)(int) = library["cudnnGetErrorString"];
@@ -53,6 +54,11 @@ SharedHandle& shared_handle(const Gpu& gpu) {
 }
 
 }  // namespace
+
+std::string version() {
+  const std::size_t number = api().version();
+  return concat("cuDNN ", number / 10000, '.', number / 100 % 100, '.', number % 100);
+}
 
 Descriptor::Descriptor(Kind kind) {
   void* raw = nullptr;

@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "backends/gpu/runtime/device.hpp"
@@ -109,6 +110,9 @@ enum class Note {
   winograd_13x13 = 8,
 };
 // NOLINTEND(performance-enum-size)
+
+/// Such as "cuDNN 9.19.0". Throws Error if it cannot be loaded.
+std::string version();
 
 /// One of cuDNN's descriptors. Copies share it, and it keeps alive those that it was given.
 /// Failures throw Error.

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/gpu/runtime/library.hpp"
+#include "core/disk_cache.hpp"
 #include "core/text.hpp"
 
 namespace faltung::gpu {
@@ -19,6 +20,9 @@ constexpr std::array kKernelFiles{
 #include "kernel_files.inc"
 };
 
+/// With -default-device, headers that the host shares need no annotations.
+constexpr std::array kOptions{"--std=c++20", "-default-device"};
+
 /// The signatures are those of nvrtc.h in CUDA 13.0. Zero is success.
 struct Nvrtc {
   Library library{"libnvrtc.so.13", "libnvrtc.so.12"};
@@ -32,6 +36,7 @@ struct Nvrtc {
   int (*log)(void* program, char*) = library["nvrtcGetProgramLog"];
   int (*code_size)(void* program, std::size_t*) = library["nvrtcGetCUBINSize"];
   int (*code)(void* program, char*) = library["nvrtcGetCUBIN"];
+  int (*version)(int* major, int* minor) = library["nvrtcVersion"];
   const char* (*error_string)(int) = library["nvrtcGetErrorString"];
 };
 
@@ -52,6 +57,22 @@ std::string read(void* program, int (*get_size)(void*, std::size_t*), int (*get)
 
 void require_compiler() { nvrtc(); }
 
+std::string compiler_version() {
+  int major = 0;
+  int minor = 0;
+  nvrtc().version(&major, &minor);
+  return concat("NVRTC ", major, '.', minor);
+}
+
+const std::string& compiler_digest() {
+  static const std::string value = [] {
+    std::string inputs = compiler_version() + join(kOptions, " ");
+    for (const KernelFile& file : kKernelFiles) inputs += concat(file.name, '\n', file.text);
+    return digest(inputs);
+  }();
+  return value;
+}
+
 std::string compile(const KernelSource& source, const std::string& architecture) {
   const Nvrtc& api = nvrtc();
   std::vector<const char*> names;
@@ -67,10 +88,10 @@ std::string compile(const KernelSource& source, const std::string& architecture)
   if (status != 0) throw Error(concat("NVRTC could not start: ", api.error_string(status)));
   const std::unique_ptr<void*, int (*)(void**)> owner(&program, api.destroy);
 
-  // With -default-device, headers that the host shares need no annotations.
   const std::string target = "--gpu-architecture=" + architecture;
-  const std::array options{target.c_str(), "--std=c++20", "-default-device"};
-  status = api.compile(program, options.size(), options.data());
+  std::vector options(kOptions.begin(), kOptions.end());
+  options.push_back(target.c_str());
+  status = api.compile(program, static_cast<int>(options.size()), options.data());
   std::string code = status == 0 ? read(program, api.code_size, api.code) : std::string();
   if (code.empty()) {
     throw Error(concat("NVRTC could not compile ", source.name, " for ", architecture, ": ",

@@ -17,6 +17,12 @@ struct KernelSource {
 /// Throws Error if NVRTC cannot be loaded.
 void require_compiler();
 
+/// Such as "NVRTC 13.0". Throws Error if it cannot be loaded.
+std::string compiler_version();
+
+/// Changes with all that `compile` depends on apart from its arguments.
+const std::string& compiler_digest();
+
 /// The machine code for an architecture such as "sm_90a". Throws Error, with the compiler's log.
 std::string compile(const KernelSource& source, const std::string& architecture);
 

@@ -6,6 +6,7 @@
 
 #include "backends/gpu/copy.hpp"
 #include "backends/gpu/runtime/execute.hpp"
+#include "backends/gpu/runtime/kernel_cache.hpp"
 #include "core/text.hpp"
 
 namespace faltung::gpu {
@@ -83,7 +84,8 @@ Driver::Handle Gpu::function(const KernelSource& source) {
 
 Driver::Handle Gpu::load(const KernelSource& source) const {
   const int capability = hardware_.capability;
-  const std::string code = compile(source, concat("sm_", capability, capability == 90 ? "a" : ""));
+  const std::string code =
+      KernelCache::global().code(source, concat("sm_", capability, capability == 90 ? "a" : ""));
   const Driver& cuda = driver();
   const Scope scope(*this);
   Driver::Handle module = nullptr;

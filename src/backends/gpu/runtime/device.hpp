@@ -36,7 +36,7 @@ class Gpu final : public Backend {
 
   void* allocate(std::size_t bytes, Device device, void* stream) override;
   void deallocate(void* block, Device device, void* stream) noexcept override;
-  [[nodiscard]] std::string description() const override { return name_; }
+  [[nodiscard]] std::string description(const Context&) const override { return name_; }
   [[nodiscard]] double bandwidth() const override { return hardware_.bandwidth; }
   void upload(const void* host, void* device, std::size_t bytes, const Context& context) override;
   void download(const void* device, void* host, std::size_t bytes, const Context& context) override;

@@ -1,0 +1,28 @@
+// Compiled kernels on disk, so that only the first process pays for NVRTC.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "backends/gpu/runtime/compiler.hpp"
+#include "core/disk_cache.hpp"
+
+namespace faltung::gpu {
+
+/// Thread-safe.
+class KernelCache {
+ public:
+  /// With an empty `folder`, every kernel is compiled.
+  explicit KernelCache(const std::filesystem::path& folder);
+
+  /// The one in cache_folder().
+  static KernelCache& global();
+
+  /// What `compile` would return. A stored kernel is used only if its checksum matches.
+  std::string code(const KernelSource& source, const std::string& architecture);
+
+ private:
+  DiskCache disk_;
+};
+
+}  // namespace faltung::gpu

@@ -1,0 +1,97 @@
+#include "plan/race.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <limits>
+#include <mutex>
+#include <set>
+#include <vector>
+
+#include "core/log.hpp"
+#include "core/text.hpp"
+#include "plan/accuracy.hpp"
+#include "plan/measure.hpp"
+
+namespace faltung {
+namespace {
+
+/// Two sound results may differ by twice the error bound, and a small sample by more. The vote is
+/// there to catch wrong kernels, which are far off.
+constexpr double kBoundsApart = 4;
+constexpr double kLeastTolerance = 1e-3;
+
+struct Finisher {
+  const Entrant* entrant;
+  Trial trial;
+};
+
+bool agree(const Finisher& a, const Finisher& b) {
+  const auto bound = [](const Plan& plan) {
+    return error_bound(plan.problem().dtype, plan.traits());
+  };
+  const double looser = std::max(bound(*a.entrant->plan), bound(*b.entrant->plan));
+  return relative_error(a.trial.sample, b.trial.sample) <=
+         std::max(kBoundsApart * looser, kLeastTolerance);
+}
+
+/// The finisher that most solvers agree with. A solver has one vote, since its variants share their
+/// faults; and a tie goes to faltung's own kernels, which its tests have checked.
+const Finisher& most_trusted(const std::vector<Finisher>& finishers) {
+  const auto trust = [&](const Finisher& finisher) {
+    std::set<std::string_view> solvers;
+    for (const Finisher& other : finishers) {
+      if (agree(other, finisher)) solvers.insert(other.entrant->solver);
+    }
+    return std::pair(solvers.size(), !finisher.entrant->plan->traits().vendor);
+  };
+  return *std::max_element(finishers.begin(), finishers.end(),
+                           [&](const auto& a, const auto& b) { return trust(a) < trust(b); });
+}
+
+std::vector<Finisher> run_all(std::span<const Entrant> entrants, double seconds,
+                              const Context& context) {
+  static std::mutex one_at_a_time;  // Two timings at once would spoil each other.
+  const std::scoped_lock lock(one_at_a_time);
+  using Clock = std::chrono::steady_clock;
+  const auto deadline = Clock::now() + std::chrono::duration<double>(seconds);
+
+  const Plan& first = *entrants.front().plan;
+  Testbed testbed(first.problem(), first.device(), context);
+  std::vector<Finisher> finishers;
+  double best = std::numeric_limits<double>::infinity();
+  for (const Entrant& entrant : entrants) {
+    if (!finishers.empty() && Clock::now() > deadline) break;
+    try {
+      finishers.push_back({&entrant, testbed.time(*entrant.plan, best)});
+      best = std::min(best, finishers.back().trial.seconds);
+      log(concat("#   ", finishers.back().trial.seconds * 1e6, " us  ", entrant.plan->recipe()));
+    } catch (const Error& error) {
+      log(concat("#   skipped  ", entrant.plan->recipe(), ": ", split(error.what(), '\n').front()));
+    }
+  }
+  return finishers;
+}
+
+}  // namespace
+
+std::shared_ptr<const Plan> race(std::span<const Entrant> entrants, double seconds,
+                                 const Context& context) {
+  const std::vector<Finisher> finishers = run_all(entrants, seconds, context);
+  if (finishers.empty()) return nullptr;
+
+  const Finisher& witness = most_trusted(finishers);
+  const Finisher* winner = &witness;
+  for (const Finisher& finisher : finishers) {
+    if (&finisher != &witness && !agree(finisher, witness)) {
+      const Plan& plan = *finisher.entrant->plan;
+      warn(concat("dropping ", plan.recipe(), ", whose result disagrees with that of ",
+                  witness.entrant->plan->recipe(), " on \"", to_string(plan.problem()), '"'));
+    } else if (finisher.trial.seconds < winner->trial.seconds) {
+      winner = &finisher;
+    }
+  }
+  return winner->entrant->plan;
+}
+
+}  // namespace faltung

@@ -1,0 +1,48 @@
+// The outcome of timing one problem, and the text in which it is stored:
+//
+//   faltung tuning 1
+//   device     NVIDIA H100 80GB HBM3
+//   solvers    cuda.cudnn/1 (cuDNN 9.19.0), cuda.depthwise/1 (NVRTC 13.0)
+//   workspace  4294967296
+//   search     measure
+//   problem    forward bf16 n=128 g=96 c=1 k=1 in=56x56 out=56x56 kernel=7x7 ...
+//   recipe     cuda.depthwise[tile=4x8]
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "faltung/policy.hpp"
+#include "faltung/problem.hpp"
+
+namespace faltung {
+
+/// All that decides a race apart from the problem. A result holds only in an equal setting.
+///
+/// The policy counts through who took part, and not by its switches, so that policies which leave
+/// the same field share their results.
+struct Setting {
+  std::string device;
+  std::string solvers;
+  std::size_t max_workspace = 0;
+
+  bool operator==(const Setting&) const = default;
+};
+
+struct Tuning {
+  Setting setting;
+  Search search = Search::measure;
+  Problem problem;
+  std::string recipe;  ///< The winner's.
+
+  bool operator==(const Tuning&) const = default;
+};
+
+std::string to_string(const Tuning& tuning);
+
+/// Nothing if the text is damaged, cut short or of another version.
+std::optional<Tuning> parse_tuning(std::string_view text);
+
+}  // namespace faltung

@@ -1,0 +1,102 @@
+#include "core/disk_cache.hpp"
+
+#include <gtest/gtest.h>
+
+#include <chrono>
+#include <fstream>
+#include <thread>
+
+#include "backends/gpu/runtime/kernel_cache.hpp"
+#include "support/environment.hpp"
+#include "support/scratch_folder.hpp"
+
+namespace faltung::testing {
+namespace {
+
+namespace fs = std::filesystem;
+
+TEST(DiskCache, DigestIsFnv1a) {
+  EXPECT_EQ(digest(""), "6c62272e07bb014262b821756295c58d");
+  EXPECT_EQ(digest("a"), "d228cb696f1a8caf78912b704e4a8964");
+}
+
+TEST(DiskCache, MakesItsFolderAndReadsBackAnyBytes) {
+  const ScratchFolder folder;
+  DiskCache cache(folder.path() / "not/yet/there", 1 << 20);
+  const fs::path name = fs::path(digest("folder")) / digest("file");
+  EXPECT_EQ(cache.read(name), std::nullopt);
+  const std::string bytes("\0\r\n\xff", 4);
+  cache.write(name, bytes);
+  EXPECT_EQ(cache.read(name), bytes);
+  EXPECT_EQ(cache.read(digest("folder")), std::nullopt);
+  EXPECT_EQ(cache.list(digest("folder"), 9), std::vector{name});
+}
+
+TEST(DiskCache, KeepsToItsLimitByDroppingItsOwnOldestFiles) {
+  const ScratchFolder folder;
+  const auto long_ago = fs::file_time_type::clock::now() - std::chrono::hours(1000);
+  const fs::path foreign = folder.path() / "notes.txt";
+  std::ofstream(foreign) << "mine";
+  fs::last_write_time(foreign, long_ago);
+
+  DiskCache cache(folder.path(), 32 * 4096);
+  for (int i = 0; i < 100; ++i) {
+    cache.write(digest(concat(i)), "fills one block");
+    fs::last_write_time(folder.path() / digest(concat(i)), long_ago + std::chrono::hours(i + 1));
+    ASSERT_LE(folder.files().size(), 32 + 1);
+  }
+  EXPECT_TRUE(fs::exists(foreign));
+  for (int i = 80; i < 100; ++i) EXPECT_TRUE(cache.read(digest(concat(i)))) << i;
+}
+
+TEST(DiskCache, ReadersSeeOnlyWholeFilesWhileOthersWrite) {
+  const ScratchFolder folder;
+  const std::string name = digest("contested");
+  std::vector<std::jthread> ranks;
+  for (const char letter : {'a', 'b', 'c'}) {
+    ranks.emplace_back([&, letter] {
+      DiskCache cache(folder.path(), 1 << 30);
+      for (int i = 0; i < 50; ++i) {
+        cache.write(name, std::string(100'000, letter));
+        const std::string seen = cache.read(name).value_or("missing");
+        EXPECT_TRUE(seen == std::string(100'000, seen.front()));
+      }
+    });
+  }
+  ranks.clear();
+  EXPECT_EQ(folder.files().size(), 1);
+}
+
+TEST(KernelCache, LoadsAKernelOnlyIfItsChecksumMatches) {
+  try {
+    gpu::require_compiler();
+  } catch (const Error& error) {
+    ASSERT_EQ(setting("FALTUNG_TEST_REQUIRE_NVRTC", 0), 0) << error.what();
+    GTEST_SKIP() << error.what();
+  }
+  const ScratchFolder folder;
+  const gpu::KernelSource source{"fill", R"(extern "C" __global__ void fill(int* p) { *p = 1; })"};
+  const auto load = [&](const char* architecture) {
+    return gpu::KernelCache(folder.path()).code(source, architecture);
+  };
+
+  const std::string code = load("sm_80");
+  const fs::path file = folder.files().at(0);
+  const std::string sound = read_file(file);
+  const auto marked = fs::last_write_time(file) - std::chrono::hours(1);
+  fs::last_write_time(file, marked);
+  EXPECT_EQ(load("sm_80"), code);
+  EXPECT_EQ(fs::last_write_time(file), marked);  // It was read, and not written again.
+
+  std::string flipped = sound;
+  flipped[flipped.size() / 2] ^= 1;
+  for (const std::string& damaged : {flipped, sound.substr(0, 200), std::string()}) {
+    std::ofstream(file, std::ios::binary) << damaged;
+    EXPECT_EQ(load("sm_80"), code);
+    EXPECT_EQ(read_file(file), sound);
+  }
+  EXPECT_NE(load("sm_90a"), code);
+}
+
+}  // namespace
+}  // namespace faltung::testing

@@ -1,0 +1,204 @@
+// What the planner remembers, borrows and distrusts. Nothing here depends on who wins a race.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <cmath>
+#include <filesystem>
+#include <fstream>
+
+#include "backends/cpu/reference.hpp"
+#include "core/text.hpp"
+#include "faltung/planner.hpp"
+#include "plan/tuning.hpp"
+#include "support/scratch_folder.hpp"
+
+namespace faltung::testing {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::internal::CaptureStderr;
+using ::testing::internal::GetCapturedStderr;
+
+Problem layer(int batch, int length, std::string_view more = "") {
+  return parse_problem(
+      concat("forward f32 c=2 k=3 kernel=1 n=", batch, " in=", length, " out=", length, ' ', more));
+}
+
+class Tuner : public ::testing::Test {
+ protected:
+  /// Computes with the reference, counts its runs, and then adds `fault` to the first output.
+  Solver solver(std::string name, Solver::Kind kind = Solver::Kind::own, float fault = 0) {
+    const auto offer = [this, fault](const Request& request) {
+      const auto run = [this, fault, problem = request.problem](const Operands& operands,
+                                                                std::byte*, const Context&) {
+        ++runs;
+        cpu::reference(problem, operands);
+        *static_cast<float*>(operands.y) += fault;
+      };
+      Offer result;
+      for (const std::string& tile : tiles) {
+        result.candidates.push_back(
+            {.recipe = tile, .cost = 1, .build = [run] { return Executable{run}; }});
+      }
+      return result;
+    };
+    return {.name = std::move(name), .kind = kind, .offer = offer};
+  }
+
+  /// Plans in a new planner, as a new process would, and says whether anything was timed.
+  bool races(const Problem& problem, const Policy& policy = {}, const Context& context = {}) {
+    Planner planner(solvers, Planner::kDefaultCapacity, folder.path());
+    return races_in(planner, problem, policy, context);
+  }
+
+  bool races_in(Planner& planner, const Problem& problem, const Policy& policy = {},
+                const Context& context = {}) {
+    runs = 0;
+    recipe = planner.plan(problem, Device::cpu(), policy, context)->recipe();
+    return runs > 0;
+  }
+
+  /// Makes the one stored result name another winner.
+  void store_winner(const std::string& winner) {
+    const std::filesystem::path file = folder.files().at(0);
+    Tuning tuning = parse_tuning(read_file(file)).value();
+    tuning.recipe = winner;
+    std::ofstream(file) << to_string(tuning);
+  }
+
+  ScratchFolder folder;
+  std::atomic<int> runs = 0;
+  std::vector<std::string> tiles{"wide", "tall"};
+  std::vector<Solver> solvers{solver("a"), solver("b")};
+  std::string recipe;
+};
+
+TEST_F(Tuner, ALaterPlannerFollowsTheStoredResult) {
+  EXPECT_TRUE(races(layer(2, 50)));
+  for (const char* winner : {"a[tall]", "b[wide]"}) {
+    store_winner(winner);
+    EXPECT_FALSE(races(layer(2, 50)));
+    EXPECT_EQ(recipe, winner);
+  }
+}
+
+TEST_F(Tuner, TheStoredTextIsAsDocumented) {
+  solvers.front().library = [] { return "Lib 1.2"; };
+  races(layer(2, 50), {}, {.threads = 3});
+  EXPECT_THAT(read_file(folder.files().at(0)),
+              ::testing::MatchesRegex("faltung tuning 1\n"
+                                      "device     .*, threads=3\n"
+                                      "solvers    a/1 \\(Lib 1.2\\), b/1\n"
+                                      "workspace  4294967296\n"
+                                      "search     measure\n"
+                                      "problem    forward f32 n=2 .*\n"
+                                      "recipe     [ab]\\[(wide|tall)\\]\n"));
+}
+
+TEST_F(Tuner, AResultHoldsOnlyInItsSetting) {
+  const Problem problem = layer(2, 50);
+  EXPECT_TRUE(races(problem));
+  EXPECT_FALSE(races(problem, {.math = {.tf32 = true}, .vendor = false}));  // The same field.
+  EXPECT_TRUE(races(problem, {.solvers = "a"}));
+  EXPECT_TRUE(races(problem, {.max_workspace = 5}));
+  EXPECT_TRUE(races(problem, {}, {.threads = 77}));
+  solvers.front().revision = 2;
+  EXPECT_TRUE(races(problem));
+  solvers.front().library = [] { return "Lib 2"; };
+  EXPECT_TRUE(races(problem));
+}
+
+TEST_F(Tuner, AThoroughResultServesAQuickSearchButNotTheReverse) {
+  EXPECT_TRUE(races(layer(2, 50)));
+  EXPECT_TRUE(races(layer(2, 50), {.search = Search::exhaustive}));
+  EXPECT_FALSE(races(layer(2, 50), {.search = Search::exhaustive}));
+  EXPECT_FALSE(races(layer(2, 50)));
+}
+
+TEST_F(Tuner, FixedBitsIgnoreTheStore) {
+  races(layer(2, 50));
+  store_winner("b[tall]");
+  EXPECT_FALSE(races(layer(2, 50), {.deterministic = true}));
+  EXPECT_EQ(recipe, "a[wide]");
+}
+
+TEST_F(Tuner, ADamagedOrStaleResultIsReplaced) {
+  races(layer(2, 50));
+  const std::filesystem::path file = folder.files().at(0);
+  const std::string sound = read_file(file);
+  std::vector<std::string> damaged{"faltung tuning 2" + sound.substr(16), std::string(300, '\0')};
+  for (std::size_t size = 0; size < sound.size(); size += 7)
+    damaged.push_back(sound.substr(0, size));
+  damaged.push_back(sound.substr(0, sound.rfind('[')) + "[no longer offered]\n");
+
+  for (const std::string& text : damaged) {
+    std::ofstream(file) << text;
+    EXPECT_TRUE(races(layer(2, 50))) << text;
+    EXPECT_FALSE(races(layer(2, 50))) << text;
+  }
+}
+
+TEST_F(Tuner, AnotherBatchOrSizeBorrowsTheRecipe) {
+  races(layer(2, 50));
+  store_winner("b[tall]");
+  for (const Problem& relative : {layer(3, 50), layer(2, 37), layer(4, 100)}) {
+    EXPECT_FALSE(races(relative));
+    EXPECT_EQ(recipe, "b[tall]");
+  }
+  tiles = {"square"};
+  EXPECT_FALSE(races(layer(2, 51)));
+  EXPECT_EQ(recipe, "b[square]");
+}
+
+TEST_F(Tuner, OtherProblemsDoNotBorrow) {
+  Planner planner(solvers);
+  EXPECT_TRUE(races_in(planner, layer(2, 50)));
+  EXPECT_FALSE(races_in(planner, layer(2, 60)));
+  EXPECT_TRUE(races_in(planner, layer(2, 61), {.search = Search::exhaustive}));
+  EXPECT_TRUE(races_in(planner, layer(20, 50)));
+  EXPECT_TRUE(races_in(planner, layer(2, 50, "x=last")));
+  EXPECT_TRUE(races_in(planner, layer(2, 50, "bias=y")));
+}
+
+TEST_F(Tuner, TenThousandShapesLeaveABoundedCacheAndFewRaces) {
+  Planner planner(solvers);
+  int count = 0;
+  for (int length = 2; length < 10'002; ++length)
+    count += races_in(planner, layer(1, length)) ? 1 : 0;
+  EXPECT_EQ(planner.cached_plans(), Planner::kDefaultCapacity);
+  EXPECT_EQ(count, 7);  // Each time that the length has passed four times the last.
+}
+
+TEST_F(Tuner, AFolderThatCannotBeWrittenCostsOneWarning) {
+  std::ofstream(folder.path() / "file") << "not a folder";
+  Planner planner(solvers, Planner::kDefaultCapacity, folder.path() / "file");
+  CaptureStderr();
+  EXPECT_TRUE(races_in(planner, layer(2, 50)));
+  EXPECT_TRUE(races_in(planner, layer(200, 50)));
+  EXPECT_THAT(GetCapturedStderr(),
+              ::testing::MatchesRegex("# faltung warning: cannot write[^\n]*\n"));
+}
+
+TEST_F(Tuner, AWrongResultIsOutvoted) {
+  for (const float fault : {1.0F, NAN}) {
+    Planner planner({solver("wrong", Solver::Kind::own, fault), solver("a"), solver("b")});
+    CaptureStderr();
+    races_in(planner, layer(2, 50));
+    const std::string warnings = GetCapturedStderr();
+    EXPECT_THAT(warnings, HasSubstr("dropping wrong[wide], whose result disagrees with that of a"));
+    EXPECT_THAT(warnings, ::testing::Not(HasSubstr("dropping b")));
+    EXPECT_FALSE(recipe.starts_with("wrong"));
+  }
+}
+
+TEST_F(Tuner, ATieGoesToOwnKernels) {
+  Planner planner({solver("vendor", Solver::Kind::vendor, 1), solver("own")});
+  CaptureStderr();
+  races_in(planner, layer(2, 50, "accumulate"));
+  EXPECT_THAT(GetCapturedStderr(), ::testing::Not(HasSubstr("dropping own")));
+  EXPECT_TRUE(recipe.starts_with("own"));
+}
+
+}  // namespace
+}  // namespace faltung::testing
