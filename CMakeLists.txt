@@ -30,6 +30,7 @@ target_compile_options(faltung_warnings INTERFACE -Wall -Wextra -Wno-missing-fie
 
 include(cmake/dependencies.cmake)
 add_subdirectory(src)
+add_subdirectory(src/cli)
 include(cmake/install.cmake)
 
 if(FALTUNG_PYTHON)

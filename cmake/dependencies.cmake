@@ -51,6 +51,11 @@ if(NOT TARGET hwy::hwy)
   add_library(hwy::hwy ALIAS hwy)
 endif()
 
+faltung_dependency(CLI11 MINIMUM 2.1 DEBIAN libcli11-dev CONDA cli11
+                   REPOSITORY https://github.com/CLIUtils/CLI11.git TAG v2.4.2)
+faltung_dependency(nlohmann_json MINIMUM 3.10 DEBIAN nlohmann-json3-dev CONDA nlohmann_json
+                   REPOSITORY https://github.com/nlohmann/json.git TAG v3.11.3)
+
 if(FALTUNG_TESTS)
   faltung_dependency(GTest MINIMUM 1.11 DEBIAN "libgtest-dev and libgmock-dev" CONDA gtest
                      REPOSITORY https://github.com/google/googletest.git TAG v1.14.0

@@ -19,6 +19,7 @@ set_target_properties(faltung_shared PROPERTIES OUTPUT_NAME faltung EXPORT_NAME 
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/faltung)
 install(TARGETS faltung_shared EXPORT faltung)
+install(TARGETS faltung_command)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/faltung TYPE INCLUDE)
 install(EXPORT faltung NAMESPACE faltung:: FILE faltung-config.cmake DESTINATION ${package_folder})
 write_basic_package_version_file(faltung-config-version.cmake COMPATIBILITY SameMinorVersion)

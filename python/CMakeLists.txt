@@ -12,8 +12,7 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/faltung)
 
 nanobind_add_module(faltung_core STABLE_ABI NB_SUPPRESS_WARNINGS binding/module.cpp
                     binding/prepared_call.cpp)
-target_link_libraries(faltung_core PRIVATE faltung faltung_warnings)
-target_include_directories(faltung_core PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(faltung_core PRIVATE faltung_cli faltung_warnings)
 set_target_properties(faltung_core PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}
                       BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
 # A RUNPATH, unlike an RPATH, hides the interpreter's own library folder. In a conda environment the

@@ -16,6 +16,7 @@
 #include <variant>
 #include <vector>
 
+#include "cli/cli.hpp"
 #include "core/backend.hpp"
 #include "faltung/faltung.h"
 #include "faltung/faltung.hpp"
@@ -228,6 +229,7 @@ void bind_call(nb::module_& module) {
 NB_MODULE(_core, module) {
   using namespace faltung::python;
   module.attr("__version__") = faltung_version();
+  module.def("command_line", &faltung::cli::run);
   bind_errors(module);
   bind_tensor(module);
   bind_options(module);

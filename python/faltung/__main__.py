@@ -1,0 +1,16 @@
+"""The `faltung` command, with NVIDIA's Python packages in its reach."""
+
+import signal
+import sys
+
+from faltung import _core, _nvidia
+
+
+def main() -> int:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's handler would wait for the C++ to end.
+    _nvidia.load_libraries()
+    return _core.command_line(sys.argv[1:])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,166 @@
+#include "cli/commands.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <iostream>
+
+#include "cli/floor.hpp"
+#include "cli/reference.hpp"
+#include "core/backend.hpp"
+#include "core/log.hpp"
+#include "core/text.hpp"
+#include "faltung/faltung.h"
+#include "plan/accuracy.hpp"
+#include "plan/measure.hpp"
+#include "plan/offers.hpp"
+
+namespace faltung::cli {
+namespace {
+
+constexpr double kMicroseconds = 1e6;
+/// The reference, as a rule, which would take minutes on a real layer.
+constexpr double kHopelessCostRatio = 100;
+constexpr double kAffordableSeconds = 0.1;
+constexpr const char* kNoSolver = "no solver can run this problem; `faltung explain` says why";
+
+std::vector<Explanation> ask_solvers(const Problem& problem, const Target& target) {
+  backend_of(target.device);  // Says that a GPU is missing once, and not as each solver's refusal.
+  return Planner::global().explain(problem, target.device, target.policy);
+}
+
+/// Calls `use(plan)` for each candidate that is not hopeless and can be built within the policy.
+void for_each_plan(const Problem& problem, const Target& target,
+                   const std::function<void(const Plan&)>& use) {
+  const std::vector<Candidate> candidates = ranked(ask_solvers(problem, target));
+  for (const Candidate& candidate : candidates) {
+    if (candidate.cost >
+        std::max(kHopelessCostRatio * candidates.front().cost, kAffordableSeconds)) {
+      break;
+    }
+    std::optional<Executable> executable = candidate.build();
+    if (!executable || executable->workspace_size > target.policy.max_workspace) continue;
+    use(Plan(problem, target.device, candidate, *std::move(executable)));
+  }
+}
+
+std::string traits_text(const Traits& traits) {
+  std::string text = traits.vendor ? "vendor" : "own";
+  if (!traits.deterministic) text += ",nondeterministic";
+  if (traits.tf32) text += ",tf32";
+  if (traits.transform) text += ",transform";
+  return text;
+}
+
+void show_progress(std::size_t done, std::size_t total) {
+  constexpr std::size_t kWidth = 40;
+  if (isatty(STDERR_FILENO) == 0 || logging()) return;
+  const std::size_t filled = done * kWidth / total;
+  std::cerr << "\r[" << std::string(filled, '#') << std::string(kWidth - filled, '.') << "] "
+            << done << " of " << total << (done == total ? "\n" : "") << std::flush;
+}
+
+}  // namespace
+
+Table info() {
+  Table table{.columns = {"kind", "name", "available", "detail"}};
+  const auto add = [&](const char* kind, const std::string& name, const auto& describe) {
+    try {
+      table.rows.push_back({kind, name, "yes", describe()});
+      return true;
+    } catch (const Error& error) {
+      table.rows.push_back({kind, name, "no", error.what()});
+      return false;
+    }
+  };
+  const auto add_device = [&](Device device) {
+    return add("device", to_string(device), [&] { return backend_of(device).description({}); });
+  };
+
+  add("version", "faltung", [] { return faltung_version(); });
+  add("folder", "cache", [] {
+    if (cache_folder().empty()) throw Error("FALTUNG_CACHE_DIR is empty, or there is no home");
+    return cache_folder().string();
+  });
+  add_device(Device::cpu());
+  int gpus = 0;
+  while (add_device(Device::cuda(gpus))) ++gpus;
+  if (gpus > 0) table.rows.pop_back();  // Only with none is the refusal of interest.
+
+  for (const Solver& solver : default_solvers()) {
+    add(solver.kind == Solver::Kind::adapter ? "adapter" : "solver", solver.name, [&] {
+      const std::string library = solver.library ? concat(", ", solver.library()) : "";
+      if (solver.device == Device::Kind::cuda && gpus == 0) throw Error("no GPU" + library);
+      return concat("revision ", solver.revision, library);
+    });
+  }
+  return table;
+}
+
+Table explain(const Problem& problem, const Target& target) {
+  Table table{.columns = {"solver", "estimate_us", "traits", "recipe", "refusal"},
+              .failure = "no solver can run this problem"};
+  for (const auto& [solver, offer] : ask_solvers(problem, target)) {
+    if (offer.candidates.empty()) table.rows.push_back({solver, {}, {}, {}, offer.refusal});
+    for (const Candidate& candidate : offer.candidates) {
+      table.rows.push_back({solver,
+                            kMicroseconds * candidate.cost,
+                            traits_text(candidate.traits),
+                            candidate.recipe,
+                            {}});
+      table.failure.clear();
+    }
+  }
+  return table;
+}
+
+Table check(const Problem& problem, const Target& target) {
+  Table table{.columns = {"result", "error", "bound", "recipe"}};
+  const Testbed testbed(problem, target.device, target.context);
+  const std::vector<double> exact = exact_outputs(problem, testbed);
+  for_each_plan(problem, target, [&](const Plan& plan) {
+    testbed.run(plan);
+    const double error = relative_error(outputs(problem, testbed), exact);
+    const double bound = error_bound(problem.dtype, plan.traits());
+    const bool right = error <= bound;
+    table.rows.push_back({right ? "ok" : "WRONG", error, bound, plan.recipe()});
+    if (!right) table.failure = "a candidate's error is beyond the bound";
+  });
+  if (table.rows.empty()) table.failure = kNoSolver;
+  return table;
+}
+
+Table bench(const Problem& problem, const Target& target) {
+  Table table{.columns = {"time_us", "floor_us", "workspace", "recipe"}};
+  const double floor = floor_seconds(problem, target);
+  const Testbed testbed(problem, target.device, target.context);
+  for_each_plan(problem, target, [&](const Plan& plan) {
+    table.rows.push_back({kMicroseconds * testbed.time(plan).seconds, kMicroseconds * floor,
+                          static_cast<double>(plan.workspace_size()), plan.recipe()});
+  });
+  std::sort(table.rows.begin(), table.rows.end());
+  if (table.rows.empty()) table.failure = kNoSolver;
+  return table;
+}
+
+Table tune(std::span<const Problem> problems, const Target& target) {
+  Table table{.columns = {"recipe", "problem"}};
+  if (cache_folder().empty()) throw Error("there is no cache folder: set FALTUNG_CACHE_DIR");
+  backend_of(target.device);
+  for (const Problem& problem : problems) {
+    show_progress(table.rows.size(), problems.size());
+    Cell recipe;
+    try {
+      recipe =
+          Planner::global().plan(problem, target.device, target.policy, target.context)->recipe();
+    } catch (const Error& error) {
+      warn(error.what());
+      table.failure = "some problems could not be planned";
+    }
+    table.rows.push_back({recipe, to_string(problem)});
+  }
+  show_progress(problems.size(), problems.size());
+  return table;
+}
+
+}  // namespace faltung::cli
