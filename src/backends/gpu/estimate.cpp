@@ -13,6 +13,7 @@ constexpr int kSchedulers = 4;
 constexpr int kReservedBytes = 1 << 10;
 
 constexpr double kWaitSeconds = 0.7e-6;
+constexpr double kMatrixCycles = 1.7;
 constexpr double kRereadPrice = 0.3;
 /// Cycles between one warp's instructions, if nothing else runs.
 constexpr double kLoneWarpCycles = 1.8;
@@ -48,7 +49,8 @@ double Workload::seconds(const Hardware& hardware) const {
   const double moving = (bytes + kRereadPrice * reread_bytes) / hardware.bandwidth;
   const double waiting =
       waves * (kLoneWarpCycles * instructions / hardware.clock + waits * kWaitSeconds);
-  return kLaunchSeconds + soft_max(issuing, sharing, moving, waiting);
+  const double multiplying = warps * matrix_products * kMatrixCycles / hardware.clock;
+  return kLaunchSeconds + soft_max(multiplying, issuing, sharing, moving, waiting);
 }
 
 }  // namespace faltung::gpu

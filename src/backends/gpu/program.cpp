@@ -15,6 +15,14 @@ KernelSource instantiate(const Instantiation& instantiation) {
                        ">(pointers, arguments);\n}\n")};
 }
 
+kernels::Side side_of(const Problem& problem, Operand operand) {
+  const View shape = view(problem, operand);
+  const auto& strides = shape.strides;
+  return {{strides[0], strides[1], {strides[2], strides[3], strides[4]}},
+          {static_cast<int>(shape.sizes[2]), static_cast<int>(shape.sizes[3]),
+           static_cast<int>(shape.sizes[4])}};
+}
+
 kernels::Geometry geometry_of(const Problem& problem) {
   const auto strides = [](const Layout& layout) {
     const auto& [depth, height, width] = layout.spatial;

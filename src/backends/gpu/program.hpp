@@ -64,6 +64,7 @@ struct Proposal {
 
 /// The problem as kernels read it.
 kernels::Geometry geometry_of(const Problem& problem);
+kernels::Side side_of(const Problem& problem, Operand operand);
 
 /// The bytes of one sum, as kernels keep it.
 constexpr int sum_size(DType dtype) { return dtype == DType::f64 ? 8 : 4; }

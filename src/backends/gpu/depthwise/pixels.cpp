@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "backends/gpu/depthwise/schedule.hpp"
+#include "backends/gpu/shortlist.hpp"
 #include "backends/gpu/solvers.hpp"
 #include "backends/gpu/walk.hpp"
 #include "core/text.hpp"
@@ -144,11 +145,7 @@ Proposal propose_depthwise_pixels(const Problem& problem, const Hardware& hardwa
     }
   }
 
-  Proposal proposal = Proposal::decline("no tiling fits the registers and the shared memory");
-  for (const Schedule& schedule : best_of(std::move(schedules))) {
-    proposal.programs.push_back(program_of(schedule, problem, hardware));
-  }
-  return proposal;
+  return shortlist(std::move(schedules), [&](const Schedule& schedule) { return program_of(schedule, problem, hardware); });
 }
 
 }  // namespace faltung::gpu

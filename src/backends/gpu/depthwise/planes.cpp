@@ -4,6 +4,7 @@
 
 #include "backends/gpu/depthwise/boxes.hpp"
 #include "backends/gpu/depthwise/schedule.hpp"
+#include "backends/gpu/shortlist.hpp"
 #include "backends/gpu/solvers.hpp"
 #include "backends/gpu/walk.hpp"
 #include "core/text.hpp"
@@ -257,11 +258,7 @@ Proposal propose_depthwise_planes(const Problem& problem, const Hardware& hardwa
     }
   }
 
-  Proposal proposal = Proposal::decline("no tiling fits the registers and the shared memory");
-  for (const PlanesSchedule& schedule : best_of(std::move(schedules))) {
-    proposal.programs.push_back(program_of(schedule, problem, hardware));
-  }
-  return proposal;
+  return shortlist(std::move(schedules), [&](const PlanesSchedule& schedule) { return program_of(schedule, problem, hardware); });
 }
 
 }  // namespace faltung::gpu

@@ -1,8 +1,6 @@
 #include "backends/gpu/depthwise/schedule.hpp"
 
 #include <algorithm>
-#include <map>
-#include <random>
 
 #include "backends/gpu/slabs.hpp"
 #include "core/text.hpp"
@@ -13,14 +11,6 @@ namespace {
 /// One thread's running sums in the weight pass take at most about this many terms each.
 constexpr int64_t kMostTerms = 1 << 15;
 
-kernels::StencilArguments::Side side_of(const Problem& problem, Operand operand) {
-  const View shape = view(problem, operand);
-  const auto& strides = shape.strides;
-  return {{strides[0], strides[1], {strides[2], strides[3], strides[4]}},
-          {static_cast<int>(shape.sizes[2]), static_cast<int>(shape.sizes[3]),
-           static_cast<int>(shape.sizes[4])}};
-}
-
 /// One field of each axis in use, such as "4x8".
 std::string along_axes(const Problem& problem, const kernels::Stencil& stencil,
                        int kernels::StencilAxis::* field) {
@@ -30,32 +20,6 @@ std::string along_axes(const Problem& problem, const kernels::Stencil& stencil,
 }
 
 }  // namespace
-
-std::size_t kScheduledTilings = 24;
-std::size_t kProposedSchedules = 4;
-std::size_t kSchedulesPerTiling = 1;
-std::vector<std::size_t> tuning_pick(const std::vector<const Schedule*>& all) {
-  std::map<const Tiling*, std::vector<std::size_t>> by;
-  std::vector<const Tiling*> order;
-  for (std::size_t i = 0; i < all.size(); ++i) {
-    if (by[all[i]->tiling].empty()) order.push_back(all[i]->tiling);
-    by[all[i]->tiling].push_back(i);
-  }
-  std::mt19937 rng(all.size());
-  std::vector<std::size_t> out;
-  if (order.size() > kProposedSchedules) {
-    std::shuffle(order.begin() + kProposedSchedules / 2, order.end(), rng);
-    order.resize(kProposedSchedules);
-  }
-  for (auto* t : order) {
-    auto v = by[t];
-    while (all[v.back()]->seconds > 1.4 * all[v[0]]->seconds) v.pop_back();
-    if (v.size() > 3) std::shuffle(v.begin() + 3, v.end(), rng);
-    v.resize(std::min(v.size(), kSchedulesPerTiling));
-    out.insert(out.end(), v.begin(), v.end());
-  }
-  return out;
-}
 
 int64_t Schedule::channel_groups(const Problem& problem) const {
   const int64_t channels = view(problem, target_of(problem)).sizes[1];
@@ -127,13 +91,6 @@ Program Schedule::program(const Problem& problem, const Hardware& hardware,
   options +=
       concat(more_options, ",lanes=", join(Dims{lanes.channels, lanes.blocks, lanes.tiles}, "x"),
              ",splits=", splits());
-  if (kSchedulesPerTiling > 1)
-    options += concat(" | ", workload.blocks, ' ', workload.threads, ' ', workload.shared_bytes,
-                      ' ', workload.resident_threads, ' ', workload.instructions, ' ',
-                      workload.shared_cycles, ' ', workload.waits, ' ', workload.bytes, ' ',
-                      workload.reread_bytes, ' ', seconds - workload.seconds(hardware), ' ',
-                      jobs_per_split, ' ', tiling->instructions, ' ', tiling->source_loads, ' ',
-                      tiling->target_accesses, ' ', s.source_run, ' ', s.target_run);
 
   Program program{.options = options,
                   .cost = workload.seconds(hardware),

@@ -2,7 +2,6 @@
 // the most promising schedules, and writing them out as programs.
 #pragma once
 
-#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -31,6 +30,7 @@ struct Schedule {
   Workload workload;
   double seconds = 0;
 
+  [[nodiscard]] const Tiling* kind() const { return tiling; }
   [[nodiscard]] int64_t splits() const { return ceil_div(jobs, jobs_per_split); }
   [[nodiscard]] int64_t channel_groups(const Problem& problem) const;
   [[nodiscard]] int64_t block_groups() const {
@@ -61,30 +61,7 @@ int exchange_bytes(const Problem& problem, const Tiling& tiling, const Lanes& la
 /// How many lanes a block may give to blocks of taps.
 std::vector<int> block_lane_choices(const Tiling& tiling, int most);
 
-/// How many tilings get schedules, and how many schedules are proposed.
-extern std::size_t kScheduledTilings;
-extern std::size_t kProposedSchedules;
-extern std::size_t kSchedulesPerTiling;
-std::vector<std::size_t> tuning_pick(const std::vector<const Schedule*>&);
-
-/// The quickest schedule of each of the best few tilings.
-template <class AnySchedule>
-std::vector<AnySchedule> best_of(std::vector<AnySchedule> schedules) {
-  std::stable_sort(schedules.begin(), schedules.end(),
-                   [](const Schedule& a, const Schedule& b) { return a.seconds < b.seconds; });
-  std::vector<AnySchedule> best;
-  if (kSchedulesPerTiling > 1) {
-    std::vector<const Schedule*> all;
-    for (auto& s : schedules) all.push_back(&s);
-    for (auto i : tuning_pick(all)) best.push_back(schedules[i]);
-    return best;
-  }
-  for (const AnySchedule& schedule : schedules) {
-    const auto same = [&](const Schedule& other) { return other.tiling == schedule.tiling; };
-    if (std::none_of(best.begin(), best.end(), same)) best.push_back(schedule);
-    if (best.size() == kProposedSchedules) break;
-  }
-  return best;
-}
+/// How many tilings get schedules.
+inline constexpr std::size_t kScheduledTilings = 24;
 
 }  // namespace faltung::gpu::depthwise

@@ -61,6 +61,12 @@ struct Strides {
   }
 };
 
+/// One operand of a kernel that counts positions in 32 bits.
+struct Side {
+  Strides strides;
+  int extent[3];
+};
+
 /// A Problem, field for field.
 struct Geometry {
   struct Axis {

@@ -14,7 +14,7 @@ template <class T, int kCut>
 struct Box {
   static constexpr int kChunk = 16 / sizeof(T);
 
-  const StencilArguments::Side& side;
+  const Side& side;
   const PlanesArguments::Buffer& buffer;
   T* global;  ///< The box's first element.
   int start;  ///< Of its place in shared memory, in elements.

@@ -22,7 +22,7 @@ void depthwise_pixels(const Pointers& pointers, const PixelsArguments& pixels) {
   __syncthreads();
 
   const auto image = [&]<int kPixel>(Count<kPixel>, void* tensor,
-                                     const StencilArguments::Side& side, int n, int channel) {
+                                     const Side& side, int n, int channel) {
     return Image<T, Long, kPixel>{
         .first = static_cast<T*>(tensor) + n * side.strides.outer + channel,
         .channel = 1,

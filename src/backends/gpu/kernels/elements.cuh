@@ -10,6 +10,8 @@ using f32 = float;
 using f64 = double;
 
 struct bf16 {
+  static constexpr Format kFormat = Format::bf16;
+
   unsigned short bits;
 
   static float low(unsigned pair) { return __uint_as_float(pair << 16); }
@@ -18,6 +20,8 @@ struct bf16 {
 };
 
 struct f16 {
+  static constexpr Format kFormat = Format::f16;
+
   unsigned short bits;
 
   static float low(unsigned pair) { return f16_to_float(static_cast<unsigned short>(pair)); }

@@ -112,11 +112,6 @@ struct Team {
 };
 
 struct StencilArguments {
-  struct Side {
-    Strides strides;
-    int extent[3];
-  };
-
   Side source;
   Side target;
   Strides w;

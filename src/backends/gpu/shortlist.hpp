@@ -1,0 +1,30 @@
+// A solver can spread its work over a GPU in thousands of ways. Each that it proposes costs a
+// compilation, so it proposes a few: the quickest by its estimate, no two of a kind.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "backends/gpu/program.hpp"
+
+namespace faltung::gpu {
+
+inline constexpr std::size_t kProposedPrograms = 4;
+
+/// A Schedule has its estimated `seconds`, and a `kind()` that near twins share.
+template <class Schedule, class Write>
+Proposal shortlist(std::vector<Schedule> schedules, const Write& program_of) {
+  std::stable_sort(schedules.begin(), schedules.end(),
+                   [](const Schedule& a, const Schedule& b) { return a.seconds < b.seconds; });
+  Proposal proposal = Proposal::decline("no tiling fits the registers and the shared memory");
+  std::vector<decltype(schedules.front().kind())> taken;
+  for (const Schedule& schedule : schedules) {
+    if (taken.size() == kProposedPrograms) break;
+    if (std::find(taken.begin(), taken.end(), schedule.kind()) != taken.end()) continue;
+    taken.push_back(schedule.kind());
+    proposal.programs.push_back(program_of(schedule));
+  }
+  return proposal;
+}
+
+}  // namespace faltung::gpu
