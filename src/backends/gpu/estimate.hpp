@@ -18,12 +18,12 @@ struct Workload {
   int threads = kWarp;
   int shared_bytes = 0;
   int resident_threads = 1024;
-  double instructions = 0;   ///< Of one warp, from start to end.
-  double shared_cycles = 0;  ///< For which one warp occupies shared memory or the L1 cache.
+  double instructions = 0;     ///< Of one warp, from start to end.
+  double shared_cycles = 0;    ///< For which one warp occupies shared memory or the L1 cache.
   double matrix_products = 0;  ///< Of 16x16 by 16x8, that one warp gives the tensor cores.
-  double waits = 0;          ///< Trips to memory that one warp has to sit out.
-  double bytes = 0;          ///< That must move to or from memory.
-  double reread_bytes = 0;   ///< That come from the L2 cache as well.
+  double waits = 0;            ///< Trips to memory that one warp has to sit out.
+  double bytes = 0;            ///< That must move to or from memory.
+  double reread_bytes = 0;     ///< That come from the L2 cache as well.
 
   /// Zero if a block does not fit.
   [[nodiscard]] int blocks_per_multiprocessor(const Hardware& hardware) const;

@@ -34,7 +34,8 @@ struct BandSchedule {
   double seconds = 0;
 
   [[nodiscard]] std::array<int, 5> kind() const {
-    return {bands.target.channels, bands.matrix_rows(), bands.chunks, bands.threads(), bands.matrices * bands.pairs};
+    return {bands.target.channels, bands.matrix_rows(), bands.chunks, bands.threads(),
+            bands.matrices * bands.pairs};
   }
   [[nodiscard]] int64_t splits() const { return ceil_div(jobs, jobs_per_split); }
 };
@@ -49,7 +50,9 @@ int64_t boxes_along(const Problem& problem, const Bands& bands, int a) {
 
 /// Whether every offset within a box fits 32 bits.
 bool is_compact(const Tray& tray, const Layout& layout) {
-  const auto reach = [](int64_t count, int64_t stride) { return static_cast<double>(count) * std::abs(static_cast<double>(stride)); };
+  const auto reach = [](int64_t count, int64_t stride) {
+    return static_cast<double>(count) * std::abs(static_cast<double>(stride));
+  };
   double total = reach(tray.samples - 1, layout.outer) + reach(tray.channels, layout.channel);
   for (int a = 0; a < 3; ++a) total += reach(tray.extent[a], layout.spatial.at(a));
   return total < static_cast<double>(kMaxBlocks);
@@ -60,13 +63,16 @@ int registers(const Problem& problem, const Bands& bands) {
   if (problem.pass == Pass::weight || bands.accumulate) {
     count += rounds(bands.target, bands) * bands.target.unit_words();
   }
-  if (problem.pass == Pass::weight) return count + 4 * bands.pairs * bands.offsets() + 2 * bands.chunks + 4;
-  return count + bands.matrices * (4 * bands.chunks + 3) + bands.offsets() + 2 * std::min(bands.window(), 8);
+  if (problem.pass == Pass::weight)
+    return count + 4 * bands.pairs * bands.offsets() + 2 * bands.chunks + 4;
+  return count + bands.matrices * (4 * bands.chunks + 3) + bands.offsets() +
+         2 * std::min(bands.window(), 8);
 }
 
 int shared_bytes(const Problem& problem, const Bands& bands) {
   const int trays = 2 * bands.tables_start();
-  if (problem.pass == Pass::weight) return std::max(trays, 4 * bands.exchange_size() * bands.threads() / kWarp);
+  if (problem.pass == Pass::weight)
+    return std::max(trays, 4 * bands.exchange_size() * bands.threads() / kWarp);
   return trays + 4 * bands.target.channels * bands.filter_rows() * bands.table_size();
 }
 
@@ -97,18 +103,22 @@ Workload count_job(const Problem& problem, const Bands& bands) {
               std::clamp(-bands.met(chunk, 0), 0, bands.offsets());
   }
   if (problem.pass == Pass::weight) {
-    const auto tiles = static_cast<double>(ceil_div(bands.matrix_rows(), int64_t{kMatrixRows} * bands.tile_warps));
+    const auto tiles =
+        static_cast<double>(ceil_div(bands.matrix_rows(), int64_t{kMatrixRows} * bands.tile_warps));
     job.matrix_products = tiles * bands.pairs * blocks;
     job.shared_cycles += tiles * (2 * bands.chunks + 4 * bands.pairs * bands.window());
     job.instructions += tiles * (40 + bands.chunks + bands.pairs * (10 + bands.window() + blocks));
     return job;
   }
-  const auto tiles = static_cast<double>(ceil_div(bands.matrix_rows(), int64_t{kMatrixRows} * bands.tile_warps * bands.matrices));
+  const auto tiles = static_cast<double>(
+      ceil_div(bands.matrix_rows(), int64_t{kMatrixRows} * bands.tile_warps * bands.matrices));
   const double steps = tiles * bands.filter_rows();
   job.matrix_products = steps * bands.matrices * blocks / 2;
-  job.shared_cycles += steps * (bands.offsets() + 2 * bands.matrices * bands.window()) + 2 * tiles * bands.matrices * bands.chunks;
-  job.instructions += steps * (2 * bands.offsets() + bands.matrices * (4 + bands.window() / 2.0 + 0.7 * blocks)) +
-                      tiles * bands.matrices * (50 + 12 * bands.chunks);
+  job.shared_cycles += steps * (bands.offsets() + 2 * bands.matrices * bands.window()) +
+                       2 * tiles * bands.matrices * bands.chunks;
+  job.instructions +=
+      steps * (2 * bands.offsets() + bands.matrices * (4 + bands.window() / 2.0 + 0.7 * blocks)) +
+      tiles * bands.matrices * (50 + 12 * bands.chunks);
   return job;
 }
 
@@ -134,7 +144,8 @@ void add_schedules(const Problem& problem, const Hardware& hardware, const Bands
   workload = {.threads = bands.threads(),
               .shared_bytes = shared_bytes(problem, bands),
               .resident_threads = resident_threads(registers(problem, bands))};
-  const int64_t at_once = int64_t{workload.blocks_per_multiprocessor(hardware)} * hardware.multiprocessors;
+  const int64_t at_once =
+      int64_t{workload.blocks_per_multiprocessor(hardware)} * hardware.multiprocessors;
   if (at_once == 0 || schedule.jobs > kMaxBlocks / 2 ||
       !is_compact(bands.source, member(problem, source_of(problem))) ||
       !is_compact(bands.target, member(problem, target_of(problem)))) {
@@ -144,9 +155,11 @@ void add_schedules(const Problem& problem, const Hardware& hardware, const Bands
   const bool weight_pass = problem.pass == Pass::weight;
   const Workload job = count_job(problem, bands);
   const int64_t groups = ceil_div(problem.groups, bands.target.channels) * bands.tap_groups();
-  const int64_t chain = ceil_div(bands.matrix_rows(), int64_t{kMatrixRows} * bands.tile_warps) * bands.chunks;
-  const double setup = weight_pass ? bands.pairs * (60 + 4.0 * bands.offsets())
-                                   : 40.0 * bands.filter_rows() * bands.table_size() / (kWarp * bands.tile_warps);
+  const int64_t chain =
+      ceil_div(bands.matrix_rows(), int64_t{kMatrixRows} * bands.tile_warps) * bands.chunks;
+  const double setup =
+      weight_pass ? bands.pairs * (60 + 4.0 * bands.offsets())
+                  : 40.0 * bands.filter_rows() * bands.table_size() / (kWarp * bands.tile_warps);
   workload.bytes = bytes_moved(problem);
   workload.reread_bytes = reread_bytes(problem, schedule);
   for (const int64_t waves : {1, 2, 3, 4, 8}) {
@@ -161,25 +174,30 @@ void add_schedules(const Problem& problem, const Hardware& hardware, const Bands
     workload.matrix_products = jobs * job.matrix_products;
     workload.waits = 3 + jobs;
     schedule.seconds = workload.seconds(hardware);
-    if (weight_pass) schedule.seconds += slab_seconds(problem, schedule.splits() * bands.tile_warps, hardware);
+    if (weight_pass)
+      schedule.seconds += slab_seconds(problem, schedule.splits() * bands.tile_warps, hardware);
     schedules.push_back(schedule);
   }
 }
 
 std::string literal(const Tray& tray) {
   return concat('{', tray.channels, ", ", tray.samples, ", {", join(tray.extent, ", "), "}, ",
-                tray.pitch, ", ", std::boolalpha, tray.channels_last, ", ", tray.unit_channels, ", ",
-                tray.unit_columns, '}');
+                tray.pitch, ", ", std::boolalpha, tray.channels_last, ", ", tray.unit_channels,
+                ", ", tray.unit_columns, '}');
 }
 
 std::string literal(const Bands& bands) {
   std::vector<std::string> axes;
   for (const auto& [kernel, dilation, pad, haloed] : bands.axes) {
-    axes.push_back(concat('{', kernel, ", ", dilation, ", ", pad, ", ", std::boolalpha, haloed, '}'));
+    axes.push_back(
+        concat('{', kernel, ", ", dilation, ", ", pad, ", ", std::boolalpha, haloed, '}'));
   }
-  return concat("Bands{{", join(axes, ", "), "}, ", std::boolalpha, bands.reversed, ", ",
-                bands.accumulate, ", ", literal(bands.source), ", ", literal(bands.target), ", ",
-                join(Dims{bands.chunks, bands.tile_warps, bands.tap_warps, bands.matrices, bands.pairs}, ", "), '}');
+  return concat(
+      "Bands{{", join(axes, ", "), "}, ", std::boolalpha, bands.reversed, ", ", bands.accumulate,
+      ", ", literal(bands.source), ", ", literal(bands.target), ", ",
+      join(Dims{bands.chunks, bands.tile_warps, bands.tap_warps, bands.matrices, bands.pairs},
+           ", "),
+      '}');
 }
 
 Program program_of(const BandSchedule& schedule, const Problem& problem, const Hardware& hardware) {
@@ -195,25 +213,29 @@ Program program_of(const BandSchedule& schedule, const Problem& problem, const H
       .channels = static_cast<int>(problem.groups),
       .bias = problem.bias != Bias::none,
       .channel_groups = ceil_div(problem.groups, bands.target.channels),
-      .boxes = {boxes_along(problem, bands, 0), boxes_along(problem, bands, 1), boxes_along(problem, bands, 2)},
+      .boxes = {boxes_along(problem, bands, 0), boxes_along(problem, bands, 1),
+                boxes_along(problem, bands, 2)},
       .jobs = static_cast<int>(schedule.jobs),
       .jobs_per_split = static_cast<int>(schedule.jobs_per_split)};
 
-  const std::string options = concat(
-      "box=", bands.target.samples, 'x', join(std::span(bands.target.extent).last(spatial_rank(problem)), "x"),
-      ",tile=", weight_pass ? bands.pairs : bands.matrices, 'x', bands.chunks,
-      ",warps=", join(Dims{bands.target.channels, bands.tap_warps, bands.tile_warps}, "x"),
-      ",splits=", schedule.splits());
+  const std::string options =
+      concat("box=", bands.target.samples, 'x',
+             join(std::span(bands.target.extent).last(spatial_rank(problem)), "x"),
+             ",tile=", weight_pass ? bands.pairs : bands.matrices, 'x', bands.chunks,
+             ",warps=", join(Dims{bands.target.channels, bands.tap_warps, bands.tile_warps}, "x"),
+             ",splits=", schedule.splits());
   const std::string config = literal(bands) + (weight_pass ? ", BandGradient" : ", BandCorrelator");
   Program program{.options = options,
                   .cost = workload.seconds(hardware),
-                  .launches = {{.source = instantiate({"depthwise_bands.cuh", "depthwise_bands", "BandsArguments",
-                                                       problem.dtype, config, workload.resident_threads}),
+                  .launches = {{.source = instantiate({"depthwise_bands.cuh", "depthwise_bands",
+                                                       "BandsArguments", problem.dtype, config,
+                                                       workload.resident_threads}),
                                 .blocks = workload.blocks,
                                 .threads = workload.threads,
                                 .shared_bytes = workload.shared_bytes,
                                 .arguments = as_bytes(arguments)}}};
-  if (weight_pass) finish_with_slabs(program, problem, schedule.splits() * bands.tile_warps, hardware);
+  if (weight_pass)
+    finish_with_slabs(program, problem, schedule.splits() * bands.tile_warps, hardware);
   return program;
 }
 
@@ -226,8 +248,10 @@ Proposal propose_depthwise_bands(const Problem& problem, const Hardware& hardwar
   if (size_of(problem.dtype) != 2) return Proposal::decline("it takes only bf16 and f16");
   if (problem.out_channels != 1) return Proposal::decline("it takes no channel multiplier");
   const bool mixed = nearest_order(problem, Operand::x) != nearest_order(problem, Operand::y);
-  if (taps(problem) < kFewestTaps && !mixed) return Proposal::decline("the filter is too small to gain");
-  if (std::any_of(problem.axes.begin(), problem.axes.end(), [](const Axis& axis) { return axis.stride > 1; })) {
+  if (taps(problem) < kFewestTaps && !mixed)
+    return Proposal::decline("the filter is too small to gain");
+  if (std::any_of(problem.axes.begin(), problem.axes.end(),
+                  [](const Axis& axis) { return axis.stride > 1; })) {
     return Proposal::decline("it takes only a stride of one");
   }
   if (!fills_trays(problem, Operand::x) || !fills_trays(problem, Operand::y)) {
@@ -235,8 +259,11 @@ Proposal propose_depthwise_bands(const Problem& problem, const Hardware& hardwar
   }
 
   std::vector<BandSchedule> schedules;
-  for_each_bands(problem, [&](const Bands& bands) { add_schedules(problem, hardware, bands, schedules); });
-  return shortlist(std::move(schedules), [&](const BandSchedule& schedule) { return program_of(schedule, problem, hardware); });
+  for_each_bands(problem,
+                 [&](const Bands& bands) { add_schedules(problem, hardware, bands, schedules); });
+  return shortlist(std::move(schedules), [&](const BandSchedule& schedule) {
+    return program_of(schedule, problem, hardware);
+  });
 }
 
 }  // namespace faltung::gpu

@@ -145,7 +145,9 @@ Proposal propose_depthwise_pixels(const Problem& problem, const Hardware& hardwa
     }
   }
 
-  return shortlist(std::move(schedules), [&](const Schedule& schedule) { return program_of(schedule, problem, hardware); });
+  return shortlist(std::move(schedules), [&](const Schedule& schedule) {
+    return program_of(schedule, problem, hardware);
+  });
 }
 
 }  // namespace faltung::gpu

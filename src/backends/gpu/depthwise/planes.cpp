@@ -258,7 +258,9 @@ Proposal propose_depthwise_planes(const Problem& problem, const Hardware& hardwa
     }
   }
 
-  return shortlist(std::move(schedules), [&](const PlanesSchedule& schedule) { return program_of(schedule, problem, hardware); });
+  return shortlist(std::move(schedules), [&](const PlanesSchedule& schedule) {
+    return program_of(schedule, problem, hardware);
+  });
 }
 
 }  // namespace faltung::gpu

@@ -29,7 +29,8 @@ bool is_channels_last(const Problem& problem, Operand operand) {
 /// The sizes of even shares of `extent` that are at most each of `limits`.
 std::set<int> shares_of(int64_t extent, std::initializer_list<int> limits) {
   std::set<int> shares;
-  for (const int limit : limits) shares.insert(static_cast<int>(ceil_div(extent, ceil_div(extent, limit))));
+  for (const int limit : limits)
+    shares.insert(static_cast<int>(ceil_div(extent, ceil_div(extent, limit))));
   return shares;
 }
 
@@ -62,7 +63,8 @@ class Enumeration {
       bands_.axes[kWidth].haloed = true;
       const int64_t segments = ceil_div(chunks, length);
       const bool sequence = spatial_rank(problem_) == 1;
-      for (const int count : sequence ? shares_of(segments, {16, 32, 64, 128}) : shares_of(segments, {1, 2})) {
+      for (const int count :
+           sequence ? shares_of(segments, {16, 32, 64, 128}) : shares_of(segments, {1, 2})) {
         set_width(true, int64_t{count} * length, int64_t{count} * length + bands_.offsets() - 1);
       }
     }
@@ -104,7 +106,8 @@ class Enumeration {
       elements += 1.0 * tray.samples * tray.extent[0] * tray.extent[1] * tray.pitch;
     }
     if (elements > kMostElements) return;
-    const bool last = is_channels_last(problem_, Operand::x) || is_channels_last(problem_, Operand::y);
+    const bool last =
+        is_channels_last(problem_, Operand::x) || is_channels_last(problem_, Operand::y);
     std::set<int> counts;
     for (const int count : last ? std::vector{8, 16} : std::vector{1, 2, 4, 8}) {
       counts.insert(static_cast<int>(std::min<int64_t>(count, problem_.groups)));
@@ -159,7 +162,8 @@ class Enumeration {
     const int most = std::max(kMostBlocksOfSums / bands_.offsets(), 1);
     for (const int together : shares_of(pairs, {most, (2 * most + 2) / 3, (most + 2) / 3})) {
       bands_.pairs = together;
-      bands_.tap_warps = *shares_of(ceil_div(pairs, together), {kMostWarps / bands_.target.channels}).begin();
+      bands_.tap_warps =
+          *shares_of(ceil_div(pairs, together), {kMostWarps / bands_.target.channels}).begin();
       tile_warps(ceil_div(bands_.matrix_rows(), kMatrixRows));
     }
   }
@@ -175,7 +179,8 @@ class Enumeration {
 
 bool fills_trays(const Problem& problem, Operand operand) {
   const bool one_column = view(problem, operand).sizes[4] == 1;
-  return is_channels_last(problem, operand) || one_column || member(problem, operand).spatial[kWidth] == 1;
+  return is_channels_last(problem, operand) || one_column ||
+         member(problem, operand).spatial[kWidth] == 1;
 }
 
 void for_each_bands(const Problem& problem, const std::function<void(const Bands&)>& visit) {

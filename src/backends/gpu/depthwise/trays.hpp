@@ -12,6 +12,7 @@ namespace faltung::gpu::depthwise {
 bool fills_trays(const Problem& problem, Operand operand);
 
 /// Calls `visit` with each shape that might suit a problem of stride one.
-void for_each_bands(const Problem& problem, const std::function<void(const kernels::Bands&)>& visit);
+void for_each_bands(const Problem& problem,
+                    const std::function<void(const kernels::Bands&)>& visit);
 
 }  // namespace faltung::gpu::depthwise

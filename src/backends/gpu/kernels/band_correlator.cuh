@@ -27,7 +27,8 @@ class BandCorrelator {
   void work() const {
     constexpr Bands b = kBands;
 #pragma unroll 1
-    for (int first = warp_.tile * kTileRows; first < b.matrix_rows(); first += b.tile_warps * kTileRows) {
+    for (int first = warp_.tile * kTileRows; first < b.matrix_rows();
+         first += b.tile_warps * kTileRows) {
       float sums[kMatrices][kChunks][4] = {};
       for_each_pair(first, sums, [&](T* place, float* pair) {
         const auto old = b.accumulate ? Pack<T, 2>::load(place) : Pack<T, 2>{};
@@ -38,7 +39,8 @@ class BandCorrelator {
 
       // Hazard: the band's zeros turn a non-finite element into NaN outside its window.
       float check = 0;
-      for_each_pair(first, sums, [&](T*, float* pair) { check += fabsf(pair[0]) + fabsf(pair[1]); });
+      for_each_pair(first, sums,
+                    [&](T*, float* pair) { check += fabsf(pair[0]) + fabsf(pair[1]); });
       if (check != check) {
         redo_directly(first);
         continue;
@@ -82,7 +84,8 @@ class BandCorrelator {
     for (int i = warp_.tile * 32 + warp_.lane; i < b.filter_rows() * b.table_size();
          i += 32 * b.tile_warps) {
       const int diagonal = i % b.table_size() - kLead;
-      table(0)[i] = bits(i / b.table_size(), diagonal) | bits(i / b.table_size(), diagonal + 1) << 16;
+      table(0)[i] = bits(i / b.table_size(), diagonal) | bits(i / b.table_size(), diagonal + 1)
+                                                             << 16;
     }
   }
 

@@ -52,14 +52,16 @@ class BandGradient {
     float* const slab = static_cast<float*>(pointers.workspace) +
                         (Long{warp_.split} * b.tile_warps + warp_.tile) *
                             (weights + (arguments.bias ? arguments.channels : 0));
-    float* const exchange = reinterpret_cast<float*>(shared_memory()) + warp_.index * b.exchange_size();
+    float* const exchange =
+        reinterpret_cast<float*>(shared_memory()) + warp_.index * b.exchange_size();
 
 #pragma unroll
     for (int pair = 0; pair < kPairs; ++pair) {
       // For each of the two filter rows, a matrix of all the band's source columns by eight.
 #pragma unroll
       for (int i = 0; i < 2 * kOffsets; ++i) {
-        Pack<float, 2>::of(&sums_[pair][i % kOffsets][i / kOffsets * 2]).store(exchange + i * 64 + warp_.lane * 2);
+        Pack<float, 2>::of(&sums_[pair][i % kOffsets][i / kOffsets * 2])
+            .store(exchange + i * 64 + warp_.lane * 2);
       }
       __syncwarp();
       const int first = first_filter_row(pair);
@@ -74,7 +76,8 @@ class BandGradient {
     if (!sums_bias_) return;
     if (warp_.lane < 4) exchange[warp_.lane] = bias_[0] + bias_[1];
     __syncwarp();
-    if (warp_.lane == 0) slab[weights + channel] = exchange[0] + exchange[1] + exchange[2] + exchange[3];
+    if (warp_.lane == 0)
+      slab[weights + channel] = exchange[0] + exchange[1] + exchange[2] + exchange[3];
   }
 
  private:

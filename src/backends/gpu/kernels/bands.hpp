@@ -12,7 +12,8 @@ inline constexpr int kChunkColumns = 8;
 /// The rows of one matrix product.
 inline constexpr int kMatrixRows = 16;
 
-/// A box of a tensor in shared memory: planes whose rows start on chunks, zero where the tensor ends.
+/// A box of a tensor in shared memory: planes whose rows start on chunks, zero where the tensor
+/// ends.
 struct Tray {
   int channels = 1;
   int samples = 1;
@@ -63,7 +64,8 @@ struct Bands {
 
   /// A row of a matrix is a segment of this many chunks. Long rows are folded into several.
   int chunks = 1;
-  /// A channel's warps: each takes some of the matrices, or in the weight pass of the filter's rows.
+  /// A channel's warps: each takes some of the matrices, or in the weight pass of the filter's
+  /// rows.
   int tile_warps = 1;
   int tap_warps = 1;
   int matrices = 1;  ///< That a warp of the forward or data pass multiplies together.
@@ -72,7 +74,9 @@ struct Bands {
   [[nodiscard]] constexpr int threads() const {
     return 32 * target.channels * tile_warps * tap_warps;
   }
-  [[nodiscard]] constexpr int segments() const { return target.extent[2] / (chunks * kChunkColumns); }
+  [[nodiscard]] constexpr int segments() const {
+    return target.extent[2] / (chunks * kChunkColumns);
+  }
   [[nodiscard]] constexpr int matrix_rows() const { return target.rows() * segments(); }
   [[nodiscard]] constexpr int filter_rows() const { return axes[0].kernel * axes[1].kernel; }
   /// Blocks of threads that share out the filter's rows.
@@ -86,7 +90,8 @@ struct Bands {
     return axes[2].haloed || offset > -chunks ? offset : 1 - chunks;
   }
   [[nodiscard]] constexpr int offsets() const {
-    const int last = (kChunkColumns - 1 + (axes[2].kernel - 1) * axes[2].dilation - axes[2].pad) >> 3;
+    const int last =
+        (kChunkColumns - 1 + (axes[2].kernel - 1) * axes[2].dilation - axes[2].pad) >> 3;
     const int present = source.extent[2] / kChunkColumns - 1;
     return (axes[2].haloed || last < present ? last : present) - first_offset() + 1;
   }
@@ -109,13 +114,17 @@ struct Bands {
   }
 
   /// Shared memory holds, in elements: a row of zeros, the trays, and the tables of weights.
-  [[nodiscard]] constexpr int source_start() const { return ((window() > chunks ? window() : chunks) + 1) * kChunkColumns; }
+  [[nodiscard]] constexpr int source_start() const {
+    return ((window() > chunks ? window() : chunks) + 1) * kChunkColumns;
+  }
   [[nodiscard]] constexpr int target_start() const { return source_start() + source.size(); }
   [[nodiscard]] constexpr int tables_start() const { return target_start() + target.size(); }
   /// Words in one filter row's table.
   [[nodiscard]] constexpr int table_size() const { return (offsets() + 1) * kChunkColumns; }
   /// Sums that a warp of the weight pass lays out at a time, to add their diagonals.
-  [[nodiscard]] constexpr int exchange_size() const { return offsets() * kMatrixRows * kChunkColumns; }
+  [[nodiscard]] constexpr int exchange_size() const {
+    return offsets() * kMatrixRows * kChunkColumns;
+  }
 };
 
 struct BandsArguments {

@@ -19,10 +19,10 @@ void depthwise_bands(const Pointers& pointers, const BandsArguments& arguments) 
   constexpr bool kReadsTarget = !kWrites || b.accumulate;
   const BandWarp<kBands> warp(arguments);
   T* const shared = reinterpret_cast<T*>(shared_memory());
-  Carrier<T, kBands.source, b.threads()> source(b.reversed ? pointers.y : pointers.x, arguments.source,
-                                                arguments, shared + b.source_start());
-  Carrier<T, kBands.target, b.threads()> target(b.reversed ? pointers.x : pointers.y, arguments.target,
-                                                arguments, shared + b.target_start());
+  Carrier<T, kBands.source, b.threads()> source(
+      b.reversed ? pointers.y : pointers.x, arguments.source, arguments, shared + b.source_start());
+  Carrier<T, kBands.target, b.threads()> target(
+      b.reversed ? pointers.x : pointers.y, arguments.target, arguments, shared + b.target_start());
 
   const auto corner_of = [&](int job) {
     constexpr Tray tray = kBands.target;

@@ -21,8 +21,8 @@ void depthwise_pixels(const Pointers& pointers, const PixelsArguments& pixels) {
   Worker<T, kStencil, true> worker(pointers, part);
   __syncthreads();
 
-  const auto image = [&]<int kPixel>(Count<kPixel>, void* tensor,
-                                     const Side& side, int n, int channel) {
+  const auto image = [&]<int kPixel>(Count<kPixel>, void* tensor, const Side& side, int n,
+                                     int channel) {
     return Image<T, Long, kPixel>{
         .first = static_cast<T*>(tensor) + n * side.strides.outer + channel,
         .channel = 1,

@@ -117,7 +117,8 @@ class Carrier {
     const int channel_stride = tray.channels_last ? 1 : static_cast<int>(strides.channel);
     const int column_stride = tray.channels_last ? static_cast<int>(strides.spatial[2]) : 1;
     T* const first = tensor_ + strides.at(corner.sample, corner.channel, corner.at);
-    const int offset = n * static_cast<int>(strides.outer) + d * static_cast<int>(strides.spatial[0]) +
+    const int offset = n * static_cast<int>(strides.outer) +
+                       d * static_cast<int>(strides.spatial[0]) +
                        h * static_cast<int>(strides.spatial[1]);
 #pragma unroll
     for (int i = 0; i < kPacks; ++i) {
