@@ -52,6 +52,7 @@ struct Program {
   double cost = 0;      ///< Estimated seconds.
   std::vector<Launch> launches;
   std::size_t workspace_size = 0;
+  bool tf32 = false;  ///< Whether it rounds f32 operands.
 };
 
 /// Programs, or the reason for having none.

@@ -51,7 +51,7 @@ Offer offer_programs(Propose propose, const Request& request) {
   Proposal proposal = propose(request.problem, gpu.hardware());
   Offer offer = Offer::decline(proposal.refusal);
   for (Program& program : proposal.programs) {
-    Candidate candidate{.recipe = program.options, .cost = program.cost};
+    Candidate candidate{.recipe = program.options, .traits = {.tf32 = program.tf32}, .cost = program.cost};
     candidate.build = [&gpu, program = std::move(program)] { return executable(gpu, program); };
     offer.candidates.push_back(std::move(candidate));
   }
