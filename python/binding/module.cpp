@@ -21,6 +21,7 @@
 #include "faltung/faltung.h"
 #include "faltung/faltung.hpp"
 #include "prepared_call.hpp"
+#include "pytorch_solver.hpp"
 
 namespace faltung::python {
 namespace {
@@ -187,6 +188,43 @@ void bind_policy(nb::module_& module) {
           "vendor"_a, "solvers"_a);
 }
 
+/// Looks the function up each time, so that no plan holds a Python object.
+void run_in_pytorch(const PyTorchPass& pass) {
+  const nb::gil_scoped_acquire gil;
+  try {
+    nb::module_::import_("faltung.torch._pytorch_kernel").attr("run")(pass);
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_RuntimeError)) throw;
+    throw Error(error.what());
+  }
+}
+
+void bind_planner(nb::module_& module) {
+  nb::class_<PyTorchPass>(module, "PyTorchPass")
+      .def_prop_ro("written",
+                   [](const PyTorchPass& pass) { return std::string(to_string(pass.written)); })
+      .def_ro("x", &PyTorchPass::x)
+      .def_ro("w", &PyTorchPass::w)
+      .def_ro("y", &PyTorchPass::y)
+      .def_ro("bias", &PyTorchPass::bias)
+      .def_ro("transposed", &PyTorchPass::transposed)
+      .def_ro("stride", &PyTorchPass::stride)
+      .def_ro("padding", &PyTorchPass::padding)
+      .def_ro("dilation", &PyTorchPass::dilation)
+      .def_ro("output_padding", &PyTorchPass::output_padding)
+      .def_ro("groups", &PyTorchPass::groups);
+
+  const nb::class_<Planner> planner(module, "Planner");
+  module.def(
+      "planner_with_pytorch",
+      [](std::vector<DType> dtypes) {
+        std::vector<Solver> solvers = default_solvers();
+        solvers.push_back(pytorch_solver(run_in_pytorch, std::move(dtypes)));
+        return new Planner(std::move(solvers), Planner::kDefaultCapacity, cache_folder());
+      },
+      "dtypes"_a);
+}
+
 void bind_call(nb::module_& module) {
   nb::enum_<Operation>(module, "Operation")
       .value("forward", Operation::forward)
@@ -203,14 +241,15 @@ void bind_call(nb::module_& module) {
           "__init__",
           [](PreparedCall* self, Operation operation, const NamedTensors& tensors,
              const ConvOptions& options, const Policy& policy, nb::callable borrow, Address stream,
-             int threads) {
+             int threads, Planner* planner) {
             FrameworkAllocator allocator(std::move(borrow));
             const Context context{reinterpret_cast<void*>(stream), &allocator, threads};
             const nb::gil_scoped_release unlocked;
-            new (self)
-                PreparedCall(operation, tensors, options, {.policy = policy, .context = context});
+            new (self) PreparedCall(operation, tensors, options,
+                                    {.policy = policy, .context = context, .planner = planner});
           },
-          "operation"_a, "tensors"_a, "options"_a, "policy"_a, "borrow"_a, "stream"_a, "threads"_a)
+          "operation"_a, "tensors"_a, "options"_a, "policy"_a, "borrow"_a, "stream"_a, "threads"_a,
+          "planner"_a = nb::none())
       .def(
           "run",
           [](const PreparedCall& call, const std::vector<Address>& addresses, Address workspace,
@@ -234,5 +273,6 @@ NB_MODULE(_core, module) {
   bind_tensor(module);
   bind_options(module);
   bind_policy(module);
+  bind_planner(module);
   bind_call(module);
 }

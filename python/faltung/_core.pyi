@@ -90,6 +90,23 @@ class Plan:
     @property
     def vendor(self) -> bool: ...
 
+class PyTorchPass:
+    written: str
+    x: Tensor
+    w: Tensor
+    y: Tensor
+    bias: Tensor | None
+    transposed: bool
+    stride: list[int]
+    padding: list[int]
+    dilation: list[int]
+    output_padding: list[int]
+    groups: int
+
+class Planner: ...
+
+def planner_with_pytorch(dtypes: Sequence[DType]) -> Planner: ...
+
 class Call:
     def __init__(
         self,
@@ -100,6 +117,7 @@ class Call:
         borrow: Callable[[int], tuple[object, int] | None],
         stream: int,
         threads: int,
+        planner: Planner | None = None,
     ) -> None: ...
     def run(
         self, addresses: Sequence[int], workspace: int, stream: int, threads: int, /

@@ -153,4 +153,6 @@ def assert_served() -> None:
     """Fails unless convolutions have run, and all of them through faltung."""
     report = faltung.torch.report()
     assert report
-    assert all(row.code != "pytorch" for row in report), report
+    for row in report:
+        won_a_race = "cpu.pytorch" in row.recipe or row.recipe == "it was the fastest"
+        assert row.code != "pytorch" or won_a_race, report

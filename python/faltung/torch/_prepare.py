@@ -12,6 +12,7 @@ from faltung import _core, _nvidia
 from faltung._geometry import Geometry
 from faltung._operations import SHAPED_LIKE, Operation
 from faltung._policy import Policy
+from faltung.torch import _pytorch_kernel
 from faltung.torch._layouts import Layout, layouts_like_inputs, layouts_like_pytorch
 
 _DTYPES = {
@@ -69,11 +70,20 @@ def prepare_like_pytorch(
                 raise _core.ArgumentError(f"{name} is empty")
         y_sizes = _core.output_sizes(x.shape, w.shape, in_pairs.to_core())
         layouts = layouts_like_pytorch(x, w, named.get("bias"), y_sizes, geometry)
-        return _plan(operation, named, in_pairs, wanted, policy, layouts)
+        prepared = _plan(operation, named, in_pairs, wanted, policy, layouts)
+        if not _is_all_pytorch(prepared):
+            return prepared
+        reason = "it was the fastest"  # And called directly, its results need no copy.
     except _core.ArgumentError as error:
-        shapes = " ".join(f"{name}={'x'.join(map(str, t.shape))}" for name, t in named.items())
-        description = f"{operation.kind.name} {str(x.dtype).removeprefix('torch.')} {shapes}"
-        return Prepared(None, description=description, reason=str(error))
+        reason = str(error)
+    shapes = " ".join(f"{name}={'x'.join(map(str, t.shape))}" for name, t in named.items())
+    description = f"{operation.kind.name} {str(x.dtype).removeprefix('torch.')} {shapes}"
+    return Prepared(None, description=description, reason=reason)
+
+
+def _is_all_pytorch(prepared: Prepared) -> bool:
+    plans = prepared.call.plans if prepared.call else []
+    return {plan.recipe for plan in plans} == {_pytorch_kernel.RECIPE}
 
 
 def prepare_native(
@@ -123,6 +133,7 @@ def _plan(
         functools.partial(_borrow, x),
         current_stream(x),
         torch.get_num_threads(),
+        _pytorch_kernel.planner() if x.is_cpu else None,
     )
     ordered = [outputs.get(name) for name in operation.outputs]
     return Prepared(call, ordered, call.workspace_size, provisional=_is_capturing(x))

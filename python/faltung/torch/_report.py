@@ -3,7 +3,8 @@
 from collections import Counter
 from typing import Literal, NamedTuple
 
-from faltung.torch import _calls
+from faltung import _core
+from faltung.torch import _calls, _pytorch_kernel
 
 Code = Literal["own", "vendor", "pytorch"]
 
@@ -35,6 +36,12 @@ class Report(tuple[Row, ...]):
         )
 
 
+def _code(plan: _core.Plan) -> Code:
+    if _pytorch_kernel.RECIPE in plan.recipe:
+        return "pytorch"
+    return "vendor" if plan.vendor else "own"
+
+
 def report() -> Report:
     """What has run since faltung was last switched on, in the order in which it was first seen."""
     counts: Counter[tuple[str, Code, str]] = Counter()
@@ -45,5 +52,5 @@ def report() -> Report:
             counts[prepared.description, "pytorch", prepared.reason] += prepared.count
             continue
         for plan in prepared.call.plans:
-            counts[plan.problem, "vendor" if plan.vendor else "own", plan.recipe] += prepared.count
+            counts[plan.problem, _code(plan), plan.recipe] += prepared.count
     return Report(Row(*what, calls) for what, calls in counts.items())

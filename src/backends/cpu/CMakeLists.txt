@@ -36,3 +36,15 @@ target_link_libraries(faltung PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
 # targets add nothing that they use.
 set_source_files_properties(${vector_sources} TARGET_DIRECTORY faltung PROPERTIES COMPILE_DEFINITIONS
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
+
+# A wheel goes without: it would have to bundle the library, and PyTorch brings a copy of its own.
+if(NOT SKBUILD)
+  find_package(dnnl 3 CONFIG QUIET)
+endif()
+if(dnnl_FOUND)
+  message(STATUS "Found oneDNN ${dnnl_VERSION}")
+  target_sources(faltung PRIVATE onednn.cpp)
+  target_link_libraries(faltung PRIVATE DNNL::dnnl)
+  set_source_files_properties(solvers.cpp TARGET_DIRECTORY faltung PROPERTIES COMPILE_DEFINITIONS
+    FALTUNG_ONEDNN)
+endif()
