@@ -1,6 +1,7 @@
 add_library(faltung STATIC
   adapters/bias.cpp
   adapters/relayout.cpp
+  adapters/split.cpp
   api/arguments.cpp
   api/c.cpp
   api/call.cpp

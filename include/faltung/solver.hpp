@@ -21,6 +21,8 @@ struct Traits {
   bool deterministic = true;  ///< Gives the same bits on every run and with any thread count.
   bool tf32 = false;
   bool transform = false;
+
+  bool operator==(const Traits&) const = default;
 };
 
 /// A built candidate.
@@ -58,6 +60,8 @@ struct Request {
   Device device;
   /// For adapters: the candidates that the policy allows for a related problem, cheapest first.
   std::function<std::vector<Candidate>(const Problem&)> candidates_for;
+  /// For adapters, which size their copies by it. Other solvers may leave it to the planner.
+  std::size_t max_workspace = SIZE_MAX;
 };
 
 struct Solver {

@@ -27,6 +27,11 @@ Problem in_dense_layout(Problem problem, Channels channels) {
   return problem;
 }
 
+std::size_t staged_bytes(const Problem& outer, const Problem& inner, Operand operand) {
+  if (member(outer, operand) == member(inner, operand)) return 0;
+  return round_up(view(outer, operand).elements() * size_of(outer.dtype), 256);
+}
+
 double copy_cost(const Problem& outer, const Problem& inner, const Backend& backend) {
   double seconds = 0;
   for (const Operand operand : kOperands) {
@@ -54,7 +59,7 @@ Executable wrap(Executable child, const Problem& outer, const Problem& inner, Ba
     if (operand == written(outer)) {
       staging.copy_out = backend.build_copy({outer.dtype, shape.sizes, dense, given});
     }
-    used += round_up(shape.elements() * size_of(outer.dtype), 256);
+    used += staged_bytes(outer, inner, operand);
   }
 
   const auto run = [stagings, used, run_child = std::move(child.run)](
@@ -83,6 +88,12 @@ Offer offer_relayout(const Request& request) {
     const Problem inner = in_dense_layout(outer, channels);
     if (std::find(seen.begin(), seen.end(), inner) != seen.end()) continue;
     seen.push_back(inner);
+    std::size_t bytes = 0;
+    for (const Operand operand : kOperands) bytes += staged_bytes(outer, inner, operand);
+    if (bytes > request.max_workspace) {
+      offer.refusal = "its copies would not fit in the workspace";
+      continue;
+    }
     const double cost = copy_cost(outer, inner, backend);
     for (Candidate candidate : request.candidates_for(inner)) {
       if (channels == Channels::first) candidate.recipe.insert(0, "first, ");

@@ -17,6 +17,7 @@ std::vector<Solver> default_solvers() {
   std::vector<Solver> solvers = cpu::solvers();
   for (Solver& solver : gpu::solvers()) solvers.push_back(std::move(solver));
   // An adapter may wrap those after it.
+  solvers.push_back({.name = "split", .kind = Solver::Kind::adapter, .offer = offer_split});
   solvers.push_back({.name = "relayout", .kind = Solver::Kind::adapter, .offer = offer_relayout});
   solvers.push_back({.name = "bias", .kind = Solver::Kind::adapter, .offer = offer_separate_bias});
   return solvers;

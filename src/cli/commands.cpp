@@ -52,6 +52,19 @@ std::string traits_text(const Traits& traits) {
   return text;
 }
 
+/// A training run can do without it, but tuning ahead of time would be for nothing.
+void require_cache_folder() {
+  const std::filesystem::path folder = cache_folder();
+  if (folder.empty()) throw Error("there is no cache folder: set FALTUNG_CACHE_DIR");
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (!error && access(folder.c_str(), W_OK) != 0) error = {errno, std::generic_category()};
+  if (error) {
+    throw Error(concat("cannot write to ", folder.string(), " (", error.message(),
+                       "): set FALTUNG_CACHE_DIR"));
+  }
+}
+
 void show_progress(std::size_t done, std::size_t total) {
   constexpr std::size_t kWidth = 40;
   if (isatty(STDERR_FILENO) == 0 || logging()) return;
@@ -145,7 +158,7 @@ Table bench(const Problem& problem, const Target& target) {
 
 Table tune(std::span<const Problem> problems, const Target& target) {
   Table table{.columns = {"recipe", "problem"}};
-  if (cache_folder().empty()) throw Error("there is no cache folder: set FALTUNG_CACHE_DIR");
+  require_cache_folder();
   backend_of(target.device);
   for (const Problem& problem : problems) {
     show_progress(table.rows.size(), problems.size());

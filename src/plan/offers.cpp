@@ -40,7 +40,7 @@ class Inquiry {
     for (std::size_t row = 0; row < solvers_.size(); ++row) {
       const Solver& solver = solvers_[row];
       if (solver.kind == Solver::Kind::adapter && row < first_adapter) continue;
-      const std::string refusal = reason_not_to_ask(solver, problem);
+      const std::string refusal = reason_not_to_ask(solver, problem, device_, policy_);
       answers.push_back(
           {solver.name, refusal.empty() ? ask(row, problem) : Offer::decline(refusal)});
     }
@@ -48,20 +48,6 @@ class Inquiry {
   }
 
  private:
-  [[nodiscard]] std::string reason_not_to_ask(const Solver& solver, const Problem& problem) const {
-    using Kind = Solver::Kind;
-    if (solver.device && *solver.device != device_.kind) return "it runs on another kind of device";
-    if (is_empty(problem) != (solver.kind == Kind::empty)) {
-      return is_empty(problem) ? "the problem is empty" : "the problem is not empty";
-    }
-    if (solver.kind == Kind::vendor && !policy_.vendor) return "the policy allows no vendor code";
-    if ((solver.kind == Kind::own || solver.kind == Kind::vendor) &&
-        !passes_filter(solver.name, policy_.solvers)) {
-      return concat("the policy allows only \"", policy_.solvers, '"');
-    }
-    return {};
-  }
-
   [[nodiscard]] Offer ask(std::size_t row, const Problem& problem) const {
     const Solver& solver = solvers_[row];
     const auto candidates_for = [&](const Problem& child) {
@@ -69,7 +55,7 @@ class Inquiry {
     };
     Offer offer;
     try {
-      offer = solver.offer({problem, device_, candidates_for});
+      offer = solver.offer({problem, device_, candidates_for, policy_.max_workspace});
     } catch (const Error& error) {
       return Offer::decline(error.what());  // A missing library or device, as a rule.
     }
@@ -100,6 +86,21 @@ class Inquiry {
 };
 
 }  // namespace
+
+std::string reason_not_to_ask(const Solver& solver, const Problem& problem, Device device,
+                              const Policy& policy) {
+  using Kind = Solver::Kind;
+  if (solver.device && *solver.device != device.kind) return "it runs on another kind of device";
+  if (is_empty(problem) != (solver.kind == Kind::empty)) {
+    return is_empty(problem) ? "the problem is empty" : "the problem is not empty";
+  }
+  if (solver.kind == Kind::vendor && !policy.vendor) return "the policy allows no vendor code";
+  if ((solver.kind == Kind::own || solver.kind == Kind::vendor) &&
+      !passes_filter(solver.name, policy.solvers)) {
+    return concat("the policy allows only \"", policy.solvers, '"');
+  }
+  return {};
+}
 
 std::vector<Explanation> gather_offers(std::span<const Solver> solvers, const Problem& problem,
                                        Device device, const Policy& policy) {

@@ -8,6 +8,10 @@
 
 namespace faltung {
 
+/// What rules a solver out before it is asked, or nothing.
+std::string reason_not_to_ask(const Solver& solver, const Problem& problem, Device device,
+                              const Policy& policy);
+
 /// Every solver's answer to a canonical problem, with full recipes and traits.
 std::vector<Explanation> gather_offers(std::span<const Solver> solvers, const Problem& problem,
                                        Device device, const Policy& policy);

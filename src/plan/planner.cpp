@@ -8,6 +8,7 @@
 
 #include "core/backend.hpp"
 #include "core/log.hpp"
+#include "core/stopwatch.hpp"
 #include "core/text.hpp"
 #include "plan/lru_cache.hpp"
 #include "plan/offers.hpp"
@@ -112,7 +113,9 @@ std::vector<Entrant> build_in_parallel(const std::vector<Candidate>& candidates,
 PlanPointer choose_by_measurement(const std::vector<Candidate>& candidates, const Key& key,
                                   const Context& context) {
   const Effort& effort = key.policy.search == Search::exhaustive ? kExhaustive : kMeasure;
+  const Stopwatch stopwatch;
   const std::vector<Entrant> entrants = build_in_parallel(short_list(candidates, effort), key);
+  log(concat("#   built ", entrants.size(), " in ", 1e3 * stopwatch.seconds(), " ms"));
   if (entrants.size() <= 1) return entrants.empty() ? nullptr : entrants.front().plan;
   try {
     return race(entrants, effort.seconds, context);
@@ -123,16 +126,21 @@ PlanPointer choose_by_measurement(const std::vector<Candidate>& candidates, cons
 }
 
 /// A stored result is only a hint: it is followed just as far as the solvers offer it again now.
-PlanPointer choose_as_before(const Tuning& tuning, std::vector<Candidate> candidates,
-                             const Key& key) {
-  std::erase_if(candidates, [&](const Candidate& candidate) {
-    return route_of(candidate.recipe) != route_of(tuning.recipe);
+/// Only those that it names are asked, which is what makes a warm start and a new size quick.
+PlanPointer choose_as_before(const Tuning& tuning, std::vector<Solver> solvers, const Key& key) {
+  const std::string route = route_of(tuning.recipe);
+  std::erase_if(solvers, [&](const Solver& solver) {
+    return solver.kind != Solver::Kind::empty && route.find(solver.name) == std::string::npos;
   });
+  auto candidates = ranked(gather_offers(solvers, key.problem, key.device, key.policy));
+  std::erase_if(candidates,
+                [&](const Candidate& candidate) { return route_of(candidate.recipe) != route; });
   const auto same = std::find_if(candidates.begin(), candidates.end(), [&](const auto& candidate) {
     return candidate.recipe == tuning.recipe;
   });
-  if (tuning.problem == key.problem)
+  if (tuning.problem == key.problem) {
     return same != candidates.end() ? try_build(*same, key) : nullptr;
+  }
 
   // A relative's tile may not be offered at this size, or not suit it. Its route still does.
   if (same != candidates.end() && same->cost <= kBorrowedCostRatio * candidates.front().cost) {
@@ -141,21 +149,25 @@ PlanPointer choose_as_before(const Tuning& tuning, std::vector<Candidate> candid
   return choose_by_estimate(candidates, key);
 }
 
-/// Who takes part in a race: each solver with its version, and the shortcuts that it may take.
-std::string field_of(std::span<const Solver> solvers, const std::vector<Candidate>& candidates) {
+Setting setting_of(std::span<const Solver> solvers, const Key& key, const Context& context) {
+  const auto& [problem, device, policy, threads] = key;
   std::vector<std::string> field;
   for (const Solver& solver : solvers) {
-    const auto offers = [&](auto with) {
-      return std::any_of(candidates.begin(), candidates.end(), [&](const Candidate& candidate) {
-        return candidate.solver == solver.name && std::invoke(with, candidate.traits);
-      });
-    };
-    if (!offers([](const Traits&) { return true; })) continue;
-    field.push_back(concat(solver.name, '/', solver.revision, offers(&Traits::tf32) ? "+tf32" : "",
-                           offers(&Traits::transform) ? "+transform" : "",
-                           solver.library ? concat(" (", solver.library(), ')') : ""));
+    if (solver.kind == Solver::Kind::adapter) continue;
+    if (!reason_not_to_ask(solver, problem, device, policy).empty()) continue;
+    try {
+      const std::string library = solver.library ? concat(" (", solver.library(), ')') : "";
+      field.push_back(concat(solver.name, '/', solver.revision, library));
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): without its library it takes no part.
+    }
   }
-  return join(field, ", ");
+  // Frameworks allow TF32 everywhere but in depthwise layers. With it left out where it does
+  // nothing, one run of `faltung tune --tf32` serves all their layers.
+  const bool depthwise =
+      problem.groups > 1 && std::min(problem.in_channels, problem.out_channels) == 1;
+  Math math = policy.math;
+  math.tf32 = math.tf32 && problem.dtype == DType::f32 && !depthwise;
+  return {backend_of(device).description(context), join(field, ", "), math, policy.max_workspace};
 }
 
 [[noreturn]] void fail(const Key& key, const std::vector<Explanation>& offers) {
@@ -174,18 +186,21 @@ std::string field_of(std::span<const Solver> solvers, const std::vector<Candidat
 }  // namespace
 
 struct Planner::State {
-  /// What an earlier race says, or else a new one. Null if neither gives a plan.
-  PlanPointer tune(const std::vector<Candidate>& candidates, const Key& key,
-                   const Context& context) {
-    const Backend& backend = backend_of(key.device);
-    const Setting setting{backend.description(context), field_of(solvers, candidates),
-                          key.policy.max_workspace};
-    if (const auto tuning = store.find(setting, key.problem, key.policy.search)) {
-      if (PlanPointer plan = choose_as_before(*tuning, candidates, key)) return plan;
-    }
-    if (!backend.can_time(context)) return nullptr;
-    PlanPointer plan = choose_by_measurement(candidates, key, context);
-    if (plan) store.add({setting, key.policy.search, key.problem, plan->recipe()});
+  /// The plan that an earlier race points to, or null.
+  PlanPointer recall(const Setting& setting, const Key& key) {
+    const std::optional<Tuning> tuning = store.find(setting, key.problem, key.policy.search);
+    return tuning ? choose_as_before(*tuning, solvers, key) : nullptr;
+  }
+
+  /// Asks every solver. Given a setting, it holds a race and stores the result.
+  PlanPointer choose(const std::optional<Setting>& setting, const Key& key,
+                     const Context& context) {
+    const auto offers = gather_offers(solvers, key.problem, key.device, key.policy);
+    const std::vector<Candidate> candidates = ranked(offers);
+    PlanPointer plan = setting ? choose_by_measurement(candidates, key, context) : nullptr;
+    if (plan) store.add({*setting, key.policy.search, key.problem, plan->recipe()});
+    if (!plan) plan = choose_by_estimate(candidates, key);
+    if (!plan) fail(key, offers);
     return plan;
   }
 
@@ -216,20 +231,20 @@ PlanPointer Planner::plan(const Problem& problem, Device device, const Policy& p
   if (auto cached = state_->plans.find(key)) return *cached;
 
   const Backend& backend = backend_of(device);
-  const auto offers = gather_offers(state_->solvers, key.problem, device, policy);
-  const std::vector<Candidate> candidates = ranked(offers);
-  PlanPointer chosen;
-  if (key.policy.search != Search::estimate && !candidates.empty()) {
-    chosen = state_->tune(candidates, key, context);
+  const Stopwatch stopwatch;
+  std::optional<Setting> setting;
+  if (key.policy.search != Search::estimate) setting = setting_of(state_->solvers, key, context);
+  PlanPointer chosen = setting ? state_->recall(*setting, key) : nullptr;
+  if (!chosen && setting && !backend.can_time(context)) {
     // During a graph's capture, the guess is not kept under this key, so that a later call tunes.
-    if (!chosen && !backend.can_time(context)) {
-      key.policy.search = Search::estimate;
-      return plan(problem, device, key.policy, context);
-    }
+    key.policy.search = Search::estimate;
+    return plan(problem, device, key.policy, context);
   }
-  if (!chosen) chosen = choose_by_estimate(candidates, key);
-  if (!chosen) fail(key, offers);
-  if (logging()) log(concat(to_string(key.problem), "  # ", chosen->recipe()));
+  if (!chosen) chosen = state_->choose(setting, key, context);
+  if (logging()) {
+    log(concat(to_string(key.problem), "  # ", chosen->recipe(), ", planned in ",
+               1e3 * stopwatch.seconds(), " ms"));
+  }
   return state_->plans.insert(key, chosen);
 }
 

@@ -1,7 +1,6 @@
 #include "plan/race.hpp"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <limits>
 #include <mutex>
@@ -9,6 +8,7 @@
 #include <vector>
 
 #include "core/log.hpp"
+#include "core/stopwatch.hpp"
 #include "core/text.hpp"
 #include "plan/accuracy.hpp"
 #include "plan/measure.hpp"
@@ -53,15 +53,14 @@ std::vector<Finisher> run_all(std::span<const Entrant> entrants, double seconds,
                               const Context& context) {
   static std::mutex one_at_a_time;  // Two timings at once would spoil each other.
   const std::scoped_lock lock(one_at_a_time);
-  using Clock = std::chrono::steady_clock;
-  const auto deadline = Clock::now() + std::chrono::duration<double>(seconds);
+  const Stopwatch stopwatch;
 
   const Plan& first = *entrants.front().plan;
   Testbed testbed(first.problem(), first.device(), context);
   std::vector<Finisher> finishers;
   double best = std::numeric_limits<double>::infinity();
   for (const Entrant& entrant : entrants) {
-    if (!finishers.empty() && Clock::now() > deadline) break;
+    if (!finishers.empty() && stopwatch.seconds() > seconds) break;
     try {
       finishers.push_back({&entrant, testbed.time(*entrant.plan, best)});
       best = std::min(best, finishers.back().trial.seconds);

@@ -1,5 +1,6 @@
 #include "plan/tuning.hpp"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 
@@ -9,8 +10,10 @@ namespace faltung {
 namespace {
 
 constexpr std::string_view kHeader = "faltung tuning 1";
-constexpr std::array<std::string_view, 6> kLabels{"device     ", "solvers    ", "workspace  ",
-                                                  "search     ", "problem    ", "recipe     "};
+constexpr std::array<std::string_view, 7> kLabels{"device     ", "solvers    ", "math       ",
+                                                  "workspace  ", "search     ", "problem    ",
+                                                  "recipe     "};
+constexpr std::array<std::string_view, 4> kMaths{"plain", "transforms", "tf32", "tf32, transforms"};
 
 }  // namespace
 
@@ -18,6 +21,8 @@ std::string to_string(const Tuning& tuning) {
   const std::array<std::string, kLabels.size()> values{
       tuning.setting.device,
       tuning.setting.solvers,
+      concat(
+          kMaths.at((tuning.setting.math.tf32 ? 2 : 0) + (tuning.setting.math.transforms ? 1 : 0))),
       concat(tuning.setting.max_workspace),
       tuning.search == Search::exhaustive ? "exhaustive" : "measure",
       to_string(tuning.problem),
@@ -38,9 +43,11 @@ std::optional<Tuning> parse_tuning(std::string_view text) {
     if (!lines[i + 1].starts_with(kLabels[i])) return std::nullopt;
     values[i] = lines[i + 1].substr(kLabels[i].size());
   }
-  const auto& [device, solvers, workspace, search, problem, recipe] = values;
+  const auto& [device, solvers, math, workspace, search, problem, recipe] = values;
+  if (std::find(kMaths.begin(), kMaths.end(), math) == kMaths.end()) return std::nullopt;
 
-  Tuning tuning{.setting = {std::string(device), std::string(solvers)},
+  const Math allowed{.tf32 = math.starts_with("tf32"), .transforms = math.ends_with("transforms")};
+  Tuning tuning{.setting = {std::string(device), std::string(solvers), allowed},
                 .search = search == "exhaustive" ? Search::exhaustive : Search::measure,
                 .recipe = std::string(recipe)};
   const char* const end = workspace.data() + workspace.size();

@@ -3,6 +3,7 @@
 //   faltung tuning 1
 //   device     NVIDIA H100 80GB HBM3
 //   solvers    cuda.cudnn/1 (cuDNN 9.19.0), cuda.depthwise/1 (NVRTC 13.0)
+//   math       transforms
 //   workspace  4294967296
 //   search     measure
 //   problem    forward bf16 n=128 g=96 c=1 k=1 in=56x56 out=56x56 kernel=7x7 ...
@@ -20,12 +21,10 @@
 namespace faltung {
 
 /// All that decides a race apart from the problem. A result holds only in an equal setting.
-///
-/// The policy counts through who took part, and not by its switches, so that policies which leave
-/// the same field share their results.
 struct Setting {
   std::string device;
-  std::string solvers;
+  std::string solvers;  ///< Those that the policy lets take part, with their versions.
+  Math math;
   std::size_t max_workspace = 0;
 
   bool operator==(const Setting&) const = default;

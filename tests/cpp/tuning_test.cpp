@@ -90,6 +90,7 @@ TEST_F(Tuner, TheStoredTextIsAsDocumented) {
               ::testing::MatchesRegex("faltung tuning 1\n"
                                       "device     .*, threads=3\n"
                                       "solvers    a/1 \\(Lib 1.2\\), b/1\n"
+                                      "math       transforms\n"
                                       "workspace  4294967296\n"
                                       "search     measure\n"
                                       "problem    forward f32 n=2 .*\n"
@@ -99,7 +100,9 @@ TEST_F(Tuner, TheStoredTextIsAsDocumented) {
 TEST_F(Tuner, AResultHoldsOnlyInItsSetting) {
   const Problem problem = layer(2, 50);
   EXPECT_TRUE(races(problem));
-  EXPECT_FALSE(races(problem, {.math = {.tf32 = true}, .vendor = false}));  // The same field.
+  EXPECT_FALSE(races(problem, {.vendor = false}));  // The same field.
+  EXPECT_TRUE(races(problem, {.math = {.tf32 = true}}));
+  EXPECT_TRUE(races(problem, {.math = {.transforms = false}}));
   EXPECT_TRUE(races(problem, {.solvers = "a"}));
   EXPECT_TRUE(races(problem, {.max_workspace = 5}));
   EXPECT_TRUE(races(problem, {}, {.threads = 77}));
@@ -149,6 +152,14 @@ TEST_F(Tuner, AnotherBatchOrSizeBorrowsTheRecipe) {
   tiles = {"square"};
   EXPECT_FALSE(races(layer(2, 51)));
   EXPECT_EQ(recipe, "b[square]");
+}
+
+TEST_F(Tuner, OnlyTheStoredWinnerIsAskedAgain) {
+  races(layer(2, 50));
+  store_winner("b[tall]");
+  solvers.front().offer = [](const Request&) -> Offer { throw std::logic_error("asked"); };
+  EXPECT_FALSE(races(layer(2, 50)));
+  EXPECT_FALSE(races(layer(2, 60)));
 }
 
 TEST_F(Tuner, OtherProblemsDoNotBorrow) {

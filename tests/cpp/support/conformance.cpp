@@ -240,7 +240,10 @@ int check_solver(const Solver& solver, Device device, int count, std::uint64_t s
   std::vector<std::pair<Problem, Offer>> accepted;
   for (int draw = 0; draw < count * kDrawsForEach && std::ssize(accepted) < count; ++draw) {
     const Problem problem = random_problem(engine);
-    for (Explanation& answer : planner.explain(problem, device, kAllowAll)) {
+    // With little workspace, even a small problem is split.
+    Policy policy = kAllowAll;
+    if (draw % 2 == 1) policy.max_workspace = static_cast<std::size_t>(bytes_moved(problem));
+    for (Explanation& answer : planner.explain(problem, device, policy)) {
       if (answer.solver != solver.name || answer.offer.candidates.empty()) continue;
       accepted.emplace_back(problem, std::move(answer.offer));
     }

@@ -107,6 +107,7 @@ Offer offer(const Request& request) {
   std::map<std::tuple<bool, bool, bool>, int> taken;
   std::set<std::string> seen;
   for (const HeuristicsMode mode : {HeuristicsMode::a, HeuristicsMode::fallback}) {
+    if (taken[{true, false, false}] > 0) break;  // Every policy has some already.
     for (const Descriptor& config : ranked_configs(graph, mode)) {
       const Descriptor engine = config.get(Attribute::config_engine, Kind::engine).at(0);
       const std::optional<Traits> traits = traits_of(engine, problem.dtype);

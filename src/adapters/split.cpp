@@ -1,0 +1,212 @@
+// The split adapter, for problems that are too large for a solver's 32-bit indices, or whose copies
+// are too large for the workspace. It cuts along the batch, or if one sample is too large along a
+// spatial axis too, and runs the child on one piece after another, in place.
+//
+// The pieces of a weight pass each write a slab of the workspace. Summing the slabs is a problem
+// that the library has already: the bias gradient of a tensor whose samples are the slabs.
+#include <algorithm>
+#include <numeric>
+#include <optional>
+#include <vector>
+
+#include "adapters/adapters.hpp"
+#include "core/shape.hpp"
+
+namespace faltung {
+namespace {
+
+/// The most bytes of x and y together in one piece, which keeps each below 2^31 elements.
+constexpr int64_t kLargestPiece = int64_t{1} << 31;
+constexpr int64_t kMostPieces = 256;
+
+struct Piece {
+  Problem problem;
+  int64_t x_offset = 0;  ///< In bytes.
+  int64_t y_offset = 0;
+};
+
+int alignment_after(const Layout& layout, int64_t offset) {
+  return static_cast<int>(std::gcd(offset, layout.alignment));
+}
+
+/// Narrows a piece to the windows from `begin` to `end` along one axis. In the data pass it writes
+/// the part of x in which they start, and so also reads the earlier windows that reach into that.
+Piece narrowed(Piece piece, int along, int64_t begin, int64_t end) {
+  Problem& problem = piece.problem;
+  Axis& axis = problem.axes[along];
+  const auto start_of = [&](int64_t window) { return window * axis.stride - axis.pad; };
+  const int64_t x_begin = std::clamp<int64_t>(start_of(begin), 0, axis.in);
+  int64_t x_end = start_of(end - 1) + span(axis);
+  if (problem.pass == Pass::data) {
+    x_end = end == axis.out ? axis.in : start_of(end);
+    begin = std::max<int64_t>(begin - (span(axis) - 1) / axis.stride, 0);
+  }
+  axis.pad = x_begin - start_of(begin);
+  axis.in = std::clamp(x_end, x_begin, axis.in) - x_begin;
+  axis.out = end - begin;
+  piece.x_offset += x_begin * problem.x.spatial[along] * size_of(problem.dtype);
+  piece.y_offset += begin * problem.y.spatial[along] * size_of(problem.dtype);
+  return piece;
+}
+
+/// Pieces of about `limit` bytes at most. None if one would do, or if it cannot be done.
+std::vector<Piece> cut(const Problem& whole, int64_t limit) {
+  const int element = size_of(whole.dtype);
+  const int64_t sample_bytes =
+      (view(whole, Operand::x).elements() + view(whole, Operand::y).elements()) / whole.batch *
+      element;
+  const int64_t batches = ceil_div(whole.batch, std::max<int64_t>(limit / sample_bytes, 1));
+  const int64_t parts = ceil_div(sample_bytes, std::max<int64_t>(limit, 1));
+  const auto* axis = std::find_if(whole.axes.begin(), whole.axes.end(),
+                                  [&](const Axis& each) { return each.out >= parts; });
+  if (axis == whole.axes.end() || parts > kMostPieces / batches || batches * parts == 1) return {};
+
+  std::vector<Piece> pieces;
+  const int64_t samples = ceil_div(whole.batch, batches);
+  const int64_t windows = ceil_div(axis->out, parts);
+  for (int64_t sample = 0; sample < whole.batch; sample += samples) {
+    Piece batch{whole, sample * whole.x.outer * element, sample * whole.y.outer * element};
+    batch.problem.batch = std::min(samples, whole.batch - sample);
+    for (int64_t window = 0; window < axis->out; window += windows) {
+      Piece piece = parts == 1 ? batch
+                               : narrowed(batch, static_cast<int>(axis - whole.axes.begin()),
+                                          window, std::min(window + windows, axis->out));
+      if (is_empty(piece.problem)) return {};  // It lies wholly in the padding.
+      piece.problem.x.alignment = alignment_after(whole.x, piece.x_offset);
+      piece.problem.y.alignment = alignment_after(whole.y, piece.y_offset);
+      if (whole.pass == Pass::weight) {
+        piece.problem.w.alignment = Layout::kFullAlignment;
+        piece.problem.accumulate = false;
+      }
+      piece.problem = canonical(piece.problem);
+      pieces.push_back(piece);
+    }
+  }
+  return pieces;
+}
+
+int64_t slab_bytes(const Problem& whole) {
+  if (whole.pass != Pass::weight) return 0;
+  return round_up(view(whole, Operand::w).elements() * size_of(whole.dtype), 256);
+}
+
+Problem sum_of_slabs(const Problem& whole, int64_t slabs) {
+  return {.pass = Pass::weight,
+          .dtype = whole.dtype,
+          .batch = slabs,
+          .in_channels = 0,
+          .out_channels = view(whole, Operand::w).elements(),
+          .y = {.outer = slab_bytes(whole) / size_of(whole.dtype), .channel = 1},
+          .bias = Bias::y,
+          .accumulate = whole.accumulate};
+}
+
+/// The distinct problems that a split runs: those of its pieces, and then any sum of slabs.
+struct Division {
+  std::vector<Piece> pieces;
+  std::vector<Problem> problems;
+  std::vector<std::size_t> problem_of;  ///< For each piece.
+  int64_t slab_bytes = 0;
+};
+
+Division divide(const Problem& whole, std::vector<Piece> pieces) {
+  Division division{.pieces = std::move(pieces), .slab_bytes = slab_bytes(whole)};
+  std::vector<Problem>& problems = division.problems;
+  for (const Piece& piece : division.pieces) {
+    const auto known = std::find(problems.begin(), problems.end(), piece.problem);
+    division.problem_of.push_back(known - problems.begin());
+    if (known == problems.end()) problems.push_back(piece.problem);
+  }
+  if (division.slab_bytes > 0) problems.push_back(sum_of_slabs(whole, std::ssize(division.pieces)));
+  return division;
+}
+
+/// `children` has one candidate for each of the division's problems.
+std::optional<Executable> build(const Division& division, const std::vector<Candidate>& children) {
+  std::vector<Executable> built;
+  std::size_t child_workspace = 0;
+  for (const Candidate& child : children) {
+    std::optional<Executable> executable = child.build();
+    if (!executable) return std::nullopt;
+    child_workspace = std::max(child_workspace, executable->workspace_size);
+    built.push_back(*std::move(executable));
+  }
+  const std::size_t slabs = division.pieces.size() * division.slab_bytes;
+  const auto run = [division, built, slabs](const Operands& operands, std::byte* workspace,
+                                            const Context& context) {
+    for (std::size_t i = 0; i < division.pieces.size(); ++i) {
+      const Piece& piece = division.pieces[i];
+      const Operands part{.x = static_cast<std::byte*>(operands.x) + piece.x_offset,
+                          .w = slabs > 0 ? workspace + i * division.slab_bytes : operands.w,
+                          .y = static_cast<std::byte*>(operands.y) + piece.y_offset,
+                          .bias = operands.bias};
+      built[division.problem_of[i]].run(part, workspace + slabs, context);
+    }
+    if (slabs > 0)
+      built.back().run({.y = workspace, .bias = operands.w}, workspace + slabs, context);
+  };
+  return Executable{run, slabs + child_workspace};
+}
+
+/// The same recipe if it is there, or else the cheapest of the same solver and traits. May be null.
+const Candidate* counterpart(const Candidate& model, const std::vector<Candidate>& candidates) {
+  const Candidate* found = nullptr;
+  for (const Candidate& candidate : candidates) {
+    if (candidate.solver != model.solver || candidate.traits != model.traits) continue;
+    if (found == nullptr || candidate.recipe == model.recipe) found = &candidate;
+  }
+  return found;
+}
+
+Offer offer_division(const Request& request, const Division& division) {
+  std::vector<std::vector<Candidate>> offered;
+  for (const Problem& problem : division.problems) {
+    offered.push_back(request.candidates_for(problem));
+    if (offered.back().empty()) return Offer::decline("no solver takes one of the pieces");
+  }
+  const bool sums = division.slab_bytes > 0;
+  Offer offer = Offer::decline("no solver takes all of the pieces");
+  for (Candidate candidate : offered.front()) {
+    // Own kernels round a sum once, which slabs of 16 bits would undo.
+    if (sums && size_of(request.problem.dtype) == 2 && !candidate.traits.vendor) continue;
+    std::vector<Candidate> children;
+    for (std::size_t i = 0; i < offered.size() - (sums ? 1 : 0); ++i) {
+      if (const Candidate* child = counterpart(candidate, offered[i])) children.push_back(*child);
+    }
+    if (sums) children.push_back(offered.back().front());
+    if (children.size() < offered.size()) continue;
+    candidate.cost = sums ? children.back().cost : 0;
+    for (const std::size_t i : division.problem_of) candidate.cost += children[i].cost;
+    candidate.build = [division, children] { return build(division, children); };
+    offer.candidates.push_back(std::move(candidate));
+  }
+  return offer;
+}
+
+}  // namespace
+
+Offer offer_split(const Request& request) {
+  const Problem& whole = request.problem;
+  // Half of the workspace is for copies of a piece, and half for the child's own use.
+  const auto limit = std::min<std::size_t>(request.max_workspace / 2, kLargestPiece);
+  std::vector<Piece> pieces = cut(whole, static_cast<int64_t>(limit));
+  if (pieces.empty()) pieces = cut(whole, kLargestPiece);
+  if (pieces.empty()) return Offer::decline("the problem needs no cutting, or cannot be cut");
+  if (whole.pass != Pass::weight) return offer_division(request, divide(whole, std::move(pieces)));
+
+  if (!is_dense(whole, Operand::w, Channels::first) &&
+      !is_dense(whole, Operand::w, Channels::last)) {
+    return Offer::decline("w is not dense");
+  }
+  if (whole.bias == Bias::none) return offer_division(request, divide(whole, std::move(pieces)));
+  // Pieces overlap, so the bias gradient is taken from the whole.
+  Request outer = request;
+  outer.candidates_for = [&](const Problem& child) {
+    Request inner = request;
+    inner.problem = canonical(child);
+    return is_empty(child) ? request.candidates_for(child) : offer_split(inner).candidates;
+  };
+  return offer_separate_bias(outer);
+}
+
+}  // namespace faltung
