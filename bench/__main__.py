@@ -18,7 +18,7 @@ from pathlib import Path
 import torch
 
 import faltung
-from bench import chart, double_backward, layers, overhead, steps
+from bench import chart, double_backward, fixed_bits, layers, overhead, scaling, steps
 from bench.suite import MODES, BenchError
 
 
@@ -59,6 +59,8 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
     for name, module, parents in [
         ("layers", layers, [common, rows]),
         ("double-backward", double_backward, [common, rows]),
+        ("fixed-bits", fixed_bits, [common, rows]),
+        ("scaling", scaling, [common]),
         ("steps", steps, [common]),
         ("overhead", overhead, [common]),
         ("chart", chart, []),

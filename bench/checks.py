@@ -25,7 +25,7 @@ def check_against(name: str, ours: Tensor, theirs: Tensor) -> None:
     reference = _widened(theirs)
     error = float((reference - ours).norm() / reference.norm())
     if not error <= _tolerance(ours):
-        raise BenchError(f"{name} differs from PyTorch's by {error:.1e}")
+        raise BenchError(f"{name} differs from the other side's by {error:.1e}")
 
 
 def check_adjoint(pairs: Sequence[tuple[Tensor, Tensor]]) -> None:

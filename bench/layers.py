@@ -19,7 +19,7 @@ from bench.table import Row, Table
 aten = torch.ops.aten
 
 # Each pass, and the tensor that has the sizes of its result.
-_PASSES = {"forward": "dy", "grad_input": "x", "grad_weight": "w"}
+PASSES = {"forward": "dy", "grad_input": "x", "grad_weight": "w"}
 _FLOOR = "floor_all_three_us"
 
 
@@ -39,7 +39,7 @@ def run(args: Namespace) -> int:
     rows = selected_rows(args)
     peer = _read_peer(args.peer) if args.peer else {}
     args.alone |= bool(args.peer)
-    passes = list(_PASSES)[: 1 if args.forward_only else None]
+    passes = list(PASSES)[: 1 if args.forward_only else None]
     machine = machine_of(args)
     if args.plan_ahead:
         _plan_ahead(machine, rows, passes, args)
@@ -62,7 +62,7 @@ def run(args: Namespace) -> int:
     return table.exit_code()
 
 
-def _works(layer: Layer, passes: Sequence[str]) -> list[Work]:
+def works_of(layer: Layer, passes: Sequence[str]) -> list[Work]:
     geometry = layer.geometry
 
     def backward(t: Tensors, mask: list[bool]) -> Sequence[Tensor]:
@@ -76,7 +76,7 @@ def _works(layer: Layer, passes: Sequence[str]) -> list[Work]:
     return [works[name] for name in passes]
 
 
-def _tensors(machine: Machine, layer: Layer, mode: Mode) -> list[Tensors]:
+def tensors_of(machine: Machine, layer: Layer, mode: Mode) -> list[Tensors]:
     return machine.tensors({"x": layer.x, "w": layer.w, "dy": layer.y}, mode)
 
 
@@ -88,7 +88,7 @@ def _measure(
     passes: Sequence[str],
     stored: Mapping[str, str] | None,
 ) -> Row:
-    works, sets = _works(layer, passes), _tensors(machine, layer, mode)
+    works, sets = works_of(layer, passes), tensors_of(machine, layer, mode)
     report = _tune_and_check(sides, dict(zip(passes, works, strict=True)), sets[0])
     times = {
         side: [1e6 * s for s in each] for side, each in machine.race(sides, works, sets).items()
@@ -129,7 +129,7 @@ def _tune_and_check(
         for name, work in works.items():
             check_against(name, results[name], work(tensors))
     else:
-        check_adjoint([(result, tensors[_PASSES[name]]) for name, result in results.items()])
+        check_adjoint([(result, tensors[PASSES[name]]) for name, result in results.items()])
     return report
 
 
@@ -149,14 +149,14 @@ def _plan_ahead(
         ThreadPoolExecutor() as pool,
     ):
         for layer, mode in by_size:
-            tensors = _tensors(machine, layer, mode)[0]
-            for work in _works(layer, passes):
+            tensors = tensors_of(machine, layer, mode)[0]
+            for work in works_of(layer, passes):
                 pool.submit(plan, work, tensors)
 
 
 def _read_peer(path: Path) -> dict[tuple[str, Mode], dict[str, str]]:
     rows = read_rows(
-        path, ["name", "dtype", "channels", *(f"{name}_us" for name in _PASSES), _FLOOR]
+        path, ["name", "dtype", "channels", *(f"{name}_us" for name in PASSES), _FLOOR]
     )
     if not rows:
         raise BenchError(f"{path} has no rows")

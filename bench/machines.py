@@ -65,14 +65,14 @@ class Machine(ABC):
             noise = torch.randn(copies * set_room, dtype=mode.dtype, device=self.device)
             self._noise[mode.dtype] = noise
 
-        def view(memory: Tensor, size: Sizes) -> Tensor:
-            memory = memory[: math.prod(size)]
-            if mode.channels == "first" or len(size) == 1:
-                return memory.view(size)
-            return memory.view(size[0], *size[2:], size[1]).movedim(-1, 1)
-
         return [
-            dict(zip(sizes, map(view, one.split(list(room.values())), sizes.values()), strict=True))
+            dict(
+                zip(
+                    sizes,
+                    map(mode.view, one.split(list(room.values())), sizes.values()),
+                    strict=True,
+                )
+            )
             for one in noise[: copies * set_room].split(set_room)
         ]
 

@@ -34,6 +34,13 @@ class Mode:
     def dtype(self) -> torch.dtype:
         return _DTYPES[self.dtype_name]
 
+    def view(self, memory: torch.Tensor, sizes: Sizes) -> torch.Tensor:
+        """The start of a flat tensor, in this layout."""
+        memory = memory[: math.prod(sizes)]
+        if self.channels == "first" or len(sizes) == 1:
+            return memory.view(sizes)
+        return memory.view(sizes[0], *sizes[2:], sizes[1]).movedim(-1, 1)
+
 
 MODES = {f"{d}-{channels}": Mode(d, channels) for d in _DTYPES for channels in ("first", "last")}
 _USUAL_MODES = {"cuda": ["bf16-last", "bf16-first", "f32-first"], "cpu": ["f32-first", "f32-last"]}

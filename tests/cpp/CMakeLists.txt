@@ -9,3 +9,13 @@ target_link_libraries(faltung_tests PRIVATE faltung faltung_warnings hwy::hwy GT
 include(GoogleTest)
 gtest_discover_tests(faltung_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
   PROPERTIES ENVIRONMENT FALTUNG_CACHE_DIR=) # Nothing is taken from, or left in, the user's cache.
+
+add_executable(plan_overhead ${PROJECT_SOURCE_DIR}/bench/plan_overhead.cpp)
+target_include_directories(plan_overhead PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(plan_overhead PRIVATE faltung faltung_warnings)
+set_target_properties(plan_overhead PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+# For ThreadSanitizer, which needs a build of its own.
+add_executable(faltung_concurrency_tests EXCLUDE_FROM_ALL concurrency_test.cpp)
+target_include_directories(faltung_concurrency_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(faltung_concurrency_tests PRIVATE faltung GTest::gtest_main)
