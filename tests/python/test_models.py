@@ -1,0 +1,99 @@
+"""Models that others wrote, with and without faltung. The pretrained ones are downloaded."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import faltung
+from cases import BOUNDS, ROOT, assert_served, assert_within
+
+pytestmark = pytest.mark.slow
+
+MODELS = [
+    "convmixer_768_32",
+    "convnext_atto",
+    "cspdarknet53",
+    "densenet121",
+    "dla34",
+    "eca_nfnet_l0",
+    "edgenext_xx_small",
+    "efficientnet_b0",
+    "fastvit_t8",
+    "ghostnet_100",
+    "inception_next_atto",
+    "inception_v3",
+    "mixnet_s",
+    "mobilenetv3_small_100",
+    "mobilevit_xxs",
+    "regnety_002",
+    "resnet18",
+    "resnext50_32x4d",
+    "tf_efficientnetv2_b0",
+    "vit_tiny_patch16_224",
+]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_training_step_gives_the_loss_and_gradients_of_pytorch(name):
+    timm = pytest.importorskip("timm")
+    model = timm.create_model(name, num_classes=10).double()
+    side = 224 if name.startswith("vit") else 96
+    images, labels = torch.randn(3, 3, side, side).double(), torch.tensor([1, 5, 9])
+
+    def step():
+        torch.manual_seed(1)
+        loss = F.cross_entropy(model(images), labels)
+        return loss, torch.cat([g.flatten() for g in torch.autograd.grad(loss, model.parameters())])
+
+    # In fp64, since in f32 a rounding flips some ReLU or maximum, and two sound runs then differ.
+    theirs = step()
+    with faltung.torch.enabled(search="estimate"):
+        ours = step()
+    assert_served()
+    for what, result, exact in zip(("loss", "gradients"), ours, theirs, strict=True):
+        assert_within(result, exact, 1e-10, what)
+
+
+def assert_same_outputs(model, inputs):
+    with torch.no_grad():
+        theirs = model(inputs)
+        with faltung.torch.enabled():
+            assert_within(model(inputs), theirs, BOUNDS[torch.float32])
+    assert_served()
+    return theirs
+
+
+def test_resnet18_sees_the_same_in_a_photograph():
+    timm = pytest.importorskip("timm")
+    from PIL import Image
+    from sklearn.datasets import load_sample_image
+
+    model = timm.create_model("hf-hub:timm/resnet18.a1_in1k", pretrained=True).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    image = transform(Image.fromarray(load_sample_image("flower.jpg")))
+    assert assert_same_outputs(model, image[None]).softmax(1).max() > 0.1
+
+
+def test_the_encoder_of_whisper_hears_the_same_in_speech():
+    transformers = pytest.importorskip("transformers")
+    words = "The quick brown fox jumps over the lazy dog."
+    sound = subprocess.run(["espeak-ng", "--stdout", words], capture_output=True, check=True).stdout
+    samples = torch.frombuffer(bytearray(sound[44:]), dtype=torch.int16) / 2**15
+    samples = F.interpolate(samples[None, None], scale_factor=16_000 / 22_050, mode="linear")
+
+    extract = transformers.WhisperFeatureExtractor.from_pretrained("openai/whisper-tiny")
+    features = extract(samples.flatten().numpy(), sampling_rate=16_000, return_tensors="pt")
+    encoder = transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder.eval()
+    assert_same_outputs(lambda x: encoder(x).last_hidden_state, features.input_features)
+
+
+def test_the_example_names_what_it_sees():
+    pytest.importorskip("timm")
+    command = [sys.executable, ROOT / "examples/classify.py"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    first = [line.partition(": ")[2] for line in printed.splitlines()[:2]]
+    assert first[0] == first[1]
+    assert "daisy" in first[0]
