@@ -22,7 +22,7 @@ class Allocator {
 
 /// What a call borrows from its caller.
 struct Context {
-  void* stream = nullptr;          ///< A cudaStream_t. Null is the default stream.
+  void* stream = nullptr;          ///< A cudaStream_t or hipStream_t. Null is the default one.
   Allocator* allocator = nullptr;  ///< Null uses the device's own.
   int threads = 0;                 ///< On the CPU. Zero follows OpenMP.
 };

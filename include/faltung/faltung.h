@@ -30,7 +30,7 @@ enum {
 
 enum { FALTUNG_FORWARD = 0, FALTUNG_BACKWARD = 1, FALTUNG_DOUBLE_BACKWARD = 2 };
 enum { FALTUNG_F32 = 0, FALTUNG_F64 = 1, FALTUNG_BF16 = 2, FALTUNG_F16 = 3 };
-enum { FALTUNG_CPU = 0, FALTUNG_CUDA = 1 };
+enum { FALTUNG_CPU = 0, FALTUNG_CUDA = 1, FALTUNG_HIP = 2 };
 enum { FALTUNG_PADDING_COUNTS = 0, FALTUNG_PADDING_SAME = 1, FALTUNG_PADDING_CAUSAL = 2 };
 enum { FALTUNG_SEARCH_ESTIMATE = 0, FALTUNG_SEARCH_MEASURE = 1, FALTUNG_SEARCH_EXHAUSTIVE = 2 };
 
@@ -98,7 +98,7 @@ typedef struct faltung_policy {
 /// What a call borrows from its caller; see faltung/context.hpp.
 typedef struct faltung_context {
   size_t struct_size;
-  void* stream;  ///< A cudaStream_t.
+  void* stream;  ///< A cudaStream_t or hipStream_t.
   /// Optional, but both or neither. Returns device memory aligned to 64 bytes, or null.
   void* (*allocate)(void* user, size_t bytes, void* stream);
   void (*deallocate)(void* user, void* block, void* stream);

@@ -23,17 +23,19 @@ constexpr int size_of(DType dtype) {
 FALTUNG_API std::string_view to_string(DType dtype);
 
 struct Device {
-  enum class Kind : std::uint8_t { cpu, cuda };
+  enum class Kind : std::uint8_t { cpu, cuda, hip };
 
   Kind kind = Kind::cpu;
   int index = 0;
 
   static constexpr Device cpu() { return {}; }
   static constexpr Device cuda(int index = 0) { return {Kind::cuda, index}; }
+  /// An AMD GPU. Only with FALTUNG_AMD=1 in the environment.
+  static constexpr Device hip(int index = 0) { return {Kind::hip, index}; }
   bool operator==(const Device&) const = default;
 };
 
-/// "cpu" or "cuda:0".
+/// "cpu", "cuda:0" or "hip:0".
 FALTUNG_API std::string to_string(Device device);
 
 /// Sizes or strides, in elements.

@@ -80,7 +80,7 @@ Tensor to_tensor(std::string_view name, const faltung_tensor& given) {
   Tensor tensor{
       .data = c.data,
       .dtype = to_enum("dtype", c.dtype, DType::f16),
-      .device = {to_enum("device_kind", c.device_kind, Device::Kind::cuda), c.device_index},
+      .device = {to_enum("device_kind", c.device_kind, Device::Kind::hip), c.device_index},
       .sizes = to_dims(name, c.sizes, c.rank)};
   tensor.strides =
       c.strides != nullptr ? to_dims(name, c.strides, c.rank) : dense_strides(tensor.sizes);

@@ -1,6 +1,7 @@
 // The one place that knows every backend and adapter.
 #include "adapters/adapters.hpp"
 #include "backends/cpu/cpu.hpp"
+#include "backends/cpu/reference.hpp"
 #include "backends/gpu/gpu.hpp"
 #include "core/backend.hpp"
 #include "core/text.hpp"
@@ -11,6 +12,10 @@ Backend& backend_of(Device device) {
   if (device.kind == Device::Kind::cuda) return gpu::backend(device.index);
   if (device != Device::cpu()) reject("device", "index 0 for the CPU", device.index);
   return cpu::backend();
+}
+
+void solve_by_definition(const Problem& problem, const Operands& operands) {
+  cpu::reference(problem, operands);
 }
 
 std::vector<Solver> default_solvers() {

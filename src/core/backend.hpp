@@ -28,6 +28,8 @@ class Backend : public Allocator {
   [[nodiscard]] virtual std::string description(const Context&) const = 0;
   /// A rough rate for cost estimates, in bytes a second. Not measured, so the same on every run.
   [[nodiscard]] virtual double bandwidth() const = 0;
+  /// False if faltung's tests have not run on such hardware. Each new plan is then checked.
+  [[nodiscard]] virtual bool proven() const { return true; }
 
   /// Copies between the host and the device, after the work queued on the stream, and waits.
   virtual void upload(const void* host, void* device, std::size_t bytes, const Context&) = 0;
@@ -45,6 +47,9 @@ class Backend : public Allocator {
 
 /// Throws Error, with the reason, if the device cannot be used. Defined beside the solver list.
 Backend& backend_of(Device device);
+
+/// Solves a problem in host memory by the definition. Defined beside the solver list.
+void solve_by_definition(const Problem& problem, const Operands& operands);
 
 /// A block of device memory from the context's allocator.
 class Buffer {

@@ -184,7 +184,8 @@ std::string to_string(const Problem& problem) {
     for (int axis = 3 - spatial_rank(problem); axis < 3; ++axis) {
       values.push_back(problem.axes[axis].*field.value);
     }
-    if (field.required || values != Dims(values.size(), Axis{}.*field.value)) {
+    const auto is_default = [&](int64_t value) { return value == Axis{}.*field.value; };
+    if (field.required || !std::all_of(values.begin(), values.end(), is_default)) {
       text += concat(' ', field.name, '=', join(values, "x"));
     }
   }

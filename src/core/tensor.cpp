@@ -16,7 +16,8 @@ std::string_view to_string(DType dtype) {
 }
 
 std::string to_string(Device device) {
-  return device.kind == Device::Kind::cpu ? "cpu" : concat("cuda:", device.index);
+  if (device.kind == Device::Kind::cpu) return "cpu";
+  return concat(device.kind == Device::Kind::cuda ? "cuda:" : "hip:", device.index);
 }
 
 Dims dense_strides(const Dims& sizes, Channels channels) {

@@ -46,10 +46,13 @@ std::optional<Tuning> parse_tuning(std::string_view text) {
   const auto& [device, solvers, math, workspace, search, problem, recipe] = values;
   if (std::find(kMaths.begin(), kMaths.end(), math) == kMaths.end()) return std::nullopt;
 
-  const Math allowed{.tf32 = math.starts_with("tf32"), .transforms = math.ends_with("transforms")};
-  Tuning tuning{.setting = {std::string(device), std::string(solvers), allowed},
-                .search = search == "exhaustive" ? Search::exhaustive : Search::measure,
-                .recipe = std::string(recipe)};
+  Tuning tuning;
+  tuning.setting.device = device;
+  tuning.setting.solvers = solvers;
+  tuning.setting.math = {.tf32 = math.starts_with("tf32"),
+                         .transforms = math.ends_with("transforms")};
+  tuning.search = search == "exhaustive" ? Search::exhaustive : Search::measure;
+  tuning.recipe = recipe;
   const char* const end = workspace.data() + workspace.size();
   const auto number = std::from_chars(workspace.data(), end, tuning.setting.max_workspace);
   if (number.ec != std::errc() || number.ptr != end) return std::nullopt;
