@@ -12,9 +12,10 @@ namespace {
 constexpr std::size_t kMostFaults = 10;
 
 /// Problems are ASCII, so whatever else a UTF-16 file holds is in a comment or is a mistake.
-std::string from_utf16(std::string_view bytes, bool little_endian) {
+std::string from_utf16(std::string_view bytes) {
+  const bool little_endian = bytes.front() == '\xff';
   std::string text;
-  for (std::size_t i = 0; i + 1 < bytes.size(); i += 2) {
+  for (std::size_t i = 2; i + 1 < bytes.size(); i += 2) {
     const auto low = static_cast<unsigned char>(bytes[i + (little_endian ? 0 : 1)]);
     const auto high = static_cast<unsigned char>(bytes[i + (little_endian ? 1 : 0)]);
     text += high == 0 && low < 0x80 ? static_cast<char>(low) : '?';
@@ -22,10 +23,9 @@ std::string from_utf16(std::string_view bytes, bool little_endian) {
   return text;
 }
 
-std::string normalised(std::string text) {
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    text = from_utf16(std::string_view(text).substr(2), text.front() == '\xff');
-  }
+std::string normalised(std::string_view bytes) {
+  const bool utf16 = bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
+  std::string text = utf16 ? from_utf16(bytes) : std::string(bytes);
   constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kSpellings{{
       {"\r\n", "\n"},
       {"\r", "\n"},
@@ -47,8 +47,8 @@ std::string normalised(std::string text) {
 
 }  // namespace
 
-std::vector<Problem> parse_problem_file(std::string_view name, std::string contents) {
-  contents = normalised(std::move(contents));
+std::vector<Problem> parse_problem_file(std::string_view name, std::string_view bytes) {
+  const std::string contents = normalised(bytes);
   std::vector<Problem> problems;
   std::unordered_set<std::string> seen;
   std::vector<std::string> faults;

@@ -11,6 +11,6 @@ namespace faltung::cli {
 
 /// The distinct problems in a file's contents, in order. `#` starts a comment. Throws
 /// ArgumentError, which gives the number and the fault of each bad line after `name`.
-std::vector<Problem> parse_problem_file(std::string_view name, std::string contents);
+std::vector<Problem> parse_problem_file(std::string_view name, std::string_view bytes);
 
 }  // namespace faltung::cli

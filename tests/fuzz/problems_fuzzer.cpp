@@ -5,7 +5,7 @@
 void faltung::testing::fuzz(std::string_view bytes) {
   std::vector<Problem> problems;
   try {
-    problems = cli::parse_problem_file("input", std::string(bytes));
+    problems = cli::parse_problem_file("input", bytes);
   } catch (const ArgumentError&) {
     return;
   }

@@ -66,13 +66,13 @@ def test_a_forked_loader_convolves_after_its_parent_has():
         loader = torch.utils.data.DataLoader(
             images,
             batch_size=None,
-            collate_fn=lambda image: (blur(image), len(faltung.torch.report())),
+            collate_fn=lambda image: (blur(image), {row.problem for row in faltung.torch.report()}),
             num_workers=1,
             multiprocessing_context="fork",
             timeout=300,
         )
         results, problems_seen = zip(*loader, strict=True)
-    assert problems_seen == (1, 1, 2)
+    assert [len(problems) for problems in problems_seen] == [1, 1, 2]
     for result, exact in zip(results, expected, strict=True):
         assert_within(result, exact, BOUNDS[torch.float32])
 
