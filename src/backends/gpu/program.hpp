@@ -12,6 +12,7 @@
 #include "backends/gpu/kernels/arguments.hpp"
 #include "backends/gpu/runtime/compiler.hpp"
 #include "core/shape.hpp"
+#include "core/text.hpp"
 
 namespace faltung::gpu {
 
@@ -30,6 +31,12 @@ struct Instantiation {
 };
 
 KernelSource instantiate(const Instantiation& instantiation);
+
+/// The C++ for an aggregate of these values, as part of a config.
+template <class First, class... Rest>
+std::string braced(const First& first, const Rest&... rest) {
+  return concat('{', std::boolalpha, first, concat(", ", std::boolalpha, rest)..., '}');
+}
 
 struct Launch {
   KernelSource source;

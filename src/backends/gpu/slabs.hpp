@@ -9,6 +9,9 @@ namespace faltung::gpu {
 void finish_with_slabs(Program& program, const Problem& problem, int64_t splits,
                        const Hardware& hardware);
 
+/// The threads that share each of `sums` sums over `splits` slabs: a power of two.
+int slab_lanes(int64_t sums, int64_t splits);
+
 /// What that adds to the cost.
 double slab_seconds(const Problem& problem, int64_t splits, const Hardware& hardware);
 

@@ -11,6 +11,7 @@ namespace faltung::gpu {
 Proposal propose_depthwise_planes(const Problem& problem, const Hardware& hardware);
 Proposal propose_depthwise_pixels(const Problem& problem, const Hardware& hardware);
 Proposal propose_depthwise_bands(const Problem& problem, const Hardware& hardware);
+Proposal propose_gemm(const Problem& problem, const Hardware& hardware);
 Proposal propose_direct(const Problem& problem, const Hardware& hardware);
 Proposal propose_empty(const Problem& problem, const Hardware& hardware);
 
@@ -25,7 +26,8 @@ inline constexpr std::array kOwnSolvers{
     OwnSolver{"cuda.depthwise_planes", propose_depthwise_planes},
     OwnSolver{"cuda.depthwise_pixels", propose_depthwise_pixels},
     OwnSolver{"cuda.depthwise_bands", propose_depthwise_bands},
-    OwnSolver{"cuda.direct", propose_direct},
+    OwnSolver{"cuda.gemm", propose_gemm},
+OwnSolver{"cuda.direct", propose_direct},
     OwnSolver{"cuda.empty", propose_empty, Solver::Kind::empty},
 };
 

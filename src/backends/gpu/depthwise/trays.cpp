@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "backends/gpu/shares.hpp"
 #include "backends/gpu/walk.hpp"
 
 namespace faltung::gpu::depthwise {
@@ -24,14 +25,6 @@ constexpr int64_t kMostElements = 32 << 10;
 bool is_channels_last(const Problem& problem, Operand operand) {
   const Layout& layout = member(problem, operand);
   return layout.channel == 1 && std::abs(layout.spatial[kWidth]) > 1;
-}
-
-/// The sizes of even shares of `extent` that are at most each of `limits`.
-std::set<int> shares_of(int64_t extent, std::initializer_list<int> limits) {
-  std::set<int> shares;
-  for (const int limit : limits)
-    shares.insert(static_cast<int>(ceil_div(extent, ceil_div(extent, limit))));
-  return shares;
 }
 
 class Enumeration {

@@ -67,6 +67,17 @@ struct Side {
   int extent[3];
 };
 
+/// A box's first element.
+struct Corner {
+  int sample;
+  int channel;
+  int at[3];
+};
+
+constexpr bool within(int at, int extent) {
+  return static_cast<unsigned>(at) < static_cast<unsigned>(extent);
+}
+
 /// A Problem, field for field.
 struct Geometry {
   struct Axis {

@@ -20,23 +20,13 @@ Long partner(const Geometry::Axis& axis, Long position, Long tap) {
   }
 }
 
-/// The forward or the data pass: one thread for each element, in the order in which they lie.
-template <class T, bool kForward, bool kChannelsLast>
-void direct(const Pointers& pointers, const Geometry& p) {
+/// One element of the forward or the data pass, with its bias. It stops early at a NaN.
+template <class T, bool kForward>
+Sum<T> window_sum(const Pointers& pointers, const Geometry& p, Long n, Long channel,
+                  const Long (&at)[3]) {
   const Strides& from = kForward ? p.x : p.y;
-  const Strides& to = kForward ? p.y : p.x;
   const Long summed_channels = kForward ? p.in_channels : p.out_channels;
   const Long own_channels = kForward ? p.out_channels : p.in_channels;
-
-  Long index = Long{blockIdx.x} * blockDim.x + threadIdx.x;
-  Long channel = kChannelsLast ? peel(index, p.groups * own_channels) : 0;
-  Long at[3];
-#pragma unroll
-  for (int a = 2; a >= 0; --a) at[a] = peel(index, kForward ? p.axes[a].out : p.axes[a].in);
-  if (!kChannelsLast) channel = peel(index, p.groups * own_channels);
-  const Long n = index;
-  if (n >= p.batch) return;
-
   const Long first_summed = channel / own_channels * summed_channels;
   const T* const source = static_cast<const T*>(kForward ? pointers.x : pointers.y);
   const T* const w = static_cast<const T*>(pointers.w) +
@@ -55,28 +45,49 @@ void direct(const Pointers& pointers, const Geometry& p) {
         if ((met[2] = partner<kForward>(p.axes[2], at[2], r[2])) < 0) continue;
         const T* const pixel = source + from.at(n, first_summed, met);
         const T* const tap = w + p.w.at(0, 0, r);
-        for (Long c = 0; c < summed_channels; ++c) {
-          sum.add(read(pixel + c * from.channel) * read(tap + c * w_stride));
-        }
+        #pragma unroll 1
+for (Long c = 0; c < summed_channels; ++c) {
+  sum.add(read(pixel + c * from.channel) * read(tap + c * w_stride));
+}
+if (sum.total() != sum.total()) return sum.total();
       }
     }
   }
   if (p.bias) sum.add(read(static_cast<const T*>(pointers.bias) + channel * p.bias_stride));
-  write(static_cast<T*>(kForward ? pointers.y : pointers.x) + to.at(n, channel, at), sum.total(),
-        p.accumulate);
+  return sum.total();
 }
 
-/// One weight, found from its index in logical order.
+/// The forward or the data pass: one thread for each element, in the order in which they lie.
+template <class T, bool kForward, bool kChannelsLast>
+void direct(const Pointers& pointers, const Geometry& p) {
+  const Long channels = p.groups * (kForward ? p.out_channels : p.in_channels);
+  Long index = Long{blockIdx.x} * blockDim.x + threadIdx.x;
+  Long channel = kChannelsLast ? peel(index, channels) : 0;
+  Long at[3];
+#pragma unroll
+  for (int a = 2; a >= 0; --a) at[a] = peel(index, kForward ? p.axes[a].out : p.axes[a].in);
+  if (!kChannelsLast) channel = peel(index, channels);
+  const Long n = index;
+  if (n >= p.batch) return;
+
+  const Strides& to = kForward ? p.y : p.x;
+  write(static_cast<T*>(kForward ? pointers.y : pointers.x) + to.at(n, channel, at),
+        window_sum<T, kForward>(pointers, p, n, channel, at), p.accumulate);
+}
+
 struct Weight {
   Long tap[3];
   Long in_channel;
   Long out_channel;
 
-  Weight(const Geometry& p, Long index) {
+  /// By its index in logical order.
+  static Weight at(const Geometry& p, Long index) {
+    Weight weight;
 #pragma unroll
-    for (int a = 2; a >= 0; --a) tap[a] = peel(index, p.axes[a].kernel);
-    in_channel = peel(index, p.in_channels);
-    out_channel = index;
+    for (int a = 2; a >= 0; --a) weight.tap[a] = peel(index, p.axes[a].kernel);
+    weight.in_channel = peel(index, p.in_channels);
+    weight.out_channel = index;
+    return weight;
   }
 
   template <class T>
@@ -119,7 +130,7 @@ void direct_weight(const Pointers& pointers, const DirectWeightArguments& argume
   const Geometry& p = arguments.geometry;
   const Long share = (p.positions() + arguments.splits - 1) / arguments.splits;
   for (Long job = blockIdx.x; job < p.weights() * arguments.splits; job += gridDim.x) {
-    const Weight weight(p, job % p.weights());
+    const Weight weight = Weight::at(p, job % p.weights());
     const Long begin = job / p.weights() * share;
     const Sum<T> sum =
         weight_gradient<T>(pointers, p, weight, begin, min(begin + share, p.positions()));

@@ -114,4 +114,132 @@ void multiply_add(float* c, const unsigned* a, const unsigned* b) {
 #undef FALTUNG_MMA_ONE
 }
 
+/// Rounds to nearest, where tensor cores would cut off.
+inline unsigned round_to_tf32(float value) {
+  unsigned bits;
+#if __CUDA_ARCH__ >= 900
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+#else
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+#endif
+  return bits;
+}
+
+/// The value of the lane whose index differs from this one's in the bits of `mask`.
+inline float trade(float value, int mask) { return __shfl_xor_sync(~0U, value, mask); }
+
+/// Lets the compiler know that all lanes have this value.
+inline int same_in_warp(int value) { return __shfl_sync(~0U, value, 0); }
+
+/// Lies in shared memory. A phase ends when `arrivals` threads have arrived and no copy holds it.
+using Barrier = unsigned long long;
+
+inline void start_barrier(Barrier* barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals)
+               : "memory");
+}
+
+inline void arrive(Barrier* barrier) {
+  asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(
+                   shared_address(barrier))
+               : "memory");
+}
+
+/// The phase lasts until the copies that this thread has started are done.
+inline void hold_for_copies(Barrier* barrier) {
+  asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(shared_address(barrier))
+               : "memory");
+}
+
+/// Returns once the current phase's number no longer has this parity.
+inline void await_phase(Barrier* barrier, unsigned parity) {
+  asm volatile(
+      "{ .reg .pred over; again:\n"
+#if __CUDA_ARCH__ >= 900
+      "mbarrier.try_wait.parity.shared.b64 over, [%0], %1;\n"
+#else
+      "mbarrier.test_wait.parity.shared.b64 over, [%0], %1;\n"
+#endif
+      "@!over bra again; }" ::"r"(shared_address(barrier)),
+      "r"(parity)
+      : "memory");
+}
+
+// The rest needs sm_90a.
+
+/// Starts copying a multiple of 16 aligned bytes. The barrier's phase lasts until that is done.
+inline void copy_bulk(void* shared, const void* global, int bytes, Barrier* barrier) {
+  asm volatile(
+      "mbarrier.expect_tx.shared.b64 [%3], %2;\n"
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(shared_address(shared)),
+      "l"(global), "r"(bytes), "r"(shared_address(barrier))
+      : "memory");
+}
+
+/// Orders ordinary writes to shared memory before bulk copies and team products.
+inline void show_to_async_units() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+/// A whole team calls these, with the number of registers that each thread is to have.
+template <int kRegisters>
+void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+template <int kRegisters>
+void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+/// A team's products run in the background, in groups. Their registers are written before `begin`,
+/// and left alone until they have been awaited.
+inline void begin_team_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+inline void commit_team_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int kPendingGroups>
+void await_team_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPendingGroups) : "memory");
+}
+/// Keeps the compiler from moving uses of a sum before this point.
+inline void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+
+/// Names an operand in shared memory (see Cores). Adding one moves it by 16 bytes.
+using Descriptor = unsigned long long;
+
+inline Descriptor describe_operand(const void* start, int along, int across) {
+  return Descriptor{static_cast<unsigned>(across) / 16} << 32 |
+         (along / 16U << 16 | shared_address(start) % (1U << 18) / 16);
+}
+
+#define FALTUNG_SUMS_4(i) "+f"(c[i]), "+f"(c[(i) + 1]), "+f"(c[(i) + 2]), "+f"(c[(i) + 3])
+#define FALTUNG_SUMS_8(i) FALTUNG_SUMS_4(i), FALTUNG_SUMS_4((i) + 4)
+#define FALTUNG_SUMS_16(i) FALTUNG_SUMS_8(i), FALTUNG_SUMS_8((i) + 8)
+#define FALTUNG_SUMS_32(i) FALTUNG_SUMS_16(i), FALTUNG_SUMS_16((i) + 16)
+#define FALTUNG_SUMS_64(i) FALTUNG_SUMS_32(i), FALTUNG_SUMS_32((i) + 32)
+#define FALTUNG_NAMES_4 "%0, %1, %2, %3"
+#define FALTUNG_NAMES_8 FALTUNG_NAMES_4 ", %4, %5, %6, %7"
+#define FALTUNG_NAMES_16 FALTUNG_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define FALTUNG_NAMES_32 FALTUNG_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define FALTUNG_NAMES_64 FALTUNG_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
+  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define FALTUNG_WGMMA_AS(shape, types, count, operands) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" shape ".f32." types " {" FALTUNG_NAMES_##count "}, " operands ";" \
+               : FALTUNG_SUMS_##count(0) \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(kTransposed ? 1 : 0))
+#define FALTUNG_WGMMA(columns, count, operands, transposed) \
+  if constexpr (kColumns == (columns) && kFormat == Format::f16) \
+    FALTUNG_WGMMA_AS(#columns "k16", "f16.f16", count, operands ", 1, 1, 1, " transposed); \
+  if constexpr (kColumns == (columns) && kFormat == Format::bf16) \
+    FALTUNG_WGMMA_AS(#columns "k16", "bf16.bf16", count, operands ", 1, 1, 1, " transposed); \
+  if constexpr (kColumns == (columns) && kFormat == Format::tf32) \
+    FALTUNG_WGMMA_AS(#columns "k8", "tf32.tf32", count, operands ", 1, 1, 1")
+
+/// Each of a team's four warps does what multiply_add<2> does, for kColumns / 8 sets of columns.
+template <int kColumns, Format kFormat, bool kTransposed>
+void team_multiply_add(float* c, const unsigned* a, Descriptor b) {
+  FALTUNG_WGMMA(8, 4, "{%4, %5, %6, %7}, %8", "%9");
+  FALTUNG_WGMMA(16, 8, "{%8, %9, %10, %11}, %12", "%13");
+  FALTUNG_WGMMA(32, 16, "{%16, %17, %18, %19}, %20", "%21");
+  FALTUNG_WGMMA(64, 32, "{%32, %33, %34, %35}, %36", "%37");
+  FALTUNG_WGMMA(128, 64, "{%64, %65, %66, %67}, %68", "%69");
+}
+
 }  // namespace faltung::gpu::kernels

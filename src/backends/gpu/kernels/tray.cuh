@@ -8,13 +8,6 @@
 
 namespace faltung::gpu::kernels {
 
-/// A box's first element.
-struct Corner {
-  int sample;
-  int channel;
-  int at[3];
-};
-
 template <class T, Tray kTray, int kThreads>
 class Carrier {
  public:
@@ -101,9 +94,6 @@ class Carrier {
   template <class Visit>
   void for_each_pack(const Corner& corner, const Unit& unit, const Visit& visit) const {
     constexpr Tray tray = kTray;
-    const auto within = [](int at, int extent) {
-      return static_cast<unsigned>(at) < static_cast<unsigned>(extent);
-    };
     const auto row = static_cast<unsigned>(unit.row);
     const int h = row % tray.extent[1];
     const int d = row / tray.extent[1] % tray.extent[0];

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "faltung/problem.hpp"
+
+namespace faltung::gpu {
+
+/// The same sums over the same memory, with as few axes as the strides allow. An axis cut into
+/// patches becomes more channels, and axes that no window crosses become one.
+Problem with_merged_axes(Problem problem);
+
+}  // namespace faltung::gpu

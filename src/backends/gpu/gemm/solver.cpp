@@ -1,0 +1,104 @@
+// The solver for kernels/gemm.cuh.
+#include <algorithm>
+#include <limits>
+
+#include "backends/gpu/gemm/cost.hpp"
+#include "backends/gpu/gemm/merging.hpp"
+#include "backends/gpu/gemm/program.hpp"
+#include "backends/gpu/shortlist.hpp"
+#include "backends/gpu/solvers.hpp"
+
+namespace faltung::gpu {
+namespace gemm {
+namespace {
+
+constexpr int64_t kMostCount = 1 << 29;
+constexpr int64_t kMostStride = 256;
+/// Tensor cores round their running sums towards zero, so the weight pass splits longer ones.
+constexpr int64_t kMostStepsInSum = 8192;
+/// Schedules whose estimate is further from the best are not kept.
+constexpr double kWorthKeeping = 1.6;
+
+struct Schedule {
+  Tiling tiling;
+  struct { JobCounts job; double rest[12]; } counts;
+  int64_t splits = 1;
+  double seconds = 0;
+
+  [[nodiscard]] auto kind() const {
+    const kernels::Gemm& g = tiling.gemm;
+    return std::tuple(tiling.lowering, g.columns.count, g.crew.rows(), tiling.weight_pass() ? g.cells() > 128 : false, tiling.resident_blocks);
+  }
+};
+
+std::string obstacle(const Problem& problem) {
+  if (problem.dtype == DType::f64) return "it does not take f64";
+  if (problem.pass == Pass::weight && problem.bias != Bias::none) {
+    return "it does not sum a bias gradient";
+  }
+  if (problem.groups > 1 && is_depthwise(problem) && problem.out_channels <= 2) {
+    return "depthwise layers have better kernels";
+  }
+  if (std::max(view(problem, Operand::w).elements(), problem.batch) > kMostCount) {
+    return "it counts samples and weights up to 2^29";
+  }
+  for (const Axis& axis : problem.axes) {
+    if (axis.stride > kMostStride) return "it takes strides up to 256";
+    if (std::max({axis.in, axis.out * axis.stride, span(axis), axis.pad}) > kMostCount) {
+      return "it counts positions up to 2^29";
+    }
+  }
+  return {};
+}
+
+/// The quickest number of splits, among those that fill the GPU a whole number of times.
+Schedule schedule_of(const Tiling& tiling, const Hardware& hardware) {
+  const JobCounts job = JobCounts::of(tiling);
+  Schedule best{.tiling = tiling, .seconds = std::numeric_limits<double>::infinity()};
+  const int64_t jobs = tiling.jobs();
+  const int64_t at_once = int64_t{tiling.resident_blocks} * hardware.multiprocessors;
+  for (const int64_t waves : {1, 2, 3, 5}) {
+    int64_t length = ceil_div(jobs, std::max<int64_t>(waves * at_once / tiling.blocks_per_split(), 1));
+    if (tiling.weight_pass()) length = std::min(length, kMostStepsInSum / tiling.steps());
+    const int64_t splits = ceil_div(jobs, length);
+    if (jobs > kMostCount || length * tiling.stages() > kMostCount ||
+        workspace_bytes(tiling, splits) / kernels::kChunkBytes > kMostCount) {
+      continue;
+    }
+    const double time = seconds(tiling, job, splits, hardware);
+    if (time >= best.seconds) continue;
+    best.splits = splits;
+    best.seconds = time;
+    const auto& c = tiling.gemm.crew;
+    best.counts = {job, {1.0 * splits * tiling.blocks_per_split(), 1.0 * tiling.resident_blocks, 1.0 * length, 1.0 * c.producers, 1.0 * c.consumers, 1.0 * c.slots, bytes_moved(*tiling.problem), 1.0 * workspace_bytes(tiling, splits), 1.0 * tiling.gemm.shared_bytes(tiling.weight_pass()), 1.0 * tiling.gemm.source.verbatim(), 1.0 * tiling.gemm.source.planes, 1.0 * c.matrices}};
+  }
+  return best;
+}
+
+}  // namespace
+}  // namespace gemm
+
+Proposal propose_gemm(const Problem& problem, const Hardware& hardware) {
+  using namespace gemm;
+  if (std::string reason = obstacle(problem); !reason.empty()) return Proposal::decline(reason);
+
+  const Problem merged = with_merged_axes(problem);
+  const std::vector<Lowering> lowerings = lowerings_of(merged);
+  std::vector<Schedule> schedules;
+  double best = std::numeric_limits<double>::infinity();
+  for (const Lowering& lowering : lowerings) {
+    for_each_tiling(merged, lowering, hardware, [&](const Tiling& tiling) {
+      const Schedule schedule = schedule_of(tiling, hardware);
+      best = std::min(best, schedule.seconds);
+      if (schedule.seconds < kWorthKeeping * best) schedules.push_back(schedule);
+    });
+    std::erase_if(schedules, [&](const Schedule& s) { return s.seconds > kWorthKeeping * best; });
+  }
+  return shortlist(std::move(schedules), [](const Schedule& schedule) {
+    Program program = program_of(schedule.tiling, schedule.splits);
+    program.cost = schedule.seconds;
+    return program;
+  });
+}
+
+}  // namespace faltung::gpu

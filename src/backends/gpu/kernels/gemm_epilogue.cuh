@@ -1,0 +1,178 @@
+// Storing a job's sums, straight from the registers. The weights are packed so that the columns of
+// a lane are neighbours in the target.
+#pragma once
+
+#include "direct.cuh"
+#include "gemm_share.cuh"
+
+namespace faltung::gpu::kernels {
+
+template <class T, Gemm kGemm>
+class Epilogue {
+ public:
+  static constexpr int kMatrices = kGemm.crew.matrices;
+  using Sums = float[kMatrices][kGemm.columns.count / 2];
+
+  Epilogue(const Share<T, kGemm>& share, int job)
+      : share_(share),
+        side_(share.arguments.target),
+        corner_(share.target_corner(job)),
+        thread_(fresh_thread_index()) {}
+
+  /// A whole warp calls this.
+  void store(const Sums& sums) const {
+    if constexpr (kGemm.gaps) {
+      // Hazard: a zero among the weights turns a non-finite element into NaN outside its window.
+      float checks[4] = {};
+#pragma unroll
+      for (int i = 0; i < kMatrices * kSums * 2; ++i) {
+        checks[i % 4] += fabsf(sums[i % kMatrices][i / kMatrices]);
+      }
+      const float check = checks[0] + checks[1] + checks[2] + checks[3];
+      if (any_in_warp(check != check)) return redo_directly();
+    }
+    if constexpr (kGemm.paired) {
+      store_pairs(sums);
+    } else {
+      store_runs(sums);
+    }
+  }
+
+ private:
+  /// That a lane has of one row.
+  static constexpr int kSums = kGemm.columns.count / 4;
+
+  /// A row or a column of the product, as a step from the corner.
+  struct Step {
+    bool exists;
+    int outer;  ///< Samples for a row, channels for a column.
+    int at[3];
+    int offset;  ///< Within a box, offsets fit 32 bits.
+  };
+
+  static float sum_of(const Sums& sums, int matrix, int half, int i) {
+    return sums[matrix][i / 2 * 4 + half * 2 + i % 2];
+  }
+
+  int offset_of(int outer, Long outer_stride, const int (&at)[3]) const {
+    int offset = outer * static_cast<int>(outer_stride);
+#pragma unroll
+    for (int a = 0; a < 3; ++a) offset += at[a] * static_cast<int>(side_.strides.spatial[a]);
+    return offset;
+  }
+
+  /// Among the warp's.
+  Step row(unsigned index) const {
+    constexpr Gemm g = kGemm;
+    index += thread_ / 32 * kMatrices * 16;
+    const Spot cell = g.cell(index);
+    Step row{.outer = g.samples > 1 ? static_cast<int>(cell.sample) : 0};
+    row.exists = index < g.cells() && corner_.sample + row.outer < share_.batch();
+#pragma unroll
+    for (int a = 0; a < 3; ++a) {
+      row.at[a] = cell.at[a] * g.columns.cell[a];
+      if (g.columns.cell[a] == 1) row.exists &= corner_.at[a] + row.at[a] < side_.extent[a];
+    }
+    row.offset = offset_of(row.outer, side_.strides.outer, row.at);
+    return row;
+  }
+
+  /// Of the lane's i-th sum in a row.
+  Step column(unsigned i) const {
+    constexpr Columns columns = kGemm.columns;
+    const unsigned index = columns.of_sum(thread_, i);
+    const Spot position = columns.position(index);
+    Step column{.outer = static_cast<int>(columns.channel(index))};
+    column.exists = index < columns.used() && column.outer < share_.target_channels();
+#pragma unroll
+    for (int a = 0; a < 3; ++a) column.at[a] = position.at[a];
+    const bool adjacent = columns.channels_last && columns.run > 1;
+    column.offset = offset_of(column.outer, adjacent ? 1 : side_.strides.channel, column.at);
+    return column;
+  }
+
+  bool inside(const Step& row, const Step& column) const {
+    constexpr Columns columns = kGemm.columns;
+    bool inside = row.exists && column.exists;
+#pragma unroll
+    for (int a = 0; a < 3; ++a) {
+      if (columns.cell[a] == 1) continue;
+      inside &= within(corner_.at[a] + row.at[a] + column.at[a], side_.extent[a]);
+    }
+    return inside;
+  }
+
+  T* address(const Step& row, const Step& column) const {
+    return share_.target() + side_.strides.at(corner_.sample, corner_.channel, corner_.at) +
+           (row.offset + column.offset);
+  }
+
+  template <int kCount>
+  void put(const Step& row, const Step& column, float (&values)[kCount]) const {
+    T* const to = address(row, column);
+    const bool wanted = inside(row, column);
+    if (kGemm.accumulate && wanted) {
+      const auto old = Pack<T, kCount>::load(to);
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) values[i] += old[i];
+    }
+    const auto pack = Pack<T, kCount>::of(values);
+    if (wanted) pack.store(to);
+  }
+
+  void store_runs(const Sums& sums) const {
+    constexpr int kRun = kGemm.columns.run;
+#pragma unroll
+    for (int half = 0; half < 2 * kMatrices; ++half) {
+      const Step cell = row(8 * half + thread_ % 32 / 4);
+#pragma unroll
+      for (int first = 0; first < kSums; first += kRun) {
+        float values[kRun];
+#pragma unroll
+        for (int i = 0; i < kRun; ++i) values[i] = sum_of(sums, half / 2, half % 2, first + i);
+        put(cell, column(first), values);
+      }
+    }
+  }
+
+  /// Of two lanes with adjacent rows, the first takes both upper rows and the second both lower.
+  void store_pairs(const Sums& sums) const {
+    const bool second = thread_ / 4 % 2 != 0;
+#pragma unroll
+    for (int matrix = 0; matrix < kMatrices; ++matrix) {
+      const Step cell = row(16 * matrix + thread_ % 32 / 8 * 2 + (second ? 8 : 0));
+#pragma unroll
+      for (int i = 0; i < kSums; ++i) {
+        const float upper = sum_of(sums, matrix, 0, i);
+        const float lower = sum_of(sums, matrix, 1, i);
+        const float other = trade(second ? upper : lower, 4);
+        float values[2] = {second ? other : upper, second ? lower : other};
+        put(cell, column(i), values);
+      }
+    }
+  }
+
+  /// Works out this lane's share of the job one product at a time.
+  void redo_directly() const {
+#pragma unroll 1
+    for (unsigned i = 0; i < 2 * kMatrices * kSums; ++i) {
+      const Step cell = row(i / kSums * 8 + thread_ % 32 / 4);
+      const Step part = column(i % kSums);
+      if (!inside(cell, part)) continue;
+      Long at[3];
+#pragma unroll
+      for (int a = 0; a < 3; ++a) at[a] = corner_.at[a] + cell.at[a] + part.at[a];
+      const float sum =
+          window_sum<T, !kGemm.reversed>(share_.pointers, share_.arguments.geometry,
+                                         corner_.sample + cell.outer, corner_.channel + part.outer, at);
+      write(address(cell, part), sum, kGemm.accumulate);
+    }
+  }
+
+  const Share<T, kGemm>& share_;
+  const Side& side_;
+  Corner corner_;
+  unsigned thread_;
+};
+
+}  // namespace faltung::gpu::kernels

@@ -1,0 +1,192 @@
+// Between the weight tensor and the matrices of an implicit GEMM: packing before the forward and
+// data passes, and summing the slabs after the weight pass.
+#pragma once
+
+#include "gemm.hpp"
+#include "slabs.cuh"
+
+namespace faltung::gpu::kernels {
+
+/// The tap that joins position j of a window and position p of its cell, or a negative number.
+inline int tap_between(const GemmWeightsArguments& arguments, int a, int j, int p) {
+  const CellAxis& cells = arguments.work.axes[a];
+  const Geometry::Axis& axis = arguments.work.geometry.axes[a];
+  const int source = j * cells.dilation - cells.pad;
+  const int target = p - cells.shift;
+  const int x = arguments.gemm.reversed ? target : source;
+  const int y = arguments.gemm.reversed ? source : target;
+  const int reach = x + static_cast<int>(axis.pad) - y * static_cast<int>(axis.stride);
+  const int tap = axis.dilation == 1 ? reach : reach / static_cast<int>(axis.dilation);
+  return tap * static_cast<int>(axis.dilation) == reach && tap < axis.kernel ? tap : -1;
+}
+
+/// The position of a window that `tap` joins with position p of its cell, or a negative number.
+inline int window_position(const GemmWeightsArguments& arguments, int a, int tap, int p) {
+  const CellAxis& cells = arguments.work.axes[a];
+  const Geometry::Axis& axis = arguments.work.geometry.axes[a];
+  const auto stride = static_cast<int>(axis.stride);
+  const auto reach = static_cast<int>(tap * axis.dilation - axis.pad);
+  const int target = p - cells.shift;
+  if (!arguments.gemm.reversed) return (target * stride + reach + cells.pad) / cells.dilation;
+  if ((target - reach) % stride != 0) return -1;
+  return ((target - reach) / stride + cells.pad) / cells.dilation;
+}
+
+/// One thread for each chunk. They lie by column block, stage, chunk of the stage, and column.
+template <class T>
+void pack_weights(const Pointers& pointers, const GemmWeightsArguments& arguments) {
+  constexpr int kElements = kChunkBytes / sizeof(T);
+  const GemmArguments& work = arguments.work;
+  const Gemm& g = arguments.gemm;
+  const int taps = (2 * g.steps() - 1) / g.source.planes + 1;
+
+  // Neighbouring threads read neighbouring weights.
+  unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
+  unsigned digits[3];
+#pragma unroll
+  for (int pace = 0; pace < 3; ++pace) {
+    const int radices[3] = {taps, g.source.planes, g.columns.count};
+#pragma unroll
+    for (int i = 0; i < 3; ++i) {
+      if (arguments.pace[i] != pace) continue;
+      digits[i] = index % radices[i];
+      index /= radices[i];
+    }
+  }
+  const auto [tap_index, plane, operand_column] = digits;
+  const int chunk = tap_index * g.source.planes + plane;
+  int bundle = index;
+  int stage = work.stages.peel(bundle);
+  const int column_block = work.column_blocks.peel(bundle);
+  if (bundle >= work.bundles.value || chunk >= 2 * g.steps()) return;
+
+  const unsigned column = g.columns.of_operand(operand_column);
+  const Spot position = g.columns.position(column);
+  const int target = column_block * g.columns.channels + g.columns.channel(column);
+  const int group = target / work.target_channels;
+  const int first_source = (work.plane_blocks.peel(stage) * g.source.planes + plane) * g.source.width -
+                           group * work.source_channels;
+  Spot window = Spot::of(tap_index, g.part[0], g.part[1], g.part[2]);
+  int tap[3];
+#pragma unroll
+  for (int a = 2; a >= 0; --a) {
+    window.at[a] += work.parts[a].peel(stage) * g.part[a];
+    tap[a] = tap_between(arguments, a, window.at[a], position.at[a]);
+  }
+  const Geometry& p = work.geometry;
+  const Long whole_group = Long{bundle} * work.bundle + group;
+  const bool exists = chunk < g.chunks() && column < g.columns.used() && group < work.bundle &&
+                      whole_group < p.groups;
+
+  float values[kElements];
+#pragma unroll
+  for (int i = 0; i < kElements; ++i) {
+    const int source = first_source + (i & (g.source.width - 1));
+    if (g.source.fold > 1) {
+      const int j = window.at[2] * g.source.fold + i * g.source.fold / kElements;
+      tap[2] = tap_between(arguments, 2, j, position.at[2]);
+    }
+    const int own = target - group * work.target_channels;
+    const Long offset = p.w.at(whole_group * p.out_channels + (g.reversed ? source : own),
+                               g.reversed ? own : source, tap);
+    const bool present =
+        exists && within(source, work.source_channels) && (tap[0] | tap[1] | tap[2]) >= 0;
+    values[i] = present ? read(static_cast<const T*>(pointers.w) + offset) : 0;
+    if constexpr (sizeof(T) == 4) values[i] = __uint_as_float(round_to_tf32(values[i]));
+  }
+  const Long place = (Long{index} * 2 * g.steps() + chunk) * g.columns.count + operand_column;
+  Pack<T, kElements>::of(values).store(static_cast<T*>(pointers.workspace) + place * kElements);
+}
+
+/// One weight's terms in the slabs: one for each split, and each position of a cell that it serves.
+class SlabTerms {
+ public:
+  /// Neighbouring indices are neighbouring rows of a slab.
+  SlabTerms(const GemmWeightsArguments& arguments, unsigned index) : arguments_(arguments) {
+    const GemmArguments& work = arguments.work;
+    const auto& axes = work.geometry.axes;
+    source_ = index % work.source_channels;
+    tap_ = Spot::of(index / work.source_channels, axes[0].kernel, axes[1].kernel, axes[2].kernel);
+    target_ = tap_.sample % work.target_channels;
+    group_ = tap_.sample / work.target_channels;
+  }
+
+  Weight weight() const {
+    const bool reversed = arguments_.gemm.reversed;
+    return {{tap_.at[0], tap_.at[1], tap_.at[2]},
+            reversed ? target_ : source_,
+            group_ * arguments_.work.geometry.out_channels + (reversed ? source_ : target_)};
+  }
+
+  /// Of the splits `lane`, `lane + lanes` and so on.
+  float sum(const float* slabs, int lane) const {
+    const GemmArguments& work = arguments_.work;
+    const Gemm& g = arguments_.gemm;
+    const unsigned elements = g.source.width * g.source.fold;
+    const unsigned rows = g.chunks() * elements;
+    const Long slab_size = Long{rows} * g.columns.count;
+    const Long split_size =
+        slab_size * work.stages.value * work.column_blocks.value * work.bundles.value;
+    const unsigned source = group_ % work.bundle * work.source_channels + source_;
+    const unsigned target = group_ % work.bundle * work.target_channels + target_;
+    const unsigned plane = source / g.source.width;
+    const Long column_block =
+        group_ / work.bundle * work.column_blocks.value + target / g.columns.channels;
+
+    float sum = 0;
+    for (int p = 0; p < g.columns.positions(); ++p) {
+      const Spot position = g.columns.position(p * g.columns.channels);
+      int j[3];
+#pragma unroll
+      for (int a = 0; a < 3; ++a) j[a] = window_position(arguments_, a, tap_.at[a], position.at[a]);
+      if ((j[0] | j[1] | j[2]) < 0) continue;
+      unsigned stage = 0;
+      unsigned chunk = 0;
+#pragma unroll
+      for (int a = 0; a < 3; ++a) {
+        const unsigned held = a == 2 ? j[a] / g.source.fold : j[a];
+        stage = stage * work.parts[a].value + held / g.part[a];
+        chunk = chunk * g.part[a] + held % g.part[a];
+      }
+      stage = stage * work.plane_blocks.value + plane / g.source.planes;
+      chunk = chunk * g.source.planes + plane % g.source.planes;
+      const unsigned row =
+          chunk * elements + j[2] % g.source.fold * g.source.width + source % g.source.width;
+      const unsigned column = p * g.columns.channels + target % g.columns.channels;
+      const float* const terms =
+          slabs + (column_block * work.stages.value + stage) * slab_size + column * rows + row;
+#pragma unroll 8
+      for (int split = lane; split < work.splits; split += arguments_.lanes) {
+        sum += terms[split * split_size];
+      }
+    }
+    return sum;
+  }
+
+ private:
+  const GemmWeightsArguments& arguments_;
+  unsigned source_;
+  Spot tap_;
+  unsigned target_;
+  unsigned group_;
+};
+
+/// Adds the slabs in a fixed order, and rounds once.
+template <class T>
+void unpack_gradient(const Pointers& pointers, const GemmWeightsArguments& arguments) {
+  const Geometry& p = arguments.work.geometry;
+  const int per_block = blockDim.x / arguments.lanes;
+  const int lane = threadIdx.x / per_block;
+  const unsigned first = blockIdx.x * per_block;
+  const unsigned index = first + threadIdx.x % per_block;
+  const bool exists = index < p.weights();
+
+  const SlabTerms terms(arguments, index);
+  float sum = exists ? terms.sum(static_cast<const float*>(pointers.workspace), lane) : 0;
+  sum = sum_over_lanes(sum, lane, arguments.lanes, per_block);
+  sum = settle_nans<T>(pointers, p, per_block, lane == 0 && sum != sum, sum,
+                       [&](int i) { return SlabTerms(arguments, first + i).weight(); });
+  if (lane == 0 && exists) write(terms.weight().address<T>(pointers, p), sum, p.accumulate);
+}
+
+}  // namespace faltung::gpu::kernels

@@ -1,0 +1,183 @@
+// Filling a Panel from a tensor in either layout. Channels-first columns are turned into chunks of
+// channels in registers, on their way, so there is no transposing pass.
+#pragma once
+
+#include "elements.cuh"
+#include "gemm.hpp"
+
+namespace faltung::gpu::kernels {
+
+/// One thread's share of filling a panel once. A whole team does this.
+template <class T, Panel kPanel, int kHeldWords>
+class PanelFiller {
+ public:
+  /// Channels from `channels` on, counted from the corner, read as zero.
+  PanelFiller(const void* tensor, const Side& side, int batch, const Corner& corner, int channels)
+      : first_(static_cast<const T*>(tensor) +
+               side.strides.at(corner.sample, corner.channel, corner.at)),
+        side_(side),
+        corner_(corner),
+        samples_(batch - corner.sample),
+        channels_(channels) {}
+
+  /// `await_room` is called before the panel is written, and as late as possible.
+  template <class Await>
+  void fill(char* panel, const Await& await_room) const {
+    const unsigned thread = fresh_thread_index() % unsigned{kTeamThreads};
+    if constexpr (kPanel.verbatim()) {
+      await_room();
+#pragma unroll 4
+      for (int round = 0; round < kRounds; ++round) {
+        const Unit unit(round * kTeamThreads + thread);
+        if (!unit.exists) break;
+        for_each_access(unit, [&](int, const T* address, bool inside) {
+          copy_async(panel + unit.chunk_offset(0), address, inside ? kChunkBytes : 0);
+        });
+      }
+    } else {
+#pragma unroll 1
+      for (int first = 0; first < kRounds; first += kBatch) {
+        Access held[kBatch][kAccesses] = {};
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) {
+          for_each_access(Unit((first + i) * kTeamThreads + thread),
+                          [&](int access, const T* address, bool inside) {
+                            if (inside) held[i][access] = Access::load(address);
+                          });
+        }
+        if (first == 0) await_room();
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) {
+          const Unit unit((first + i) * kTeamThreads + thread);
+          if (unit.exists) deposit(held[i], unit, panel);
+        }
+      }
+    }
+  }
+
+ private:
+  static constexpr int kWidth = kPanel.width;
+  static constexpr int kFold = kPanel.fold;
+  static constexpr int kVector = kPanel.vector;
+  static constexpr int kColumns = kPanel.unit_columns();
+  static constexpr int kAccesses = kPanel.unit_accesses();
+  static constexpr int kRounds = kPanel.rounds();
+  static constexpr int kBatch = kPanel.batch(kHeldWords);
+  static constexpr bool kChannelsLast = kPanel.channels_last;
+  using Access = Pack<T, kVector>;
+
+  struct Unit {
+    bool exists;
+    unsigned plane;
+    Spot held;
+
+    explicit Unit(unsigned index) {
+      constexpr Panel p = kPanel;
+      constexpr unsigned kAlong = p.axes[2].held() * kFold / kColumns;
+      exists = index < p.units();
+      held = Spot::of(index / p.plane_lanes, p.axes[0].held(), p.axes[1].held(), kAlong);
+      plane = index % p.plane_lanes;
+      if (p.planes > p.plane_lanes) plane += held.sample / p.samples * p.plane_lanes;
+      held.sample %= p.samples;
+      held.at[2] *= kColumns / kFold;
+    }
+
+    Spot position(int i) const { return {held.sample, {held.at[0], held.at[1], held.at[2] + i}}; }
+    unsigned chunk_offset(int i) const {
+      constexpr Panel p = kPanel;
+      return ((p.first_plane_of(position(i)) + plane) * p.pitch + p.place_of(position(i))) *
+             kChunkBytes;
+    }
+  };
+
+  /// Calls `visit(i, address, inside the tensor)` for each of a unit's accesses to global memory.
+  template <class Visit>
+  void for_each_access(const Unit& unit, const Visit& visit) const {
+    constexpr Panel p = kPanel;
+    const int n = unit.held.sample;
+    const int d = p.axes[0].position(unit.held.at[0]);
+    const int h = p.axes[1].position(unit.held.at[1]);
+    const int w = p.axes[2].position(unit.held.at[2]) * kFold;
+    const int c = unit.plane * kWidth;
+    const bool row_inside = unit.exists && n < samples_ &&
+                            within(corner_.at[0] + d, side_.extent[0]) &&
+                            within(corner_.at[1] + h, side_.extent[1]);
+
+    // Within a box, offsets fit 32 bits.
+    const Strides& strides = side_.strides;
+    const int channel_stride = kChannelsLast && kVector > 1 ? 1 : static_cast<int>(strides.channel);
+    const int column_stride =
+        !kChannelsLast && kVector > 1 ? 1 : static_cast<int>(strides.spatial[2]);
+    const T* const start =
+        first_ + (n * static_cast<int>(strides.outer) + d * static_cast<int>(strides.spatial[0]) +
+                  h * static_cast<int>(strides.spatial[1]) + w * column_stride + c * channel_stride);
+#pragma unroll
+    for (int i = 0; i < kAccesses; ++i) {
+      const int channel = kChannelsLast ? i * kVector % kWidth : i * kVector / kColumns;
+      const int column = kChannelsLast ? i * kVector / kWidth : i * kVector % kColumns;
+      visit(i, start + (channel * channel_stride + column * column_stride),
+            row_inside && channel < channels_ - c &&
+                within(corner_.at[2] + w + column, side_.extent[2]));
+    }
+  }
+
+  /// Where among a unit's elements one lies.
+  static constexpr int index_of(int channel, int column) {
+    return kChannelsLast ? column * kWidth + channel : channel * kColumns + column;
+  }
+
+  /// Word `i` of the chunk of a unit's `position`-th position.
+  static unsigned word(const Access (&held)[kAccesses], int position, int i) {
+    const auto element = [&](int e) { return index_of(e % kWidth, position * kFold + e / kWidth); };
+    if constexpr (sizeof(T) == 4) {
+      return round_to_tf32(held[element(i) / kVector][element(i) % kVector]);
+    } else {
+      const int low = element(2 * i);
+      const int high = element(2 * i + 1);
+      return __byte_perm(held[low / kVector].words[low % kVector / 2],
+                         held[high / kVector].words[high % kVector / 2],
+                         0x5410 + low % kVector % 2 * 0x22 + high % kVector % 2 * 0x2200);
+    }
+  }
+
+  static void deposit(const Access (&held)[kAccesses], const Unit& unit, char* panel) {
+    if constexpr (kPanel.along_places) {
+      deposit_along_places(held, unit, reinterpret_cast<unsigned*>(panel));
+    } else {
+#pragma unroll
+      for (int position = 0; position < kColumns / kFold; ++position) {
+        Pack<unsigned, 4> chunk;
+#pragma unroll
+        for (int i = 0; i < 4; ++i) chunk.words[i] = word(held, position, i);
+        chunk.store(reinterpret_cast<unsigned*>(panel + unit.chunk_offset(position)));
+      }
+    }
+  }
+
+  static void deposit_along_places(const Access (&held)[kAccesses], const Unit& unit,
+                                   unsigned* panel) {
+    constexpr Panel p = kPanel;
+    constexpr int kPhases = p.axes[2].phases;
+    constexpr int kRun = kColumns % kPhases == 0 ? kColumns / kPhases : 1;
+#pragma unroll
+    for (int first = 0; first < kColumns / kRun; ++first) {
+      const unsigned place = p.place_of(unit.position(first));
+      const unsigned column = (p.first_plane_of(unit.position(first)) + unit.plane) * kWidth;
+#pragma unroll
+      for (int channel = 0; channel < kWidth; ++channel) {
+        Pack<unsigned, kRun> run;
+#pragma unroll
+        for (int i = 0; i < kRun; ++i) run.words[i] = word(held, first + i * kPhases, channel);
+        run.store(panel + (place / 4 * p.pitch + column + channel) * 4 + place % 4);
+      }
+    }
+  }
+
+  const T* first_;
+  const Side& side_;
+  Corner corner_;
+  int samples_;
+  int channels_;
+};
+
+}  // namespace faltung::gpu::kernels

@@ -1,0 +1,105 @@
+// The main loop of every implicit-GEMM pass, on wgmma or on mma.sync.
+//
+// The left operand comes through registers, so its rows may lie anywhere: that is what lets one
+// panel serve all the taps of a window. The right operand is read where it lies in shared memory.
+#pragma once
+
+#include "elements.cuh"
+#include "gemm.hpp"
+
+namespace faltung::gpu::kernels {
+
+template <class T>
+inline constexpr Format kFormatOf = T::kFormat;
+template <>
+inline constexpr Format kFormatOf<f32> = Format::tf32;
+
+/// The right operand is made of cores: eight chunks in a row.
+struct Cores {
+  int along;   ///< Bytes to the next core along the sum. A step takes two.
+  int across;  ///< Bytes to the next eight columns.
+  /// Whether a chunk is eight columns of one term, rather than several terms of one column.
+  bool transposed = false;
+};
+
+template <class T, Crew kCrew, int kColumns, Cores kCores>
+class Product {
+ public:
+  static constexpr int kMatrices = kCrew.matrices;
+
+  /// Sum i of a matrix lies in row lane / 4 + 8 * (i / 2 % 2) and column i / 4 * 8 + lane % 4 * 2 +
+  /// i % 2 of the warp's 16 rows.
+  float sums[kMatrices][kColumns / 2];
+
+  /// `load(step, words)` gets every matrix's left operand, as multiply_add takes it.
+  template <int kSteps, class Load>
+  void add(const Load& load, const char* right) {
+    constexpr int kAtOnce = kCrew.steps_at_once;
+#pragma unroll
+    for (int first = 0; first < kSteps; first += kAtOnce) {
+      unsigned left[kAtOnce][kMatrices][4];
+#pragma unroll
+      for (int i = 0; i < kAtOnce && first + i < kSteps; ++i) load(first + i, left[i]);
+      if constexpr (kCrew.warpgroups) begin_team_products();
+#pragma unroll
+      for (int i = 0; i < kAtOnce && first + i < kSteps; ++i) {
+        step(left[i], right, 2 * (first + i) * kCores.along);
+      }
+      // These products run while the next operands are loaded.
+      if constexpr (kCrew.warpgroups) commit_team_products(), await_team_products<1>();
+    }
+    if constexpr (kCrew.warpgroups) {
+      await_team_products<0>();
+#pragma unroll
+      for (int i = 0; i < kMatrices * kColumns / 2; ++i) pin(sums[i % kMatrices][i / kMatrices]);
+    }
+  }
+
+ private:
+  void step(const unsigned (&left)[kMatrices][4], const char* right, int offset) {
+    if constexpr (kCrew.warpgroups) {
+      const auto operand = describe_operand(right, kCores.along, kCores.across);
+#pragma unroll
+      for (int m = 0; m < kMatrices; ++m) {
+        team_step<0>(sums[m], left[m], operand + offset / kChunkBytes);
+      }
+    } else {
+      warp_step(left, right + offset);
+    }
+  }
+
+  /// Takes the columns from kFirst on, in powers of two.
+  template <int kFirst>
+  static void team_step(float* sums, const unsigned* left, Descriptor right) {
+    if constexpr (kFirst < kColumns) {
+      constexpr int kLeft = kColumns - kFirst;
+      constexpr int kPiece = kLeft >= 128 ? 128 : kLeft >= 64 ? 64 : kLeft >= 32 ? 32 : kLeft >= 16 ? 16 : 8;
+      team_multiply_add<kPiece, kFormatOf<T>, kCores.transposed>(
+          sums + kFirst / 2, left, right + kFirst / 8 * kCores.across / kChunkBytes);
+      team_step<kFirst + kPiece>(sums, left, right);
+    }
+  }
+
+  void warp_step(const unsigned (&left)[kMatrices][4], const char* right) {
+    const unsigned lane = threadIdx.x % 32;
+    right += lane % 8 * kChunkBytes + lane / 8 % 2 * kCores.along + lane / 16 * kCores.across;
+#pragma unroll
+    for (int core = 0; core < kColumns / 8; core += 2) {
+      unsigned words[4];
+      if (core + 1 < kColumns / 8) {
+        load_matrices<4, kCores.transposed>(words, right + core * kCores.across);
+      } else {
+        load_matrices<2, kCores.transposed>(words, right + core * kCores.across);
+      }
+#pragma unroll
+      for (int i = 0; i < 2 && core + i < kColumns / 8; ++i) {
+#pragma unroll
+        for (int m = 0; m < kMatrices; ++m) {
+          multiply_add<2, kFormatOf<T>>(&sums[m][4 * (core + i)], left[m], &words[2 * i]);
+        }
+      }
+    }
+  }
+};
+
+}  // namespace faltung::gpu::kernels

@@ -1,0 +1,48 @@
+// The slots of shared memory through which producers hand stages to consumers. Turn i uses slot
+// i % kSlots. Each slot has one barrier that says it is full, and one that says it is free.
+#pragma once
+
+#include "gemm.hpp"
+#include "ptx.cuh"
+
+namespace faltung::gpu::kernels {
+
+template <unsigned kSlots>
+class Turn {
+ public:
+  explicit Turn(unsigned index) : slot_(index % kSlots), parity_(index / kSlots % 2) {}
+
+  /// One thread calls this, and a barrier for the whole block follows.
+  static void prepare(int consumer_warps) {
+    for (unsigned i = 0; i < kSlots; ++i) {
+      start_barrier(Turn(i).full(), kTeamThreads);
+      start_barrier(Turn(i).free(), consumer_warps);
+    }
+  }
+
+  unsigned slot() const { return slot_; }
+  Barrier* full() const { return reinterpret_cast<Barrier*>(shared_memory()) + slot_; }
+
+  /// For every thread of the producing team.
+  void await_room() const { await_phase(free(), parity_ ^ 1); }
+  template <bool kAfterCopies>
+  void publish() const {
+    if constexpr (kAfterCopies) hold_for_copies(full());
+    arrive(full());
+  }
+
+  /// For every consumer thread.
+  void await_stage() const { await_phase(full(), parity_); }
+  void release() const {
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) arrive(free());
+  }
+
+ private:
+  Barrier* free() const { return full() + kMostSlots; }
+
+  unsigned slot_;
+  unsigned parity_;
+};
+
+}  // namespace faltung::gpu::kernels
