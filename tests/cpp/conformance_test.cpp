@@ -24,7 +24,10 @@ TEST_P(EdgeCases, EveryKernelConforms) {
   const Device device = GetParam();
   if (const std::string why = unavailable(device); !why.empty()) GTEST_SKIP() << why;
   std::vector<Solver> solvers = default_solvers();
-  std::erase_if(solvers, [](const Solver& solver) { return solver.kind == Solver::Kind::adapter; });
+  // Here the reference would only be compared with itself, and take most of the time.
+  std::erase_if(solvers, [](const Solver& solver) {
+    return solver.kind == Solver::Kind::adapter || solver.name == "cpu.reference";
+  });
   const Planner planner(solvers);
 
   const std::vector<Problem> problems = edge_cases();

@@ -2,6 +2,8 @@
 // is written. Every other kernel is tested against it, so it is meant to be obvious, not fast.
 #include "backends/cpu/reference.hpp"
 
+#include <optional>
+
 #include "core/scalars.hpp"
 #include "core/shape.hpp"
 
@@ -18,6 +20,19 @@ void for_each_position(const Problem& problem, int64_t Axis::* extent, const Vis
       for (int64_t w = 0; w < problem.axes[kWidth].*extent; ++w) visit(Position{d, h, w});
     }
   }
+}
+
+/// The position of x that output `o` reads at tap `r`, unless that is padding.
+std::optional<int64_t> input_of(const Axis& axis, int64_t o, int64_t r) {
+  const int64_t i = o * axis.stride + r * axis.dilation - axis.pad;
+  return i >= 0 && i < axis.in ? std::optional(i) : std::nullopt;
+}
+
+/// The output that reads position `i` of x at tap `r`, if there is one.
+std::optional<int64_t> output_of(const Axis& axis, int64_t i, int64_t r) {
+  const int64_t start = i + axis.pad - r * axis.dilation;
+  if (start < 0 || start % axis.stride != 0 || start / axis.stride >= axis.out) return std::nullopt;
+  return start / axis.stride;
 }
 
 template <class T>
@@ -66,25 +81,23 @@ class Reference {
     element = static_cast<T>(problem_.accumulate ? static_cast<double>(element) + sum : sum);
   }
 
-  /// Finds the position of x that output `o` reads at tap `r`. False if that is padding.
-  bool find_input(const Position& o, const Position& r, Position& i) const {
-    for (std::size_t a = 0; a < i.size(); ++a) {
+  /// Calls `visit(position, partner)` for each position of a box that has a partner on every axis.
+  /// `find(axis, index of the axis, coordinate)` gives the partner's coordinate, if there is one.
+  template <class Find, class Visit>
+  void for_each_pair(int64_t Axis::* extent, const Find& find, const Visit& visit) const {
+    const auto along = [&](int a, const auto& inner) {
       const Axis& axis = problem_.axes[a];
-      i[a] = o[a] * axis.stride + r[a] * axis.dilation - axis.pad;
-      if (i[a] < 0 || i[a] >= axis.in) return false;
-    }
-    return true;
-  }
-
-  /// Finds the output that reads position `i` of x at tap `r`. False if there is none.
-  bool find_output(const Position& i, const Position& r, Position& o) const {
-    for (std::size_t a = 0; a < o.size(); ++a) {
-      const Axis& axis = problem_.axes[a];
-      const int64_t start = i[a] + axis.pad - r[a] * axis.dilation;
-      o[a] = start / axis.stride;
-      if (start < 0 || start % axis.stride != 0 || o[a] >= axis.out) return false;
-    }
-    return true;
+      for (int64_t i = 0; i < axis.*extent; ++i) {
+        if (const std::optional<int64_t> partner = find(axis, a, i)) inner(i, *partner);
+      }
+    };
+    along(kDepth, [&](int64_t d, int64_t with_d) {
+      along(kHeight, [&](int64_t h, int64_t with_h) {
+        along(kWidth, [&](int64_t w, int64_t with_w) {
+          visit(Position{d, h, w}, Position{with_d, with_h, with_w});
+        });
+      });
+    });
   }
 
   [[nodiscard]] double sum_for(int64_t outer, int64_t channel, const Position& position) const {
@@ -97,9 +110,8 @@ class Reference {
   [[nodiscard]] double forward(int64_t n, int64_t gk, const Position& o) const {
     const int64_t g = gk / problem_.out_channels;
     double sum = 0;
-    for_each_position(problem_, &Axis::kernel, [&](const Position& r) {
-      Position i;
-      if (!find_input(o, r, i)) return;
+    const auto input = [&](const Axis& axis, int a, int64_t r) { return input_of(axis, o[a], r); };
+    for_each_pair(&Axis::kernel, input, [&](const Position& r, const Position& i) {
       for (int64_t c = 0; c < problem_.in_channels; ++c) {
         sum += get(Operand::x, n, g * problem_.in_channels + c, i) * get(Operand::w, gk, c, r);
       }
@@ -111,9 +123,8 @@ class Reference {
     const int64_t g = gc / problem_.in_channels;
     const int64_t c = gc % problem_.in_channels;
     double sum = 0;
-    for_each_position(problem_, &Axis::kernel, [&](const Position& r) {
-      Position o;
-      if (!find_output(i, r, o)) return;
+    const auto output = [&](const Axis& axis, int a, int64_t r) { return output_of(axis, i[a], r); };
+    for_each_pair(&Axis::kernel, output, [&](const Position& r, const Position& o) {
       for (int64_t gk = g * problem_.out_channels; gk < (g + 1) * problem_.out_channels; ++gk) {
         sum += get(Operand::y, n, gk, o) * get(Operand::w, gk, c, r);
       }
@@ -124,9 +135,8 @@ class Reference {
   [[nodiscard]] double weight(int64_t gk, int64_t c, const Position& r) const {
     const int64_t gc = gk / problem_.out_channels * problem_.in_channels + c;
     double sum = 0;
-    for_each_position(problem_, &Axis::out, [&](const Position& o) {
-      Position i;
-      if (!find_input(o, r, i)) return;
+    const auto input = [&](const Axis& axis, int a, int64_t o) { return input_of(axis, o, r[a]); };
+    for_each_pair(&Axis::out, input, [&](const Position& o, const Position& i) {
       for (int64_t n = 0; n < problem_.batch; ++n) {
         sum += get(Operand::x, n, gc, i) * get(Operand::y, n, gk, o);
       }

@@ -90,7 +90,8 @@ std::vector<double> Guarded::read() {
     }
     for (const std::size_t offset : offsets_) std::fill_n(&image[offset], sizeof(T), kFiller);
   });
-  intact_ = std::all_of(image.begin(), image.end(), [](std::byte b) { return b == kFiller; });
+  // All bytes are alike if each is like the next.
+  intact_ = image.front() == kFiller && std::equal(image.begin() + 1, image.end(), image.begin());
   return values;
 }
 
