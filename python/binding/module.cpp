@@ -20,6 +20,7 @@
 #include "core/backend.hpp"
 #include "faltung/faltung.h"
 #include "faltung/faltung.hpp"
+#include "huge_pages.hpp"
 #include "prepared_call.hpp"
 #include "pytorch_solver.hpp"
 
@@ -274,5 +275,6 @@ NB_MODULE(_core, module) {
   bind_options(module);
   bind_policy(module);
   bind_planner(module);
+  module.def("prefer_huge_pages", prefer_huge_pages, "address"_a, "size"_a);
   bind_call(module);
 }

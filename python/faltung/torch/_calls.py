@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from faltung import _core
 from faltung._operations import Operation
 from faltung._policy import Policy
 from faltung.torch._prepare import Prepared, current_stream, pytorch_settings
@@ -18,6 +19,7 @@ from faltung.torch._prepare import Prepared, current_stream, pytorch_settings
 Results = tuple[Tensor | None, ...]
 
 CAPACITY = 4096
+_HUGE_PAGES_FROM = 4 << 20  # Bytes. Anything less may not hold a whole huge page.
 
 _prepared: dict[Hashable, Prepared] = {}
 _lock = threading.Lock()  # For changes to the dictionary. Looking up needs none.
@@ -60,6 +62,9 @@ def run(
     addresses += [result.data_ptr() for result in results if result is not None]
     size = prepared.workspace_size
     workspace = x.new_empty(size, dtype=torch.uint8) if size else None
+    for fresh in (*results, workspace):
+        if fresh is not None and fresh.nbytes >= _HUGE_PAGES_FROM and fresh.is_cpu:
+            _core.prefer_huge_pages(fresh.data_ptr(), fresh.nbytes)
     call.run(
         addresses, 0 if workspace is None else workspace.data_ptr(), current_stream(x), threads
     )

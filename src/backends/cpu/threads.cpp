@@ -52,15 +52,21 @@ int planned_threads() {
   return threads;
 }
 
+/// Neighbouring tasks share tiles and pages, so they are taken in runs, which shrink to the end.
+void Tasks::take_run() {
+  const int64_t run = std::max<int64_t>(left() / (2 * threads_), 1);
+  next_ = std::min(taken_.fetch_add(run, std::memory_order_relaxed), count_);
+  end_ = std::min(next_ + run, count_);
+}
+
 std::optional<int64_t> Tasks::next() {
-  if (next_ == end_) {
-    // Neighbouring tasks share tiles and pages, so they are taken in runs, which shrink to the end.
-    const int64_t left = count_ - taken_.load(std::memory_order_relaxed);
-    const int64_t run = std::max<int64_t>(left / (3 * threads_), 1);
-    next_ = std::min(taken_.fetch_add(run, std::memory_order_relaxed), count_);
-    end_ = std::min(next_ + run, count_);
-  }
+  if (next_ == end_) take_run();
   return next_ < end_ ? std::optional(next_++) : std::nullopt;
+}
+
+std::optional<int64_t> Tasks::peek() {
+  if (next_ == end_ && left() >= threads_) take_run();
+  return next_ < end_ ? std::optional(next_) : std::nullopt;
 }
 
 void share_tasks(int64_t count, const Context& context, const std::function<void(Tasks&)>& worker) {

@@ -25,8 +25,13 @@ class Tasks {
       : taken_(taken), count_(count), threads_(threads) {}
 
   std::optional<int64_t> next();
+  /// What `next` will give, unless so few tasks are left that it is too early to take one.
+  std::optional<int64_t> peek();
 
  private:
+  [[nodiscard]] int64_t left() const { return count_ - taken_.load(std::memory_order_relaxed); }
+  void take_run();
+
   std::atomic<int64_t>& taken_;
   int64_t count_;
   int64_t threads_;

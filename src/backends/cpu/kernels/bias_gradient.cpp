@@ -109,7 +109,7 @@ class BiasGradient {
     const BiasGradient& gradient;
     SourceTile tile;
 
-    void add(const Region& region, T* sums) {
+    void add(const Region& region, const std::optional<Region>& /*next*/, T* sums) {
       const Region read = swap_channels(region);
       add_channel_sums(gradient.summed_, tile.load<T>(read), read, gradient.bias_.group_stride(),
                        sums);

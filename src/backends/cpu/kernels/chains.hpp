@@ -20,6 +20,18 @@ inline const char* depthwise_refusal(const Problem& problem) {
   return taps(problem) > kMostTaps ? "the filter has over 4096 taps" : nullptr;
 }
 
+/// Whether the kernels can work on an activation with these strides where it lies.
+inline bool has_whole_vectors(const Stencil& stencil, const Index& strides, int lanes) {
+  return stencil.native() && strides[kGroup] == 1 && stencil.extents[kGroups] % lanes == 0;
+}
+
+/// Whether so few positions meet padding that bands of their own may cost less than a padded copy.
+inline bool has_narrow_borders(const Sweep& width) {
+  constexpr int64_t kMostTaps = 7;
+  return width.reads_padding() && width.kernel <= kMostTaps &&
+         width.positions() >= 2 * width.kernel;
+}
+
 /// Positions from one link of a chain to the next.
 inline int64_t link_of(const Sweep& width) {
   return width.tap_spacing / std::gcd(width.source_step, width.tap_spacing);

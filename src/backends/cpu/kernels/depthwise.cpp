@@ -32,7 +32,7 @@ struct Scheme {
     return {.vectors = kGroup, .granule = lanes(), .in_place = direct};
   }
   [[nodiscard]] bool whole_vectors(const Index& strides) const {
-    return stencil.native() && strides[kGroup] == 1 && stencil.extents[kGroups] % lanes() == 0;
+    return has_whole_vectors(stencil, strides, lanes());
   }
 
   /// Short chains would leave registers idle, which costs more than sharing loads saves.
@@ -51,6 +51,7 @@ struct Scheme {
 };
 
 Tiling tile(const Scheme& scheme) {
+  constexpr double kCopiesInCache = 2.5;  // The tile, where it came from, and part of the next.
   const Stencil& stencil = scheme.stencil;
   const SourceModel source(stencil, scheme.source_format());
   const double taps = stencil.mean_taps();
@@ -77,8 +78,9 @@ Tiling tile(const Scheme& scheme) {
         .tasks = grid.count(scheme.task_loops()),
         .task_cycles = 500 + 30 * chains_in_row + source.cycles(tile) + target.cycles(tile) +
                        weights.transfer(tile).cycles(stencil.dtype) + arithmetic,
-        .bytes = source.bytes(tile) +
-                 static_cast<double>(target.elements() + weights.elements()) * stencil.sum_bytes()};
+        .bytes =
+            kCopiesInCache * source.bytes(tile) +
+            static_cast<double>(2 * target.elements() + weights.elements()) * stencil.sum_bytes()};
   });
 }
 
@@ -113,8 +115,14 @@ class Depthwise {
       WeightTile<T> weights(weights_, operands.w);
       BiasTile<T> bias(bias_, problem, operands);
       std::vector<Chain> chains;
+      Lookahead lookahead;
       while (const auto task = tasks.next()) {
         const Region region = grid.select(grid.whole(), loops, *task);
+        const std::optional<Region> next = grid.select(grid.whole(), loops, tasks.peek());
+        lookahead.restart();
+        target.announce(region, next, lookahead);
+        if (next) source.announce(*next, lookahead);
+        lookahead.set_pace();
         list_chains(region, chains);
         compute(region, {.source = source.load<T>(region),
                          .weights = weights.load(region),
@@ -124,7 +132,8 @@ class Depthwise {
                          .source_step = link_ * source_.step(kWidth),
                          .target_step = link_ * target_.step(kWidth),
                          .vectors = ceil_div(region.size[kGroups], scheme_.lanes()),
-                         .add = target.adds()});
+                         .add = target.adds(),
+                         .lookahead = &lookahead});
         target.store(region);
       }
     });
@@ -266,13 +275,20 @@ Offer offer_depthwise(const Request& request) {
   }
 
   Offer offer;
-  for (const bool direct : {false, true}) {
-    Scheme scheme{problem, current_processor(), *stencil, direct};
-    if (direct && !scheme.whole_vectors(stencil->target)) continue;
+  const auto add = [&](const char* recipe, Scheme scheme) {
     const Tiling tiling = tile(scheme);
     scheme.grid = tiling.grid;
     offer.candidates.push_back(
-        candidate_for<Depthwise>(direct ? "direct" : "", problem.dtype, tiling.seconds, scheme));
+        candidate_for<Depthwise>(recipe, problem.dtype, tiling.seconds, scheme));
+  };
+  Scheme scheme{problem, current_processor(), *stencil};
+  add("", scheme);
+  if (!scheme.whole_vectors(stencil->target)) return offer;
+  scheme.direct = true;
+  add("direct", scheme);
+  if (scheme.whole_vectors(stencil->source) && has_narrow_borders(width)) {
+    scheme.stencil.axes[kWidth].trim();
+    add("direct,trimmed", scheme);
   }
   return offer;
 }

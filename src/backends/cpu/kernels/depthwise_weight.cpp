@@ -14,6 +14,8 @@ namespace {
 
 /// Positions that every patch visits before the next are begun.
 constexpr int64_t kBlockPositions = 256;
+/// Each combination of bands has patches of its own.
+constexpr int64_t kMostTapsToTrim = 27;
 
 template <class T>
 class Patches {
@@ -25,12 +27,14 @@ class Patches {
         link_(std::min(link_of(layouts.scheme.stencil.axes[kWidth]),
                        layouts.scheme.grid.tile[kPositions + kWidth])) {
     const Sweep& width = layouts.scheme.stencil.axes[kWidth];
-    for (const std::vector<Tap>& run : runs_of(width.bands.front(), width, layouts.x, link_)) {
-      for (std::span<const Tap> left = run; !left.empty();) {
-        const int64_t taps =
-            ceil_div(std::ssize(left), ceil_div(std::ssize(left), Correlation<T>::kMaxSums));
-        add_patches(left.first(taps));
-        left = left.subspan(taps);
+    for (const Piece& piece : pieces_of(layouts.scheme.stencil)) {
+      for (const std::vector<Tap>& run : runs_of(*piece[kWidth], width, layouts.x, link_)) {
+        for (std::span<const Tap> left = run; !left.empty();) {
+          const int64_t taps =
+              ceil_div(std::ssize(left), ceil_div(std::ssize(left), Correlation<T>::kMaxSums));
+          add_patches(piece, left.first(taps));
+          left = left.subspan(taps);
+        }
       }
     }
   }
@@ -83,7 +87,7 @@ class Patches {
   };
 
   /// Stacks as many filter rows on a run of taps as there are registers for.
-  void add_patches(std::span<const Tap> run) {
+  void add_patches(const Piece& piece, std::span<const Tap> run) {
     const auto& [depth, height, width] = layouts_.scheme.stencil.axes;
     const auto most_rows = std::min<std::size_t>(Correlation<T>::kMaxSums / run.size(),
                                                  Correlation<T>::kMaxFilterRows);
@@ -91,16 +95,18 @@ class Patches {
         .taps = static_cast<int>(run.size()),
         .sums_step =
             run.size() == 1 ? 0 : (run[1].index - run[0].index) * layouts_.sums.tap_stride(kWidth),
-        .reach = {Range{}, Range{}, reach_of(run, width)}};
+        .reach = {Range{}, Range{}, intersection(reach_of(run, width), piece[kWidth]->positions)}};
     std::size_t rows = 0;
-    for (const Tap& d : depth.bands.front().taps) {
-      for (const Tap& h : height.bands.front().taps) {
+    for (const Tap& d : piece[kDepth]->taps) {
+      for (const Tap& h : piece[kHeight]->taps) {
         if (rows++ % most_rows == 0) patches_.push_back(empty);
         Patch& patch = patches_.back();
         patch.filter_rows.push_back(
             step_of(layouts_.x.tap({d, h, run[0]}), layouts_.sums.tap({d, h, run[0]})));
-        patch.reach[kDepth] = hull(patch.reach[kDepth], depth.inside(d.offset));
-        patch.reach[kHeight] = hull(patch.reach[kHeight], height.inside(h.offset));
+        patch.reach[kDepth] = hull(patch.reach[kDepth],
+                                   intersection(depth.inside(d.offset), piece[kDepth]->positions));
+        patch.reach[kHeight] = hull(
+            patch.reach[kHeight], intersection(height.inside(h.offset), piece[kHeight]->positions));
       }
     }
   }
@@ -111,7 +117,8 @@ class Patches {
     Correlation<T> correlation{.sums = tiles.sums,
                                .x_step = link_ * x.step(kWidth),
                                .y_step = link_ * y.step(kWidth),
-                               .vectors = ceil_div(region.size[kGroups], layouts_.scheme.lanes())};
+                               .vectors = ceil_div(region.size[kGroups], layouts_.scheme.lanes()),
+                               .lookahead = tiles.lookahead};
     for (const Patch& patch : patches_) {
       const Range height =
           intersection(within(region, kHeight, patch.reach[kHeight]), block.height);
@@ -140,23 +147,24 @@ class Patches {
   SlideKernels<T> kernels_ = slide_kernels<T>();
 };
 
-}  // namespace
-
-Offer offer_depthwise_weight(const Request& request) {
-  const Problem& problem = request.problem;
-  if (problem.pass != Pass::weight) return Offer::decline("takes the weight pass");
-  if (const char* reason = depthwise_refusal(problem)) return Offer::decline(reason);
-  const std::optional<Stencil> stencil = stencil_of(problem);
-  if (!stencil) return Offer::decline(kNoStencil);
-
+std::vector<Candidate> candidates_on(const Stencil& stencil, const Problem& problem,
+                                     const char* recipe) {
   const Processor processor = current_processor();
   const int lanes = processor.lanes(problem.dtype);
-  const SourceFormat format{.order = kPixelMajor, .group_granule = lanes};
-  const WeightScheme scheme{problem, processor, *stencil,
-                            format,  format,    {.vectors = kGroup, .granule = lanes}};
+  const auto format = [&](const Index& strides) {
+    return SourceFormat{.order = kPixelMajor,
+                        .group_granule = lanes,
+                        .in_place = has_whole_vectors(stencil, strides, lanes)};
+  };
+  const WeightScheme scheme{problem,
+                            processor,
+                            stencil,
+                            format(stencil.source),
+                            format(stencil.target),
+                            {.vectors = kGroup, .granule = lanes}};
 
   double taps = 1;
-  for (Sweep sweep : stencil->axes) {
+  for (Sweep sweep : stencil.axes) {
     sweep.trim();
     taps *= sweep.mean_taps();
   }
@@ -169,9 +177,31 @@ Offer offer_depthwise_weight(const Request& request) {
     return static_cast<double>(grid.pixels()) * vectors * std::max(taps / 9, 0.8) * patch *
            (vectors > 2 ? 1.15 : 1);
   };
-  return {weight_candidates(scheme, {.granules = {1, lanes, 1, 1, 1, 1, 1},
-                                     .cycles = cycles,
-                                     .candidate = candidate_for<WeightPass<Patches>::Kernel>})};
+  return weight_candidates(scheme, {.recipe = recipe,
+                                    .granules = {1, lanes, 1, 1, 1, 1, 1},
+                                    .cycles = cycles,
+                                    .candidate = candidate_for<WeightPass<Patches>::Kernel>});
+}
+
+}  // namespace
+
+Offer offer_depthwise_weight(const Request& request) {
+  const Problem& problem = request.problem;
+  if (problem.pass != Pass::weight) return Offer::decline("takes the weight pass");
+  if (const char* reason = depthwise_refusal(problem)) return Offer::decline(reason);
+  std::optional<Stencil> stencil = stencil_of(problem);
+  if (!stencil) return Offer::decline(kNoStencil);
+
+  Offer offer{candidates_on(*stencil, problem, "")};
+  // A patch rounds its reach to whole links, which would count some positions in two bands.
+  const Sweep& width = stencil->axes[kWidth];
+  if (has_whole_vectors(*stencil, stencil->source, current_processor().lanes(problem.dtype)) &&
+      has_narrow_borders(width) && link_of(width) == 1 && taps(problem) <= kMostTapsToTrim) {
+    for (Sweep& sweep : stencil->axes) sweep.trim();
+    std::ranges::move(candidates_on(*stencil, problem, "trimmed"),
+                      std::back_inserter(offer.candidates));
+  }
+  return offer;
 }
 
 }  // namespace faltung::cpu

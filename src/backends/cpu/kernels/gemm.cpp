@@ -139,8 +139,10 @@ class Gemm {
     const Grid& grid = scheme_.grid;
     share_tasks(grid.count(kTaskLoops), context, [&](Tasks& tasks) {
       Worker worker(*this, operands);
-      while (const auto task = tasks.next())
-        worker.compute(grid.select(grid.whole(), kTaskLoops, *task));
+      while (const auto task = tasks.next()) {
+        worker.compute(grid.select(grid.whole(), kTaskLoops, *task),
+                       grid.select(grid.whole(), kTaskLoops, tasks.peek()));
+      }
     });
   }
 
@@ -221,12 +223,13 @@ class Gemm {
           weights_(gemm.weights_, operands.w),
           bias_(gemm.bias_, gemm.scheme_.problem, operands) {}
 
-    void compute(const Region& task) {
+    void compute(const Region& task, const std::optional<Region>& next) {
       const Grid& grid = gemm_.scheme_.grid;
       for (int64_t chunk = 0; chunk < grid.count(kSources); ++chunk) {
-        const Region region = grid.select(task, std::array<int, 1>{kSources}, chunk);
+        const Region region = grid.select(task, kChunkLoop, chunk);
         const Factors factors{source_.load<T>(region), weights_.load(region),
                               chunk == 0 ? bias_.load(region) : nullptr};
+        look_ahead(task, chunk, next);
         for (const Part& part : gemm_.parts_) compute_part(part, region, factors);
       }
       target_.store(task);
@@ -239,11 +242,25 @@ class Gemm {
       const T* bias;
     };
 
+    void look_ahead(const Region& task, int64_t chunk, const std::optional<Region>& next) {
+      const Grid& grid = gemm_.scheme_.grid;
+      const bool last = chunk + 1 == grid.count(kSources);
+      lookahead_.restart();
+      if (last) target_.announce(task, next, lookahead_);
+      if (!last || next) {
+        const Region coming = grid.select(last ? *next : task, kChunkLoop, last ? 0 : chunk + 1);
+        source_.announce(coming, lookahead_);
+        weights_.announce(coming, lookahead_);
+      }
+      lookahead_.set_pace();
+    }
+
     void compute_part(const Part& part, const Region& region, const Factors& factors) {
       const Scheme& scheme = gemm_.scheme_;
       const bool whole_chunk = region.size[kSources] == scheme.grid.tile[kSources];
       Product<T> product{.steps = whole_chunk ? part.steps : part.last_steps,
-                         .add = region.first[kSources] > 0 || target_.adds()};
+                         .add = region.first[kSources] > 0 || target_.adds(),
+                         .lookahead = &lookahead_};
 
       Ragged ragged =
           product.add || std::ssize(product.steps) > kMaxSteps ? Ragged::mask : Ragged::overlap;
@@ -276,6 +293,7 @@ class Gemm {
     TargetTile<T> target_;
     WeightTile<T> weights_;
     BiasTile<T> bias_;
+    Lookahead lookahead_;
     std::vector<Line> pixels_;
     std::vector<Line> channels_;
   };

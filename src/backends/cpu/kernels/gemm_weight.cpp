@@ -47,7 +47,8 @@ class PixelProduct {
                                      .batch = {.count = region.size[kGroups],
                                                .a = on_x_ ? y_group : x_group,
                                                .b = on_x_ ? x_group : y_group,
-                                               .c = layouts_.sums.stride(kGroup)}});
+                                               .c = layouts_.sums.stride(kGroup)},
+                                     .lookahead = tiles.lookahead});
     }
   }
 
@@ -112,19 +113,28 @@ class PixelProduct {
 };
 
 /// For the operand whose elements are broadcast.
-SourceFormat as_it_lies(const Index& strides) { return {.order = order_like(strides)}; }
+SourceFormat as_it_lies(const Index& strides) {
+  return {.order = order_like(strides), .in_place = true};
+}
 
 std::vector<Candidate> candidates_with_vectors_on(Operand operand, const Problem& problem,
                                                   const Stencil& stencil) {
   const bool on_x = operand == Operand::x;
   const Processor processor = current_processor();
   const int lanes = processor.lanes(problem.dtype);
+  const auto whole_vectors = [&](const Index& strides, int64_t channels) {
+    return strides[kChannel] == 1 && channels % lanes == 0;
+  };
   const WeightScheme scheme{
       .problem = problem,
       .processor = processor,
       .stencil = stencil,
-      .x = on_x ? SourceFormat{.order = kGroupMajor} : as_it_lies(stencil.source),
-      .y = on_x ? as_it_lies(stencil.target) : SourceFormat{.order = kPixelMajor},
+      .x = on_x ? SourceFormat{.order = kGroupMajor,
+                               .in_place = whole_vectors(stencil.source, problem.in_channels)}
+                : as_it_lies(stencil.source),
+      .y = on_x ? as_it_lies(stencil.target)
+                : SourceFormat{.order = kPixelMajor,
+                               .in_place = whole_vectors(stencil.target, problem.out_channels)},
       .sums = {.vectors = on_x ? kChannel : kOuter, .granule = on_x ? 1 : lanes}};
 
   const Sweep& width = stencil.axes[kWidth];

@@ -8,9 +8,21 @@
 #include <algorithm>
 
 #include "backends/cpu/threads.hpp"
+#include "backends/cpu/tiles/source.hpp"
 #include "backends/cpu/tiles/tiling.hpp"
 
 namespace faltung::cpu {
+
+/// Has the kernels fetch what the tiles of x and y will hold in the next region.
+inline void announce_factors(const SourceTile& x, const SourceTile& y,
+                             const std::optional<Region>& next, Lookahead& lookahead) {
+  lookahead.restart();
+  if (next) {
+    x.announce(*next, lookahead);
+    y.announce(swap_channels(*next), lookahead);
+  }
+  lookahead.set_pace();
+}
 
 class SplitSum {
  public:
@@ -36,9 +48,9 @@ class SplitSum {
     return splits_ == 1 ? 0 : static_cast<std::size_t>(tiles_ * splits_ * slab_) * sizeof(T);
   }
 
-  /// `make_worker()` gives each thread an object whose `add(region, sums)` adds a region's terms to
-  /// a slab, or else keeps them until `finish(tile, sums)`. `store(tile, sums)` writes a finished
-  /// tile, and may be called on any thread.
+  /// `make_worker()` gives each thread an object whose `add(region, next, sums)` adds a region's
+  /// terms to a slab, or else keeps them until `finish(tile, sums)`. `store(tile, sums)` writes a
+  /// finished tile, and may be called on any thread.
   template <class T, class MakeWorker, class Store>
   void run(std::byte* workspace, const Context& context, MakeWorker make_worker,
            Store store) const {
@@ -49,7 +61,8 @@ class SplitSum {
       while (const auto task = tasks.next()) {
         T* sums =
             splits_ == 1 ? own.data() : slabs + slab_number(*task % tiles_, *task / tiles_) * slab_;
-        sum_split(worker, tile(*task % tiles_), split(*task / tiles_), sums);
+        sum_split(worker, tile(*task % tiles_), split(*task / tiles_), first_region(tasks.peek()),
+                  sums);
         if (splits_ == 1) store(tile(*task), sums);
       }
     });
@@ -83,13 +96,15 @@ class SplitSum {
   }
 
   template <class Worker, class T>
-  void sum_split(Worker& worker, const Region& tile, Range regions, T* total) const {
+  void sum_split(Worker& worker, const Region& tile, Range regions,
+                 const std::optional<Region>& after, T* total) const {
     const Scratch<T> block(regions.size() > kRegionsPerBlock ? slab_ : 0);
     for (int64_t first = regions.begin; first < regions.end; first += kRegionsPerBlock) {
       T* sums = first == regions.begin ? total : block.data();
       std::fill_n(sums, slab_, T{});
       for (int64_t i = first; i < std::min(first + kRegionsPerBlock, regions.end); ++i) {
-        worker.add(grid_.select(tile, kPixelLoops, i), sums);
+        worker.add(grid_.select(tile, kPixelLoops, i),
+                   i + 1 < regions.end ? grid_.select(tile, kPixelLoops, i + 1) : after, sums);
       }
       if constexpr (requires { worker.finish(tile, sums); }) worker.finish(tile, sums);
       if (sums != total) add(sums, slab_, total);
@@ -100,6 +115,10 @@ class SplitSum {
     return grid_.select(grid_.whole(), kTileLoops, number);
   }
   [[nodiscard]] Range split(int64_t number) const;
+  [[nodiscard]] std::optional<Region> first_region(std::optional<int64_t> task) const {
+    if (!task) return std::nullopt;
+    return grid_.select(tile(*task % tiles_), kPixelLoops, split(*task / tiles_).begin);
+  }
   [[nodiscard]] int64_t slab_number(int64_t tile, int64_t split) const {
     return tile * splits_ + split;
   }

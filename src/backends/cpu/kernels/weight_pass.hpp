@@ -45,6 +45,7 @@ struct WeightTiles {
   const T* x;
   const T* y;
   T* sums;
+  Lookahead* lookahead;
 };
 
 /// Arithmetic<T> is made from the layouts. Each thread calls its `add(region, tiles, tables)` with
@@ -75,10 +76,12 @@ struct WeightPass {
       SourceTile x;
       SourceTile y;
       typename Arithmetic<T>::Tables tables{};
+      Lookahead lookahead{};
 
-      void add(const Region& region, T* sums) {
+      void add(const Region& region, const std::optional<Region>& next, T* sums) {
         const Region of_y = swap_channels(region);
-        const WeightTiles<T> tiles{x.load<T>(region), y.load<T>(of_y), sums};
+        const WeightTiles<T> tiles{x.load<T>(region), y.load<T>(of_y), sums, &lookahead};
+        announce_factors(x, y, next, lookahead);
         kernel.arithmetic_.add(region, tiles, tables);
         if (!kernel.sums_bias(region)) return;
         add_channel_sums(kernel.layouts_.y, tiles.y, of_y, kernel.bias_.group_stride(),

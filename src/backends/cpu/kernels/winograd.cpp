@@ -138,7 +138,9 @@ class Winograd {
     share_tasks(grid.count(kTaskLoops), context, [&](Tasks& tasks) {
       Worker worker(*this, operands, shared);
       for (auto task = tasks.next(); task && finite; task = tasks.next()) {
-        if (!worker.compute(grid.select(grid.whole(), kTaskLoops, *task))) finite = false;
+        if (!worker.compute(grid.select(grid.whole(), kTaskLoops, *task),
+                            grid.select(grid.whole(), kTaskLoops, tasks.peek())))
+          finite = false;
       }
     });
     return finite;
@@ -185,7 +187,7 @@ class Winograd {
           own_filters_(plan.scheme_.shared_filters ? 0 : plan.filters_.elements()),
           sums_(plan.sums_.elements()) {}
 
-    bool compute(const Region& task) {
+    bool compute(const Region& task, const std::optional<Region>& next) {
       Region patches = task;
       patches.first[kTargets] = patches.size[kTargets] = 0;
       const bool same_patches = patches == held_;
@@ -196,12 +198,14 @@ class Winograd {
       cover.flush();
 
       for (int64_t chunk = 0; chunk < grid_.count(kSources); ++chunk) {
-        const Region region = grid_.select(task, std::array<int, 1>{kSources}, chunk);
+        const Region region = grid_.select(task, kChunkLoop, chunk);
         float* points = source_points_.data() + chunk * plan_.source_.points().elements();
         if (!same_patches)
           plan_.source_.compute(plan_.transforms_.source_to_points, source_, region, squares_,
                                 points);
-        multiply(region, points, filters(region));
+        const float* filter_points = filters(region);
+        look_ahead(task, chunk, next);
+        multiply(region, points, filter_points);
       }
       return finish(task);
     }
@@ -218,6 +222,22 @@ class Winograd {
           });
     }
 
+    void look_ahead(const Region& task, int64_t chunk, const std::optional<Region>& next) {
+      const bool last = chunk + 1 == grid_.count(kSources);
+      lookahead_.restart();
+      if (last) target_.announce(task, next, lookahead_);
+      if (!last || next) {
+        const Region coming = grid_.select(last ? *next : task, kChunkLoop, last ? 0 : chunk + 1);
+        if (coming.first[kTargets] == 0) source_.announce(coming, lookahead_);
+        if (!plan_.scheme_.shared_filters) {
+          const WeightLayout& weights = plan_.weights_;
+          weights.transfer(coming.size)
+              .announce(weights.corner(weights_tensor_, coming), lookahead_);
+        }
+      }
+      lookahead_.set_pace();
+    }
+
     const float* filters(const Region& region) {
       if (plan_.scheme_.shared_filters) {
         return shared_filters_ + grid_.number(region, kFilterLoops) * plan_.filters_.elements();
@@ -226,7 +246,7 @@ class Winograd {
       return own_filters_.data();
     }
 
-    void multiply(const Region& region, const float* source, const float* filters) const {
+    void multiply(const Region& region, const float* source, const float* filters) {
       for (int64_t g = 0; g < region.size[kGroups]; ++g) {
         multiply_in_blocks(plan_.multiply_,
                            {.a = source + g * plan_.tile_[kSources],
@@ -237,7 +257,8 @@ class Winograd {
                             .steps = std::span(plan_.steps_).first(plan_.rows_of(region)),
                             .add = region.first[kSources] > 0,
                             .batch = {kPoints, plan_.source_.points().plane, plan_.filters_.plane,
-                                      plan_.sums_.plane}});
+                                      plan_.sums_.plane},
+                            .lookahead = &lookahead_});
       }
     }
 
@@ -272,6 +293,7 @@ class Winograd {
     Scratch<float> source_points_;
     Scratch<float> own_filters_;
     Scratch<float> sums_;
+    Lookahead lookahead_;
     Region held_;  ///< The patches whose points are in source_points_.
     std::vector<Line> rows_;
     std::vector<Line> columns_;

@@ -141,10 +141,11 @@ class WinogradWeight {
           y_points_(plan.y_.points().elements()),
           sums_(plan.sums_.elements()) {}
 
-    void add(const Region& region, float* /*filters*/) {
+    void add(const Region& region, const std::optional<Region>& next, float* /*filters*/) {
       plan_.x_.compute(plan_.transforms_.source_to_points, x_, region, squares_, x_points_.data());
       plan_.y_.compute(plan_.transforms_.target_to_points, y_, swap_channels(region), squares_,
                        y_points_.data());
+      announce_factors(x_, y_, next, lookahead_);
       list_patches(region);
       ColumnCover cover(columns_, plan_.scheme_.lanes(), Ragged::overshoot);
       cover.add(0, 0, region.size[kTargets]);
@@ -159,7 +160,8 @@ class WinogradWeight {
                             .steps = patches_,
                             .add = begun_,
                             .batch = {kPoints, plan_.x_.points().plane, plan_.y_.points().plane,
-                                      plan_.sums_.plane}});
+                                      plan_.sums_.plane},
+                            .lookahead = &lookahead_});
       }
       begun_ = true;
     }
@@ -197,6 +199,7 @@ class WinogradWeight {
     Scratch<float> x_points_;
     Scratch<float> y_points_;
     Scratch<float> sums_;
+    Lookahead lookahead_;
     bool begun_ = false;  ///< Whether sums_ holds anything.
     std::vector<Step> squares_;
     std::vector<Step> patches_;

@@ -36,12 +36,18 @@ class Tile {
 
   HWY_INLINE void compute() {
     start();
-    accumulate();
+    for (std::span<const Step> left = product_.steps; !left.empty();) {
+      const std::size_t count = std::min(left.size(), kStepsBetweenFetches);
+      if (product_.lookahead) product_.lookahead->advance(kRows * kColumns * count);
+      accumulate(left.first(count));
+      left = left.subspan(count);
+    }
     finish();
   }
 
  private:
   using Vector = hn::Vec<Full<T>>;
+  static constexpr std::size_t kStepsBetweenFetches = 512 / (kRows * kColumns);
 
   template <class Visitor>
   HWY_INLINE void each_sum(Visitor visit) {
@@ -64,7 +70,7 @@ class Tile {
     }
   }
 
-  HWY_INLINE void accumulate() {
+  HWY_INLINE void accumulate(std::span<const Step> steps) {
     const T* a[kRows];
     const T* b[kColumns];
     HWY_UNROLL(8)
@@ -72,7 +78,7 @@ class Tile {
     HWY_UNROLL(8)
     for (int j = 0; j < kColumns; ++j) b[j] = opaque(product_.b + columns_[j].from);
 
-    for (const Step step : product_.steps) {
+    for (const Step step : steps) {
       // The shorter side is held in registers, and the longer passes through one.
       if constexpr (kColumns <= kRows) {
         Vector held[kColumns];

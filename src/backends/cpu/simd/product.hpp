@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <span>
 
+#include "backends/cpu/simd/lookahead.hpp"
 #include "backends/cpu/simd/processor.hpp"
 #include "core/integers.hpp"
 
@@ -44,6 +45,7 @@ struct Product {
   const T* column_bias = nullptr;
   bool add = false;  ///< Add to c. The steps are summed on their own first.
   Batch batch;
+  Lookahead* lookahead = nullptr;
 };
 
 template <class T>
@@ -67,10 +69,11 @@ struct RegisterTiles {
     return std::min(4, registers * 3 / 4 / rows);
   }
 
-  /// Half-cycles for one step of a whole product, on two multipliers with a latency of four.
-  [[nodiscard]] constexpr int64_t half_cycles(int64_t rows, int64_t columns, int height) const {
+  /// Quarter-cycles for one step of a whole product, on two multipliers with a latency of four.
+  /// Each column also comes from L2, which tips the balance towards tall tiles.
+  [[nodiscard]] constexpr int64_t quarter_cycles(int64_t rows, int64_t columns, int height) const {
     const auto tile = [](int64_t m, int64_t n) {
-      return n == 0 ? 0 : std::max({m * n, m + n * 3 / 2 + 1, int64_t{8}}) + (n > m ? 1 : 0);
+      return n == 0 ? 0 : 2 * std::max({m * n, m + n * 3 / 2 + 1, int64_t{8}}) + n;
     };
     const auto strip = [&](int m) {
       return m == 0 ? 0 : columns / width(m) * tile(m, width(m)) + tile(m, columns % width(m));
@@ -82,13 +85,13 @@ struct RegisterTiles {
   [[nodiscard]] constexpr int height(int64_t rows, int64_t columns) const {
     int best = kMaxRows;
     for (int other = kMaxRows - 1; other >= 3; --other) {
-      if (half_cycles(rows, columns, other) < half_cycles(rows, columns, best)) best = other;
+      if (quarter_cycles(rows, columns, other) < quarter_cycles(rows, columns, best)) best = other;
     }
     return best;
   }
 
   [[nodiscard]] constexpr double cycles(int64_t rows, int64_t columns) const {
-    return 0.5 * static_cast<double>(half_cycles(rows, columns, height(rows, columns)));
+    return 0.25 * static_cast<double>(quarter_cycles(rows, columns, height(rows, columns)));
   }
 };
 

@@ -45,6 +45,7 @@ template <class T, int kLength>
 HWY_NOINLINE void slide_chain(const Slide<T>& slide, const Chain& chain) {
   const Full<T> d;
   for (int64_t c = 0; c < slide.vectors * kLanes<T>; c += kLanes<T>) {
+    slide.lookahead->advance(kLength * std::ssize(slide.filter_rows) * std::ssize(chain.runs));
     hn::Vec<Full<T>> sums[kLength];
     const auto bias = slide.bias ? read(d, slide.bias + c) : hn::Zero(d);
     HWY_UNROLL(16)
@@ -113,8 +114,12 @@ HWY_NOINLINE void correlate_patch(const Correlation<T>& patch) {
       const T* x = patch.x + row.a + c;
       const T* y = patch.y + row.b + c;
       int64_t j = 0;
-      for (; j + 3 <= patch.length; j += 3) {
-        correlate_positions<T, 3>(patch, x + j * patch.x_step, y + j * patch.y_step, sums);
+      while (j + 3 <= patch.length) {
+        const int64_t end = std::min(j + 18, patch.length);
+        patch.lookahead->advance((end - j) * kRows * kTaps);
+        for (; j + 3 <= end; j += 3) {
+          correlate_positions<T, 3>(patch, x + j * patch.x_step, y + j * patch.y_step, sums);
+        }
       }
       for (; j < patch.length; ++j) {
         correlate_positions<T, 1>(patch, x + j * patch.x_step, y + j * patch.y_step, sums);

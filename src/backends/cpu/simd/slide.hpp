@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <span>
 
+#include "backends/cpu/simd/lookahead.hpp"
 #include "backends/cpu/simd/processor.hpp"
 #include "core/integers.hpp"
 
@@ -45,6 +46,7 @@ struct Slide {
   int64_t target_step = 0;
   int64_t vectors = 0;  ///< Of adjacent channels.
   bool add = false;
+  Lookahead* lookahead = nullptr;
 };
 
 /// A patch of the weight gradient: a few filter rows by one run of taps, summed over some rows of
@@ -65,6 +67,7 @@ struct Correlation {
   int64_t y_step = 0;
   int64_t sums_step = 0;
   int64_t vectors = 0;  ///< Of adjacent channels.
+  Lookahead* lookahead = nullptr;
 };
 
 template <class T>

@@ -1,11 +1,10 @@
 // How a tile lies in scratch memory.
 #pragma once
 
+#include "backends/cpu/simd/lookahead.hpp"
 #include "backends/cpu/tiles/stencil.hpp"
 
 namespace faltung::cpu {
-
-inline constexpr int64_t kLineBytes = 64;
 
 /// The order of a tile's axes.
 struct Order {

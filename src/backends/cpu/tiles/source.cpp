@@ -82,6 +82,7 @@ SourceLayout::SourceLayout(const Stencil& stencil, const SourceFormat& format, c
               .source_extent = sweep.source_extent,
               .spacing = in_place_ ? 1 : spacing_of(stencil, format, axis, std::ssize(offsets)),
               .padded = sweep.reads_padding()};
+    if (!offsets.empty()) window.offsets = {offsets.front(), offsets.back() + 1};
     std::ranges::stable_sort(offsets, {},
                              [&](int64_t at) { return floor_mod(at, window.spacing); });
 
@@ -155,6 +156,31 @@ void SourceTile::locate(const Region& region) {
       stretch.dirty = clean ? hull(stretch.dirty, stretch.filled) : stretch.filled;
     }
   }
+}
+
+void SourceTile::announce(Region region, Lookahead& lookahead) const {
+  region.first[kTargets] = region.size[kTargets] = 0;
+  if (region == held_) return;
+  Index first{region.first[kBatch], region.first[kGroups], region.first[kSources]};
+  Index sizes{region.size[kBatch], region.size[kGroups], region.size[kSources]};
+  Index strides = layout_.tensor_;
+  for (int axis = 0; axis < 3; ++axis) {
+    const SourceLayout::Window& window = layout_.windows_[axis];
+    const int64_t positions = region.size[kPositions + axis];
+    // Of taps that lie far apart, all but the last follow where earlier tiles have been.
+    const bool apart = window.offsets.size() > 3 * positions + 8;
+    const int64_t step = window.source_step;
+    const int64_t start = region.first[kPositions + axis] * step;
+    const int64_t begin = start + (apart ? window.offsets.end - 1 : window.offsets.begin);
+    const Range read = intersection({begin, start + (positions - 1) * step + window.offsets.end},
+                                    {0, window.source_extent});
+    if (read.empty()) return;
+    const int64_t spacing = step > window.offsets.size() && step < read.size() ? step : 1;
+    first[kSpace + axis] = read.begin;
+    sizes[kSpace + axis] = ceil_div(read.size(), spacing);
+    strides[kSpace + axis] *= spacing;
+  }
+  Transfer(sizes, strides, {}).announce(tensor_ + dot(first, layout_.tensor_), lookahead);
 }
 
 const void* SourceTile::fetch(Region region) {

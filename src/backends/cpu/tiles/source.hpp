@@ -79,6 +79,7 @@ class SourceLayout {
     int64_t step = 1;
     bool padded = false;
     std::vector<Segment> segments;
+    Range offsets;  ///< Of all segments.
 
     [[nodiscard]] int64_t length(const Segment& segment, int64_t positions) const {
       return ceil_div(segment.offsets.size(), spacing) + (positions - 1) * (source_step / spacing);
@@ -101,6 +102,8 @@ class SourceTile {
   const T* load(const Region& region) {
     return static_cast<const T*>(fetch(region));
   }
+  /// Lists what a later `load` will read.
+  void announce(Region region, Lookahead& lookahead) const;
 
  private:
   /// A segment's share of one region.

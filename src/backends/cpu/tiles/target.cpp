@@ -92,6 +92,17 @@ void TargetLayout::store(const void* sums, void* tensor, const Region& region, b
   }
 }
 
+void TargetLayout::announce(void* tensor, const Region& region, Lookahead& lookahead) const {
+  Index sizes{region.size[kBatch], region.size[kGroups], region.size[kTargets]};
+  for (int axis = 0; axis < 3; ++axis) {
+    const Sweep& sweep = stencil_.axes[axis];
+    const int64_t left = sweep.target_extent - region.first[kPositions + axis] * sweep.phases();
+    sizes[kSpace + axis] = std::min(region.size[kPositions + axis] * sweep.phases(), left);
+  }
+  Transfer(sizes, stencil_.target, {})
+      .announce(Elements{tensor, stencil_.dtype} + corner(region), lookahead);
+}
+
 double TargetLayout::cycles(const Nest& tile) const {
   std::array<Span, 3> spans;
   for (int axis = 0; axis < 3; ++axis) {

@@ -32,6 +32,7 @@ class TargetLayout {
   /// The offset in the tensor of a region's first element.
   [[nodiscard]] int64_t corner(const Region& region) const;
   void store(const void* sums, void* tensor, const Region& region, bool add) const;
+  void announce(void* tensor, const Region& region, Lookahead& lookahead) const;
   /// An estimate for writing a whole tile.
   [[nodiscard]] double cycles(const Nest& tile) const;
 
@@ -63,6 +64,14 @@ class TargetTile {
   }
   /// Whether even a kernel's first write must add to what is there.
   [[nodiscard]] bool adds() const { return accumulate_ && layout_.in_place(); }
+
+  /// Lists what is written once the kernels are through with a region: its own part of the tensor,
+  /// or the next one's if they write in place.
+  void announce(const Region& region, const std::optional<Region>& next,
+                Lookahead& lookahead) const {
+    if (!layout_.in_place()) return layout_.announce(tensor_, region, lookahead);
+    if (next) layout_.announce(tensor_, *next, lookahead);
+  }
 
   void store(const Region& region) const {
     if (!layout_.in_place()) layout_.store(scratch_.data(), tensor_, region, accumulate_);

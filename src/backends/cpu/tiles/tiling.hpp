@@ -16,6 +16,10 @@ struct Grid {
   [[nodiscard]] int64_t count(std::span<const int> loops) const;
   /// Narrows a region to one tile of these loops. The first loop varies fastest with `number`.
   [[nodiscard]] Region select(Region region, std::span<const int> loops, int64_t number) const;
+  [[nodiscard]] std::optional<Region> select(const Region& region, std::span<const int> loops,
+                                             std::optional<int64_t> number) const {
+    return number ? std::optional(select(region, loops, *number)) : std::nullopt;
+  }
   /// The inverse of `select`.
   [[nodiscard]] int64_t number(const Region& region, std::span<const int> loops) const;
   [[nodiscard]] Region whole() const { return {{}, extents}; }
@@ -28,6 +32,9 @@ struct Grid {
 /// The loops over the batch and the positions, innermost first.
 inline constexpr std::array<int, 4> kPixelLoops{kPositions + kWidth, kPositions + kHeight,
                                                 kPositions + kDepth, kBatch};
+
+/// The loop that the forward and data passes sum over, a chunk at a time.
+inline constexpr std::array<int, 1> kChunkLoop{kSources};
 
 /// Most of the smallest L2 in common use.
 inline constexpr double kCacheBytes = 320 << 10;

@@ -41,6 +41,15 @@ struct Walk {
   }
 };
 
+void list_runs(std::span<const Transfer::Axis> outer, Elements first, int64_t bytes,
+               Lookahead& lookahead) {
+  if (outer.empty()) return lookahead.add(first.data, bytes);
+  const Transfer::Axis& axis = outer.back();
+  for (int64_t i = 0; i < axis.size; ++i) {
+    list_runs(outer.first(outer.size() - 1), first + i * axis.tensor, bytes, lookahead);
+  }
+}
+
 }  // namespace
 
 Transfer::Transfer(const Index& sizes, const Index& tensor, const Index& tile) {
@@ -92,6 +101,18 @@ void Transfer::store(const void* tile, Elements tensor, bool add) const {
   const Moves moves = moves_for(tensor.dtype);
   Walk{add ? moves.add : moves.store, std::max(bytes, 4), bytes}.start(
       Loops(loops).first(std::max(box.rank_, 3)), tile, tensor.data);
+}
+
+void Transfer::announce(Elements tensor, Lookahead& lookahead) const {
+  const int64_t element = size_of(tensor.dtype);
+  std::span<const Axis> axes = std::span(axes_).first(rank_);
+  int64_t bytes = element;
+  // An axis extends the run if it leaves no whole line out.
+  for (; !axes.empty() && axes.front().tensor >= 0; axes = axes.subspan(1)) {
+    if (axes.front().tensor * element >= bytes + kLineBytes) break;
+    bytes += (axes.front().size - 1) * axes.front().tensor * element;
+  }
+  list_runs(axes, tensor, bytes, lookahead);
 }
 
 double Transfer::cycles(DType dtype) const {

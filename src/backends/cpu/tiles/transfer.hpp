@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 
+#include "backends/cpu/simd/lookahead.hpp"
 #include "backends/cpu/simd/move.hpp"
 #include "backends/cpu/tiles/stencil.hpp"
 
@@ -35,6 +36,8 @@ class Transfer {
   /// The tile holds the Accumulator of the tensor's type.
   void load(Elements tensor, void* tile) const;
   void store(const void* tile, Elements tensor, bool add) const;
+  /// Lists the tensor's side of the box.
+  void announce(Elements tensor, Lookahead& lookahead) const;
 
   /// An estimate for either direction, with the tensor beyond L2.
   [[nodiscard]] double cycles(DType dtype) const;

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 
 #include "backends/cpu/threads.hpp"
 #include "backends/cpu/tiles/arrangement.hpp"
@@ -52,14 +53,23 @@ class WeightTile {
 
   const T* load(const Region& region) {
     const Elements corner = layout_.corner(tensor_, region);
+    const bool held = std::exchange(held_, key(region)) == key(region);
     if (layout_.in_place()) return static_cast<const T*>(corner.data);
-    const std::array key{region.first[kGroups], region.first[kTargets], region.first[kSources]};
-    if (key != held_) layout_.transfer(region.size).load(corner, scratch_.data());
-    held_ = key;
+    if (!held) layout_.transfer(region.size).load(corner, scratch_.data());
     return scratch_.data();
   }
 
+  /// Lists what a later `load` will read.
+  void announce(const Region& region, Lookahead& lookahead) const {
+    if (key(region) == held_) return;
+    layout_.transfer(region.size).announce(layout_.corner(tensor_, region), lookahead);
+  }
+
  private:
+  static std::array<int64_t, 3> key(const Region& region) {
+    return {region.first[kGroups], region.first[kTargets], region.first[kSources]};
+  }
+
   const WeightLayout& layout_;
   void* tensor_;
   Scratch<T> scratch_;
