@@ -53,4 +53,16 @@ double Workload::seconds(const Hardware& hardware) const {
   return kLaunchSeconds + soft_max(multiplying, issuing, sharing, moving, waiting);
 }
 
+Program Workload::program(std::string options, const Hardware& hardware, Instantiation kernel,
+                          std::vector<std::byte> arguments) const {
+  kernel.resident_threads = resident_threads;
+  return {.options = std::move(options),
+          .cost = seconds(hardware),
+          .launches = {{.source = instantiate(kernel),
+                        .blocks = blocks,
+                        .threads = threads,
+                        .shared_bytes = shared_bytes,
+                        .arguments = std::move(arguments)}}};
+}
+
 }  // namespace faltung::gpu

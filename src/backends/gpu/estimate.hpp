@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "backends/gpu/hardware.hpp"
+#include "backends/gpu/program.hpp"
 
 namespace faltung::gpu {
 
@@ -28,6 +28,9 @@ struct Workload {
   /// Zero if a block does not fit.
   [[nodiscard]] int blocks_per_multiprocessor(const Hardware& hardware) const;
   [[nodiscard]] double seconds(const Hardware& hardware) const;
+  /// A program that launches `kernel` with these resources, at this cost.
+  [[nodiscard]] Program program(std::string options, const Hardware& hardware, Instantiation kernel,
+                                std::vector<std::byte> arguments) const;
 };
 
 }  // namespace faltung::gpu

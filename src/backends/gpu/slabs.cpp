@@ -9,7 +9,7 @@ namespace {
 constexpr int kThreads = 256;
 /// Leaves a block 32 adjacent bytes of each slab.
 constexpr int64_t kMostLanes = 32;
-constexpr int64_t kSplitsPerLane = 8;
+constexpr int64_t kSplitsPerLane = 4;
 constexpr int64_t kEnoughThreads = 64 << 10;
 
 int64_t sums_of(const Problem& problem) {
@@ -24,14 +24,15 @@ double slab_seconds(const Problem& problem, int64_t splits, const Hardware& hard
 }
 
 int slab_lanes(int64_t sums, int64_t splits) {
-  const int64_t wanted = std::min({ceil_div(splits, kSplitsPerLane), ceil_div(kEnoughThreads, sums), kMostLanes});
+  const int64_t wanted =
+      std::min({ceil_div(splits, kSplitsPerLane), ceil_div(kEnoughThreads, sums), kMostLanes});
   return static_cast<int>(std::bit_ceil(static_cast<unsigned>(wanted)));
 }
 
 void finish_with_slabs(Program& program, const Problem& problem, int64_t splits,
                        const Hardware& hardware) {
   const int lanes = slab_lanes(sums_of(problem), splits);
-const kernels::SlabArguments arguments{.geometry = geometry_of(problem),
+  const kernels::SlabArguments arguments{.geometry = geometry_of(problem),
                                          .biases = bias_view(problem).elements(),
                                          .splits = static_cast<int>(splits),
                                          .lanes = lanes};

@@ -181,23 +181,18 @@ void add_schedules(const Problem& problem, const Hardware& hardware, const Bands
 }
 
 std::string literal(const Tray& tray) {
-  return concat('{', tray.channels, ", ", tray.samples, ", {", join(tray.extent, ", "), "}, ",
-                tray.pitch, ", ", std::boolalpha, tray.channels_last, ", ", tray.unit_channels,
-                ", ", tray.unit_columns, '}');
+  return braced(tray.channels, tray.samples, braced(join(tray.extent, ", ")), tray.pitch,
+                tray.channels_last, tray.unit_channels, tray.unit_columns);
 }
 
 std::string literal(const Bands& bands) {
   std::vector<std::string> axes;
   for (const auto& [kernel, dilation, pad, haloed] : bands.axes) {
-    axes.push_back(
-        concat('{', kernel, ", ", dilation, ", ", pad, ", ", std::boolalpha, haloed, '}'));
+    axes.push_back(braced(kernel, dilation, pad, haloed));
   }
-  return concat(
-      "Bands{{", join(axes, ", "), "}, ", std::boolalpha, bands.reversed, ", ", bands.accumulate,
-      ", ", literal(bands.source), ", ", literal(bands.target), ", ",
-      join(Dims{bands.chunks, bands.tile_warps, bands.tap_warps, bands.matrices, bands.pairs},
-           ", "),
-      '}');
+  return "Bands" + braced(braced(join(axes, ", ")), bands.reversed, bands.accumulate,
+                          literal(bands.source), literal(bands.target), bands.chunks,
+                          bands.tile_warps, bands.tap_warps, bands.matrices, bands.pairs);
 }
 
 Program program_of(const BandSchedule& schedule, const Problem& problem, const Hardware& hardware) {
@@ -225,15 +220,10 @@ Program program_of(const BandSchedule& schedule, const Problem& problem, const H
              ",warps=", join(Dims{bands.target.channels, bands.tap_warps, bands.tile_warps}, "x"),
              ",splits=", schedule.splits());
   const std::string config = literal(bands) + (weight_pass ? ", BandGradient" : ", BandCorrelator");
-  Program program{.options = options,
-                  .cost = workload.seconds(hardware),
-                  .launches = {{.source = instantiate({"depthwise_bands.cuh", "depthwise_bands",
-                                                       "BandsArguments", problem.dtype, config,
-                                                       workload.resident_threads}),
-                                .blocks = workload.blocks,
-                                .threads = workload.threads,
-                                .shared_bytes = workload.shared_bytes,
-                                .arguments = as_bytes(arguments)}}};
+  Program program = workload.program(
+      options, hardware,
+      {"depthwise_bands.cuh", "depthwise_bands", "BandsArguments", problem.dtype, config},
+      as_bytes(arguments));
   if (weight_pass)
     finish_with_slabs(program, problem, schedule.splits() * bands.tile_warps, hardware);
   return program;

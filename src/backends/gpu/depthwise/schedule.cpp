@@ -92,13 +92,7 @@ Program Schedule::program(const Problem& problem, const Hardware& hardware,
       concat(more_options, ",lanes=", join(Dims{lanes.channels, lanes.blocks, lanes.tiles}, "x"),
              ",splits=", splits());
 
-  Program program{.options = options,
-                  .cost = workload.seconds(hardware),
-                  .launches = {{.source = instantiate(kernel),
-                                .blocks = workload.blocks,
-                                .threads = workload.threads,
-                                .shared_bytes = workload.shared_bytes,
-                                .arguments = std::move(arguments)}}};
+  Program program = workload.program(options, hardware, kernel, std::move(arguments));
   if (problem.pass == Pass::weight) finish_with_slabs(program, problem, splits(), hardware);
   return program;
 }

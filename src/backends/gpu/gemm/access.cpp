@@ -23,7 +23,8 @@ constexpr double kMostWidening = 1.25;
 
 /// Holds what `cells` windows, a period apart, reach.
 PanelAxis covering(int cells, int period, int reach) {
-  return {.extent = cells + (reach - 1) / period, .period = period, .phases = std::min(period, reach)};
+  return {
+      .extent = cells + (reach - 1) / period, .period = period, .phases = std::min(period, reach)};
 }
 
 int reach_of(const Gemm& gemm, int a) { return (gemm.part[a] - 1) * gemm.dilation[a] + 1; }
@@ -39,7 +40,8 @@ bool align_source_rows(Tiling& tiling, int vector) {
       tiling.parts(kWidth) > 1 ? gemm.part[kWidth] * gemm.dilation[kWidth] * fold : 0;
   if (early % fold != 0 || (box_step | part_step) % vector != 0) return false;
 
-  PanelAxis axis = covering(gemm.box[kWidth], width.step / fold, reach_of(gemm, kWidth) + early / fold);
+  PanelAxis axis =
+      covering(gemm.box[kWidth], width.step / fold, reach_of(gemm, kWidth) + early / fold);
   if (axis.phases < axis.period && ((axis.phases * fold) | width.step) % vector != 0) return false;
   while (axis.held() * fold % vector != 0) ++axis.extent;
   if (axis.held() > kMostWidening * gemm.source.axes[kWidth].held()) return false;
@@ -54,7 +56,8 @@ bool align_source_rows(Tiling& tiling, int vector) {
 void skew_planes(Panel& panel, int least_pitch) {
   const int run = std::max(panel.unit_columns() / panel.fold / panel.axes[kWidth].phases, 1);
   panel.plane_lanes = panel.channels_last ? panel.planes : std::gcd(panel.planes, run);
-  const int skew = panel.channels_last && kBankChunks % panel.planes == 0 ? kBankChunks / panel.planes : 1;
+  const int skew =
+      panel.channels_last && kBankChunks % panel.planes == 0 ? kBankChunks / panel.planes : 1;
   panel.pitch = least_pitch + static_cast<int>(floor_mod(skew - least_pitch, kBankChunks));
 }
 
@@ -66,7 +69,8 @@ Grain Grain::of(const Problem& problem, Operand operand, int channels) {
   const int most = layout.alignment / size_of(problem.dtype);
   const int64_t rows = layout.outer | layout.spatial[kDepth] | layout.spatial[kHeight];
   if (layout.channel == 1) {
-    return {true, dividing_power_of_two(rows | layout.spatial[kWidth] | shape.sizes[1] | channels, most)};
+    return {true,
+            dividing_power_of_two(rows | layout.spatial[kWidth] | shape.sizes[1] | channels, most)};
   }
   if (layout.spatial[kWidth] != 1) return {};
   return {false, dividing_power_of_two(rows | layout.channel | shape.sizes[4], most)};
@@ -88,6 +92,7 @@ void lay_out_source(Tiling& tiling, const Grain& grain) {
     while (vector > 1 && !align_source_rows(tiling, vector)) vector /= 2;
   }
   skew_planes(panel, panel.places());
+  if (panel.verbatim) panel.pitch = panel.planes | 1;
 
   // The weight pass reads wide elements from four places of two planes at once.
   if (tiling.weight_pass() && tiling.problem->dtype == DType::f32) {
@@ -145,10 +150,11 @@ bool is_compact(const Tiling& tiling) {
   add(gemm.columns.channels, target.channel);
   for (int a = 0; a < 3; ++a) {
     const PanelAxis& axis = gemm.source.axes[a];
-    add(1.0 * axis.extent * axis.period * (a == kWidth ? gemm.source.fold : 1) - 1, source.spatial.at(a));
+    add(1.0 * axis.extent * axis.period * (a == kWidth ? gemm.source.fold : 1) - 1,
+        source.spatial.at(a));
     add(gemm.box[a] * gemm.columns.cell[a] - 1, target.spatial.at(a));
   }
-  return reach < std::numeric_limits<int>::max();
+  return reach * size_of(tiling.problem->dtype) < std::numeric_limits<int>::max();
 }
 
 }  // namespace faltung::gpu::gemm

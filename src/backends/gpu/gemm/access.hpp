@@ -15,7 +15,8 @@ struct Grain {
   static Grain of(const Problem& problem, Operand operand, int channels);
 };
 
-/// These need the box, the part, the source's planes, and the columns' cell, channels and count.
+/// These need the box, the part, the source's planes and whether it is verbatim, and the columns'
+/// cell, channels and count.
 void lay_out_source(Tiling& tiling, const Grain& grain);
 void lay_out_target(Tiling& tiling, const Grain& grain);
 void plan_stores(Tiling& tiling, const Grain& grain);

@@ -39,7 +39,8 @@ double cost_of(const Problem& problem, const Lowering& lowering, const Box& box,
     const double cells = box.cells.at(a);
     const double span = (axis.window * fold - 1.0) * axis.dilation + 1;
     double positions = std::min((cells - 1) * axis.step + span, cells * axis.window * fold);
-    if (a == kWidth && member(problem, lowering.source()).channel != 1) positions += kRaggedColumns;
+    if (a == kWidth)
+      positions += member(problem, lowering.source()).channel == 1 ? 1 : kRaggedColumns;
     read *= positions / axis.step;
     jobs *= std::ceil(axis.cells / cells);
   }
@@ -63,8 +64,9 @@ std::vector<Box> good_boxes(const Problem& problem, const Lowering& lowering, in
   }
   std::vector<Box> good;
   for (const double weight : kReadingWeights) {
-    const Box best = std::ranges::min(
-        boxes, {}, [&](const Box& box) { return cost_of(problem, lowering, box, capacity, weight); });
+    const Box best = std::ranges::min(boxes, {}, [&](const Box& box) {
+      return cost_of(problem, lowering, box, capacity, weight);
+    });
     if (std::ranges::find(good, best) == good.end()) good.push_back(best);
   }
   return good;

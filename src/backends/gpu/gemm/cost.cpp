@@ -30,24 +30,28 @@ void count_filling(JobCounts& job, const Panel& panel, const Tiling& tiling, int
   const double columns = 1.0 * panel.places() * panel.phases() * panel.fold;
   const double warps = panel.units() / 32.0;
   if (panel.channels_last) {
-    const bool whole_rows = read == channels && tiling.bundles() == 1 && width.phases == width.period;
+    const bool whole_rows =
+        read == channels && tiling.bundles() == 1 && width.phases == width.period;
     const double run = 1.0 * read * size * (whole_rows ? width.held() * panel.fold : 1);
     const double aligned = alignment_of_run(int64_t{channels | read} * size);
     const double runs = columns * read * size / run;
     job.bytes_read += times * runs * touched(run, kSector, aligned);
-    job.lines_read += times * panel.unit_accesses() * std::max(runs * touched(run, kLine, aligned) / kLine, warps);
+    job.lines_read += times * panel.unit_accesses() *
+                      std::max(runs * touched(run, kLine, aligned) / kLine, warps);
   } else {
     const double run = 1.0 * width.extent * width.period * panel.fold * size;
     const double runs = columns * read / (width.held() * panel.fold);
-    const double pieces = std::max(32.0 * panel.unit_columns() / (width.held() * panel.fold), 1.0 * panel.plane_lanes);
+    const double pieces = std::max(32.0 * panel.unit_columns() / (width.held() * panel.fold),
+                                   1.0 * panel.plane_lanes);
     job.bytes_read += times * runs * touched(run, kSector, panel.vector * size);
     job.lines_read += times * (runs * run / kLine + warps * panel.unit_accesses() * pieces / 2);
   }
 
   const int chunks = panel.unit_columns() / panel.fold;
-  const int conflicts = panel.along_places ? 1 : std::max(chunks / width.phases / panel.plane_lanes, 1);
+  const int conflicts =
+      panel.along_places ? 1 : std::max(chunks / width.phases / panel.plane_lanes, 1);
   job.deposits += times * warps * 4 * chunks * conflicts;
-  if (panel.verbatim()) {
+  if (panel.verbatim) {
     job.filling += times * (40 + 24 * panel.rounds());
     return;
   }
@@ -70,7 +74,8 @@ void count_stores(JobCounts& job, const Tiling& tiling) {
   const int cell_width = columns.cell[kWidth];
   double piece = 1.0 * size * std::min(4 * run, columns.channels * cell_width);
   if (!columns.channels_last) {
-    piece = 1.0 * size * std::min(gemm.paired ? 16 : 8, gemm.box[kWidth]) * std::min(cell_width, 4 * run);
+    piece = 1.0 * size * std::min(gemm.paired ? 16 : 8, gemm.box[kWidth]) *
+            std::min(cell_width, 4 * run);
   }
   const double bytes = 1.0 * gemm.cells() * columns.used() * size;
   job.lines_written = bytes / std::min(piece, kLine);
@@ -117,12 +122,14 @@ JobCounts JobCounts::of(const Tiling& tiling) {
 
 int64_t workspace_bytes(const Tiling& tiling, int64_t splits) {
   const Gemm& gemm = tiling.gemm;
-  if (!tiling.weight_pass()) return tiling.blocks_per_split() * tiling.stages() * gemm.weight_bytes();
+  if (!tiling.weight_pass())
+    return tiling.blocks_per_split() * tiling.stages() * gemm.weight_bytes();
   const int64_t rows = int64_t{gemm.chunks()} * chunk_size(tiling.problem->dtype);
   return splits * tiling.blocks_per_split() * rows * gemm.columns.count * 4;
 }
 
-double seconds(const Tiling& tiling, const JobCounts& job, int64_t splits, const Hardware& hardware) {
+double seconds(const Tiling& tiling, const JobCounts& job, int64_t splits,
+               const Hardware& hardware) {
   const kernels::Crew& crew = tiling.gemm.crew;
   const auto blocks = static_cast<double>(splits * tiling.blocks_per_split());
   const double each = std::ceil(blocks / hardware.multiprocessors);
@@ -143,7 +150,8 @@ double seconds(const Tiling& tiling, const JobCounts& job, int64_t splits, const
       bytes_moved(*tiling.problem) / hardware.bandwidth * hardware.clock,
   });
   const double ends = waves * (2000 + (filling * crew.producers + consuming) / job.turns);
-  return 2 * kLaunchSeconds + (cycles + ends) / hardware.clock +
+  const bool strided_writes = tiling.weight_pass() && tiling.gemm.reversed;
+  return (strided_writes ? 2.2 : 2) * kLaunchSeconds + (cycles + ends) / hardware.clock +
          2.0 * static_cast<double>(workspace_bytes(tiling, splits)) / hardware.bandwidth;
 }
 

@@ -7,18 +7,18 @@ namespace faltung::gpu::gemm {
 
 /// What one block does for one job.
 struct JobCounts {
-  double products = 0;       ///< Cycles of the tensor cores.
-  double operands = 0;       ///< Cycles of shared memory, for the products.
-  double deposits = 0;       ///< The same for filling it.
-  double lines_read = 0;     ///< Requests to the L1 cache.
+  double products = 0;    ///< Cycles of the tensor cores.
+  double operands = 0;    ///< Cycles of shared memory, for the products.
+  double deposits = 0;    ///< The same for filling it.
+  double lines_read = 0;  ///< Requests to the L1 cache.
   double lines_written = 0;
-  double bytes_read = 0;     ///< From the L2 cache, in whole sectors.
+  double bytes_read = 0;  ///< From the L2 cache, in whole sectors.
   double bytes_written = 0;
-  double filling = 0;        ///< Instructions, for one warp of each team.
-  double storing = 0;        ///< Instructions of each consumer warp.
-  double trips = 0;          ///< To memory, that a producer has to sit out.
-  double turns = 0;          ///< Through the ring.
-  double waits = 0;          ///< Of each consumer, for a group of products.
+  double filling = 0;  ///< Instructions, for one warp of each team.
+  double storing = 0;  ///< Instructions of each consumer warp.
+  double trips = 0;    ///< To memory, that a producer has to sit out.
+  double turns = 0;    ///< Through the ring.
+  double waits = 0;    ///< Of each consumer, for a group of products.
 
   static JobCounts of(const Tiling& tiling);
 };
@@ -26,6 +26,7 @@ struct JobCounts {
 /// The bytes of packed weights, or of slabs.
 int64_t workspace_bytes(const Tiling& tiling, int64_t splits);
 
-double seconds(const Tiling& tiling, const JobCounts& job, int64_t splits, const Hardware& hardware);
+double seconds(const Tiling& tiling, const JobCounts& job, int64_t splits,
+               const Hardware& hardware);
 
 }  // namespace faltung::gpu::gemm

@@ -41,7 +41,8 @@ LoweredAxis lower(const Axis& axis, bool reversed, int periods, int shift, int f
   lowered.window = static_cast<int>(ceil_div((last - first) / spacing + 1, fold));
   // If the last chunk has room to spare, the window starts on a whole chunk of the tensor.
   const int64_t aligned = first - floor_mod(first, fold);
-  lowered.pad = static_cast<int>(last - aligned < int64_t{lowered.window} * fold ? -aligned : -first);
+  lowered.pad =
+      static_cast<int>(last - aligned < int64_t{lowered.window} * fold ? -aligned : -first);
   return lowered;
 }
 

@@ -11,6 +11,7 @@ namespace faltung::gpu::gemm {
 namespace {
 
 using kernels::Gemm;
+using kernels::kLongestRun;
 
 constexpr int kWeightThreads = 256;
 
@@ -21,7 +22,7 @@ std::string literal(const kernels::Panel& p) {
     return braced(p.axes[a].extent, p.axes[a].period, p.axes[a].phases);
   };
   return braced(p.samples, braced(axis(0), axis(1), axis(2)), p.planes, p.width, p.fold, p.pitch,
-                p.along_places, p.channels_last, p.vector, p.plane_lanes);
+                p.verbatim, p.along_places, p.channels_last, p.vector, p.plane_lanes);
 }
 
 std::string literal(const kernels::Columns& c) {
@@ -41,7 +42,7 @@ std::string literal(const Gemm& g) {
 
 std::string options_of(const Tiling& tiling, int64_t splits) {
   const Gemm& g = tiling.gemm;
-  const auto axes = [&](const int(&values)[3]) {
+  const auto axes = [&](const int (&values)[3]) {
     return join(std::span(values).last(spatial_rank(*tiling.problem)), "x");
   };
   const int shift = tiling.lowering->axes[kWidth].shift;
@@ -50,10 +51,10 @@ std::string options_of(const Tiling& tiling, int64_t splits) {
                 g.source.fold > 1 ? concat("fold=", g.source.fold, ',') : "",
                 g.columns.positions() > 1 ? concat("cell=", axes(g.columns.cell), ',') : "",
                 shift > 0 ? concat("shift=", shift, ',') : "",  //
-                "box=", g.samples, 'x', axes(g.box), ",stage=", axes(g.part), 'x',
-                g.source.planes * g.source.width, ",tile=", g.crew.rows(), 'x', g.columns.count,
-                ",teams=", tiling.resident_blocks, 'x', g.crew.consumers, '+', g.crew.producers,
-                ",splits=", splits);
+                g.source.verbatim ? "async," : "", "box=", g.samples, 'x', axes(g.box),
+                ",stage=", axes(g.part), 'x', g.source.planes * g.source.width,
+                ",tile=", g.crew.rows(), 'x', g.columns.count, ",teams=", tiling.resident_blocks,
+                'x', g.crew.consumers, '+', g.crew.producers, ",splits=", splits);
 }
 
 kernels::GemmArguments arguments_of(const Tiling& tiling, int64_t splits) {
@@ -84,27 +85,36 @@ Launch packing(const Tiling& tiling, const kernels::GemmArguments& work) {
   kernels::GemmWeightsArguments arguments{.work = work, .gemm = g};
   for (int i = 0; i < 3; ++i) {
     for (int other = 0; other < 3; ++other) {
-      arguments.pace[i] += std::pair(strides.at(other), other) < std::pair(strides.at(i), i) ? 1 : 0;
+      arguments.pace[i] +=
+          std::pair(strides.at(other), other) < std::pair(strides.at(i), i) ? 1 : 0;
     }
   }
   const int64_t threads = tiling.blocks_per_split() * tiling.stages() * g.columns.count *
                           round_up(int64_t{2} * g.steps(), g.source.planes);
-  return {.source = instantiate({"gemm_weights.cuh", "pack_weights", "GemmWeightsArguments",
-                                 tiling.problem->dtype}),
+  return {.source = instantiate(
+              {"gemm_weights.cuh", "pack_weights", "GemmWeightsArguments", tiling.problem->dtype}),
           .blocks = ceil_div(threads, kWeightThreads),
           .threads = kWeightThreads,
           .arguments = as_bytes(arguments)};
 }
 
 Launch unpacking(const Tiling& tiling, const kernels::GemmArguments& work) {
-  const int lanes = slab_lanes(work.geometry.weights(), work.splits);
+  // A run lies in one block of columns.
+  const int run = work.bundle == 1 || work.target_channels % kLongestRun == 0 ? kLongestRun : 1;
+  const int64_t runs =
+      work.geometry.weights() / work.target_channels * ceil_div(work.target_channels, run);
+  const int lanes = slab_lanes(runs, work.splits);
+  const bool taps_first = lanes == 1 && tiling.problem->w.channel != 1;
   return {.source = instantiate({"gemm_weights.cuh", "unpack_gradient", "GemmWeightsArguments",
-                                 tiling.problem->dtype}),
-          .blocks = ceil_div(work.geometry.weights(), kWeightThreads / lanes),
+                                 tiling.problem->dtype, "", 3 * kWeightThreads}),
+          .blocks = ceil_div(runs, kWeightThreads / lanes),
           .threads = kWeightThreads,
-          .shared_bytes = kWeightThreads * sum_size(tiling.problem->dtype),
-          .arguments = as_bytes(
-              kernels::GemmWeightsArguments{.work = work, .gemm = tiling.gemm, .lanes = lanes})};
+          .shared_bytes = (kLongestRun + 1) * kWeightThreads * sum_size(tiling.problem->dtype),
+          .arguments = as_bytes(kernels::GemmWeightsArguments{.work = work,
+                                                              .gemm = tiling.gemm,
+                                                              .run = run,
+                                                              .lanes = lanes,
+                                                              .taps_first = taps_first})};
 }
 
 }  // namespace

@@ -21,13 +21,17 @@ constexpr double kWorthKeeping = 1.6;
 
 struct Schedule {
   Tiling tiling;
-  struct { JobCounts job; double rest[12]; } counts;
+  struct {
+    JobCounts job;
+    double rest[12];
+  } counts;
   int64_t splits = 1;
   double seconds = 0;
 
   [[nodiscard]] auto kind() const {
     const kernels::Gemm& g = tiling.gemm;
-    return std::tuple(tiling.lowering, g.columns.count, g.crew.rows(), tiling.weight_pass() ? g.cells() > 128 : false, tiling.resident_blocks);
+    return std::tuple(g.columns.positions(), tiling.lowering->bundle, g.source.fold,
+                      g.columns.count, g.crew.rows(), g.source.verbatim);
   }
 };
 
@@ -58,7 +62,8 @@ Schedule schedule_of(const Tiling& tiling, const Hardware& hardware) {
   const int64_t jobs = tiling.jobs();
   const int64_t at_once = int64_t{tiling.resident_blocks} * hardware.multiprocessors;
   for (const int64_t waves : {1, 2, 3, 5}) {
-    int64_t length = ceil_div(jobs, std::max<int64_t>(waves * at_once / tiling.blocks_per_split(), 1));
+    int64_t length =
+        ceil_div(jobs, std::max<int64_t>(waves * at_once / tiling.blocks_per_split(), 1));
     if (tiling.weight_pass()) length = std::min(length, kMostStepsInSum / tiling.steps());
     const int64_t splits = ceil_div(jobs, length);
     if (jobs > kMostCount || length * tiling.stages() > kMostCount ||
@@ -70,7 +75,13 @@ Schedule schedule_of(const Tiling& tiling, const Hardware& hardware) {
     best.splits = splits;
     best.seconds = time;
     const auto& c = tiling.gemm.crew;
-    best.counts = {job, {1.0 * splits * tiling.blocks_per_split(), 1.0 * tiling.resident_blocks, 1.0 * length, 1.0 * c.producers, 1.0 * c.consumers, 1.0 * c.slots, bytes_moved(*tiling.problem), 1.0 * workspace_bytes(tiling, splits), 1.0 * tiling.gemm.shared_bytes(tiling.weight_pass()), 1.0 * tiling.gemm.source.verbatim(), 1.0 * tiling.gemm.source.planes, 1.0 * c.matrices}};
+    best.counts = {
+        job,
+        {1.0 * splits * tiling.blocks_per_split(), 1.0 * tiling.resident_blocks, 1.0 * length,
+         1.0 * c.producers, 1.0 * c.consumers, 1.0 * c.slots, bytes_moved(*tiling.problem),
+         1.0 * workspace_bytes(tiling, splits),
+         1.0 * tiling.gemm.shared_bytes(tiling.weight_pass()), 1.0 * tiling.gemm.source.verbatim,
+         1.0 * tiling.gemm.source.planes, 1.0 * c.matrices}};
   }
   return best;
 }

@@ -26,6 +26,8 @@ constexpr int kMostHeldWords = 64;
 /// Shared memory that the driver keeps for each block.
 constexpr int kReservedBytes = 1 << 10;
 
+constexpr int kLoadsInFlight = 64 << 10;
+
 struct Stage {
   std::array<int, 3> part;
   int planes;
@@ -66,18 +68,20 @@ bool share_registers(Tiling& tiling) {
   const int sums = crew.matrices * gemm.columns.count / 2;
   crew.steps_at_once = crew.warpgroups && sums < 64 ? std::max(4 / crew.matrices, 1) : 1;
   const int operands = 2 * 4 * crew.steps_at_once * crew.matrices;
-  const auto wanted = static_cast<int>(round_up(sums + operands + kSpareRegisters - 8, 8));
+  const auto wanted = static_cast<int>(round_up(sums + operands + kSpareRegisters, 8));
 
   int left = even;
   crew.consumer_registers = crew.producer_registers = 0;
   if (wanted > even) {
-    if (!crew.warpgroups) return false;
+    // The assembler wants room for one product's registers even before they are handed over.
+    if (!crew.warpgroups || even < std::min(gemm.columns.count, 128) / 2 + kSpareRegisters)
+      return false;
     left = (even * teams - wanted * crew.consumers) / crew.producers / 8 * 8;
     crew.consumer_registers = wanted;
     crew.producer_registers = left;
   }
   crew.held_words = std::min(left - kSpareRegisters - 8, kMostHeldWords);
-  const bool verbatim = gemm.source.verbatim() && (!tiling.weight_pass() || gemm.target.verbatim());
+  const bool verbatim = gemm.source.verbatim && !tiling.weight_pass();
   return crew.held_words >= (verbatim ? 0 : 16) && crew.threads() * tiling.resident_blocks <= 1024;
 }
 
@@ -92,7 +96,13 @@ bool share_memory(Tiling& tiling, const Hardware& hardware) {
   const int64_t resident = (room - tiling.stages() * operand) / source;
   const bool stay = !tiling.weight_pass() && resident >= std::clamp<int64_t>(streaming, 2, 3);
   gemm.crew.resident_stages = stay ? static_cast<int>(tiling.stages()) : 0;
-  gemm.crew.slots = static_cast<int>(std::min<int64_t>(stay ? resident : streaming, 6));
+  gemm.crew.slots = static_cast<int>(
+      std::min<int64_t>(stay ? resident : streaming, gemm.source.verbatim ? 6 : 4));
+  // Loads into registers need room in the L1 cache while they are under way.
+  const int used = tiling.resident_blocks * gemm.shared_bytes(tiling.weight_pass());
+  if (gemm.crew.slots == 4 && !gemm.source.verbatim &&
+      used > hardware.shared_bytes - kLoadsInFlight)
+    --gemm.crew.slots;
   return gemm.crew.slots >= 2;
 }
 
@@ -147,7 +157,8 @@ class Enumeration {
     for (const int share : shares_of(all, {most, 3 * most / 4, most / 2, 3 * most / 8, most / 4})) {
       const auto channels = static_cast<int>(round_up(share, granule));
       for (const int multiple : {8, tiling_.weight_pass() ? 8 : 4 * granule}) {
-        const auto count = static_cast<int>(round_up(int64_t{positions} * channels, std::max(multiple, 8)));
+        const auto count =
+            static_cast<int>(round_up(int64_t{positions} * channels, std::max(multiple, 8)));
         if (count <= kMostColumns) choices.emplace(channels, count);
       }
     }
@@ -165,7 +176,8 @@ class Enumeration {
   }
 
   void correlator_crews() {
-    for (const auto& [consumers, matrices] : {std::pair{1, 1}, {1, 2}, {2, 1}, {2, 2}, {2, 4}, {3, 1}, {3, 2}}) {
+    for (const auto& [consumers, matrices] :
+         {std::pair{1, 1}, {1, 2}, {2, 1}, {2, 2}, {2, 4}, {3, 1}, {3, 2}}) {
       gemm_.crew.consumers = consumers;
       gemm_.crew.matrices = matrices;
       if (matrices * gemm_.columns.count <= kMostColumns + 32) boxes(gemm_.crew.rows());
@@ -196,13 +208,18 @@ class Enumeration {
       gemm_.samples = box.samples;
       std::ranges::copy(box.cells, gemm_.box);
       if (!might_fit()) continue;
-      lay_out_source(tiling_, source_);
       if (tiling_.weight_pass()) {
         lay_out_target(tiling_, target_);
       } else {
         plan_stores(tiling_, target_);
       }
-      if (is_compact(tiling_)) resources();
+      for (const bool verbatim : {false, true}) {
+        // f32 is rounded on its way through registers.
+        if (verbatim && !(source_.channels_last && source_.vector == 8)) break;
+        gemm_.source.verbatim = verbatim;
+        lay_out_source(tiling_, source_);
+        if (is_compact(tiling_)) resources();
+      }
     }
   }
 

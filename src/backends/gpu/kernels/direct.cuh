@@ -45,11 +45,11 @@ Sum<T> window_sum(const Pointers& pointers, const Geometry& p, Long n, Long chan
         if ((met[2] = partner<kForward>(p.axes[2], at[2], r[2])) < 0) continue;
         const T* const pixel = source + from.at(n, first_summed, met);
         const T* const tap = w + p.w.at(0, 0, r);
-        #pragma unroll 1
-for (Long c = 0; c < summed_channels; ++c) {
-  sum.add(read(pixel + c * from.channel) * read(tap + c * w_stride));
-}
-if (sum.total() != sum.total()) return sum.total();
+#pragma unroll 1
+        for (Long c = 0; c < summed_channels; ++c) {
+          sum.add(read(pixel + c * from.channel) * read(tap + c * w_stride));
+        }
+        if (sum.total() != sum.total()) return sum.total();
       }
     }
   }

@@ -8,8 +8,8 @@
 //
 // A plain forward pass has cells of one position. A strided data pass has one position for each
 // phase, and so inserts no zeros. Larger cells widen the product where the target has few channels,
-// and adjacent narrow groups are bundled into one block-diagonal product. The weight pass multiplies
-// the same two matrices the other way, summing over the cells.
+// and adjacent narrow groups are bundled into one block-diagonal product. The weight pass
+// multiplies the same two matrices the other way, summing over the cells.
 #pragma once
 
 #include "arguments.hpp"
@@ -51,8 +51,8 @@ struct PanelAxis {
   }
 };
 
-/// A box of a tensor in shared memory, zero where the tensor ends. It has a plane of chunks for each
-/// phase and each `width` channels, so every tap of a window is a constant offset.
+/// A box of a tensor in shared memory, zero where the tensor ends. It has a plane of chunks for
+/// each phase and each `width` channels, so every tap of a window is a constant offset.
 struct Panel {
   int samples = 1;
   PanelAxis axes[3];
@@ -60,6 +60,9 @@ struct Panel {
   int width = 8;
   int fold = 1;   ///< Columns that share a chunk, if channels are few. They count as one position.
   int pitch = 1;  ///< Chunks from one plane to the next.
+  /// If so, chunks are copied as they lie, without passing through registers. Such copies are quick
+  /// only if they stay together, so the planes are interleaved and `pitch` is from place to place.
+  bool verbatim = false;
   /// If so, a chunk is instead four places of one channel, and a plane has all the channels.
   bool along_places = false;
 
@@ -75,7 +78,14 @@ struct Panel {
     return axes[0].phases * axes[1].phases * axes[2].phases;
   }
   [[nodiscard]] constexpr int bytes() const {
-    return (along_places ? (places() + 7) / 8 * 2 : phases() * planes) * pitch * kChunkBytes;
+    if (along_places) return (places() + 7) / 8 * 2 * pitch * kChunkBytes;
+    return phases() * (verbatim ? places() : planes) * pitch * kChunkBytes;
+  }
+  /// In bytes.
+  [[nodiscard]] constexpr unsigned offset(unsigned phase, unsigned plane, unsigned place) const {
+    const unsigned chunk = verbatim ? (phase * places() + place) * pitch + plane
+                                    : (phase * planes + plane) * pitch + place;
+    return chunk * kChunkBytes;
   }
   [[nodiscard]] constexpr unsigned place(const Spot& spot) const {
     return ((spot.sample * axes[0].extent + spot.at[0]) * axes[1].extent + spot.at[1]) *
@@ -84,13 +94,14 @@ struct Panel {
   }
   /// These take indices of held positions.
   [[nodiscard]] constexpr unsigned place_of(const Spot& held) const {
-    return place({held.sample,
-                  {held.at[0] / axes[0].phases, held.at[1] / axes[1].phases,
-                   held.at[2] / axes[2].phases}});
+    return place(
+        {held.sample,
+         {held.at[0] / axes[0].phases, held.at[1] / axes[1].phases, held.at[2] / axes[2].phases}});
   }
-  [[nodiscard]] constexpr unsigned first_plane_of(const Spot& held) const {
-    const unsigned rows = held.at[0] % axes[0].phases * axes[1].phases + held.at[1] % axes[1].phases;
-    return (rows * axes[2].phases + held.at[2] % axes[2].phases) * planes;
+  [[nodiscard]] constexpr unsigned phase_of(const Spot& held) const {
+    const unsigned rows =
+        held.at[0] % axes[0].phases * axes[1].phases + held.at[1] % axes[1].phases;
+    return rows * axes[2].phases + held.at[2] % axes[2].phases;
   }
 
   [[nodiscard]] constexpr int unit_columns() const {
@@ -105,8 +116,6 @@ struct Panel {
     return planes * places() * phases() * fold / unit_columns();
   }
   [[nodiscard]] constexpr int rounds() const { return (units() - 1) / kTeamThreads + 1; }
-  /// Whether chunks are copied as they lie, without passing through registers.
-  [[nodiscard]] constexpr bool verbatim() const { return channels_last && vector == 8; }
   /// The rounds whose units a thread holds at a time, if it has so many registers for them.
   [[nodiscard]] constexpr int batch(int words) const {
     const int most = words > unit_words() ? words / unit_words() : 1;
@@ -189,7 +198,8 @@ struct Gemm {
   /// A chunk of a cell's window lies at the sum of these two, in bytes into the source panel. Those
   /// past the end stand for the first.
   [[nodiscard]] constexpr unsigned cell_offset(unsigned index) const {
-    return index < static_cast<unsigned>(cells()) ? source.place(cell(index)) * kChunkBytes : 0;
+    return index < static_cast<unsigned>(cells()) ? source.offset(0, 0, source.place(cell(index)))
+                                                  : 0;
   }
   [[nodiscard]] constexpr unsigned chunk_offset(unsigned index) const {
     const unsigned chunk = index < static_cast<unsigned>(chunks()) ? index : 0;
@@ -198,14 +208,15 @@ struct Gemm {
                     {source.axes[0].index(tap.at[0] * dilation[0]),
                      source.axes[1].index(tap.at[1] * dilation[1]),
                      source.axes[2].index(tap.at[2] * dilation[2] + lead)}};
-    const unsigned plane = source.first_plane_of(held) + chunk % source.planes;
-    return (plane * source.pitch + source.place_of(held)) * kChunkBytes;
+    return source.offset(source.phase_of(held), chunk % source.planes, source.place_of(held));
   }
 
-  /// Shared memory holds the barriers, the bias, the weights or target panels, and source panels.
-  static constexpr int kBiasStart = 2 * kMostSlots * 8;
+  /// Shared memory holds the barriers, a table, the weights or target panels, and source panels.
+  /// The
+  /// table has a word for each column's bias, or in the weight pass for each cell's offset.
+  static constexpr int kTableStart = 2 * kMostSlots * 8;
   [[nodiscard]] constexpr int operands_start() const {
-    return kBiasStart + (columns.count + 31) / 32 * 128;
+    return kTableStart + ((columns.count > cells() ? columns.count : cells()) + 31) / 32 * 128;
   }
   [[nodiscard]] constexpr int operand_bytes(bool weight_pass) const {
     return weight_pass ? target.bytes() : weight_bytes();
@@ -247,13 +258,20 @@ struct GemmArguments {
   int splits;  ///< Blocks that take turns at the jobs.
 };
 
+inline constexpr int kLongestRun = 8;
+
 /// For the kernels that rearrange weights, which are compiled once for all shapes.
 struct GemmWeightsArguments {
   GemmArguments work;
   Gemm gemm;
   /// Packing: how fast the threads run through taps, planes and columns; 0 is the fastest.
   int pace[3];
-  int lanes;  ///< Summing: threads that share one weight.
+  /// Summing: a thread has `run` target channels, and shares them with `lanes` - 1 others. Its
+  /// index
+  /// runs through the source channels first, unless `taps_first`.
+  int run;
+  int lanes;
+  bool taps_first;
 };
 
 }  // namespace faltung::gpu::kernels

@@ -33,18 +33,18 @@ class GemmCorrelator {
       const Slot turn(index);
       int job = index;
       const int stage = stages.peel(job);
-      share_.fill_source(job, stage, source(turn), [&] {
+      share_.fill_source(job, stage, shared_memory() + source_offset(turn), [&] {
         turn.await_room();
         if (!kResident || job == 0) fetch_weights(stage, turn);
       });
-      turn.template publish<kGemm.source.verbatim() || !kGemm.crew.warpgroups>();
+      turn.template publish<kGemm.source.verbatim || !kGemm.crew.warpgroups>();
     }
   }
 
   void consume() const {
     constexpr Gemm g = kGemm;
     const unsigned lane = threadIdx.x % 32;
-    unsigned rows[kMatrices];
+    int rows[kMatrices];
 #pragma unroll
     for (int m = 0; m < kMatrices; ++m) {
       rows[m] = g.cell_offset((threadIdx.x / 32 * kMatrices + m) * 16 + lane % 16);
@@ -59,14 +59,15 @@ class GemmCorrelator {
 #pragma unroll 1
       for (int stage = 0; stage < share_.arguments.stages.value; ++stage) {
         const Slot turn(index++);
-        const unsigned second = fresh_thread_index() / 16U % 2;
-        const auto load = [&](int step, unsigned(&words)[kMatrices][4]) {
+        const int second = fresh_thread_index() / 16U % 2;
+        const auto load = [&](int step, unsigned (&words)[kMatrices][4]) {
           constexpr Gemm gemm = kGemm;
           const unsigned first = gemm.chunk_offset(2 * step);
           const int gap = gemm.chunk_offset(2 * step + 1) - first;
 #pragma unroll
           for (int m = 0; m < kMatrices; ++m) {
-            load_matrices<4, false>(words[m], source(turn) + (rows[m] + second * gap) + first);
+            const int row = opaque(source_offset(turn) + rows[m] + second * gap);
+            load_matrices<4, false>(words[m], shared_memory() + row + first);
           }
         };
         turn.await_stage();
@@ -84,15 +85,15 @@ class GemmCorrelator {
   static constexpr int kWeightBytes = kGemm.weight_bytes();
   static constexpr bool kResident = kGemm.crew.resident_stages > 0;
 
-  static float* bias() { return reinterpret_cast<float*>(shared_memory() + Gemm::kBiasStart); }
+  static float* bias() { return reinterpret_cast<float*>(shared_memory() + Gemm::kTableStart); }
   static char* weights(int stage, const Slot& turn) {
     constexpr int kStart = kGemm.operands_start();
     return shared_memory() + kStart + (kResident ? stage : turn.slot()) * kWeightBytes;
   }
-  static char* source(const Slot& turn) {
+  static int source_offset(const Slot& turn) {
     constexpr int kStart = kGemm.sources_start(false);
     constexpr int kBytes = kGemm.source.bytes();
-    return shared_memory() + kStart + turn.slot() * kBytes;
+    return kStart + turn.slot() * kBytes;
   }
 
   void fetch_weights(int stage, const Slot& turn) const {

@@ -17,7 +17,11 @@ class Epilogue {
       : share_(share),
         side_(share.arguments.target),
         corner_(share.target_corner(job)),
-        thread_(fresh_thread_index()) {}
+        thread_(fresh_thread_index()),
+        lane_channel_(kPlain ? kGemm.columns.of_sum(thread_, 0) : 0),
+        channels_(opaque(share.target_channels() - lane_channel_)),
+        first_(share.target() +
+               side_.strides.at(corner_.sample, corner_.channel + lane_channel_, corner_.at)) {}
 
   /// A whole warp calls this.
   void store(const Sums& sums) const {
@@ -42,22 +46,26 @@ class Epilogue {
   /// That a lane has of one row.
   static constexpr int kSums = kGemm.columns.count / 4;
 
-  /// A row or a column of the product, as a step from the corner.
+  static constexpr int kSize = sizeof(T);
+  /// If columns are channels, a lane's are constant steps from its first.
+  static constexpr bool kPlain = kGemm.columns.positions() == 1;
+
+  /// A row or a column of the product, as a step from the lane's first element.
   struct Step {
     bool exists;
     int outer;  ///< Samples for a row, channels for a column.
     int at[3];
-    int offset;  ///< Within a box, offsets fit 32 bits.
   };
 
   static float sum_of(const Sums& sums, int matrix, int half, int i) {
     return sums[matrix][i / 2 * 4 + half * 2 + i % 2];
   }
 
-  int offset_of(int outer, Long outer_stride, const int (&at)[3]) const {
-    int offset = outer * static_cast<int>(outer_stride);
+  /// Within a box, offsets in bytes fit 32 bits.
+  int offset_of(const Step& step, Long outer_stride) const {
+    int offset = step.outer * static_cast<int>(outer_stride);
 #pragma unroll
-    for (int a = 0; a < 3; ++a) offset += at[a] * static_cast<int>(side_.strides.spatial[a]);
+    for (int a = 0; a < 3; ++a) offset += step.at[a] * static_cast<int>(side_.strides.spatial[a]);
     return offset;
   }
 
@@ -73,21 +81,18 @@ class Epilogue {
       row.at[a] = cell.at[a] * g.columns.cell[a];
       if (g.columns.cell[a] == 1) row.exists &= corner_.at[a] + row.at[a] < side_.extent[a];
     }
-    row.offset = offset_of(row.outer, side_.strides.outer, row.at);
     return row;
   }
 
   /// Of the lane's i-th sum in a row.
   Step column(unsigned i) const {
     constexpr Columns columns = kGemm.columns;
-    const unsigned index = columns.of_sum(thread_, i);
+    const unsigned index = columns.of_sum(kPlain ? 0 : thread_, i);
     const Spot position = columns.position(index);
     Step column{.outer = static_cast<int>(columns.channel(index))};
-    column.exists = index < columns.used() && column.outer < share_.target_channels();
+    column.exists = index < columns.used() && column.outer < channels_;
 #pragma unroll
     for (int a = 0; a < 3; ++a) column.at[a] = position.at[a];
-    const bool adjacent = columns.channels_last && columns.run > 1;
-    column.offset = offset_of(column.outer, adjacent ? 1 : side_.strides.channel, column.at);
     return column;
   }
 
@@ -103,8 +108,15 @@ class Epilogue {
   }
 
   T* address(const Step& row, const Step& column) const {
-    return share_.target() + side_.strides.at(corner_.sample, corner_.channel, corner_.at) +
-           (row.offset + column.offset);
+    const Strides& strides = side_.strides;
+    T* const cell = advance(first_, offset_of(row, strides.outer), kSize);
+    if constexpr (kGemm.columns.channels_last) {
+      return kPlain ? cell + column.outer : advance(cell, offset_of(column, 1), kSize);
+    } else if constexpr (kPlain) {
+      return advance(cell, column.outer, static_cast<int>(strides.channel) * kSize);
+    } else {
+      return advance(cell, offset_of(column, strides.channel), kSize);
+    }
   }
 
   template <int kCount>
@@ -162,9 +174,9 @@ class Epilogue {
       Long at[3];
 #pragma unroll
       for (int a = 0; a < 3; ++a) at[a] = corner_.at[a] + cell.at[a] + part.at[a];
-      const float sum =
-          window_sum<T, !kGemm.reversed>(share_.pointers, share_.arguments.geometry,
-                                         corner_.sample + cell.outer, corner_.channel + part.outer, at);
+      const float sum = window_sum<T, !kGemm.reversed>(
+          share_.pointers, share_.arguments.geometry, corner_.sample + cell.outer,
+          corner_.channel + lane_channel_ + part.outer, at);
       write(address(cell, part), sum, kGemm.accumulate);
     }
   }
@@ -173,6 +185,9 @@ class Epilogue {
   const Side& side_;
   Corner corner_;
   unsigned thread_;
+  int lane_channel_;
+  int channels_;  ///< That exist, from the lane's on.
+  T* first_;
 };
 
 }  // namespace faltung::gpu::kernels

@@ -14,12 +14,16 @@ class GemmGradient {
   GemmGradient(const Pointers& pointers, const GemmArguments& arguments)
       : share_(pointers, arguments, arguments.stages.divide(blockIdx.x)) {}
 
-  /// Clears the cells that round a box up to whole steps.
+  /// Lists where the cells lie, and clears those that round a box up to whole steps.
   void prepare() const {
     constexpr Gemm g = kGemm;
+    for (int i = threadIdx.x; i < kSteps * kStepCells; i += g.crew.threads()) {
+      cell_offsets()[i] = g.cell_offset(i);
+    }
     if (g.cells() % kStepCells == 0) return;
     auto* const words = reinterpret_cast<unsigned*>(target(Slot(0)));
-    for (int i = threadIdx.x; i < g.crew.slots * kTargetBytes / kChunkBytes; i += g.crew.threads()) {
+    for (int i = threadIdx.x; i < g.crew.slots * kTargetBytes / kChunkBytes;
+         i += g.crew.threads()) {
       Pack<unsigned, 4>{}.store(words + 4 * i);
     }
   }
@@ -35,7 +39,7 @@ class GemmGradient {
                                                           share_.batch(), share_.target_corner(job),
                                                           share_.target_channels())
           .fill(target(turn), [] {});
-      turn.template publish<kGemm.source.verbatim() || kGemm.target.verbatim()>();
+      turn.template publish<kGemm.source.verbatim>();
     }
   }
 
@@ -54,13 +58,18 @@ class GemmGradient {
 #pragma unroll 1
     for (int job = 0; job < jobs; ++job) {
       const Slot turn(job);
-      const unsigned thread = fresh_thread_index();
-      const auto load = [&](int step, unsigned(&words)[kMatrices][4]) {
-        load_transposed(source(turn), rows, step * kStepCells, thread, words);
+      // Each step reads the next one's offsets, so that its loads need not wait for them.
+      const unsigned* const table = cell_offsets() + (kWide ? lane % 4 : lane / 16 * 8 + lane % 8);
+      unsigned cells[2] = {table[0], table[kWide ? 4 : 0]};
+      const auto load = [&](int step, unsigned (&words)[kMatrices][4]) {
+        load_transposed(source(turn), rows, cells, words);
+        if (step + 1 == kSteps) return;
+        cells[0] = table[(step + 1) * kStepCells];
+        if (kWide) cells[1] = table[(step + 1) * kStepCells + 4];
       };
       turn.await_stage();
       if constexpr (g.crew.warpgroups) show_to_async_units();
-      product.template add<(g.cells() - 1) / kStepCells + 1>(load, target(turn));
+      product.template add<kSteps>(load, target(turn));
       turn.release();
     }
     write_slab(product.sums);
@@ -72,6 +81,7 @@ class GemmGradient {
   static constexpr bool kWide = sizeof(T) == 4;
   static constexpr int kElements = kChunkBytes / sizeof(T);
   static constexpr int kStepCells = 2 * kElements;
+  static constexpr int kSteps = (kGemm.cells() - 1) / kStepCells + 1;
   static constexpr int kColumns = kGemm.columns.count;
   static constexpr int kMatrices = kGemm.crew.matrices;
   static constexpr int kTargetBytes = kGemm.target.bytes();
@@ -79,6 +89,9 @@ class GemmGradient {
   static constexpr Cores kCores =
       kWide ? Cores{kPitchBytes, 8 * kChunkBytes} : Cores{8 * kChunkBytes, kPitchBytes, true};
 
+  static unsigned* cell_offsets() {
+    return reinterpret_cast<unsigned*>(shared_memory() + Gemm::kTableStart);
+  }
   static char* target(const Slot& turn) {
     constexpr int kStart = kGemm.operands_start();
     return shared_memory() + kStart + turn.slot() * kTargetBytes;
@@ -91,22 +104,22 @@ class GemmGradient {
   static unsigned first_row(int matrix) { return (threadIdx.x / 32 * kMatrices + matrix) * 16; }
 
   /// With wide elements, a lane's two rows are neighbours, so that one access gets both.
-  static void load_transposed(const char* panel, const unsigned (&rows)[kMatrices], int first_cell,
-                              unsigned thread, unsigned (&words)[kMatrices][4]) {
-    constexpr Gemm g = kGemm;
+  static void load_transposed(const char* panel, const unsigned (&rows)[kMatrices],
+                              const unsigned (&cells)[2], unsigned (&words)[kMatrices][4]) {
     if constexpr (kWide) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const char* const cell = panel + g.cell_offset(first_cell + 4 * half + thread % 4);
+        const char* const cell = panel + cells[half];
 #pragma unroll
         for (int m = 0; m < kMatrices; ++m) {
-          const auto pair = Pack<unsigned, 2>::load(reinterpret_cast<const unsigned*>(cell + rows[m]));
+          const auto pair =
+              Pack<unsigned, 2>::load(reinterpret_cast<const unsigned*>(cell + rows[m]));
           words[m][2 * half] = pair.words[0];
           words[m][2 * half + 1] = pair.words[1];
         }
       }
     } else {
-      const char* const cell = panel + g.cell_offset(first_cell + thread / 16 % 2 * 8 + thread % 8);
+      const char* const cell = panel + cells[0];
 #pragma unroll
       for (int m = 0; m < kMatrices; ++m) load_matrices<4, true>(words[m], cell + rows[m]);
     }

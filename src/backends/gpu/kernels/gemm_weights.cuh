@@ -64,8 +64,9 @@ void pack_weights(const Pointers& pointers, const GemmWeightsArguments& argument
   const Spot position = g.columns.position(column);
   const int target = column_block * g.columns.channels + g.columns.channel(column);
   const int group = target / work.target_channels;
-  const int first_source = (work.plane_blocks.peel(stage) * g.source.planes + plane) * g.source.width -
-                           group * work.source_channels;
+  const int first_source =
+      (work.plane_blocks.peel(stage) * g.source.planes + plane) * g.source.width -
+      group * work.source_channels;
   Spot window = Spot::of(tap_index, g.part[0], g.part[1], g.part[2]);
   int tap[3];
 #pragma unroll
@@ -78,6 +79,13 @@ void pack_weights(const Pointers& pointers, const GemmWeightsArguments& argument
   const bool exists = chunk < g.chunks() && column < g.columns.used() && group < work.bundle &&
                       whole_group < p.groups;
 
+  const int own = target - group * work.target_channels;
+  const int first_tap[3] = {tap[0], tap[1], 0};
+  const T* const row = static_cast<const T*>(pointers.w) +
+                       p.w.at(whole_group * p.out_channels + (g.reversed ? 0 : own),
+                              g.reversed ? own : 0, first_tap);
+  const Long source_stride = g.reversed ? p.w.outer : p.w.channel;
+
   float values[kElements];
 #pragma unroll
   for (int i = 0; i < kElements; ++i) {
@@ -86,40 +94,49 @@ void pack_weights(const Pointers& pointers, const GemmWeightsArguments& argument
       const int j = window.at[2] * g.source.fold + i * g.source.fold / kElements;
       tap[2] = tap_between(arguments, 2, j, position.at[2]);
     }
-    const int own = target - group * work.target_channels;
-    const Long offset = p.w.at(whole_group * p.out_channels + (g.reversed ? source : own),
-                               g.reversed ? own : source, tap);
     const bool present =
         exists && within(source, work.source_channels) && (tap[0] | tap[1] | tap[2]) >= 0;
-    values[i] = present ? read(static_cast<const T*>(pointers.w) + offset) : 0;
+    values[i] = present ? read(row + source * source_stride + tap[2] * p.w.spatial[2]) : 0;
     if constexpr (sizeof(T) == 4) values[i] = __uint_as_float(round_to_tf32(values[i]));
   }
   const Long place = (Long{index} * 2 * g.steps() + chunk) * g.columns.count + operand_column;
   Pack<T, kElements>::of(values).store(static_cast<T*>(pointers.workspace) + place * kElements);
 }
 
-/// One weight's terms in the slabs: one for each split, and each position of a cell that it serves.
+/// The terms in the slabs of a run of weights: one for each split, and each position of a cell that
+/// the tap serves.
 class SlabTerms {
  public:
-  /// Neighbouring indices are neighbouring rows of a slab.
   SlabTerms(const GemmWeightsArguments& arguments, unsigned index) : arguments_(arguments) {
     const GemmArguments& work = arguments.work;
     const auto& axes = work.geometry.axes;
-    source_ = index % work.source_channels;
-    tap_ = Spot::of(index / work.source_channels, axes[0].kernel, axes[1].kernel, axes[2].kernel);
-    target_ = tap_.sample % work.target_channels;
-    group_ = tap_.sample / work.target_channels;
+    const auto taps = static_cast<unsigned>(work.geometry.taps());
+    const unsigned runs = (work.target_channels - 1) / arguments.run + 1;
+    const unsigned run = index / (taps * work.source_channels);
+    index -= run * taps * work.source_channels;
+    source_ = arguments.taps_first ? index / taps : index % work.source_channels;
+    tap_ = Spot::of(arguments.taps_first ? index : index / work.source_channels, axes[0].kernel,
+                    axes[1].kernel, axes[2].kernel);
+    target_ = run % runs * arguments.run;
+    group_ = run / runs;
   }
 
-  Weight weight() const {
+  /// The weights of the run that exist.
+  int count() const {
+    const GemmArguments& work = arguments_.work;
+    if (group_ >= work.geometry.groups) return 0;
+    return min(arguments_.run, work.target_channels - static_cast<int>(target_));
+  }
+
+  Weight weight(int i) const {
     const bool reversed = arguments_.gemm.reversed;
     return {{tap_.at[0], tap_.at[1], tap_.at[2]},
-            reversed ? target_ : source_,
-            group_ * arguments_.work.geometry.out_channels + (reversed ? source_ : target_)};
+            reversed ? target_ + i : source_,
+            group_ * arguments_.work.geometry.out_channels + (reversed ? source_ : target_ + i)};
   }
 
-  /// Of the splits `lane`, `lane + lanes` and so on.
-  float sum(const float* slabs, int lane) const {
+  /// Adds those of the splits `lane`, `lane + lanes` and so on.
+  void add_to(float (&sums)[kLongestRun], const float* slabs, int lane) const {
     const GemmArguments& work = arguments_.work;
     const Gemm& g = arguments_.gemm;
     const unsigned elements = g.source.width * g.source.fold;
@@ -133,7 +150,6 @@ class SlabTerms {
     const Long column_block =
         group_ / work.bundle * work.column_blocks.value + target / g.columns.channels;
 
-    float sum = 0;
     for (int p = 0; p < g.columns.positions(); ++p) {
       const Spot position = g.columns.position(p * g.columns.channels);
       int j[3];
@@ -155,12 +171,14 @@ class SlabTerms {
       const unsigned column = p * g.columns.channels + target % g.columns.channels;
       const float* const terms =
           slabs + (column_block * work.stages.value + stage) * slab_size + column * rows + row;
-#pragma unroll 8
+#pragma unroll 4
       for (int split = lane; split < work.splits; split += arguments_.lanes) {
-        sum += terms[split * split_size];
+#pragma unroll
+        for (int i = 0; i < kLongestRun; ++i) {
+          if (i < arguments_.run) sums[i] += terms[split * split_size + i * rows];
+        }
       }
     }
-    return sum;
   }
 
  private:
@@ -178,15 +196,37 @@ void unpack_gradient(const Pointers& pointers, const GemmWeightsArguments& argum
   const int per_block = blockDim.x / arguments.lanes;
   const int lane = threadIdx.x / per_block;
   const unsigned first = blockIdx.x * per_block;
-  const unsigned index = first + threadIdx.x % per_block;
-  const bool exists = index < p.weights();
+  const SlabTerms terms(arguments, first + threadIdx.x % per_block);
+  const int count = terms.count();
 
-  const SlabTerms terms(arguments, index);
-  float sum = exists ? terms.sum(static_cast<const float*>(pointers.workspace), lane) : 0;
-  sum = sum_over_lanes(sum, lane, arguments.lanes, per_block);
-  sum = settle_nans<T>(pointers, p, per_block, lane == 0 && sum != sum, sum,
-                       [&](int i) { return SlabTerms(arguments, first + i).weight(); });
-  if (lane == 0 && exists) write(terms.weight().address<T>(pointers, p), sum, p.accumulate);
+  float sums[kLongestRun] = {};
+  if (count > 0) terms.add_to(sums, static_cast<const float*>(pointers.workspace), lane);
+
+  // The first lane collects the others' sums. A row of shared memory is left to settle_nans.
+  auto* const collected = reinterpret_cast<float*>(shared_memory());
+  bool suspect = false;
+#pragma unroll
+  for (int i = 0; i < kLongestRun; ++i) {
+    collected[(i + 1) * blockDim.x + threadIdx.x] = sums[i];
+    suspect |= sums[i] != sums[i];
+  }
+  const bool any_suspect = __syncthreads_or(suspect);
+  T* const address = terms.weight(0).address<T>(pointers, p);
+  const Long stride = arguments.gemm.reversed ? p.w.channel : p.w.outer;
+#pragma unroll 1
+  for (int i = 0; i < arguments.run; ++i) {
+    const bool mine = lane == 0 && i < count;
+    float sum = 0;
+    for (int other = 0; mine && other < arguments.lanes; ++other) {
+      sum += collected[(i + 1) * blockDim.x + other * per_block + threadIdx.x];
+    }
+    if (any_suspect) {
+      sum = settle_nans<T>(pointers, p, per_block, sum != sum, sum, [&](int thread) {
+        return SlabTerms(arguments, first + thread).weight(i);
+      });
+    }
+    if (mine) write(address + i * stride, sum, p.accumulate);
+  }
 }
 
 }  // namespace faltung::gpu::kernels

@@ -24,7 +24,7 @@ class PanelFiller {
   template <class Await>
   void fill(char* panel, const Await& await_room) const {
     const unsigned thread = fresh_thread_index() % unsigned{kTeamThreads};
-    if constexpr (kPanel.verbatim()) {
+    if constexpr (kPanel.verbatim) {
       await_room();
 #pragma unroll 4
       for (int round = 0; round < kRounds; ++round) {
@@ -56,6 +56,7 @@ class PanelFiller {
   }
 
  private:
+  static constexpr int kSize = sizeof(T);
   static constexpr int kWidth = kPanel.width;
   static constexpr int kFold = kPanel.fold;
   static constexpr int kVector = kPanel.vector;
@@ -85,8 +86,7 @@ class PanelFiller {
     Spot position(int i) const { return {held.sample, {held.at[0], held.at[1], held.at[2] + i}}; }
     unsigned chunk_offset(int i) const {
       constexpr Panel p = kPanel;
-      return ((p.first_plane_of(position(i)) + plane) * p.pitch + p.place_of(position(i))) *
-             kChunkBytes;
+      return p.offset(p.phase_of(position(i)), plane, p.place_of(position(i)));
     }
   };
 
@@ -103,21 +103,27 @@ class PanelFiller {
                             within(corner_.at[0] + d, side_.extent[0]) &&
                             within(corner_.at[1] + h, side_.extent[1]);
 
-    // Within a box, offsets fit 32 bits.
+    // Within a box, offsets in bytes fit 32 bits.
     const Strides& strides = side_.strides;
-    const int channel_stride = kChannelsLast && kVector > 1 ? 1 : static_cast<int>(strides.channel);
+    const int channel_stride = kChannelsLast ? 1 : static_cast<int>(strides.channel);
     const int column_stride =
         !kChannelsLast && kVector > 1 ? 1 : static_cast<int>(strides.spatial[2]);
-    const T* const start =
-        first_ + (n * static_cast<int>(strides.outer) + d * static_cast<int>(strides.spatial[0]) +
-                  h * static_cast<int>(strides.spatial[1]) + w * column_stride + c * channel_stride);
+    const T* const start = advance(
+        first_,
+        n * static_cast<int>(strides.outer) + d * static_cast<int>(strides.spatial[0]) +
+            h * static_cast<int>(strides.spatial[1]) + w * column_stride + c * channel_stride,
+        kSize);
 #pragma unroll
     for (int i = 0; i < kAccesses; ++i) {
       const int channel = kChannelsLast ? i * kVector % kWidth : i * kVector / kColumns;
       const int column = kChannelsLast ? i * kVector / kWidth : i * kVector % kColumns;
-      visit(i, start + (channel * channel_stride + column * column_stride),
-            row_inside && channel < channels_ - c &&
-                within(corner_.at[2] + w + column, side_.extent[2]));
+      const bool inside = row_inside && within(corner_.at[2] + w + column, side_.extent[2]);
+      const int present = kAccesses > 1 ? opaque(inside ? channels_ - c : 0) : 0;
+      const T* const pixel = column > 0 ? advance(start, column, column_stride * kSize) : start;
+      visit(i,
+            kChannelsLast || channel == 0 ? pixel + channel
+                                          : advance(pixel, channel, channel_stride * kSize),
+            kAccesses > 1 ? channel < present : inside && c < channels_);
     }
   }
 
@@ -162,7 +168,7 @@ class PanelFiller {
 #pragma unroll
     for (int first = 0; first < kColumns / kRun; ++first) {
       const unsigned place = p.place_of(unit.position(first));
-      const unsigned column = (p.first_plane_of(unit.position(first)) + unit.plane) * kWidth;
+      const unsigned column = (p.phase_of(unit.position(first)) * p.planes + unit.plane) * kWidth;
 #pragma unroll
       for (int channel = 0; channel < kWidth; ++channel) {
         Pack<unsigned, kRun> run;

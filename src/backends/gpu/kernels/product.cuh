@@ -73,7 +73,11 @@ class Product {
   static void team_step(float* sums, const unsigned* left, Descriptor right) {
     if constexpr (kFirst < kColumns) {
       constexpr int kLeft = kColumns - kFirst;
-      constexpr int kPiece = kLeft >= 128 ? 128 : kLeft >= 64 ? 64 : kLeft >= 32 ? 32 : kLeft >= 16 ? 16 : 8;
+      constexpr int kPiece = kLeft >= 128  ? 128
+                             : kLeft >= 64 ? 64
+                             : kLeft >= 32 ? 32
+                             : kLeft >= 16 ? 16
+                                           : 8;
       team_multiply_add<kPiece, kFormatOf<T>, kCores.transposed>(
           sums + kFirst / 2, left, right + kFirst / 8 * kCores.across / kChunkBytes);
       team_step<kFirst + kPiece>(sums, left, right);

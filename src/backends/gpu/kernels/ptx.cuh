@@ -34,6 +34,15 @@ inline unsigned opaque(unsigned value) {
   return value;
 }
 
+/// `count` steps of `bytes` on from an address in global memory, in one instruction. Left to itself
+/// the compiler takes up to four.
+template <class T>
+T* advance(T* pointer, int count, int bytes) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(pointer) : "r"(count), "r"(bytes));
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
+}
+
 inline unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }
@@ -140,9 +149,9 @@ inline void start_barrier(Barrier* barrier, int arrivals) {
 }
 
 inline void arrive(Barrier* barrier) {
-  asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(
-                   shared_address(barrier))
-               : "memory");
+  asm volatile(
+      "{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(shared_address(barrier))
+      : "memory");
 }
 
 /// The phase lasts until the copies that this thread has started are done.
@@ -193,7 +202,9 @@ void take_registers() {
 /// A team's products run in the background, in groups. Their registers are written before `begin`,
 /// and left alone until they have been awaited.
 inline void begin_team_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-inline void commit_team_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+inline void commit_team_products() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
 template <int kPendingGroups>
 void await_team_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPendingGroups) : "memory");
@@ -217,20 +228,25 @@ inline Descriptor describe_operand(const void* start, int along, int across) {
 #define FALTUNG_NAMES_4 "%0, %1, %2, %3"
 #define FALTUNG_NAMES_8 FALTUNG_NAMES_4 ", %4, %5, %6, %7"
 #define FALTUNG_NAMES_16 FALTUNG_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
-#define FALTUNG_NAMES_32 FALTUNG_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define FALTUNG_NAMES_64 FALTUNG_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
-  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define FALTUNG_WGMMA_AS(shape, types, count, operands) \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" shape ".f32." types " {" FALTUNG_NAMES_##count "}, " operands ";" \
-               : FALTUNG_SUMS_##count(0) \
+#define FALTUNG_NAMES_32 \
+  FALTUNG_NAMES_16       \
+      ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define FALTUNG_NAMES_64                                                                 \
+  FALTUNG_NAMES_32                                                                       \
+      ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
+      ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define FALTUNG_WGMMA_AS(shape, types, count, operands)                                           \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" shape ".f32." types " {" FALTUNG_NAMES_##count \
+               "}, " operands ";"                                                                 \
+               : FALTUNG_SUMS_##count(0)                                                          \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(kTransposed ? 1 : 0))
-#define FALTUNG_WGMMA(columns, count, operands, transposed) \
-  if constexpr (kColumns == (columns) && kFormat == Format::f16) \
-    FALTUNG_WGMMA_AS(#columns "k16", "f16.f16", count, operands ", 1, 1, 1, " transposed); \
-  if constexpr (kColumns == (columns) && kFormat == Format::bf16) \
+#define FALTUNG_WGMMA(columns, count, operands, transposed)                                  \
+  if constexpr (kColumns == (columns) && kFormat == Format::f16)                             \
+    FALTUNG_WGMMA_AS(#columns "k16", "f16.f16", count, operands ", 1, 1, 1, " transposed);   \
+  if constexpr (kColumns == (columns) && kFormat == Format::bf16)                            \
     FALTUNG_WGMMA_AS(#columns "k16", "bf16.bf16", count, operands ", 1, 1, 1, " transposed); \
-  if constexpr (kColumns == (columns) && kFormat == Format::tf32) \
-    FALTUNG_WGMMA_AS(#columns "k8", "tf32.tf32", count, operands ", 1, 1, 1")
+  if constexpr (kColumns == (columns) && kFormat == Format::tf32)                            \
+  FALTUNG_WGMMA_AS(#columns "k8", "tf32.tf32", count, operands ", 1, 1, 1")
 
 /// Each of a team's four warps does what multiply_add<2> does, for kColumns / 8 sets of columns.
 template <int kColumns, Format kFormat, bool kTransposed>

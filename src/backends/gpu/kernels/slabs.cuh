@@ -44,7 +44,7 @@ void add_slabs(const Pointers& pointers, const SlabArguments& arguments) {
   }
   sum = sum_over_lanes(sum, lane, arguments.lanes, per_block);
   sum = settle_nans<T>(pointers, p, per_block, lane == 0 && index < weights && sum != sum, sum,
-[&](int i) { return Weight::at(p, first + i); });
+                       [&](int i) { return Weight::at(p, first + i); });
 
   if (lane != 0 || index >= sums) return;
   T* const target = index < weights

@@ -117,16 +117,16 @@ class Correlator {
       const Sum<T> weight = read(w + part_.arguments.w.at(row, 0, tap));
 
       int block = rest % s.gathered();
-      int within = 0;
+      int in_block = 0;
 #pragma unroll
       for (int a = 0; a < 3; ++a) {
         const int r = s.reversed ? s.axes[a].kernel - 1 - tap[a] : tap[a];
         block = block * s.axes[a].blocks() + r / s.axes[a].taps;
-        within = within * s.axes[a].taps + r % s.axes[a].taps;
+        in_block = in_block * s.axes[a].taps + r % s.axes[a].taps;
       }
       const int channel = rest / s.gathered();
       staged_weights()[channel / s.channels * s.weights_pitch() + block * s.block_pitch() +
-                       within * s.channels + channel % s.channels] = weight;
+                       in_block * s.channels + channel % s.channels] = weight;
     }
   }
 
@@ -229,16 +229,16 @@ class WeightGradient {
     Sum<T>* const slab = static_cast<Sum<T>*>(pointers.workspace) +
                          part_.group.tile * (weights + (arguments.bias ? arguments.channels : 0));
     const int block = block_of(owner.block);
-    int within = index / s.channels;
-    if (within == s.block_taps()) {
+    int in_block = index / s.channels;
+    if (in_block == s.block_taps()) {
       if (arguments.bias && block == 0) slab[weights + channel] = sum;
       return;
     }
     Point tap = first_tap(block);
 #pragma unroll
     for (int a = 2; a >= 0; --a) {
-      tap.at[a] += within % s.axes[a].taps;
-      within /= s.axes[a].taps;
+      tap.at[a] += in_block % s.axes[a].taps;
+      in_block /= s.axes[a].taps;
       if (tap.at[a] >= s.axes[a].kernel) return;
     }
     slab[Long{channel} * s.taps() + (tap.at[0] * s.axes[1].kernel + tap.at[1]) * s.axes[2].kernel +
