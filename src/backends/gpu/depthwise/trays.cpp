@@ -102,7 +102,7 @@ class Enumeration {
     const bool last =
         is_channels_last(problem_, Operand::x) || is_channels_last(problem_, Operand::y);
     std::set<int> counts;
-    for (const int count : last ? std::vector{8, 16} : std::vector{1, 2, 4, 8}) {
+    for (const int count : last ? std::vector{4, 8, 16} : std::vector{1, 2, 4, 8}) {
       counts.insert(static_cast<int>(std::min<int64_t>(count, problem_.groups)));
     }
     for (const int count : counts) {
@@ -153,7 +153,7 @@ class Enumeration {
   void gradient_warps() {
     const int64_t pairs = ceil_div(bands_.filter_rows(), 2);
     const int most = std::max(kMostBlocksOfSums / bands_.offsets(), 1);
-    for (const int together : shares_of(pairs, {most, (2 * most + 2) / 3, (most + 2) / 3})) {
+    for (const int together : shares_of(pairs, {most, (2 * most + 2) / 3, (most + 2) / 3, 2})) {
       bands_.pairs = together;
       bands_.tap_warps =
           *shares_of(ceil_div(pairs, together), {kMostWarps / bands_.target.channels}).begin();

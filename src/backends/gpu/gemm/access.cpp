@@ -42,9 +42,11 @@ bool align_source_rows(Tiling& tiling, int vector) {
 
   PanelAxis axis =
       covering(gemm.box[kWidth], width.step / fold, reach_of(gemm, kWidth) + early / fold);
+  // Every other column comes in the same sectors anyway.
+  if (axis.period == 2) axis.phases = 2;
   if (axis.phases < axis.period && ((axis.phases * fold) | width.step) % vector != 0) return false;
   while (axis.held() * fold % vector != 0) ++axis.extent;
-  if (axis.held() > kMostWidening * gemm.source.axes[kWidth].held()) return false;
+  if (axis.extent > kMostWidening * gemm.source.axes[kWidth].extent) return false;
 
   gemm.source.axes[kWidth] = axis;
   gemm.source.vector = vector;
@@ -132,7 +134,7 @@ void plan_stores(Tiling& tiling, const Grain& grain) {
   columns.channels_last = grain.channels_last;
   columns.run = dividing_power_of_two(
       (grain.channels_last ? columns.channels : along_cell) | (columns.count / 4), grain.vector);
-  gemm.paired = !grain.channels_last && columns.cell[kWidth] == 1 && grain.vector > 1 &&
+  gemm.paired = !grain.channels_last && gemm.period[kWidth] == 1 && grain.vector > 1 &&
                 gemm.box[kWidth] % 2 == 0;
 }
 
@@ -152,7 +154,7 @@ bool is_compact(const Tiling& tiling) {
     const PanelAxis& axis = gemm.source.axes[a];
     add(1.0 * axis.extent * axis.period * (a == kWidth ? gemm.source.fold : 1) - 1,
         source.spatial.at(a));
-    add(gemm.box[a] * gemm.columns.cell[a] - 1, target.spatial.at(a));
+    add(gemm.box[a] * gemm.period[a] - 1, target.spatial.at(a));
   }
   return reach * size_of(tiling.problem->dtype) < std::numeric_limits<int>::max();
 }

@@ -11,6 +11,32 @@ using kernels::Gemm;
 using kernels::kChunkBytes;
 using kernels::Panel;
 
+// These were fitted to timings on an H100. Cycles are for each of what JobCounts counts.
+constexpr double kProductCycles = 0.82;
+constexpr double kOperandCycles = 1.2;
+constexpr double kDepositCycles = 1.7;
+constexpr double kLineReadCycles = 1.6;
+constexpr double kLineWrittenCycles = 3;
+constexpr double kByteReadCycles = 0.018;
+constexpr double kByteWrittenCycles = 0.076;
+constexpr double kIssueCycles = 0.61;
+// As the team that does it feels it.
+constexpr double kFillingCycles = 2.4;
+constexpr double kFillLineCycles = 0.27;
+constexpr double kTripCycles = 1400;
+constexpr double kStoringCycles = 5;
+constexpr double kWaitCycles = 83;
+constexpr double kTurnCycles = 59;
+constexpr double kOverlap = 0.62;  ///< The share of the products' time for which a consumer waits.
+constexpr double kLatencyCycles = 3500;  ///< From a slot's release until it is full again.
+constexpr double kStartCycles = 4600;
+// The two launches, and what the workspace costs as trips through memory.
+constexpr double kPackingSeconds = 6.5e-6;
+constexpr double kSummingSeconds = 9.1e-6;
+constexpr double kWeightTrips = 3.2;
+constexpr double kSlabTrips = 1.5;
+constexpr double kScatter = 2;  ///< More, if a slab's rows do not follow the weights.
+
 constexpr double kSector = 32;
 constexpr double kLine = 128;
 
@@ -67,7 +93,7 @@ void count_stores(JobCounts& job, const Tiling& tiling) {
   const int size = size_of(tiling.problem->dtype);
   const int run = gemm.paired ? 2 : columns.run;
   const double sums = gemm.crew.matrices * columns.count / 2.0;
-  const double each = 4 + (gemm.paired ? 5 : 0) + (columns.positions() > 1 ? 4 : 0) + run / 2.0;
+  const double each = 4 + (gemm.paired ? 5 : 0) + (columns.separable() ? 0 : 8) + run / 2.0;
   job.storing = 60 + 40 * gemm.crew.matrices + sums * (each / run + (gemm.gaps ? 2 : 1));
 
   // The bytes that one store leaves side by side.
@@ -77,9 +103,20 @@ void count_stores(JobCounts& job, const Tiling& tiling) {
     piece = 1.0 * size * std::min(gemm.paired ? 16 : 8, gemm.box[kWidth]) *
             std::min(cell_width, 4 * run);
   }
-  const double bytes = 1.0 * gemm.cells() * columns.used() * size;
+  const double bytes = 1.0 * gemm.cells() * gemm.period[0] * gemm.period[1] * gemm.period[2] *
+                       columns.channels * size;
+  const Layout& layout = member(*tiling.problem, tiling.lowering->target());
+  const int64_t starts =
+      columns.channels_last
+          ? layout.spatial[kWidth] | columns.channels
+          : layout.channel |
+                (gemm.box[kWidth] == tiling.lowering->axes[kWidth].cells && columns.positions() == 1
+                     ? 0
+                     : layout.spatial[kHeight] | gemm.box[kWidth] * cell_width) |
+                tiling.lowering->axes[kWidth].shift;
   job.lines_written = bytes / std::min(piece, kLine);
-  job.bytes_written = bytes * std::max(kSector / piece, 1.0);
+  job.bytes_written =
+      bytes / piece * std::max(touched(piece, kSector, alignment_of_run(starts * size)), kSector);
 }
 
 /// A maximum that still feels the lesser terms, as imperfect overlap does.
@@ -96,7 +133,7 @@ JobCounts JobCounts::of(const Tiling& tiling) {
   const kernels::Crew& crew = gemm.crew;
   const int count = gemm.columns.count;
   JobCounts job{.turns = tiling.weight_pass() ? 1 : static_cast<double>(tiling.stages())};
-  const double steps = job.turns * tiling.steps() * crew.consumers * crew.matrices;
+  const double steps = job.turns * tiling.steps() * crew.consumers_per_job() * crew.matrices;
   const int pieces = count / 128 + std::popcount(count % 128U);
   job.products = steps * (crew.warpgroups ? std::max(count / 2.0, 16.0 * pieces) : 0.8 * count);
   job.waits = job.turns * static_cast<double>(ceil_div(tiling.steps(), crew.steps_at_once));
@@ -138,21 +175,30 @@ double seconds(const Tiling& tiling, const JobCounts& job, int64_t splits,
   const double shared = each * jobs;
   const double alone = waves * jobs;
 
-  const double filling = (3 * job.filling + 1200 * job.trips) / crew.producers;
-  const double consuming = 0.8 * job.products + 3 * job.storing + 30 * job.waits + 150 * job.turns;
+  const double filling =
+      kFillingCycles * job.filling + kTripCycles * job.trips + kFillLineCycles * job.lines_read;
+  const double multiplying =
+      kOverlap * job.products + kWaitCycles * job.waits + kTurnCycles * job.turns;
+  const double sharing = kOperandCycles * job.operands + kDepositCycles * job.deposits +
+                         kLineReadCycles * job.lines_read + kLineWrittenCycles * job.lines_written;
   const double cycles = soft_max({
-      shared * 1.15 * job.products,
-      shared * 1.15 * (job.operands + job.deposits + job.lines_read + job.lines_written),
-      shared * (job.bytes_read + job.bytes_written) / 24,
-      alone * filling,
-      alone * consuming,
-      alone * job.turns * 2000 / crew.slots,
+      // What the blocks of a multiprocessor share.
+      shared * kProductCycles * job.products,
+      shared * sharing,
+      shared * (kByteReadCycles * job.bytes_read + kByteWrittenCycles * job.bytes_written),
+      shared * kIssueCycles * (job.filling + crew.consumers_per_job() * job.storing),
+      // What each goes through in order.
+      alone * filling / crew.producers,
+      alone * (multiplying + kStoringCycles * job.storing) /
+          (crew.alternating ? crew.consumers : 1),
+      crew.alternating ? alone * multiplying : 0,
+      alone * job.turns * kLatencyCycles / crew.slots,
       bytes_moved(*tiling.problem) / hardware.bandwidth * hardware.clock,
   });
-  const double ends = waves * (2000 + (filling * crew.producers + consuming) / job.turns);
-  const bool strided_writes = tiling.weight_pass() && tiling.gemm.reversed;
-  return (strided_writes ? 2.2 : 2) * kLaunchSeconds + (cycles + ends) / hardware.clock +
-         2.0 * static_cast<double>(workspace_bytes(tiling, splits)) / hardware.bandwidth;
+  const double product = (cycles + waves * (kStartCycles + filling / job.turns)) / hardware.clock;
+  const double trip = static_cast<double>(workspace_bytes(tiling, splits)) / hardware.bandwidth;
+  if (!tiling.weight_pass()) return product + kPackingSeconds + kWeightTrips * trip;
+  return product + kSummingSeconds + (kSlabTrips + (tiling.gemm.reversed ? kScatter : 0)) * trip;
 }
 
 }  // namespace faltung::gpu::gemm

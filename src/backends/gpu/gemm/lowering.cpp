@@ -18,6 +18,7 @@ constexpr int kNarrowestBundle = 12;
 LoweredAxis lower(const Axis& axis, bool reversed, int periods, int shift, int fold) {
   const auto stride = static_cast<int>(axis.stride);
   LoweredAxis lowered{{.cell = reversed ? periods * stride : periods,
+                       .period = reversed ? periods * stride : periods,
                        .shift = shift,
                        .step = reversed ? periods : periods * stride}};
   lowered.cells = static_cast<int>(ceil_div((reversed ? axis.in : axis.out) + shift, lowered.cell));
@@ -57,6 +58,21 @@ std::set<int> shifts_of(const Axis& axis, bool reversed) {
   return work(shift) < work(0) ? std::set{shift, 0} : std::set{0};
 }
 
+/// In the data pass of a single tap, only the first position of each period gets any products.
+void hollow_out(const Problem& problem, Lowering& lowering) {
+  if (problem.pass != Pass::data || problem.bias != Bias::none) return;
+  for (int a = 0; a < 3; ++a) {
+    const Axis& axis = problem.axes.at(a);
+    LoweredAxis& lowered = lowering.axes.at(a);
+    // Adjacent columns are better stored together, zeros or not.
+    const bool adjacent = problem.x.spatial.at(a) == 1;
+    if (axis.kernel == 1 && lowered.step == 1 && (axis.pad - lowered.shift) % axis.stride == 0 &&
+        !adjacent) {
+      lowered.cell = 1;
+    }
+  }
+}
+
 void add_cells(const Problem& problem, Lowering lowering, std::vector<Lowering>& lowerings) {
   const auto& [depth, height, width] = problem.axes;
   const bool reversed = lowering.reversed;
@@ -73,6 +89,7 @@ void add_cells(const Problem& problem, Lowering lowering, std::vector<Lowering>&
       if (more > 1 && fewest * more > width.out) break;
       for (const int shift : shifts_of(width, reversed)) {
         lowering.axes[kWidth] = lower(width, reversed, fewest * more, shift, lowering.fold);
+        hollow_out(problem, lowering);
         const int64_t positions = lowering.cell_positions();
         const bool needed = rows == 1 && more == 1;
         if (needed || positions * lowering.target_channels <= kWidestCell) {

@@ -30,14 +30,16 @@ std::string literal(const kernels::Columns& c) {
 }
 
 std::string literal(const kernels::Crew& c) {
-  return braced(c.warpgroups, c.consumers, c.producers, c.matrices, c.steps_at_once, c.held_words,
-                c.consumer_registers, c.producer_registers, c.slots, c.resident_stages);
+  return braced(c.warpgroups, c.consumers, c.alternating, c.producers, c.matrices, c.steps_at_once,
+                c.held_words, c.consumer_registers, c.producer_registers, c.slots,
+                c.resident_stages);
 }
 
 std::string literal(const Gemm& g) {
   return "Gemm" + braced(g.reversed, g.samples, literal(g.box), literal(g.part),
-                         literal(g.dilation), g.lead, literal(g.source), literal(g.target),
-                         literal(g.columns), literal(g.crew), g.paired, g.accumulate, g.gaps);
+                         literal(g.dilation), literal(g.period), g.lead, literal(g.source),
+                         literal(g.target), literal(g.columns), literal(g.crew), g.paired,
+                         g.accumulate, g.gaps);
 }
 
 std::string options_of(const Tiling& tiling, int64_t splits) {
@@ -54,7 +56,8 @@ std::string options_of(const Tiling& tiling, int64_t splits) {
                 g.source.verbatim ? "async," : "", "box=", g.samples, 'x', axes(g.box),
                 ",stage=", axes(g.part), 'x', g.source.planes * g.source.width,
                 ",tile=", g.crew.rows(), 'x', g.columns.count, ",teams=", tiling.resident_blocks,
-                'x', g.crew.consumers, '+', g.crew.producers, ",splits=", splits);
+                'x', g.crew.consumers, g.crew.alternating ? "alternating" : "", '+',
+                g.crew.producers, ",splits=", splits);
 }
 
 kernels::GemmArguments arguments_of(const Tiling& tiling, int64_t splits) {

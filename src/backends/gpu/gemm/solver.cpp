@@ -31,7 +31,7 @@ struct Schedule {
   [[nodiscard]] auto kind() const {
     const kernels::Gemm& g = tiling.gemm;
     return std::tuple(g.columns.positions(), tiling.lowering->bundle, g.source.fold,
-                      g.columns.count, g.crew.rows(), g.source.verbatim);
+                      g.columns.count, g.crew.rows(), g.crew.alternating);
   }
 };
 
@@ -75,13 +75,12 @@ Schedule schedule_of(const Tiling& tiling, const Hardware& hardware) {
     best.splits = splits;
     best.seconds = time;
     const auto& c = tiling.gemm.crew;
-    best.counts = {
-        job,
-        {1.0 * splits * tiling.blocks_per_split(), 1.0 * tiling.resident_blocks, 1.0 * length,
-         1.0 * c.producers, 1.0 * c.consumers, 1.0 * c.slots, bytes_moved(*tiling.problem),
-         1.0 * workspace_bytes(tiling, splits),
-         1.0 * tiling.gemm.shared_bytes(tiling.weight_pass()), 1.0 * tiling.gemm.source.verbatim,
-         1.0 * tiling.gemm.source.planes, 1.0 * c.matrices}};
+    best.counts = {job,
+                   {1.0 * splits * tiling.blocks_per_split(), 1.0 * tiling.resident_blocks,
+                    1.0 * length, 1.0 * c.producers, 1.0 * c.consumers, 1.0 * c.slots,
+                    bytes_moved(*tiling.problem), 1.0 * workspace_bytes(tiling, splits),
+                    1.0 * tiling.gemm.shared_bytes(tiling.weight_pass()),
+                    1.0 * tiling.gemm.source.verbatim, 1.0 * c.alternating, 1.0 * c.matrices}};
   }
   return best;
 }

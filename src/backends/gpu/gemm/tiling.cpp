@@ -124,6 +124,7 @@ class Enumeration {
     gemm_.crew.warpgroups = hardware.capability == 90;
     for (int a = 0; a < 3; ++a) {
       gemm_.columns.cell[a] = lowering.axes.at(a).cell;
+      gemm_.period[a] = lowering.axes.at(a).period;
       gemm_.dilation[a] = lowering.axes.at(a).dilation;
     }
   }
@@ -180,7 +181,11 @@ class Enumeration {
          {std::pair{1, 1}, {1, 2}, {2, 1}, {2, 2}, {2, 4}, {3, 1}, {3, 2}}) {
       gemm_.crew.consumers = consumers;
       gemm_.crew.matrices = matrices;
-      if (matrices * gemm_.columns.count <= kMostColumns + 32) boxes(gemm_.crew.rows());
+      if (matrices * gemm_.columns.count > kMostColumns + 32) continue;
+      for (const bool alternating : {false, true}) {
+        gemm_.crew.alternating = alternating;
+        if (!alternating || consumers > 1) boxes(gemm_.crew.rows());
+      }
     }
   }
 

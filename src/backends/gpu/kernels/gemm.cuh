@@ -15,7 +15,10 @@ template <class T, Gemm kGemm, template <class, Gemm> class Worker>
 void gemm(const Pointers& pointers, const GemmArguments& arguments) {
   constexpr Crew crew = kGemm.crew;
   const Worker<T, kGemm> worker(pointers, arguments);
-  if (threadIdx.x == 0) Turn<crew.slots>::prepare(crew.consumers * kTeamThreads / 32);
+  if (threadIdx.x == 0) {
+    Turn<crew.slots>::prepare(crew.consumers_per_job() * kTeamThreads / 32);
+    if (crew.alternating) Baton<crew.consumers>::prepare();
+  }
   worker.prepare();
   if constexpr (crew.warpgroups) show_to_async_units();
   __syncthreads();
@@ -27,7 +30,7 @@ void gemm(const Pointers& pointers, const GemmArguments& arguments) {
     await_copies();
   } else {
     if constexpr (crew.consumer_registers > 0) take_registers<crew.consumer_registers>();
-    worker.consume();
+    worker.consume(team);
   }
 }
 

@@ -144,7 +144,20 @@ struct Columns {
   [[nodiscard]] constexpr unsigned of_sum(unsigned lane, unsigned i) const {
     return i / run * 4 * run + lane % 4 * run + i % run;
   }
-  /// The same for a column as tensor cores count them.
+  /// Whether that column's channel and position are those of `of_sum(lane, 0)` plus those of
+  /// `of_sum(0, i)`, with no carry.
+  [[nodiscard]] constexpr bool separable() const {
+    int span = 4 * run;
+    const int radices[4] = {channels_last && positions() > 1 ? channels : 1, cell[2], cell[1],
+                            cell[0]};
+    for (const int radix : radices) {
+      if (radix % span == 0) return true;
+      if (span % radix != 0) return false;
+      span /= radix;
+    }
+    return !channels_last || positions() == 1;
+  }
+  /// The same as of_sum for a column as tensor cores count them.
   [[nodiscard]] constexpr unsigned of_operand(unsigned column) const {
     return of_sum(column / 2, column / 8 * 2 + column % 2);
   }
@@ -154,8 +167,11 @@ struct Columns {
 struct Crew {
   bool warpgroups = false;  ///< Whether it multiplies with wgmma, rather than mma.sync.
   int consumers = 1;        ///< Teams that multiply.
-  int producers = 1;        ///< Teams that take turns at filling the slots.
-  int matrices = 1;         ///< For each consumer.
+  /// Whether they take turns at whole jobs, rather than sharing each. Then one can store while
+  /// another multiplies.
+  bool alternating = false;
+  int producers = 1;  ///< Teams that take turns at filling the slots.
+  int matrices = 1;   ///< For each consumer.
   int steps_at_once = 1;
   int held_words = 32;  ///< Registers in which a producer's loads wait.
   /// If not zero, producers hand registers over to consumers until each has this many.
@@ -165,7 +181,8 @@ struct Crew {
   int resident_stages = 0;  ///< If not zero, all stages' weights stay in shared memory.
 
   [[nodiscard]] constexpr int threads() const { return (consumers + producers) * kTeamThreads; }
-  [[nodiscard]] constexpr int rows() const { return consumers * matrices * kTeamRows; }
+  [[nodiscard]] constexpr int consumers_per_job() const { return alternating ? 1 : consumers; }
+  [[nodiscard]] constexpr int rows() const { return consumers_per_job() * matrices * kTeamRows; }
 };
 
 /// A job is a box of cells. A stage is a part of the window by some planes of source channels.
@@ -175,6 +192,8 @@ struct Gemm {
   int box[3] = {1, 1, 1};
   int part[3] = {1, 1, 1};
   int dilation[3] = {1, 1, 1};
+  /// From one cell to the next in the target. What lies between cells has no taps, and is cleared.
+  int period[3] = {1, 1, 1};
   int lead = 0;  ///< Positions by which the source panel starts early, to be aligned.
   Panel source;
   Panel target;  ///< Only the weight pass has one.
@@ -214,7 +233,7 @@ struct Gemm {
   /// Shared memory holds the barriers, a table, the weights or target panels, and source panels.
   /// The
   /// table has a word for each column's bias, or in the weight pass for each cell's offset.
-  static constexpr int kTableStart = 2 * kMostSlots * 8;
+  static constexpr int kTableStart = 256;
   [[nodiscard]] constexpr int operands_start() const {
     return kTableStart + ((columns.count > cells() ? columns.count : cells()) + 31) / 32 * 128;
   }
@@ -230,10 +249,11 @@ struct Gemm {
   }
 };
 
-/// Cell q has the target's positions q * cell - shift + p, and its window has the source's
+/// Cell q has the target's positions q * period - shift + p, and its window has the source's
 /// q * step - pad + j * dilation.
 struct CellAxis {
   int cell = 1;
+  int period = 1;
   int shift = 0;
   int step = 1;
   int pad = 0;

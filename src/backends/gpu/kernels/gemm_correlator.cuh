@@ -41,24 +41,27 @@ class GemmCorrelator {
     }
   }
 
-  void consume() const {
+  void consume(int consumer) const {
     constexpr Gemm g = kGemm;
+    constexpr int kInTurn = g.crew.alternating ? g.crew.consumers : 1;
+    const unsigned warp = threadIdx.x / 32 % (g.crew.rows() / (16 * kMatrices));
     const unsigned lane = threadIdx.x % 32;
     int rows[kMatrices];
 #pragma unroll
     for (int m = 0; m < kMatrices; ++m) {
-      rows[m] = g.cell_offset((threadIdx.x / 32 * kMatrices + m) * 16 + lane % 16);
+      rows[m] = g.cell_offset((warp * kMatrices + m) * 16 + lane % 16);
     }
 
     const int jobs = share_.jobs();
-    unsigned index = 0;
+    const int stages = share_.arguments.stages.value;
 #pragma unroll 1
-    for (int job = 0; job < jobs; ++job) {
+    for (int job = kInTurn > 1 ? consumer : 0; job < jobs; job += kInTurn) {
       Product<T, kGemm.crew, kColumns, Cores{kColumns * kChunkBytes, 8 * kChunkBytes}> product;
       start_from_bias(product.sums);
+      Baton<kInTurn>(job).take();
 #pragma unroll 1
-      for (int stage = 0; stage < share_.arguments.stages.value; ++stage) {
-        const Slot turn(index++);
+      for (int stage = 0; stage < stages; ++stage) {
+        const Slot turn(job * stages + stage);
         const int second = fresh_thread_index() / 16U % 2;
         const auto load = [&](int step, unsigned (&words)[kMatrices][4]) {
           constexpr Gemm gemm = kGemm;
@@ -71,6 +74,7 @@ class GemmCorrelator {
           }
         };
         turn.await_stage();
+        if (stage + 1 == stages) Baton<kInTurn>(job).pass();
         product.template add<g.steps()>(load, weights(stage, turn));
         turn.release();
       }

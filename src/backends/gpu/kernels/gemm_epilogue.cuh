@@ -17,14 +17,20 @@ class Epilogue {
       : share_(share),
         side_(share.arguments.target),
         corner_(share.target_corner(job)),
-        thread_(fresh_thread_index()),
-        lane_channel_(kPlain ? kGemm.columns.of_sum(thread_, 0) : 0),
-        channels_(opaque(share.target_channels() - lane_channel_)),
-        first_(share.target() +
-               side_.strides.at(corner_.sample, corner_.channel + lane_channel_, corner_.at)) {}
+        thread_(fresh_thread_index() % unsigned{kJobThreads}) {
+    constexpr Columns columns = kGemm.columns;
+    const unsigned own = kSeparable ? columns.of_sum(thread_, 0) : 0;
+    const Spot position = columns.position(own);
+    corner_.channel += columns.channel(own);
+#pragma unroll
+    for (int a = 0; a < 3; ++a) corner_.at[a] += position.at[a];
+    channels_ = opaque(share.target_channels() - columns.channel(own));
+    first_ = share.target() + side_.strides.at(corner_.sample, corner_.channel, corner_.at);
+  }
 
   /// A whole warp calls this.
   void store(const Sums& sums) const {
+    if constexpr (kHollows > 1 && !kGemm.accumulate) clear_hollows();
     if constexpr (kGemm.gaps) {
       // Hazard: a zero among the weights turns a non-finite element into NaN outside its window.
       float checks[4] = {};
@@ -47,8 +53,12 @@ class Epilogue {
   static constexpr int kSums = kGemm.columns.count / 4;
 
   static constexpr int kSize = sizeof(T);
-  /// If columns are channels, a lane's are constant steps from its first.
-  static constexpr bool kPlain = kGemm.columns.positions() == 1;
+  static constexpr int kJobThreads = kGemm.crew.consumers_per_job() * kTeamThreads;
+  /// If so, the corner is the lane's own, and its columns are constant steps from there.
+  static constexpr bool kSeparable = kGemm.columns.separable();
+  /// The cells that would fill one period.
+  static constexpr int kHollows =
+      kGemm.period[0] * kGemm.period[1] * kGemm.period[2] / kGemm.columns.positions();
 
   /// A row or a column of the product, as a step from the lane's first element.
   struct Step {
@@ -78,8 +88,8 @@ class Epilogue {
     row.exists = index < g.cells() && corner_.sample + row.outer < share_.batch();
 #pragma unroll
     for (int a = 0; a < 3; ++a) {
-      row.at[a] = cell.at[a] * g.columns.cell[a];
-      if (g.columns.cell[a] == 1) row.exists &= corner_.at[a] + row.at[a] < side_.extent[a];
+      row.at[a] = cell.at[a] * g.period[a];
+      if (g.period[a] == 1) row.exists &= corner_.at[a] + row.at[a] < side_.extent[a];
     }
     return row;
   }
@@ -87,7 +97,7 @@ class Epilogue {
   /// Of the lane's i-th sum in a row.
   Step column(unsigned i) const {
     constexpr Columns columns = kGemm.columns;
-    const unsigned index = columns.of_sum(kPlain ? 0 : thread_, i);
+    const unsigned index = columns.of_sum(kSeparable ? 0 : thread_, i);
     const Spot position = columns.position(index);
     Step column{.outer = static_cast<int>(columns.channel(index))};
     column.exists = index < columns.used() && column.outer < channels_;
@@ -97,11 +107,11 @@ class Epilogue {
   }
 
   bool inside(const Step& row, const Step& column) const {
-    constexpr Columns columns = kGemm.columns;
+    constexpr Gemm g = kGemm;
     bool inside = row.exists && column.exists;
 #pragma unroll
     for (int a = 0; a < 3; ++a) {
-      if (columns.cell[a] == 1) continue;
+      if (g.period[a] == 1) continue;
       inside &= within(corner_.at[a] + row.at[a] + column.at[a], side_.extent[a]);
     }
     return inside;
@@ -109,14 +119,15 @@ class Epilogue {
 
   T* address(const Step& row, const Step& column) const {
     const Strides& strides = side_.strides;
-    T* const cell = advance(first_, offset_of(row, strides.outer), kSize);
-    if constexpr (kGemm.columns.channels_last) {
-      return kPlain ? cell + column.outer : advance(cell, offset_of(column, 1), kSize);
-    } else if constexpr (kPlain) {
-      return advance(cell, column.outer, static_cast<int>(strides.channel) * kSize);
-    } else {
-      return advance(cell, offset_of(column, strides.channel), kSize);
+    if constexpr (!kSeparable) {
+      return advance(first_, offset_of(row, strides.outer) + offset_of(column, strides.channel),
+                     kSize);
     }
+    const int position = offset_of({.at = {column.at[0], column.at[1], column.at[2]}}, 0);
+    T* const place = advance(first_, offset_of(row, strides.outer) + position, kSize);
+    return kGemm.columns.channels_last
+               ? place + column.outer
+               : advance(place, column.outer, static_cast<int>(strides.channel) * kSize);
   }
 
   template <int kCount>
@@ -164,6 +175,24 @@ class Epilogue {
     }
   }
 
+  void clear_hollows() const {
+    constexpr Gemm g = kGemm;
+#pragma unroll 1
+    for (unsigned i = 2 * kMatrices; i < 2 * kMatrices * kHollows; ++i) {
+      Step cell = row(i % (2 * kMatrices) * 8 + thread_ % 32 / 4);
+      const Spot hollow =
+          Spot::of(i / (2 * kMatrices), g.period[0] / g.columns.cell[0],
+                   g.period[1] / g.columns.cell[1], g.period[2] / g.columns.cell[2]);
+#pragma unroll
+      for (int a = 0; a < 3; ++a) cell.at[a] += hollow.at[a];
+#pragma unroll
+      for (int first = 0; first < kSums; first += g.columns.run) {
+        float zeros[g.columns.run] = {};
+        put(cell, column(first), zeros);
+      }
+    }
+  }
+
   /// Works out this lane's share of the job one product at a time.
   void redo_directly() const {
 #pragma unroll 1
@@ -174,9 +203,9 @@ class Epilogue {
       Long at[3];
 #pragma unroll
       for (int a = 0; a < 3; ++a) at[a] = corner_.at[a] + cell.at[a] + part.at[a];
-      const float sum = window_sum<T, !kGemm.reversed>(
-          share_.pointers, share_.arguments.geometry, corner_.sample + cell.outer,
-          corner_.channel + lane_channel_ + part.outer, at);
+      const float sum = window_sum<T, !kGemm.reversed>(share_.pointers, share_.arguments.geometry,
+                                                       corner_.sample + cell.outer,
+                                                       corner_.channel + part.outer, at);
       write(address(cell, part), sum, kGemm.accumulate);
     }
   }
@@ -185,8 +214,7 @@ class Epilogue {
   const Side& side_;
   Corner corner_;
   unsigned thread_;
-  int lane_channel_;
-  int channels_;  ///< That exist, from the lane's on.
+  int channels_;  ///< That exist, from the corner on.
   T* first_;
 };
 

@@ -43,7 +43,7 @@ class GemmGradient {
     }
   }
 
-  void consume() const {
+  void consume(int /*consumer*/) const {
     constexpr Gemm g = kGemm;
     const unsigned lane = threadIdx.x % 32;
     unsigned rows[kMatrices];

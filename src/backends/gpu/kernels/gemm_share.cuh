@@ -42,7 +42,7 @@ class Share {
     corner.channel = first_target_channel();
 #pragma unroll
     for (int a = 0; a < 3; ++a) {
-      corner.at[a] = corner.at[a] * g.columns.cell[a] - arguments.axes[a].shift;
+      corner.at[a] = corner.at[a] * g.period[a] - arguments.axes[a].shift;
     }
     return corner;
   }

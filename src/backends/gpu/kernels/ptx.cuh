@@ -230,11 +230,11 @@ inline Descriptor describe_operand(const void* start, int along, int across) {
 #define FALTUNG_NAMES_16 FALTUNG_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define FALTUNG_NAMES_32 \
   FALTUNG_NAMES_16       \
-      ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define FALTUNG_NAMES_64                                                                 \
-  FALTUNG_NAMES_32                                                                       \
-      ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
-      ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+  ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define FALTUNG_NAMES_64                                                             \
+  FALTUNG_NAMES_32                                                                   \
+  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
+  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define FALTUNG_WGMMA_AS(shape, types, count, operands)                                           \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" shape ".f32." types " {" FALTUNG_NAMES_##count \
                "}, " operands ";"                                                                 \

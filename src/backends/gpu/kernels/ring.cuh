@@ -45,4 +45,32 @@ class Turn {
   unsigned parity_;
 };
 
+/// Lets alternating consumers through the ring in order. Without it, one could take the end of an
+/// earlier phase of a slot's barrier for the one that it awaits.
+template <unsigned kTeams>
+class Baton {
+ public:
+  explicit Baton(unsigned job) : job_(job) {}
+
+  /// As for Turn.
+  static void prepare() {
+    for (unsigned i = 0; i < kTeams; ++i) start_barrier(Baton(i).barrier(), kTeamThreads);
+  }
+
+  /// Returns once the job before has seen its last stage.
+  void take() const {
+    if (kTeams > 1 && job_ > 0) await_phase(Baton(job_ - 1).barrier(), (job_ - 1) / kTeams % 2);
+  }
+  void pass() const {
+    if (kTeams > 1) arrive(barrier());
+  }
+
+ private:
+  Barrier* barrier() const {
+    return reinterpret_cast<Barrier*>(shared_memory()) + 2 * kMostSlots + job_ % kTeams;
+  }
+
+  unsigned job_;
+};
+
 }  // namespace faltung::gpu::kernels
