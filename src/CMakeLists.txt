@@ -18,6 +18,7 @@ add_library(faltung STATIC
   core/random.cpp
   core/shape.cpp
   core/tensor.cpp
+  plan/answer.cpp
   plan/measure.cpp
   plan/offers.cpp
   plan/plan.cpp

@@ -2,6 +2,7 @@
 // faltung/_core.pyi describes it to Python.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/operators.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -86,6 +87,7 @@ std::optional<Device> to_device(int type, int index) {
   if (type == nb::device::cuda::value || type == nb::device::cuda_managed::value) {
     return Device::cuda(index);
   }
+  if (type == nb::device::rocm::value) return Device::hip(index);
   return std::nullopt;
 }
 
@@ -124,7 +126,9 @@ void bind_tensor(nb::module_& module) {
 
   nb::class_<Device>(module, "Device")
       .def_static("cpu", &Device::cpu)
-      .def_static("cuda", &Device::cuda, "index"_a);
+      .def_static("cuda", &Device::cuda, "index"_a)
+      .def_static("hip", &Device::hip, "index"_a)
+      .def(nb::self == nb::self);  // NOLINT(misc-redundant-expression)
 
   nb::class_<Tensor>(module, "Tensor")
       .def(

@@ -32,7 +32,7 @@ class Framework:
         tensor = _core.from_dlpack(self._export(name, array))
         if tensor is None:
             raise ArgumentError(
-                f"{name}: expected f32, f64, bf16 or f16 on a CPU or an NVIDIA GPU, got "
+                f"{name}: expected f32, f64, bf16 or f16 on a CPU or a GPU, got "
                 f"{array.dtype} on {getattr(array, 'device', 'cpu')}"
             )
         return tensor

@@ -1,9 +1,9 @@
 // The separate-bias adapter, for solvers that cannot fuse a bias.
 //
-// The bias's own pass is the same problem with no channels in the other activation: every sum of
-// products is then empty, and the bias is all that is left. The forward and data passes write the
-// bias first and have the child accumulate onto it, so that the result is still rounded only once.
+// The forward and data passes write the bias first and have the child accumulate onto it, so that
+// the result is still rounded only once. A vendor that cannot accumulate goes first instead.
 #include <algorithm>
+#include <iterator>
 
 #include "adapters/adapters.hpp"
 #include "core/shape.hpp"
@@ -21,30 +21,42 @@ Executable in_sequence(Executable first, Executable second) {
   return {run, workspace_size};
 }
 
+/// Each candidate for the products, with the cheapest pass for the bias before or after it.
+std::vector<Candidate> with_bias(const Request& request, bool bias_first) {
+  const Problem& problem = request.problem;
+  Problem bias = bias_alone(problem);
+  Problem products = problem;
+  products.bias = Bias::none;
+  if (problem.pass != Pass::weight) (bias_first ? products : bias).accumulate = true;
+
+  const std::vector<Candidate> bias_passes = request.candidates_for(bias);
+  if (bias_passes.empty()) return {};
+  std::vector<Candidate> candidates = request.candidates_for(products);
+  for (Candidate& candidate : candidates) {
+    candidate.cost += bias_passes.front().cost;
+    candidate.build = [bias_first, build_bias = bias_passes.front().build,
+                       build_child = std::move(candidate.build)]() -> std::optional<Executable> {
+      const std::optional<Executable> child = build_child();
+      const std::optional<Executable> bias_pass = child ? build_bias() : std::nullopt;
+      if (!bias_pass) return std::nullopt;
+      return bias_first ? in_sequence(*bias_pass, *child) : in_sequence(*child, *bias_pass);
+    };
+  }
+  return candidates;
+}
+
 }  // namespace
 
 Offer offer_separate_bias(const Request& request) {
   const Problem& problem = request.problem;
   if (problem.bias == Bias::none) return Offer::decline("the problem has no bias");
 
-  Problem bias_alone = problem;
-  (problem.bias == Bias::y ? bias_alone.in_channels : bias_alone.out_channels) = 0;
-  const std::vector<Candidate> bias_passes = request.candidates_for(bias_alone);
-  if (bias_passes.empty()) return Offer::decline("no solver takes the bias alone");
-  const Candidate& bias_pass = bias_passes.front();
-
-  Problem products = problem;
-  products.bias = Bias::none;
-  products.accumulate = problem.accumulate || problem.pass != Pass::weight;
-
-  Offer offer{request.candidates_for(products), "no solver takes the problem without its bias"};
-  for (Candidate& candidate : offer.candidates) {
-    candidate.cost += bias_pass.cost;
-    candidate.build = [build_bias = bias_pass.build, build_child = std::move(candidate.build)] {
-      std::optional<Executable> child = build_child();
-      std::optional<Executable> bias = child ? build_bias() : std::nullopt;
-      return bias ? std::optional(in_sequence(std::move(*bias), std::move(*child))) : bias;
-    };
+  Offer offer{with_bias(request, /*bias_first=*/true), "no solver takes it without its bias"};
+  const auto is_vendors = [](const Candidate& candidate) { return candidate.traits.vendor; };
+  if (problem.pass != Pass::weight && !problem.accumulate &&
+      std::none_of(offer.candidates.begin(), offer.candidates.end(), is_vendors)) {
+    const std::vector<Candidate> others = with_bias(request, /*bias_first=*/false);
+    std::copy_if(others.begin(), others.end(), std::back_inserter(offer.candidates), is_vendors);
   }
   return offer;
 }

@@ -9,7 +9,7 @@
 namespace faltung {
 
 Backend& backend_of(Device device) {
-  if (device.kind == Device::Kind::cuda) return gpu::backend(device.index);
+  if (device.kind != Device::Kind::cpu) return gpu::backend(device);
   if (device != Device::cpu()) reject("device", "index 0 for the CPU", device.index);
   return cpu::backend();
 }

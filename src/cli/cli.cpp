@@ -45,14 +45,17 @@ struct Arguments {
 Device parse_device(const std::string& text) {
   const std::string lower = lowercase(text);
   if (lower == "cpu") return Device::cpu();
-  if (lower == "cuda") return Device::cuda();
-  constexpr std::string_view kPrefix = "cuda:";
-  if (int index = 0; lower.starts_with(kPrefix)) {
-    const char* const end = lower.data() + lower.size();
-    const auto number = std::from_chars(lower.data() + kPrefix.size(), end, index);
-    if (number.ec == std::errc() && number.ptr == end) return Device::cuda(index);
+  for (const Device first : {Device::cuda(), Device::hip()}) {
+    const std::string name = to_string(first);
+    const std::string prefix = name.substr(0, name.size() - 1);
+    if (lower + ':' == prefix) return first;
+    if (int index = 0; lower.starts_with(prefix)) {
+      const char* const end = lower.data() + lower.size();
+      const auto number = std::from_chars(lower.data() + prefix.size(), end, index);
+      if (number.ec == std::errc() && number.ptr == end) return {first.kind, index};
+    }
   }
-  reject("--device", "cpu, cuda or cuda:INDEX", concat('"', text, '"'));
+  reject("--device", "cpu, cuda, cuda:INDEX, hip or hip:INDEX", concat('"', text, '"'));
 }
 
 std::vector<Problem> read_problems(const std::string& path) {
@@ -66,7 +69,7 @@ std::vector<Problem> read_problems(const std::string& path) {
 
 void add_target_options(CLI::App& command, Arguments& arguments) {
   Policy& policy = arguments.target.policy;
-  command.add_option("--device", arguments.device, "cpu (the default), cuda or cuda:INDEX");
+  command.add_option("--device", arguments.device, "cpu (the default), cuda, cuda:1, hip, ...");
   command.add_option("--threads", arguments.target.context.threads, "On the CPU; all by default")
       ->check(CLI::Range(1, 4096));
   command.add_option("--solvers", policy.solvers,
@@ -95,7 +98,12 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
   for (CLI::App* command : {&add("explain", "Every solver's offer for a problem, or its refusal"),
                             &add("check", "Every candidate's error against the fp64 reference"),
                             &add("bench", "Every candidate's time, beside the device's floor")}) {
-    command->add_option("PROBLEM", arguments.problem, "See below; quotes are optional")->required();
+    const bool optional = command->get_name() == "check";
+    command
+        ->add_option("PROBLEM", arguments.problem,
+                     optional ? "Without one, a built-in list of hard cases"
+                              : "See below; quotes are optional")
+        ->required(!optional);
     add_target_options(*command, arguments);
   }
   CLI::App& tune = add("tune", "Tune the problems in a file ahead of time, and store the results");
@@ -114,6 +122,7 @@ Table execute(const std::string& command, const Arguments& arguments) {
     target.policy.search = arguments.search == "measure" ? Search::measure : Search::exhaustive;
     return tune(read_problems(arguments.file), target);
   }
+  if (arguments.problem.empty()) return check_edge_cases(target);
   const std::string text = join(arguments.problem, " ");
   const Problem problem = parse_problem(std::string_view(text).substr(0, text.find('#')));
   if (command == "explain") return explain(problem, target);

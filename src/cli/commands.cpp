@@ -4,14 +4,16 @@
 
 #include <algorithm>
 #include <iostream>
+#include <map>
 
+#include "cli/edge_cases.hpp"
 #include "cli/floor.hpp"
-#include "cli/reference.hpp"
 #include "core/backend.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
 #include "faltung/faltung.h"
 #include "plan/accuracy.hpp"
+#include "plan/answer.hpp"
 #include "plan/measure.hpp"
 #include "plan/offers.hpp"
 
@@ -95,15 +97,16 @@ Table info() {
     if (cache_folder().empty()) throw Error("FALTUNG_CACHE_DIR is empty, or there is no home");
     return cache_folder().string();
   });
-  add_device(Device::cpu());
-  int gpus = 0;
-  while (add_device(Device::cuda(gpus))) ++gpus;
-  if (gpus > 0) table.rows.pop_back();  // Only with none is the refusal of interest.
+  std::map<Device::Kind, int> counts{{Device::Kind::cpu, add_device(Device::cpu())}};
+  for (const Device::Kind kind : {Device::Kind::cuda, Device::Kind::hip}) {
+    while (add_device({kind, counts[kind]})) ++counts[kind];
+    if (counts[kind] > 0) table.rows.pop_back();  // Only with none is the refusal of interest.
+  }
 
   for (const Solver& solver : default_solvers()) {
     add(solver.kind == Solver::Kind::adapter ? "adapter" : "solver", solver.name, [&] {
       const std::string library = solver.library ? concat(", ", solver.library()) : "";
-      if (solver.device == Device::Kind::cuda && gpus == 0) throw Error("no GPU" + library);
+      if (solver.device && counts[*solver.device] == 0) throw Error("no GPU" + library);
       return concat("revision ", solver.revision, library);
     });
   }
@@ -129,17 +132,38 @@ Table explain(const Problem& problem, const Target& target) {
 
 Table check(const Problem& problem, const Target& target) {
   Table table{.columns = {"result", "error", "bound", "recipe"}};
-  const Testbed testbed(problem, target.device, target.context);
-  const std::vector<double> exact = exact_outputs(problem, testbed);
+  const Answer answer(problem, target.device, target.context);
   for_each_plan(problem, target, [&](const Plan& plan) {
-    testbed.run(plan);
-    const double error = relative_error(outputs(problem, testbed), exact);
+    const double error = answer.error_of(plan);
     const double bound = error_bound(problem.dtype, plan.traits());
     const bool right = error <= bound;
     table.rows.push_back({right ? "ok" : "WRONG", error, bound, plan.recipe()});
     if (!right) table.failure = "a candidate's error is beyond the bound";
   });
   if (table.rows.empty()) table.failure = kNoSolver;
+  return table;
+}
+
+Table check_edge_cases(const Target& target) {
+  Table table{.columns = {"problem", "result", "error", "bound", "recipe"}};
+  const auto cases = edge_cases();
+  std::size_t plans = 0;
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    show_progress(i, cases.size());
+    for (const Problem& problem : cases[i]) {
+      for (std::vector<Cell>& row : check(problem, target).rows) {
+        ++plans;
+        if (row.front() == Cell("ok")) continue;
+        row.insert(row.begin(), to_string(problem));
+        table.rows.push_back(std::move(row));
+      }
+    }
+  }
+  show_progress(cases.size(), cases.size());
+  const std::size_t wrong = table.rows.size();
+  if (wrong > 0) table.failure = concat(wrong, " of ", plans, " plans are beyond the bound");
+  if (plans == 0) table.failure = "no solver can run any of the problems";
+  if (table.failure.empty()) table.rows.push_back({"all", "ok", {}, {}, concat(plans, " plans")});
   return table;
 }
 

@@ -20,6 +20,8 @@ Table info();
 Table explain(const Problem& problem, const Target& target);
 /// Every candidate's error against the fp64 reference.
 Table check(const Problem& problem, const Target& target);
+/// The same for many hard problems. It lists only the wrong candidates, or one row for all.
+Table check_edge_cases(const Target& target);
 /// Every candidate's time, beside the least that the device could take.
 Table bench(const Problem& problem, const Target& target);
 /// Plans each problem, which stores the result. Shows its progress on standard error.

@@ -7,11 +7,13 @@
 
 namespace faltung {
 
+bool is_switched_on(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
+}
+
 bool logging() {
-  static const bool enabled = [] {
-    const char* value = std::getenv("FALTUNG_LOG");
-    return value != nullptr && *value != '\0' && std::string_view(value) != "0";
-  }();
+  static const bool enabled = is_switched_on("FALTUNG_LOG");
   return enabled;
 }
 

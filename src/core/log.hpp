@@ -5,7 +5,10 @@
 
 namespace faltung {
 
-/// Whether FALTUNG_LOG is set to anything but "" or "0".
+/// Whether an environment variable is set to anything but "" or "0".
+bool is_switched_on(const char* variable);
+
+/// Whether FALTUNG_LOG is switched on.
 bool logging();
 /// A line for those who asked. Anything that is not a problem's text form stands behind a `#`.
 void log(std::string_view line);

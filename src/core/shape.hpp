@@ -38,6 +38,13 @@ constexpr Operand biased(const Problem& problem) {
   return problem.bias == Bias::x ? Operand::x : Operand::y;
 }
 
+/// The problem with no channels in the activation that its bias does not run along. Every sum of
+/// products is then empty, and the bias is all that is left.
+constexpr Problem bias_alone(Problem problem) {
+  (problem.bias == Bias::y ? problem.in_channels : problem.out_channels) = 0;
+  return problem;
+}
+
 /// An operand as five axes: outer, channel, depth, height, width.
 struct View {
   using Extents = std::array<int64_t, 5>;

@@ -19,6 +19,9 @@ constexpr double error_bound(DType dtype, const Traits& traits) {
   return traits.tf32 ? 1e-3 : 1e-5;
 }
 
+/// Two sound results may differ by twice the bound, and a small sample of them by more.
+inline constexpr double kBoundsApart = 4;
+
 /// In the L2 norm. Equal infinities do not differ; a NaN makes it NaN, which is within no bound.
 inline double relative_error(std::span<const double> values, std::span<const double> exact) {
   double error = 0;

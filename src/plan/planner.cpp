@@ -10,6 +10,8 @@
 #include "core/log.hpp"
 #include "core/stopwatch.hpp"
 #include "core/text.hpp"
+#include "plan/accuracy.hpp"
+#include "plan/answer.hpp"
 #include "plan/lru_cache.hpp"
 #include "plan/offers.hpp"
 #include "plan/race.hpp"
@@ -30,6 +32,8 @@ constexpr Effort kMeasure{.cost_ratio = 4, .per_route = 4, .seconds = 1};
 constexpr Effort kExhaustive{.cost_ratio = 100, .per_route = 64, .seconds = 60};
 /// A relative's recipe is kept while its estimate is within this of the best on the same route.
 constexpr double kBorrowedCostRatio = 1.5;
+/// What the reference may spend on checking one plan, which is about a second.
+constexpr double kCheckedMultiplyAdds = 2e8;
 
 struct Key {
   Problem problem;
@@ -149,6 +153,29 @@ PlanPointer choose_as_before(const Tuning& tuning, std::vector<Solver> solvers, 
   return choose_by_estimate(candidates, key);
 }
 
+/// For a device that is not proven: the favourite if it agrees with the reference, or else the
+/// cheapest candidate that does. Throws Error if none does, or if nothing can be run now.
+PlanPointer choose_by_proof(const PlanPointer& favourite, std::span<const Solver> solvers,
+                            const Key& key, const Context& context) {
+  const std::string text = concat('"', to_string(key.problem), '"');
+  if (!backend_of(key.device).can_time(context)) {
+    throw Error(concat("a new plan cannot be checked while a graph is being captured: ", text));
+  }
+  const Answer answer(key.problem, key.device, context, kCheckedMultiplyAdds);
+  const auto is_right = [&](const Plan& plan) {
+    const double error = answer.error_of(plan);
+    if (error <= kBoundsApart * error_bound(key.problem.dtype, plan.traits())) return true;
+    warn(concat("dropping ", plan.recipe(), ", which is off the reference by ", error, " on ", text));
+    return false;
+  };
+  if (is_right(*favourite)) return favourite;
+  for (const auto& other : ranked(gather_offers(solvers, key.problem, key.device, key.policy))) {
+    if (other.recipe == favourite->recipe()) continue;
+    if (PlanPointer plan = try_build(other, key); plan && is_right(*plan)) return plan;
+  }
+  throw Error(concat("no plan agrees with the reference on ", text));
+}
+
 Setting setting_of(std::span<const Solver> solvers, const Key& key, const Context& context) {
   const auto& [problem, device, policy, threads] = key;
   std::vector<std::string> field;
@@ -241,6 +268,7 @@ PlanPointer Planner::plan(const Problem& problem, Device device, const Policy& p
     return plan(problem, device, key.policy, context);
   }
   if (!chosen) chosen = state_->choose(setting, key, context);
+  if (!backend.proven()) chosen = choose_by_proof(chosen, state_->solvers, key, context);
   if (logging()) {
     log(concat(to_string(key.problem), "  # ", chosen->recipe(), ", planned in ",
                1e3 * stopwatch.seconds(), " ms"));

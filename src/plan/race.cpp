@@ -16,9 +16,7 @@
 namespace faltung {
 namespace {
 
-/// Two sound results may differ by twice the error bound, and a small sample by more. The vote is
-/// there to catch wrong kernels, which are far off.
-constexpr double kBoundsApart = 4;
+/// The vote is there to catch wrong kernels, which are far off.
 constexpr double kLeastTolerance = 1e-3;
 
 struct Finisher {

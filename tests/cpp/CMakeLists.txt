@@ -1,10 +1,12 @@
-file(GLOB sources CONFIGURE_DEPENDS *_test.cpp support/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(faltung_test_support STATIC ${sources})
+target_include_directories(faltung_test_support PUBLIC .)
+target_link_libraries(faltung_test_support PUBLIC faltung_edge_cases faltung_warnings hwy::hwy
+  GTest::gmock GTest::gtest_main)
+
+file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(faltung_tests ${sources})
-target_include_directories(faltung_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src)
-target_compile_definitions(faltung_tests PRIVATE
-  FALTUNG_SUITE_DIR="${PROJECT_SOURCE_DIR}/suite")
-target_link_libraries(faltung_tests PRIVATE faltung faltung_warnings hwy::hwy GTest::gmock
-  GTest::gtest_main)
+target_link_libraries(faltung_tests PRIVATE faltung_test_support)
 
 include(GoogleTest)
 gtest_discover_tests(faltung_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES

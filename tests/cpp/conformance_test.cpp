@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <atomic>
 
+#include "backends/cpu/reference.hpp"
+#include "plan/offers.hpp"
 #include "support/conformance.hpp"
 #include "support/environment.hpp"
 #include "support/problems.hpp"
@@ -49,6 +51,23 @@ TEST_P(EdgeCases, EveryKernelConforms) {
 
 INSTANTIATE_TEST_SUITE_P(Conformance, EdgeCases, ::testing::ValuesIn(kDevices),
                          [](const auto& test) { return identifier(to_string(test.param)); });
+
+TEST(Conformance, AVendorThatCannotAccumulateGetsItsBiasAfterwards) {
+  std::vector<Solver> solvers = default_solvers();
+  const auto offer = [](const Request& request) {
+    const bool takes = request.problem.bias == Bias::none && !request.problem.accumulate;
+    return takes ? cpu::offer_reference(request) : Offer::decline("it only overwrites");
+  };
+  solvers.push_back({.name = "plain", .kind = Solver::Kind::vendor, .offer = offer});
+  for (const char* text : {"forward f16 n=2 c=3 k=4 in=9 out=7 kernel=3 bias=y",
+                           "data f32 n=2 c=3 k=4 in=9 out=7 kernel=3 bias=x"}) {
+    const Problem problem = parse_problem(text);
+    const auto offers = Planner(solvers).explain(problem, Device::cpu(), {.solvers = "plain"});
+    const std::vector<Candidate> candidates = ranked(offers);
+    ASSERT_GT(check_candidates(problem, Device::cpu(), candidates), 0);
+    EXPECT_EQ(candidates.front().recipe, "bias(plain)");
+  }
+}
 
 struct Subject {
   Solver solver;

@@ -59,6 +59,18 @@ def test_check_holds_every_candidate_against_the_reference(problem, device):
     assert all(row["result"] == "ok" and 0 < row["error"] <= row["bound"] for row in results)
 
 
+def test_check_without_a_problem_runs_the_edge_cases():
+    (row,) = rows("check", "--solvers", "cpu.depthwise*")
+    assert row["result"] == "ok"
+    assert int(row["recipe"].removesuffix(" plans")) > 100
+    assert "no solver" in faltung("check", "--solvers", "none", "--device", "cpu", status=1).stderr
+
+
+def test_amd_is_opt_in(monkeypatch):
+    monkeypatch.delenv("FALTUNG_AMD", raising=False)
+    assert "FALTUNG_AMD=1" in faltung("check", "--device", "hip", status=1).stderr
+
+
 def test_bench_lists_the_fastest_first():
     times = [row["time_us"] for row in rows("bench", PROBLEM)]
     assert len(times) > 1

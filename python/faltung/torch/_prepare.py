@@ -28,9 +28,7 @@ class Prepared:
     call: _core.Call | None  # None leaves the call to PyTorch.
     layouts: Sequence[Layout | None] = ()  # Of the results. None for one that is not wanted.
     workspace_size: int = 0
-    provisional: bool = (
-        False  # Planned while a graph was being captured, when nothing can be timed.
-    )
+    provisional: bool = False  # Planned during a graph's capture, when nothing can be timed.
     description: str = ""  # Of a call that is left to PyTorch,
     reason: str = ""  # and why it is.
     count: int = 0
@@ -74,11 +72,14 @@ def prepare_like_pytorch(
         if not _is_all_pytorch(prepared):
             return prepared
         reason = "it was the fastest"  # And called directly, its results need no copy.
-    except _core.ArgumentError as error:
+    except _core.Error as error:
+        # On AMD that includes not having opted in, and having no plan that passes its check.
+        if not (isinstance(error, _core.ArgumentError) or (x.is_cuda and torch.version.hip)):
+            raise
         reason = str(error)
     shapes = " ".join(f"{name}={'x'.join(map(str, t.shape))}" for name, t in named.items())
     description = f"{operation.kind.name} {str(x.dtype).removeprefix('torch.')} {shapes}"
-    return Prepared(None, description=description, reason=reason)
+    return Prepared(None, description=description, reason=reason, provisional=_is_capturing(x))
 
 
 def _is_all_pytorch(prepared: Prepared) -> bool:
@@ -122,7 +123,7 @@ def _plan(
     tensors = inputs | {name: x.new_empty_strided(*layout) for name, layout in outputs.items()}
     views = [(name, _view(name, tensor)) for name, tensor in tensors.items()]
 
-    if x.is_cuda:
+    if x.is_cuda and torch.version.cuda:
         _nvidia.load_libraries(torch.version.cuda)
     depthwise = geometry.groups > 1 and geometry.groups in (x.shape[1], layouts["y"][0][1])
     call = _core.Call(
@@ -144,10 +145,11 @@ def _view(name: str, tensor: Tensor) -> _core.Tensor:
         raise _core.ArgumentError(f"{name}: expected f32, f64, bf16 or f16, got {tensor.dtype}")
     if tensor.is_cpu:
         device = _core.Device.cpu()
-    elif tensor.is_cuda and torch.version.cuda:
-        device = _core.Device.cuda(tensor.get_device())
+    elif tensor.is_cuda:
+        # A ROCm build calls AMD's GPUs "cuda" too, with the same streams and allocator.
+        device = (_core.Device.hip if torch.version.hip else _core.Device.cuda)(tensor.get_device())
     else:
-        raise _core.ArgumentError(f"{name}: expected a CPU or an NVIDIA GPU, got {tensor.device}")
+        raise _core.ArgumentError(f"{name}: expected a CPU, or an NVIDIA or AMD GPU, got {tensor.device}")
     return _core.Tensor(
         tensor.data_ptr(), _DTYPES[tensor.dtype], device, tensor.shape, tensor.stride()
     )

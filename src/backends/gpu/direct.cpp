@@ -70,9 +70,7 @@ Proposal propose_direct(const Problem& problem, const Hardware& hardware) {
   if (problem.bias == Bias::none) return proposal;
 
   // The bias gradient is a pass of its own, in a form that needs no workspace.
-  Problem bias_alone = problem;
-  (problem.bias == Bias::y ? bias_alone.in_channels : bias_alone.out_channels) = 0;
-  const Program bias = propose_empty(canonical(bias_alone), hardware).programs.front();
+  const Program bias = propose_empty(canonical(bias_alone(problem)), hardware).programs.front();
   for (Program& program : proposal.programs) {
     program.launches.push_back(bias.launches.front());
     program.cost += bias.cost;

@@ -2,28 +2,45 @@
 
 #include "backends/gpu/cudnn/api.hpp"
 #include "backends/gpu/cudnn/solver.hpp"
+#include "backends/gpu/miopen/solver.hpp"
 #include "backends/gpu/runtime/execute.hpp"
 #include "backends/gpu/solvers.hpp"
+#include "core/text.hpp"
 
 namespace faltung::gpu {
+namespace {
 
-Backend& backend(int index) { return Gpu::at(index); }
+void add_own_solvers(std::vector<Solver>& list, Device::Kind device, std::string_view prefix) {
+  for (const OwnSolver& own : kOwnSolvers) {
+    const std::string_view name = own.name;
+    list.push_back({.name = concat(prefix, name.substr(name.find('.'))),
+                    .kind = own.kind,
+                    .device = device,
+                    .offer = std::bind_front(offer_programs, own),
+                    .library = [device] { return compiler_version(device); }});
+  }
+}
+
+}  // namespace
+
+Backend& backend(Device device) { return Gpu::at(device); }
 
 std::vector<Solver> solvers() {
   std::vector<Solver> list;
-  list.reserve(kOwnSolvers.size() + 1);
-  for (const OwnSolver& own : kOwnSolvers) {
-    list.push_back({.name = own.name,
-                    .kind = own.kind,
-                    .device = Device::Kind::cuda,
-                    .offer = std::bind_front(offer_programs, own.propose),
-                    .library = compiler_version});
-  }
+  add_own_solvers(list, Device::Kind::cuda, "cuda");
   list.push_back({.name = "cuda.cudnn",
                   .kind = Solver::Kind::vendor,
                   .device = Device::Kind::cuda,
                   .offer = cudnn::offer,
                   .library = cudnn::version});
+  if (!amd_is_wanted()) return list;
+
+  add_own_solvers(list, Device::Kind::hip, "hip");
+  list.push_back({.name = "hip.miopen",
+                  .kind = Solver::Kind::vendor,
+                  .device = Device::Kind::hip,
+                  .offer = miopen::offer,
+                  .library = miopen::version});
   return list;
 }
 

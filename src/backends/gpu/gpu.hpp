@@ -9,7 +9,7 @@
 namespace faltung::gpu {
 
 /// Throws Error if there is no driver or no such GPU.
-Backend& backend(int index);
+Backend& backend(Device device);
 std::vector<Solver> solvers();
 
 }  // namespace faltung::gpu

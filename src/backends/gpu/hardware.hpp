@@ -4,7 +4,7 @@ namespace faltung::gpu {
 
 /// What tile choices and cost estimates know of a GPU. The defaults describe an H100 SXM.
 struct Hardware {
-  int capability = 90;  ///< Ten times the major version, plus the minor.
+  int capability = 90;  ///< Ten times NVIDIA's major version, plus the minor. Zero on AMD's.
   int multiprocessors = 132;
   int shared_bytes = 227 << 10;  ///< The most that one block can have.
   double clock = 1.98e9;         ///< Cycles a second.

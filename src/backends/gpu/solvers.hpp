@@ -20,17 +20,20 @@ struct OwnSolver {
   const char* name;
   Proposal (*propose)(const Problem&, const Hardware&);
   Solver::Kind kind = Solver::Kind::own;
+  bool portable = false;  ///< Its kernels use only what amdgcn.cuh has too, and so run on AMD.
 };
+
+inline constexpr bool kPortable = true;
 
 /// A row here is all that tests, benchmarks and tuning need.
 inline constexpr std::array kOwnSolvers{
-    OwnSolver{"cuda.depthwise_planes", propose_depthwise_planes},
-    OwnSolver{"cuda.depthwise_pixels", propose_depthwise_pixels},
+    OwnSolver{"cuda.depthwise_planes", propose_depthwise_planes, Solver::Kind::own, kPortable},
+    OwnSolver{"cuda.depthwise_pixels", propose_depthwise_pixels, Solver::Kind::own, kPortable},
     OwnSolver{"cuda.depthwise_bands", propose_depthwise_bands},
     OwnSolver{"cuda.gemm", propose_gemm},
-    OwnSolver{"cuda.tiled", propose_tiled},
-    OwnSolver{"cuda.direct", propose_direct},
-    OwnSolver{"cuda.empty", propose_empty, Solver::Kind::empty},
+    OwnSolver{"cuda.tiled", propose_tiled, Solver::Kind::own, kPortable},
+    OwnSolver{"cuda.direct", propose_direct, Solver::Kind::own, kPortable},
+    OwnSolver{"cuda.empty", propose_empty, Solver::Kind::empty, kPortable},
 };
 
 }  // namespace faltung::gpu

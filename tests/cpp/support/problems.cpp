@@ -1,11 +1,9 @@
 #include "support/problems.hpp"
 
 #include <algorithm>
-#include <fstream>
 #include <numeric>
-#include <stdexcept>
 
-#include "api/geometry.hpp"
+#include "cli/edge_cases.hpp"
 #include "core/shape.hpp"
 #include "core/text.hpp"
 #include "support/environment.hpp"
@@ -18,40 +16,9 @@ constexpr std::array kDTypes{DType::f32, DType::bf16, DType::f16, DType::f64};
 /// Keeps the reference quick.
 constexpr double kMostMultiplyAdds = 2e6;
 
-Dims numbers(std::string_view text) {
-  Dims values;
-  for (const std::string_view part : split(text, 'x')) {
-    values.push_back(std::stoll(std::string(part)));
-  }
-  return values;
-}
-
 Bias bias_for(Pass pass, bool transposed) {
   if (pass == Pass::weight) return transposed ? Bias::x : Bias::y;
   return pass == Pass::forward ? Bias::y : Bias::x;
-}
-
-void add_variants(Problem problem, bool transposed, std::vector<Problem>& variants) {
-  for (const Pass pass : kPasses) {
-    for (const DType dtype : kDTypes) {
-      for (const Channels channels : {Channels::first, Channels::last}) {
-        for (const bool accumulate : {false, true}) {
-          problem.pass = pass;
-          problem.dtype = dtype;
-          problem.accumulate = accumulate;
-          const bool has_bias = pass != (transposed ? Pass::forward : Pass::data);
-          problem.bias = has_bias ? bias_for(pass, transposed) : Bias::none;
-          for (const Operand operand : kOperands) {
-            member(problem, operand) = dense_layout(problem, operand, channels);
-          }
-          const Problem variant = canonical(problem);
-          if (std::find(variants.begin(), variants.end(), variant) == variants.end()) {
-            variants.push_back(variant);
-          }
-        }
-      }
-    }
-  }
 }
 
 class Draw {
@@ -193,26 +160,9 @@ class Draw {
 }  // namespace
 
 std::vector<Problem> edge_cases() {
-  std::ifstream file(FALTUNG_SUITE_DIR "/edge_cases.csv");
-  if (!file) file.open("suite/edge_cases.csv");  // A binary that was built in another checkout.
-  if (!file) throw std::runtime_error("cannot read suite/edge_cases.csv");
   std::vector<Problem> problems;
   std::mt19937_64 engine(1);
-  std::string line;
-  std::getline(file, line);
-  while (std::getline(file, line)) {
-    const auto cells = split(line, ',');
-    const Dims pads = numbers(cells.at(3));
-    const ConvOptions options{.stride = numbers(cells.at(2)),
-                              .padding = std::vector<Padding>(pads.begin(), pads.end()),
-                              .dilation = numbers(cells.at(4)),
-                              .groups = numbers(cells.at(5)).front(),
-                              .transposed = cells.at(6) == "1",
-                              .output_padding = numbers(cells.at(7))};
-    const Geometry geometry =
-        resolve_geometry({"x", numbers(cells.at(0))}, {"w", numbers(cells.at(1))}, options);
-    std::vector<Problem> variants;
-    add_variants(geometry.problem, options.transposed, variants);
+  for (std::vector<Problem>& variants : cli::edge_cases()) {
     std::shuffle(variants.begin(), variants.end(), engine);
     const auto count = static_cast<int64_t>(variants.size());
     const int64_t kept = std::min(count, ceil_div(count * samples(), kDefaultSamples));

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
 
 #include "core/text.hpp"
 
@@ -41,16 +40,10 @@ void check(int status, std::string_view action) {
                      split(detail.data(), '\n').front()));
 }
 
-struct SharedHandle {
-  std::mutex mutex;
+void* create_handle() {
   void* handle = nullptr;
-};
-
-SharedHandle& shared_handle(const Gpu& gpu) {
-  static std::mutex mutex;
-  static auto* const handles = new std::map<const Gpu*, SharedHandle>();
-  const std::scoped_lock lock(mutex);
-  return (*handles)[&gpu];
+  check(api().create_handle(&handle), "start");
+  return handle;
 }
 
 }  // namespace
@@ -109,16 +102,11 @@ std::vector<Descriptor> Descriptor::get(Attribute attribute, Kind kind, int most
   return results;
 }
 
-Lease::Lease(const Gpu& gpu) : scope_(gpu) {
-  SharedHandle& shared = shared_handle(gpu);
-  lock_ = std::unique_lock(shared.mutex);
-  if (shared.handle == nullptr) check(api().create_handle(&shared.handle), "start");
-  handle_ = shared.handle;
-}
+Lease::Lease(const Gpu& gpu) : vendor::Lease(gpu, create_handle) {}
 
 void Lease::execute(const Descriptor& plan, const Descriptor& variant_pack, void* stream) const {
-  check(api().set_stream(handle_, stream), "take the stream");
-  check(api().execute(handle_, plan.raw(), variant_pack.raw()), "run");
+  check(api().set_stream(handle(), stream), "take the stream");
+  check(api().execute(handle(), plan.raw(), variant_pack.raw()), "run");
 }
 
 }  // namespace faltung::gpu::cudnn

@@ -4,12 +4,11 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "backends/gpu/runtime/device.hpp"
+#include "backends/gpu/vendor.hpp"
 
 namespace faltung::gpu::cudnn {
 
@@ -149,20 +148,13 @@ class Descriptor {
   std::shared_ptr<void> raw_;
 };
 
-/// The use of a GPU's cuDNN handle. Neither a handle nor a plan may serve two threads at once, so
-/// this holds a lock; it also makes the GPU current.
-class Lease {
+/// The use of a GPU's cuDNN handle. Its lock also keeps a plan from serving two threads at once.
+class Lease : public vendor::Lease {
  public:
   /// Loads cuDNN on first use. Throws Error.
   explicit Lease(const Gpu& gpu);
 
-  [[nodiscard]] void* handle() const { return handle_; }
   void execute(const Descriptor& plan, const Descriptor& variant_pack, void* stream) const;
-
- private:
-  Gpu::Scope scope_;
-  std::unique_lock<std::mutex> lock_;
-  void* handle_ = nullptr;
 };
 
 }  // namespace faltung::gpu::cudnn

@@ -1,8 +1,5 @@
 #include "backends/gpu/cudnn/graph.hpp"
 
-#include <algorithm>
-#include <limits>
-
 #include "core/shape.hpp"
 
 namespace faltung::gpu::cudnn {
@@ -42,80 +39,32 @@ DataType data_type(DType dtype) {
   return DataType::f32;
 }
 
-/// cuDNN has no 1D convolution, so that gets a height of one.
-int rank_of(const Problem& problem) { return std::max(spatial_rank(problem), 2); }
-
-/// With one output the stride is free. The whole extent lets cuDNN see a patch, and skip the rest.
-int64_t stride_of(const Axis& axis) { return axis.out == 1 ? axis.in : axis.stride; }
-
-/// cuDNN derives the output's extent from the trailing padding. Several values may give the right
-/// one; more engines take the one that equals the leading padding.
-int64_t post_padding(const Axis& axis) {
-  const int64_t least = trailing_pad(axis);
-  const bool symmetric_fits = axis.pad >= least && axis.pad < least + stride_of(axis);
-  return symmetric_fits ? axis.pad : std::max<int64_t>(least, 0);
-}
-
-bool all_dense(const Problem& problem, Channels channels) {
-  return std::all_of(kOperands.begin(), kOperands.end(),
-                     [&](Operand operand) { return is_dense(problem, operand, channels); });
-}
-
 Descriptor tensor(const Problem& problem, Operand operand) {
-  const View shape = view(problem, operand);
-  Dims sizes{shape.sizes[0], shape.sizes[1]};
-  sizes.insert(sizes.end(), shape.sizes.end() - rank_of(problem), shape.sizes.end());
+  const Dims sizes = vendor::sizes_of(problem, operand);
   return Descriptor(Kind::tensor)
       .set(Attribute::tensor_id, Type::int64, kTensorIds.at(static_cast<std::size_t>(operand)))
       .set(Attribute::tensor_data_type, Type::data_type, data_type(problem.dtype))
       .set(Attribute::tensor_alignment, Type::int64, int64_t{member(problem, operand).alignment})
       .set(Attribute::tensor_sizes, sizes)
-      .set(Attribute::tensor_strides, dense_strides(sizes, common_order(problem)))
+      .set(Attribute::tensor_strides, dense_strides(sizes, vendor::common_order(problem)))
       .finalize();
 }
 
 Descriptor convolution(const Problem& problem) {
-  const auto along_axes = [&](auto value) {
-    Dims values;
-    for (const Axis& axis : std::span(problem.axes).last(rank_of(problem))) {
-      values.push_back(std::invoke(value, axis));
-    }
-    return values;
-  };
+  const auto along_axes = [&](auto value) { return vendor::along_axes(problem, value); };
   const DataType sums = problem.dtype == DType::f64 ? DataType::f64 : DataType::f32;
   return Descriptor(Kind::convolution)
       .set(Attribute::convolution_compute_type, Type::data_type, sums)
       .set(Attribute::convolution_mode, Type::convolution_mode, ConvolutionMode::cross_correlation)
-      .set(Attribute::convolution_rank, Type::int64, int64_t{rank_of(problem)})
+      .set(Attribute::convolution_rank, Type::int64, int64_t{vendor::rank_of(problem)})
       .set(Attribute::convolution_pre_paddings, along_axes(&Axis::pad))
-      .set(Attribute::convolution_post_paddings, along_axes(post_padding))
+      .set(Attribute::convolution_post_paddings, along_axes(vendor::post_padding))
       .set(Attribute::convolution_dilations, along_axes(&Axis::dilation))
-      .set(Attribute::convolution_strides, along_axes(stride_of))
+      .set(Attribute::convolution_strides, along_axes(vendor::stride_of))
       .finalize();
 }
 
 }  // namespace
-
-std::string obstacle(const Problem& problem) {
-  constexpr int64_t kMaxInt = std::numeric_limits<int>::max();
-  if (problem.bias != Bias::none) return "it takes no bias";
-  if (!all_dense(problem, common_order(problem))) return "the operands are not dense in one order";
-  for (const Operand operand : kOperands) {
-    if (member(problem, operand).alignment < Layout::kFullAlignment) {
-      return "an operand is not aligned to 16 bytes";
-    }
-    if (view(problem, operand).elements() > kMaxInt) return "an operand has 2^31 elements or more";
-  }
-  for (const Axis& axis : problem.axes) {
-    if (axis.in + axis.pad + post_padding(axis) > kMaxInt) return "an axis is too long";
-    if (trailing_pad(axis) <= -stride_of(axis)) return "the end of x lies beyond every window";
-  }
-  return {};
-}
-
-Channels common_order(const Problem& problem) {
-  return all_dense(problem, Channels::last) ? Channels::last : Channels::first;
-}
 
 Descriptor operation_graph(const Problem& problem, const Lease& lease) {
   const OperationAttributes names = attributes_of(problem.pass);

@@ -52,24 +52,6 @@ std::string options_of(const Descriptor& config, const Descriptor& engine) {
   return text;
 }
 
-/// cuDNN gives no estimate, so this is the floor times what it typically falls short by.
-double estimate(const Problem& problem, const Traits& traits, const Hardware& hardware) {
-  const bool tensor_cores = size_of(problem.dtype) == 2 || traits.tf32;
-  double speed = 0.4;  // In multiply-adds for each issue slot.
-  if (tensor_cores) speed = traits.tf32 ? 4 : 8;
-  const auto padding = [](int64_t channels) {
-    return static_cast<double>(round_up(channels, 16)) / static_cast<double>(channels);
-  };
-  double waste = tensor_cores ? padding(problem.in_channels) * padding(problem.out_channels) : 1;
-  double trips = common_order(problem) == Channels::first && tensor_cores ? 4 : 1.5;
-  if (is_depthwise(problem) && problem.groups > 1) {
-    waste = 8 * speed;
-    trips = 3;
-  }
-  return 2 * kLaunchSeconds + trips * bytes_moved(problem) / hardware.bandwidth +
-         waste * multiply_adds(problem) / (speed * hardware.issue_rate());
-}
-
 std::optional<Executable> build(const Gpu& gpu, const Descriptor& config) {
   const Lease lease(gpu);
   Descriptor plan(Kind::execution_plan);
@@ -96,8 +78,8 @@ std::vector<Descriptor> ranked_configs(const Descriptor& graph, HeuristicsMode m
 
 Offer offer(const Request& request) {
   const Problem& problem = request.problem;
-  const Gpu& gpu = Gpu::at(request.device.index);
-  if (std::string reason = obstacle(problem); !reason.empty()) {
+  const Gpu& gpu = Gpu::at(request.device);
+  if (std::string reason = vendor::obstacle(problem); !reason.empty()) {
     return Offer::decline(std::move(reason));
   }
   const Lease lease(gpu);
@@ -117,10 +99,10 @@ Offer offer(const Request& request) {
       std::string options = options_of(config, engine);
       if (!seen.insert(options).second) continue;
       ++count;
-      const double by_rank = 1 + 0.01 * static_cast<double>(seen.size());
+      const double cost = vendor::estimate(problem, *traits, seen.size(), gpu.hardware());
       offer.candidates.push_back({.recipe = std::move(options),
                                   .traits = *traits,
-                                  .cost = by_rank * estimate(problem, *traits, gpu.hardware()),
+                                  .cost = cost,
                                   .build = [&gpu, config] { return build(gpu, config); }});
     }
   }

@@ -2,7 +2,11 @@
 #pragma once
 
 #include "arguments.hpp"
+#ifdef __HIP__
+#include "amdgcn.cuh"
+#else
 #include "ptx.cuh"
+#endif
 
 namespace faltung::gpu::kernels {
 

@@ -20,29 +20,77 @@ constexpr std::array kKernelFiles{
 #include "kernel_files.inc"
 };
 
-/// With -default-device, headers that the host shares need no annotations.
-constexpr std::array kOptions{"--std=c++20", "-default-device"};
+/// How NVRTC and hipRTC differ. Each is told that a function without annotations may run on the
+/// device, so that the host can share headers with it.
+struct Dialect {
+  std::string name;
+  std::string prefix;  ///< Of its functions.
+  std::string code;    ///< What those call machine code.
+  std::vector<const char*> options;
+  std::string target_option;
+  std::string prelude;
+};
 
-/// The signatures are those of nvrtc.h in CUDA 13.0. Zero is success.
-struct Nvrtc {
-  Library library{"libnvrtc.so.13", "libnvrtc.so.12"};
+/// The signatures are those of nvrtc.h in CUDA 13.0 and hiprtc.h in HIP 5.2. Zero is success.
+struct Compiler {
+  [[nodiscard]] Library::Symbol find(const std::string& name) const {
+    return library[(dialect.prefix + name).c_str()];
+  }
+
+  [[nodiscard]] std::string describe() const {
+    int major = 0;
+    int minor = 0;
+    version(&major, &minor);
+    return concat(dialect.name, ' ', major, '.', minor);
+  }
+
+  [[nodiscard]] std::string digest_inputs() const {
+    std::string inputs = describe() + join(dialect.options, " ") + dialect.prelude;
+    for (const KernelFile& file : kKernelFiles) inputs += concat(file.name, '\n', file.text);
+    return digest(inputs);
+  }
+
+  Library library;
+  Dialect dialect;
 
   int (*create)(void** program, const char* text, const char* name, int headers,
                 const char* const* header_texts,
-                const char* const* header_names) = library["nvrtcCreateProgram"];
-  int (*destroy)(void** program) = library["nvrtcDestroyProgram"];
-  int (*compile)(void* program, int count, const char* const*) = library["nvrtcCompileProgram"];
-  int (*log_size)(void* program, std::size_t*) = library["nvrtcGetProgramLogSize"];
-  int (*log)(void* program, char*) = library["nvrtcGetProgramLog"];
-  int (*code_size)(void* program, std::size_t*) = library["nvrtcGetCUBINSize"];
-  int (*code)(void* program, char*) = library["nvrtcGetCUBIN"];
-  int (*version)(int* major, int* minor) = library["nvrtcVersion"];
-  const char* (*error_string)(int) = library["nvrtcGetErrorString"];
+                const char* const* header_names) = find("CreateProgram");
+  int (*destroy)(void** program) = find("DestroyProgram");
+  int (*compile)(void* program, int count, const char* const*) = find("CompileProgram");
+  int (*log_size)(void* program, std::size_t*) = find("GetProgramLogSize");
+  int (*log)(void* program, char*) = find("GetProgramLog");
+  int (*code_size)(void* program, std::size_t*) = find("Get" + dialect.code + "Size");
+  int (*code)(void* program, char*) = find("Get" + dialect.code);
+  int (*version)(int* major, int* minor) = find("Version");
+  const char* (*error_string)(int) = find("GetErrorString");
+
+  std::string fingerprint = digest_inputs();
 };
 
-const Nvrtc& nvrtc() {
-  static const Nvrtc* const loaded = new Nvrtc();
-  return *loaded;
+const Compiler& compiler_for(Device::Kind kind) {
+  if (kind == Device::Kind::cuda) {
+    static const auto* const nvrtc = new Compiler{{"libnvrtc.so.13", "libnvrtc.so.12"},
+                                                  {.name = "NVRTC",
+                                                   .prefix = "nvrtc",
+                                                   .code = "CUBIN",
+                                                   .options = {"--std=c++20", "-default-device"},
+                                                   .target_option = "--gpu-architecture="}};
+    return *nvrtc;
+  }
+  static const auto* const hiprtc =
+      new Compiler{{"libhiprtc.so.7", "libhiprtc.so.6", "libhiprtc.so"},
+                   {.name = "hipRTC",
+                    .prefix = "hiprtc",
+                    .code = "Code",
+                    .options = {"-std=c++20", "-fno-strict-aliasing"},
+                    .target_option = "--offload-arch=",
+                    .prelude = "#pragma clang force_cuda_host_device begin\n"}};
+  return *hiprtc;
+}
+
+const Compiler& compiler_for(const std::string& architecture) {
+  return compiler_for(architecture.starts_with("gfx") ? Device::Kind::hip : Device::Kind::cuda);
 }
 
 /// Reads a program's log or its code.
@@ -55,26 +103,17 @@ std::string read(void* program, int (*get_size)(void*, std::size_t*), int (*get)
 
 }  // namespace
 
-void require_compiler() { nvrtc(); }
+void require_compiler(Device::Kind kind) { compiler_for(kind); }
 
-std::string compiler_version() {
-  int major = 0;
-  int minor = 0;
-  nvrtc().version(&major, &minor);
-  return concat("NVRTC ", major, '.', minor);
-}
+std::string compiler_version(Device::Kind kind) { return compiler_for(kind).describe(); }
 
-const std::string& compiler_digest() {
-  static const std::string value = [] {
-    std::string inputs = compiler_version() + join(kOptions, " ");
-    for (const KernelFile& file : kKernelFiles) inputs += concat(file.name, '\n', file.text);
-    return digest(inputs);
-  }();
-  return value;
+const std::string& compiler_digest(const std::string& architecture) {
+  return compiler_for(architecture).fingerprint;
 }
 
 std::string compile(const KernelSource& source, const std::string& architecture) {
-  const Nvrtc& api = nvrtc();
+  const Compiler& api = compiler_for(architecture);
+  const Dialect& dialect = api.dialect;
   std::vector<const char*> names;
   std::vector<const char*> texts;
   for (const KernelFile& file : kKernelFiles) {
@@ -83,18 +122,18 @@ std::string compile(const KernelSource& source, const std::string& architecture)
   }
 
   void* program = nullptr;
-  int status = api.create(&program, source.text.c_str(), source.name.c_str(),
+  int status = api.create(&program, (dialect.prelude + source.text).c_str(), source.name.c_str(),
                           static_cast<int>(names.size()), texts.data(), names.data());
-  if (status != 0) throw Error(concat("NVRTC could not start: ", api.error_string(status)));
+  if (status != 0) throw Error(concat(dialect.name, " could not start: ", api.error_string(status)));
   const std::unique_ptr<void*, int (*)(void**)> owner(&program, api.destroy);
 
-  const std::string target = "--gpu-architecture=" + architecture;
-  std::vector options(kOptions.begin(), kOptions.end());
+  const std::string target = dialect.target_option + architecture;
+  std::vector options = dialect.options;
   options.push_back(target.c_str());
   status = api.compile(program, static_cast<int>(options.size()), options.data());
   std::string code = status == 0 ? read(program, api.code_size, api.code) : std::string();
   if (code.empty()) {
-    throw Error(concat("NVRTC could not compile ", source.name, " for ", architecture, ": ",
+    throw Error(concat(dialect.name, " could not compile ", source.name, " for ", architecture, ": ",
                        api.error_string(status), '\n', read(program, api.log_size, api.log).c_str(),
                        source.text));
   }

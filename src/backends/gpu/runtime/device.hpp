@@ -1,4 +1,4 @@
-// One GPU: its context, its loaded kernels, and the services that the planner needs.
+// One GPU: its loaded kernels, and the services that the planner needs.
 #pragma once
 
 #include <future>
@@ -15,9 +15,9 @@ namespace faltung::gpu {
 class Gpu final : public Backend {
  public:
   /// Lives as long as the process. Throws Error if there is no such GPU.
-  static Gpu& at(int index);
+  static Gpu& at(Device device);
 
-  /// Makes the GPU's primary context, which frameworks use too, current in this thread for a while.
+  /// Makes the GPU the current one in this thread for a while.
   class Scope {
    public:
     explicit Scope(const Gpu& gpu);
@@ -26,18 +26,21 @@ class Gpu final : public Backend {
     Scope& operator=(const Scope&) = delete;
 
    private:
-    bool pushed_ = false;
+    const Gpu& gpu_;
+    Driver::Selection before_ = 0;
   };
 
-  [[nodiscard]] const Hardware& hardware() const { return hardware_; }
+  [[nodiscard]] const Driver& driver() const { return driver_; }
+  [[nodiscard]] const Hardware& hardware() const { return opened_.hardware; }
 
   /// Compiles and loads a kernel, once. It is never unloaded, since a captured graph may hold it.
   Driver::Handle function(const KernelSource& source);
 
   void* allocate(std::size_t bytes, Device device, void* stream) override;
   void deallocate(void* block, Device device, void* stream) noexcept override;
-  [[nodiscard]] std::string description(const Context&) const override { return name_; }
-  [[nodiscard]] double bandwidth() const override { return hardware_.bandwidth; }
+  [[nodiscard]] std::string description(const Context&) const override { return opened_.name; }
+  [[nodiscard]] double bandwidth() const override { return hardware().bandwidth; }
+  [[nodiscard]] bool proven() const override { return kind_ == Device::Kind::cuda; }
   void upload(const void* host, void* device, std::size_t bytes, const Context& context) override;
   void download(const void* device, void* host, std::size_t bytes, const Context& context) override;
   void tile(std::span<const std::byte> block, std::span<std::byte> device,
@@ -47,13 +50,13 @@ class Gpu final : public Backend {
   double time(const std::function<void()>& work, const Context& context) override;
 
  private:
-  explicit Gpu(int index);
+  explicit Gpu(Device device);
   [[nodiscard]] Driver::Handle load(const KernelSource& source) const;
   void copy_and_wait(const void* from, void* to, std::size_t bytes, const Context& context) const;
 
-  std::string name_;
-  Hardware hardware_;
-  Driver::Handle context_ = nullptr;
+  Device::Kind kind_;
+  const Driver& driver_;
+  Driver::Opened opened_;
   std::mutex mutex_;
   std::map<KernelSource, std::shared_future<Driver::Handle>> functions_;
 };

@@ -29,12 +29,12 @@ Executable executable(Gpu& gpu, const Program& program) {
   }
   const auto run = [&gpu, launches](const Operands& operands, std::byte* workspace,
                                     const Context& context) {
-    const Driver& cuda = driver();
+    const Driver& driver = gpu.driver();
     const Gpu::Scope scope(gpu);
     kernels::Pointers pointers{operands.x, operands.w, operands.y, operands.bias, workspace};
     for (const LoadedLaunch& launch : launches) {
       std::array<void*, 2> parameters{&pointers, const_cast<std::byte*>(launch.arguments.data())};
-      cuda.check(cuda.launch(launch.function, launch.blocks, 1, 1, launch.threads, 1, 1,
+      driver.check(driver.launch(launch.function, launch.blocks, 1, 1, launch.threads, 1, 1,
                              launch.shared_bytes, context.stream, parameters.data(), nullptr),
                  "launch a kernel");
     }
@@ -42,13 +42,15 @@ Executable executable(Gpu& gpu, const Program& program) {
   return {run, program.workspace_size};
 }
 
-Offer offer_programs(Propose propose, const Request& request) {
-  Gpu& gpu = Gpu::at(request.device.index);
-  if (gpu.hardware().capability < kLeastCapability) {
+Offer offer_programs(const OwnSolver& solver, const Request& request) {
+  Gpu& gpu = Gpu::at(request.device);
+  if (request.device.kind == Device::Kind::hip) {
+    if (!solver.portable) return Offer::decline("it needs NVIDIA's PTX instructions");
+  } else if (gpu.hardware().capability < kLeastCapability) {
     return Offer::decline(concat("it needs sm_80 or later, not sm_", gpu.hardware().capability));
   }
-  require_compiler();
-  Proposal proposal = propose(request.problem, gpu.hardware());
+  require_compiler(request.device.kind);
+  Proposal proposal = solver.propose(request.problem, gpu.hardware());
   Offer offer = Offer::decline(proposal.refusal);
   for (Program& program : proposal.programs) {
     Candidate candidate{.recipe = program.options, .traits = {.tf32 = program.tf32}, .cost = program.cost};

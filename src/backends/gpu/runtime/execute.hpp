@@ -3,6 +3,7 @@
 
 #include "backends/gpu/program.hpp"
 #include "backends/gpu/runtime/device.hpp"
+#include "backends/gpu/solvers.hpp"
 #include "faltung/solver.hpp"
 
 namespace faltung::gpu {
@@ -10,9 +11,7 @@ namespace faltung::gpu {
 /// Compiles and loads a program's kernels.
 Executable executable(Gpu& gpu, const Program& program);
 
-using Propose = Proposal (*)(const Problem&, const Hardware&);
-
-/// Answers a request with what `propose` proposes for the request's GPU.
-Offer offer_programs(Propose propose, const Request& request);
+/// Answers a request with what the solver proposes for the request's GPU.
+Offer offer_programs(const OwnSolver& solver, const Request& request);
 
 }  // namespace faltung::gpu

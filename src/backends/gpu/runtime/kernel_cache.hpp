@@ -1,4 +1,4 @@
-// Compiled kernels on disk, so that only the first process pays for NVRTC.
+// Compiled kernels on disk, so that only the first process pays for the compiler.
 #pragma once
 
 #include <filesystem>

@@ -1,0 +1,64 @@
+"""Devices that this machine lacks: AMD's under a ROCm build of PyTorch, and Apple's."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import faltung
+from faltung import _core
+from faltung._operations import FORWARD
+from faltung._policy import Policy
+from faltung.torch import _prepare
+
+
+class OnSecondGpu(torch.Tensor):
+    """Host memory that says it is elsewhere. Nothing is computed on it."""
+
+    is_cpu, is_cuda = False, True
+
+    def get_device(self):
+        return 1
+
+
+@pytest.fixture
+def rocm(monkeypatch):
+    monkeypatch.setattr(torch.version, "hip", "6.3.0")
+    monkeypatch.setattr(torch.version, "cuda", None)
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda i: 100 + i, raising=False)
+    monkeypatch.setattr(_prepare, "_is_capturing", lambda _: False)
+    monkeypatch.delenv("FALTUNG_AMD", raising=False)
+    return torch.ones(2, 2, 3, 3).as_subclass(OnSecondGpu)
+
+
+def test_the_gpus_of_a_rocm_build_are_hip_devices_with_its_streams(rocm):
+    assert _prepare._view("x", rocm).device == _core.Device.hip(1)
+    assert _prepare.current_stream(rocm) == 101
+
+
+def test_without_opting_in_they_are_left_to_pytorch(rocm):
+    geometry = ([1, 1], [0, 0], [1, 1], False, [0, 0], 1)
+    left = _prepare.prepare_like_pytorch(FORWARD, (rocm, rocm, None), geometry, [True], Policy())
+    assert left.call is None
+    assert "FALTUNG_AMD=1" in left.reason
+
+
+@pytest.mark.parametrize(
+    "name", ["convolution", "convolution_backward", "_convolution_double_backward"]
+)
+def test_the_dispatcher_keeps_its_kernels_for_mps(name):
+    def kernels():
+        table = torch._C._dispatch_dump_table(f"aten::{name}").splitlines()
+        return [row for row in table if row.startswith(("MPS:", "AutogradMPS:"))]
+
+    before = kernels()
+    with faltung.torch.enabled():
+        assert kernels() == before
+    assert before
+
+
+@pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs an Apple GPU")
+def test_tensors_on_mps_pass_through():
+    x = torch.ones(2, 2, 3, 3, device="mps")
+    with faltung.torch.enabled():
+        assert (F.conv2d(x, x) == 18).all()
+    assert not faltung.torch.report()
