@@ -3,7 +3,6 @@
 // The forward and data passes write the bias first and have the child accumulate onto it, so that
 // the result is still rounded only once. A vendor that cannot accumulate goes first instead.
 #include <algorithm>
-#include <iterator>
 
 #include "adapters/adapters.hpp"
 #include "core/shape.hpp"
@@ -19,6 +18,11 @@ Executable in_sequence(Executable first, Executable second) {
     second(operands, workspace, context);
   };
   return {run, workspace_size};
+}
+
+bool has_vendor(const std::vector<Candidate>& candidates) {
+  return std::any_of(candidates.begin(), candidates.end(),
+                     [](const Candidate& candidate) { return candidate.traits.vendor; });
 }
 
 /// Each candidate for the products, with the cheapest pass for the bias before or after it.
@@ -52,11 +56,12 @@ Offer offer_separate_bias(const Request& request) {
   if (problem.bias == Bias::none) return Offer::decline("the problem has no bias");
 
   Offer offer{with_bias(request, /*bias_first=*/true), "no solver takes it without its bias"};
-  const auto is_vendors = [](const Candidate& candidate) { return candidate.traits.vendor; };
-  if (problem.pass != Pass::weight && !problem.accumulate &&
-      std::none_of(offer.candidates.begin(), offer.candidates.end(), is_vendors)) {
-    const std::vector<Candidate> others = with_bias(request, /*bias_first=*/false);
-    std::copy_if(others.begin(), others.end(), std::back_inserter(offer.candidates), is_vendors);
+  if (problem.pass == Pass::weight || problem.accumulate || has_vendor(offer.candidates) ||
+      has_vendor(request.candidates_for(problem))) {
+    return offer;
+  }
+  for (Candidate& candidate : with_bias(request, /*bias_first=*/false)) {
+    if (candidate.traits.vendor) offer.candidates.push_back(std::move(candidate));
   }
   return offer;
 }

@@ -67,7 +67,8 @@ Layout dense_layout(const Problem& problem, Operand operand, Channels channels);
 /// Whether an operand is dense in that order, whatever its alignment. With one channel or one
 /// position it is dense in both.
 bool is_dense(const Problem& problem, Operand operand, Channels channels);
-/// The order that an operand is nearer to, dense or not: last if its channels have the least stride.
+/// The order that an operand is nearer to, dense or not: last if its channels have the least
+/// stride.
 Channels nearest_order(const Problem& problem, Operand operand);
 /// The largest power of two, up to full alignment, that divides an address.
 int alignment_of(const void* pointer);

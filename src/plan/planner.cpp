@@ -165,7 +165,8 @@ PlanPointer choose_by_proof(const PlanPointer& favourite, std::span<const Solver
   const auto is_right = [&](const Plan& plan) {
     const double error = answer.error_of(plan);
     if (error <= kBoundsApart * error_bound(key.problem.dtype, plan.traits())) return true;
-    warn(concat("dropping ", plan.recipe(), ", which is off the reference by ", error, " on ", text));
+    warn(concat("dropping ", plan.recipe(), ", which is off the reference by ", error, " on ",
+                text));
     return false;
   };
   if (is_right(*favourite)) return favourite;

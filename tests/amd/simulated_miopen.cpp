@@ -172,7 +172,8 @@ void for_each_product(const Call& call, Use use) {
         const int64_t i = o * convolution.strides[axis - 2] + r * convolution.dilations[axis - 2] -
                           convolution.pads[axis - 2];
         inside = inside && i >= 0 && i < x.sizes[axis];
-        at = {at[0] + i * x.strides[axis], at[1] + r * w.strides[axis], at[2] + o * y.strides[axis]};
+        at = {at[0] + i * x.strides[axis], at[1] + r * w.strides[axis],
+              at[2] + o * y.strides[axis]};
       }
       const int64_t n = y_rest / y.sizes[1];
       const int64_t k = y_rest % y.sizes[1];
@@ -223,7 +224,8 @@ int run(Handle* handle, const Call& call, const std::array<const void*, 3>& data
   const auto solution = std::find_if(solutions.begin(), solutions.end(),
                                      [&](const Solution& each) { return each.solution_id == id; });
   const auto fits = [&](const void* memory, const Tensor& tensor) {
-    return simulation::is_device_memory(memory, tensor.elements() * (tensor.type == kFloat ? 4 : 2));
+    return simulation::is_device_memory(memory,
+                                        tensor.elements() * (tensor.type == kFloat ? 4 : 2));
   };
   const bool allowed =
       require(lock.owns_lock(), "a handle serves one thread") && is_sound(*handle, call) &&
@@ -312,40 +314,69 @@ int miopenSetConvolutionAttribute(Convolution* convolution, int attribute, int v
   return status(require(attribute == 0 || attribute == 1, "an attribute is known"));
 }
 
-int miopenConvolutionForwardGetSolution(Handle* handle, const Tensor* w, const Tensor* x, const Convolution* convolution, const Tensor* y, std::size_t most, std::size_t* count, Solution* solutions) {
+int miopenConvolutionForwardGetSolution(Handle* handle, const Tensor* w, const Tensor* x,
+                                        const Convolution* convolution, const Tensor* y,
+                                        std::size_t most, std::size_t* count, Solution* solutions) {
   return list(handle, call_of(Writes::y, x, w, y, convolution), most, count, solutions);
 }
 
-int miopenConvolutionForwardCompileSolution(Handle* handle, const Tensor* w, const Tensor* x, const Convolution* convolution, const Tensor* y, std::uint64_t id) {
+int miopenConvolutionForwardCompileSolution(Handle* handle, const Tensor* w, const Tensor* x,
+                                            const Convolution* convolution, const Tensor* y,
+                                            std::uint64_t id) {
   return compile(handle, call_of(Writes::y, x, w, y, convolution), id);
 }
 
-int miopenConvolutionForwardImmediate(Handle* handle, const Tensor* w, const void* w_data, const Tensor* x, const void* x_data, const Convolution* convolution, const Tensor* y, void* y_data, void* workspace, std::size_t workspace_size, std::uint64_t id) {
-  return run(handle, call_of(Writes::y, x, w, y, convolution), {x_data, w_data, y_data}, workspace, workspace_size, id);
+int miopenConvolutionForwardImmediate(Handle* handle, const Tensor* w, const void* w_data,
+                                      const Tensor* x, const void* x_data,
+                                      const Convolution* convolution, const Tensor* y, void* y_data,
+                                      void* workspace, std::size_t workspace_size,
+                                      std::uint64_t id) {
+  return run(handle, call_of(Writes::y, x, w, y, convolution), {x_data, w_data, y_data}, workspace,
+             workspace_size, id);
 }
 
-int miopenConvolutionBackwardDataGetSolution(Handle* handle, const Tensor* y, const Tensor* w, const Convolution* convolution, const Tensor* x, std::size_t most, std::size_t* count, Solution* solutions) {
+int miopenConvolutionBackwardDataGetSolution(Handle* handle, const Tensor* y, const Tensor* w,
+                                             const Convolution* convolution, const Tensor* x,
+                                             std::size_t most, std::size_t* count,
+                                             Solution* solutions) {
   return list(handle, call_of(Writes::x, x, w, y, convolution), most, count, solutions);
 }
 
-int miopenConvolutionBackwardDataCompileSolution(Handle* handle, const Tensor* y, const Tensor* w, const Convolution* convolution, const Tensor* x, std::uint64_t id) {
+int miopenConvolutionBackwardDataCompileSolution(Handle* handle, const Tensor* y, const Tensor* w,
+                                                 const Convolution* convolution, const Tensor* x,
+                                                 std::uint64_t id) {
   return compile(handle, call_of(Writes::x, x, w, y, convolution), id);
 }
 
-int miopenConvolutionBackwardDataImmediate(Handle* handle, const Tensor* y, const void* y_data, const Tensor* w, const void* w_data, const Convolution* convolution, const Tensor* x, void* x_data, void* workspace, std::size_t workspace_size, std::uint64_t id) {
-  return run(handle, call_of(Writes::x, x, w, y, convolution), {x_data, w_data, y_data}, workspace, workspace_size, id);
+int miopenConvolutionBackwardDataImmediate(Handle* handle, const Tensor* y, const void* y_data,
+                                           const Tensor* w, const void* w_data,
+                                           const Convolution* convolution, const Tensor* x,
+                                           void* x_data, void* workspace,
+                                           std::size_t workspace_size, std::uint64_t id) {
+  return run(handle, call_of(Writes::x, x, w, y, convolution), {x_data, w_data, y_data}, workspace,
+             workspace_size, id);
 }
 
-int miopenConvolutionBackwardWeightsGetSolution(Handle* handle, const Tensor* y, const Tensor* x, const Convolution* convolution, const Tensor* w, std::size_t most, std::size_t* count, Solution* solutions) {
+int miopenConvolutionBackwardWeightsGetSolution(Handle* handle, const Tensor* y, const Tensor* x,
+                                                const Convolution* convolution, const Tensor* w,
+                                                std::size_t most, std::size_t* count,
+                                                Solution* solutions) {
   return list(handle, call_of(Writes::w, x, w, y, convolution), most, count, solutions);
 }
 
-int miopenConvolutionBackwardWeightsCompileSolution(Handle* handle, const Tensor* y, const Tensor* x, const Convolution* convolution, const Tensor* w, std::uint64_t id) {
+int miopenConvolutionBackwardWeightsCompileSolution(Handle* handle, const Tensor* y,
+                                                    const Tensor* x, const Convolution* convolution,
+                                                    const Tensor* w, std::uint64_t id) {
   return compile(handle, call_of(Writes::w, x, w, y, convolution), id);
 }
 
-int miopenConvolutionBackwardWeightsImmediate(Handle* handle, const Tensor* y, const void* y_data, const Tensor* x, const void* x_data, const Convolution* convolution, const Tensor* w, void* w_data, void* workspace, std::size_t workspace_size, std::uint64_t id) {
-  return run(handle, call_of(Writes::w, x, w, y, convolution), {x_data, w_data, y_data}, workspace, workspace_size, id);
+int miopenConvolutionBackwardWeightsImmediate(Handle* handle, const Tensor* y, const void* y_data,
+                                              const Tensor* x, const void* x_data,
+                                              const Convolution* convolution, const Tensor* w,
+                                              void* w_data, void* workspace,
+                                              std::size_t workspace_size, std::uint64_t id) {
+  return run(handle, call_of(Writes::w, x, w, y, convolution), {x_data, w_data, y_data}, workspace,
+             workspace_size, id);
 }
 }
 // NOLINTEND(readability-identifier-naming, misc-use-internal-linkage)

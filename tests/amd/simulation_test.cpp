@@ -168,8 +168,9 @@ TEST_F(Amd, TheSimulationNoticesBreaches) {
   void* tensor = nullptr;
   miopen.create_tensor(&tensor);
   EXPECT_NE(miopen.destroy_tensor(tensor) + miopen.destroy_tensor(tensor), 0);
-  EXPECT_THAT(simulation::take_breaches(),
-              ElementsAre(HasSubstr("workspace"), AllOf(HasSubstr("live"), HasSubstr("destroyed"))));
+  EXPECT_THAT(
+      simulation::take_breaches(),
+      ElementsAre(HasSubstr("workspace"), AllOf(HasSubstr("live"), HasSubstr("destroyed"))));
 }
 
 }  // namespace

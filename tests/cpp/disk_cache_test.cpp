@@ -1,8 +1,10 @@
 #include "core/disk_cache.hpp"
 
 #include <gtest/gtest.h>
+#include <sys/resource.h>
 
 #include <chrono>
+#include <csignal>
 #include <fstream>
 #include <thread>
 
@@ -65,6 +67,29 @@ TEST(DiskCache, ReadersSeeOnlyWholeFilesWhileOthersWrite) {
   }
   ranks.clear();
   EXPECT_EQ(folder.files().size(), 1);
+}
+
+TEST(DiskCache, AKillInMidWriteOrAFullDiskLeavesTheOldFile) {
+  const ScratchFolder folder;
+  const std::string name = digest("kept");
+  DiskCache cache(folder.path(), 1 << 30);
+  cache.write(name, "old");
+  const auto overfill = [&](void (*on_signal)(int)) {
+    const rlimit no_core{};
+    const rlimit little{1000, 1000};
+    setrlimit(RLIMIT_CORE, &no_core);
+    setrlimit(RLIMIT_FSIZE, &little);
+    std::signal(SIGXFSZ, on_signal);
+    for (int i = 0; i < 2; ++i) cache.write(name, std::string(100'000, 'n'));
+    std::_Exit(0);
+  };
+  GTEST_FLAG_SET(death_test_style, "fast");  // The child shares the folder.
+  EXPECT_EXIT(overfill(SIG_IGN), ::testing::ExitedWithCode(0), "^[^\n]*cannot write[^\n]*\n$");
+  EXPECT_EQ(folder.files().size(), 1);
+  EXPECT_EXIT(overfill(SIG_DFL), ::testing::KilledBySignal(SIGXFSZ), "");
+  EXPECT_EQ(cache.read(name), "old");
+  cache.write(name, "new");
+  EXPECT_EQ(cache.read(name), "new");
 }
 
 TEST(KernelCache, LoadsAKernelOnlyIfItsChecksumMatches) {

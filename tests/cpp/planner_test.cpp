@@ -2,6 +2,9 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <atomic>
+#include <future>
+
 #include "core/backend.hpp"
 #include "core/text.hpp"
 #include "faltung/faltung.hpp"
@@ -98,6 +101,20 @@ TEST(Planner, DropsThePlanThatWasUsedLongestAgo) {
   EXPECT_NE(plan(2), second);
   planner.clear();
   EXPECT_EQ(planner.cached_plans(), 0);
+}
+
+TEST(Planner, BuildsItsCandidatesAtTheSameTime) {
+  std::atomic<int> started = 0;
+  std::promise<void> both_started;
+  const auto build = [&, both = both_started.get_future().share()] {
+    if (++started == 2) both_started.set_value();
+    EXPECT_EQ(both.wait_for(std::chrono::minutes(1)), std::future_status::ready);
+    return Executable{[](const Operands&, std::byte*, const Context&) {}};
+  };
+  const Offer offer{{{.recipe = "a", .build = build}, {.recipe = "b", .build = build}}};
+  Planner({{.name = "slow", .offer = [&](const Request&) { return offer; }}})
+      .plan(sequence(), Device::cpu());
+  EXPECT_EQ(started, 2);
 }
 
 TEST(Planner, RunningOutOfMemoryWhileTimingSkipsTheCandidateOrTheTiming) {

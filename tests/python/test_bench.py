@@ -70,7 +70,9 @@ def test_an_unknown_name_lists_the_known_ones(suite, capsys):
 def test_wrong_results_are_caught():
     layer = Layer("", "", 2, 4, 4, (9,), (3,), (1,), (1,), (1,), 1, False)
     t = {"dy": torch.randn(layer.y), "x": torch.randn(layer.x), "w": torch.randn(layer.w)}
-    y, dx, dw = (work(t) for work in layers.works_of(layer, ["forward", "grad_input", "grad_weight"]))
+    y, dx, dw = (
+        work(t) for work in layers.works_of(layer, ["forward", "grad_input", "grad_weight"])
+    )
     checks.check_adjoint([(y, t["dy"]), (dx, t["x"]), (dw, t["w"])])
     with pytest.raises(BenchError, match="disagree"):
         checks.check_adjoint([(y, t["dy"]), (dx.flip(2), t["x"]), (dw, t["w"])])

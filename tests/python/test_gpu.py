@@ -1,6 +1,7 @@
 """What only a GPU has: streams, graphs, NVIDIA's libraries, and the time to train a real model."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,28 @@ def test_work_is_queued_on_the_current_stream(gpu):
 
     assert_served()
     assert_within(y, exact, BOUNDS[torch.float32])
+
+
+@pytest.mark.parametrize("case", [DEPTHWISE, DENSE], ids=str)
+def test_threads_share_plans_across_streams_and_devices(case, gpu):
+    devices = [f"{gpu}:{i % torch.cuda.device_count()}" for i in range(4)]
+    inputs = [case.tensors(torch.float32, device) for device in devices]
+
+    def repeat(t):
+        stream = torch.cuda.Stream(t["x"].device)
+        stream.wait_stream(torch.cuda.default_stream(stream.device))
+        with torch.cuda.stream(stream):
+            results = [case.results(t) for _ in range(20)]
+        stream.synchronize()
+        return results[-1]
+
+    with faltung.torch.enabled(), ThreadPoolExecutor(len(inputs)) as pool:
+        outcomes = list(pool.map(repeat, inputs))
+
+    assert_served()
+    for t, results in zip(inputs, outcomes, strict=True):
+        for name, exact in case.exact_results(t).items():
+            assert_within(results[name], exact, BOUNDS[torch.float32], name)
 
 
 @pytest.mark.parametrize("case", [DEPTHWISE, DENSE], ids=str)

@@ -149,7 +149,9 @@ def _view(name: str, tensor: Tensor) -> _core.Tensor:
         # A ROCm build calls AMD's GPUs "cuda" too, with the same streams and allocator.
         device = (_core.Device.hip if torch.version.hip else _core.Device.cuda)(tensor.get_device())
     else:
-        raise _core.ArgumentError(f"{name}: expected a CPU, or an NVIDIA or AMD GPU, got {tensor.device}")
+        raise _core.ArgumentError(
+            f"{name}: expected a CPU, or an NVIDIA or AMD GPU, got {tensor.device}"
+        )
     return _core.Tensor(
         tensor.data_ptr(), _DTYPES[tensor.dtype], device, tensor.shape, tensor.stride()
     )

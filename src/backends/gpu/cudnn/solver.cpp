@@ -100,10 +100,10 @@ Offer offer(const Request& request) {
       if (!seen.insert(options).second) continue;
       ++count;
       const double cost = vendor::estimate(problem, *traits, seen.size(), gpu.hardware());
-      offer.candidates.push_back({.recipe = std::move(options),
-                                  .traits = *traits,
-                                  .cost = cost,
-                                  .build = [&gpu, config] { return build(gpu, config); }});
+      offer.candidates.push_back(
+          {.recipe = std::move(options), .traits = *traits, .cost = cost, .build = [&gpu, config] {
+             return build(gpu, config);
+           }});
     }
   }
   return offer;

@@ -31,7 +31,8 @@ inline unsigned opaque(unsigned value) { return value; }
 /// Done at once, so there is nothing to await.
 inline void copy_async(void* shared, const void* global, int bytes) {
   if (bytes == 16) {
-    __builtin_memcpy(__builtin_assume_aligned(shared, 16), __builtin_assume_aligned(global, 16), 16);
+    __builtin_memcpy(__builtin_assume_aligned(shared, 16), __builtin_assume_aligned(global, 16),
+                     16);
     return;
   }
   for (int i = 0; i < 16; ++i) {

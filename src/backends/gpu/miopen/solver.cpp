@@ -74,9 +74,8 @@ class Operation {
   [[nodiscard]] std::vector<Solution> solutions() const {
     std::vector<Solution> found(kMostSolutions);
     std::size_t count = 0;
-    const int status =
-        calls_.solutions(lease().handle(), a_.get(), b_.get(), convolution_.get(), output_.get(),
-                         found.size(), &count, found.data());
+    const int status = calls_.solutions(lease().handle(), a_.get(), b_.get(), convolution_.get(),
+                                        output_.get(), found.size(), &count, found.data());
     found.resize(status == 0 ? std::min(count, found.size()) : 0);
     return found;
   }

@@ -124,7 +124,8 @@ std::string compile(const KernelSource& source, const std::string& architecture)
   void* program = nullptr;
   int status = api.create(&program, (dialect.prelude + source.text).c_str(), source.name.c_str(),
                           static_cast<int>(names.size()), texts.data(), names.data());
-  if (status != 0) throw Error(concat(dialect.name, " could not start: ", api.error_string(status)));
+  if (status != 0)
+    throw Error(concat(dialect.name, " could not start: ", api.error_string(status)));
   const std::unique_ptr<void*, int (*)(void**)> owner(&program, api.destroy);
 
   const std::string target = dialect.target_option + architecture;
@@ -133,9 +134,9 @@ std::string compile(const KernelSource& source, const std::string& architecture)
   status = api.compile(program, static_cast<int>(options.size()), options.data());
   std::string code = status == 0 ? read(program, api.code_size, api.code) : std::string();
   if (code.empty()) {
-    throw Error(concat(dialect.name, " could not compile ", source.name, " for ", architecture, ": ",
-                       api.error_string(status), '\n', read(program, api.log_size, api.log).c_str(),
-                       source.text));
+    throw Error(concat(dialect.name, " could not compile ", source.name, " for ", architecture,
+                       ": ", api.error_string(status), '\n',
+                       read(program, api.log_size, api.log).c_str(), source.text));
   }
   return code;
 }

@@ -63,9 +63,8 @@ Driver::Handle Gpu::load(const KernelSource& source) const {
   Driver::Handle function = nullptr;
   driver_.check(driver_.load_module(&module, code.data()), "load a kernel");
   driver_.check(driver_.module_function(&function, module, source.name.c_str()), "find a kernel");
-  driver_.check(
-      driver_.allow_shared_memory(function, hardware().shared_bytes),
-      "allow a kernel its shared memory");
+  driver_.check(driver_.allow_shared_memory(function, hardware().shared_bytes),
+                "allow a kernel its shared memory");
   return function;
 }
 
@@ -107,8 +106,7 @@ void Gpu::tile(std::span<const std::byte> block, std::span<std::byte> device,
   const Scope scope(*this);
   for (std::size_t done = block.size(); done < device.size(); done *= 2) {
     const std::size_t bytes = std::min(done, device.size() - done);
-    driver_.check(driver_.copy(&device[done], device.data(), bytes, context.stream),
-                   "copy memory");
+    driver_.check(driver_.copy(&device[done], device.data(), bytes, context.stream), "copy memory");
   }
 }
 

@@ -48,25 +48,28 @@ class Driver {
   virtual Result copy(void* to, const void* from, std::size_t bytes, Handle stream) const = 0;
 
   Result (*load_module)(Handle*, const void* image) = find("cuModuleLoadData", "hipModuleLoadData");
-  Result (*module_function)(Handle*, Handle module,
-                            const char*) = find("cuModuleGetFunction", "hipModuleGetFunction");
+  Result (*module_function)(Handle*, Handle module, const char*) = find("cuModuleGetFunction",
+                                                                        "hipModuleGetFunction");
   Result (*launch)(Handle function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                    unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                    Handle stream, void** parameters,
                    void** extra) = find("cuLaunchKernel", "hipModuleLaunchKernel");
 
-  Result (*allocate)(void**, std::size_t, Handle stream) = find("cuMemAllocAsync", "hipMallocAsync");
+  Result (*allocate)(void**, std::size_t, Handle stream) = find("cuMemAllocAsync",
+                                                                "hipMallocAsync");
   Result (*deallocate)(void*, Handle stream) = find("cuMemFreeAsync", "hipFreeAsync");
 
   Result (*synchronize)(Handle stream) = find("cuStreamSynchronize", "hipStreamSynchronize");
-  Result (*capture_status)(Handle stream, int*) = find("cuStreamIsCapturing", "hipStreamIsCapturing");
+  Result (*capture_status)(Handle stream, int*) = find("cuStreamIsCapturing",
+                                                       "hipStreamIsCapturing");
 
-  Result (*create_event)(Handle*, unsigned flags) = find("cuEventCreate", "hipEventCreateWithFlags");
+  Result (*create_event)(Handle*, unsigned flags) = find("cuEventCreate",
+                                                         "hipEventCreateWithFlags");
   Result (*destroy_event)(Handle) = find("cuEventDestroy_v2", "hipEventDestroy");
   Result (*record_event)(Handle, Handle stream) = find("cuEventRecord", "hipEventRecord");
   Result (*await_event)(Handle) = find("cuEventSynchronize", "hipEventSynchronize");
-  Result (*milliseconds)(float*, Handle start,
-                         Handle end) = find("cuEventElapsedTime", "hipEventElapsedTime");
+  Result (*milliseconds)(float*, Handle start, Handle end) = find("cuEventElapsedTime",
+                                                                  "hipEventElapsedTime");
 
  protected:
   /// The numbers under which a run-time tells what Hardware holds.
@@ -94,8 +97,8 @@ class Driver {
   Result (*device_count_)(int*) = find("cuDeviceGetCount", "hipGetDeviceCount");
   Result (*device_)(int*, int ordinal) = find("cuDeviceGet", "hipDeviceGet");
   Result (*name_)(char*, int size, int device) = find("cuDeviceGetName", "hipDeviceGetName");
-  Result (*attribute_)(int*, int which,
-                       int device) = find("cuDeviceGetAttribute", "hipDeviceGetAttribute");
+  Result (*attribute_)(int*, int which, int device) = find("cuDeviceGetAttribute",
+                                                           "hipDeviceGetAttribute");
 };
 
 /// These load the run-time on first use. They throw Error.

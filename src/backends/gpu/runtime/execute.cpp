@@ -35,8 +35,8 @@ Executable executable(Gpu& gpu, const Program& program) {
     for (const LoadedLaunch& launch : launches) {
       std::array<void*, 2> parameters{&pointers, const_cast<std::byte*>(launch.arguments.data())};
       driver.check(driver.launch(launch.function, launch.blocks, 1, 1, launch.threads, 1, 1,
-                             launch.shared_bytes, context.stream, parameters.data(), nullptr),
-                 "launch a kernel");
+                                 launch.shared_bytes, context.stream, parameters.data(), nullptr),
+                   "launch a kernel");
     }
   };
   return {run, program.workspace_size};
@@ -53,7 +53,8 @@ Offer offer_programs(const OwnSolver& solver, const Request& request) {
   Proposal proposal = solver.propose(request.problem, gpu.hardware());
   Offer offer = Offer::decline(proposal.refusal);
   for (Program& program : proposal.programs) {
-    Candidate candidate{.recipe = program.options, .traits = {.tf32 = program.tf32}, .cost = program.cost};
+    Candidate candidate{
+        .recipe = program.options, .traits = {.tf32 = program.tf32}, .cost = program.cost};
     candidate.build = [&gpu, program = std::move(program)] { return executable(gpu, program); };
     offer.candidates.push_back(std::move(candidate));
   }

@@ -19,8 +19,8 @@ KernelCache& KernelCache::global() {
 }
 
 std::string KernelCache::code(const KernelSource& source, const std::string& architecture) {
-  const std::string key =
-      digest(concat(compiler_digest(architecture), architecture, '\n', source.name, '\n', source.text));
+  const std::string key = digest(
+      concat(compiler_digest(architecture), architecture, '\n', source.name, '\n', source.text));
   // The checksum covers the key, so a sound file under the wrong name fails too.
   const auto header = [&](const std::string& code) {
     return concat("faltung kernel 1 ", digest(key + code), '\n');
