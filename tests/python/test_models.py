@@ -60,7 +60,7 @@ def test_a_training_step_gives_the_loss_and_gradients_of_pytorch(name):
 def assert_same_outputs(model, inputs):
     with torch.no_grad():
         theirs = model(inputs)
-        with faltung.torch.enabled():
+        with faltung.torch.enabled(vendor=False):
             assert_within(model(inputs), theirs, BOUNDS[torch.float32])
     assert_served()
     return theirs
