@@ -151,8 +151,10 @@ Table check_edge_cases(const Target& target) {
   for (std::size_t i = 0; i < cases.size(); ++i) {
     show_progress(i, cases.size());
     for (const Problem& problem : cases[i]) {
-      for (std::vector<Cell>& row : check(problem, target).rows) {
-        ++plans;
+      auto rows = check(problem, target).rows;
+      if (!is_empty(problem)) plans += rows.size();  // No filter keeps out the solver for those.
+      if (rows.empty() && target.policy.solvers.empty()) rows.push_back({"NO PLAN", {}, {}, {}});
+      for (std::vector<Cell>& row : rows) {
         if (row.front() == Cell("ok")) continue;
         row.insert(row.begin(), to_string(problem));
         table.rows.push_back(std::move(row));
@@ -160,8 +162,7 @@ Table check_edge_cases(const Target& target) {
     }
   }
   show_progress(cases.size(), cases.size());
-  const std::size_t wrong = table.rows.size();
-  if (wrong > 0) table.failure = concat(wrong, " of ", plans, " plans are beyond the bound");
+  if (!table.rows.empty()) table.failure = concat(table.rows.size(), " checks failed");
   if (plans == 0) table.failure = "no solver can run any of the problems";
   if (table.failure.empty()) table.rows.push_back({"all", "ok", {}, {}, concat(plans, " plans")});
   return table;

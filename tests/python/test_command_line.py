@@ -63,7 +63,7 @@ def test_check_without_a_problem_runs_the_edge_cases():
     (row,) = rows("check", "--solvers", "cpu.depthwise*")
     assert row["result"] == "ok"
     assert int(row["recipe"].removesuffix(" plans")) > 100
-    assert "no solver" in faltung("check", "--solvers", "none", "--device", "cpu", status=1).stderr
+    assert "no solver" in faltung("check", "--solvers", "none", status=1).stderr
 
 
 def test_amd_is_opt_in(monkeypatch):
@@ -121,7 +121,7 @@ def test_tune_fails_if_its_results_cannot_be_kept(cache):
     [
         ([], "Examples:"),
         (["explain"], "PROBLEM is required"),
-        (["check", PROBLEM, "--device", "tpu"], "--device: expected cpu, cuda or cuda:INDEX"),
+        (["check", PROBLEM, "--device", "tpu"], "--device: expected cpu, cuda, cuda:INDEX, hip or hip:INDEX"),
         (["tune", "no-such-file"], "no-such-file: No such file or directory"),
         (["tune", "."], ".: Is a directory"),
     ],
