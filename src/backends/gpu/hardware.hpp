@@ -10,6 +10,8 @@ struct Hardware {
   double clock = 1.98e9;         ///< Cycles a second.
   double bandwidth = 3.0e12;     ///< Bytes a second that a plain copy moves.
 
+  bool overlaps = false;  ///< Whether a launch can start before the one ahead of it has ended.
+
   /// Instructions a second, counted for each thread, if every scheduler issues in every cycle.
   [[nodiscard]] double issue_rate() const { return multiprocessors * 128 * clock; }
 };

@@ -44,6 +44,9 @@ struct Launch {
   int threads = 256;
   int shared_bytes = 0;
   std::vector<std::byte> arguments;
+  /// Whether it may start before the program's previous launch has ended. Its kernel then waits for
+  /// that one itself, which hides the time between launches.
+  bool eager = false;
 };
 
 template <class Arguments>

@@ -10,6 +10,8 @@
 namespace faltung::gpu {
 
 inline constexpr std::size_t kProposedPrograms = 4;
+/// Estimates are seldom so wrong that one this far behind the best would win.
+inline constexpr double kHopeless = 1.3;
 
 /// A Schedule has its estimated `seconds`, and a `kind()` that near twins share.
 template <class Schedule, class Write>
@@ -19,7 +21,9 @@ Proposal shortlist(std::vector<Schedule> schedules, const Write& program_of) {
   Proposal proposal = Proposal::decline("no tiling fits the registers and the shared memory");
   std::vector<decltype(schedules.front().kind())> taken;
   for (const Schedule& schedule : schedules) {
-    if (taken.size() == kProposedPrograms) break;
+    if (taken.size() == kProposedPrograms ||
+        schedule.seconds > kHopeless * schedules.front().seconds)
+      break;
     if (std::find(taken.begin(), taken.end(), schedule.kind()) != taken.end()) continue;
     taken.push_back(schedule.kind());
     proposal.programs.push_back(program_of(schedule));

@@ -41,7 +41,8 @@ void finish_with_slabs(Program& program, const Problem& problem, int64_t splits,
        .blocks = ceil_div(sums_of(problem), kThreads / lanes),
        .threads = kThreads,
        .shared_bytes = kThreads * sum_size(problem.dtype),
-       .arguments = as_bytes(arguments)});
+       .arguments = as_bytes(arguments),
+       .eager = true});
   program.workspace_size = splits * sums_of(problem) * sum_size(problem.dtype);
   program.cost += slab_seconds(problem, splits, hardware);
 }

@@ -108,16 +108,15 @@ Launch unpacking(const Tiling& tiling, const kernels::GemmArguments& work) {
       work.geometry.weights() / work.target_channels * ceil_div(work.target_channels, run);
   const int lanes = slab_lanes(runs, work.splits);
   const bool taps_first = lanes == 1 && tiling.problem->w.channel != 1;
-  return {.source = instantiate({"gemm_weights.cuh", "unpack_gradient", "GemmWeightsArguments",
-                                 tiling.problem->dtype, "", 3 * kWeightThreads}),
-          .blocks = ceil_div(runs, kWeightThreads / lanes),
-          .threads = kWeightThreads,
-          .shared_bytes = (kLongestRun + 1) * kWeightThreads * sum_size(tiling.problem->dtype),
-          .arguments = as_bytes(kernels::GemmWeightsArguments{.work = work,
-                                                              .gemm = tiling.gemm,
-                                                              .run = run,
-                                                              .lanes = lanes,
-                                                              .taps_first = taps_first})};
+  return {
+      .source = instantiate({"gemm_weights.cuh", "unpack_gradient", "GemmWeightsArguments",
+                             tiling.problem->dtype, "", 3 * kWeightThreads}),
+      .blocks = ceil_div(runs, kWeightThreads / lanes),
+      .threads = kWeightThreads,
+      .shared_bytes = (kLongestRun + 1) * kWeightThreads * sum_size(tiling.problem->dtype),
+      .arguments = as_bytes(kernels::GemmWeightsArguments{
+          .work = work, .gemm = tiling.gemm, .run = run, .lanes = lanes, .taps_first = taps_first}),
+      .eager = true};
 }
 
 }  // namespace
@@ -132,7 +131,8 @@ Program program_of(const Tiling& tiling, int64_t splits) {
       .blocks = splits * tiling.blocks_per_split(),
       .threads = g.crew.threads(),
       .shared_bytes = g.shared_bytes(tiling.weight_pass()),
-      .arguments = as_bytes(work)};
+      .arguments = as_bytes(work),
+      .eager = !tiling.weight_pass()};
   return {.options = options_of(tiling, splits),
           .launches = tiling.weight_pass() ? std::vector{product, unpacking(tiling, work)}
                                            : std::vector{packing(tiling, work), product},

@@ -16,15 +16,10 @@ constexpr int64_t kMostCount = 1 << 29;
 constexpr int64_t kMostStride = 256;
 /// Tensor cores round their running sums towards zero, so the weight pass splits longer ones.
 constexpr int64_t kMostStepsInSum = 8192;
-/// Schedules whose estimate is further from the best are not kept.
-constexpr double kWorthKeeping = 1.6;
 
 struct Schedule {
   Tiling tiling;
-  struct {
-    JobCounts job;
-    double rest[12];
-  } counts;
+
   int64_t splits = 1;
   double seconds = 0;
 
@@ -74,13 +69,6 @@ Schedule schedule_of(const Tiling& tiling, const Hardware& hardware) {
     if (time >= best.seconds) continue;
     best.splits = splits;
     best.seconds = time;
-    const auto& c = tiling.gemm.crew;
-    best.counts = {job,
-                   {1.0 * splits * tiling.blocks_per_split(), 1.0 * tiling.resident_blocks,
-                    1.0 * length, 1.0 * c.producers, 1.0 * c.consumers, 1.0 * c.slots,
-                    bytes_moved(*tiling.problem), 1.0 * workspace_bytes(tiling, splits),
-                    1.0 * tiling.gemm.shared_bytes(tiling.weight_pass()),
-                    1.0 * tiling.gemm.source.verbatim, 1.0 * c.alternating, 1.0 * c.matrices}};
   }
   return best;
 }
@@ -100,9 +88,9 @@ Proposal propose_gemm(const Problem& problem, const Hardware& hardware) {
     for_each_tiling(merged, lowering, hardware, [&](const Tiling& tiling) {
       const Schedule schedule = schedule_of(tiling, hardware);
       best = std::min(best, schedule.seconds);
-      if (schedule.seconds < kWorthKeeping * best) schedules.push_back(schedule);
+      if (schedule.seconds < kHopeless * best) schedules.push_back(schedule);
     });
-    std::erase_if(schedules, [&](const Schedule& s) { return s.seconds > kWorthKeeping * best; });
+    std::erase_if(schedules, [&](const Schedule& s) { return s.seconds > kHopeless * best; });
   }
   return shortlist(std::move(schedules), [](const Schedule& schedule) {
     Program program = program_of(schedule.tiling, schedule.splits);

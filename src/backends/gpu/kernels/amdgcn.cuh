@@ -42,6 +42,9 @@ inline void copy_async(void* shared, const void* global, int bytes) {
 
 inline void await_copies() {}
 
+/// No launch starts early.
+inline void await_last_launch() {}
+
 inline int fresh_thread_index() { return threadIdx.x; }
 
 enum class Format { f16, bf16 };

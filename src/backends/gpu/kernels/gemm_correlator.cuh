@@ -35,6 +35,7 @@ class GemmCorrelator {
       const int stage = stages.peel(job);
       share_.fill_source(job, stage, shared_memory() + source_offset(turn), [&] {
         turn.await_room();
+        if (index == producer) await_last_launch();
         if (!kResident || job == 0) fetch_weights(stage, turn);
       });
       turn.template publish<kGemm.source.verbatim || !kGemm.crew.warpgroups>();

@@ -41,6 +41,7 @@ class GemmGradient {
           .fill(target(turn), [] {});
       turn.template publish<kGemm.source.verbatim>();
     }
+    admit_next_launch();
   }
 
   void consume(int /*consumer*/) const {

@@ -40,6 +40,8 @@ void pack_weights(const Pointers& pointers, const GemmWeightsArguments& argument
   const Gemm& g = arguments.gemm;
   const int taps = (2 * g.steps() - 1) / g.source.planes + 1;
 
+  admit_next_launch();
+
   // Neighbouring threads read neighbouring weights.
   unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
   unsigned digits[3];
@@ -199,6 +201,7 @@ void unpack_gradient(const Pointers& pointers, const GemmWeightsArguments& argum
   const SlabTerms terms(arguments, first + threadIdx.x % per_block);
   const int count = terms.count();
 
+  await_last_launch();
   float sums[kLongestRun] = {};
   if (count > 0) terms.add_to(sums, static_cast<const float*>(pointers.workspace), lane);
 

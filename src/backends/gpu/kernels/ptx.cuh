@@ -140,6 +140,19 @@ inline float trade(float value, int mask) { return __shfl_xor_sync(~0U, value, m
 /// Lets the compiler know that all lanes have this value.
 inline int same_in_warp(int value) { return __shfl_sync(~0U, value, 0); }
 
+/// An eager launch (see Launch) may start once every block of the one before has called the first
+/// of these, and calls the second before it reads what that one writes.
+inline void admit_next_launch() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+inline void await_last_launch() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 /// Lies in shared memory. A phase ends when `arrivals` threads have arrived and no copy holds it.
 using Barrier = unsigned long long;
 

@@ -34,6 +34,7 @@ void add_slabs(const Pointers& pointers, const SlabArguments& arguments) {
   const Long first = Long{blockIdx.x} * per_block;
   const Long index = first + threadIdx.x % per_block;
 
+  await_last_launch();
   Sum<T> sum = 0;
   if (index < sums) {
     const auto* const column = static_cast<const Sum<T>*>(pointers.workspace) + index;

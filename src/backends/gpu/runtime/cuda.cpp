@@ -1,14 +1,39 @@
 // NVIDIA's GPUs, through the CUDA driver API. One is selected by its primary context, which
 // frameworks use too.
+#include <array>
+
 #include "backends/gpu/runtime/driver.hpp"
 #include "core/text.hpp"
 
 namespace faltung::gpu {
 namespace {
 
+struct LaunchAttribute {
+  int id;
+  alignas(8) std::array<int, 16> value;
+};
+
+struct LaunchConfig {
+  std::array<unsigned, 3> grid;
+  std::array<unsigned, 3> block;
+  unsigned shared_bytes;
+  Driver::Handle stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
 class Cuda final : public Driver {
  public:
   Cuda() : Driver(Device::Kind::cuda, {"libcuda.so.1"}) {}
+
+  Result launch_eagerly(Handle function, const Grid& grid, Handle stream,
+                        void** parameters) const override {
+    constexpr int kProgrammaticStreamSerialization = 6;
+    const LaunchAttribute attribute{.id = kProgrammaticStreamSerialization, .value = {1}};
+    const LaunchConfig config{
+        {grid.blocks, 1, 1}, {grid.threads, 1, 1}, grid.shared_bytes, stream, &attribute, 1};
+    return launch_configured_(&config, function, parameters, nullptr);
+  }
 
   Result selected(Selection* selection) const override { return current_context_(selection); }
   Result select(Selection selection) const override { return set_context_(selection); }
@@ -35,6 +60,11 @@ class Cuda final : public Driver {
     Opened opened{.architecture = concat("sm_", capability, capability == 90 ? "a" : ""),
                   .hardware = hardware(kAttributes, device)};
     opened.hardware.capability = capability;
+    // Older drivers cannot capture such launches in a graph.
+    constexpr int kFirstWithOverlaps = 12030;
+    int version = 0;
+    check(version_(&version), "read the driver's version");
+    opened.hardware.overlaps = capability >= 90 && version >= kFirstWithOverlaps;
     check(primary_context_(&opened.selection, device), "open the device");
     return opened;
   }
@@ -45,6 +75,9 @@ class Cuda final : public Driver {
     return text;
   }
 
+  Result (*version_)(int*) = library()["cuDriverGetVersion"];
+  Result (*launch_configured_)(const LaunchConfig*, Handle function, void** parameters,
+                               void** extra) = library()["cuLaunchKernelEx"];
   Result (*error_string_)(Result, const char**) = library()["cuGetErrorString"];
   Result (*primary_context_)(Selection*, int device) = library()["cuDevicePrimaryCtxRetain"];
   Result (*current_context_)(Selection*) = library()["cuCtxGetCurrent"];

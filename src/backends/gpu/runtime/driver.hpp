@@ -42,6 +42,23 @@ class Driver {
   void check(Result result, std::string_view action) const;
   [[nodiscard]] const Library& library() const { return library_; }
 
+  /// A launch along one axis.
+  struct Grid {
+    unsigned blocks;
+    unsigned threads;
+    unsigned shared_bytes;
+  };
+  Result launch_in_order(Handle function, const Grid& grid, Handle stream,
+                         void** parameters) const {
+    return launch(function, grid.blocks, 1, 1, grid.threads, 1, 1, grid.shared_bytes, stream,
+                  parameters, nullptr);
+  }
+  /// Lets a kernel start before the one ahead of it has ended, if Hardware::overlaps.
+  virtual Result launch_eagerly(Handle function, const Grid& grid, Handle stream,
+                                void** parameters) const {
+    return launch_in_order(function, grid, stream, parameters);
+  }
+
   virtual Result selected(Selection* selection) const = 0;
   virtual Result select(Selection selection) const = 0;
   virtual Result allow_shared_memory(Handle function, int bytes) const = 0;

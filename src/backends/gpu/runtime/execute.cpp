@@ -11,9 +11,8 @@ constexpr int kLeastCapability = 80;
 
 struct LoadedLaunch {
   Driver::Handle function;
-  unsigned blocks;
-  unsigned threads;
-  unsigned shared_bytes;
+  Driver::Grid grid;
+  bool eager;
   std::vector<std::byte> arguments;
 };
 
@@ -23,9 +22,12 @@ Executable executable(Gpu& gpu, const Program& program) {
   std::vector<LoadedLaunch> launches;
   for (const Launch& launch : program.launches) {
     if (launch.blocks > kMaxBlocks) throw Error("the problem is too large for one grid");
-    launches.push_back({gpu.function(launch.source), static_cast<unsigned>(launch.blocks),
-                        static_cast<unsigned>(launch.threads),
-                        static_cast<unsigned>(launch.shared_bytes), launch.arguments});
+    launches.push_back(
+        {gpu.function(launch.source),
+         {static_cast<unsigned>(launch.blocks), static_cast<unsigned>(launch.threads),
+          static_cast<unsigned>(launch.shared_bytes)},
+         launch.eager && gpu.hardware().overlaps,
+         launch.arguments});
   }
   const auto run = [&gpu, launches](const Operands& operands, std::byte* workspace,
                                     const Context& context) {
@@ -34,8 +36,8 @@ Executable executable(Gpu& gpu, const Program& program) {
     kernels::Pointers pointers{operands.x, operands.w, operands.y, operands.bias, workspace};
     for (const LoadedLaunch& launch : launches) {
       std::array<void*, 2> parameters{&pointers, const_cast<std::byte*>(launch.arguments.data())};
-      driver.check(driver.launch(launch.function, launch.blocks, 1, 1, launch.threads, 1, 1,
-                                 launch.shared_bytes, context.stream, parameters.data(), nullptr),
+      const auto start = launch.eager ? &Driver::launch_eagerly : &Driver::launch_in_order;
+      driver.check((driver.*start)(launch.function, launch.grid, context.stream, parameters.data()),
                    "launch a kernel");
     }
   };

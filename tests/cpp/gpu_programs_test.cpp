@@ -1,0 +1,121 @@
+// The GPU's own solvers are functions of a problem and of hardware, so they can be asked about GPUs
+// that are not there.
+#include <gtest/gtest.h>
+
+#include "backends/cpu/reference.hpp"
+#include "backends/gpu/gemm/merging.hpp"
+#include "backends/gpu/runtime/execute.hpp"
+#include "backends/gpu/solvers.hpp"
+#include "support/conformance.hpp"
+#include "support/environment.hpp"
+#include "support/problems.hpp"
+
+namespace faltung::testing {
+namespace {
+
+using gpu::Hardware;
+using gpu::Program;
+
+/// With so few multiprocessors, even a small problem gives each block many jobs.
+constexpr std::array kSmallGpus{
+    Hardware{.capability = 90, .multiprocessors = 2},
+    Hardware{.capability = 86, .multiprocessors = 1, .shared_bytes = 99 << 10},
+};
+
+/// Random problems, each with one program of one solver that has a choice of tilings.
+std::vector<std::pair<Problem, Program>> random_programs(const Hardware& hardware) {
+  std::mt19937_64 engine(setting("FALTUNG_TEST_SEED", 3) + hardware.capability);
+  std::vector<std::pair<Problem, Program>> drawn;
+  while (std::ssize(drawn) < 2 * int64_t{samples()}) {
+    const Problem problem = random_problem(engine);
+    if (is_empty(problem)) continue;
+    for (const gpu::OwnSolver& solver : gpu::kOwnSolvers) {
+      if (solver.propose == gpu::propose_direct || solver.kind != Solver::Kind::own) continue;
+      if (solver.propose == gpu::propose_tiled && engine() % 4 != 0) continue;
+      const std::vector<Program> programs = solver.propose(problem, hardware).programs;
+      if (programs.empty()) continue;
+      drawn.emplace_back(problem, programs[engine() % programs.size()]);
+      drawn.back().second.options.insert(0, concat(solver.name, ' '));
+    }
+  }
+  return drawn;
+}
+
+class SmallGpu : public ::testing::TestWithParam<Hardware> {};
+
+TEST_P(SmallGpu, ProgramsFitTheHardware) {
+  for (const auto& [problem, program] : random_programs(GetParam())) {
+    SCOPED_TRACE(concat(program.options, " on ", to_string(problem)));
+    EXPECT_GT(program.cost, 0);
+    EXPECT_LT(program.cost, 1);
+    for (const gpu::Launch& launch : program.launches) {
+      EXPECT_GE(launch.blocks, 1);
+      EXPECT_LE(launch.threads, 1024);
+      EXPECT_LE(launch.shared_bytes, GetParam().shared_bytes);
+    }
+  }
+}
+
+TEST_P(SmallGpu, ProgramsConformOnALargerOne) {
+  const Device device = Device::cuda();
+  if (const std::string why = unavailable(device); !why.empty()) GTEST_SKIP() << why;
+  gpu::Gpu& gpu = gpu::Gpu::at(device);
+  if (GetParam().capability == 90 && gpu.hardware().capability != 90) GTEST_SKIP() << "not sm_90";
+
+  const auto drawn = random_programs(GetParam());
+  for_each_index(device, drawn.size(), [&](std::size_t i) {
+    const Program& program = drawn[i].second;
+    Candidate candidate{.recipe = program.options, .traits = {.tf32 = program.tf32}};
+    candidate.build = [&] { return gpu::executable(gpu, program); };
+    EXPECT_EQ(check_candidates(drawn[i].first, device, std::span(&candidate, 1)), 1);
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Programs, SmallGpu, ::testing::ValuesIn(kSmallGpus),
+                         [](const auto& test) { return concat("sm_", test.param.capability); });
+
+std::string merged(std::string_view text) {
+  return to_string(canonical(gpu::with_merged_axes(canonical(parse_problem(text)))));
+}
+
+TEST(MergedAxes, MakePatchesAndPointwiseLayersPlainProducts) {
+  const auto plain = [](std::string_view text) {
+    return to_string(canonical(parse_problem(text)));
+  };
+  EXPECT_EQ(merged("forward bf16 n=5 c=3 k=8 in=2x4x4 out=1x1x1 kernel=2x4x4"),
+            plain("forward bf16 c=96 k=8 in=5 out=5 kernel=1 x=last y=last"));
+  EXPECT_EQ(merged("data f16 n=2 c=3 k=8 in=5x7 out=5x7 kernel=1"),
+            plain("data f16 n=2 c=3 k=8 in=35 out=35 kernel=1"));
+}
+
+TEST(MergedAxes, KeepTheSums) {
+  std::mt19937_64 engine(4);
+  int changed = 0;
+  for (int draw = 0; draw < 4 * samples(); ++draw) {
+    Problem problem = random_problem(engine);
+    problem.dtype = DType::f64;
+    problem.bias = Bias::none;
+    if (is_empty(problem) || gpu::with_merged_axes(problem) == problem) continue;
+    ++changed;
+
+    const auto result = [&](const Problem& stated) {
+      std::mt19937_64 values(draw);
+      std::array<std::vector<double>, 3> tensors;
+      Operands operands;
+      for (const Operand operand : kOperands) {
+        const View shape = view(problem, operand);
+        std::vector<double>& tensor = tensors.at(static_cast<std::size_t>(operand));
+        tensor.resize(shape.max_offset() - shape.min_offset() + 1);
+        for (double& value : tensor) value = static_cast<double>(values() % 9);
+        member(operands, operand) = tensor.data() - shape.min_offset();
+      }
+      cpu::reference(stated, operands);
+      return tensors;
+    };
+    EXPECT_TRUE(result(gpu::with_merged_axes(problem)) == result(problem)) << to_string(problem);
+  }
+  EXPECT_GT(changed, 0);
+}
+
+}  // namespace
+}  // namespace faltung::testing
