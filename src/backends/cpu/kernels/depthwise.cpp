@@ -56,8 +56,6 @@ Tiling tile(const Scheme& scheme) {
   const SourceModel source(stencil, scheme.source_format());
   const double taps = stencil.mean_taps();
   const auto phases = static_cast<double>(stencil.phases());
-  const auto filter_rows =
-      static_cast<double>(stencil.axes[kDepth].kernel * stencil.axes[kHeight].kernel);
 
   return choose_tiling(stencil.extents, {1, scheme.lanes(), 1, 1, 1, 1, 1}, [&](const Grid& grid) {
     const Nest& tile = grid.tile;
@@ -68,10 +66,7 @@ Tiling tile(const Scheme& scheme) {
     const auto chains_in_row = static_cast<double>(ceil_div(width, Chain::kMaxLength));
     const double chains = static_cast<double>(grid.pixels() / width) * chains_in_row;
     const double length = static_cast<double>(width) / chains_in_row;
-    // The rows under the filter should stay in L1 from one row of positions to the next.
-    const double window =
-        filter_rows * static_cast<double>(width) * vectors * scheme.processor.vector_bytes;
-    const double tap_cycles = std::max(0.55 * length, 4.0) * (window > 24 << 10 ? 1.15 : 1);
+    const double tap_cycles = std::max(0.55 * length, 4.0);
     const double arithmetic =
         chains * (phases * 15 + vectors * (taps * tap_cycles + phases * (length + 8)));
     return Estimate{
@@ -131,6 +126,8 @@ class Depthwise {
                          .chains = chains,
                          .source_step = link_ * source_.step(kWidth),
                          .target_step = link_ * target_.step(kWidth),
+                         .source_row = source_.step(kHeight),
+                         .target_row = target_.step(kHeight),
                          .vectors = ceil_div(region.size[kGroups], scheme_.lanes()),
                          .add = target.adds(),
                          .lookahead = &lookahead});
@@ -228,18 +225,18 @@ class Depthwise {
   }
 
   void compute(const Region& region, const Slide<T>& tiles) const {
-    Slide<T> row = tiles;
+    Slide<T> rows = tiles;
     for (int64_t n = 0; n < region.size[kBatch]; ++n) {
       for (const Sheet& sheet : sheets_) {
         const Range depth = within(region, kDepth, sheet.depth);
         const Range height = within(region, kHeight, sheet.height);
-        row.filter_rows = sheet.filter_rows;
+        if (height.empty()) continue;
+        rows.rows = height.size();
+        rows.filter_rows = sheet.filter_rows;
         for (int64_t d = depth.begin; d < depth.end; ++d) {
-          for (int64_t h = height.begin; h < height.end; ++h) {
-            row.source = tiles.source + source_.position(n, d, h, 0);
-            row.target = tiles.target + target_.position(n, d, h, 0) + sheet.target;
-            kernels_.slide(row);
-          }
+          rows.source = tiles.source + source_.position(n, d, height.begin, 0);
+          rows.target = tiles.target + target_.position(n, d, height.begin, 0) + sheet.target;
+          kernels_.slide(rows);
         }
       }
     }

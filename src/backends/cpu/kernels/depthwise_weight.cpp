@@ -20,7 +20,10 @@ constexpr int64_t kMostTapsToTrim = 27;
 template <class T>
 class Patches {
  public:
-  using Tables = std::vector<Step>;
+  struct Tables {
+    std::vector<Step> rows;
+    std::vector<Correlation<T>> patches;
+  };
 
   explicit Patches(const WeightLayouts& layouts)
       : layouts_(layouts),
@@ -39,7 +42,8 @@ class Patches {
     }
   }
 
-  void add(const Region& region, const WeightTiles<T>& tiles, Tables& rows) const {
+  void add(const Region& region, const WeightTiles<T>& tiles, Tables& tables) const {
+    std::vector<Step>& rows = tables.rows;
     const int64_t width = region.size[kPositions + kWidth];
     const int64_t height = region.size[kPositions + kHeight];
     for (int64_t w = 0; w < width;) {
@@ -58,8 +62,11 @@ class Patches {
       for (int64_t n = 0; n < region.size[kBatch]; ++n) {
         for (int64_t d = 0; d < region.size[kPositions + kDepth]; ++d) {
           for (int64_t h = 0; h < height; h += rows_in_block) {
-            add_block(region, tiles,
-                      {n, d, {h, std::min(h + rows_in_block, height)}, w, chains, length, rows});
+            list_patches(region, tiles,
+                         {n, d, {h, std::min(h + rows_in_block, height)}, w, chains, length, rows},
+                         tables.patches);
+            kernels_.correlate(tables.patches,
+                               ceil_div(region.size[kGroups], layouts_.scheme.lanes()));
           }
         }
       }
@@ -111,13 +118,15 @@ class Patches {
     }
   }
 
-  void add_block(const Region& region, const WeightTiles<T>& tiles, const Block& block) const {
+  /// The parts of the patches that lie in a block.
+  void list_patches(const Region& region, const WeightTiles<T>& tiles, const Block& block,
+                    std::vector<Correlation<T>>& list) const {
+    list.clear();
     const SourceLayout& x = layouts_.x;
     const SourceLayout& y = layouts_.y;
     Correlation<T> correlation{.sums = tiles.sums,
                                .x_step = link_ * x.step(kWidth),
                                .y_step = link_ * y.step(kWidth),
-                               .vectors = ceil_div(region.size[kGroups], layouts_.scheme.lanes()),
                                .lookahead = tiles.lookahead};
     for (const Patch& patch : patches_) {
       const Range height =
@@ -137,7 +146,7 @@ class Patches {
       correlation.taps = patch.taps;
       correlation.length = links.size();
       correlation.sums_step = patch.sums_step;
-      kernels_.correlate(correlation);
+      list.push_back(correlation);
     }
   }
 
@@ -174,8 +183,7 @@ std::vector<Candidate> candidates_on(const Stencil& stencil, const Problem& prob
     const double block = std::min<double>(
         width * static_cast<double>(grid.tile[kPositions + kHeight]), kBlockPositions);
     const double patch = 5.5 + 8 / width + (20 + 40 / vectors) / block;
-    return static_cast<double>(grid.pixels()) * vectors * std::max(taps / 9, 0.8) * patch *
-           (vectors > 2 ? 1.15 : 1);
+    return static_cast<double>(grid.pixels()) * vectors * std::max(taps / 9, 0.8) * patch;
   };
   return weight_candidates(scheme, {.recipe = recipe,
                                     .granules = {1, lanes, 1, 1, 1, 1, 1},

@@ -42,37 +42,48 @@ HWY_INLINE void apply_run(const TapRun& run, const T* source, int64_t step, cons
 }
 
 template <class T, int kLength>
-HWY_NOINLINE void slide_chain(const Slide<T>& slide, const Chain& chain) {
-  const Full<T> d;
-  for (int64_t c = 0; c < slide.vectors * kLanes<T>; c += kLanes<T>) {
-    slide.lookahead->advance(kLength * std::ssize(slide.filter_rows) * std::ssize(chain.runs));
-    hn::Vec<Full<T>> sums[kLength];
-    const auto bias = slide.bias ? read(d, slide.bias + c) : hn::Zero(d);
-    HWY_UNROLL(16)
-    for (int i = 0; i < kLength; ++i) sums[i] = bias;
-
-    for (const Step row : slide.filter_rows) {
-      const T* source = slide.source + chain.source + c + row.a;
-      const T* weights = slide.weights + c + row.b;
-      for (const TapRun& run : chain.runs) {
-        if (HWY_LIKELY(run.length == 3)) {
-          apply_run<T, 3>(run, source, slide.source_step, weights, sums);
-        } else if (run.length == 2) {
-          apply_run<T, 2>(run, source, slide.source_step, weights, sums);
-        } else {
-          apply_run<T, 1>(run, source, slide.source_step, weights, sums);
-        }
+HWY_INLINE void apply_filter(const Slide<T>& slide, std::span<const TapRun> runs, const T* source,
+                             const T* weights, hn::Vec<Full<T>> (&sums)[kLength]) {
+  for (const Step row : slide.filter_rows) {
+    for (const TapRun& run : runs) {
+      if (HWY_LIKELY(run.length == 3)) {
+        apply_run<T, 3>(run, source + row.a, slide.source_step, weights + row.b, sums);
+      } else if (run.length == 2) {
+        apply_run<T, 2>(run, source + row.a, slide.source_step, weights + row.b, sums);
+      } else {
+        apply_run<T, 1>(run, source + row.a, slide.source_step, weights + row.b, sums);
       }
     }
+  }
+}
 
+template <bool kAdd, class T, int kLength>
+HWY_INLINE void put_chain(const hn::Vec<Full<T>> (&sums)[kLength], T* target, int64_t step) {
+  HWY_UNROLL(16)
+  for (int i = 0; i < kLength; ++i, target = opaque(target + step)) {
+    put<kAdd>(Full<T>(), sums[i], target);
+  }
+}
+
+template <class T, int kLength>
+HWY_NOINLINE void slide_chain(const Slide<T>& slide, const Chain& chain) {
+  const Full<T> d;
+  const int64_t work = kLength * std::ssize(slide.filter_rows) * std::ssize(chain.runs);
+  for (int64_t c = 0; c < slide.vectors * kLanes<T>; c += kLanes<T>) {
+    const T* source = slide.source + chain.source + c;
     T* target = slide.target + chain.target + c;
-    const int64_t step = slide.target_step;
-    if (slide.add) {
+    for (int64_t row = 0; row < slide.rows; ++row) {
+      slide.lookahead->advance(work);
+      hn::Vec<Full<T>> sums[kLength];
+      const auto bias = slide.bias ? read(d, slide.bias + c) : hn::Zero(d);
       HWY_UNROLL(16)
-      for (int i = 0; i < kLength; ++i) put<true>(d, sums[i], target + i * step);
-    } else {
-      HWY_UNROLL(16)
-      for (int i = 0; i < kLength; ++i) put<false>(d, sums[i], target + i * step);
+      for (int i = 0; i < kLength; ++i) sums[i] = bias;
+      apply_filter(slide, chain.runs, source + row * slide.source_row, slide.weights + c, sums);
+      if (slide.add) {
+        put_chain<true>(sums, target + row * slide.target_row, slide.target_step);
+      } else {
+        put_chain<false>(sums, target + row * slide.target_row, slide.target_step);
+      }
     }
   }
 }
@@ -102,51 +113,58 @@ HWY_INLINE void correlate_positions(const Correlation<T>& patch, const T* x, con
   }
 }
 
+/// For the vector that starts at channel `c`.
 template <class T, int kRows, int kTaps>
-HWY_NOINLINE void correlate_patch(const Correlation<T>& patch) {
+HWY_NOINLINE void correlate_patch(const Correlation<T>& patch, int64_t c) {
+  constexpr int64_t kPositionsBetweenFetches = 18;
   const Full<T> d;
-  for (int64_t c = 0; c < patch.vectors * kLanes<T>; c += kLanes<T>) {
-    hn::Vec<Full<T>> sums[kRows][kTaps];
-    HWY_UNROLL(16)
-    for (int i = 0; i < kRows * kTaps; ++i) sums[i / kTaps][i % kTaps] = hn::Zero(d);
+  hn::Vec<Full<T>> sums[kRows][kTaps];
+  HWY_UNROLL(16)
+  for (int i = 0; i < kRows * kTaps; ++i) sums[i / kTaps][i % kTaps] = hn::Zero(d);
 
-    for (const Step row : patch.rows) {
-      const T* x = patch.x + row.a + c;
-      const T* y = patch.y + row.b + c;
-      int64_t j = 0;
-      while (j + 3 <= patch.length) {
-        const int64_t end = std::min(j + 18, patch.length);
-        patch.lookahead->advance((end - j) * kRows * kTaps);
-        for (; j + 3 <= end; j += 3) {
-          correlate_positions<T, 3>(patch, x + j * patch.x_step, y + j * patch.y_step, sums);
-        }
-      }
-      for (; j < patch.length; ++j) {
-        correlate_positions<T, 1>(patch, x + j * patch.x_step, y + j * patch.y_step, sums);
+  for (const Step row : patch.rows) {
+    const T* x = patch.x + row.a + c;
+    const T* y = patch.y + row.b + c;
+    int64_t j = 0;
+    while (j + 3 <= patch.length) {
+      const int64_t end = std::min(j + kPositionsBetweenFetches, patch.length);
+      patch.lookahead->advance((end - j) * kRows * kTaps);
+      for (; j + 3 <= end; j += 3) {
+        correlate_positions<T, 3>(patch, x + j * patch.x_step, y + j * patch.y_step, sums);
       }
     }
-
-    HWY_UNROLL(16)
-    for (int i = 0; i < kRows * kTaps; ++i) {
-      T* total = patch.sums + patch.filter_rows[i / kTaps].b + i % kTaps * patch.sums_step + c;
-      put<true>(d, sums[i / kTaps][i % kTaps], total);
+    for (; j < patch.length; ++j) {
+      correlate_positions<T, 1>(patch, x + j * patch.x_step, y + j * patch.y_step, sums);
     }
+  }
+
+  HWY_UNROLL(16)
+  for (int i = 0; i < kRows * kTaps; ++i) {
+    T* total = patch.sums + patch.filter_rows[i / kTaps].b + i % kTaps * patch.sums_step + c;
+    put<true>(d, sums[i / kTaps][i % kTaps], total);
   }
 }
 
 template <class T, int kRows, int... kIndices>
-void correlate_rows(const Correlation<T>& patch, std::integer_sequence<int, kIndices...> /*taps*/) {
-  static constexpr std::array kKernels{correlate_patch<T, kRows, kIndices + 1>...};
-  kKernels[patch.taps - 1](patch);
+constexpr auto patch_kernels(std::integer_sequence<int, kIndices...> /*taps*/) {
+  using Kernel = void (*)(const Correlation<T>&, int64_t);
+  return std::array<Kernel, Correlation<T>::kMaxSums>{correlate_patch<T, kRows, kIndices + 1>...};
 }
 
-template <class T, int kRows = Correlation<T>::kMaxFilterRows>
-void correlate(const Correlation<T>& patch) {
-  if constexpr (kRows > 1) {
-    if (patch.filter_rows.size() < kRows) return correlate<T, kRows - 1>(patch);
+template <class T, int kRows>
+constexpr auto kPatchKernels =
+    patch_kernels<T, kRows>(std::make_integer_sequence<int, Correlation<T>::kMaxSums / kRows>());
+
+template <class T>
+void correlate(std::span<const Correlation<T>> patches, int64_t vectors) {
+  static constexpr std::array kKernels{kPatchKernels<T, 1>, kPatchKernels<T, 2>,
+                                       kPatchKernels<T, 3>};
+  static_assert(kKernels.size() == Correlation<T>::kMaxFilterRows);
+  for (int64_t c = 0; c < vectors * kLanes<T>; c += kLanes<T>) {
+    for (const Correlation<T>& patch : patches) {
+      kKernels[patch.filter_rows.size() - 1][patch.taps - 1](patch, c);
+    }
   }
-  constexpr int kMaxTaps = Correlation<T>::kMaxSums / kRows;
-  correlate_rows<T, kRows>(patch, std::make_integer_sequence<int, kMaxTaps>());
 }
 
 PerType<SlideKernels> target_slides() {

@@ -33,7 +33,8 @@ struct Chain {
   std::span<const TapRun> runs;
 };
 
-/// One row of a forward or data pass.
+/// Some rows of a forward or data pass. Each chain goes down all of them, one vector of channels at
+/// a time, so that what lies under the filter stays in L1.
 template <class T>
 struct Slide {
   const T* source = nullptr;
@@ -44,6 +45,9 @@ struct Slide {
   std::span<const Step> filter_rows;  ///< Offsets into the source and the weights.
   int64_t source_step = 0;
   int64_t target_step = 0;
+  int64_t rows = 0;
+  int64_t source_row = 0;  ///< From one row to the next, as is the next.
+  int64_t target_row = 0;
   int64_t vectors = 0;  ///< Of adjacent channels.
   bool add = false;
   Lookahead* lookahead = nullptr;
@@ -66,14 +70,14 @@ struct Correlation {
   int64_t x_step = 0;
   int64_t y_step = 0;
   int64_t sums_step = 0;
-  int64_t vectors = 0;  ///< Of adjacent channels.
   Lookahead* lookahead = nullptr;
 };
 
 template <class T>
 struct SlideKernels {
   void (*slide)(const Slide<T>&);
-  void (*correlate)(const Correlation<T>&);
+  /// Takes the vectors of adjacent channels one at a time, so that the patches share it in L1.
+  void (*correlate)(std::span<const Correlation<T>> patches, int64_t vectors);
 };
 
 template <class T>
