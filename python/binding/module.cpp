@@ -222,12 +222,12 @@ void bind_planner(nb::module_& module) {
   const nb::class_<Planner> planner(module, "Planner");
   module.def(
       "planner_with_pytorch",
-      [](std::vector<DType> dtypes) {
+      [](std::vector<DType> dtypes, std::string version) {
         std::vector<Solver> solvers = default_solvers();
-        solvers.push_back(pytorch_solver(run_in_pytorch, std::move(dtypes)));
+        solvers.push_back(pytorch_solver(run_in_pytorch, std::move(dtypes), std::move(version)));
         return new Planner(std::move(solvers), Planner::kDefaultCapacity, cache_folder());
       },
-      "dtypes"_a);
+      "dtypes"_a, "version"_a);
 }
 
 void bind_call(nb::module_& module) {

@@ -61,7 +61,8 @@ PyTorchPass pass_of(const Problem& problem, const Operands& operands) {
 
 }  // namespace
 
-Solver pytorch_solver(std::function<void(const PyTorchPass&)> run, std::vector<DType> dtypes) {
+Solver pytorch_solver(std::function<void(const PyTorchPass&)> run, std::vector<DType> dtypes,
+                      std::string version) {
   const auto offer = [run = std::move(run), dtypes = std::move(dtypes)](const Request& request) {
     const Problem& problem = request.problem;
     if (std::ranges::count(dtypes, problem.dtype) == 0) {
@@ -76,7 +77,11 @@ Solver pytorch_solver(std::function<void(const PyTorchPass&)> run, std::vector<D
                    .cost = cpu::vendor_cost(problem),
                    .build = [executable] { return executable; }}}};
   };
-  return {"cpu.pytorch", Solver::Kind::vendor, Device::Kind::cpu, offer};
+  return {.name = "cpu.pytorch",
+          .kind = Solver::Kind::vendor,
+          .device = Device::Kind::cpu,
+          .offer = offer,
+          .library = [version = std::move(version)] { return "PyTorch " + version; }};
 }
 
 }  // namespace faltung::python

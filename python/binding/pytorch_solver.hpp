@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "core/shape.hpp"
@@ -26,6 +27,7 @@ struct PyTorchPass {
 };
 
 /// "cpu.pytorch", which offers to `run` the problems in these dtypes that PyTorch can express.
-Solver pytorch_solver(std::function<void(const PyTorchPass&)> run, std::vector<DType> dtypes);
+Solver pytorch_solver(std::function<void(const PyTorchPass&)> run, std::vector<DType> dtypes,
+                      std::string version);
 
 }  // namespace faltung::python

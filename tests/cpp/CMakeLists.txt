@@ -21,3 +21,11 @@ set_target_properties(plan_overhead PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJEC
 add_executable(faltung_concurrency_tests EXCLUDE_FROM_ALL concurrency_test.cpp)
 target_include_directories(faltung_concurrency_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(faltung_concurrency_tests PRIVATE faltung GTest::gtest_main)
+
+# For an emulated processor, where there is time to build and run only these.
+list(FILTER sources INCLUDE REGEX "/(conformance_test|cpu_[a-z_]+|support/[a-z_]+)\\.cpp$")
+add_executable(faltung_cpu_tests EXCLUDE_FROM_ALL ${sources})
+foreach(property INCLUDE_DIRECTORIES COMPILE_DEFINITIONS LINK_LIBRARIES)
+  get_target_property(value faltung_tests ${property})
+  set_property(TARGET faltung_cpu_tests PROPERTY ${property} ${value})
+endforeach()

@@ -39,7 +39,7 @@ def planner() -> _core.Planner:
             dtypes.append(_core.DType.bf16)
         if torch.ops.mkldnn._is_mkldnn_fp16_supported():
             dtypes.append(_core.DType.f16)
-    return _core.planner_with_pytorch(dtypes)
+    return _core.planner_with_pytorch(dtypes, str(torch.__version__))
 
 
 def run(job: _core.PyTorchPass) -> None:

@@ -44,7 +44,14 @@ endif()
 if(dnnl_FOUND)
   message(STATUS "Found oneDNN ${dnnl_VERSION}")
   target_sources(faltung PRIVATE onednn.cpp)
-  target_link_libraries(faltung PRIVATE DNNL::dnnl)
+  # Only this file sees its headers, since their folder may hold other libraries', as conda's does.
+  get_target_property(onednn_headers DNNL::dnnl INTERFACE_INCLUDE_DIRECTORIES)
+  get_target_property(onednn_library DNNL::dnnl LOCATION)
+  list(TRANSFORM onednn_headers PREPEND -isystem)
+  set_source_files_properties(onednn.cpp TARGET_DIRECTORY faltung PROPERTIES COMPILE_OPTIONS
+    "${onednn_headers}")
+  # It may need a newer libstdc++ than the compiler's, which then lies beside it at run time.
+  target_link_libraries(faltung PRIVATE ${onednn_library} -Wl,--allow-shlib-undefined)
   set_source_files_properties(solvers.cpp TARGET_DIRECTORY faltung PROPERTIES COMPILE_DEFINITIONS
     FALTUNG_ONEDNN)
 endif()

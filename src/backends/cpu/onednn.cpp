@@ -12,6 +12,7 @@
 
 #include "backends/cpu/cpu.hpp"
 #include "core/shape.hpp"
+#include "core/text.hpp"
 
 namespace faltung::cpu {
 namespace {
@@ -180,6 +181,11 @@ const char* refusal(const Problem& problem) {
 }
 
 }  // namespace
+
+std::string onednn_version() {
+  const dnnl::version_t& version = *dnnl::version();
+  return concat("oneDNN ", version.major, '.', version.minor, '.', version.patch);
+}
 
 Offer offer_onednn(const Request& request) {
   const Problem& problem = request.problem;

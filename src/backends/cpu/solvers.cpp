@@ -20,7 +20,7 @@ std::vector<Solver> solvers() {
       {"cpu.winograd", Kind::own, kCpu, offer_winograd},
       {"cpu.winograd_weight", Kind::own, kCpu, offer_winograd_weight},
 #ifdef FALTUNG_ONEDNN
-      {"cpu.onednn", Kind::vendor, kCpu, offer_onednn},
+      {"cpu.onednn", Kind::vendor, kCpu, offer_onednn, 1, onednn_version},
 #endif
       {"cpu.reference", Kind::own, kCpu, offer_reference},
       {"cpu.empty", Kind::empty, kCpu, offer_empty},
