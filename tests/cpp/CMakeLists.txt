@@ -23,9 +23,6 @@ target_include_directories(faltung_concurrency_tests PRIVATE . ${PROJECT_SOURCE_
 target_link_libraries(faltung_concurrency_tests PRIVATE faltung GTest::gtest_main)
 
 # For an emulated processor, where there is time to build and run only these.
-list(FILTER sources INCLUDE REGEX "/(conformance_test|cpu_[a-z_]+|support/[a-z_]+)\\.cpp$")
+list(FILTER sources INCLUDE REGEX "/(conformance|cpu_[a-z_]+)_test\\.cpp$")
 add_executable(faltung_cpu_tests EXCLUDE_FROM_ALL ${sources})
-foreach(property INCLUDE_DIRECTORIES COMPILE_DEFINITIONS LINK_LIBRARIES)
-  get_target_property(value faltung_tests ${property})
-  set_property(TARGET faltung_cpu_tests PROPERTY ${property} ${value})
-endforeach()
+target_link_libraries(faltung_cpu_tests PRIVATE faltung_test_support)

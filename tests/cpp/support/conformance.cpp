@@ -232,13 +232,13 @@ int check_candidates(const Problem& problem, Device device, std::span<const Cand
 }
 
 int check_solver(const Solver& solver, Device device, int count, std::uint64_t seed) {
-  constexpr int kDrawsForEach = 500;
+  const int most_draws = 500 * std::max(count, 40);  // Some solvers take few of them.
   // An adapter needs children. Any other solver is asked alone, which is quick.
   const Planner planner(solver.kind == Solver::Kind::adapter ? default_solvers()
                                                              : std::vector{solver});
   std::mt19937_64 engine(seed);
   std::vector<std::pair<Problem, Offer>> accepted;
-  for (int draw = 0; draw < count * kDrawsForEach && std::ssize(accepted) < count; ++draw) {
+  for (int draw = 0; draw < most_draws && std::ssize(accepted) < count; ++draw) {
     const Problem problem = random_problem(engine);
     // With little workspace, even a small problem is split.
     Policy policy = kAllowAll;
