@@ -1,7 +1,10 @@
-// How the depthwise kernels walk the width, so that neighbouring positions share their loads.
+// How the depthwise kernels walk a tile, so that neighbouring positions share their loads.
 //
 // With stride s and dilation d, positions that are d/gcd(s, d) apart read the same elements through
 // taps that are s/gcd(s, d) apart. Such positions form a chain, and such taps a run.
+//
+// Where lanes hold adjacent channels, chains go along the width. In a planar tile lanes hold
+// adjacent positions of a row, and chains go down the height.
 #pragma once
 
 #include <numeric>
@@ -20,7 +23,7 @@ inline const char* depthwise_refusal(const Problem& problem) {
   return taps(problem) > kMostTaps ? "the filter has over 4096 taps" : nullptr;
 }
 
-/// Whether the kernels can work on an activation with these strides where it lies.
+/// Whether lanes can hold the channels of an activation with these strides where it lies.
 inline bool has_whole_vectors(const Stencil& stencil, const Index& strides, int lanes) {
   return stencil.native() && strides[kGroup] == 1 && stencil.extents[kGroups] % lanes == 0;
 }
@@ -32,25 +35,61 @@ inline bool has_narrow_borders(const Sweep& width) {
          width.positions() >= 2 * width.kernel;
 }
 
-/// Positions from one link of a chain to the next.
-inline int64_t link_of(const Sweep& width) {
-  return width.tap_spacing / std::gcd(width.source_step, width.tap_spacing);
+/// Whether planar tiles are worth offering. They hold whole rows, of at least one vector.
+inline bool suits_planar(const Stencil& stencil, int lanes) {
+  constexpr int64_t kWidestRow = 4096;
+  constexpr int64_t kFewestRows = 4;
+  const int64_t width = stencil.extents[kPositions + kWidth];
+  return width >= lanes && width <= kWidestRow &&
+         stencil.extents[kPositions + kHeight] >= kFewestRows &&
+         (order_like(stencil.source) == kPlanar || stencil.extents[kGroups] < lanes);
 }
 
-/// Cuts a band's taps into the longest runs that lie one link apart in the source tile.
-inline std::vector<std::vector<Tap>> runs_of(const Band& band, const Sweep& width,
-                                             const SourceLayout& source, int64_t link) {
-  std::vector<std::vector<Tap>> runs;
-  for (const Tap& tap : band.taps) {
-    const auto continued = std::ranges::find_if(runs, [&](const std::vector<Tap>& run) {
-      const int64_t gap = tap.offset - run.back().offset;
-      const int64_t distance =
-          source.tap(kWidth, tap.offset) - source.tap(kWidth, run.back().offset);
-      return gap % link == 0 && gap / link == width.source_step &&
-             distance == link * source.step(kWidth);
-    });
-    (continued == runs.end() ? runs.emplace_back() : *continued).push_back(tap);
+/// The two axes of a slice, by their part in the walk.
+struct Walk {
+  explicit Walk(bool planar)
+      : along(planar ? kHeight : kWidth), across(planar ? kWidth : kHeight) {}
+
+  /// A tap of the filter, from one in depth, one across the chains and one along them.
+  [[nodiscard]] std::array<Tap, 3> taps(Tap depth, Tap beside, Tap ahead) const {
+    if (along == kWidth) return {depth, beside, ahead};
+    return {depth, ahead, beside};
   }
+
+  int along;
+  int across;
+};
+
+/// Positions from one link of a chain to the next.
+inline int64_t link_of(const Sweep& sweep) {
+  return sweep.tap_spacing / std::gcd(sweep.source_step, sweep.tap_spacing);
+}
+
+/// Cuts the taps of a band into runs that lie one link apart in the source tile. They are of nearly
+/// equal length, and as long as they may be.
+inline std::vector<std::vector<Tap>> runs_of(const Band& band, const Stencil& stencil, int axis,
+                                             const SourceLayout& source, int64_t link,
+                                             int64_t longest) {
+  std::vector<std::vector<Tap>> whole;
+  for (const Tap& tap : band.taps) {
+    const auto continued = std::ranges::find_if(whole, [&](const std::vector<Tap>& run) {
+      const int64_t gap = tap.offset - run.back().offset;
+      const int64_t distance = source.tap(axis, tap.offset) - source.tap(axis, run.back().offset);
+      return gap % link == 0 && gap / link == stencil.axes[axis].source_step &&
+             distance == link * source.step(axis);
+    });
+    (continued == whole.end() ? whole.emplace_back() : *continued).push_back(tap);
+  }
+
+  std::vector<std::vector<Tap>> runs;
+  for (std::span<const Tap> left : whole) {
+    while (!left.empty()) {
+      const int64_t length = ceil_div(std::ssize(left), ceil_div(std::ssize(left), longest));
+      runs.emplace_back(left.begin(), left.begin() + length);
+      left = left.subspan(length);
+    }
+  }
+  std::ranges::sort(runs, {}, [](const std::vector<Tap>& run) { return run.front().offset; });
   return runs;
 }
 

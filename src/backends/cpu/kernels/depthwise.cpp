@@ -1,9 +1,9 @@
 // The forward and data passes with one channel in each group, of any rank, stride and dilation.
 //
-// Lanes hold adjacent channels, so no size of image wastes any; a channels-first tile is turned on
-// its way in and out. A task owns a few vectors of channels over a box of positions. Filter rows
-// and runs of taps that meet only padding are skipped. Memory bounds it up to 3x3, and then the
-// multipliers do.
+// Lanes hold adjacent channels, so that no size of image wastes any; a channels-first tile is then
+// turned on its way in and out. Or they hold a stretch of a row, which spares a large image that. A
+// task owns a few channels over a box of positions. Filter rows and runs of taps that meet only
+// padding are skipped. Memory bounds it up to 3x3, and then the multipliers do.
 #include "backends/cpu/kernels/candidate.hpp"
 #include "backends/cpu/kernels/chains.hpp"
 #include "backends/cpu/kernels/kernels.hpp"
@@ -12,6 +12,7 @@
 #include "backends/cpu/tiles/target.hpp"
 #include "backends/cpu/tiles/tiling.hpp"
 #include "backends/cpu/tiles/weights.hpp"
+#include "core/text.hpp"
 
 namespace faltung::cpu {
 namespace {
@@ -20,26 +21,30 @@ struct Scheme {
   Problem problem;
   Processor processor;
   Stencil stencil;
+  bool planar = false;  ///< Vectors run along the width.
   bool direct = false;  ///< Sums go straight to the tensor.
   Grid grid;
 
   [[nodiscard]] int lanes() const { return processor.lanes(stencil.dtype); }
   [[nodiscard]] SourceFormat source_format() const {
-    return {
-        .order = kPixelMajor, .group_granule = lanes(), .in_place = whole_vectors(stencil.source)};
+    if (planar) return {.order = kPlanar, .unit_step = true};
+    return {.order = kPixelMajor,
+            .group_granule = lanes(),
+            .in_place = has_whole_vectors(stencil, stencil.source, lanes())};
   }
   [[nodiscard]] TargetFormat target_format() const {
-    return {.vectors = kGroup, .granule = lanes(), .in_place = direct};
+    return {.vectors = planar ? kSpace : kGroup, .granule = lanes(), .in_place = direct};
   }
-  [[nodiscard]] bool whole_vectors(const Index& strides) const {
-    return has_whole_vectors(stencil, strides, lanes());
+  [[nodiscard]] WeightFormat weight_format() const {
+    return planar ? WeightFormat{} : WeightFormat{.vectors = kGroup, .granule = lanes()};
   }
 
   /// Short chains would leave registers idle, which costs more than sharing loads saves.
-  [[nodiscard]] int64_t link(const Nest& tile) const {
+  [[nodiscard]] int64_t link() const {
     constexpr int64_t kShortestChain = 6;
-    const int64_t link = link_of(stencil.axes[kWidth]);
-    return tile[kPositions + kWidth] / link >= kShortestChain ? link : 1;
+    const int along = Walk(planar).along;
+    const int64_t link = link_of(stencil.axes[along]);
+    return grid.tile[kPositions + along] / link >= kShortestChain ? link : 1;
   }
 
   /// Tasks follow the source through memory.
@@ -56,23 +61,28 @@ Tiling tile(const Scheme& scheme) {
   const SourceModel source(stencil, scheme.source_format());
   const double taps = stencil.mean_taps();
   const auto phases = static_cast<double>(stencil.phases());
+  const int along = kPositions + Walk(scheme.planar).along;
+  const int in_lanes = scheme.planar ? kPositions + kWidth : int{kGroups};
+  Nest granules{1, 1, 1, 1, 1, 1, 1};
+  granules[in_lanes] = scheme.planar ? stencil.extents[in_lanes] : scheme.lanes();
 
-  return choose_tiling(stencil.extents, {1, scheme.lanes(), 1, 1, 1, 1, 1}, [&](const Grid& grid) {
+  return choose_tiling(stencil.extents, granules, [&](const Grid& grid) {
     const Nest& tile = grid.tile;
     const TargetLayout target(stencil, scheme.target_format(), tile);
-    const WeightLayout weights(stencil, {.vectors = kGroup, .granule = scheme.lanes()}, tile);
-    const int64_t width = tile[kPositions + kWidth];
-    const auto vectors = static_cast<double>(ceil_div(tile[kGroups], scheme.lanes()));
-    const auto chains_in_row = static_cast<double>(ceil_div(width, Chain::kMaxLength));
-    const double chains = static_cast<double>(grid.pixels() / width) * chains_in_row;
-    const double length = static_cast<double>(width) / chains_in_row;
-    const double tap_cycles = std::max(0.55 * length, 4.0);
-    const double arithmetic =
-        chains * (phases * 15 + vectors * (taps * tap_cycles + phases * (length + 8)));
+    const WeightLayout weights(stencil, scheme.weight_format(), tile);
+    Nest chains = tile;
+    chains[along] = ceil_div(tile[along], Chain::kMaxLength);
+    chains[in_lanes] = ceil_div(tile[in_lanes], scheme.lanes());
+    const double count =
+        static_cast<double>(Grid{.tile = chains}.pixels()) * static_cast<double>(chains[kGroups]);
+    const double length = static_cast<double>(tile[along]) / static_cast<double>(chains[along]);
+    const double tap_cycles = std::max((scheme.planar ? 0.65 : 0.55) * length, 4.0);
+    const double set_up = scheme.planar ? static_cast<double>(tile[kGroups]) * (taps + 60) : 0;
     return Estimate{
         .tasks = grid.count(scheme.task_loops()),
-        .task_cycles = 500 + 30 * chains_in_row + source.cycles(tile) + target.cycles(tile) +
-                       weights.transfer(tile).cycles(stencil.dtype) + arithmetic,
+        .task_cycles = 500 + 30 * static_cast<double>(chains[along]) + source.cycles(tile) +
+                       target.cycles(tile) + weights.transfer(tile).cycles(stencil.dtype) + set_up +
+                       count * (taps * tap_cycles + phases * (length + 12)),
         .bytes =
             kCopiesInCache * source.bytes(tile) +
             static_cast<double>(2 * target.elements() + weights.elements()) * stencil.sum_bytes()};
@@ -86,15 +96,17 @@ class Depthwise {
       : scheme_(std::move(scheme)),
         source_(scheme_.stencil, scheme_.source_format(), scheme_.grid.tile),
         target_(scheme_.stencil, scheme_.target_format(), scheme_.grid.tile),
-        weights_(scheme_.stencil, {.vectors = kGroup, .granule = scheme_.lanes()},
-                 scheme_.grid.tile),
+        weights_(scheme_.stencil, scheme_.weight_format(), scheme_.grid.tile),
         bias_(scheme_.problem, scheme_.stencil, scheme_.grid.tile),
-        link_(scheme_.link(scheme_.grid.tile)) {
-    const auto& [depth, height, width] = scheme_.stencil.axes;
-    for (const Band& in_depth : depth.bands) {
-      for (const Band& in_height : height.bands) sheets_.push_back(sheet_of(in_depth, in_height));
+        walk_(scheme_.planar),
+        link_(scheme_.link()),
+        spread_(scheme_.planar ? scheme_.lanes() : 1) {
+    const auto& axes = scheme_.stencil.axes;
+    for (const Band& depth : axes[kDepth].bands) {
+      for (const Band& across : axes[walk_.across].bands)
+        sheets_.push_back(sheet_of(depth, across));
     }
-    for (const Band& band : width.bands) phases_.push_back(phase_of(band));
+    for (const Band& band : axes[walk_.along].bands) phases_.push_back(phase_of(band));
   }
 
   [[nodiscard]] std::size_t workspace_size() const { return 0; }
@@ -124,11 +136,9 @@ class Depthwise {
                          .bias = bias.load(region),
                          .target = target.sums(region),
                          .chains = chains,
-                         .source_step = link_ * source_.step(kWidth),
-                         .target_step = link_ * target_.step(kWidth),
-                         .source_row = source_.step(kHeight),
-                         .target_row = target_.step(kHeight),
-                         .vectors = ceil_div(region.size[kGroups], scheme_.lanes()),
+                         .source_step = link_ * source_.step(walk_.along),
+                         .target_step = link_ * target_.step(walk_.along),
+                         .planar = scheme_.planar,
                          .add = target.adds(),
                          .lookahead = &lookahead});
         target.store(region);
@@ -137,57 +147,47 @@ class Depthwise {
   }
 
  private:
-  /// The rows of the target that have the same rows of the filter.
+  /// The positions, in depth and across the chains, that have the same rows of the filter.
   struct Sheet {
     Range depth;
-    Range height;
+    Range across;
     int64_t target = 0;  ///< The offset of their phase.
     std::vector<Step> filter_rows;
   };
 
-  /// One phase of the width.
+  /// One band along the chains.
   struct Phase {
     const Band* band;
     std::vector<TapRun> runs;
     std::vector<Range> reaches;  ///< Where each run meets the source.
   };
 
-  [[nodiscard]] Sheet sheet_of(const Band& depth, const Band& height) const {
-    Sheet sheet{depth.positions, height.positions,
+  [[nodiscard]] Sheet sheet_of(const Band& depth, const Band& across) const {
+    Sheet sheet{depth.positions, across.positions,
                 depth.phases.begin * target_.phase_stride(kDepth) +
-                    height.phases.begin * target_.phase_stride(kHeight)};
+                    across.phases.begin * target_.phase_stride(walk_.across)};
     for (const Tap& d : depth.taps) {
-      for (const Tap& h : height.taps) {
+      for (const Tap& beside : across.taps) {
         sheet.filter_rows.push_back(
-            step_of(source_.tap(kDepth, d.offset) + source_.tap(kHeight, h.offset),
-                    weights_.tap({d, h, Tap{}})));
+            step_of(source_.tap(kDepth, d.offset) + source_.tap(walk_.across, beside.offset),
+                    spread_ * weights_.tap(walk_.taps(d, beside, {}))));
       }
     }
     return sheet;
   }
 
   [[nodiscard]] Phase phase_of(const Band& band) const {
-    const Sweep& width = scheme_.stencil.axes[kWidth];
-    const auto long_runs = runs_of(band, width, source_, link_);
-    std::vector<std::span<const Tap>> runs;
-    for (std::span<const Tap> left : long_runs) {
-      while (!left.empty()) {
-        runs.push_back(
-            left.first(ceil_div(std::ssize(left), ceil_div(std::ssize(left), TapRun::kMaxLength))));
-        left = left.subspan(runs.back().size());
-      }
-    }
-    std::ranges::sort(runs, {}, [](std::span<const Tap> run) { return run.front().offset; });
-
+    const int along = walk_.along;
     Phase phase{&band};
-    for (const std::span<const Tap> taps : runs) {
-      TapRun run{.source = static_cast<std::int32_t>(source_.tap(kWidth, taps.front().offset))};
+    for (const std::vector<Tap>& taps :
+         runs_of(band, scheme_.stencil, along, source_, link_, TapRun::kMaxLength)) {
+      TapRun run{.source = static_cast<std::int32_t>(source_.tap(along, taps.front().offset))};
       for (const Tap& tap : taps) {
         run.weights[run.length++] =
-            static_cast<std::int32_t>(tap.index * weights_.tap_stride(kWidth));
+            static_cast<std::int32_t>(spread_ * tap.index * weights_.tap_stride(along));
       }
       phase.runs.push_back(run);
-      phase.reaches.push_back(reach_of(taps, width));
+      phase.reaches.push_back(reach_of(taps, scheme_.stencil.axes[along]));
     }
     return phase;
   }
@@ -201,23 +201,24 @@ class Depthwise {
     return std::span(phase.runs).subspan(begin, end - begin);
   }
 
-  /// Covers one row of a region with chains of nearly equal length.
+  /// Covers a region from end to end with chains of nearly equal length.
   void list_chains(const Region& region, std::vector<Chain>& chains) const {
+    const int along = walk_.along;
     chains.clear();
     for (const Phase& phase : phases_) {
-      const Range width = within(region, kWidth, phase.band->positions);
-      for (int64_t start = width.begin; start < std::min(width.end, width.begin + link_); ++start) {
-        int64_t left = ceil_div(width.end - start, link_);
-        for (int64_t w = start, parts = ceil_div(left, Chain::kMaxLength); parts > 0; --parts) {
+      const Range range = within(region, along, phase.band->positions);
+      for (int64_t start = range.begin; start < std::min(range.end, range.begin + link_); ++start) {
+        int64_t left = ceil_div(range.end - start, link_);
+        for (int64_t j = start, parts = ceil_div(left, Chain::kMaxLength); parts > 0; --parts) {
           const int64_t length = ceil_div(left, parts);
           const Range positions =
-              Range{w, w + (length - 1) * link_ + 1}.shifted(region.first[kPositions + kWidth]);
-          chains.push_back({.source = w * source_.step(kWidth),
-                            .target = w * target_.step(kWidth) +
-                                      phase.band->phases.begin * target_.phase_stride(kWidth),
+              Range{j, j + (length - 1) * link_ + 1}.shifted(region.first[kPositions + along]);
+          chains.push_back({.source = j * source_.step(along),
+                            .target = j * target_.step(along) +
+                                      phase.band->phases.begin * target_.phase_stride(along),
                             .length = static_cast<int>(length),
                             .runs = runs_for(phase, positions)});
-          w += length * link_;
+          j += length * link_;
           left -= length;
         }
       }
@@ -225,19 +226,59 @@ class Depthwise {
   }
 
   void compute(const Region& region, const Slide<T>& tiles) const {
+    if (scheme_.planar) return compute_planes(region, tiles);
     Slide<T> rows = tiles;
+    rows.source_row = source_.step(kHeight);
+    rows.target_row = target_.step(kHeight);
+    rows.elements = round_up(region.size[kGroups], scheme_.lanes());
+    each_sheet(region, [&](int64_t n, const Sheet& sheet, Range depth, Range height) {
+      rows.filter_rows = sheet.filter_rows;
+      rows.rows = height.size();
+      for (int64_t d = depth.begin; d < depth.end; ++d) {
+        rows.source = tiles.source + source_.position(n, d, height.begin, 0);
+        rows.target = tiles.target + target_.position(n, d, height.begin, 0) + sheet.target;
+        kernels_.slide(rows);
+      }
+    });
+  }
+
+  /// Takes one channel at a time, with each of its weights spread over a vector. The kernel's rows
+  /// are the slices in depth.
+  void compute_planes(const Region& region, const Slide<T>& tiles) const {
+    const int64_t taps = weights_.stride(kGroup);
+    const Scratch<T> spread((taps + 1) * spread_);
+    T* bias = spread.data() + taps * spread_;
+    Slide<T> planes = tiles;
+    planes.weights = spread.data();
+    planes.bias = tiles.bias ? bias : nullptr;
+    planes.source_row = source_.step(kDepth);
+    planes.target_row = target_.step(kDepth);
+    for (int64_t g = 0; g < region.size[kGroups]; ++g) {
+      for (int64_t r = 0; r < taps; ++r) {
+        std::fill_n(spread.data() + r * spread_, spread_, tiles.weights[g * taps + r]);
+      }
+      if (tiles.bias) std::fill_n(bias, spread_, tiles.bias[g * bias_.group_stride()]);
+      each_sheet(region, [&](int64_t n, const Sheet& sheet, Range depth, Range width) {
+        planes.filter_rows = sheet.filter_rows;
+        planes.rows = depth.size();
+        planes.elements = scheme_.direct ? width.size() : round_up(width.size(), spread_);
+        planes.source =
+            tiles.source + g * source_.stride(kGroup) + source_.position(n, depth.begin, 0, 0);
+        planes.target = tiles.target + g * target_.stride(kGroup) +
+                        target_.position(n, depth.begin, 0, 0) + sheet.target;
+        kernels_.slide(planes);
+      });
+    }
+  }
+
+  /// Calls `visit(n, sheet, its depth, its range across the chains)` for those within a region.
+  template <class Visitor>
+  void each_sheet(const Region& region, Visitor visit) const {
     for (int64_t n = 0; n < region.size[kBatch]; ++n) {
       for (const Sheet& sheet : sheets_) {
         const Range depth = within(region, kDepth, sheet.depth);
-        const Range height = within(region, kHeight, sheet.height);
-        if (height.empty()) continue;
-        rows.rows = height.size();
-        rows.filter_rows = sheet.filter_rows;
-        for (int64_t d = depth.begin; d < depth.end; ++d) {
-          rows.source = tiles.source + source_.position(n, d, height.begin, 0);
-          rows.target = tiles.target + target_.position(n, d, height.begin, 0) + sheet.target;
-          kernels_.slide(rows);
-        }
+        const Range across = within(region, walk_.across, sheet.across);
+        if (!depth.empty() && !across.empty()) visit(n, sheet, depth, across);
       }
     }
   }
@@ -247,11 +288,43 @@ class Depthwise {
   TargetLayout target_;
   WeightLayout weights_;
   BiasLayout bias_;
+  Walk walk_;
   int64_t link_;
+  int64_t spread_;  ///< Lanes that share a weight.
   std::vector<Sheet> sheets_;
   std::vector<Phase> phases_;
   SlideKernels<T> kernels_ = slide_kernels<T>();
 };
+
+void add_candidate(Scheme scheme, std::string_view options, Offer& offer) {
+  const Tiling tiling = tile(scheme);
+  scheme.grid = tiling.grid;
+  const std::string recipe = concat("vectors=", scheme.planar ? "width" : "channels", options);
+  offer.candidates.push_back(
+      candidate_for<Depthwise>(recipe, scheme.stencil.dtype, tiling.seconds, scheme));
+}
+
+void add_planar(Scheme scheme, Offer& offer) {
+  const Stencil& stencil = scheme.stencil;
+  const Sweep& width = stencil.axes[kWidth];
+  scheme.planar = true;
+  add_candidate(scheme, "", offer);
+  scheme.direct = stencil.native() && stencil.target[kSpace + kWidth] == 1 && width.phases() == 1 &&
+                  (!scheme.problem.accumulate || width.positions() % scheme.lanes() == 0);
+  if (scheme.direct) add_candidate(scheme, ",direct", offer);
+}
+
+void add_pixel_major(Scheme scheme, Offer& offer) {
+  Stencil& stencil = scheme.stencil;
+  add_candidate(scheme, "", offer);
+  scheme.direct = has_whole_vectors(stencil, stencil.target, scheme.lanes());
+  if (!scheme.direct) return;
+  add_candidate(scheme, ",direct", offer);
+  if (scheme.source_format().in_place && has_narrow_borders(stencil.axes[kWidth])) {
+    stencil.axes[kWidth].trim();
+    add_candidate(scheme, ",direct,trimmed", offer);
+  }
+}
 
 }  // namespace
 
@@ -259,34 +332,21 @@ Offer offer_depthwise(const Request& request) {
   const Problem& problem = request.problem;
   if (problem.pass == Pass::weight) return Offer::decline("takes the forward and data passes");
   if (const char* reason = depthwise_refusal(problem)) return Offer::decline(reason);
-  std::optional<Stencil> stencil = stencil_of(problem);
+  const std::optional<Stencil> stencil = stencil_of(problem);
   if (!stencil) return Offer::decline(kNoStencil);
 
+  Scheme scheme{problem, current_processor(), *stencil};
+  auto& [depth, height, width] = scheme.stencil.axes;
+  for (Sweep& sweep : scheme.stencil.axes) sweep.separate_phases();
   // Trimming makes a table of filter rows for each pair of bands, so it is kept to plain sizes.
   constexpr int64_t kMostRowsToTrim = 128;
-  auto& [depth, height, width] = stencil->axes;
-  for (Sweep& sweep : stencil->axes) sweep.separate_phases();
-  if (depth.kernel * height.kernel <= kMostRowsToTrim) {
-    depth.trim();
-    height.trim();
-  }
+  const bool trim = depth.kernel * height.kernel <= kMostRowsToTrim;
 
   Offer offer;
-  const auto add = [&](const char* recipe, Scheme scheme) {
-    const Tiling tiling = tile(scheme);
-    scheme.grid = tiling.grid;
-    offer.candidates.push_back(
-        candidate_for<Depthwise>(recipe, problem.dtype, tiling.seconds, scheme));
-  };
-  Scheme scheme{problem, current_processor(), *stencil};
-  add("", scheme);
-  if (!scheme.whole_vectors(stencil->target)) return offer;
-  scheme.direct = true;
-  add("direct", scheme);
-  if (scheme.whole_vectors(stencil->source) && has_narrow_borders(width)) {
-    scheme.stencil.axes[kWidth].trim();
-    add("direct,trimmed", scheme);
-  }
+  if (trim) depth.trim();
+  if (suits_planar(*stencil, scheme.lanes())) add_planar(scheme, offer);
+  if (trim) height.trim();
+  add_pixel_major(scheme, offer);
   return offer;
 }
 

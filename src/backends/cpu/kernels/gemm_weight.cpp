@@ -113,8 +113,8 @@ class PixelProduct {
 };
 
 /// For the operand whose elements are broadcast.
-SourceFormat as_it_lies(const Index& strides) {
-  return {.order = order_like(strides), .in_place = true};
+SourceFormat as_it_lies(const Index& strides, DType dtype) {
+  return {.order = order_like(strides), .in_place = !crowds_cache(strides, dtype)};
 }
 
 std::vector<Candidate> candidates_with_vectors_on(Operand operand, const Problem& problem,
@@ -123,7 +123,7 @@ std::vector<Candidate> candidates_with_vectors_on(Operand operand, const Problem
   const Processor processor = current_processor();
   const int lanes = processor.lanes(problem.dtype);
   const auto whole_vectors = [&](const Index& strides, int64_t channels) {
-    return strides[kChannel] == 1 && channels % lanes == 0;
+    return strides[kChannel] == 1 && channels % lanes == 0 && !crowds_cache(strides, stencil.dtype);
   };
   const WeightScheme scheme{
       .problem = problem,
@@ -131,8 +131,8 @@ std::vector<Candidate> candidates_with_vectors_on(Operand operand, const Problem
       .stencil = stencil,
       .x = on_x ? SourceFormat{.order = kGroupMajor,
                                .in_place = whole_vectors(stencil.source, problem.in_channels)}
-                : as_it_lies(stencil.source),
-      .y = on_x ? as_it_lies(stencil.target)
+                : as_it_lies(stencil.source, stencil.dtype),
+      .y = on_x ? as_it_lies(stencil.target, stencil.dtype)
                 : SourceFormat{.order = kPixelMajor,
                                .in_place = whole_vectors(stencil.target, problem.out_channels)},
       .sums = {.vectors = on_x ? kChannel : kOuter, .granule = on_x ? 1 : lanes}};

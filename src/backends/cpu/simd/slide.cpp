@@ -69,9 +69,11 @@ template <class T, int kLength>
 HWY_NOINLINE void slide_chain(const Slide<T>& slide, const Chain& chain) {
   const Full<T> d;
   const int64_t work = kLength * std::ssize(slide.filter_rows) * std::ssize(chain.runs);
-  for (int64_t c = 0; c < slide.vectors * kLanes<T>; c += kLanes<T>) {
-    const T* source = slide.source + chain.source + c;
-    T* target = slide.target + chain.target + c;
+  for (int64_t next = 0; next < slide.elements; next += kLanes<T>) {
+    const int64_t first = std::min(next, slide.elements - kLanes<T>);
+    const int64_t c = slide.planar ? 0 : first;
+    const T* source = slide.source + chain.source + first;
+    T* target = slide.target + chain.target + first;
     for (int64_t row = 0; row < slide.rows; ++row) {
       slide.lookahead->advance(work);
       hn::Vec<Full<T>> sums[kLength];

@@ -1,4 +1,4 @@
-// The two depthwise kernels. Lanes never mix: each holds one channel.
+// The two depthwise kernels. Lanes never mix: each holds a channel, or a column of one channel.
 //
 // Both slide along a chain of positions, and take taps in runs that are spaced like those
 // positions, so that one vector read from the source serves every tap of a run.
@@ -23,7 +23,7 @@ struct TapRun {
   std::array<std::int32_t, kMaxLength> weights{};
 };
 
-/// Positions along the width whose sums are held in registers together.
+/// Positions whose sums are held in registers together.
 struct Chain {
   static constexpr int kMaxLength = 12;
 
@@ -33,7 +33,7 @@ struct Chain {
   std::span<const TapRun> runs;
 };
 
-/// Some rows of a forward or data pass. Each chain goes down all of them, one vector of channels at
+/// Some rows of a forward or data pass. Each chain goes down all of them, one vector at
 /// a time, so that what lies under the filter stays in L1.
 template <class T>
 struct Slide {
@@ -48,7 +48,9 @@ struct Slide {
   int64_t rows = 0;
   int64_t source_row = 0;  ///< From one row to the next, as is the next.
   int64_t target_row = 0;
-  int64_t vectors = 0;  ///< Of adjacent channels.
+  /// Lanes in all. A last vector that they do not fill steps back, which only suits a plain write.
+  int64_t elements = 0;
+  bool planar = false;  ///< Every vector has the same weights and bias.
   bool add = false;
   Lookahead* lookahead = nullptr;
 };

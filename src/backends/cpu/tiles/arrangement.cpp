@@ -17,6 +17,12 @@ int64_t pitch(int64_t elements, int element_bytes) {
   return (ceil_div(elements, line) | 1) * line;
 }
 
+bool crowds_cache(const Index& strides, DType dtype) {
+  constexpr int64_t kQuarterOfTheSets = 1024;
+  const int64_t pixel = strides[kSpace + kWidth] * size_of(dtype);
+  return pixel != 0 && pixel % kQuarterOfTheSets == 0;
+}
+
 Arrangement arrange(const Index& sizes, const Order& order, int element_bytes) {
   Arrangement arrangement;
   int64_t stride = 1;

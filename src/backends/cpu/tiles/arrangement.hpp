@@ -32,6 +32,9 @@ const Order& order_like(const Index& strides);
 /// A stride of at least this many elements that spreads successive rows over all of a cache's sets.
 int64_t pitch(int64_t elements, int element_bytes);
 
+/// Whether successive pixels of an activation with these strides fall into a few of a cache's sets.
+bool crowds_cache(const Index& strides, DType dtype);
+
 struct Arrangement {
   Index strides{};
   int64_t elements = 0;  ///< With room for a vector that starts at the last one.

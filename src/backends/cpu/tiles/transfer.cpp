@@ -16,7 +16,7 @@ void bring_forward(Loops loops, Predicate matches) {
 }
 
 /// A move, and the loops around it.
-struct Walk {
+struct Mover {
   Move move;
   int64_t from_bytes;
   int64_t to_bytes;
@@ -87,7 +87,7 @@ void Transfer::load(Elements tensor, void* tile) const {
     return Block::Loop{.size = axis.size, .from = axis.tensor, .to = axis.tile};
   });
   const int bytes = size_of(tensor.dtype);
-  Walk{moves_for(tensor.dtype).load, bytes, std::max(bytes, 4)}.start(
+  Mover{moves_for(tensor.dtype).load, bytes, std::max(bytes, 4)}.start(
       Loops(loops).first(std::max(box.rank_, 3)), tensor.data, tile);
 }
 
@@ -99,7 +99,7 @@ void Transfer::store(const void* tile, Elements tensor, bool add) const {
   });
   const int bytes = size_of(tensor.dtype);
   const Moves moves = moves_for(tensor.dtype);
-  Walk{add ? moves.add : moves.store, std::max(bytes, 4), bytes}.start(
+  Mover{add ? moves.add : moves.store, std::max(bytes, 4), bytes}.start(
       Loops(loops).first(std::max(box.rank_, 3)), tile, tensor.data);
 }
 
