@@ -42,8 +42,6 @@ bool align_source_rows(Tiling& tiling, int vector) {
 
   PanelAxis axis =
       covering(gemm.box[kWidth], width.step / fold, reach_of(gemm, kWidth) + early / fold);
-  // Every other column comes in the same sectors anyway.
-  if (axis.period == 2) axis.phases = 2;
   if (axis.phases < axis.period && ((axis.phases * fold) | width.step) % vector != 0) return false;
   while (axis.held() * fold % vector != 0) ++axis.extent;
   if (axis.extent > kMostWidening * gemm.source.axes[kWidth].extent) return false;

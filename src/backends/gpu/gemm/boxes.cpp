@@ -46,7 +46,9 @@ double cost_of(const Problem& problem, const Lowering& lowering, const Box& box,
   }
   // Tensor cores read eight cells at once, and those of two rows may share banks.
   const bool ragged = box.cells[kWidth] % 8 != 0 && lowering.axes[kWidth].window > 1;
-  return jobs * (capacity * (ragged ? 1.05 : 1) + reading_weight * read);
+  // Rows of one sample lie closer together in memory.
+  const double scattered = 1 + 0.02 * std::log2(box.samples);
+  return jobs * scattered * (capacity * (ragged ? 1.05 : 1) + reading_weight * read);
 }
 
 }  // namespace
