@@ -2,6 +2,7 @@
 #include "faltung/planner.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <functional>
 #include <future>
 #include <map>
@@ -32,6 +33,10 @@ constexpr Effort kMeasure{.cost_ratio = 4, .per_route = 4, .seconds = 1};
 constexpr Effort kExhaustive{.cost_ratio = 100, .per_route = 64, .seconds = 60};
 /// A relative's recipe is kept while its estimate is within this of the best on the same route.
 constexpr double kBorrowedCostRatio = 1.5;
+/// A borrowed plan that takes this many seconds to build is a stall, as when it compiles. After a
+/// few, sizes evidently keep changing, and the standby recipes are borrowed instead.
+constexpr double kStallSeconds = 0.1;
+constexpr int kMostStalls = 4;
 /// What the reference may spend on checking one plan, which is about a second.
 constexpr double kCheckedMultiplyAdds = 2e8;
 
@@ -113,19 +118,20 @@ std::vector<Entrant> build_in_parallel(const std::vector<Candidate>& candidates,
   return entrants;
 }
 
-/// Null if none could be built, or if there was no memory to time them in.
-PlanPointer choose_by_measurement(const std::vector<Candidate>& candidates, const Key& key,
-                                  const Context& context) {
+/// No winner if none could be built, or if there was no memory to time them in.
+Outcome choose_by_measurement(const std::vector<Candidate>& candidates, const Key& key,
+                              const Context& context) {
   const Effort& effort = key.policy.search == Search::exhaustive ? kExhaustive : kMeasure;
   const Stopwatch stopwatch;
   const std::vector<Entrant> entrants = build_in_parallel(short_list(candidates, effort), key);
   log(concat("#   built ", entrants.size(), " in ", 1e3 * stopwatch.seconds(), " ms"));
-  if (entrants.size() <= 1) return entrants.empty() ? nullptr : entrants.front().plan;
+  if (entrants.empty()) return {};
+  if (entrants.size() == 1) return {entrants.front().plan, entrants.front().plan->recipe()};
   try {
     return race(entrants, effort.seconds, context);
   } catch (const OutOfMemoryError& error) {
     log(concat("#   not timed: ", error.what()));
-    return nullptr;
+    return {};
   }
 }
 
@@ -216,8 +222,15 @@ Setting setting_of(std::span<const Solver> solvers, const Key& key, const Contex
 struct Planner::State {
   /// The plan that an earlier race points to, or null.
   PlanPointer recall(const Setting& setting, const Key& key) {
-    const std::optional<Tuning> tuning = store.find(setting, key.problem, key.policy.search);
-    return tuning ? choose_as_before(*tuning, solvers, key) : nullptr;
+    std::optional<Tuning> tuning = store.find(setting, key.problem, key.policy.search);
+    if (!tuning) return nullptr;
+    if (tuning->problem == key.problem) return choose_as_before(*tuning, solvers, key);
+
+    if (stalls >= kMostStalls) tuning->recipe = tuning->standby;
+    const Stopwatch stopwatch;
+    PlanPointer plan = choose_as_before(*tuning, solvers, key);
+    if (stopwatch.seconds() >= kStallSeconds) ++stalls;
+    return plan;
   }
 
   /// Asks every solver. Given a setting, it holds a race and stores the result.
@@ -225,8 +238,8 @@ struct Planner::State {
                      const Context& context) {
     const auto offers = gather_offers(solvers, key.problem, key.device, key.policy);
     const std::vector<Candidate> candidates = ranked(offers);
-    PlanPointer plan = setting ? choose_by_measurement(candidates, key, context) : nullptr;
-    if (plan) store.add({*setting, key.policy.search, key.problem, plan->recipe()});
+    auto [plan, standby] = setting ? choose_by_measurement(candidates, key, context) : Outcome{};
+    if (plan) store.add({*setting, key.policy.search, key.problem, plan->recipe(), standby});
     if (!plan) plan = choose_by_estimate(candidates, key);
     if (!plan) fail(key, offers);
     return plan;
@@ -235,6 +248,7 @@ struct Planner::State {
   const std::vector<Solver> solvers;
   LruCache<Key, PlanPointer, KeyHash> plans;
   TuningStore store;
+  std::atomic<int> stalls = 0;
 };
 
 Planner::Planner(std::vector<Solver> solvers, std::size_t capacity,
@@ -287,6 +301,7 @@ std::size_t Planner::cached_plans() const { return state_->plans.size(); }
 void Planner::clear() {
   state_->plans.clear();
   state_->store.clear();
+  state_->stalls = 0;
 }
 
 }  // namespace faltung

@@ -5,24 +5,18 @@
 #include <limits>
 #include <mutex>
 #include <set>
-#include <vector>
 
 #include "core/log.hpp"
 #include "core/stopwatch.hpp"
 #include "core/text.hpp"
 #include "plan/accuracy.hpp"
-#include "plan/measure.hpp"
 
 namespace faltung {
 namespace {
 
 /// The vote is there to catch wrong kernels, which are far off.
 constexpr double kLeastTolerance = 1e-3;
-
-struct Finisher {
-  const Entrant* entrant;
-  Trial trial;
-};
+constexpr double kStandbyRatio = 2;
 
 bool agree(const Finisher& a, const Finisher& b) {
   const auto bound = [](const Plan& plan) {
@@ -72,23 +66,32 @@ std::vector<Finisher> run_all(std::span<const Entrant> entrants, double seconds,
 
 }  // namespace
 
-std::shared_ptr<const Plan> race(std::span<const Entrant> entrants, double seconds,
-                                 const Context& context) {
-  const std::vector<Finisher> finishers = run_all(entrants, seconds, context);
-  if (finishers.empty()) return nullptr;
+Outcome race(std::span<const Entrant> entrants, double seconds, const Context& context) {
+  return judge(run_all(entrants, seconds, context));
+}
 
-  const Finisher& witness = most_trusted(finishers);
-  const Finisher* winner = &witness;
-  for (const Finisher& finisher : finishers) {
-    if (&finisher != &witness && !agree(finisher, witness)) {
-      const Plan& plan = *finisher.entrant->plan;
-      warn(concat("dropping ", plan.recipe(), ", whose result disagrees with that of ",
-                  witness.entrant->plan->recipe(), " on \"", to_string(plan.problem()), '"'));
-    } else if (finisher.trial.seconds < winner->trial.seconds) {
-      winner = &finisher;
-    }
-  }
-  return winner->entrant->plan;
+Outcome judge(std::vector<Finisher> finishers) {
+  if (finishers.empty()) return {};
+
+  const Finisher witness = most_trusted(finishers);
+  std::erase_if(finishers, [&](const Finisher& finisher) {
+    if (finisher.entrant == witness.entrant || agree(finisher, witness)) return false;
+    const Plan& plan = *finisher.entrant->plan;
+    warn(concat("dropping ", plan.recipe(), ", whose result disagrees with that of ",
+                witness.entrant->plan->recipe(), " on \"", to_string(plan.problem()), '"'));
+    return true;
+  });
+  std::stable_sort(finishers.begin(), finishers.end(), [](const Finisher& a, const Finisher& b) {
+    return a.trial.seconds < b.trial.seconds;
+  });
+
+  const Finisher& winner = finishers.front();
+  const auto vendors = std::find_if(finishers.begin(), finishers.end(), [&](const Finisher& each) {
+    return each.entrant->plan->traits().vendor &&
+           each.trial.seconds <= kStandbyRatio * winner.trial.seconds;
+  });
+  const Finisher& standby = vendors != finishers.end() ? *vendors : winner;
+  return {winner.entrant->plan, standby.entrant->plan->recipe()};
 }
 
 }  // namespace faltung

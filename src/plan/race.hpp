@@ -4,8 +4,10 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "faltung/planner.hpp"
+#include "plan/measure.hpp"
 
 namespace faltung {
 
@@ -14,10 +16,23 @@ struct Entrant {
   std::string solver;
 };
 
-/// Times the entrants in order on scratch tensors, and starts none after `seconds`. One whose
-/// result disagrees with the others' is dropped with a warning. Returns null if none could be run,
-/// and throws OutOfMemoryError if there is no room for the tensors.
-std::shared_ptr<const Plan> race(std::span<const Entrant> entrants, double seconds,
-                                 const Context& context);
+struct Finisher {
+  const Entrant* entrant;
+  Trial trial;
+};
+
+struct Outcome {
+  std::shared_ptr<const Plan> winner;  ///< Null if none could be run.
+  /// The recipe of the fastest vendor's plan if that took at most twice as long, or else the
+  /// winner's. A vendor has nothing to compile for a new size.
+  std::string standby;
+};
+
+/// Times the entrants in order on scratch tensors, starts none after `seconds`, and judges them.
+/// Throws OutOfMemoryError if there is no room for the tensors.
+Outcome race(std::span<const Entrant> entrants, double seconds, const Context& context);
+
+/// One whose result disagrees with the others' is dropped with a warning.
+Outcome judge(std::vector<Finisher> finishers);
 
 }  // namespace faltung

@@ -10,9 +10,9 @@ namespace faltung {
 namespace {
 
 constexpr std::string_view kHeader = "faltung tuning 1";
-constexpr std::array<std::string_view, 7> kLabels{"device     ", "solvers    ", "math       ",
+constexpr std::array<std::string_view, 8> kLabels{"device     ", "solvers    ", "math       ",
                                                   "workspace  ", "search     ", "problem    ",
-                                                  "recipe     "};
+                                                  "recipe     ", "standby    "};
 constexpr std::array<std::string_view, 4> kMaths{"plain", "transforms", "tf32", "tf32, transforms"};
 
 }  // namespace
@@ -26,7 +26,8 @@ std::string to_string(const Tuning& tuning) {
       concat(tuning.setting.max_workspace),
       tuning.search == Search::exhaustive ? "exhaustive" : "measure",
       to_string(tuning.problem),
-      tuning.recipe};
+      tuning.recipe,
+      tuning.standby};
   std::string text = concat(kHeader, '\n');
   for (std::size_t i = 0; i < values.size(); ++i) text += concat(kLabels[i], values[i], '\n');
   return text;
@@ -43,7 +44,7 @@ std::optional<Tuning> parse_tuning(std::string_view text) {
     if (!lines[i + 1].starts_with(kLabels[i])) return std::nullopt;
     values[i] = lines[i + 1].substr(kLabels[i].size());
   }
-  const auto& [device, solvers, math, workspace, search, problem, recipe] = values;
+  const auto& [device, solvers, math, workspace, search, problem, recipe, standby] = values;
   if (std::find(kMaths.begin(), kMaths.end(), math) == kMaths.end()) return std::nullopt;
 
   Tuning tuning;
@@ -53,6 +54,7 @@ std::optional<Tuning> parse_tuning(std::string_view text) {
                          .transforms = math.ends_with("transforms")};
   tuning.search = search == "exhaustive" ? Search::exhaustive : Search::measure;
   tuning.recipe = recipe;
+  tuning.standby = standby;
   const char* const end = workspace.data() + workspace.size();
   const auto number = std::from_chars(workspace.data(), end, tuning.setting.max_workspace);
   if (number.ec != std::errc() || number.ptr != end) return std::nullopt;

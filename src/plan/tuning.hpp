@@ -8,6 +8,7 @@
 //   search     measure
 //   problem    forward bf16 n=128 g=96 c=1 k=1 in=56x56 out=56x56 kernel=7x7 ...
 //   recipe     cuda.depthwise[tile=4x8]
+//   standby    cuda.cudnn[engine=7]
 #pragma once
 
 #include <cstddef>
@@ -35,6 +36,8 @@ struct Tuning {
   Search search = Search::measure;
   Problem problem;
   std::string recipe;  ///< The winner's.
+  std::string
+      standby;  ///< What other sizes borrow instead, once compiling for them takes too long.
 
   bool operator==(const Tuning&) const = default;
 };

@@ -6,10 +6,12 @@
 #include <cmath>
 #include <filesystem>
 #include <fstream>
+#include <thread>
 
 #include "backends/cpu/reference.hpp"
 #include "core/text.hpp"
 #include "faltung/planner.hpp"
+#include "plan/race.hpp"
 #include "plan/tuning.hpp"
 #include "support/scratch_folder.hpp"
 
@@ -60,10 +62,11 @@ class Tuner : public ::testing::Test {
   }
 
   /// Makes the one stored result name another winner.
-  void store_winner(const std::string& winner) {
+  void store_winner(const std::string& winner, const std::string& standby = "") {
     const std::filesystem::path file = folder.files().at(0);
     Tuning tuning = parse_tuning(read_file(file)).value();
     tuning.recipe = winner;
+    tuning.standby = standby.empty() ? winner : standby;
     std::ofstream(file) << to_string(tuning);
   }
 
@@ -94,7 +97,8 @@ TEST_F(Tuner, TheStoredTextIsAsDocumented) {
                                       "workspace  4294967296\n"
                                       "search     measure\n"
                                       "problem    forward f32 n=2 .*\n"
-                                      "recipe     [ab]\\[(wide|tall)\\]\n"));
+                                      "recipe     [ab]\\[(wide|tall)\\]\n"
+                                      "standby    [ab]\\[(wide|tall)\\]\n"));
 }
 
 TEST_F(Tuner, AResultHoldsOnlyInItsSetting) {
@@ -133,7 +137,7 @@ TEST_F(Tuner, ADamagedOrStaleResultIsReplaced) {
   std::vector<std::string> damaged{"faltung tuning 2" + sound.substr(16), std::string(300, '\0')};
   for (std::size_t size = 0; size < sound.size(); size += 7)
     damaged.push_back(sound.substr(0, size));
-  damaged.push_back(sound.substr(0, sound.rfind('[')) + "[no longer offered]\n");
+  damaged.push_back(sound.substr(0, sound.find('[')) + "[no longer offered]\nstandby    a\n");
 
   for (const std::string& text : damaged) {
     std::ofstream(file) << text;
@@ -152,6 +156,39 @@ TEST_F(Tuner, AnotherBatchOrSizeBorrowsTheRecipe) {
   tiles = {"square"};
   EXPECT_FALSE(races(layer(2, 51)));
   EXPECT_EQ(recipe, "b[square]");
+}
+
+TEST_F(Tuner, SizesThatKeepCompilingBorrowTheStandby) {
+  races(layer(2, 50));
+  store_winner("a[tall]", "b[wide]");
+  solvers.front().offer = [offer = solvers.front().offer](const Request& request) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(110));
+    return offer(request);
+  };
+  Planner planner(solvers, Planner::kDefaultCapacity, folder.path());
+  for (int length = 51; length < 57; ++length) {
+    EXPECT_FALSE(races_in(planner, layer(2, length)));
+    EXPECT_EQ(recipe, length < 55 ? "a[tall]" : "b[wide]");
+  }
+  races_in(planner, layer(2, 50));
+  EXPECT_EQ(recipe, "a[tall]");  // The size that was tuned keeps its winner.
+}
+
+TEST(Race, TheFastestWinsAndAVendorWithinTwiceItsTimeStandsBy) {
+  const auto entrant = [](const char* name, bool vendor) {
+    const Candidate candidate{.recipe = name, .traits = {.vendor = vendor}};
+    return Entrant{std::make_shared<Plan>(layer(1, 1), Device::cpu(), candidate, Executable{}),
+                   name};
+  };
+  const Entrant own = entrant("own", false);
+  const Entrant vendor = entrant("vendor", true);
+  const auto outcome = [&](double vendors_seconds) {
+    const auto [winner, standby] = judge({{&vendor, {vendors_seconds, {7}}}, {&own, {1, {7}}}});
+    return concat(winner->recipe(), ", ", standby);
+  };
+  EXPECT_EQ(outcome(0.9), "vendor, vendor");
+  EXPECT_EQ(outcome(1.9), "own, vendor");
+  EXPECT_EQ(outcome(2.1), "own, own");
 }
 
 TEST_F(Tuner, OnlyTheStoredWinnerIsAskedAgain) {
