@@ -5,10 +5,13 @@
 namespace faltung::cpu {
 
 int64_t SplitSum::splits_for(const Grid& grid) {
-  constexpr int64_t kTasksPerThread = 4;
+  // More tasks end more evenly, but each has a slab to clear and to add.
+  constexpr int64_t kMostFiltersInSmallSlab = 1024;
+  const int64_t filters = grid.tile[kGroups] * grid.tile[kTargets] * grid.tile[kSources];
+  const int64_t tasks_per_thread = filters <= kMostFiltersInSmallSlab ? 12 : 4;
   const int64_t threads = planned_threads();
   const int64_t tiles = grid.count(kTileLoops);
-  return std::min(ceil_div(kTasksPerThread * threads, tiles), grid.count(kPixelLoops));
+  return std::min(ceil_div(tasks_per_thread * threads, tiles), grid.count(kPixelLoops));
 }
 
 Estimate SplitSum::estimate(const Grid& grid, int64_t splits, const Costs& costs) {

@@ -75,12 +75,16 @@ class SplitSum {
         add(total + later * slab_, std::min(kShare, slab_ - share * kShare), total);
       }
     };
-    share_tasks(tiles_ * shares, context, [&](Tasks& tasks) {
-      while (const auto task = tasks.next()) add_share(*task / shares, *task % shares);
-    });
+    if (shares > 1) {
+      share_tasks(tiles_ * shares, context, [&](Tasks& tasks) {
+        while (const auto task = tasks.next()) add_share(*task / shares, *task % shares);
+      });
+    }
     share_tasks(tiles_, context, [&](Tasks& tasks) {
-      while (const auto task = tasks.next())
+      while (const auto task = tasks.next()) {
+        if (shares == 1) add_share(*task, 0);
         store(tile(*task), slabs + slab_number(*task, 0) * slab_);
+      }
     });
   }
 

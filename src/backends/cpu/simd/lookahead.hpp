@@ -28,11 +28,14 @@ class Lookahead {
     work_ = 0;
   }
 
-  void add(const void* first, int64_t bytes) {
+  /// Lists `count` runs of memory, `stride` bytes apart.
+  void add(const void* first, int64_t bytes, int64_t count, int64_t stride) {
     const auto address = reinterpret_cast<std::intptr_t>(first);
-    const Run run{address & -kLineBytes, (address + bytes + kLineBytes - 1) & -kLineBytes};
-    runs_.push_back(run);
-    listed_ += (run.end - run.begin) / kLineBytes;
+    // Where runs start at different places in a line, each is given room for the worst.
+    const int64_t lead = stride % kLineBytes == 0 ? address % kLineBytes : kLineBytes - 1;
+    const int64_t lines = ceil_div(lead + bytes, kLineBytes);
+    runs_.push_back({address, lines * kLineBytes, count, stride});
+    listed_ += count * lines;
   }
 
   /// Must follow the last add.
@@ -47,8 +50,11 @@ class Lookahead {
     std::intptr_t line = line_;
     for (int64_t left = due - fetched_; left > 0; --left, line += kLineBytes) {
       if (line == end_) {
-        line = runs_[next_run_].begin;
-        end_ = runs_[next_run_++].end;
+        Runs& runs = runs_[next_run_];
+        line = runs.next;
+        end_ = line + runs.bytes;
+        runs.next += runs.stride;
+        if (--runs.left == 0) ++next_run_;
       }
       __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);
     }
@@ -57,15 +63,17 @@ class Lookahead {
   }
 
  private:
-  struct Run {
-    std::intptr_t begin;
-    std::intptr_t end;
+  struct Runs {
+    std::intptr_t next;
+    int64_t bytes;
+    int64_t left;
+    int64_t stride;
   };
 
   static constexpr int kPaceBits = 16;
   static constexpr int64_t kFirstPace = (1 << kPaceBits) / 16;
 
-  std::vector<Run> runs_;
+  std::vector<Runs> runs_;
   std::size_t next_run_ = 0;
   std::intptr_t line_ = 0;
   std::intptr_t end_ = 0;

@@ -60,6 +60,7 @@ inline constexpr int64_t kMaxSteps = 512;
 /// How a product is cut into tiles of registers.
 struct RegisterTiles {
   static constexpr int kMaxRows = 6;
+  static constexpr double kCyclesPerTick = 0.115;
 
   int registers;
 
@@ -69,11 +70,11 @@ struct RegisterTiles {
     return std::min(4, registers * 3 / 4 / rows);
   }
 
-  /// Quarter-cycles for one step of a whole product, on two multipliers with a latency of four.
-  /// Each column also comes from L2, which tips the balance towards tall tiles.
-  [[nodiscard]] constexpr int64_t quarter_cycles(int64_t rows, int64_t columns, int height) const {
+  /// Ticks for one step of a whole product, on two multipliers with a latency of four. Even loads
+  /// that keep up cost something: a column's, from L2, more than a row's.
+  [[nodiscard]] constexpr int64_t ticks(int64_t rows, int64_t columns, int height) const {
     const auto tile = [](int64_t m, int64_t n) {
-      return n == 0 ? 0 : 2 * std::max({m * n, m + n * 3 / 2 + 1, int64_t{8}}) + n;
+      return n == 0 ? 0 : 4 * std::max({m * n, m + n * 3 / 2 + 1, int64_t{8}}) + 2 * n + m + 2;
     };
     const auto strip = [&](int m) {
       return m == 0 ? 0 : columns / width(m) * tile(m, width(m)) + tile(m, columns % width(m));
@@ -85,13 +86,13 @@ struct RegisterTiles {
   [[nodiscard]] constexpr int height(int64_t rows, int64_t columns) const {
     int best = kMaxRows;
     for (int other = kMaxRows - 1; other >= 3; --other) {
-      if (quarter_cycles(rows, columns, other) < quarter_cycles(rows, columns, best)) best = other;
+      if (ticks(rows, columns, other) < ticks(rows, columns, best)) best = other;
     }
     return best;
   }
 
   [[nodiscard]] constexpr double cycles(int64_t rows, int64_t columns) const {
-    return 0.25 * static_cast<double>(quarter_cycles(rows, columns, height(rows, columns)));
+    return kCyclesPerTick * static_cast<double>(ticks(rows, columns, height(rows, columns)));
   }
 };
 

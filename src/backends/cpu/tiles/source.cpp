@@ -1,6 +1,7 @@
 #include "backends/cpu/tiles/source.hpp"
 
 #include <cstring>
+#include <span>
 
 namespace faltung::cpu {
 namespace {
@@ -72,8 +73,9 @@ double SourceModel::cycles(const Nest& tile) const {
 SourceLayout::SourceLayout(const Stencil& stencil, const SourceFormat& format, const Nest& tile)
     : dtype_(stencil.dtype),
       tensor_(stencil.source),
-      in_place_(SourceModel(stencil, format).in_place(tile)) {
-  Index sizes{tile[kBatch], round_up(tile[kGroups], format.group_granule), tile[kSources]};
+      in_place_(SourceModel(stencil, format).in_place(tile)),
+      order_(format.order),
+      sizes_{tile[kBatch], round_up(tile[kGroups], format.group_granule), tile[kSources]} {
   for (int axis = 0; axis < 3; ++axis) {
     const Sweep& sweep = stencil.axes[axis];
     std::vector<int64_t> offsets = sweep.offsets();
@@ -98,11 +100,10 @@ SourceLayout::SourceLayout(const Stencil& stencil, const SourceFormat& format, c
       segment.offsets.end = offset + 1;
       extent = segment.at + window.length(segment, positions);
     }
-    sizes[kSpace + axis] = std::max<int64_t>(extent, 1);
+    sizes_[kSpace + axis] = std::max<int64_t>(extent, 1);
   }
 
-  arrangement_ =
-      in_place_ ? Arrangement{tensor_} : arrange(sizes, format.order, stencil.sum_bytes());
+  arrangement_ = in_place_ ? Arrangement{tensor_} : arrange(sizes_, order_, stencil.sum_bytes());
   for (int axis = 0; axis < 3; ++axis) {
     Window& window = windows_[axis];
     window.step = window.source_step / window.spacing * arrangement_.strides[kSpace + axis];
@@ -125,37 +126,62 @@ SourceTile::SourceTile(const SourceLayout& layout, void* tensor)
       tensor_{tensor, layout.dtype_},
       sum_bytes_(std::max(size_of(layout.dtype_), 4)),
       scratch_(layout.arrangement_.elements * sum_bytes_) {
-  for (int axis = 0; axis < 3; ++axis)
-    stretches_[axis].resize(layout.windows_[axis].segments.size());
+  for (int axis = 0; axis < 3; ++axis) {
+    const std::vector<SourceLayout::Segment>& segments = layout.windows_[axis].segments;
+    for (std::size_t i = 0; i < segments.size(); ++i) {
+      const int64_t end =
+          i + 1 < segments.size() ? segments[i + 1].at : layout.sizes_[kSpace + axis];
+      stretches_[axis].push_back({.dirty = {segments[i].at, end}});
+    }
+  }
 }
 
-/// Finds what each segment holds in this region, and zeroes the tile if its padding has been
-/// written over. Successive tiles mostly have their padding in the same place.
+/// Finds what each segment holds in this region, and zeroes its padding if that has been written
+/// over. Successive tiles mostly have their padding in the same place.
 void SourceTile::locate(const Region& region) {
-  bool clean = true;
   for (int axis = 0; axis < 3; ++axis) {
     const SourceLayout::Window& window = layout_.windows_[axis];
     for (std::size_t i = 0; i < window.segments.size(); ++i) {
       const SourceLayout::Segment& segment = window.segments[i];
       const int64_t start =
           region.first[kPositions + axis] * window.source_step + segment.offsets.begin;
-      const Range needed{0, window.length(segment, region.size[kPositions + axis])};
+      Range needed{0, window.length(segment, region.size[kPositions + axis])};
       const Range filled =
           intersection(needed, {ceil_div(-start, window.spacing),
                                 ceil_div(window.source_extent - start, window.spacing)});
       Stretch& stretch = stretches_[axis][i];
       stretch.filled = filled.shifted(segment.at);
       stretch.first = start + filled.begin * window.spacing;
-      clean &= !window.padded ||
-               stretch.filled.contains(intersection(stretch.dirty, needed.shifted(segment.at)));
+      needed = needed.shifted(segment.at);
+      if (window.padded && !stretch.filled.contains(intersection(stretch.dirty, needed))) {
+        const Range kept = stretch.filled.empty() ? Range{segment.at, segment.at} : stretch.filled;
+        zero(axis, {stretch.dirty.begin, std::min(kept.begin, stretch.dirty.end)});
+        zero(axis, {std::max(kept.end, stretch.dirty.begin), stretch.dirty.end});
+        stretch.dirty = {};
+      }
+      stretch.dirty = hull(stretch.dirty, stretch.filled);
     }
   }
-  if (!clean) std::memset(scratch_.data(), 0, layout_.arrangement_.elements * sum_bytes_);
-  for (std::vector<Stretch>& stretches : stretches_) {
-    for (Stretch& stretch : stretches) {
-      stretch.dirty = clean ? hull(stretch.dirty, stretch.filled) : stretch.filled;
+}
+
+/// A slab of the tile: these indices of one axis, and all of every other.
+void SourceTile::zero(int axis, Range indices) const {
+  if (indices.empty()) return;
+  const Index& strides = layout_.arrangement_.strides;
+  const int64_t stride = strides[kSpace + axis];
+  // All that lies within the axis is one run, which the axes around it repeat.
+  const auto repeat = [&](const auto& self, std::span<const int> dims, int64_t at) -> void {
+    const int dim = dims.back();
+    if (dim == kSpace + axis) {
+      std::memset(static_cast<std::byte*>(scratch_.data()) + at * sum_bytes_, 0,
+                  indices.size() * stride * sum_bytes_);
+      return;
     }
-  }
+    for (int64_t i = 0; i < layout_.sizes_[dim]; ++i) {
+      self(self, dims.first(dims.size() - 1), at + i * strides[dim]);
+    }
+  };
+  repeat(repeat, layout_.order_.dims, indices.begin * stride);
 }
 
 void SourceTile::announce(Region region, Lookahead& lookahead) const {

@@ -89,6 +89,8 @@ class SourceLayout {
   DType dtype_;
   Index tensor_;
   bool in_place_;
+  Order order_;
+  Index sizes_;
   std::array<Window, 3> windows_;
   Arrangement arrangement_;
 };
@@ -108,13 +110,14 @@ class SourceTile {
  private:
   /// A segment's share of one region.
   struct Stretch {
-    Range filled;              ///< Indices in the tile that the source has values for.
-    int64_t first = 0;         ///< The source position of the first of them.
-    Range dirty{0, kMaxSize};  ///< Indices that may hold something other than zero.
+    Range filled;       ///< Indices in the tile that the source has values for.
+    int64_t first = 0;  ///< The source position of the first of them.
+    Range dirty;        ///< Indices that may hold something other than zero.
   };
 
   const void* fetch(Region region);
   void locate(const Region& region);
+  void zero(int axis, Range indices) const;
 
   const SourceLayout& layout_;
   Elements tensor_;

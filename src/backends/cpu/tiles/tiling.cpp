@@ -121,7 +121,7 @@ int64_t Grid::number(const Region& region, std::span<const int> loops) const {
 
 double Estimate::seconds() const {
   // Threads drift apart, so even an equal share ends with some waiting on part of a task.
-  const double rounds = static_cast<double>(ceil_div(tasks, planned_threads())) + 0.15;
+  const double rounds = static_cast<double>(ceil_div(tasks, planned_threads())) + 0.3;
   const double surcharge = kSurchargePerCache * std::max(bytes / kCacheBytes - 1, 0.0);
   const double start = tasks > 1 ? kCyclesToStartThreads : 0;
   return (start + rounds * task_cycles * (1 + surcharge)) / kCyclesPerSecond;

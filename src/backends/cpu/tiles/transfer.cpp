@@ -43,8 +43,10 @@ struct Mover {
 
 void list_runs(std::span<const Transfer::Axis> outer, Elements first, int64_t bytes,
                Lookahead& lookahead) {
-  if (outer.empty()) return lookahead.add(first.data, bytes);
-  const Transfer::Axis& axis = outer.back();
+  const Transfer::Axis axis = outer.empty() ? Transfer::Axis{} : outer.back();
+  if (outer.size() <= 1) {
+    return lookahead.add(first.data, bytes, axis.size, axis.tensor * size_of(first.dtype));
+  }
   for (int64_t i = 0; i < axis.size; ++i) {
     list_runs(outer.first(outer.size() - 1), first + i * axis.tensor, bytes, lookahead);
   }
@@ -105,7 +107,10 @@ void Transfer::store(const void* tile, Elements tensor, bool add) const {
 
 void Transfer::announce(Elements tensor, Lookahead& lookahead) const {
   const int64_t element = size_of(tensor.dtype);
-  std::span<const Axis> axes = std::span(axes_).first(rank_);
+  Transfer box = *this;
+  for (Axis& axis : box.axes_) axis.tile = 0;  // So that only the tensor decides what merges.
+  box = box.merged();
+  std::span<const Axis> axes = std::span(box.axes_).first(box.rank_);
   int64_t bytes = element;
   // An axis extends the run if it leaves no whole line out.
   for (; !axes.empty() && axes.front().tensor >= 0; axes = axes.subspan(1)) {
