@@ -26,11 +26,15 @@ using PlanPointer = std::shared_ptr<const Plan>;
 /// How far a search goes.
 struct Effort {
   double cost_ratio;  ///< Candidates estimated at more than this times the best are not timed.
-  int per_route;      ///< Candidates timed for each chain of adapters and solver.
-  double seconds;     ///< No timing starts after this.
+  /// The same among a GPU's own kernels, whose estimates are closer, and which each take a
+  /// compilation.
+  double compiled_ratio;
+  int per_route;   ///< Candidates timed for each chain of adapters and solver.
+  double seconds;  ///< No timing starts after this.
 };
-constexpr Effort kMeasure{.cost_ratio = 4, .per_route = 4, .seconds = 1};
-constexpr Effort kExhaustive{.cost_ratio = 100, .per_route = 64, .seconds = 60};
+constexpr Effort kMeasure{.cost_ratio = 4, .compiled_ratio = 1.5, .per_route = 10, .seconds = 1};
+constexpr Effort kExhaustive{
+    .cost_ratio = 100, .compiled_ratio = 100, .per_route = 64, .seconds = 60};
 /// A relative's recipe is kept while its estimate is within this of the best on the same route.
 constexpr double kBorrowedCostRatio = 1.5;
 /// A borrowed plan that takes this many seconds to build is a stall, as when it compiles. After a
@@ -88,12 +92,18 @@ PlanPointer choose_by_estimate(const std::vector<Candidate>& candidates, const K
 std::string route_of(const std::string& recipe) { return recipe.substr(0, recipe.find('[')); }
 
 /// The candidates worth timing: each route's best first, so that a tight budget still sees all.
-std::vector<Candidate> short_list(const std::vector<Candidate>& candidates, const Effort& effort) {
+std::vector<Candidate> short_list(const std::vector<Candidate>& candidates, const Effort& effort,
+                                  Device device) {
+  const auto own =
+      std::ranges::find(candidates, false, [](const Candidate& c) { return c.traits.vendor; });
+  const bool compiles = device.kind != Device::Kind::cpu;
   std::multimap<int, const Candidate*> by_rank;
   std::map<std::string, int> taken;
   std::map<std::string, std::string> best_route;
   for (const Candidate& candidate : candidates) {
     if (candidate.cost > effort.cost_ratio * candidates.front().cost) break;
+    if (compiles && !candidate.traits.vendor && candidate.cost > effort.compiled_ratio * own->cost)
+      continue;
     const std::string route = route_of(candidate.recipe);
     // An own solver's estimates can tell whether a copy would pay. Nothing tells that of a vendor.
     const bool is_best = best_route.try_emplace(candidate.solver, route).first->second == route;
@@ -123,7 +133,8 @@ Outcome choose_by_measurement(const std::vector<Candidate>& candidates, const Ke
                               const Context& context) {
   const Effort& effort = key.policy.search == Search::exhaustive ? kExhaustive : kMeasure;
   const Stopwatch stopwatch;
-  const std::vector<Entrant> entrants = build_in_parallel(short_list(candidates, effort), key);
+  const std::vector<Entrant> entrants =
+      build_in_parallel(short_list(candidates, effort, key.device), key);
   log(concat("#   built ", entrants.size(), " in ", 1e3 * stopwatch.seconds(), " ms"));
   if (entrants.empty()) return {};
   if (entrants.size() == 1) return {entrants.front().plan, entrants.front().plan->recipe()};

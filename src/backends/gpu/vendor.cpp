@@ -73,7 +73,9 @@ double estimate(const Problem& problem, const Traits& traits, std::size_t rank,
     return static_cast<double>(round_up(channels, 16)) / static_cast<double>(channels);
   };
   double waste = tensor_cores ? padding(problem.in_channels) * padding(problem.out_channels) : 1;
-  double trips = common_order(problem) == Channels::first && tensor_cores ? 4 : 1.5;
+  const bool transposes =
+      common_order(problem) == Channels::first && tensor_cores && !is_pointwise(problem);
+  double trips = transposes ? 3 : 1.5;
   if (is_depthwise(problem) && problem.groups > 1) {
     waste = 8 * speed;
     trips = 3;

@@ -18,7 +18,7 @@ constexpr int kMostConfigs = 64;
 constexpr int kMostKnobs = 64;
 constexpr int kMostNotes = 16;
 /// Offered for each combination of traits, so that every policy is left with some.
-constexpr int kConfigsPerTraits = 6;
+constexpr int kConfigsPerTraits = 10;
 
 /// Nothing if the engine is not accurate enough.
 std::optional<Traits> traits_of(const Descriptor& engine, DType dtype) {

@@ -16,7 +16,7 @@ void gemm(const Pointers& pointers, const GemmArguments& arguments) {
   constexpr Crew crew = kGemm.crew;
   const Worker<T, kGemm> worker(pointers, arguments);
   if (threadIdx.x == 0) {
-    Turn<crew.slots>::prepare(crew.consumers_per_job() * kTeamThreads / 32);
+    Turn<crew.slots>::prepare(crew.consumers_per_job() * kTeamThreads);
     if (crew.alternating) Baton<crew.consumers>::prepare();
   }
   worker.prepare();

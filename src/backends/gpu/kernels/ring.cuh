@@ -13,10 +13,10 @@ class Turn {
   explicit Turn(unsigned index) : slot_(index % kSlots), parity_(index / kSlots % 2) {}
 
   /// One thread calls this, and a barrier for the whole block follows.
-  static void prepare(int consumer_warps) {
+  static void prepare(int consumer_threads) {
     for (unsigned i = 0; i < kSlots; ++i) {
       start_barrier(Turn(i).full(), kTeamThreads);
-      start_barrier(Turn(i).free(), consumer_warps);
+      start_barrier(Turn(i).free(), consumer_threads);
     }
   }
 
@@ -33,10 +33,7 @@ class Turn {
 
   /// For every consumer thread.
   void await_stage() const { await_phase(full(), parity_); }
-  void release() const {
-    __syncwarp();
-    if (threadIdx.x % 32 == 0) arrive(free());
-  }
+  void release() const { arrive(free()); }
 
  private:
   Barrier* free() const { return full() + kMostSlots; }
