@@ -30,12 +30,21 @@ struct Schedule {
   [[nodiscard]] std::pair<int, int> kind() const { return {tiled.rows, tiled.columns}; }
 };
 
+/// In one result of the forward or data pass.
+int64_t most_terms(const Problem& problem) {
+  if (problem.pass != Pass::data) return problem.in_channels * taps(problem);
+  int64_t terms = problem.out_channels;
+  for (const Axis& axis : problem.axes) {
+    terms *= ceil_div(axis.kernel, axis.stride / std::gcd(axis.stride, axis.dilation));
+  }
+  return terms;
+}
+
 std::string obstacle(const Problem& problem) {
   if (problem.pass == Pass::weight && problem.bias != Bias::none) {
     return "it does not sum a bias gradient";
   }
-  const int64_t summed = problem.pass == Pass::data ? problem.out_channels : problem.in_channels;
-  if (problem.pass != Pass::weight && summed * taps(problem) > kLongestSum) {
+  if (problem.pass != Pass::weight && most_terms(problem) > kLongestSum) {
     return "it sums up to 2^15 products for each result";
   }
   for (const Operand operand : kOperands) {
