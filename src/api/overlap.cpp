@@ -32,7 +32,8 @@ bool search(std::span<const Term> terms, int64_t target, int& steps_left) {
   const int64_t first = std::max(term.least, ceil_div(target - rest_most, term.stride));
   const int64_t last = std::min(term.most, floor_div(target - rest_least, term.stride));
   for (int64_t count = first; count <= last; ++count) {
-    if (--steps_left < 0 || search(terms.subspan(1), target - count * term.stride, steps_left)) {
+    --steps_left;
+    if (steps_left < 0 || search(terms.subspan(1), target - count * term.stride, steps_left)) {
       return true;
     }
   }

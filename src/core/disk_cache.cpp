@@ -94,7 +94,10 @@ void DiskCache::write(const fs::path& name, std::string_view contents) {
     if (warned_.exchange(true)) return;
     warn(concat("cannot write to ", folder_.string(), " (", error.message(),
                 "), so later runs will repeat this work. FALTUNG_CACHE_DIR chooses the folder."));
-  } else if ((written_since_trim_ += on_disk(contents.size())) > limit_ / kSlackDivisor) {
+    return;
+  }
+  written_since_trim_ += on_disk(contents.size());
+  if (written_since_trim_ > limit_ / kSlackDivisor) {
     written_since_trim_ = 0;
     trim();
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <memory>
 
 #include "core/text.hpp"
 
@@ -55,8 +56,9 @@ std::optional<Tuning> parse_tuning(std::string_view text) {
   tuning.search = search == "exhaustive" ? Search::exhaustive : Search::measure;
   tuning.recipe = recipe;
   tuning.standby = standby;
-  const char* const end = workspace.data() + workspace.size();
-  const auto number = std::from_chars(workspace.data(), end, tuning.setting.max_workspace);
+  const char* const end = std::to_address(workspace.end());
+  const auto number =
+      std::from_chars(std::to_address(workspace.begin()), end, tuning.setting.max_workspace);
   if (number.ec != std::errc() || number.ptr != end) return std::nullopt;
   try {
     tuning.problem = parse_problem(problem);

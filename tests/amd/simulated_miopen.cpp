@@ -22,6 +22,7 @@ constexpr int kHalf = 0;
 constexpr int kFloat = 1;
 constexpr int kBFloat16 = 5;
 
+// NOLINTBEGIN(misc-use-internal-linkage): exported functions take these.
 struct Solution {
   float time;
   std::size_t workspace_size;
@@ -84,6 +85,7 @@ struct Handle {
   std::set<std::pair<Call, std::uint64_t>> compiled;
   std::mutex in_use;
 };
+// NOLINTEND(misc-use-internal-linkage)
 
 namespace {
 

@@ -36,7 +36,8 @@ class Caller {
     switch (data_.ConsumeIntegralInRange(0, 2)) {
       case 0: return lower(ConvTensors{like(x), like(w), like(b), like(y)}, options);
       case 1:
-        return lower(BackwardTensors{like(x), like(w), like(y), like(x), like(w), like(b)}, options);
+        return lower(BackwardTensors{like(x), like(w), like(y), like(x), like(w), like(b)},
+                     options);
       default:
         return lower(DoubleBackwardTensors{like(x), like(w), like(y), like(x), like(w), like(b),
                                            like(y), like(x), like(w)},

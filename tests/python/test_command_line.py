@@ -121,7 +121,10 @@ def test_tune_fails_if_its_results_cannot_be_kept(cache):
     [
         ([], "Examples:"),
         (["explain"], "PROBLEM is required"),
-        (["check", PROBLEM, "--device", "tpu"], "--device: expected cpu, cuda, cuda:INDEX, hip or hip:INDEX"),
+        (
+            ["check", PROBLEM, "--device", "tpu"],
+            "--device: expected cpu, cuda, cuda:INDEX, hip or hip:INDEX",
+        ),
         (["tune", "no-such-file"], "no-such-file: No such file or directory"),
         (["tune", "."], ".: Is a directory"),
     ],

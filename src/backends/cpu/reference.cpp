@@ -123,7 +123,9 @@ class Reference {
     const int64_t g = gc / problem_.in_channels;
     const int64_t c = gc % problem_.in_channels;
     double sum = 0;
-    const auto output = [&](const Axis& axis, int a, int64_t r) { return output_of(axis, i[a], r); };
+    const auto output = [&](const Axis& axis, int a, int64_t r) {
+      return output_of(axis, i[a], r);
+    };
     for_each_pair(&Axis::kernel, output, [&](const Position& r, const Position& o) {
       for (int64_t gk = g * problem_.out_channels; gk < (g + 1) * problem_.out_channels; ++gk) {
         sum += get(Operand::y, n, gk, o) * get(Operand::w, gk, c, r);

@@ -121,7 +121,7 @@ class Descriptor {
 
   template <class T>
   Descriptor& set(Attribute attribute, Type type, const T& value) {
-    return set_values(attribute, type, 1, &value);
+    return set_values(attribute, type, 1, static_cast<const void*>(&value));
   }
   Descriptor& set_values(Attribute attribute, Type type, int64_t count, const void* values);
   Descriptor& set(Attribute attribute, std::span<const int64_t> values);

@@ -8,7 +8,6 @@ namespace faltung::gpu::gemm {
 namespace {
 
 using kernels::Gemm;
-using kernels::kChunkBytes;
 using kernels::Panel;
 
 // These were fitted to timings on an H100. Cycles are for each of what JobCounts counts.

@@ -92,9 +92,8 @@ void add_cells(const Problem& problem, Lowering lowering, std::vector<Lowering>&
         hollow_out(problem, lowering);
         const int64_t positions = lowering.cell_positions();
         const bool needed = rows == 1 && more == 1;
-        if (needed || positions * lowering.target_channels <= kWidestCell) {
-          if (positions <= kMostColumns) lowerings.push_back(lowering);
-        }
+        const bool narrow = positions * lowering.target_channels <= kWidestCell;
+        if ((needed || narrow) && positions <= kMostColumns) lowerings.push_back(lowering);
       }
     }
   }
