@@ -285,11 +285,23 @@ PlanPointer Planner::plan(const Problem& problem, Device device, const Policy& p
 
   const Backend& backend = backend_of(device);
   const Stopwatch stopwatch;
+  const bool capturing = !backend.can_time(context);
   std::optional<Setting> setting;
   if (key.policy.search != Search::estimate) setting = setting_of(state_->solvers, key, context);
+  if (capturing && policy.vendor && !policy.deterministic) {
+    // A vendor's first call can break a graph's capture. This plan is not kept under the key, so
+    // that a later call tunes.
+    Key own = key;
+    own.policy.vendor = false;
+    if (PlanPointer stored = setting ? state_->recall(*setting, own) : nullptr) return stored;
+    try {
+      return plan(problem, device, own.policy, context);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the policy may allow only a vendor.
+    }
+  }
   PlanPointer chosen = setting ? state_->recall(*setting, key) : nullptr;
-  if (!chosen && setting && !backend.can_time(context)) {
-    // During a graph's capture, the guess is not kept under this key, so that a later call tunes.
+  if (!chosen && setting && capturing) {
+    // Nor is a guess kept under this key.
     key.policy.search = Search::estimate;
     return plan(problem, device, key.policy, context);
   }

@@ -91,7 +91,7 @@ TEST(MergedAxes, MakePatchesAndPointwiseLayersPlainProducts) {
 TEST(MergedAxes, KeepTheSums) {
   std::mt19937_64 engine(4);
   int changed = 0;
-  for (int draw = 0; draw < 4 * samples(); ++draw) {
+  for (int draw = 0; draw < 500; ++draw) {
     Problem problem = random_problem(engine);
     problem.dtype = DType::f64;
     problem.bias = Bias::none;

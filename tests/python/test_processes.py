@@ -92,6 +92,7 @@ def layer_results(device, **policy):
 
 def save_fixed_bits(device, path):
     torch.set_num_threads(3)
+    torch.backends.cudnn.allow_tf32 = False  # As in the tests' own process.
     layer_results(device)  # Fills the cache with measured choices, which must not matter.
     torch.save(layer_results(device, deterministic=True), path)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._prims_common import suggest_memory_format
 
 Layout = tuple[tuple[int, ...], tuple[int, ...]]  # Sizes and strides.
 
@@ -16,7 +17,10 @@ def layouts_like_pytorch(
     """Those that PyTorch's own results would have. Models and torch.compile rely on them."""
     last = _pytorch_picks_channels_last(x, w, bias, geometry)
     sizes = {"x": x.shape, "w": w.shape, "y": y_sizes, "bias": y_sizes[1:2]}
-    return {kind: _dense(each, last) for kind, each in sizes.items()}
+    layouts = {kind: _dense(each, last) for kind, each in sizes.items()}
+    if last and x.is_cuda and _stays_channels_first(x):
+        layouts["w"] = _dense(w.shape, False)  # Its cuDNN path goes by x alone for this gradient.
+    return layouts
 
 
 def layouts_like_inputs(x: Tensor, w: Tensor, y_sizes: Sequence[int]) -> dict[str, Layout]:
@@ -40,6 +44,12 @@ def _dense(sizes: Sequence[int], channels_last: bool) -> Layout:
         strides[axis] = step
         step *= torch.sym_max(sizes[axis], 1)
     return tuple(sizes), tuple(strides)
+
+
+def _stays_channels_first(x: Tensor) -> bool:
+    """Whether x lies in both orders, as with one channel, and its strides tell of the first."""
+    in_both = x.is_contiguous() and x.movedim(1, -1).is_contiguous()
+    return bool(in_both and suggest_memory_format(x) == torch.contiguous_format)
 
 
 def _pytorch_picks_channels_last(

@@ -10,8 +10,9 @@ namespace faltung::gpu {
 namespace {
 
 constexpr int kThreads = 256;
-/// Instructions for each multiply-add.
+/// Instructions for each multiply-add, for each tap's addresses, and for each index taken apart.
 constexpr double kInstructions = 25;
+constexpr double kTapInstructions = 120;
 constexpr double kWeightInstructions = 150;
 /// The threads that keep one multiprocessor busy.
 constexpr int64_t kBusyThreads = 1024;
@@ -29,7 +30,9 @@ Program activation_program(const Problem& problem, const Hardware& hardware) {
   const std::string config = concat(std::boolalpha, problem.pass == Pass::forward, ", ",
                                     nearest_order(problem, target) == Channels::last);
   const double instructions =
-      kInstructions * multiply_adds(problem) + kWeightInstructions * static_cast<double>(elements);
+      kInstructions * multiply_adds(problem) +
+      (kTapInstructions * static_cast<double>(taps(problem)) + kWeightInstructions) *
+          static_cast<double>(elements);
   return {.cost = seconds(instructions, elements, hardware),
           .launches = {{.source = instantiate(
                             {"direct.cuh", "direct", "Geometry", problem.dtype, config, 512}),
