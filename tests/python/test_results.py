@@ -2,6 +2,8 @@
 
 import itertools
 import random
+import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -155,3 +157,19 @@ def test_empty_tensors_get_the_answers_of_pytorch(case, device):
         ours = case.results(tensors)
     for name, result in theirs.items():
         torch.testing.assert_close(ours[name], result, rtol=0, atol=0, check_stride=True)
+
+
+@pytest.mark.skipif(
+    not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="the system has no huge pages"
+)
+def test_a_large_cpu_result_asks_for_huge_pages():
+    with faltung.torch.enabled(search="estimate"):
+        y = torch.nn.functional.conv1d(torch.ones(1, 1, 1 << 16), torch.ones(256, 1, 1))
+    middle = y.data_ptr() + y.nbytes // 2
+    mappings = re.findall(
+        r"^([0-9a-f]+)-([0-9a-f]+) .*?^VmFlags:(.*?)$",
+        Path("/proc/self/smaps").read_text(),
+        re.MULTILINE | re.DOTALL,
+    )
+    (flags,) = (flags for begin, end, flags in mappings if int(begin, 16) <= middle < int(end, 16))
+    assert "hg" in flags.split()

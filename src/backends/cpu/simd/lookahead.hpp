@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <cstdlib>
 #include <vector>
 
 #include "core/integers.hpp"
@@ -40,7 +39,7 @@ class Lookahead {
 
   /// Must follow the last add.
   void set_pace() {
-    pace_ = expected_work_ == 0 ? kFirstPace : (listed_ << kPaceBits) / expected_work_ + 1;
+    pace_ = expected_work_ == 0 ? kFirstPace : std::min((listed_ << kPaceBits) / expected_work_ + 1, kFastestPace);
   }
 
   /// Accounts for this many multiplies of vectors.
@@ -71,6 +70,7 @@ class Lookahead {
   };
 
   static constexpr int kPaceBits = 16;
+  static constexpr int64_t kFastestPace = 16 << kPaceBits;
   static constexpr int64_t kFirstPace = (1 << kPaceBits) / 16;
 
   std::vector<Runs> runs_;
