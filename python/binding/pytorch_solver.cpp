@@ -75,7 +75,7 @@ Solver pytorch_solver(std::function<void(const PyTorchPass&)> run, std::vector<D
         }};
     return Offer{{{.traits = {.deterministic = false},
                    .cost = cpu::vendor_cost(problem),
-                   .build = [executable] { return executable; }}}};
+                   .build = [executable] { return std::optional(executable); }}}};
   };
   return {.name = "cpu.pytorch",
           .kind = Solver::Kind::vendor,

@@ -71,10 +71,8 @@ void sum_channels(const Rows& rows, const T* tile, int64_t count, int64_t stride
   for (; c < count; ++c) sum_across<1>(rows, tile + c * stride, sums + c);
 }
 
-struct Scheme {
-  Problem problem;
-  Stencil stencil;  ///< Its target is the operand that is summed.
-  Grid grid;
+/// The stencil's target is the operand that is summed.
+struct Scheme : TiledProblem {
   int64_t splits = 1;
 };
 
@@ -169,8 +167,9 @@ Candidate bias_gradient(const Problem& problem, bool use_workspace) {
                                   {.region_cycles = source.cycles(tile) + source.bytes(tile) / 16,
                                    .other_bytes = 4 * source.bytes(tile)});
       });
-  return candidate_for<BiasGradient>("", problem.dtype, tiling.seconds,
-                                     Scheme{problem, stencil, tiling.grid, splits(tiling.grid)});
+  Scheme scheme{{problem, stencil}, splits(tiling.grid)};
+  scheme.grid = tiling.grid;
+  return candidate_for<BiasGradient>("", tiling.seconds, scheme);
 }
 
 Candidate followed_by(Candidate weights, const Candidate& bias) {

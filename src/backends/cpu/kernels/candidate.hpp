@@ -4,26 +4,42 @@
 #include <memory>
 #include <string>
 
+#include "backends/cpu/simd/processor.hpp"
+#include "backends/cpu/tiles/tiling.hpp"
 #include "faltung/solver.hpp"
 
 namespace faltung::cpu {
 
-/// Kernel<T> is made from `choice` once, when the candidate is built. T is the type of the sums.
+/// What every kernel's scheme starts from: a problem, as a stencil that is cut into tiles.
+struct TiledProblem {
+  TiledProblem(const Problem& problem, Stencil stencil)
+      : problem(problem), stencil(std::move(stencil)) {}
+
+  [[nodiscard]] int lanes() const { return processor.lanes(stencil.dtype); }
+
+  Problem problem;
+  Stencil stencil;
+  Processor processor = current_processor();
+  Grid grid;
+};
+
+template <class Kernel>
+Executable executable_of(const std::shared_ptr<const Kernel>& kernel) {
+  const auto run = [kernel](const Operands& operands, std::byte* workspace,
+                            const Context& context) { kernel->run(operands, workspace, context); };
+  return {run, kernel->workspace_size()};
+}
+
+/// Kernel<T> is made from `scheme` once, when the candidate is built. T is the type of the sums.
 /// It has `workspace_size()`, and a `run` like Executable's.
-template <template <class> class Kernel, class Choice>
-Candidate candidate_for(std::string recipe, DType dtype, double seconds, Choice choice) {
-  const auto executable = [](auto kernel) {
-    const auto run = [kernel](const Operands& operands, std::byte* workspace,
-                              const Context& context) {
-      kernel->run(operands, workspace, context);
-    };
-    return Executable{run, kernel->workspace_size()};
+template <template <class> class Kernel, class Scheme>
+Candidate candidate_for(const std::string& recipe, double seconds, const Scheme& scheme) {
+  const auto build = [scheme] {
+    return scheme.problem.dtype == DType::f64
+               ? executable_of(std::make_shared<const Kernel<double>>(scheme))
+               : executable_of(std::make_shared<const Kernel<float>>(scheme));
   };
-  return {.recipe = std::move(recipe), .cost = seconds, .build = [=, choice = std::move(choice)] {
-            if (dtype == DType::f64)
-              return executable(std::make_shared<const Kernel<double>>(choice));
-            return executable(std::make_shared<const Kernel<float>>(choice));
-          }};
+  return {.recipe = recipe, .cost = seconds, .build = build};
 }
 
 }  // namespace faltung::cpu

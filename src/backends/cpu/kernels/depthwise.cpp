@@ -17,15 +17,10 @@
 namespace faltung::cpu {
 namespace {
 
-struct Scheme {
-  Problem problem;
-  Processor processor;
-  Stencil stencil;
+struct Scheme : TiledProblem {
   bool planar = false;  ///< Vectors run along the width.
   bool direct = false;  ///< Sums go straight to the tensor.
-  Grid grid;
 
-  [[nodiscard]] int lanes() const { return processor.lanes(stencil.dtype); }
   [[nodiscard]] SourceFormat source_format() const {
     if (planar) return {.order = kPlanar, .unit_step = true};
     return {.order = kPixelMajor,
@@ -300,8 +295,7 @@ void add_candidate(Scheme scheme, std::string_view options, Offer& offer) {
   const Tiling tiling = tile(scheme);
   scheme.grid = tiling.grid;
   const std::string recipe = concat("vectors=", scheme.planar ? "width" : "channels", options);
-  offer.candidates.push_back(
-      candidate_for<Depthwise>(recipe, scheme.stencil.dtype, tiling.seconds, scheme));
+  offer.candidates.push_back(candidate_for<Depthwise>(recipe, tiling.seconds, scheme));
 }
 
 void add_planar(Scheme scheme, Offer& offer) {
@@ -335,7 +329,7 @@ Offer offer_depthwise(const Request& request) {
   const std::optional<Stencil> stencil = stencil_of(problem);
   if (!stencil) return Offer::decline(kNoStencil);
 
-  Scheme scheme{problem, current_processor(), *stencil};
+  Scheme scheme{{problem, *stencil}};
   auto& [depth, height, width] = scheme.stencil.axes;
   for (Sweep& sweep : scheme.stencil.axes) sweep.separate_phases();
   // Trimming makes a table of filter rows for each pair of bands, so it is kept to plain sizes.

@@ -310,7 +310,7 @@ std::vector<Candidate> planar_candidates(WeightScheme scheme) {
   const double taps = taps_without_padding(stencil);
   const auto cycles = [&](const Grid& grid) {
     const auto height = static_cast<double>(grid.tile[kPositions + kHeight]);
-    const auto rows = static_cast<double>(grid.pixels() / width);
+    const auto rows = static_cast<double>(grid.pixels()) / static_cast<double>(width);
     const auto vectors = static_cast<double>(ceil_div(width, scheme.lanes()));
     return static_cast<double>(grid.tile[kGroups]) *
            (1.15 * rows * vectors * cycles_per_vector(taps, height) +
@@ -331,7 +331,7 @@ Offer offer_depthwise_weight(const Request& request) {
   const std::optional<Stencil> stencil = stencil_of(problem);
   if (!stencil) return Offer::decline(kNoStencil);
 
-  WeightScheme scheme{problem, current_processor(), *stencil};
+  WeightScheme scheme{{problem, *stencil}};
   Offer offer{pixel_major_candidates(scheme, "vectors=channels")};
   const auto more = std::back_inserter(offer.candidates);
   if (suits_planar(*stencil, scheme.lanes())) std::ranges::move(planar_candidates(scheme), more);

@@ -22,15 +22,9 @@ constexpr std::array<int, 6> kTaskLoops{
     kPositions + kWidth, kPositions + kHeight, kPositions + kDepth, kBatch, kTargets, kGroups};
 
 /// One way to lay a problem onto the product.
-struct Scheme {
-  Problem problem;
-  Processor processor;
-  Stencil stencil;
+struct Scheme : TiledProblem {
   bool planar = false;  ///< Vectors run along the width.
   bool direct = false;  ///< Sums go straight to the tensor.
-  Grid grid;
-
-  [[nodiscard]] int lanes() const { return processor.lanes(stencil.dtype); }
 
   /// Whether each row of a tile goes on into the next, in the source and the target alike.
   [[nodiscard]] bool rows_join() const {
@@ -165,7 +159,7 @@ class Gemm {
             step_of(source + c * source_.stride(kChannel), weight + c * weights_.stride(kChannel)));
       }
     });
-    std::ranges::stable_sort(steps, {}, &Step::b);
+    std::ranges::sort(steps, {}, [](Step step) { return std::pair(step.b, step.a); });
     if (scheme_.planar) {
       for (Step& step : steps) std::swap(step.a, step.b);
     }
@@ -244,13 +238,11 @@ class Gemm {
 
     void look_ahead(const Region& task, int64_t chunk, const std::optional<Region>& next) {
       const Grid& grid = gemm_.scheme_.grid;
-      const bool last = chunk + 1 == grid.count(kSources);
       lookahead_.restart();
-      if (last) target_.announce(task, next, lookahead_);
-      if (!last || next) {
-        const Region coming = grid.select(last ? *next : task, kChunkLoop, last ? 0 : chunk + 1);
-        source_.announce(coming, lookahead_);
-        weights_.announce(coming, lookahead_);
+      if (chunk + 1 == grid.count(kSources)) target_.announce(task, next, lookahead_);
+      if (const std::optional<Region> coming = grid.chunk_after(task, chunk, next)) {
+        source_.announce(*coming, lookahead_);
+        weights_.announce(*coming, lookahead_);
       }
       lookahead_.set_pace();
     }
@@ -320,7 +312,7 @@ Candidate candidate_of(Scheme scheme) {
   scheme.grid = tiling.grid;
   const std::string recipe =
       concat("vectors=", scheme.planar ? "width" : "channels", scheme.direct ? ",direct" : "");
-  return candidate_for<Gemm>(recipe, stencil.dtype, tiling.seconds, scheme);
+  return candidate_for<Gemm>(recipe, tiling.seconds, scheme);
 }
 
 }  // namespace
@@ -338,8 +330,7 @@ Offer offer_gemm(const Request& request) {
                : stencil->target[kChannel] == 1;
     for (const bool direct : {false, true}) {
       if (direct && !(contiguous && stencil->native())) continue;
-      offer.candidates.push_back(
-          candidate_of({problem, current_processor(), *stencil, planar, direct}));
+      offer.candidates.push_back(candidate_of({{problem, *stencil}, planar, direct}));
     }
   }
   return offer;

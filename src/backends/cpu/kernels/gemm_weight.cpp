@@ -81,7 +81,9 @@ class PixelProduct {
     });
     cover.flush();
     // Rows that are neighbours in x share its cache lines.
-    if (!on_x_) std::ranges::stable_sort(lines, {}, &Line::from);
+    if (!on_x_) {
+      std::ranges::sort(lines, {}, [](const Line& line) { return std::pair(line.from, line.to); });
+    }
   }
 
   void list_channels(int64_t channels, std::vector<Line>& lines) const {
@@ -120,22 +122,22 @@ SourceFormat as_it_lies(const Index& strides, DType dtype) {
 std::vector<Candidate> candidates_with_vectors_on(Operand operand, const Problem& problem,
                                                   const Stencil& stencil) {
   const bool on_x = operand == Operand::x;
-  const Processor processor = current_processor();
-  const int lanes = processor.lanes(problem.dtype);
+  WeightScheme scheme{{problem, stencil}};
+  const int lanes = scheme.lanes();
   const auto whole_vectors = [&](const Index& strides, int64_t channels) {
     return strides[kChannel] == 1 && channels % lanes == 0 && !crowds_cache(strides, stencil.dtype);
   };
-  const WeightScheme scheme{
-      .problem = problem,
-      .processor = processor,
-      .stencil = stencil,
-      .x = on_x ? SourceFormat{.order = kGroupMajor,
-                               .in_place = whole_vectors(stencil.source, problem.in_channels)}
-                : as_it_lies(stencil.source, stencil.dtype),
-      .y = on_x ? as_it_lies(stencil.target, stencil.dtype)
-                : SourceFormat{.order = kPixelMajor,
-                               .in_place = whole_vectors(stencil.target, problem.out_channels)},
-      .sums = {.vectors = on_x ? kChannel : kOuter, .granule = on_x ? 1 : lanes}};
+  if (on_x) {
+    scheme.x = {.order = kGroupMajor,
+                .in_place = whole_vectors(stencil.source, problem.in_channels)};
+    scheme.y = as_it_lies(stencil.target, stencil.dtype);
+    scheme.sums = {.vectors = kChannel};
+  } else {
+    scheme.x = as_it_lies(stencil.source, stencil.dtype);
+    scheme.y = {.order = kPixelMajor,
+                .in_place = whole_vectors(stencil.target, problem.out_channels)};
+    scheme.sums = {.vectors = kOuter, .granule = lanes};
+  }
 
   const Sweep& width = stencil.axes[kWidth];
   const int64_t filter_rows = stencil.axes[kDepth].kernel * stencil.axes[kHeight].kernel;
@@ -152,7 +154,7 @@ std::vector<Candidate> candidates_with_vectors_on(Operand operand, const Problem
     const int64_t columns = on_x ? filter_rows * across : ceil_div(grid.tile[kTargets], lanes);
     const double steps = static_cast<double>(grid.pixels()) / pieces;
     return static_cast<double>(grid.tile[kGroups]) * pieces * share_of_taps *
-           product_cycles(processor, rows, columns, steps);
+           product_cycles(scheme.processor, rows, columns, steps);
   };
   const int64_t vectors = 2 * int64_t{lanes};
   return weight_candidates(scheme, {.recipe = on_x ? "vectors=x" : "vectors=y",

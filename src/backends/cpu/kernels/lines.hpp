@@ -1,6 +1,7 @@
 // Filling the tables of a Product.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -77,7 +78,7 @@ inline double product_cycles(const Processor& processor, int64_t rows, int64_t c
                              double steps) {
   constexpr double kCall = 40;
   constexpr double kWritePerVector = 2.5;
-  const double blocks = 1 + static_cast<double>(static_cast<int64_t>(steps - 1) / kMaxSteps);
+  const double blocks = std::max(std::ceil(steps / kMaxSteps), 1.0);
   return steps * RegisterTiles{processor.registers}.cycles(rows, columns) +
          blocks *
              (kCall + kWritePerVector * static_cast<double>(rows) * static_cast<double>(columns));

@@ -6,9 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "backends/cpu/kernels/candidate.hpp"
 #include "backends/cpu/simd/winograd.hpp"
 #include "backends/cpu/tiles/source.hpp"
-#include "faltung/solver.hpp"
+#include "backends/cpu/tiles/weights.hpp"
 
 namespace faltung::cpu {
 
@@ -20,6 +21,17 @@ const char* winograd_refusal(const Problem& problem);
 Stencil patch_stencil(const Problem& problem);
 /// Reads the target of a patch stencil, patch by patch.
 Stencil reading_patches(const Stencil& stencil);
+
+struct PatchScheme : TiledProblem {
+  explicit PatchScheme(const Problem& problem) : TiledProblem(problem, patch_stencil(problem)) {}
+
+  [[nodiscard]] const std::vector<Tap>& depth_taps() const {
+    return stencil.axes[kDepth].bands.front().taps;
+  }
+  [[nodiscard]] WeightFormat weight_format() const {
+    return {.vectors = kOuter, .granule = lanes()};
+  }
+};
 
 inline constexpr SourceFormat kPatchFormat{.order = kPixelMajor};
 
@@ -83,19 +95,19 @@ inline constexpr double kSpillCycles = 60;
 /// A transform spreads an Inf or a NaN over its whole patch. So a kernel's `run` returns false if
 /// it met one, and the candidate then does the whole problem again by the cheapest of `direct`.
 template <class Kernel, class Scheme>
-Candidate winograd_candidate(std::string recipe, double seconds, Scheme scheme,
+Candidate winograd_candidate(const std::string& recipe, double seconds, const Scheme& scheme,
                              Offer (*direct)(const Request&)) {
-  return {
-      .recipe = std::move(recipe), .traits = {.transform = true}, .cost = seconds, .build = [=] {
-        const auto kernel = std::make_shared<const Kernel>(scheme);
-        const std::vector<Candidate> others = direct({scheme.problem}).candidates;
-        const Executable again = std::ranges::min(others, {}, &Candidate::cost).build().value();
-        const auto run = [=](const Operands& operands, std::byte* workspace,
-                             const Context& context) {
-          if (!kernel->run(operands, workspace, context)) again.run(operands, workspace, context);
-        };
-        return Executable{run, std::max(kernel->workspace_size(), again.workspace_size)};
-      }};
+  return {.recipe = recipe, .traits = {.transform = true}, .cost = seconds, .build = [=] {
+            const auto kernel = std::make_shared<const Kernel>(scheme);
+            const std::vector<Candidate> others = direct({scheme.problem}).candidates;
+            const Executable again = std::ranges::min(others, {}, &Candidate::cost).build().value();
+            const auto run = [=](const Operands& operands, std::byte* workspace,
+                                 const Context& context) {
+              if (!kernel->run(operands, workspace, context))
+                again.run(operands, workspace, context);
+            };
+            return Executable{run, std::max(kernel->workspace_size(), again.workspace_size)};
+          }};
 }
 
 }  // namespace faltung::cpu

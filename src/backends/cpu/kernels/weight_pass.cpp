@@ -33,7 +33,7 @@ std::vector<Candidate> weight_candidates(WeightScheme scheme, const WeightKernel
     scheme.splits = splits(tiling.grid);
     std::string recipe = kernel.recipe;
     if (!split) recipe += recipe.empty() ? "unsplit" : ",unsplit";
-    Candidate candidate = kernel.candidate(recipe, stencil.dtype, tiling.seconds, scheme);
+    Candidate candidate = kernel.candidate(recipe, tiling.seconds, scheme);
     // The tiles of x overlap, and may skip some of it, so its sum needs a pass of its own.
     if (scheme.problem.bias == Bias::x)
       candidate = followed_by(candidate, bias_gradient(scheme.problem, split));

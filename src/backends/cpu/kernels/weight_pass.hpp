@@ -14,17 +14,11 @@
 
 namespace faltung::cpu {
 
-struct WeightScheme {
-  Problem problem;
-  Processor processor;
-  Stencil stencil;
+struct WeightScheme : TiledProblem {
   SourceFormat x;
   SourceFormat y;
   WeightFormat sums;
-  Grid grid;
   int64_t splits = 1;
-
-  [[nodiscard]] int lanes() const { return processor.lanes(stencil.dtype); }
 };
 
 /// What a kernel's arithmetic is laid out on.
@@ -113,7 +107,7 @@ struct WeightKernel {
   std::string recipe;
   Nest granules;
   std::function<double(const Grid&)> cycles;  ///< Of the arithmetic on one region.
-  Candidate (*candidate)(std::string, DType, double, WeightScheme);
+  Candidate (*candidate)(const std::string&, double, const WeightScheme&);
 };
 
 /// Tiles a scheme. If the best tiling needs a workspace, a second candidate does without.

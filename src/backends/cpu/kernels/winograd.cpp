@@ -22,21 +22,10 @@ constexpr std::array<int, 6> kTaskLoops{
     kTargets, kPositions + kWidth, kPositions + kHeight, kPositions + kDepth, kBatch, kGroups};
 constexpr std::array<int, 3> kFilterLoops{kSources, kTargets, kGroups};
 
-struct Scheme {
-  Problem problem;
-  Processor processor;
-  Stencil stencil;
+struct Scheme : PatchScheme {
   bool shared_filters = false;
-  Grid grid;
 
-  [[nodiscard]] int lanes() const { return processor.lanes(DType::f32); }
-  [[nodiscard]] const std::vector<Tap>& depth_taps() const {
-    return stencil.axes[kDepth].bands.front().taps;
-  }
   [[nodiscard]] TargetFormat target_format() const { return {.granule = lanes()}; }
-  [[nodiscard]] WeightFormat weight_format() const {
-    return {.vectors = kOuter, .granule = lanes()};
-  }
 };
 
 Tiling tile(const Scheme& scheme) {
@@ -223,16 +212,15 @@ class Winograd {
     }
 
     void look_ahead(const Region& task, int64_t chunk, const std::optional<Region>& next) {
-      const bool last = chunk + 1 == grid_.count(kSources);
       lookahead_.restart();
-      if (last) target_.announce(task, next, lookahead_);
-      if (!last || next) {
-        const Region coming = grid_.select(last ? *next : task, kChunkLoop, last ? 0 : chunk + 1);
-        if (coming.first[kTargets] == 0) source_.announce(coming, lookahead_);
+      if (chunk + 1 == grid_.count(kSources)) target_.announce(task, next, lookahead_);
+      if (const std::optional<Region> coming = grid_.chunk_after(task, chunk, next)) {
+        // Tasks with later targets find the source's points already made.
+        if (coming->first[kTargets] == 0) source_.announce(*coming, lookahead_);
         if (!plan_.scheme_.shared_filters) {
           const WeightLayout& weights = plan_.weights_;
-          weights.transfer(coming.size)
-              .announce(weights.corner(weights_tensor_, coming), lookahead_);
+          weights.transfer(coming->size)
+              .announce(weights.corner(weights_tensor_, *coming), lookahead_);
         }
       }
       lookahead_.set_pace();
@@ -325,7 +313,7 @@ Offer offer_winograd(const Request& request) {
 
   Offer offer;
   for (const bool shared_filters : {true, false}) {
-    Scheme scheme{problem, current_processor(), patch_stencil(problem), shared_filters};
+    Scheme scheme{PatchScheme(problem), shared_filters};
     const Tiling tiling = tile(scheme);
     scheme.grid = tiling.grid;
     offer.candidates.push_back(winograd_candidate<Winograd>(

@@ -16,22 +16,7 @@
 namespace faltung::cpu {
 namespace {
 
-struct Scheme {
-  Problem problem;
-  Processor processor;
-  Stencil stencil;
-  Grid grid;
-
-  [[nodiscard]] int lanes() const { return processor.lanes(DType::f32); }
-  [[nodiscard]] const std::vector<Tap>& depth_taps() const {
-    return stencil.axes[kDepth].bands.front().taps;
-  }
-  [[nodiscard]] WeightFormat weight_format() const {
-    return {.vectors = kOuter, .granule = lanes()};
-  }
-};
-
-Tiling tile(const Scheme& scheme) {
+Tiling tile(const PatchScheme& scheme) {
   const Stencil& stencil = scheme.stencil;
   const Stencil reader = reading_patches(stencil);
   const SourceModel x(stencil, kPatchFormat);
@@ -75,7 +60,7 @@ Tiling tile(const Scheme& scheme) {
 
 class WinogradWeight {
  public:
-  explicit WinogradWeight(Scheme scheme)
+  explicit WinogradWeight(PatchScheme scheme)
       : scheme_(std::move(scheme)),
         tile_(scheme_.grid.tile),
         x_(scheme_.stencil, tile_, scheme_.lanes()),
@@ -206,7 +191,7 @@ class WinogradWeight {
     std::vector<Line> columns_;
   };
 
-  Scheme scheme_;
+  PatchScheme scheme_;
   Nest tile_;
   PatchPoints x_;
   PatchPoints y_;
@@ -226,7 +211,7 @@ Offer offer_winograd_weight(const Request& request) {
   if (problem.pass != Pass::weight) return Offer::decline("takes the weight pass");
   if (const char* reason = winograd_refusal(problem)) return Offer::decline(reason);
 
-  Scheme scheme{problem, current_processor(), patch_stencil(problem)};
+  PatchScheme scheme(problem);
   scheme.problem.bias = Bias::none;
   const Tiling tiling = tile(scheme);
   scheme.grid = tiling.grid;

@@ -85,8 +85,8 @@ SourceLayout::SourceLayout(const Stencil& stencil, const SourceFormat& format, c
               .spacing = in_place_ ? 1 : spacing_of(stencil, format, axis, std::ssize(offsets)),
               .padded = sweep.reads_padding()};
     if (!offsets.empty()) window.offsets = {offsets.front(), offsets.back() + 1};
-    std::ranges::stable_sort(offsets, {},
-                             [&](int64_t at) { return floor_mod(at, window.spacing); });
+    std::ranges::sort(offsets, {},
+                      [&](int64_t at) { return std::pair(floor_mod(at, window.spacing), at); });
 
     const int64_t positions = tile[kPositions + axis];
     const int64_t swept = (positions - 1) * sweep.source_step + window.spacing;

@@ -43,6 +43,7 @@ Sweep data_sweep(const Axis& axis) {
               .tap_spacing = axis.dilation / std::gcd(stride, axis.dilation)};
   std::vector<Band> phases;
   phases.reserve(sweep.phases());
+  phases.reserve(sweep.phases());
   for (int64_t phase = 0; phase < sweep.phases(); ++phase) {
     phases.push_back({{phase, phase + 1}, {0, ceil_div(axis.in - phase, stride)}});
   }

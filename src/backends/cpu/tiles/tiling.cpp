@@ -109,6 +109,13 @@ Region Grid::select(Region region, std::span<const int> loops, int64_t number) c
   return region;
 }
 
+std::optional<Region> Grid::chunk_after(const Region& task, int64_t chunk,
+                                        const std::optional<Region>& next_task) const {
+  if (chunk + 1 < count(kSources)) return select(task, kChunkLoop, chunk + 1);
+  if (next_task) return select(*next_task, kChunkLoop, 0);
+  return std::nullopt;
+}
+
 int64_t Grid::number(const Region& region, std::span<const int> loops) const {
   int64_t number = 0;
   int64_t stride = 1;

@@ -20,6 +20,9 @@ struct Grid {
                                              std::optional<int64_t> number) const {
     return number ? std::optional(select(region, loops, *number)) : std::nullopt;
   }
+  /// What a thread works on after one chunk of a task's sources, if that is known.
+  [[nodiscard]] std::optional<Region> chunk_after(const Region& task, int64_t chunk,
+                                                  const std::optional<Region>& next_task) const;
   /// The inverse of `select`.
   [[nodiscard]] int64_t number(const Region& region, std::span<const int> loops) const;
   [[nodiscard]] Region whole() const { return {{}, extents}; }
