@@ -46,6 +46,24 @@ def test_a_call_that_it_wins_whole_goes_to_pytorch_without_a_copy():
     assert [(row.code, row.recipe) for row in rows] == [("pytorch", "it was the fastest")] * 2
 
 
+@pytest.mark.parametrize(
+    ("convolve", "kernel", "options"),
+    [
+        (functional.conv2d, 4, {"stride": 4}),
+        (functional.conv2d, 1, {"dilation": 2}),
+        (functional.conv_transpose2d, 3, {}),
+    ],
+)
+def test_a_call_that_was_timed_in_another_form_runs_in_that_form(convolve, kernel, options):
+    x, w = torch.randn(2, 3, 4, 4), torch.randn(3, 3, kernel, kernel)
+    expected = convolve(x, w, **options)
+    with faltung.torch.enabled(solvers="cpu.pytorch", search="estimate"):
+        got = convolve(x, w, **options)
+        (row,) = faltung.torch.report()
+    torch.testing.assert_close(got, expected)
+    assert (row.code, row.recipe) == ("pytorch", "cpu.pytorch")
+
+
 @pytest.mark.parametrize("policy", [{"vendor": False}, {"deterministic": True}])
 def test_the_policy_can_exclude_it(policy):
     x, w = torch.randn(1, 2, 5, 5), torch.randn(2, 2, 3, 3)

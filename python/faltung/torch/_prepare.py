@@ -69,7 +69,7 @@ def prepare_like_pytorch(
         y_sizes = _core.output_sizes(x.shape, w.shape, in_pairs.to_core())
         layouts = layouts_like_pytorch(x, w, named.get("bias"), y_sizes, geometry)
         prepared = _plan(operation, named, in_pairs, wanted, policy, layouts)
-        if not _is_all_pytorch(prepared):
+        if not (_is_all_pytorch(prepared) and _was_timed_as_given(w, y_sizes, geometry)):
             return prepared
         reason = "it was the fastest"  # And called directly, its results need no copy.
     except _core.Error as error:
@@ -85,6 +85,14 @@ def prepare_like_pytorch(
 def _is_all_pytorch(prepared: Prepared) -> bool:
     plans = prepared.call.plans if prepared.call else []
     return {plan.recipe for plan in plans} == {_pytorch_kernel.RECIPE}
+
+
+def _was_timed_as_given(w: Tensor, y_sizes: Sequence[int], geometry: Sequence[Any]) -> bool:
+    """A problem forgets what has no effect on the result, but PyTorch's speed depends on it."""
+    stride, _, dilation, transposed, *_ = geometry
+    idle_stride = 1 in y_sizes[2:] and max(stride) > 1
+    idle_dilation = 1 in w.shape[2:] and max(dilation) > 1
+    return not (transposed or idle_stride or idle_dilation)
 
 
 def prepare_native(

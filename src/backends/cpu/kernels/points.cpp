@@ -60,6 +60,19 @@ Stencil reading_patches(const Stencil& stencil) {
   return reader;
 }
 
+std::vector<Tiling> PatchScheme::tilings(const std::function<Estimate(const Grid&)>& model) const {
+  const Nest granules{1, 1, 2 * lanes(), lanes(), 1, 1, 1};
+  const Tiling best = choose_tiling(stencil.extents, granules, model);
+  if (best.grid.tile[kGroups] == 1) return {best};
+
+  Nest one_group = stencil.extents;
+  one_group[kGroups] = 1;
+  Tiling narrow = choose_tiling(
+      one_group, granules, [&](const Grid& part) { return model({stencil.extents, part.tile}); });
+  narrow.grid.extents = stencil.extents;
+  return {best, narrow};
+}
+
 PatchPoints::PatchPoints(const Stencil& stencil, const Nest& tile, int lanes)
     : tile_(tile),
       lanes_(lanes),

@@ -31,7 +31,15 @@ struct PatchScheme : TiledProblem {
   [[nodiscard]] WeightFormat weight_format() const {
     return {.vectors = kOuter, .granule = lanes()};
   }
+
+  /// The tilings worth timing. Where a tile of several groups reads longer runs of memory, a tile
+  /// of one may still be faster, since its points stay nearer to the multipliers.
+  [[nodiscard]] std::vector<Tiling> tilings(
+      const std::function<Estimate(const Grid&)>& model) const;
 };
+
+/// What tells a later one of those tilings from the first.
+inline constexpr const char* kOneGroup = "groups=1";
 
 inline constexpr SourceFormat kPatchFormat{.order = kPixelMajor};
 

@@ -14,6 +14,7 @@
 #include "backends/cpu/tiles/target.hpp"
 #include "backends/cpu/tiles/tiling.hpp"
 #include "backends/cpu/tiles/weights.hpp"
+#include "core/text.hpp"
 
 namespace faltung::cpu {
 namespace {
@@ -28,56 +29,53 @@ struct Scheme : PatchScheme {
   [[nodiscard]] TargetFormat target_format() const { return {.granule = lanes()}; }
 };
 
-Tiling tile(const Scheme& scheme) {
+std::vector<Tiling> tilings(const Scheme& scheme) {
   const Stencil& stencil = scheme.stencil;
   const SourceModel source(stencil, kPatchFormat);
   const auto depth_taps = static_cast<double>(scheme.depth_taps().size());
   const double vector_bytes = 4.0 * scheme.lanes();
 
-  return choose_tiling(
-      stencil.extents, {1, 1, 2 * scheme.lanes(), scheme.lanes(), 1, 1, 1}, [&](const Grid& grid) {
-        const Nest& tile = grid.tile;
-        const auto count = [&](int loop) { return static_cast<double>(tile[loop]); };
-        const auto patches = static_cast<double>(grid.pixels());
-        const auto chunks = static_cast<double>(grid.count(kSources));
-        const int64_t tasks = grid.count(kTaskLoops);
-        const int64_t columns = ceil_div(tile[kTargets], scheme.lanes());
+  return scheme.tilings([&](const Grid& grid) {
+    const Nest& tile = grid.tile;
+    const auto count = [&](int loop) { return static_cast<double>(tile[loop]); };
+    const auto patches = static_cast<double>(grid.pixels());
+    const auto chunks = static_cast<double>(grid.count(kSources));
+    const int64_t tasks = grid.count(kTaskLoops);
+    const int64_t columns = ceil_div(tile[kTargets], scheme.lanes());
 
-        // Squares of vectors: in one chunk of the source and of the filters, and in the target.
-        const double sources = patches * (1 + (depth_taps - 1) / count(kPositions + kDepth)) *
-                               count(kGroups) * count(kSources) / scheme.lanes();
-        const double filters =
-            count(kGroups) * depth_taps * count(kSources) * static_cast<double>(columns);
-        const double targets = patches * count(kGroups) * static_cast<double>(columns);
-        const double passing_bytes = (filters + targets + sources) * kPoints * vector_bytes;
-        const double spilled = std::clamp(
-            (passing_bytes + (chunks - 1) * sources * kPoints * vector_bytes) / kCacheBytes - 1,
-            0.0, 1.0);
+    // Squares of vectors: in one chunk of the source and of the filters, and in the target.
+    const double sources = patches * (1 + (depth_taps - 1) / count(kPositions + kDepth)) *
+                           count(kGroups) * count(kSources) / scheme.lanes();
+    const double filters =
+        count(kGroups) * depth_taps * count(kSources) * static_cast<double>(columns);
+    const double targets = patches * count(kGroups) * static_cast<double>(columns);
+    const double passing_bytes = (filters + targets + sources) * kPoints * vector_bytes;
+    const double spilled = std::clamp(
+        (passing_bytes + (chunks - 1) * sources * kPoints * vector_bytes) / kCacheBytes - 1, 0.0,
+        1.0);
 
-        const auto sharers = static_cast<double>(
-            std::clamp<int64_t>(tasks / (4 * planned_threads()), 1, grid.count(kTargets)));
-        double filter_cycles =
-            filters * 0.6 * kTransformCycles +
-            WeightLayout(stencil, scheme.weight_format(), tile).transfer(tile).cycles(DType::f32);
-        if (scheme.shared_filters) {
-          filter_cycles = (filter_cycles + 2 * filters * kSpillCycles) /
-                              static_cast<double>(grid.count(kPixelLoops)) +
-                          filters * kSpillCycles;
-        }
-        const double chunk_cycles =
-            (source.cycles(tile) + sources * (kTransformCycles + spilled * kSpillCycles)) /
-                sharers +
-            sources * spilled * kSpillCycles * 0.5 + filter_cycles +
-            kPoints * count(kGroups) *
-                product_cycles(scheme.processor, grid.pixels(), columns,
-                               depth_taps * count(kSources));
-        return Estimate{
-            .tasks = tasks,
-            .task_cycles = 1000 + chunks * chunk_cycles + targets * kTransformCycles +
-                           TargetLayout(stencil, scheme.target_format(), tile).cycles(tile),
-            .bytes = (targets + (scheme.shared_filters ? 0 : filters) + chunks * sources / 8) *
-                     kPoints * vector_bytes};
-      });
+    const auto sharers = static_cast<double>(
+        std::clamp<int64_t>(tasks / (4 * planned_threads()), 1, grid.count(kTargets)));
+    double filter_cycles =
+        filters * 0.6 * kTransformCycles +
+        WeightLayout(stencil, scheme.weight_format(), tile).transfer(tile).cycles(DType::f32);
+    if (scheme.shared_filters) {
+      filter_cycles = (filter_cycles + 2 * filters * kSpillCycles) /
+                          static_cast<double>(grid.count(kPixelLoops)) +
+                      filters * kSpillCycles;
+    }
+    const double chunk_cycles =
+        (source.cycles(tile) + sources * (kTransformCycles + spilled * kSpillCycles)) / sharers +
+        sources * spilled * kSpillCycles * 0.5 + filter_cycles +
+        kPoints * count(kGroups) *
+            product_cycles(scheme.processor, grid.pixels(), columns, depth_taps * count(kSources));
+    return Estimate{
+        .tasks = tasks,
+        .task_cycles = 1000 + chunks * chunk_cycles + targets * kTransformCycles +
+                       TargetLayout(stencil, scheme.target_format(), tile).cycles(tile),
+        .bytes = (targets + (scheme.shared_filters ? 0 : filters) + chunks * sources / 8) *
+                 kPoints * vector_bytes};
+  });
 }
 
 class Winograd {
@@ -314,10 +312,13 @@ Offer offer_winograd(const Request& request) {
   Offer offer;
   for (const bool shared_filters : {true, false}) {
     Scheme scheme{PatchScheme(problem), shared_filters};
-    const Tiling tiling = tile(scheme);
-    scheme.grid = tiling.grid;
-    offer.candidates.push_back(winograd_candidate<Winograd>(
-        shared_filters ? "filters=shared" : "filters=own", tiling.seconds, scheme, offer_gemm));
+    std::string recipe = shared_filters ? "filters=shared" : "filters=own";
+    for (const Tiling& tiling : tilings(scheme)) {
+      scheme.grid = tiling.grid;
+      offer.candidates.push_back(
+          winograd_candidate<Winograd>(recipe, tiling.seconds, scheme, offer_gemm));
+      recipe = concat(recipe, ',', kOneGroup);
+    }
   }
   return offer;
 }

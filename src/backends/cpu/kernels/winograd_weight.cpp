@@ -16,7 +16,7 @@
 namespace faltung::cpu {
 namespace {
 
-Tiling tile(const PatchScheme& scheme) {
+std::vector<Tiling> tilings(const PatchScheme& scheme) {
   const Stencil& stencil = scheme.stencil;
   const Stencil reader = reading_patches(stencil);
   const SourceModel x(stencil, kPatchFormat);
@@ -24,38 +24,35 @@ Tiling tile(const PatchScheme& scheme) {
   const int64_t depth_taps = std::ssize(scheme.depth_taps());
   const double square_bytes = 4.0 * kPoints * scheme.lanes();
 
-  return choose_tiling(
-      stencil.extents, {1, 1, 2 * scheme.lanes(), scheme.lanes(), 1, 1, 1}, [&](const Grid& grid) {
-        const Nest& tile = grid.tile;
-        const auto count = [&](int loop) { return static_cast<double>(tile[loop]); };
-        const auto patches = static_cast<double>(grid.pixels());
-        const int64_t rows = depth_taps * tile[kSources];
-        const int64_t columns = ceil_div(tile[kTargets], scheme.lanes());
+  return scheme.tilings([&](const Grid& grid) {
+    const Nest& tile = grid.tile;
+    const auto count = [&](int loop) { return static_cast<double>(tile[loop]); };
+    const auto patches = static_cast<double>(grid.pixels());
+    const int64_t rows = depth_taps * tile[kSources];
+    const int64_t columns = ceil_div(tile[kTargets], scheme.lanes());
 
-        // Squares of vectors: in x and y together, and in the sums.
-        const double slices = 1 + static_cast<double>(depth_taps - 1) / count(kPositions + kDepth);
-        const double factors = patches * count(kGroups) *
-                               (slices * count(kSources) + count(kTargets)) / scheme.lanes();
-        const double sums =
-            count(kGroups) * static_cast<double>(rows) * static_cast<double>(columns);
-        const double spilled =
-            std::clamp((factors + sums) * square_bytes / kCacheBytes - 1, 0.0, 1.0);
+    // Squares of vectors: in x and y together, and in the sums.
+    const double slices = 1 + static_cast<double>(depth_taps - 1) / count(kPositions + kDepth);
+    const double factors =
+        patches * count(kGroups) * (slices * count(kSources) + count(kTargets)) / scheme.lanes();
+    const double sums = count(kGroups) * static_cast<double>(rows) * static_cast<double>(columns);
+    const double spilled = std::clamp((factors + sums) * square_bytes / kCacheBytes - 1, 0.0, 1.0);
 
-        const WeightLayout filters(stencil, scheme.weight_format(), tile);
-        const int64_t splits = SplitSum::splits_for(grid);
-        const double region_cycles =
-            1000 + x.cycles(tile) + y.cycles(swap_channels(tile)) + factors * kTransformCycles +
-            (2 * factors + sums) * spilled * kSpillCycles +
-            kPoints * count(kGroups) * product_cycles(scheme.processor, rows, columns, patches);
-        Estimate estimate =
-            SplitSum::estimate(grid, splits,
-                               {.region_cycles = region_cycles,
-                                .store_cycles = filters.transfer(tile).cycles(DType::f32),
-                                .slab_bytes = sums * square_bytes / 4});
-        estimate.task_cycles += sums * (0.6 * kTransformCycles + spilled * kSpillCycles);
-        estimate.bytes = (factors + sums) * square_bytes / 8;
-        return estimate;
-      });
+    const WeightLayout filters(stencil, scheme.weight_format(), tile);
+    const int64_t splits = SplitSum::splits_for(grid);
+    const double region_cycles =
+        1000 + x.cycles(tile) + y.cycles(swap_channels(tile)) + factors * kTransformCycles +
+        (2 * factors + sums) * spilled * kSpillCycles +
+        kPoints * count(kGroups) * product_cycles(scheme.processor, rows, columns, patches);
+    Estimate estimate =
+        SplitSum::estimate(grid, splits,
+                           {.region_cycles = region_cycles,
+                            .store_cycles = filters.transfer(tile).cycles(DType::f32),
+                            .slab_bytes = sums * square_bytes / 4});
+    estimate.task_cycles += sums * (0.6 * kTransformCycles + spilled * kSpillCycles);
+    estimate.bytes = (factors + sums) * square_bytes / 8;
+    return estimate;
+  });
 }
 
 class WinogradWeight {
@@ -213,12 +210,17 @@ Offer offer_winograd_weight(const Request& request) {
 
   PatchScheme scheme(problem);
   scheme.problem.bias = Bias::none;
-  const Tiling tiling = tile(scheme);
-  scheme.grid = tiling.grid;
-  Candidate candidate =
-      winograd_candidate<WinogradWeight>("", tiling.seconds, scheme, offer_gemm_weight);
-  if (problem.bias != Bias::none) candidate = followed_by(candidate, bias_gradient(problem, true));
-  return {{candidate}};
+  Offer offer;
+  for (const Tiling& tiling : tilings(scheme)) {
+    scheme.grid = tiling.grid;
+    Candidate candidate = winograd_candidate<WinogradWeight>(
+        offer.candidates.empty() ? "" : kOneGroup, tiling.seconds, scheme, offer_gemm_weight);
+    if (problem.bias != Bias::none) {
+      candidate = followed_by(candidate, bias_gradient(problem, true));
+    }
+    offer.candidates.push_back(std::move(candidate));
+  }
+  return offer;
 }
 
 }  // namespace faltung::cpu
