@@ -12,6 +12,9 @@ import pytest
 PROBLEM = "forward f32 n=2 g=1 c=4 k=8 in=12x12 out=10x10 kernel=3x3 x=first w=first y=first"
 OTHER = "weight bf16 n=2 g=4 c=1 k=1 in=9 out=7 kernel=3 x=last w=first y=last bias=y"
 LAYER = "import faltung, numpy; faltung.conv(numpy.ones((2, 4, 12, 12)), numpy.ones((8, 4, 3, 3)))"
+DROP_IN = """import faltung, torch
+faltung.torch.enable(vendor=False)
+torch.conv2d(torch.ones(2, 4, 12, 12), torch.ones(8, 4, 3, 3))"""
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +35,7 @@ def rows(*arguments, **keywords):
 
 
 def logged(script):
-    environment = os.environ | {"FALTUNG_LOG": "1"}
+    environment = os.environ | {"FALTUNG_LOG": "1", "OMP_NUM_THREADS": "1"}
     return subprocess.run(
         [sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=True
     ).stderr
@@ -77,12 +80,13 @@ def test_bench_lists_the_fastest_first():
     assert times == sorted(times)
 
 
-def test_a_log_tunes_the_run_that_wrote_it(cache, tmp_path, monkeypatch):
-    log = logged(LAYER)
+@pytest.mark.parametrize(("script", "flags"), [(LAYER, []), (DROP_IN, ["--no-vendor"])])
+def test_a_log_tunes_the_run_that_wrote_it(script, flags, tmp_path, monkeypatch):
+    log = logged(script)
     assert " us " in log  # Candidates were timed.
     monkeypatch.setenv("FALTUNG_CACHE_DIR", str(tmp_path / "another"))
-    (tuned,) = rows("tune", "-", input=log)
-    (line,) = logged(LAYER).splitlines()
+    (tuned,) = rows("tune", "-", "--threads", "1", *flags, input=log)
+    (line,) = logged(script).splitlines()
     assert line.startswith(f"{tuned['problem']}  # {tuned['recipe']}")
 
 
