@@ -14,10 +14,10 @@ import faltung
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("image", type=Path, nargs="?", help="scikit-learn's flower by default")
+    parser.add_argument("image", type=Path, nargs="?", help="by default, a temple from scikit-learn")
     path = parser.parse_args().image
     try:
-        image = Image.open(path) if path else Image.fromarray(load_sample_image("flower.jpg"))
+        image = Image.open(path) if path else Image.fromarray(load_sample_image("china.jpg"))
     except OSError as error:
         parser.error(str(error))
 

@@ -96,4 +96,4 @@ def test_the_example_names_what_it_sees():
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     first = [line.partition(": ")[2] for line in printed.splitlines()[:2]]
     assert first[0] == first[1]
-    assert "daisy" in first[0]
+    assert first[0].startswith("bell cote")  # Its nearest class to a pagoda.
