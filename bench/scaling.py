@@ -1,5 +1,6 @@
 """the time and memory for each element, as a layer grows tenfold or past 2^31 elements"""
 
+import ctypes
 import math
 import re
 import time
@@ -99,16 +100,20 @@ def _measure(layer: Layer, mode: Mode, args: Namespace) -> tuple[float, int]:
             part.uniform_(-1, 1)
         tensors[name] = mode.view(memory, sizes)
 
-    works, seconds = works_of(layer, list(PASSES)), []
+    works = works_of(layer, list(PASSES))
+
+    def run_passes() -> float:
+        start = time.perf_counter()
+        for work in works:
+            work(tensors)
+        if args.device == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter() - start
+
     with faltung.torch.enabled(**args.policy):
-        for _ in range(1 + _ROUNDS):  # The first one tunes.
-            held = _reset_peak(args.device)
-            start = time.perf_counter()
-            for work in works:
-                work(tensors)
-            if args.device == "cuda":
-                torch.cuda.synchronize()
-            seconds.append(time.perf_counter() - start)
+        seconds = [run_passes() for _ in range(1 + _ROUNDS)]  # The first one tunes.
+        held = _reset_peak(args.device)
+        run_passes()
     inputs = sum(tensor.nbytes for tensor in tensors.values())
     return min(seconds), inputs + _peak(args.device) - held
 
@@ -118,6 +123,7 @@ def _reset_peak(device: str) -> int:
         torch.cuda.synchronize()
         torch.cuda.reset_peak_memory_stats()
     else:
+        ctypes.CDLL(None).malloc_trim(0)  # Freed memory that is used again would not show.
         Path("/proc/self/clear_refs").write_text("5")
     return _peak(device)
 
