@@ -22,20 +22,22 @@ constexpr std::array kSmallGpus{
     Hardware{.capability = 86, .multiprocessors = 1, .shared_bytes = 99 << 10},
 };
 
-/// Random problems, each with one program of one solver that has a choice of tilings.
+/// Random problems, each with one program. However few they are, every solver that has a choice of
+/// tilings is there in every pass.
 std::vector<std::pair<Problem, Program>> random_programs(const Hardware& hardware) {
   std::mt19937_64 engine(setting("FALTUNG_TEST_SEED", 3) + hardware.capability);
   std::vector<std::pair<Problem, Program>> drawn;
-  while (std::ssize(drawn) < 2 * int64_t{samples()}) {
-    const Problem problem = random_problem(engine);
-    if (is_empty(problem)) continue;
-    for (const gpu::OwnSolver& solver : gpu::kOwnSolvers) {
-      if (solver.propose == gpu::propose_direct || solver.kind != Solver::Kind::own) continue;
-      if (solver.propose == gpu::propose_tiled && engine() % 4 != 0) continue;
+  for (const gpu::OwnSolver& solver : gpu::kOwnSolvers) {
+    if (solver.propose == gpu::propose_direct || solver.kind != Solver::Kind::own) continue;
+    const int count = std::max(solver.propose == gpu::propose_gemm ? samples() : samples() / 4, 3);
+    for (int taken = 0; taken < count;) {
+      const Problem problem = random_problem(engine);
+      if (is_empty(problem) || static_cast<int>(problem.pass) != taken % 3) continue;
       const std::vector<Program> programs = solver.propose(problem, hardware).programs;
       if (programs.empty()) continue;
       drawn.emplace_back(problem, programs[engine() % programs.size()]);
       drawn.back().second.options.insert(0, concat(solver.name, ' '));
+      ++taken;
     }
   }
   return drawn;

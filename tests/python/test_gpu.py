@@ -1,6 +1,7 @@
 """What only a GPU has: streams, graphs, NVIDIA's libraries, and the time to train a real model."""
 
 import copy
+import gc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -63,7 +64,9 @@ def test_calls_can_be_captured_in_a_graph(case, warm, gpu):
     with faltung.torch.enabled():
         if warm:
             case.results(t)
-        with torch.cuda.graph(graph):
+        # A cold capture lasts for seconds. Other tests' garbage, and JAX's threads, must not end it.
+        gc.collect()
+        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
             results = case.results(t)
 
     for tensor in t.values():

@@ -9,8 +9,6 @@ namespace {
 constexpr int kRegisters = 64 << 10;
 constexpr int kMostBlocks = 16;
 constexpr int kSchedulers = 4;
-/// Shared memory that the driver keeps for each block.
-constexpr int kReservedBytes = 1 << 10;
 
 constexpr double kWaitSeconds = 0.7e-6;
 constexpr double kMatrixCycles = 1.7;

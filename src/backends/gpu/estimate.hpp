@@ -1,5 +1,5 @@
-// A model of a kernel's time, from counts that the host can make. Its constants were fitted to
-// timings on an H100; it only has to rank programs well enough for the planner's short list.
+// A model of a kernel's time, from counts that the host can make. Its constants are rough values
+// for an H100; it only has to rank programs well enough for the planner's short list.
 #pragma once
 
 #include <cstdint>
@@ -9,6 +9,8 @@
 namespace faltung::gpu {
 
 inline constexpr int kWarp = 32;
+/// Shared memory that the driver keeps for each block.
+inline constexpr int kReservedBytes = 1 << 10;
 
 /// The most threads that a multiprocessor holds if each needs this many registers, or zero.
 int resident_threads(int registers);

@@ -14,6 +14,7 @@ namespace {
 
 constexpr int64_t kMostCount = 1 << 29;
 constexpr int64_t kMostStride = 256;
+constexpr int64_t kMostTaps = 1 << 14;
 /// Tensor cores round their running sums towards zero, so the weight pass splits longer ones.
 constexpr int64_t kMostStepsInSum = 8192;
 
@@ -42,6 +43,7 @@ std::string obstacle(const Problem& problem) {
     return "it counts samples and weights up to 2^29";
   }
   for (const Axis& axis : problem.axes) {
+    if (axis.kernel > kMostTaps) return "it takes up to 2^14 taps along an axis";
     if (axis.stride > kMostStride) return "it takes strides up to 256";
     if (std::max({axis.in, axis.out * axis.stride, span(axis), axis.pad}) > kMostCount) {
       return "it counts positions up to 2^29";

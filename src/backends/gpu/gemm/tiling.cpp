@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "backends/gpu/estimate.hpp"
 #include "backends/gpu/gemm/access.hpp"
 #include "backends/gpu/gemm/boxes.hpp"
 #include "backends/gpu/shares.hpp"
@@ -16,16 +17,17 @@ using kernels::kTeamRows;
 
 /// A stage's steps are unrolled.
 constexpr int kMostChunks = 100;
+constexpr int kMostGradientSteps = 32;
 constexpr int kMostMatrices = 4;
+/// The most sums in a warp's row of the product, over all its matrices.
+constexpr int kMostSums = 288;
 /// Of all the teams in a multiprocessor, for one thread of each.
 constexpr int kRegisters = 512;
 constexpr int kMostRegisters = 248;
 /// Beyond the sums, the operands and the units held.
 constexpr int kSpareRegisters = 32;
 constexpr int kMostHeldWords = 64;
-/// Shared memory that the driver keeps for each block.
-constexpr int kReservedBytes = 1 << 10;
-
+/// The part of the L1 cache that shared memory should leave to loads.
 constexpr int kLoadsInFlight = 64 << 10;
 
 struct Stage {
@@ -181,7 +183,7 @@ class Enumeration {
          {std::pair{1, 1}, {1, 2}, {2, 1}, {2, 2}, {2, 4}, {3, 1}, {3, 2}}) {
       gemm_.crew.consumers = consumers;
       gemm_.crew.matrices = matrices;
-      if (matrices * gemm_.columns.count > kMostColumns + 32) continue;
+      if (matrices * gemm_.columns.count > kMostSums) continue;
       for (const bool alternating : {false, true}) {
         gemm_.crew.alternating = alternating;
         if (!alternating || consumers > 1) boxes(gemm_.crew.rows());
@@ -195,13 +197,14 @@ class Enumeration {
     for (const int consumers : {1, 2, 3}) {
       const auto each = static_cast<int>(ceil_div(matrices, consumers));
       if ((consumers - 1) * each >= matrices || each > kMostMatrices ||
-          each * gemm_.columns.count > kMostColumns + 32) {
+          each * gemm_.columns.count > kMostSums) {
         continue;
       }
       gemm_.crew.consumers = consumers;
       gemm_.crew.matrices = each;
       for (const int capacity : {64, 128, 256, 512}) {
-        if (capacity <= 32 * chunk_size(tiling_.problem->dtype) * 2) boxes(capacity);
+        if (capacity <= kMostGradientSteps * 2 * chunk_size(tiling_.problem->dtype))
+          boxes(capacity);
       }
     }
   }
