@@ -14,7 +14,9 @@ import faltung
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("image", type=Path, nargs="?", help="by default, a temple from scikit-learn")
+    parser.add_argument(
+        "image", type=Path, nargs="?", help="by default, a temple from scikit-learn"
+    )
     path = parser.parse_args().image
     try:
         image = Image.open(path) if path else Image.fromarray(load_sample_image("china.jpg"))

@@ -39,7 +39,9 @@ class Checked {
     const bool overflow = __builtin_mul_overflow(a.value_, b.value_, &product);
     return {product, a.valid_ && b.valid_ && !overflow};
   }
-  friend constexpr Checked abs(Checked a) { return {a.value_ < 0 ? -a.value_ : a.value_, a.valid_}; }
+  friend constexpr Checked abs(Checked a) {
+    return {a.value_ < 0 ? -a.value_ : a.value_, a.valid_};
+  }
 
  private:
   constexpr Checked(int64_t value, bool valid)

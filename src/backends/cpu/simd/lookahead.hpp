@@ -39,7 +39,9 @@ class Lookahead {
 
   /// Must follow the last add.
   void set_pace() {
-    pace_ = expected_work_ == 0 ? kFirstPace : std::min((listed_ << kPaceBits) / expected_work_ + 1, kFastestPace);
+    pace_ = expected_work_ == 0
+                ? kFirstPace
+                : std::min((listed_ << kPaceBits) / expected_work_ + 1, kFastestPace);
   }
 
   /// Accounts for this many multiplies of vectors.
