@@ -4,7 +4,8 @@
 // time, brings that chunk of the source and of the weights into L2, and sums over (channel, tap).
 // Vectors run either along the target channels, which suits channels-last and small images, or
 // along the width, which suits channels-first and few channels. The multipliers bound it, except
-// where the sum is so short that the target's memory does.
+// where the sum is so short that the target's memory does. Weights that take several chunks may be
+// copied once, into the workspace, instead of by every task.
 #include "backends/cpu/kernels/candidate.hpp"
 #include "backends/cpu/kernels/kernels.hpp"
 #include "backends/cpu/kernels/lines.hpp"
@@ -25,6 +26,7 @@ constexpr std::array<int, 6> kTaskLoops{
 struct Scheme : TiledProblem {
   bool planar = false;  ///< Vectors run along the width.
   bool direct = false;  ///< Sums go straight to the tensor.
+  bool shared_weights = false;
 
   /// Whether each row of a tile goes on into the next, in the source and the target alike.
   [[nodiscard]] bool rows_join() const {
@@ -69,8 +71,13 @@ class CostModel {
     const WeightLayout weights(stencil, scheme_.weight_format(), tile);
     const auto chunks = static_cast<double>(grid.count(kSources));
 
+    const auto sharers = static_cast<double>(grid.count(kPixelLoops));
     double packing = weights.transfer(tile).cycles(stencil.dtype) * (weights.in_place() ? 0.3 : 1);
-    if (chunks == 1) packing /= std::max(static_cast<double>(grid.count(kPixelLoops)) / 4, 1.0);
+    if (scheme_.shared_weights) {
+      packing *= 0.2 + 1.2 / sharers;
+    } else if (chunks == 1) {
+      packing /= std::max(sharers / 4, 1.0);
+    }
     const auto count = [&](Loop loop) { return static_cast<double>(tile[loop]); };
     const double sums = static_cast<double>(grid.pixels()) * count(kGroups) * count(kTargets) *
                         static_cast<double>(stencil.phases());
@@ -127,12 +134,17 @@ class Gemm {
     }
   }
 
-  [[nodiscard]] std::size_t workspace_size() const { return 0; }
+  [[nodiscard]] std::size_t workspace_size() const {
+    if (!scheme_.shared_weights) return 0;
+    return scheme_.grid.count(kFilterLoops) * shared_stride() * sizeof(T);
+  }
 
-  void run(const Operands& operands, std::byte* /*workspace*/, const Context& context) const {
+  void run(const Operands& operands, std::byte* workspace, const Context& context) const {
     const Grid& grid = scheme_.grid;
+    T* shared = scheme_.shared_weights ? reinterpret_cast<T*>(workspace) : nullptr;
+    if (shared != nullptr) share_weights(operands.w, shared, context);
     share_tasks(grid.count(kTaskLoops), context, [&](Tasks& tasks) {
-      Worker worker(*this, operands);
+      Worker worker(*this, operands, shared);
       while (const auto task = tasks.next()) {
         worker.compute(grid.select(grid.whole(), kTaskLoops, *task),
                        grid.select(grid.whole(), kTaskLoops, tasks.peek()));
@@ -147,6 +159,22 @@ class Gemm {
     std::vector<Step> steps;
     std::vector<Step> last_steps;
   };
+
+  /// From one tile of shared weights to the next.
+  [[nodiscard]] int64_t shared_stride() const {
+    return round_up(weights_.elements(), kLineBytes / sizeof(T));
+  }
+
+  void share_weights(void* tensor, T* shared, const Context& context) const {
+    const Grid& grid = scheme_.grid;
+    share_tasks(grid.count(kFilterLoops), context, [&](Tasks& tasks) {
+      while (const auto task = tasks.next()) {
+        const Region region = grid.select(grid.whole(), kFilterLoops, *task);
+        weights_.transfer(region.size)
+            .load(weights_.corner(tensor, region), shared + *task * shared_stride());
+      }
+    });
+  }
 
   /// Steps follow the weights through memory.
   [[nodiscard]] std::vector<Step> steps(const Piece& piece, int64_t channels) const {
@@ -209,8 +237,9 @@ class Gemm {
 
   class Worker {
    public:
-    Worker(const Gemm& gemm, const Operands& operands)
+    Worker(const Gemm& gemm, const Operands& operands, const T* shared_weights)
         : gemm_(gemm),
+          shared_weights_(shared_weights),
           source_(gemm.source_, Roles(gemm.scheme_.problem.pass, operands).source),
           target_(gemm.target_, Roles(gemm.scheme_.problem.pass, operands).target,
                   gemm.scheme_.problem.accumulate),
@@ -221,7 +250,7 @@ class Gemm {
       const Grid& grid = gemm_.scheme_.grid;
       for (int64_t chunk = 0; chunk < grid.count(kSources); ++chunk) {
         const Region region = grid.select(task, kChunkLoop, chunk);
-        const Factors factors{source_.load<T>(region), weights_.load(region),
+        const Factors factors{source_.load<T>(region), weights(region),
                               chunk == 0 ? bias_.load(region) : nullptr};
         look_ahead(task, chunk, next);
         for (const Part& part : gemm_.parts_) compute_part(part, region, factors);
@@ -236,13 +265,23 @@ class Gemm {
       const T* bias;
     };
 
+    const T* weights(const Region& region) {
+      if (shared_weights_ == nullptr) return weights_.load(region);
+      return shared_weights_ +
+             gemm_.scheme_.grid.number(region, kFilterLoops) * gemm_.shared_stride();
+    }
+
     void look_ahead(const Region& task, int64_t chunk, const std::optional<Region>& next) {
       const Grid& grid = gemm_.scheme_.grid;
       lookahead_.restart();
       if (chunk + 1 == grid.count(kSources)) target_.announce(task, next, lookahead_);
       if (const std::optional<Region> coming = grid.chunk_after(task, chunk, next)) {
         source_.announce(*coming, lookahead_);
-        weights_.announce(*coming, lookahead_);
+        if (shared_weights_ == nullptr) {
+          weights_.announce(*coming, lookahead_);
+        } else if (grid.count(kSources) > 1) {
+          lookahead_.add(weights(*coming), gemm_.shared_stride() * sizeof(T), 1, 0);
+        }
       }
       lookahead_.set_pace();
     }
@@ -281,6 +320,7 @@ class Gemm {
     }
 
     const Gemm& gemm_;
+    const T* shared_weights_;
     SourceTile source_;
     TargetTile<T> target_;
     WeightTile<T> weights_;
@@ -299,7 +339,7 @@ class Gemm {
   Multiply<T> multiply_ = multiply_kernel<T>();
 };
 
-Candidate candidate_of(Scheme scheme) {
+void add_candidates(Scheme scheme, Offer& offer) {
   Stencil& stencil = scheme.stencil;
   for (int axis = 0; axis < 3; ++axis) {
     if (!scheme.planar) stencil.axes[axis].separate_phases();
@@ -307,12 +347,24 @@ Candidate candidate_of(Scheme scheme) {
   }
   const int64_t channels = scheme.planar ? RegisterTiles::kMaxRows : 2 * scheme.lanes();
   const int64_t width = scheme.planar ? 2 * scheme.lanes() : 1;
-  const Tiling tiling =
-      choose_tiling(stencil.extents, {1, 1, channels, 1, 1, 1, width}, CostModel(scheme));
-  scheme.grid = tiling.grid;
-  const std::string recipe =
-      concat("vectors=", scheme.planar ? "width" : "channels", scheme.direct ? ",direct" : "");
-  return candidate_for<Gemm>(recipe, tiling.seconds, scheme);
+  const auto add = [&] {
+    const Tiling tiling =
+        choose_tiling(stencil.extents, {1, 1, channels, 1, 1, 1, width}, CostModel(scheme));
+    scheme.grid = tiling.grid;
+    const std::string recipe =
+        concat("vectors=", scheme.planar ? "width" : "channels", scheme.direct ? ",direct" : "",
+               scheme.shared_weights ? ",filters=shared" : "");
+    offer.candidates.push_back(candidate_for<Gemm>(recipe, tiling.seconds, scheme));
+  };
+  add();
+
+  const Grid& grid = scheme.grid;
+  const double filter_bytes = static_cast<double>(taps(scheme.problem)) * stencil.sum_bytes() *
+                              static_cast<double>(grid.extents[kSources]) *
+                              static_cast<double>(grid.extents[kTargets]);
+  scheme.shared_weights =
+      !scheme.planar && filter_bytes > kCacheBytes && grid.count(kPixelLoops) > 1;
+  if (scheme.shared_weights) add();
 }
 
 }  // namespace
@@ -330,7 +382,7 @@ Offer offer_gemm(const Request& request) {
                : stencil->target[kChannel] == 1;
     for (const bool direct : {false, true}) {
       if (direct && !(contiguous && stencil->native())) continue;
-      offer.candidates.push_back(candidate_of({{problem, *stencil}, planar, direct}));
+      add_candidates({{problem, *stencil}, planar, direct}, offer);
     }
   }
   return offer;

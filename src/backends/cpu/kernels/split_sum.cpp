@@ -10,7 +10,7 @@ int64_t SplitSum::splits_for(const Grid& grid) {
   const int64_t filters = grid.tile[kGroups] * grid.tile[kTargets] * grid.tile[kSources];
   const int64_t tasks_per_thread = filters <= kMostFiltersInSmallSlab ? 12 : 4;
   const int64_t threads = planned_threads();
-  const int64_t tiles = grid.count(kTileLoops);
+  const int64_t tiles = grid.count(kFilterLoops);
   return std::min(ceil_div(tasks_per_thread * threads, tiles), grid.count(kPixelLoops));
 }
 
@@ -18,7 +18,7 @@ Estimate SplitSum::estimate(const Grid& grid, int64_t splits, const Costs& costs
   constexpr double kCyclesPerSlabByte = 0.25;
   const auto regions = static_cast<double>(ceil_div(grid.count(kPixelLoops), splits));
   const double slab = splits == 1 ? 0 : costs.slab_bytes * kCyclesPerSlabByte;
-  return {.tasks = grid.count(kTileLoops) * splits,
+  return {.tasks = grid.count(kFilterLoops) * splits,
           .task_cycles = regions * costs.region_cycles + slab +
                          costs.store_cycles / static_cast<double>(splits),
           .bytes = costs.slab_bytes + costs.other_bytes};
@@ -26,7 +26,7 @@ Estimate SplitSum::estimate(const Grid& grid, int64_t splits, const Costs& costs
 
 SplitSum::SplitSum(const Grid& grid, int64_t splits, int64_t slab_elements)
     : grid_(grid),
-      tiles_(grid.count(kTileLoops)),
+      tiles_(grid.count(kFilterLoops)),
       splits_(splits),
       slab_(round_up(slab_elements, kLineBytes / sizeof(float))) {}
 

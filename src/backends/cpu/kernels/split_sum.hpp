@@ -26,9 +26,6 @@ inline void announce_factors(const SourceTile& x, const SourceTile& y,
 
 class SplitSum {
  public:
-  /// The loops that cut the gradient.
-  static constexpr std::array<int, 3> kTileLoops{kSources, kTargets, kGroups};
-
   /// How many splits keep the threads busy.
   static int64_t splits_for(const Grid& grid);
 
@@ -116,7 +113,7 @@ class SplitSum {
   }
 
   [[nodiscard]] Region tile(int64_t number) const {
-    return grid_.select(grid_.whole(), kTileLoops, number);
+    return grid_.select(grid_.whole(), kFilterLoops, number);
   }
   [[nodiscard]] Range split(int64_t number) const;
   [[nodiscard]] std::optional<Region> first_region(std::optional<int64_t> task) const {

@@ -21,7 +21,6 @@ namespace {
 
 constexpr std::array<int, 6> kTaskLoops{
     kTargets, kPositions + kWidth, kPositions + kHeight, kPositions + kDepth, kBatch, kGroups};
-constexpr std::array<int, 3> kFilterLoops{kSources, kTargets, kGroups};
 
 struct Scheme : PatchScheme {
   bool shared_filters = false;

@@ -36,6 +36,9 @@ struct Grid {
 inline constexpr std::array<int, 4> kPixelLoops{kPositions + kWidth, kPositions + kHeight,
                                                 kPositions + kDepth, kBatch};
 
+/// The loops that cut the weights, or their gradient.
+inline constexpr std::array<int, 3> kFilterLoops{kSources, kTargets, kGroups};
+
 /// The loop that the forward and data passes sum over, a chunk at a time.
 inline constexpr std::array<int, 1> kChunkLoop{kSources};
 

@@ -1,5 +1,5 @@
 // The weights and the bias of one tile. They are copied anew in every run, because training changes
-// them in place, and by each thread for itself, so that they are in its cache and need no
+// them in place. A thread that copies them for itself has them in its cache, and needs no
 // workspace.
 #pragma once
 
