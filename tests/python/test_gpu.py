@@ -64,7 +64,7 @@ def test_calls_can_be_captured_in_a_graph(case, warm, gpu):
     with faltung.torch.enabled():
         if warm:
             case.results(t)
-        # A cold capture lasts for seconds. Other tests' garbage, and JAX's threads, must not end it.
+        # A cold capture takes seconds. Other tests' garbage and JAX's threads must not end it.
         gc.collect()
         with torch.cuda.graph(graph, capture_error_mode="thread_local"):
             results = case.results(t)
