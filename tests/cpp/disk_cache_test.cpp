@@ -93,12 +93,7 @@ TEST(DiskCache, AKillInMidWriteOrAFullDiskLeavesTheOldFile) {
 }
 
 TEST(KernelCache, LoadsAKernelOnlyIfItsChecksumMatches) {
-  try {
-    gpu::require_compiler();
-  } catch (const Error& error) {
-    ASSERT_EQ(setting("FALTUNG_TEST_REQUIRE_NVRTC", 0), 0) << error.what();
-    GTEST_SKIP() << error.what();
-  }
+  if (const std::string why = nvrtc_unavailable(); !why.empty()) GTEST_SKIP() << why;
   const ScratchFolder folder;
   const gpu::KernelSource source{"fill", R"(extern "C" __global__ void fill(int* p) { *p = 1; })"};
   const auto load = [&](const char* architecture) {

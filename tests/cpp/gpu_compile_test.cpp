@@ -13,12 +13,7 @@ namespace {
 class Nvrtc : public ::testing::TestWithParam<int> {};
 
 TEST_P(Nvrtc, CompilesEveryKernel) {
-  try {
-    gpu::require_compiler();
-  } catch (const Error& error) {
-    ASSERT_EQ(setting("FALTUNG_TEST_REQUIRE_NVRTC", 0), 0) << error.what();
-    GTEST_SKIP() << error.what();
-  }
+  if (const std::string why = nvrtc_unavailable(); !why.empty()) GTEST_SKIP() << why;
   const std::string architecture = GetParam() == 90 ? "sm_90a" : concat("sm_", GetParam());
   std::set<std::string> names;
   for (const gpu::KernelSource& source :

@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "backends/gpu/runtime/compiler.hpp"
 #include "core/backend.hpp"
 #include "faltung/error.hpp"
 
@@ -16,6 +17,16 @@ std::string unavailable(Device device) {
     backend_of(device);
     return {};
   } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+std::string nvrtc_unavailable() {
+  try {
+    gpu::require_compiler();
+    return {};
+  } catch (const Error& error) {
+    if (setting("FALTUNG_TEST_REQUIRE_NVRTC", 0) != 0) throw;
     return error.what();
   }
 }

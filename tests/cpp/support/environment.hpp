@@ -11,6 +11,8 @@ namespace faltung::testing {
 
 /// Why the device cannot be used, or nothing if it can.
 std::string unavailable(Device device);
+/// The same for NVRTC. Under FALTUNG_TEST_REQUIRE_NVRTC it throws instead, which fails the test.
+std::string nvrtc_unavailable();
 
 /// How many random problems each solver is given: FALTUNG_TEST_SAMPLES, or kDefaultSamples.
 inline constexpr int kDefaultSamples = 120;
