@@ -19,6 +19,7 @@ add_library(faltung STATIC
   core/shape.cpp
   core/tensor.cpp
   plan/answer.cpp
+  plan/choose.cpp
   plan/measure.cpp
   plan/offers.cpp
   plan/plan.cpp

@@ -72,6 +72,11 @@ class FALTUNG_API Planner {
   /// allocator. Throws Error, with every solver's reason, if there is none.
   std::shared_ptr<const Plan> plan(const Problem& problem, Device device, const Policy& policy = {},
                                    const Context& context = {});
+  /// A plan for each problem. Their kernels are compiled at the same time, which is quicker than
+  /// asking for one after another.
+  std::vector<std::shared_ptr<const Plan>> plan(std::span<const Problem> problems, Device device,
+                                                const Policy& policy = {},
+                                                const Context& context = {});
 
   /// Every solver's candidates or its reason for declining, in the order of the solver list.
   [[nodiscard]] std::vector<Explanation> explain(const Problem& problem, Device device,

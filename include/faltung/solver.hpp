@@ -1,5 +1,6 @@
-// A solver is a function from a problem to the ways in which it could solve it. It keeps no state
-// and makes no choice: the planner filters, ranks, builds and times what it offers.
+// A solver is a function from a problem to the ways in which it could solve it. It keeps no state,
+// may be asked on any thread, and makes no choice: the planner filters, ranks, builds and times
+// what it offers.
 #pragma once
 
 #include <cstddef>
@@ -44,6 +45,8 @@ struct Candidate {
   /// that the candidate cannot run.
   std::function<std::optional<Executable>()> build;
   std::string solver;  ///< The one that does the arithmetic. Set by the planner.
+  /// Whether `build` may have to run a compiler. The planner then needs a better reason to call it.
+  bool compiles = false;
 };
 
 /// A solver's answer: candidates, or the reason for having none.

@@ -9,6 +9,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -230,6 +231,19 @@ void bind_planner(nb::module_& module) {
       "dtypes"_a, "version"_a);
 }
 
+void plan_together(const std::vector<std::pair<Operation, NamedTensors>>& calls,
+                   const ConvOptions& options, const Policy& policy, nb::callable borrow,
+                   Address stream) {
+  std::vector<Step> steps;
+  for (const auto& [operation, tensors] : calls) {
+    std::ranges::move(lower(operation, tensors, options), std::back_inserter(steps));
+  }
+  FrameworkAllocator allocator(std::move(borrow));
+  const nb::gil_scoped_release unlocked;
+  schedule(steps, calls.at(0).second.at(0).second.device,
+           {.policy = policy, .context = {reinterpret_cast<void*>(stream), &allocator}});
+}
+
 void bind_call(nb::module_& module) {
   nb::enum_<Operation>(module, "Operation")
       .value("forward", Operation::forward)
@@ -265,6 +279,9 @@ void bind_call(nb::module_& module) {
           nb::call_guard<nb::gil_scoped_release>())
       .def_prop_ro("workspace_size", &PreparedCall::workspace_size)
       .def_prop_ro("plans", &PreparedCall::plans);
+
+  module.def("plan_together", &plan_together, "calls"_a, "options"_a, "policy"_a, "borrow"_a,
+             "stream"_a);
 }
 
 }  // namespace

@@ -109,6 +109,13 @@ class Planner: ...
 
 def prefer_huge_pages(address: int, size: int) -> None: ...
 def planner_with_pytorch(dtypes: Sequence[DType], version: str) -> Planner: ...
+def plan_together(
+    calls: Sequence[tuple[Operation, Sequence[tuple[str, Tensor]]]],
+    options: Options,
+    policy: Policy,
+    borrow: Callable[[int], tuple[object, int] | None],
+    stream: int,
+) -> None: ...
 
 class Call:
     def __init__(

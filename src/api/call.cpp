@@ -59,10 +59,11 @@ std::vector<Step> lower(Operation operation, const NamedTensors& tensors,
 
 Schedule schedule(std::span<const Step> steps, Device device, const Execution& execution) {
   Planner& planner = execution.planner != nullptr ? *execution.planner : Planner::global();
-  Schedule result;
-  for (const Step& step : steps) {
-    result.plans.push_back(planner.plan(step.problem, device, execution.policy, execution.context));
-    result.workspace_size = std::max(result.workspace_size, result.plans.back()->workspace_size());
+  std::vector<Problem> problems(steps.size());
+  std::ranges::transform(steps, problems.begin(), &Step::problem);
+  Schedule result{planner.plan(problems, device, execution.policy, execution.context)};
+  for (const auto& plan : result.plans) {
+    result.workspace_size = std::max(result.workspace_size, plan->workspace_size());
   }
   return result;
 }

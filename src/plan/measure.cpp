@@ -4,6 +4,7 @@
 
 #include "core/random.hpp"
 #include "core/scalars.hpp"
+#include "core/stopwatch.hpp"
 
 namespace faltung {
 namespace {
@@ -14,6 +15,8 @@ constexpr double kTrialSeconds = 300e-6;
 constexpr double kMostRepeats = 20;
 /// A plan this much slower than the best so far is not tried again.
 constexpr double kHopeless = 1.5;
+/// The seconds for which an idle GPU may wait for a lone run, while a vendor's code is still cold.
+constexpr double kLaunchDelay = 150e-6;
 /// A prime, so that the repeats of the random block do not line up with rows.
 constexpr std::size_t kRandomElements = 16381;
 constexpr int64_t kSampleRuns = 8;
@@ -89,23 +92,31 @@ Trial Testbed::time(const Plan& plan, double time_to_beat) const {
   for (const ScratchTensor* output : outputs_) output->reset();
   const Buffer workspace(plan.workspace_size(), device_, context_);
   // The first run also warms caches, and lets a vendor load its code.
-  Trial trial{.seconds = seconds_for(1, plan, workspace)};
-  for (const ScratchTensor* output : outputs_) append_sample(*output, trial.sample);
+  Trial best = time_runs(1, plan, workspace);
+  for (const ScratchTensor* output : outputs_) append_sample(*output, best.sample);
 
-  const auto repeats =
-      static_cast<int>(std::clamp(kTrialSeconds / (trial.seconds + 1e-9), 1.0, kMostRepeats));
   for (int i = 0; i < kTrials; ++i) {
-    trial.seconds = std::min(trial.seconds, seconds_for(repeats, plan, workspace) / repeats);
-    if (trial.seconds > kHopeless * time_to_beat) break;
+    const auto runs =
+        static_cast<int>(std::clamp(kTrialSeconds / (best.seconds + 1e-9), 1.0, kMostRepeats));
+    const Trial trial = time_runs(runs, plan, workspace);
+    best.seconds = std::min(best.seconds, trial.seconds);
+    best.host_seconds = std::min(best.host_seconds, trial.host_seconds);
+    if (best.seconds > kHopeless * time_to_beat + (runs == 1 ? kLaunchDelay : 0)) break;
   }
-  return trial;
+  return best;
 }
 
-double Testbed::seconds_for(int runs, const Plan& plan, const Buffer& workspace) const {
+Trial Testbed::time_runs(int runs, const Plan& plan, const Buffer& workspace) const {
+  const auto run = [&] { plan.run(operands_, workspace.bytes(), context_); };
+  if (runs > 1) run();  // It keeps a GPU busy while the first of those that count is queued.
+  double host_seconds = 0;
   const auto work = [&] {
-    for (int i = 0; i < runs; ++i) plan.run(operands_, workspace.bytes(), context_);
+    const Stopwatch stopwatch;
+    for (int i = 0; i < runs; ++i) run();
+    host_seconds = stopwatch.seconds();
   };
-  return backend_of(device_).time(work, context_);
+  const double seconds = backend_of(device_).time(work, context_);
+  return {.seconds = seconds / runs, .host_seconds = host_seconds / runs};
 }
 
 }  // namespace faltung

@@ -41,6 +41,7 @@ class ScratchTensor {
 struct Trial {
   double seconds = 0;          ///< For one run.
   std::vector<double> sample;  ///< Of the outputs, from the same places for every plan.
+  double host_seconds = 0;     ///< Until the call returns, which on a GPU is before the run ends.
 };
 
 /// Random operands with a problem's strides and alignment, and a stopwatch.
@@ -60,7 +61,7 @@ class Testbed {
                            double time_to_beat = std::numeric_limits<double>::infinity()) const;
 
  private:
-  [[nodiscard]] double seconds_for(int runs, const Plan& plan, const Buffer& workspace) const;
+  [[nodiscard]] Trial time_runs(int runs, const Plan& plan, const Buffer& workspace) const;
 
   Device device_;
   Context context_;

@@ -19,4 +19,9 @@ std::vector<Explanation> gather_offers(std::span<const Solver> solvers, const Pr
 /// All the candidates in these answers, cheapest first. Ties keep the solvers' order.
 std::vector<Candidate> ranked(const std::vector<Explanation>& offers);
 
+/// A recipe's chain of adapters and its solver, without the solver's options.
+inline std::string route_of(const std::string& recipe) {
+  return recipe.substr(0, recipe.find('['));
+}
+
 }  // namespace faltung

@@ -10,6 +10,7 @@
 #include "core/stopwatch.hpp"
 #include "core/text.hpp"
 #include "plan/accuracy.hpp"
+#include "plan/offers.hpp"
 
 namespace faltung {
 namespace {
@@ -17,6 +18,25 @@ namespace {
 /// The vote is there to catch wrong kernels, which are far off.
 constexpr double kLeastTolerance = 1e-3;
 constexpr double kStandbyRatio = 2;
+/// The host's time mostly hides behind the device's, but not where a network's layers are short.
+constexpr double kHostShare = 0.1;
+/// A route is given up once this many of its entrants, and none but those, have been far behind.
+constexpr int kMostLosses = 3;
+constexpr double kFarBehind = 4;
+
+double score(const Finisher& finisher) {
+  return finisher.trial.seconds + kHostShare * finisher.trial.host_seconds;
+}
+
+bool is_given_up(const std::string& route, std::span<const Finisher> finishers, double best) {
+  int losses = 0;
+  for (const auto& [entrant, trial] : finishers) {
+    if (route_of(entrant->plan->recipe()) != route) continue;
+    if (trial.seconds < kFarBehind * best) return false;
+    ++losses;
+  }
+  return losses >= kMostLosses;
+}
 
 bool agree(const Finisher& a, const Finisher& b) {
   const auto bound = [](const Plan& plan) {
@@ -53,10 +73,13 @@ std::vector<Finisher> run_all(std::span<const Entrant> entrants, double seconds,
   double best = std::numeric_limits<double>::infinity();
   for (const Entrant& entrant : entrants) {
     if (!finishers.empty() && stopwatch.seconds() > seconds) break;
+    if (is_given_up(route_of(entrant.plan->recipe()), finishers, best)) continue;
     try {
       finishers.push_back({&entrant, testbed.time(*entrant.plan, best)});
-      best = std::min(best, finishers.back().trial.seconds);
-      log(concat("#   ", finishers.back().trial.seconds * 1e6, " us  ", entrant.plan->recipe()));
+      const Trial& trial = finishers.back().trial;
+      best = std::min(best, trial.seconds);
+      log(concat("#   ", trial.seconds * 1e6, " us  ", entrant.plan->recipe(), ", host ",
+                 trial.host_seconds * 1e6, " us"));
     } catch (const Error& error) {
       log(concat("#   skipped  ", entrant.plan->recipe(), ": ", split(error.what(), '\n').front()));
     }
@@ -81,9 +104,8 @@ Outcome judge(std::vector<Finisher> finishers) {
                 witness.entrant->plan->recipe(), " on \"", to_string(plan.problem()), '"'));
     return true;
   });
-  std::stable_sort(finishers.begin(), finishers.end(), [](const Finisher& a, const Finisher& b) {
-    return a.trial.seconds < b.trial.seconds;
-  });
+  std::stable_sort(finishers.begin(), finishers.end(),
+                   [](const Finisher& a, const Finisher& b) { return score(a) < score(b); });
 
   const Finisher& winner = finishers.front();
   const auto vendors = std::find_if(finishers.begin(), finishers.end(), [&](const Finisher& each) {

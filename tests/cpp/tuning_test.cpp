@@ -6,13 +6,13 @@
 #include <cmath>
 #include <filesystem>
 #include <fstream>
+#include <future>
 #include <thread>
 
 #include "backends/cpu/reference.hpp"
 #include "core/text.hpp"
 #include "faltung/planner.hpp"
-#include "plan/race.hpp"
-#include "plan/tuning.hpp"
+#include "plan/choose.hpp"
 #include "support/scratch_folder.hpp"
 
 namespace faltung::testing {
@@ -174,12 +174,26 @@ TEST_F(Tuner, SizesThatKeepCompilingBorrowTheStandby) {
   EXPECT_EQ(recipe, "a[tall]");  // The size that was tuned keeps its winner.
 }
 
-TEST(Race, TheFastestWinsAndAVendorWithinTwiceItsTimeStandsBy) {
-  const auto entrant = [](const char* name, bool vendor) {
-    const Candidate candidate{.recipe = name, .traits = {.vendor = vendor}};
-    return Entrant{std::make_shared<Plan>(layer(1, 1), Device::cpu(), candidate, Executable{}),
-                   name};
+TEST_F(Tuner, InHasteAKernelThatIsReadyComesFirst) {
+  races(layer(2, 50));
+  store_winner("a[wide]");
+  const Tuning tuning = parse_tuning(read_file(folder.files().at(0))).value();
+  solvers.front().offer = [offer = solvers.front().offer](const Request& request) {
+    Offer result = offer(request);
+    result.candidates.front().compiles = true;
+    return result;
   };
+  const Key key = Key::of(layer(2, 51), Device::cpu(), {}, 0);
+  EXPECT_EQ(choose_as_before(tuning, solvers, key, /*in_haste=*/false)->recipe(), "a[wide]");
+  EXPECT_EQ(choose_as_before(tuning, solvers, key, /*in_haste=*/true)->recipe(), "a[tall]");
+}
+
+Entrant entrant(const char* name, bool vendor) {
+  const Candidate candidate{.recipe = name, .traits = {.vendor = vendor}};
+  return {std::make_shared<Plan>(layer(1, 1), Device::cpu(), candidate, Executable{}), name};
+}
+
+TEST(Race, TheFastestWinsAndAVendorWithinTwiceItsTimeStandsBy) {
   const Entrant own = entrant("own", false);
   const Entrant vendor = entrant("vendor", true);
   const auto outcome = [&](double vendors_seconds) {
@@ -189,6 +203,57 @@ TEST(Race, TheFastestWinsAndAVendorWithinTwiceItsTimeStandsBy) {
   EXPECT_EQ(outcome(0.9), "vendor, vendor");
   EXPECT_EQ(outcome(1.9), "own, vendor");
   EXPECT_EQ(outcome(2.1), "own, own");
+}
+
+TEST(Race, OfTwoThatAreLevelTheOneThatSparesTheHostWins) {
+  const Entrant light = entrant("light", false);
+  const Entrant heavy = entrant("heavy", false);
+  const auto winner = [&](double lights_seconds) {
+    return judge({{&heavy, {50, {7}, 30}}, {&light, {lights_seconds, {7}, 5}}}).winner->recipe();
+  };
+  EXPECT_EQ(winner(51), "light");
+  EXPECT_EQ(winner(55), "heavy");
+}
+
+TEST_F(Tuner, ProblemsThatAreAskedTogetherAreBuiltTogether) {
+  // Each build waits for the other's, so one after another would leave the first alone.
+  std::array<std::promise<void>, 2> started;
+  const std::array others{started[1].get_future(), started[0].get_future()};
+  std::atomic<int> met = 0;
+  const auto offer = [&](const Request& request) {
+    const auto build = [&, i = request.problem.batch - 1] {
+      started.at(i).set_value();
+      met += others.at(i).wait_for(std::chrono::minutes(1)) == std::future_status::ready ? 1 : 0;
+      return Executable{};
+    };
+    return Offer{{{.cost = 1, .build = build}}};
+  };
+  Planner planner({{.name = "a", .offer = offer}});
+  const std::array problems{layer(1, 5), layer(2, 500)};
+  const auto plans = planner.plan(problems, Device::cpu());
+  EXPECT_EQ(met, 2);
+  EXPECT_THAT(plans, ::testing::ElementsAre(planner.plan(problems[0], Device::cpu()),
+                                            planner.plan(problems[1], Device::cpu())));
+  EXPECT_EQ(plans[1]->problem().batch, 2);
+}
+
+TEST_F(Tuner, ACandidateThatCompilesNeedsABetterEstimate) {
+  std::array<bool, 4> built{};
+  const auto offer = [&](const Request&) {
+    Offer result;
+    for (const auto& [cost, compiles] :
+         {std::pair{1.0, true}, {1.4, true}, {2, true}, {3, false}}) {
+      const auto build = [&flag = built.at(result.candidates.size())] {
+        flag = true;
+        return Executable{[](const Operands&, std::byte*, const Context&) {}};
+      };
+      result.candidates.push_back(
+          {.recipe = concat(cost), .cost = cost, .build = build, .compiles = compiles});
+    }
+    return result;
+  };
+  Planner({{.name = "a", .offer = offer}}).plan(layer(1, 5), Device::cpu());
+  EXPECT_THAT(built, ::testing::ElementsAre(true, true, false, true));
 }
 
 TEST_F(Tuner, OnlyTheStoredWinnerIsAskedAgain) {

@@ -2,6 +2,9 @@
 
 import copy
 import gc
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -76,6 +79,21 @@ def test_calls_can_be_captured_in_a_graph(case, warm, gpu):
     assert_served()
     for name, exact in case.exact_results(t).items():
         assert_within(results[name], exact, BOUNDS[t["x"].dtype], name)
+
+
+@pytest.mark.parametrize(("recording", "passes"), [(True, 3), (False, 1)])
+def test_a_forward_pass_that_autograd_records_tunes_its_backward_too(
+    recording, passes, gpu, tmp_path
+):
+    script = f"""
+import torch, faltung
+faltung.torch.enable()
+torch.set_grad_enabled({recording})
+torch.nn.Conv2d(8, 8, 3, groups=8).cuda()(torch.ones(2, 8, 9, 9).cuda().requires_grad_())
+"""
+    environment = os.environ | {"FALTUNG_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+    assert len(list(tmp_path.glob("tuning/*/*.txt"))) == passes
 
 
 def test_the_process_has_one_cudnn(gpu):

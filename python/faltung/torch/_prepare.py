@@ -1,6 +1,8 @@
 """What happens when a call is first seen: checking it, laying out its results, and planning."""
 
+import contextlib
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +12,7 @@ from torch import Tensor
 
 from faltung import _core, _nvidia
 from faltung._geometry import Geometry
-from faltung._operations import SHAPED_LIKE, Operation
+from faltung._operations import BACKWARD, FORWARD, SHAPED_LIKE, Operation
 from faltung._policy import Policy
 from faltung.torch import _pytorch_kernel
 from faltung.torch._layouts import Layout, layouts_like_inputs, layouts_like_pytorch
@@ -122,30 +124,53 @@ def _plan(
     layouts: dict[str, Layout],
 ) -> Prepared:
     x = inputs["x"]
-    outputs = {
-        name: layouts[SHAPED_LIKE[name]]
-        for name, want in zip(operation.outputs, wanted, strict=True)
-        if want
-    }
-    # The library checks real addresses, for their alignment and for overlap.
-    tensors = inputs | {name: x.new_empty_strided(*layout) for name, layout in outputs.items()}
-    views = [(name, _view(name, tensor)) for name, tensor in tensors.items()]
-
     if x.is_cuda and torch.version.cuda:
         _nvidia.load_libraries(torch.version.cuda)
     depthwise = geometry.groups > 1 and geometry.groups in (x.shape[1], layouts["y"][0][1])
+    borrow = functools.partial(_borrow, x)
+    core_policy = _follow_pytorch(policy, x, depthwise).to_core()
+    capturing = _is_capturing(x)
+
+    results = _results(x, operation, wanted, layouts)
+    views = _views(inputs | results)
+    if x.is_cuda and not capturing and any(gradients := _gradients_to_come(operation, inputs)):
+        # Then all three passes compile at once. What fails here fails again if it is really asked.
+        with contextlib.suppress(_core.Error, torch.OutOfMemoryError):
+            backward = {"x": x, "w": inputs["w"], "dy": results["y"]}
+            backward |= _results(x, BACKWARD, gradients, layouts)
+            calls = [(operation.kind, views), (BACKWARD.kind, _views(backward))]
+            _core.plan_together(calls, geometry.to_core(), core_policy, borrow, current_stream(x))
+
     call = _core.Call(
         operation.kind,
         views,
         geometry.to_core(),
-        _follow_pytorch(policy, x, depthwise).to_core(),
-        functools.partial(_borrow, x),
+        core_policy,
+        borrow,
         current_stream(x),
         torch.get_num_threads(),
         _pytorch_kernel.planner() if x.is_cpu else None,
     )
-    ordered = [outputs.get(name) for name in operation.outputs]
-    return Prepared(call, ordered, call.workspace_size, provisional=_is_capturing(x))
+    ordered = [layouts[SHAPED_LIKE[n]] if n in results else None for n in operation.outputs]
+    return Prepared(call, ordered, call.workspace_size, provisional=capturing)
+
+
+def _gradients_to_come(operation: Operation, inputs: dict[str, Tensor]) -> list[bool]:
+    if operation is not FORWARD or not torch.is_grad_enabled():
+        return []
+    return [name in inputs and inputs[name].requires_grad for name in FORWARD.inputs]
+
+
+def _results(
+    like: Tensor, operation: Operation, wanted: Sequence[bool], layouts: dict[str, Layout]
+) -> dict[str, Tensor]:
+    """The library checks real addresses, for their alignment and for overlap."""
+    names = itertools.compress(operation.outputs, wanted)
+    return {name: like.new_empty_strided(*layouts[SHAPED_LIKE[name]]) for name in names}
+
+
+def _views(tensors: dict[str, Tensor]) -> list[tuple[str, _core.Tensor]]:
+    return [(name, _view(name, tensor)) for name, tensor in tensors.items()]
 
 
 def _view(name: str, tensor: Tensor) -> _core.Tensor:

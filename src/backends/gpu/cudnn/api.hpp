@@ -76,6 +76,7 @@ enum class Attribute {
   pack_workspace = 1003,
   engine_index = 1301,
   engine_numerical_notes = 1303,
+  engine_behaviours = 1305,
 };
 
 /// The type of an attribute's values.
@@ -91,10 +92,12 @@ enum class Type {
   knob_type = 9,
   numerical_note = 11,
   descriptor = 15,
+  behaviour = 19,
 };
 
 enum class DataType { f32 = 0, f64 = 1, f16 = 2, bf16 = 9 };
 enum class ConvolutionMode { cross_correlation = 1 };
+enum class Behaviour { runtime_compilation = 0 };
 enum class HeuristicsMode { fallback = 2, a = 3 };
 
 enum class Note {

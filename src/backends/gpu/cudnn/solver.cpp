@@ -38,6 +38,12 @@ std::optional<Traits> traits_of(const Descriptor& engine, DType dtype) {
                 .transform = transform};
 }
 
+bool compiles(const Descriptor& engine) {
+  const auto notes =
+      engine.get<Behaviour>(Attribute::engine_behaviours, Type::behaviour, kMostNotes);
+  return std::ranges::find(notes, Behaviour::runtime_compilation) != notes.end();
+}
+
 /// Such as "engine=7,k2=1,k14=3", where each k is one of the engine's knobs.
 std::string options_of(const Descriptor& config, const Descriptor& engine) {
   std::map<int, int64_t> knobs;
@@ -100,10 +106,11 @@ Offer offer(const Request& request) {
       if (!seen.insert(options).second) continue;
       ++count;
       const double cost = vendor::estimate(problem, *traits, seen.size(), gpu.hardware());
-      offer.candidates.push_back(
-          {.recipe = std::move(options), .traits = *traits, .cost = cost, .build = [&gpu, config] {
-             return build(gpu, config);
-           }});
+      offer.candidates.push_back({.recipe = std::move(options),
+                                  .traits = *traits,
+                                  .cost = cost,
+                                  .build = [&gpu, config] { return build(gpu, config); },
+                                  .compiles = compiles(engine)});
     }
   }
   return offer;

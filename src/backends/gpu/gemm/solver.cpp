@@ -3,8 +3,8 @@
 #include <limits>
 
 #include "backends/gpu/gemm/cost.hpp"
-#include "backends/gpu/gemm/merging.hpp"
 #include "backends/gpu/gemm/program.hpp"
+#include "backends/gpu/merging.hpp"
 #include "backends/gpu/shortlist.hpp"
 #include "backends/gpu/solvers.hpp"
 

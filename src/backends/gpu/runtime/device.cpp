@@ -56,6 +56,11 @@ Driver::Handle Gpu::function(const KernelSource& source) {
   return function.get();
 }
 
+bool Gpu::knows(const KernelSource& source) {
+  const std::scoped_lock lock(mutex_);
+  return functions_.contains(source);
+}
+
 Driver::Handle Gpu::load(const KernelSource& source) const {
   const std::string code = KernelCache::global().code(source, opened_.architecture);
   const Scope scope(*this);

@@ -35,6 +35,8 @@ class Gpu final : public Backend {
 
   /// Compiles and loads a kernel, once. It is never unloaded, since a captured graph may hold it.
   Driver::Handle function(const KernelSource& source);
+  /// Whether `function` has been asked for it.
+  [[nodiscard]] bool knows(const KernelSource& source);
 
   void* allocate(std::size_t bytes, Device device, void* stream) override;
   void deallocate(void* block, Device device, void* stream) noexcept override;

@@ -1,5 +1,6 @@
 #include "backends/gpu/runtime/execute.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "core/text.hpp"
@@ -57,6 +58,8 @@ Offer offer_programs(const OwnSolver& solver, const Request& request) {
   for (Program& program : proposal.programs) {
     Candidate candidate{
         .recipe = program.options, .traits = {.tf32 = program.tf32}, .cost = program.cost};
+    candidate.compiles = std::ranges::any_of(
+        program.launches, [&](const Launch& launch) { return !gpu.knows(launch.source); });
     candidate.build = [&gpu, program = std::move(program)] { return executable(gpu, program); };
     offer.candidates.push_back(std::move(candidate));
   }

@@ -1,4 +1,4 @@
-#include "backends/gpu/gemm/merging.hpp"
+#include "backends/gpu/merging.hpp"
 
 #include "core/shape.hpp"
 
