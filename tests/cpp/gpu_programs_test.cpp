@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "backends/cpu/reference.hpp"
-#include "backends/gpu/gemm/merging.hpp"
+#include "backends/gpu/merging.hpp"
 #include "backends/gpu/runtime/execute.hpp"
 #include "backends/gpu/solvers.hpp"
 #include "support/conformance.hpp"
@@ -101,18 +101,7 @@ TEST(MergedAxes, KeepTheSums) {
     ++changed;
 
     const auto result = [&](const Problem& stated) {
-      std::mt19937_64 values(draw);
-      std::array<std::vector<double>, 3> tensors;
-      Operands operands;
-      for (const Operand operand : kOperands) {
-        const View shape = view(problem, operand);
-        std::vector<double>& tensor = tensors.at(static_cast<std::size_t>(operand));
-        tensor.resize(shape.max_offset() - shape.min_offset() + 1);
-        for (double& value : tensor) value = static_cast<double>(values() % 9);
-        member(operands, operand) = tensor.data() - shape.min_offset();
-      }
-      cpu::reference(stated, operands);
-      return tensors;
+      return integers_after(problem, std::bind_front(cpu::reference, stated));
     };
     EXPECT_TRUE(result(gpu::with_merged_axes(problem)) == result(problem)) << to_string(problem);
   }

@@ -1,5 +1,7 @@
 #include "backends/gpu/gpu.hpp"
 
+#include "backends/gpu/cublaslt/api.hpp"
+#include "backends/gpu/cublaslt/solver.hpp"
 #include "backends/gpu/cudnn/api.hpp"
 #include "backends/gpu/cudnn/solver.hpp"
 #include "backends/gpu/miopen/solver.hpp"
@@ -28,6 +30,11 @@ Backend& backend(Device device) { return Gpu::at(device); }
 std::vector<Solver> solvers() {
   std::vector<Solver> list;
   add_own_solvers(list, Device::Kind::cuda, "cuda");
+  list.push_back({.name = "cuda.cublaslt",
+                  .kind = Solver::Kind::vendor,
+                  .device = Device::Kind::cuda,
+                  .offer = cublaslt::offer,
+                  .library = cublaslt::version});
   list.push_back({.name = "cuda.cudnn",
                   .kind = Solver::Kind::vendor,
                   .device = Device::Kind::cuda,

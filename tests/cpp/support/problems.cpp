@@ -179,4 +179,20 @@ Problem random_problem(std::mt19937_64& engine) {
   }
 }
 
+std::array<std::vector<double>, 3> integers_after(
+    const Problem& problem, const std::function<void(const Operands&)>& solve) {
+  std::mt19937_64 values(1);
+  std::array<std::vector<double>, 3> tensors;
+  Operands operands;
+  for (const Operand operand : kOperands) {
+    const View shape = view(problem, operand);
+    std::vector<double>& tensor = tensors.at(static_cast<std::size_t>(operand));
+    tensor.resize(shape.max_offset() - shape.min_offset() + 1);
+    for (double& value : tensor) value = static_cast<double>(values() % 9);
+    member(operands, operand) = tensor.data() - shape.min_offset();
+  }
+  solve(operands);
+  return tensors;
+}
+
 }  // namespace faltung::testing

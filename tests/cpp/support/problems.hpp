@@ -1,6 +1,8 @@
 // The problems that the tests run: known hard cases, and seeded random ones.
 #pragma once
 
+#include <array>
+#include <functional>
 #include <random>
 #include <vector>
 
@@ -14,5 +16,9 @@ std::vector<Problem> edge_cases();
 
 /// A small canonical problem from one of the families of layers, in any pass, dtype and layout.
 Problem random_problem(std::mt19937_64& engine);
+
+/// The memory of x, w and y after `solve` has run on small integers in f64, whose sums are exact.
+std::array<std::vector<double>, 3> integers_after(
+    const Problem& problem, const std::function<void(const Operands&)>& solve);
 
 }  // namespace faltung::testing

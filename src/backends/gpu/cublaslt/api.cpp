@@ -1,0 +1,171 @@
+#include "backends/gpu/cublaslt/api.hpp"
+
+#include <algorithm>
+
+#include "backends/gpu/vendor.hpp"
+#include "core/text.hpp"
+
+namespace faltung::gpu::cublaslt {
+namespace {
+
+// NOLINTBEGIN(performance-enum-size): these are passed as C enums.
+enum class DataType { f32 = 0, f16 = 2, bf16 = 14 };
+enum class ComputeType { f32 = 68 };
+enum class OfOperation { transpose_left = 3, transpose_right = 4 };
+enum class OfLayout { batch = 5, step = 6 };
+enum class OfPreference {
+  workspace = 1,
+  reductions = 3,
+  alignment_a = 5,
+  alignment_b = 6,
+  alignment_c = 7,
+  alignment_d = 8,
+};
+// NOLINTEND(performance-enum-size)
+
+constexpr std::uint32_t kReductionInComputeType = 2;
+/// It asks more of a workspace's address than faltung does.
+constexpr std::size_t kAlignment = 256;
+
+/// Each call returns a status, and zero is success.
+struct Api {
+  Library library{"libcublasLt.so.13", "libcublasLt.so.12"};
+
+  std::size_t (*version)() = library["cublasLtGetVersion"];
+  const char* (*status_string)(int) = library["cublasLtGetStatusString"];
+  int (*create_handle)(void**) = library["cublasLtCreate"];
+  int (*create_operation)(void**, ComputeType,
+                          DataType scale) = library["cublasLtMatmulDescCreate"];
+  int (*destroy_operation)(void*) = library["cublasLtMatmulDescDestroy"];
+  int (*set_operation)(void*, OfOperation, const void*,
+                       std::size_t) = library["cublasLtMatmulDescSetAttribute"];
+  int (*create_layout)(void**, DataType, std::uint64_t rows, std::uint64_t columns,
+                       int64_t pitch) = library["cublasLtMatrixLayoutCreate"];
+  int (*destroy_layout)(void*) = library["cublasLtMatrixLayoutDestroy"];
+  int (*set_layout)(void*, OfLayout, const void*,
+                    std::size_t) = library["cublasLtMatrixLayoutSetAttribute"];
+  int (*create_preference)(void**) = library["cublasLtMatmulPreferenceCreate"];
+  int (*destroy_preference)(void*) = library["cublasLtMatmulPreferenceDestroy"];
+  int (*set_preference)(void*, OfPreference, const void*,
+                        std::size_t) = library["cublasLtMatmulPreferenceSetAttribute"];
+  int (*heuristics)(void* handle, void* operation, void* a, void* b, void* c, void* d,
+                    void* preference, int most, Algorithm*,
+                    int* count) = library["cublasLtMatmulAlgoGetHeuristic"];
+  int (*knob)(const void* algorithm, Knob, void* value, std::size_t,
+              std::size_t* written) = library["cublasLtMatmulAlgoConfigGetAttribute"];
+  /// d = alpha * a * b + beta * c, and each matrix is followed by its layout.
+  int (*multiply)(void* handle, void* operation, const void* alpha, const void* a, void*,
+                  const void* b, void*, const void* beta, const void* c, void*, void* d, void*,
+                  const void* algorithm, void* workspace, std::size_t,
+                  void* stream) = library["cublasLtMatmul"];
+};
+
+const Api& api() {
+  static const Api* const loaded = new Api();
+  return *loaded;
+}
+
+void check(int status, std::string_view action) {
+  if (status != 0)
+    throw Error(concat("cuBLASLt could not ", action, ": ", api().status_string(status)));
+}
+
+void* create_handle() {
+  void* handle = nullptr;
+  check(api().create_handle(&handle), "start");
+  return handle;
+}
+
+template <class Create, class... Arguments>
+std::shared_ptr<void> make(Create create, int (*destroy)(void*), Arguments... arguments) {
+  void* raw = nullptr;
+  check(create(&raw, arguments...), "create a descriptor");
+  return {raw, destroy};
+}
+
+template <class Attribute, class Value>
+void set(int (*setter)(void*, Attribute, const void*, std::size_t),
+         const std::shared_ptr<void>& descriptor, Attribute attribute, Value value) {
+  check(setter(descriptor.get(), attribute, &value, sizeof(value)), "set an attribute");
+}
+
+std::shared_ptr<void> layout_of(const Matrix& matrix, DType dtype, int64_t batch) {
+  auto layout = make(api().create_layout, api().destroy_layout,
+                     dtype == DType::f16 ? DataType::f16 : DataType::bf16, matrix.rows,
+                     matrix.columns, matrix.pitch);
+  set(api().set_layout, layout, OfLayout::batch, static_cast<std::int32_t>(batch));
+  set(api().set_layout, layout, OfLayout::step, matrix.step);
+  return layout;
+}
+
+}  // namespace
+
+std::string version() {
+  const std::size_t number = api().version();
+  return concat("cuBLASLt ", number / 10000, '.', number / 100 % 100, '.', number % 100);
+}
+
+int Algorithm::operator[](Knob knob) const {
+  const auto read = [&](auto value) -> int {
+    check(api().knob(opaque.data(), knob, &value, sizeof(value), nullptr), "describe a kernel");
+    return value;
+  };
+  return knob == Knob::cluster ? read(std::uint16_t{}) : read(std::int32_t{});
+}
+
+Multiplication::Multiplication(const Gpu& gpu, const Problem& problem, const Product& product)
+    : gpu_(&gpu),
+      product_(product),
+      alignment_(std::min({problem.x.alignment, problem.w.alignment, problem.y.alignment})),
+      beta_(problem.accumulate ? 1 : 0),
+      operation_(
+          make(api().create_operation, api().destroy_operation, ComputeType::f32, DataType::f32)),
+      left_(layout_of(product.left, problem.dtype, product.batch)),
+      right_(layout_of(product.right, problem.dtype, product.batch)),
+      result_(layout_of(product.result, problem.dtype, product.batch)) {
+  set(api().set_operation, operation_, OfOperation::transpose_left,
+      std::int32_t{product.left.transposed});
+  set(api().set_operation, operation_, OfOperation::transpose_right,
+      std::int32_t{product.right.transposed});
+}
+
+std::vector<Algorithm> Multiplication::algorithms(int most, std::size_t most_workspace) const {
+  using enum OfPreference;
+  const auto preference = make(api().create_preference, api().destroy_preference);
+  set(api().set_preference, preference, workspace,
+      std::uint64_t{std::max(most_workspace, kAlignment) - kAlignment});
+  set(api().set_preference, preference, reductions, kReductionInComputeType);
+  for (const OfPreference alignment : {alignment_a, alignment_b, alignment_c, alignment_d}) {
+    set(api().set_preference, preference, alignment, static_cast<std::uint32_t>(alignment_));
+  }
+
+  const vendor::Lease lease(*gpu_, create_handle);
+  std::vector<Algorithm> found(most);
+  int count = 0;
+  check(api().heuristics(lease.handle(), operation_.get(), left_.get(), right_.get(), result_.get(),
+                         result_.get(), preference.get(), most, found.data(), &count),
+        "take the problem");
+  found.resize(count);
+  std::erase_if(found, [](const Algorithm& algorithm) { return algorithm.status != 0; });
+  return found;
+}
+
+Executable Multiplication::executable(const Algorithm& algorithm) const {
+  const std::size_t size = algorithm.workspace_size;
+  const auto run = [*this, algorithm](const Operands& operands, std::byte* workspace,
+                                      const Context& context) {
+    const float alpha = 1;
+    void* const result = member(operands, product_.result.operand);
+    workspace += -reinterpret_cast<std::uintptr_t>(workspace) % kAlignment;
+    const vendor::Lease lease(*gpu_, create_handle);
+    check(api().multiply(lease.handle(), operation_.get(), &alpha,
+                         member(operands, product_.left.operand), left_.get(),
+                         member(operands, product_.right.operand), right_.get(), &beta_, result,
+                         result_.get(), result, result_.get(), algorithm.opaque.data(), workspace,
+                         algorithm.workspace_size, context.stream),
+          "run");
+  };
+  return {run, size > 0 ? size + kAlignment : 0};
+}
+
+}  // namespace faltung::gpu::cublaslt

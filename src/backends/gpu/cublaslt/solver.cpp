@@ -1,0 +1,67 @@
+// cuBLASLt as a solver, for passes that are plain matrix products. cuDNN reaches a few of the same
+// kernels, but takes longer to start them.
+#include "backends/gpu/cublaslt/solver.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <set>
+
+#include "backends/gpu/cublaslt/api.hpp"
+#include "backends/gpu/merging.hpp"
+#include "backends/gpu/vendor.hpp"
+#include "core/text.hpp"
+
+namespace faltung::gpu::cublaslt {
+namespace {
+
+constexpr int kMostAlgorithms = 8;
+constexpr std::size_t kMostWorkspace = 64 << 20;
+/// Tensor cores round their running sums towards zero, so a longer one must be split.
+constexpr int64_t kMostTermsInSum = 1 << 17;
+
+std::string obstacle(const Problem& problem) {
+  if (size_of(problem.dtype) != 2) return "it takes only bf16 and f16";
+  if (problem.bias != Bias::none) return "it takes no bias";
+  for (const Operand operand : kOperands) {
+    if (view(problem, operand).max_offset() >= std::numeric_limits<int>::max()) {
+      return "an operand spans 2^31 elements or more";
+    }
+  }
+  return {};
+}
+
+std::string options_of(const Algorithm& algorithm) {
+  using enum Knob;
+  return concat("kind=", algorithm[kind], ",tile=", algorithm[tile], ",stages=", algorithm[stages],
+                ",splits=", algorithm[splits], ",cluster=", algorithm[cluster],
+                ",swizzle=", algorithm[swizzle], ",custom=", algorithm[custom]);
+}
+
+}  // namespace
+
+Offer offer(const Request& request) {
+  const Problem& problem = request.problem;
+  const Gpu& gpu = Gpu::at(request.device);
+  if (std::string reason = obstacle(problem); !reason.empty())
+    return Offer::decline(std::move(reason));
+  const std::optional<Product> product = as_product(problem);
+  if (!product) return Offer::decline("the pass is not a plain matrix product");
+
+  const Multiplication multiplication(gpu, problem, *product);
+  const Problem merged = canonical(with_merged_axes(problem));
+  Offer offer = Offer::decline("none of its kernels takes the problem");
+  std::set<std::string> seen;
+  for (const Algorithm& algorithm : multiplication.algorithms(
+           kMostAlgorithms, std::min(request.max_workspace, kMostWorkspace))) {
+    if (product->terms() > kMostTermsInSum * std::max(algorithm[Knob::splits], 1)) continue;
+    std::string options = options_of(algorithm);
+    if (!seen.insert(options).second) continue;
+    offer.candidates.push_back(
+        {.recipe = std::move(options),
+         .cost = vendor::estimate(merged, {}, seen.size(), gpu.hardware()),
+         .build = [multiplication, algorithm] { return multiplication.executable(algorithm); }});
+  }
+  return offer;
+}
+
+}  // namespace faltung::gpu::cublaslt
