@@ -55,7 +55,8 @@ class Host final : public Backend {
     static const std::string model = model_name();
     return concat(model, ", threads=", threads_of(context));
   }
-  [[nodiscard]] double bandwidth() const override { return 10e9; }
+  /// That of copy_elements, which is one thread's scalar loop and so far below the memory's.
+  [[nodiscard]] double bandwidth() const override { return 2.5e9; }
 
   void upload(const void* host, void* device, std::size_t bytes, const Context&) override {
     std::memcpy(device, host, bytes);
