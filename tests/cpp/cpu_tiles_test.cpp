@@ -4,10 +4,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <thread>
 #include <vector>
 
 #include "backends/cpu/cpu.hpp"
+#include "backends/cpu/threads.hpp"
 #include "core/shape.hpp"
 #include "core/text.hpp"
 #include "faltung/faltung.hpp"
@@ -65,6 +67,10 @@ constexpr std::array kShapes{
     Shape{"DepthwiseImage", "g=8 in=150x131 out=150x131 kernel=3 pad=1"},
     Shape{"DepthwiseVolume", "g=9 in=23x25x27 out=12x25x14 kernel=3 stride=2x1x2 pad=1"},
     Shape{"DepthwiseWholeVectors", "g=32 in=4x19x45 out=4x19x23 kernel=3 stride=1x1x2 pad=1"},
+    Shape{"DepthwiseSmallPlanes", "n=3 g=208 in=7x7 out=7x7 kernel=3 pad=1"},
+    Shape{"DepthwiseUnevenBorders", "n=2 g=48 in=9x26 out=9x29 kernel=5 pad=2x4"},
+    Shape{"DepthwiseDilatedBorders", "g=32 in=8x41 out=8x41 kernel=3x7 dilation=2 pad=2x6"},
+    Shape{"DepthwiseWideBorders", "g=16 in=3x4000 out=3x4020 kernel=3 pad=1x11"},
     Shape{"DepthwiseDilatedRows",
           "g=3 in=190x75 out=95x75 kernel=5x4 stride=2x1 dilation=3 pad=6x4"},
     Shape{"DepthwiseSequence", "g=5 in=20000 out=20000 kernel=5 dilation=7 pad=14"},
@@ -110,6 +116,31 @@ TEST(CpuSums, StayAccurateWithAndWithoutAWorkspace) {
     EXPECT_NEAR(weight, 0.49, 0.49e-5);
     EXPECT_NEAR(bias, 0.7, 0.7e-5);
   }
+}
+
+TEST(CpuThreads, DoEveryTaskOnceAndInTheOrderThatTheyAnnounce) {
+  for (const int threads : {1, 2, 7}) {
+    for (const int count : {0, 1, 3, 8, 1001}) {
+      std::vector<std::atomic<int>> visits(count);
+      cpu::share_tasks(count, {.threads = threads}, [&](cpu::Tasks& tasks) {
+        std::optional<int64_t> announced;
+        while (const auto task = tasks.next()) {
+          EXPECT_EQ(announced.value_or(*task), *task);
+          ++visits.at(*task);
+          announced = tasks.peek();
+        }
+      });
+      for (const std::atomic<int>& each : visits) EXPECT_EQ(each, 1) << threads << ' ' << count;
+    }
+  }
+}
+
+TEST(CpuThreads, TakeOverTheShareOfOneThatIsIdle) {
+  std::array<cpu::Share, 2> shares{{{.next = 0, .end = 3}, {.next = 3, .end = 5}}};
+  cpu::Tasks tasks(shares, 1);
+  std::vector<int64_t> order;
+  while (const auto task = tasks.next()) order.push_back(*task);
+  EXPECT_EQ(order, (std::vector<int64_t>{3, 4, 0, 1, 2}));
 }
 
 TEST(CpuThreads, ShareOnePlanAndGetTheSameBits) {

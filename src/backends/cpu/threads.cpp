@@ -54,37 +54,51 @@ int planned_threads() {
 
 /// Neighbouring tasks share tiles and pages, so they are taken in runs, which shrink to the end.
 void Tasks::take_run() {
-  const int64_t run = std::max<int64_t>(left() / (2 * threads_), 1);
-  next_ = std::min(taken_.fetch_add(run, std::memory_order_relaxed), count_);
-  end_ = std::min(next_ + run, count_);
+  Share& share = shares_[(own_ + emptied_) % shares_.size()];
+  const int64_t left = share.end - share.next.load(std::memory_order_relaxed);
+  if (left <= 0) {
+    ++emptied_;
+    return;
+  }
+  const int64_t run = std::max<int64_t>(left / 2, 1);
+  next_ = std::min(share.next.fetch_add(run, std::memory_order_relaxed), share.end);
+  end_ = std::min(next_ + run, share.end);
 }
 
 std::optional<int64_t> Tasks::next() {
-  if (next_ == end_) take_run();
+  while (next_ == end_ && emptied_ < shares_.size()) take_run();
   return next_ < end_ ? std::optional(next_++) : std::nullopt;
 }
 
 std::optional<int64_t> Tasks::peek() {
-  if (next_ == end_ && left() >= threads_) take_run();
+  if (next_ == end_ && emptied_ == 0) take_run();
   return next_ < end_ ? std::optional(next_) : std::nullopt;
 }
 
 void share_tasks(int64_t count, const Context& context, const std::function<void(Tasks&)>& worker) {
   // A team of another size would make OpenMP end and start threads, so idle ones join too.
   const int threads = count <= 1 ? 1 : threads_of(context);
-  std::atomic<int64_t> taken = 0;
   if (threads == 1) {
-    Tasks tasks(taken, count, threads);
+    Share all{.end = count};
+    Tasks tasks({&all, 1}, 0);
     worker(tasks);
     return;
+  }
+
+  const int64_t parts = std::min<int64_t>(threads, count);
+  const auto start = [&](int64_t i) { return count / parts * i + std::min(i, count % parts); };
+  std::vector<Share> shares(parts);
+  for (int64_t i = 0; i < parts; ++i) {
+    shares[i].next.store(start(i), std::memory_order_relaxed);
+    shares[i].end = start(i + 1);
   }
 
   std::exception_ptr error;
   std::once_flag first_error;
 #pragma omp parallel num_threads(threads)
   try {
-    Tasks tasks(taken, count, threads);
-    if (omp_get_thread_num() < count) worker(tasks);
+    Tasks tasks(shares, omp_get_thread_num());
+    if (omp_get_thread_num() < parts) worker(tasks);
   } catch (...) {
     std::call_once(first_error, [&] { error = std::current_exception(); });
   }

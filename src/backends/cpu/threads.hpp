@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <functional>
 #include <optional>
+#include <span>
 
 #include "core/integers.hpp"
 #include "faltung/context.hpp"
@@ -18,23 +19,29 @@ int planned_threads();
 /// How many threads a call runs on.
 int threads_of(const Context& context);
 
-/// One thread's end of a shared queue of task numbers.
+/// Neighbouring task numbers that one thread starts on, and the others help with once they are
+/// idle.
+struct alignas(64) Share {
+  std::atomic<int64_t> next = 0;
+  int64_t end = 0;
+};
+
+/// One thread's view of the task numbers. It has the same share in every run, and so finds in its
+/// own cache what it left there, or what a loop with a static schedule did.
 class Tasks {
  public:
-  Tasks(std::atomic<int64_t>& taken, int64_t count, int threads)
-      : taken_(taken), count_(count), threads_(threads) {}
+  Tasks(std::span<Share> shares, std::size_t own) : shares_(shares), own_(own) {}
 
   std::optional<int64_t> next();
-  /// What `next` will give, unless so few tasks are left that it is too early to take one.
+  /// What `next` will give, unless that is another thread's task, which it is too early to take.
   std::optional<int64_t> peek();
 
  private:
-  [[nodiscard]] int64_t left() const { return count_ - taken_.load(std::memory_order_relaxed); }
   void take_run();
 
-  std::atomic<int64_t>& taken_;
-  int64_t count_;
-  int64_t threads_;
+  std::span<Share> shares_;
+  std::size_t own_;
+  std::size_t emptied_ = 0;  ///< Shares, from its own on.
   int64_t next_ = 0;
   int64_t end_ = 0;
 };

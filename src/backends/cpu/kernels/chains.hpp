@@ -28,7 +28,7 @@ inline bool has_whole_vectors(const Stencil& stencil, const Index& strides, int 
   return stencil.native() && strides[kGroup] == 1 && stencil.extents[kGroups] % lanes == 0;
 }
 
-/// Whether so few positions meet padding that bands of their own may cost less than a padded copy.
+/// Whether so few positions meet padding that stepping around it may cost less than a padded copy.
 inline bool has_narrow_borders(const Sweep& width) {
   constexpr int64_t kMostTaps = 7;
   return width.reads_padding() && width.kernel <= kMostTaps &&
@@ -91,6 +91,15 @@ inline std::vector<std::vector<Tap>> runs_of(const Band& band, const Stencil& st
   }
   std::ranges::sort(runs, {}, [](const std::vector<Tap>& run) { return run.front().offset; });
   return runs;
+}
+
+/// A bit for each vector outside `inside`, in a stream of `length` that starts at position `first`.
+inline std::uint32_t padding_of(Range inside, int64_t first, int64_t link, int64_t length) {
+  std::uint32_t bits = 0;
+  for (int64_t i = 0, at = first; i < length; ++i, at += link) {
+    if (at < inside.begin || at >= inside.end) bits |= 1U << i;
+  }
+  return bits;
 }
 
 /// The positions at which any of these taps meets the source.

@@ -18,14 +18,16 @@ namespace faltung::cpu {
 namespace {
 
 struct Scheme : TiledProblem {
-  bool planar = false;  ///< Vectors run along the width.
-  bool direct = false;  ///< Sums go straight to the tensor.
+  bool planar = false;   ///< Vectors run along the width.
+  bool direct = false;   ///< Sums go straight to the tensor.
+  bool clipped = false;  ///< Chains leave the padding out, so that the source is read in place.
 
   [[nodiscard]] SourceFormat source_format() const {
     if (planar) return {.order = kPlanar, .unit_step = true};
     return {.order = kPixelMajor,
             .group_granule = lanes(),
-            .in_place = has_whole_vectors(stencil, stencil.source, lanes())};
+            .in_place = has_whole_vectors(stencil, stencil.source, lanes()),
+            .clipped = clipped};
   }
   [[nodiscard]] TargetFormat target_format() const {
     return {.vectors = planar ? kSpace : kGroup, .granule = lanes(), .in_place = direct};
@@ -116,7 +118,7 @@ class Depthwise {
       const TargetTile<T> target(target_, roles.target, problem.accumulate);
       WeightTile<T> weights(weights_, operands.w);
       BiasTile<T> bias(bias_, problem, operands);
-      std::vector<Chain> chains;
+      Tables tables;
       Lookahead lookahead;
       while (const auto task = tasks.next()) {
         const Region region = grid.select(grid.whole(), loops, *task);
@@ -125,12 +127,13 @@ class Depthwise {
         target.announce(region, next, lookahead);
         if (next) source.announce(*next, lookahead);
         lookahead.set_pace();
-        list_chains(region, chains);
+        list_chains(region, tables);
         compute(region, {.source = source.load<T>(region),
                          .weights = weights.load(region),
                          .bias = bias.load(region),
                          .target = target.sums(region),
-                         .chains = chains,
+                         .chains = tables.chains,
+                         .runs = tables.runs,
                          .source_step = link_ * source_.step(walk_.along),
                          .target_step = link_ * target_.step(walk_.along),
                          .planar = scheme_.planar,
@@ -155,6 +158,14 @@ class Depthwise {
     const Band* band;
     std::vector<TapRun> runs;
     std::vector<Range> reaches;  ///< Where each run meets the source.
+    std::vector<Range> insides;  ///< Where its first tap does.
+  };
+
+  /// One thread's chains.
+  struct Tables {
+    std::vector<Chain> chains;
+    std::vector<TapRun> runs;  ///< Of each chain in turn.
+    Range positions;           ///< That they cover.
   };
 
   [[nodiscard]] Sheet sheet_of(const Band& depth, const Band& across) const {
@@ -183,36 +194,45 @@ class Depthwise {
       }
       phase.runs.push_back(run);
       phase.reaches.push_back(reach_of(taps, scheme_.stencil.axes[along]));
+      phase.insides.push_back(scheme_.stencil.axes[along].inside(taps.front().offset));
     }
     return phase;
   }
 
-  /// The runs of a phase, without those at either end that these positions have no use for.
-  static std::span<const TapRun> runs_for(const Phase& phase, Range positions) {
-    std::size_t begin = 0;
-    std::size_t end = phase.runs.size();
-    while (begin < end && intersection(phase.reaches[begin], positions).empty()) ++begin;
-    while (begin < end && intersection(phase.reaches[end - 1], positions).empty()) --end;
-    return std::span(phase.runs).subspan(begin, end - begin);
+  /// Appends the runs that a chain has a use for.
+  void list_runs(const Phase& phase, int64_t first, int64_t length,
+                 std::vector<TapRun>& runs) const {
+    for (std::size_t i = 0; i < phase.runs.size(); ++i) {
+      if (intersection(phase.reaches[i], {first, first + (length - 1) * link_ + 1}).empty())
+        continue;
+      TapRun& run = runs.emplace_back(phase.runs[i]);
+      if (scheme_.clipped)
+        run.padding = padding_of(phase.insides[i], first, link_, length + run.length - 1);
+    }
   }
 
   /// Covers a region from end to end with chains of nearly equal length.
-  void list_chains(const Region& region, std::vector<Chain>& chains) const {
+  void list_chains(const Region& region, Tables& tables) const {
     const int along = walk_.along;
-    chains.clear();
+    const int64_t first = region.first[kPositions + along];
+    const Range positions{first, first + region.size[kPositions + along]};
+    if (std::exchange(tables.positions, positions) == positions) return;
+    tables.chains.clear();
+    tables.runs.clear();
     for (const Phase& phase : phases_) {
       const Range range = within(region, along, phase.band->positions);
       for (int64_t start = range.begin; start < std::min(range.end, range.begin + link_); ++start) {
         int64_t left = ceil_div(range.end - start, link_);
         for (int64_t j = start, parts = ceil_div(left, Chain::kMaxLength); parts > 0; --parts) {
           const int64_t length = ceil_div(left, parts);
-          const Range positions =
-              Range{j, j + (length - 1) * link_ + 1}.shifted(region.first[kPositions + along]);
-          chains.push_back({.source = j * source_.step(along),
-                            .target = j * target_.step(along) +
-                                      phase.band->phases.begin * target_.phase_stride(along),
-                            .length = static_cast<int>(length),
-                            .runs = runs_for(phase, positions)});
+          const std::size_t begin = tables.runs.size();
+          list_runs(phase, first + j, length, tables.runs);
+          tables.chains.push_back({.source = j * source_.step(along),
+                                   .target = j * target_.step(along) +
+                                             phase.band->phases.begin * target_.phase_stride(along),
+                                   .length = static_cast<int>(length),
+                                   .first_run = begin,
+                                   .runs = tables.runs.size() - begin});
           j += length * link_;
           left -= length;
         }
@@ -309,14 +329,14 @@ void add_planar(Scheme scheme, Offer& offer) {
 }
 
 void add_pixel_major(Scheme scheme, Offer& offer) {
-  Stencil& stencil = scheme.stencil;
+  const Stencil& stencil = scheme.stencil;
   add_candidate(scheme, "", offer);
   scheme.direct = has_whole_vectors(stencil, stencil.target, scheme.lanes());
   if (!scheme.direct) return;
   add_candidate(scheme, ",direct", offer);
   if (scheme.source_format().in_place && has_narrow_borders(stencil.axes[kWidth])) {
-    stencil.axes[kWidth].trim();
-    add_candidate(scheme, ",direct,trimmed", offer);
+    scheme.clipped = true;
+    add_candidate(scheme, ",direct,clipped", offer);
   }
 }
 

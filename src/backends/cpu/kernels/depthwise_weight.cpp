@@ -24,6 +24,7 @@ struct Patch {
   int taps = 0;
   int64_t sums_step = 0;
   std::array<Range, 3> reach;  ///< The positions at which it meets x.
+  Range inside;                ///< Those along the chains at which its first tap does.
 };
 
 /// A filter's patches.
@@ -78,6 +79,7 @@ class Patches {
     Patch empty{.taps = static_cast<int>(run.size()),
                 .sums_step = spread_ * gap * layouts_.sums.tap_stride(walk_.along)};
     empty.reach[walk_.along] = reach(walk_.along, run);
+    empty.inside = layouts_.scheme.stencil.axes[walk_.along].inside(run.front().offset);
     std::size_t rows = 0;
     for (const Tap& d : piece[kDepth]->taps) {
       for (const Tap& beside : piece[walk_.across]->taps) {
@@ -173,6 +175,11 @@ class ChannelsInLanes {
       part.y += layouts_.y.position(block.n, block.d, height.begin, w);
       part.rows = block.rows.first(height.size() * block.chains);
       part.length = links.size();
+      if (layouts_.scheme.x.clipped) {
+        const Range inside = patch.inside.shifted(-region.first[kPositions + kWidth] - w);
+        part.begin = inside.begin;
+        part.end = inside.end;
+      }
       list.push_back(part);
     });
   }
@@ -278,11 +285,12 @@ double taps_without_padding(const Stencil& stencil) {
   return taps;
 }
 
-std::vector<Candidate> pixel_major_candidates(WeightScheme scheme, const char* recipe) {
+std::vector<Candidate> pixel_major_candidates(WeightScheme scheme, bool clipped) {
   const Stencil& stencil = scheme.stencil;
   const int lanes = scheme.lanes();
   scheme.x = scheme.y = {.order = kPixelMajor, .group_granule = lanes};
   scheme.x.in_place = has_whole_vectors(stencil, stencil.source, lanes);
+  scheme.x.clipped = clipped;
   scheme.y.in_place = has_whole_vectors(stencil, stencil.target, lanes) &&
                       !crowds_cache(stencil.target, stencil.dtype);
   scheme.sums = {.vectors = kGroup, .granule = lanes};
@@ -296,7 +304,7 @@ std::vector<Candidate> pixel_major_candidates(WeightScheme scheme, const char* r
            (cycles_per_vector(taps, width) + std::max(taps / 9, 0.8) * (20 + 40 / vectors) / block);
   };
   return weight_candidates(scheme,
-                           {.recipe = recipe,
+                           {.recipe = clipped ? "vectors=channels,clipped" : "vectors=channels",
                             .granules = {1, lanes, 1, 1, 1, 1, 1},
                             .cycles = cycles,
                             .candidate = candidate_for<WeightPass<ChannelsInLanes>::Kernel>});
@@ -332,16 +340,16 @@ Offer offer_depthwise_weight(const Request& request) {
   if (!stencil) return Offer::decline(kNoStencil);
 
   WeightScheme scheme{{problem, *stencil}};
-  Offer offer{pixel_major_candidates(scheme, "vectors=channels")};
+  Offer offer{pixel_major_candidates(scheme, false)};
   const auto more = std::back_inserter(offer.candidates);
   if (suits_planar(*stencil, scheme.lanes())) std::ranges::move(planar_candidates(scheme), more);
 
-  // A patch rounds its reach to whole links, which would count some positions in two bands.
+  // With longer links the chains of a row would each meet the padding at a place of their own.
   const Sweep& width = stencil->axes[kWidth];
   if (has_whole_vectors(*stencil, stencil->source, scheme.lanes()) && has_narrow_borders(width) &&
       link_of(width) == 1 && taps(problem) <= kMostTapsToTrim) {
-    for (Sweep& sweep : scheme.stencil.axes) sweep.trim();
-    std::ranges::move(pixel_major_candidates(scheme, "vectors=channels,trimmed"), more);
+    for (const int axis : {kDepth, kHeight}) scheme.stencil.axes[axis].trim();
+    std::ranges::move(pixel_major_candidates(scheme, true), more);
   }
   return offer;
 }

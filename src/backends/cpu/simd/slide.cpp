@@ -15,18 +15,21 @@ HWY_BEFORE_NAMESPACE();
 namespace faltung::cpu::HWY_NAMESPACE {
 namespace {
 
-/// sums[i] += factors[j] * stream[(i + j) * step], reading each vector of the stream once.
+/// sums[i] += factors[j] * stream[(i + j) * step], reading each vector of the stream once, unless
+/// its bit is set in `padding`.
 template <class T, int kSums, int kFactors, class Vector = hn::Vec<Full<T>>>
-HWY_INLINE void slide_over(const T* stream, int64_t step, const Vector (&factors)[kFactors],
-                           Vector (&sums)[kSums]) {
+HWY_INLINE void slide_over(const T* stream, int64_t step, std::uint32_t padding,
+                           const Vector (&factors)[kFactors], Vector (&sums)[kSums]) {
   const Full<T> d;
   HWY_UNROLL(16)
   for (int at = 0; at < kSums + kFactors - 1; ++at) {
-    const Vector values = kFactors > 1 ? read_once(d, stream) : read(d, stream);
-    HWY_UNROLL(4)
-    for (int j = 0; j < kFactors; ++j) {
-      const int i = at - j;
-      if (i >= 0 && i < kSums) sums[i] = hn::MulAdd(values, factors[j], sums[i]);
+    if (HWY_LIKELY((padding >> at & 1) == 0)) {
+      const Vector values = kFactors > 1 ? read_once(d, stream) : read(d, stream);
+      HWY_UNROLL(4)
+      for (int j = 0; j < kFactors; ++j) {
+        const int i = at - j;
+        if (i >= 0 && i < kSums) sums[i] = hn::MulAdd(values, factors[j], sums[i]);
+      }
     }
     if (at < kSums + kFactors - 2) stream = opaque(stream + step);
   }
@@ -38,7 +41,8 @@ HWY_INLINE void apply_run(const TapRun& run, const T* source, int64_t step, cons
   hn::Vec<Full<T>> taps[kTaps];
   HWY_UNROLL(4)
   for (int j = 0; j < kTaps; ++j) taps[j] = read(Full<T>(), weights + run.weights[j]);
-  slide_over(source + run.source, step, taps, sums);
+  if (run.padding == 0) return slide_over(source + run.source, step, 0, taps, sums);
+  slide_over(source + run.source, step, run.padding, taps, sums);
 }
 
 template <class T, int kLength>
@@ -68,7 +72,8 @@ HWY_INLINE void put_chain(const hn::Vec<Full<T>> (&sums)[kLength], T* target, in
 template <class T, int kLength>
 HWY_NOINLINE void slide_chain(const Slide<T>& slide, const Chain& chain) {
   const Full<T> d;
-  const int64_t work = kLength * std::ssize(slide.filter_rows) * std::ssize(chain.runs);
+  const std::span<const TapRun> runs = slide.runs.subspan(chain.first_run, chain.runs);
+  const int64_t work = kLength * std::ssize(slide.filter_rows) * std::ssize(runs);
   for (int64_t next = 0; next < slide.elements; next += kLanes<T>) {
     const int64_t first = std::min(next, slide.elements - kLanes<T>);
     const int64_t c = slide.planar ? 0 : first;
@@ -80,7 +85,7 @@ HWY_NOINLINE void slide_chain(const Slide<T>& slide, const Chain& chain) {
       const auto bias = slide.bias ? read(d, slide.bias + c) : hn::Zero(d);
       HWY_UNROLL(16)
       for (int i = 0; i < kLength; ++i) sums[i] = bias;
-      apply_filter(slide, chain.runs, source + row * slide.source_row, slide.weights + c, sums);
+      apply_filter(slide, runs, source + row * slide.source_row, slide.weights + c, sums);
       if (slide.add) {
         put_chain<true>(sums, target + row * slide.target_row, slide.target_step);
       } else {
@@ -103,40 +108,76 @@ void slide(const Slide<T>& slide) {
 }
 
 /// Adds the terms of kPositions positions of y. Here y is the factor, and the taps are the sums.
-template <class T, int kPositions, int kRows, int kTaps>
+template <int kPositions, class T, int kRows, int kTaps>
 HWY_INLINE void correlate_positions(const Correlation<T>& patch, const T* x, const T* y,
-                                    hn::Vec<Full<T>> (&sums)[kRows][kTaps]) {
+                                    std::uint32_t padding, hn::Vec<Full<T>> (&sums)[kRows][kTaps]) {
   hn::Vec<Full<T>> factors[kPositions];
   HWY_UNROLL(4)
   for (int j = 0; j < kPositions; ++j) factors[j] = read(Full<T>(), y + j * patch.y_step);
   HWY_UNROLL(4)
   for (int row = 0; row < kRows; ++row) {
-    slide_over(x + patch.filter_rows[row].a, patch.x_step, factors, sums[row]);
+    slide_over(x + patch.filter_rows[row].a, patch.x_step, padding, factors, sums[row]);
   }
 }
 
-/// For the vector that starts at channel `c`.
+/// Goes along each row in turn, over a multiple of three positions that meet no padding.
+template <class T, int kRows, int kTaps>
+HWY_INLINE void correlate_along(const Correlation<T>& patch, int64_t c, int64_t first, int64_t last,
+                                hn::Vec<Full<T>> (&sums)[kRows][kTaps]) {
+  constexpr int64_t kPositionsBetweenFetches = 18;
+  for (const Step row : patch.rows) {
+    const T* x = patch.x + row.a + c;
+    const T* y = patch.y + row.b + c;
+    for (int64_t j = first; j < last;) {
+      const int64_t end = std::min(j + kPositionsBetweenFetches, last);
+      patch.lookahead->advance((end - j) * kRows * kTaps);
+      for (; j < end; j += 3) {
+        correlate_positions<3>(patch, x + j * patch.x_step, y + j * patch.y_step, 0, sums);
+      }
+    }
+  }
+}
+
+/// Goes down the rows with a strip of positions, which meet the same padding in each. Gives the
+/// position after them.
+template <int kPositions, class T, int kRows, int kTaps>
+HWY_INLINE int64_t correlate_down(const Correlation<T>& patch, int64_t c, int64_t first,
+                                  hn::Vec<Full<T>> (&sums)[kRows][kTaps]) {
+  const auto bits_from = [&](int64_t at) {
+    return ~0U << std::clamp<int64_t>(at - first, 0, kPositions + kTaps - 1);
+  };
+  const std::uint32_t padding = ~bits_from(patch.begin) | bits_from(patch.end);
+  const T* x = patch.x + first * patch.x_step + c;
+  const T* y = patch.y + first * patch.y_step + c;
+  patch.lookahead->advance(std::ssize(patch.rows) * kPositions * kRows * kTaps);
+  for (const Step row : patch.rows) {
+    correlate_positions<kPositions>(patch, x + row.a, y + row.b, padding, sums);
+  }
+  return first + kPositions;
+}
+
+/// For the vector that starts at channel `c`. Borders and short rows are taken in strips.
 template <class T, int kRows, int kTaps>
 HWY_NOINLINE void correlate_patch(const Correlation<T>& patch, int64_t c) {
-  constexpr int64_t kPositionsBetweenFetches = 18;
+  constexpr int64_t kShortestRow = 15;
   const Full<T> d;
   hn::Vec<Full<T>> sums[kRows][kTaps];
   HWY_UNROLL(16)
   for (int i = 0; i < kRows * kTaps; ++i) sums[i / kTaps][i % kTaps] = hn::Zero(d);
 
-  for (const Step row : patch.rows) {
-    const T* x = patch.x + row.a + c;
-    const T* y = patch.y + row.b + c;
-    int64_t j = 0;
-    while (j + 3 <= patch.length) {
-      const int64_t end = std::min(j + kPositionsBetweenFetches, patch.length);
-      patch.lookahead->advance((end - j) * kRows * kTaps);
-      for (; j + 3 <= end; j += 3) {
-        correlate_positions<T, 3>(patch, x + j * patch.x_step, y + j * patch.y_step, sums);
-      }
-    }
-    for (; j < patch.length; ++j) {
-      correlate_positions<T, 1>(patch, x + j * patch.x_step, y + j * patch.y_step, sums);
+  const int64_t clear_end = std::min(patch.length, patch.end - (kTaps - 1));
+  for (int64_t j = 0; j < patch.length;) {
+    const int64_t left = patch.length - j;
+    if (j >= patch.begin && clear_end - j >= kShortestRow) {
+      const int64_t last = clear_end - (clear_end - j) % 3;
+      correlate_along(patch, c, j, last, sums);
+      j = last;
+    } else if (left >= 4 && left % 3 != 0) {
+      j = correlate_down<4>(patch, c, j, sums);
+    } else if (left >= 3) {
+      j = correlate_down<3>(patch, c, j, sums);
+    } else {
+      j = correlate_down<1>(patch, c, j, sums);
     }
   }
 

@@ -1,7 +1,9 @@
 // The two depthwise kernels. Lanes never mix: each holds a channel, or a column of one channel.
 //
 // Both slide along a chain of positions, and take taps in runs that are spaced like those
-// positions, so that one vector read from the source serves every tap of a run.
+// positions, so that one vector read from the source serves every tap of a run. Those vectors are
+// the run's stream. The ones that lie in the padding can be left out, so that a source needs no
+// padded copy.
 #pragma once
 
 #include <array>
@@ -21,6 +23,7 @@ struct TapRun {
   std::int32_t source = 0;  ///< Offset of the first.
   std::int32_t length = 0;
   std::array<std::int32_t, kMaxLength> weights{};
+  std::uint32_t padding = 0;  ///< A bit for each vector of the stream that is left out.
 };
 
 /// Positions whose sums are held in registers together.
@@ -30,7 +33,8 @@ struct Chain {
   int64_t source = 0;
   int64_t target = 0;
   int length = 0;
-  std::span<const TapRun> runs;
+  std::size_t first_run = 0;  ///< Among those of the slide.
+  std::size_t runs = 0;
 };
 
 /// Some rows of a forward or data pass. Each chain goes down all of them, one vector at
@@ -42,6 +46,7 @@ struct Slide {
   const T* bias = nullptr;
   T* target = nullptr;
   std::span<const Chain> chains;
+  std::span<const TapRun> runs;
   std::span<const Step> filter_rows;  ///< Offsets into the source and the weights.
   int64_t source_step = 0;
   int64_t target_step = 0;
@@ -69,6 +74,9 @@ struct Correlation {
   std::span<const Step> filter_rows;  ///< Offsets into x and the sums.
   int taps = 0;
   int64_t length = 0;  ///< Positions in a row.
+  /// The vectors of a row's stream before `begin`, and from `end` on, are left out.
+  int64_t begin = 0;
+  int64_t end = kMaxSize;
   int64_t x_step = 0;
   int64_t y_step = 0;
   int64_t sums_step = 0;

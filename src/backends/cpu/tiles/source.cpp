@@ -20,7 +20,7 @@ SourceModel::SourceModel(const Stencil& stencil, const SourceFormat& format)
   for (int axis = 0; axis < 3; ++axis) {
     const Sweep& sweep = stencil.axes[axis];
     const std::vector<int64_t> offsets = sweep.offsets();
-    format_.in_place &= !sweep.reads_padding();
+    format_.in_place &= (format.clipped && axis == kWidth) || !sweep.reads_padding();
     if (offsets.empty()) continue;
     reaches_[axis] = {.step = sweep.source_step,
                       .span = offsets.back() - offsets.front() + 1,

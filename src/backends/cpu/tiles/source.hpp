@@ -17,6 +17,7 @@ struct SourceFormat {
   bool unit_step = false;     ///< Adjacent positions along the width must be adjacent in the tile.
   int64_t group_granule = 1;  ///< Room is left for a multiple of this many groups.
   bool in_place = false;      ///< The kernel could read the tensor as it is.
+  bool clipped = false;       ///< It reads none of the padding along the width.
 };
 
 /// A quick account of source tiles of any size, for cost models.
