@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <limits>
 #include <mutex>
 #include <set>
@@ -61,6 +62,22 @@ const Finisher& most_trusted(const std::vector<Finisher>& finishers) {
                            [&](const auto& a, const auto& b) { return trust(a) < trust(b); });
 }
 
+/// Other work on a CPU may slow all the first entrants and then stop, which would hand the race to
+/// a late one. So those that ran before the leader run again after it.
+void rerun_early_ones(std::span<Finisher> finishers, const Testbed& testbed,
+                      const std::function<bool()>& out_of_time) {
+  const auto leader = std::ranges::min_element(finishers, {}, score);
+  for (auto early = finishers.begin(); early != leader && !out_of_time(); ++early) {
+    if (early->trial.seconds > kFarBehind * leader->trial.seconds) continue;
+    try {
+      Trial again = testbed.time(*early->entrant->plan, leader->trial.seconds);
+      log(concat("#   ", again.seconds * 1e6, " us  ", early->entrant->plan->recipe(), ", again"));
+      if (again.seconds < early->trial.seconds) early->trial = std::move(again);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its first time stands.
+    }
+  }
+}
+
 std::vector<Finisher> run_all(std::span<const Entrant> entrants, double seconds,
                               const Context& context) {
   static std::mutex one_at_a_time;  // Two timings at once would spoil each other.
@@ -83,6 +100,9 @@ std::vector<Finisher> run_all(std::span<const Entrant> entrants, double seconds,
     } catch (const Error& error) {
       log(concat("#   skipped  ", entrant.plan->recipe(), ": ", split(error.what(), '\n').front()));
     }
+  }
+  if (first.device().kind == Device::Kind::cpu) {
+    rerun_early_ones(finishers, testbed, [&] { return stopwatch.seconds() > seconds; });
   }
   return finishers;
 }
