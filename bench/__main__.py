@@ -46,7 +46,7 @@ def _layer_arguments() -> argparse.ArgumentParser:
     add("--layer", nargs="+", default=["*"], metavar="PATTERN")
     add("--mode", nargs="+", choices=MODES, metavar="MODE", help=", ".join(MODES))
     add("--batch", type=int, help="instead of the suite's")
-    parser.add_argument("--rounds", type=int, default=5, help="timed runs of each side (default 5)")
+    parser.add_argument("--rounds", type=int, default=5, help="fewest timed runs (default 5)")
     return parser
 
 

@@ -101,6 +101,8 @@ class Cpu(Machine):
     device = "cpu"
     _copy_bytes = 128 << 20
     _matrix_side = 1024
+    _LEAST_SECONDS = 0.5
+    _MOST_REPEATS = 10
 
     def name(self) -> str:
         model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
@@ -113,9 +115,15 @@ class Cpu(Machine):
     def race(
         self, sides: Mapping[str, Side], works: Sequence[Work], sets: Sequence[Tensors]
     ) -> dict[str, list[float]]:
-        """The sides alternate, so that noise falls on both, and each keeps its fastest run."""
+        """The sides alternate, so that noise falls on both, and each keeps its fastest run.
+
+        Short works get more rounds, or else one stall of the host could cover them all.
+        """
         fastest = {name: [math.inf] * len(works) for name in sides}
-        for _ in range(self.rounds):
+        until = time.perf_counter() + self._LEAST_SECONDS
+        for done in range(self._MOST_REPEATS * self.rounds):
+            if done >= self.rounds and time.perf_counter() > until:
+                break
             for name, side in sides.items():
                 with side():
                     for index, work in enumerate(works):
