@@ -12,6 +12,24 @@ bool all_dense(const Problem& problem, Channels channels) {
                      [&](Operand operand) { return is_dense(problem, operand, channels); });
 }
 
+/// Their kernels pad the channels that a pass writes to whole tiles, and those it sums to steps.
+double tile_waste(const Problem& problem) {
+  constexpr int kTile = 64;
+  constexpr int kStep = 32;
+  const auto padding = [](int64_t channels, bool summed) {
+    return static_cast<double>(round_up(channels, summed ? kStep : kTile)) /
+           static_cast<double>(channels);
+  };
+  return padding(problem.in_channels, problem.pass == Pass::forward) *
+         padding(problem.out_channels, problem.pass == Pass::data);
+}
+
+/// Whether tensor cores can take channels-first operands as they lie.
+bool is_aligned_product(const Problem& problem) {
+  return is_pointwise(problem) && problem.pass != Pass::weight &&
+         problem.x.channel * size_of(problem.dtype) % Layout::kFullAlignment == 0;
+}
+
 struct SharedHandle {
   std::mutex mutex;
   void* handle = nullptr;
@@ -69,12 +87,9 @@ double estimate(const Problem& problem, const Traits& traits, std::size_t rank,
   const bool tensor_cores = size_of(problem.dtype) == 2 || traits.tf32;
   double speed = 0.4;  // In multiply-adds for each issue slot.
   if (tensor_cores) speed = traits.tf32 ? 4 : 8;
-  const auto padding = [](int64_t channels) {
-    return static_cast<double>(round_up(channels, 16)) / static_cast<double>(channels);
-  };
-  double waste = tensor_cores ? padding(problem.in_channels) * padding(problem.out_channels) : 1;
+  double waste = tensor_cores ? tile_waste(problem) : 1;
   const bool transposes =
-      common_order(problem) == Channels::first && tensor_cores && !is_pointwise(problem);
+      tensor_cores && common_order(problem) == Channels::first && !is_aligned_product(problem);
   double trips = transposes ? 3 : 1.5;
   if (is_depthwise(problem) && problem.groups > 1) {
     waste = 8 * speed;
