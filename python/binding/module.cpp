@@ -20,9 +20,9 @@
 
 #include "cli/cli.hpp"
 #include "core/backend.hpp"
+#include "exchange.hpp"
 #include "faltung/faltung.h"
 #include "faltung/faltung.hpp"
-#include "huge_pages.hpp"
 #include "prepared_call.hpp"
 #include "pytorch_solver.hpp"
 
@@ -280,6 +280,11 @@ void bind_call(nb::module_& module) {
       .def_prop_ro("workspace_size", &PreparedCall::workspace_size)
       .def_prop_ro("plans", &PreparedCall::plans);
 
+  nb::class_<Exchange>(module, "Exchange")
+      .def(nb::init<nb::capsule>(), "api"_a)
+      .def("signature", &Exchange::signature)
+      .def("run", &Exchange::run);
+
   module.def("plan_together", &plan_together, "calls"_a, "options"_a, "policy"_a, "borrow"_a,
              "stream"_a);
 }
@@ -296,6 +301,5 @@ NB_MODULE(_core, module) {
   bind_options(module);
   bind_policy(module);
   bind_planner(module);
-  module.def("prefer_huge_pages", prefer_huge_pages, "address"_a, "size"_a);
   bind_call(module);
 }

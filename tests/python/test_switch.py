@@ -33,6 +33,16 @@ def test_importing_faltung_does_not_import_pytorch():
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
+def test_an_old_pytorch_is_named_as_the_cause():
+    script = """
+import faltung, torch
+torch.__version__ = torch.torch_version.TorchVersion("2.9.1")
+faltung.torch.enable()
+"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "faltung.torch needs PyTorch 2.11, found 2.9.1" in ended.stderr
+
+
 def test_disable_restores_the_dispatcher():
     before = dispatch_tables()
     faltung.torch.enable()
@@ -140,6 +150,29 @@ def test_a_repeated_call_is_prepared_once_and_the_cache_is_bounded(policies, mon
                 F.conv1d(torch.ones(1, 1, length), torch.ones(1, 1, 1))
     assert len(policies) == 10
     assert [row.calls for row in faltung.torch.report()] == [3] * 4
+
+
+def test_calls_that_differ_in_any_one_way_are_prepared_apart(policies, device):
+    memory = torch.randn(200, device=device)
+    x, w = memory[:72].view(2, 1, 6, 6), torch.randn(2, 1, 3, 3, device=device)
+    variants = [
+        lambda: F.conv2d(x, w),
+        lambda: F.conv2d(x[:1], w),
+        lambda: F.conv2d(x.mT, w),
+        lambda: F.conv2d(memory[1:73].view_as(x), w),
+        lambda: F.conv2d(x, w, memory[:2]),
+        lambda: F.conv2d(x.half(), w.half()),
+        lambda: F.conv2d(x.bfloat16(), w.bfloat16()),
+        lambda: F.conv2d(x, w, stride=(1, 2)),
+        lambda: F.conv2d(x, w, stride=(2, 1)),
+        lambda: F.conv2d(x, w, dilation=(2, 1)),
+        lambda: F.conv2d(x, w, padding=(2, 1)),
+    ]
+    expected = [variant() for variant in variants]
+    with faltung.torch.enabled(search="estimate", vendor=False):
+        for variant, exact in 2 * list(zip(variants, expected, strict=True)):
+            assert_within(variant(), exact, BOUNDS[exact.dtype])
+    assert len(policies) == len(variants)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Running an operation on PyTorch tensors.
 
 All that depends only on a call's signature is worked out once, and kept. What is left for each call
-is to look that up, allocate the results and hand over the addresses.
+is to look that up, allocate the results as Inductor's code does, and hand the tensors over.
 """
 
 import threading
@@ -10,17 +10,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._dynamo.guards import _empty_strided_cpu, _empty_strided_cuda
 
 from faltung import _core
 from faltung._operations import Operation
 from faltung._policy import Policy
-from faltung.torch._prepare import Prepared, current_stream, pytorch_settings
+from faltung.torch._prepare import Prepared, pytorch_settings
 
 Results = tuple[Tensor | None, ...]
 
 CAPACITY = 4096
-_HUGE_PAGES_FROM = 4 << 20  # Bytes. Anything less may not hold a whole huge page.
 
+_exchange = _core.Exchange(Tensor.__dlpack_c_exchange_api__)
 _prepared: dict[Hashable, Prepared] = {}
 _lock = threading.Lock()  # For changes to the dictionary. Looking up needs none.
 
@@ -28,47 +29,31 @@ _lock = threading.Lock()  # For changes to the dictionary. Looking up needs none
 def run(
     prepare: Callable[..., Prepared],
     operation: Operation,
-    inputs: Sequence[Any],
+    inputs: tuple[Any, ...],
     geometry: Sequence[Any],
     wanted: Sequence[bool],
     policy: Policy,
 ) -> Results | None:
     """The operation's results, or None if the call is one for PyTorch."""
-    stride, padding, dilation, transposed, output_padding, groups = geometry
     threads = torch.get_num_threads()
-    settings = pytorch_settings()
-    signature = [prepare, operation, policy, settings, threads, transposed, groups, *wanted]
-    signature += (tuple(stride), tuple(padding), tuple(dilation), tuple(output_padding))
-    addresses = []
-    for tensor in inputs:
-        if tensor is None:
-            signature.append(None)
-        else:
-            address = tensor.data_ptr()
-            addresses.append(address)
-            signature += (tensor.shape, tensor.stride(), tensor.dtype, tensor.device, address & 15)
-
-    key = tuple(signature)
+    signature = _exchange.signature(inputs, (geometry, wanted, threads))
+    key = (signature, prepare, operation, policy, pytorch_settings())
     prepared = _prepared.get(key)
     if prepared is None or prepared.provisional:
         prepared = _remember(key, prepare(operation, inputs, geometry, wanted, policy))
     prepared.count += 1
-    call = prepared.call
-    if call is None:
+    if prepared.call is None:
         return None
 
-    x: Tensor = inputs[0]
-    results = [layout and x.new_empty_strided(*layout) for layout in prepared.layouts]
-    addresses += [result.data_ptr() for result in results if result is not None]
-    size = prepared.workspace_size
-    workspace = x.new_empty(size, dtype=torch.uint8) if size else None
-    for fresh in (*results, workspace):
-        if fresh is not None and fresh.nbytes >= _HUGE_PAGES_FROM and fresh.is_cpu:
-            _core.prefer_huge_pages(fresh.data_ptr(), fresh.nbytes)
-    call.run(
-        addresses, 0 if workspace is None else workspace.data_ptr(), current_stream(x), threads
-    )
-    return tuple(results)
+    if prepared.gpu is None:
+        fresh = [each and _empty_strided_cpu(*each) for each in prepared.blocks]
+    elif prepared.gpu == torch._C._cuda_getDevice():
+        fresh = [each and _empty_strided_cuda(*each) for each in prepared.blocks]
+    else:
+        with torch.cuda.device(prepared.gpu):
+            fresh = [each and _empty_strided_cuda(*each) for each in prepared.blocks]
+    _exchange.run(prepared.call, inputs, fresh, threads)
+    return tuple(fresh[:-1])
 
 
 def _remember(key: Hashable, prepared: Prepared) -> Prepared:

@@ -44,7 +44,7 @@ def _conv_backward(
 
 
 def _run(
-    operation: Operation, inputs: Sequence[Any], geometry: Sequence[Any], wanted: Sequence[bool]
+    operation: Operation, inputs: tuple[Any, ...], geometry: Sequence[Any], wanted: Sequence[bool]
 ) -> list[Tensor]:
     stride, counts, *rest = geometry
     geometry = (stride, list(zip(counts[::2], counts[1::2], strict=True)), *rest)

@@ -24,12 +24,14 @@ _DTYPES = {
     torch.float16: _core.DType.f16,
 }
 
+Block = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]  # Sizes, strides and dtype.
+
 
 @dataclass(slots=True)
 class Prepared:
     call: _core.Call | None  # None leaves the call to PyTorch.
-    layouts: Sequence[Layout | None] = ()  # Of the results. None for one that is not wanted.
-    workspace_size: int = 0
+    blocks: Sequence[Block | None] = ()  # Each result, and then the workspace. None if not needed.
+    gpu: int | None = None  # Its index.
     provisional: bool = False  # Planned during a graph's capture, when nothing can be timed.
     description: str = ""  # Of a call that is left to PyTorch,
     reason: str = ""  # and why it is.
@@ -151,8 +153,12 @@ def _plan(
         torch.get_num_threads(),
         _pytorch_kernel.planner() if x.is_cpu else None,
     )
-    ordered = [layouts[SHAPED_LIKE[n]] if n in results else None for n in operation.outputs]
-    return Prepared(call, ordered, call.workspace_size, provisional=capturing)
+    blocks: list[Block | None] = [
+        (*layouts[SHAPED_LIKE[name]], x.dtype) if name in results else None
+        for name in operation.outputs
+    ]
+    blocks.append(((call.workspace_size,), (1,), torch.uint8) if call.workspace_size else None)
+    return Prepared(call, blocks, x.get_device() if x.is_cuda else None, provisional=capturing)
 
 
 def _gradients_to_come(operation: Operation, inputs: dict[str, Tensor]) -> list[bool]:

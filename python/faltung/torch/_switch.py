@@ -6,16 +6,12 @@ import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-import torch
-
 from faltung._policy import Policy, PolicyArguments, make_policy
 from faltung.torch import _calls
 from faltung.torch._overrides import Overrides
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-_OLDEST_PYTORCH = "2.11"
 
 _overrides: Overrides | None = None
 
@@ -73,10 +69,5 @@ def _switch_to(policy: Policy | None) -> None:
     elif _overrides:
         _overrides.policy = policy
     else:
-        # Not against the bare version, which a nightly build of that release would fall short of.
-        if torch.__version__ < f"{_OLDEST_PYTORCH}.0.dev0":
-            raise RuntimeError(
-                f"faltung needs PyTorch {_OLDEST_PYTORCH}, found {torch.__version__}"
-            )
         _calls.reset_counts()
         _overrides = Overrides(policy)
