@@ -20,6 +20,7 @@ add_library(faltung STATIC
   core/tensor.cpp
   plan/answer.cpp
   plan/choose.cpp
+  plan/contest.cpp
   plan/measure.cpp
   plan/offers.cpp
   plan/plan.cpp

@@ -1,12 +1,10 @@
 #include "plan/choose.hpp"
 
 #include <algorithm>
-#include <future>
-#include <map>
+#include <functional>
 
 #include "core/backend.hpp"
 #include "core/log.hpp"
-#include "core/stopwatch.hpp"
 #include "core/text.hpp"
 #include "plan/accuracy.hpp"
 #include "plan/answer.hpp"
@@ -15,67 +13,10 @@
 namespace faltung {
 namespace {
 
-/// How far a search goes. The ratios are of estimates: a candidate beyond one is not timed.
-struct Effort {
-  double cost_ratio;      ///< To the best of all.
-  double compiled_ratio;  ///< To the best own kernel, for one that takes a compilation.
-  double detour_ratio;    ///< To a vendor's best, for its other routes.
-  int per_route;          ///< Candidates timed for each chain of adapters and solver.
-  double seconds;         ///< No timing starts after this.
-};
-constexpr Effort kMeasure{
-    .cost_ratio = 4, .compiled_ratio = 1.5, .detour_ratio = 2, .per_route = 10, .seconds = 1};
-constexpr Effort kExhaustive{
-    .cost_ratio = 100, .compiled_ratio = 100, .detour_ratio = 100, .per_route = 64, .seconds = 60};
 /// A borrowed plan's estimate is within this of the best on the same route.
 constexpr double kBorrowedCostRatio = 1.5;
 /// What the reference may spend on checking one plan, which is about a second.
 constexpr double kCheckedMultiplyAdds = 2e8;
-
-const Effort& effort_of(const Key& key) {
-  return key.policy.search == Search::exhaustive ? kExhaustive : kMeasure;
-}
-
-/// Null if the candidate cannot run, or needs more workspace than the policy gives.
-PlanPointer try_build(const Candidate& candidate, const Key& key) {
-  try {
-    std::optional<Executable> executable = candidate.build();
-    if (!executable || executable->workspace_size > key.policy.max_workspace) return nullptr;
-    return std::make_shared<const Plan>(key.problem, key.device, candidate, std::move(*executable));
-  } catch (const Error& error) {
-    warn(
-        concat("skipping ", candidate.recipe, " for ", to_string(key.problem), ": ", error.what()));
-    return nullptr;
-  }
-}
-
-/// The candidates worth timing: each route's best first, so that a tight budget still sees all.
-std::vector<const Candidate*> short_list(std::span<const Candidate> candidates,
-                                         const Effort& effort) {
-  const auto own =
-      std::ranges::find(candidates, false, [](const Candidate& c) { return c.traits.vendor; });
-  std::multimap<int, const Candidate*> by_rank;
-  std::map<std::string, int> taken;
-  std::map<std::string, const Candidate*> best_of;
-  for (const Candidate& candidate : candidates) {
-    if (candidate.cost > effort.cost_ratio * candidates.front().cost) break;
-    if (candidate.compiles && own != candidates.end() &&
-        candidate.cost > effort.compiled_ratio * own->cost) {
-      continue;
-    }
-    const std::string route = route_of(candidate.recipe);
-    const Candidate& best = *best_of.try_emplace(candidate.solver, &candidate).first->second;
-    // An own solver's estimates can tell whether a copy would pay. A vendor's are too rough.
-    if (route != route_of(best.recipe) &&
-        !(candidate.traits.vendor && candidate.cost <= effort.detour_ratio * best.cost)) {
-      continue;
-    }
-    if (const int rank = taken[route]++; rank < effort.per_route) by_rank.emplace(rank, &candidate);
-  }
-  std::vector<const Candidate*> list;
-  for (const auto& [rank, candidate] : by_rank) list.push_back(candidate);
-  return list;
-}
 
 /// Only the solvers that a route names are asked, which makes a warm start and a new size quick.
 std::vector<Candidate> candidates_on(const std::string& route, std::span<const Solver> solvers,
@@ -92,38 +33,23 @@ std::vector<Candidate> candidates_on(const std::string& route, std::span<const S
 
 }  // namespace
 
+PlanPointer try_build(const Candidate& candidate, const Key& key) {
+  try {
+    std::optional<Executable> executable = candidate.build();
+    if (!executable || executable->workspace_size > key.policy.max_workspace) return nullptr;
+    return std::make_shared<const Plan>(key.problem, key.device, candidate, std::move(*executable));
+  } catch (const Error& error) {
+    warn(
+        concat("skipping ", candidate.recipe, " for ", to_string(key.problem), ": ", error.what()));
+    return nullptr;
+  }
+}
+
 PlanPointer choose_by_estimate(std::span<const Candidate> candidates, const Key& key) {
   for (const Candidate& candidate : candidates) {
     if (PlanPointer plan = try_build(candidate, key)) return plan;
   }
   return nullptr;
-}
-
-std::vector<Entrant> build_entrants(std::span<const Candidate> candidates, const Key& key) {
-  const Stopwatch stopwatch;
-  std::vector<std::future<Entrant>> builds;
-  for (const Candidate* candidate : short_list(candidates, effort_of(key))) {
-    builds.push_back(std::async(
-        [candidate, &key] { return Entrant{try_build(*candidate, key), candidate->solver}; }));
-  }
-  std::vector<Entrant> entrants;
-  for (std::future<Entrant>& build : builds) {
-    if (Entrant entrant = build.get(); entrant.plan) entrants.push_back(std::move(entrant));
-  }
-  log(concat("#   built ", entrants.size(), " in ", 1e3 * stopwatch.seconds(), " ms"));
-  return entrants;
-}
-
-Outcome choose_by_measurement(std::span<const Entrant> entrants, const Key& key,
-                              const Context& context) {
-  if (entrants.empty()) return {};
-  if (entrants.size() == 1) return {entrants.front().plan, entrants.front().plan->recipe()};
-  try {
-    return race(entrants, effort_of(key).seconds, context);
-  } catch (const OutOfMemoryError& error) {
-    log(concat("#   not timed: ", error.what()));
-    return {};
-  }
 }
 
 PlanPointer choose_as_before(const Tuning& tuning, std::span<const Solver> solvers, const Key& key,

@@ -1,27 +1,23 @@
-// The ways from the solvers' candidates to one plan: by estimate, by measurement, from memory, and
-// by proof. Candidates come cheapest first.
+// The ways from the solvers' candidates to one plan that take no race: by estimate, from memory,
+// and by proof. Candidates come cheapest first.
 #pragma once
 
 #include <memory>
 #include <span>
-#include <vector>
 
+#include "faltung/planner.hpp"
 #include "plan/key.hpp"
-#include "plan/race.hpp"
 #include "plan/tuning.hpp"
 
 namespace faltung {
 
 using PlanPointer = std::shared_ptr<const Plan>;
 
-/// The first that can be built within the policy's workspace, or null.
-PlanPointer choose_by_estimate(std::span<const Candidate> candidates, const Key& key);
+/// Null if the candidate cannot run, or needs more workspace than the policy gives.
+PlanPointer try_build(const Candidate& candidate, const Key& key);
 
-/// Builds those that are worth timing, in parallel. Nothing runs on the device yet.
-std::vector<Entrant> build_entrants(std::span<const Candidate> candidates, const Key& key);
-/// No winner if there is no entrant, or no memory to time them in.
-Outcome choose_by_measurement(std::span<const Entrant> entrants, const Key& key,
-                              const Context& context);
+/// The first that can be built, or null.
+PlanPointer choose_by_estimate(std::span<const Candidate> candidates, const Key& key);
 
 /// A stored result is only a hint: it is followed just as far as the solvers offer it again now,
 /// and else gives null. `in_haste`, another size's result leads to its standby, and compiling is

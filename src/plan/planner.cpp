@@ -10,6 +10,7 @@
 #include "core/stopwatch.hpp"
 #include "core/text.hpp"
 #include "plan/choose.hpp"
+#include "plan/contest.hpp"
 #include "plan/lru_cache.hpp"
 #include "plan/offers.hpp"
 #include "plan/store.hpp"
@@ -22,13 +23,13 @@ namespace {
 constexpr double kStallSeconds = 0.1;
 constexpr int kMostStalls = 4;
 
-/// A problem on its way to a plan. It has either the plan, or the entrants of a race.
+/// A problem on its way to a plan. It has either the plan, or a contest that finds it.
 struct Draft {
   Key key;
   std::optional<Setting> setting;  ///< Nothing if its plan is chosen by estimate.
   PlanPointer plan;
   std::vector<Explanation> offers;
-  std::vector<Entrant> entrants;
+  std::optional<Contest> contest;
   Stopwatch stopwatch;
 };
 
@@ -82,17 +83,17 @@ struct Planner::State {
     if (draft.plan) return;
     draft.offers = gather_offers(solvers, key.problem, key.device, key.policy);
     if (draft.setting) {
-      draft.entrants = build_entrants(ranked(draft.offers), key);
+      draft.contest.emplace(ranked(draft.offers), key);
     } else {
       draft.plan = choose_by_estimate(ranked(draft.offers), key);
     }
   }
 
-  /// Holds the race, if one is due, and keeps the result.
+  /// Ends the contest, if there is one, and keeps the result.
   PlanPointer settle(Draft& draft, const Context& context) {
-    auto& [key, setting, plan, offers, entrants, stopwatch] = draft;
-    if (!plan && setting) {
-      const auto [winner, standby] = choose_by_measurement(entrants, key, context);
+    auto& [key, setting, plan, offers, contest, stopwatch] = draft;
+    if (contest && setting) {
+      const auto [winner, standby] = contest->hold_second_heat(context);
       if (winner) store.add({*setting, key.policy.search, key.problem, winner->recipe(), standby});
       plan = winner ? winner : choose_by_estimate(ranked(offers), key);
     }
@@ -180,6 +181,9 @@ std::vector<PlanPointer> Planner::plan(std::span<const Problem> problems, Device
     builds.push_back(std::async(where, &State::build, state_.get(), std::ref(draft)));
   }
   for (std::future<void>& build : builds) build.get();
+  for (Draft& draft : drafts) {
+    if (draft.contest) draft.contest->hold_first_heat(context);
+  }
 
   auto draft = drafts.begin();
   for (PlanPointer& plan : plans) {

@@ -29,10 +29,11 @@ double score(const Finisher& finisher) {
   return finisher.trial.seconds + kHostShare * finisher.trial.host_seconds;
 }
 
-bool is_given_up(const std::string& route, std::span<const Finisher> finishers, double best) {
+bool is_given_up(const std::string& route, std::span<const Finisher> finishers) {
+  const double best = best_time(finishers);
   int losses = 0;
   for (const auto& [entrant, trial] : finishers) {
-    if (route_of(entrant->plan->recipe()) != route) continue;
+    if (route_of(entrant.plan->recipe()) != route) continue;
     if (trial.seconds < kFarBehind * best) return false;
     ++losses;
   }
@@ -43,7 +44,7 @@ bool agree(const Finisher& a, const Finisher& b) {
   const auto bound = [](const Plan& plan) {
     return error_bound(plan.problem().dtype, plan.traits());
   };
-  const double looser = std::max(bound(*a.entrant->plan), bound(*b.entrant->plan));
+  const double looser = std::max(bound(*a.entrant.plan), bound(*b.entrant.plan));
   return relative_error(a.trial.sample, b.trial.sample) <=
          std::max(kBoundsApart * looser, kLeastTolerance);
 }
@@ -54,9 +55,9 @@ const Finisher& most_trusted(const std::vector<Finisher>& finishers) {
   const auto trust = [&](const Finisher& finisher) {
     std::set<std::string_view> solvers;
     for (const Finisher& other : finishers) {
-      if (agree(other, finisher)) solvers.insert(other.entrant->solver);
+      if (agree(other, finisher)) solvers.insert(other.entrant.solver);
     }
-    return std::pair(solvers.size(), !finisher.entrant->plan->traits().vendor);
+    return std::pair(solvers.size(), !finisher.entrant.plan->traits().vendor);
   };
   return *std::max_element(finishers.begin(), finishers.end(),
                            [&](const auto& a, const auto& b) { return trust(a) < trust(b); });
@@ -70,31 +71,36 @@ void rerun_early_ones(std::span<Finisher> finishers, const Testbed& testbed,
   for (auto early = finishers.begin(); early != leader && !out_of_time(); ++early) {
     if (early->trial.seconds > kFarBehind * leader->trial.seconds) continue;
     try {
-      Trial again = testbed.time(*early->entrant->plan, leader->trial.seconds);
-      log(concat("#   ", again.seconds * 1e6, " us  ", early->entrant->plan->recipe(), ", again"));
+      Trial again = testbed.time(*early->entrant.plan, leader->trial.seconds);
+      log(concat("#   ", again.seconds * 1e6, " us  ", early->entrant.plan->recipe(), ", again"));
       if (again.seconds < early->trial.seconds) early->trial = std::move(again);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its first time stands.
     }
   }
 }
 
-std::vector<Finisher> run_all(std::span<const Entrant> entrants, double seconds,
-                              const Context& context) {
+}  // namespace
+
+double best_time(std::span<const Finisher> finishers) {
+  double best = std::numeric_limits<double>::infinity();
+  for (const Finisher& finisher : finishers) best = std::min(best, finisher.trial.seconds);
+  return best;
+}
+
+void race(std::span<const Entrant> entrants, double seconds, const Context& context,
+          std::vector<Finisher>& finishers) {
   static std::mutex one_at_a_time;  // Two timings at once would spoil each other.
   const std::scoped_lock lock(one_at_a_time);
   const Stopwatch stopwatch;
 
   const Plan& first = *entrants.front().plan;
   Testbed testbed(first.problem(), first.device(), context);
-  std::vector<Finisher> finishers;
-  double best = std::numeric_limits<double>::infinity();
   for (const Entrant& entrant : entrants) {
     if (!finishers.empty() && stopwatch.seconds() > seconds) break;
-    if (is_given_up(route_of(entrant.plan->recipe()), finishers, best)) continue;
+    if (is_given_up(route_of(entrant.plan->recipe()), finishers)) continue;
     try {
-      finishers.push_back({&entrant, testbed.time(*entrant.plan, best)});
+      finishers.push_back({entrant, testbed.time(*entrant.plan, best_time(finishers))});
       const Trial& trial = finishers.back().trial;
-      best = std::min(best, trial.seconds);
       log(concat("#   ", trial.seconds * 1e6, " us  ", entrant.plan->recipe(), ", host ",
                  trial.host_seconds * 1e6, " us"));
     } catch (const Error& error) {
@@ -104,13 +110,6 @@ std::vector<Finisher> run_all(std::span<const Entrant> entrants, double seconds,
   if (first.device().kind == Device::Kind::cpu) {
     rerun_early_ones(finishers, testbed, [&] { return stopwatch.seconds() > seconds; });
   }
-  return finishers;
-}
-
-}  // namespace
-
-Outcome race(std::span<const Entrant> entrants, double seconds, const Context& context) {
-  return judge(run_all(entrants, seconds, context));
 }
 
 Outcome judge(std::vector<Finisher> finishers) {
@@ -118,10 +117,10 @@ Outcome judge(std::vector<Finisher> finishers) {
 
   const Finisher witness = most_trusted(finishers);
   std::erase_if(finishers, [&](const Finisher& finisher) {
-    if (finisher.entrant == witness.entrant || agree(finisher, witness)) return false;
-    const Plan& plan = *finisher.entrant->plan;
+    if (finisher.entrant.plan == witness.entrant.plan || agree(finisher, witness)) return false;
+    const Plan& plan = *finisher.entrant.plan;
     warn(concat("dropping ", plan.recipe(), ", whose result disagrees with that of ",
-                witness.entrant->plan->recipe(), " on \"", to_string(plan.problem()), '"'));
+                witness.entrant.plan->recipe(), " on \"", to_string(plan.problem()), '"'));
     return true;
   });
   std::stable_sort(finishers.begin(), finishers.end(),
@@ -129,11 +128,11 @@ Outcome judge(std::vector<Finisher> finishers) {
 
   const Finisher& winner = finishers.front();
   const auto vendors = std::find_if(finishers.begin(), finishers.end(), [&](const Finisher& each) {
-    return each.entrant->plan->traits().vendor &&
+    return each.entrant.plan->traits().vendor &&
            each.trial.seconds <= kStandbyRatio * winner.trial.seconds;
   });
   const Finisher& standby = vendors != finishers.end() ? *vendors : winner;
-  return {winner.entrant->plan, standby.entrant->plan->recipe()};
+  return {winner.entrant.plan, standby.entrant.plan->recipe()};
 }
 
 }  // namespace faltung

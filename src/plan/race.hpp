@@ -17,7 +17,7 @@ struct Entrant {
 };
 
 struct Finisher {
-  const Entrant* entrant;
+  Entrant entrant;
   Trial trial;
 };
 
@@ -28,9 +28,13 @@ struct Outcome {
   std::string standby;
 };
 
-/// Times the entrants in order on scratch tensors, starts none after `seconds`, and judges them.
-/// Throws OutOfMemoryError if there is no room for the tensors.
-Outcome race(std::span<const Entrant> entrants, double seconds, const Context& context);
+/// Times the entrants in order on scratch tensors, and adds them to the finishers of earlier heats.
+/// Starts none after `seconds`. Throws OutOfMemoryError if there is no room for the tensors.
+void race(std::span<const Entrant> entrants, double seconds, const Context& context,
+          std::vector<Finisher>& finishers);
+
+/// Infinite if there is no finisher.
+double best_time(std::span<const Finisher> finishers);
 
 /// One whose result disagrees with the others' is dropped with a warning.
 Outcome judge(std::vector<Finisher> finishers);

@@ -13,6 +13,7 @@
 #include "core/text.hpp"
 #include "faltung/planner.hpp"
 #include "plan/choose.hpp"
+#include "plan/race.hpp"
 #include "support/scratch_folder.hpp"
 
 namespace faltung::testing {
@@ -197,7 +198,7 @@ TEST(Race, TheFastestWinsAndAVendorWithinTwiceItsTimeStandsBy) {
   const Entrant own = entrant("own", false);
   const Entrant vendor = entrant("vendor", true);
   const auto outcome = [&](double vendors_seconds) {
-    const auto [winner, standby] = judge({{&vendor, {vendors_seconds, {7}}}, {&own, {1, {7}}}});
+    const auto [winner, standby] = judge({{vendor, {vendors_seconds, {7}}}, {own, {1, {7}}}});
     return concat(winner->recipe(), ", ", standby);
   };
   EXPECT_EQ(outcome(0.9), "vendor, vendor");
@@ -209,7 +210,7 @@ TEST(Race, OfTwoThatAreLevelTheOneThatSparesTheHostWins) {
   const Entrant light = entrant("light", false);
   const Entrant heavy = entrant("heavy", false);
   const auto winner = [&](double lights_seconds) {
-    return judge({{&heavy, {50, {7}, 30}}, {&light, {lights_seconds, {7}, 5}}}).winner->recipe();
+    return judge({{heavy, {50, {7}, 30}}, {light, {lights_seconds, {7}, 5}}}).winner->recipe();
   };
   EXPECT_EQ(winner(51), "light");
   EXPECT_EQ(winner(55), "heavy");
@@ -254,6 +255,31 @@ TEST_F(Tuner, ACandidateThatCompilesNeedsABetterEstimate) {
   };
   Planner({{.name = "a", .offer = offer}}).plan(layer(1, 5), Device::cpu());
   EXPECT_THAT(built, ::testing::ElementsAre(true, true, false, true));
+}
+
+TEST_F(Tuner, AKernelIsCompiledOnlyIfItCouldMatchAVendorsTime) {
+  const auto is_compiled = [&](double own_estimate, double vendors_estimate) {
+    std::atomic<bool> built = false;
+    const auto idle = [] { return Executable{[](const Operands&, std::byte*, const Context&) {}}; };
+    const auto own = [&](const Request&) {
+      const auto build = [&] {
+        built = true;
+        return idle();
+      };
+      return Offer{{{.cost = own_estimate, .build = build, .compiles = true}}};
+    };
+    const auto vendor = [&](const Request&) {
+      return Offer{{{.cost = vendors_estimate, .build = idle}}};
+    };
+    Planner({{.name = "own", .offer = own},
+             {.name = "vendor", .kind = Solver::Kind::vendor, .offer = vendor}})
+        .plan(layer(1, 5), Device::cpu());
+    return built.load();
+  };
+  // The vendor's run takes more than a picosecond, and less than an hour.
+  EXPECT_TRUE(is_compiled(1e-12, 2e-12));
+  EXPECT_FALSE(is_compiled(3600, 2 * 3600));
+  EXPECT_TRUE(is_compiled(3600, 3 * 3600));  // A clear lead waits for no timing.
 }
 
 TEST_F(Tuner, OnlyTheStoredWinnerIsAskedAgain) {
