@@ -2,6 +2,7 @@
 
 #include <array>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "backends/gpu/runtime/library.hpp"
@@ -20,13 +21,20 @@ constexpr std::array kKernelFiles{
 #include "kernel_files.inc"
 };
 
+using Version = std::pair<int, int>;
+
+struct Option {
+  const char* text;
+  Version since{};
+};
+
 /// How NVRTC and hipRTC differ. Each is told that a function without annotations may run on the
 /// device, so that the host can share headers with it.
 struct Dialect {
   std::string name;
   std::string prefix;  ///< Of its functions.
   std::string code;    ///< What those call machine code.
-  std::vector<const char*> options;
+  std::vector<Option> options;
   std::string target_option;
   std::string prelude;
 };
@@ -37,15 +45,27 @@ struct Compiler {
     return library[(dialect.prefix + name).c_str()];
   }
 
+  [[nodiscard]] Version release() const {
+    Version found;
+    version(&found.first, &found.second);
+    return found;
+  }
+
   [[nodiscard]] std::string describe() const {
-    int major = 0;
-    int minor = 0;
-    version(&major, &minor);
+    const auto [major, minor] = release();
     return concat(dialect.name, ' ', major, '.', minor);
   }
 
+  [[nodiscard]] std::vector<const char*> options() const {
+    std::vector<const char*> known;
+    for (const auto& [text, since] : dialect.options) {
+      if (since <= release()) known.push_back(text);
+    }
+    return known;
+  }
+
   [[nodiscard]] std::string digest_inputs() const {
-    std::string inputs = describe() + join(dialect.options, " ") + dialect.prelude;
+    std::string inputs = describe() + join(options(), " ") + dialect.prelude;
     for (const KernelFile& file : kKernelFiles) inputs += concat(file.name, '\n', file.text);
     return digest(inputs);
   }
@@ -70,11 +90,15 @@ struct Compiler {
 
 const Compiler& compiler_for(Device::Kind kind) {
   if (kind == Device::Kind::cuda) {
+    // The driver's cache would only hold a second copy of each kernel.
     static const auto* const nvrtc = new Compiler{{"libnvrtc.so.13", "libnvrtc.so.12"},
                                                   {.name = "NVRTC",
                                                    .prefix = "nvrtc",
                                                    .code = "CUBIN",
-                                                   .options = {"--std=c++20", "-default-device"},
+                                                   .options = {{"--std=c++20"},
+                                                               {"-default-device"},
+                                                               {"--minimal", {12, 4}},
+                                                               {"--no-cache", {12, 9}}},
                                                    .target_option = "--gpu-architecture="}};
     return *nvrtc;
   }
@@ -83,7 +107,7 @@ const Compiler& compiler_for(Device::Kind kind) {
                    {.name = "hipRTC",
                     .prefix = "hiprtc",
                     .code = "Code",
-                    .options = {"-std=c++20", "-fno-strict-aliasing"},
+                    .options = {{"-std=c++20"}, {"-fno-strict-aliasing"}},
                     .target_option = "--offload-arch=",
                     .prelude = "#pragma clang force_cuda_host_device begin\n"}};
   return *hiprtc;
@@ -129,7 +153,7 @@ std::string compile(const KernelSource& source, const std::string& architecture)
   const std::unique_ptr<void*, int (*)(void**)> owner(&program, api.destroy);
 
   const std::string target = dialect.target_option + architecture;
-  std::vector options = dialect.options;
+  std::vector options = api.options();
   options.push_back(target.c_str());
   status = api.compile(program, static_cast<int>(options.size()), options.data());
   std::string code = status == 0 ? read(program, api.code_size, api.code) : std::string();
