@@ -13,7 +13,7 @@
 namespace faltung {
 namespace {
 
-/// A borrowed plan's estimate is within this of the best on the same route.
+/// A borrowed recipe comes first if its estimate is within this of the best on the same route.
 constexpr double kBorrowedCostRatio = 1.5;
 /// What the reference may spend on checking one plan, which is about a second.
 constexpr double kCheckedMultiplyAdds = 2e8;
@@ -29,6 +29,23 @@ std::vector<Candidate> candidates_on(const std::string& route, std::span<const S
   std::erase_if(candidates,
                 [&](const Candidate& candidate) { return route_of(candidate.recipe) != route; });
   return candidates;
+}
+
+/// A relative's tile may not be offered at this size, or not suit it. Its route still does.
+std::vector<Candidate> candidates_like(const std::string& recipe, std::span<const Solver> solvers,
+                                       const Key& key) {
+  std::vector<Candidate> candidates = candidates_on(route_of(recipe), solvers, key);
+  const auto unsuitable = std::ranges::find_if(candidates, [&](const Candidate& each) {
+    return each.cost > kBorrowedCostRatio * candidates.front().cost;
+  });
+  std::stable_partition(candidates.begin(), unsuitable,
+                        [&](const Candidate& each) { return each.recipe == recipe; });
+  return candidates;
+}
+
+PlanPointer first_ready(std::vector<Candidate> candidates, const Key& key) {
+  std::erase_if(candidates, std::mem_fn(&Candidate::compiles));
+  return choose_by_estimate(candidates, key);
 }
 
 }  // namespace
@@ -52,24 +69,24 @@ PlanPointer choose_by_estimate(std::span<const Candidate> candidates, const Key&
   return nullptr;
 }
 
-PlanPointer choose_as_before(const Tuning& tuning, std::span<const Solver> solvers, const Key& key,
-                             bool in_haste) {
-  const bool borrowed = tuning.problem != key.problem;
-  const std::string& recipe = borrowed && in_haste ? tuning.standby : tuning.recipe;
-  std::vector<Candidate> candidates = candidates_on(route_of(recipe), solvers, key);
-  const auto is_same = [&](const Candidate& candidate) { return candidate.recipe == recipe; };
-  if (!borrowed) {
-    const auto same = std::find_if(candidates.begin(), candidates.end(), is_same);
-    return same != candidates.end() ? try_build(*same, key) : nullptr;
-  }
+PlanPointer choose_as_before(const Tuning& tuning, std::span<const Solver> solvers,
+                             const Key& key) {
+  const std::vector<Candidate> candidates = candidates_on(route_of(tuning.recipe), solvers, key);
+  const auto same = std::ranges::find(candidates, tuning.recipe, &Candidate::recipe);
+  return same != candidates.end() ? try_build(*same, key) : nullptr;
+}
 
-  // A relative's tile may not be offered at this size, or not suit it. Its route still does.
-  const auto suitable = std::find_if(candidates.begin(), candidates.end(), [&](const auto& each) {
-    return each.cost > kBorrowedCostRatio * candidates.front().cost;
-  });
-  std::stable_partition(candidates.begin(), suitable, is_same);
-  if (in_haste)
-    std::stable_partition(candidates.begin(), suitable, std::not_fn(&Candidate::compiles));
+PlanPointer choose_by_borrowing(const Tuning& tuning, std::span<const Solver> solvers,
+                                const Key& key, bool in_haste) {
+  const std::vector<Candidate> candidates = candidates_like(tuning.recipe, solvers, key);
+  if (in_haste) {
+    if (PlanPointer plan = first_ready(candidates, key)) return plan;
+    if (tuning.standby != tuning.recipe) {
+      if (PlanPointer plan = first_ready(candidates_like(tuning.standby, solvers, key), key)) {
+        return plan;
+      }
+    }
+  }
   return choose_by_estimate(candidates, key);
 }
 

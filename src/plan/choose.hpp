@@ -20,10 +20,12 @@ PlanPointer try_build(const Candidate& candidate, const Key& key);
 PlanPointer choose_by_estimate(std::span<const Candidate> candidates, const Key& key);
 
 /// A stored result is only a hint: it is followed just as far as the solvers offer it again now,
-/// and else gives null. `in_haste`, another size's result leads to its standby, and compiling is
-/// avoided where that costs little speed.
-PlanPointer choose_as_before(const Tuning& tuning, std::span<const Solver> solvers, const Key& key,
-                             bool in_haste);
+/// and else gives null.
+PlanPointer choose_as_before(const Tuning& tuning, std::span<const Solver> solvers, const Key& key);
+/// The same for another size's result. `in_haste`, nothing is compiled if a kernel on the winner's
+/// route or on the standby's is ready.
+PlanPointer choose_by_borrowing(const Tuning& tuning, std::span<const Solver> solvers,
+                                const Key& key, bool in_haste);
 
 /// For a device that is not proven: the favourite if it agrees with the reference, or else the
 /// cheapest candidate that does. Throws Error if none does, or if nothing can be run now.

@@ -68,6 +68,9 @@ std::vector<Candidate> short_list(std::span<const Candidate> candidates, const E
   return list;
 }
 
+/// All but the vendors' ready kernels wait for the second heat, if there are two.
+bool waits(const Candidate& candidate) { return candidate.compiles || !candidate.traits.vendor; }
+
 /// Those that could be built.
 std::vector<Entrant> await(std::vector<std::future<Entrant>> builds) {
   const Stopwatch stopwatch;
@@ -85,7 +88,12 @@ std::vector<Entrant> await(std::vector<std::future<Entrant>> builds) {
 
 Contest::Contest(std::span<const Candidate> candidates, const Key& key) : key_(key) {
   std::vector<Candidate> first = short_list(candidates, effort_of(key));
-  const auto waits = [](const Candidate& each) { return each.compiles || !each.traits.vendor; };
+  if (const auto vendor = std::ranges::find_if_not(candidates, waits);
+      vendor != candidates.end() && std::ranges::all_of(first, waits) &&
+      can_stand_by(vendor->cost, candidates.front().cost)) {
+    standby_ = vendor->recipe;
+  }
+
   const auto is_rival = [&](const Candidate& each) {
     return !waits(each) && each.cost < kClearLead * first.front().cost;
   };
@@ -111,7 +119,9 @@ void Contest::hold_first_heat(const Context& context) {
 Outcome Contest::hold_second_heat(const Context& context) {
   entrants_ = await(std::move(builds_));
   hold(context);
-  return judge(std::move(finishers_));
+  Outcome outcome = judge(std::move(finishers_));
+  if (!standby_.empty()) outcome.standby = standby_;
+  return outcome;
 }
 
 Contest::Builds Contest::start(std::span<const Candidate> candidates) const {

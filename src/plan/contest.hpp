@@ -7,6 +7,7 @@
 
 #include <future>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "plan/key.hpp"
@@ -32,6 +33,7 @@ class Contest {
   void hold(const Context& context);
 
   Key key_;
+  std::string standby_;  // By estimate, if no vendor is close enough to be timed.
   std::vector<Candidate> reserve_;
   Builds builds_;
   std::vector<Entrant> entrants_;  // Built, and not yet timed.

@@ -10,7 +10,7 @@
 namespace faltung {
 
 /// A thread-safe map of bounded size, which drops the entry that was used longest ago.
-template <class Key, class Value, class Hash>
+template <class Key, class Value, class Hash = std::hash<Key>>
 class LruCache {
  public:
   explicit LruCache(std::size_t capacity) : capacity_(capacity) {}

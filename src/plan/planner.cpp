@@ -2,7 +2,6 @@
 #include "faltung/planner.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <future>
 
 #include "core/backend.hpp"
@@ -13,15 +12,11 @@
 #include "plan/contest.hpp"
 #include "plan/lru_cache.hpp"
 #include "plan/offers.hpp"
+#include "plan/patience.hpp"
 #include "plan/store.hpp"
 
 namespace faltung {
 namespace {
-
-/// A borrowed plan that takes this many seconds to build is a stall, as when it compiles. After a
-/// few, sizes evidently keep changing, and plans are borrowed in haste.
-constexpr double kStallSeconds = 0.1;
-constexpr int kMostStalls = 4;
 
 /// A problem on its way to a plan. It has either the plan, or a contest that finds it.
 struct Draft {
@@ -110,9 +105,11 @@ struct Planner::State {
   PlanPointer recall(const Setting& setting, const Key& key) {
     const std::optional<Tuning> tuning = store.find(setting, key.problem, key.policy.search);
     if (!tuning) return nullptr;
+    if (tuning->problem == key.problem) return choose_as_before(*tuning, solvers, key);
     const Stopwatch stopwatch;
-    PlanPointer plan = choose_as_before(*tuning, solvers, key, stalls >= kMostStalls);
-    if (tuning->problem != key.problem && stopwatch.seconds() >= kStallSeconds) ++stalls;
+    const bool in_haste = !patience.suffices_for_borrowing(tuning->problem);
+    PlanPointer plan = choose_by_borrowing(*tuning, solvers, key, in_haste);
+    patience.spend(stopwatch.seconds());
     return plan;
   }
 
@@ -139,12 +136,15 @@ struct Planner::State {
   const std::vector<Solver> solvers;
   LruCache<Key, PlanPointer, KeyHash> plans;
   TuningStore store;
-  std::atomic<int> stalls = 0;
+  Patience patience;
 };
 
 Planner::Planner(std::vector<Solver> solvers, std::size_t capacity,
                  const std::filesystem::path& folder)
-    : state_(new State{std::move(solvers), decltype(State::plans)(capacity), {folder, capacity}}) {}
+    : state_(new State{std::move(solvers),
+                       decltype(State::plans)(capacity),
+                       {folder, capacity},
+                       Patience(capacity)}) {}
 
 Planner::~Planner() = default;
 
@@ -202,7 +202,7 @@ std::size_t Planner::cached_plans() const { return state_->plans.size(); }
 void Planner::clear() {
   state_->plans.clear();
   state_->store.clear();
-  state_->stalls = 0;
+  state_->patience.clear();
 }
 
 }  // namespace faltung

@@ -18,7 +18,6 @@ namespace {
 
 /// The vote is there to catch wrong kernels, which are far off.
 constexpr double kLeastTolerance = 1e-3;
-constexpr double kStandbyRatio = 2;
 /// The host's time mostly hides behind the device's, but not where a network's layers are short.
 constexpr double kHostShare = 0.1;
 /// A route is given up once this many of its entrants, and none but those, have been far behind.
@@ -129,7 +128,7 @@ Outcome judge(std::vector<Finisher> finishers) {
   const Finisher& winner = finishers.front();
   const auto vendors = std::find_if(finishers.begin(), finishers.end(), [&](const Finisher& each) {
     return each.entrant.plan->traits().vendor &&
-           each.trial.seconds <= kStandbyRatio * winner.trial.seconds;
+           can_stand_by(each.trial.seconds, winner.trial.seconds);
   });
   const Finisher& standby = vendors != finishers.end() ? *vendors : winner;
   return {winner.entrant.plan, standby.entrant.plan->recipe()};

@@ -33,7 +33,7 @@ class TuningStore {
   [[nodiscard]] std::optional<Tuning> read(const std::filesystem::path& name) const;
 
   DiskCache disk_;
-  LruCache<std::string, std::vector<Tuning>, std::hash<std::string>> families_;
+  LruCache<std::string, std::vector<Tuning>> families_;
 };
 
 }  // namespace faltung

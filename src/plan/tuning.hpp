@@ -35,9 +35,8 @@ struct Tuning {
   Setting setting;
   Search search = Search::measure;
   Problem problem;
-  std::string recipe;  ///< The winner's.
-  std::string
-      standby;  ///< What other sizes borrow instead, once compiling for them takes too long.
+  std::string recipe;   ///< The winner's.
+  std::string standby;  ///< What other sizes borrow instead, if they cannot wait for a compiler.
 
   bool operator==(const Tuning&) const = default;
 };

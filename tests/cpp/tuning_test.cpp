@@ -163,21 +163,23 @@ TEST_F(Tuner, SizesThatKeepCompilingBorrowTheStandby) {
   races(layer(2, 50));
   store_winner("a[tall]", "b[wide]");
   solvers.front().offer = [offer = solvers.front().offer](const Request& request) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(110));
-    return offer(request);
+    std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    Offer result = offer(request);
+    for (Candidate& candidate : result.candidates) candidate.compiles = true;
+    return result;
   };
   Planner planner(solvers, Planner::kDefaultCapacity, folder.path());
-  for (int length = 51; length < 57; ++length) {
+  for (int length = 51; length < 56; ++length) {
     EXPECT_FALSE(races_in(planner, layer(2, length)));
-    EXPECT_EQ(recipe, length < 55 ? "a[tall]" : "b[wide]");
+    EXPECT_EQ(recipe, length < 54 ? "a[tall]" : "b[wide]");
   }
   races_in(planner, layer(2, 50));
   EXPECT_EQ(recipe, "a[tall]");  // The size that was tuned keeps its winner.
 }
 
-TEST_F(Tuner, InHasteAKernelThatIsReadyComesFirst) {
+TEST_F(Tuner, InHasteAReadyKernelOnTheWinnersRouteComesFirst) {
   races(layer(2, 50));
-  store_winner("a[wide]");
+  store_winner("a[wide]", "b[wide]");
   const Tuning tuning = parse_tuning(read_file(folder.files().at(0))).value();
   solvers.front().offer = [offer = solvers.front().offer](const Request& request) {
     Offer result = offer(request);
@@ -185,8 +187,29 @@ TEST_F(Tuner, InHasteAKernelThatIsReadyComesFirst) {
     return result;
   };
   const Key key = Key::of(layer(2, 51), Device::cpu(), {}, 0);
-  EXPECT_EQ(choose_as_before(tuning, solvers, key, /*in_haste=*/false)->recipe(), "a[wide]");
-  EXPECT_EQ(choose_as_before(tuning, solvers, key, /*in_haste=*/true)->recipe(), "a[tall]");
+  EXPECT_EQ(choose_by_borrowing(tuning, solvers, key, /*in_haste=*/false)->recipe(), "a[wide]");
+  EXPECT_EQ(choose_by_borrowing(tuning, solvers, key, /*in_haste=*/true)->recipe(), "a[tall]");
+}
+
+TEST_F(Tuner, AVendorThatIsTooSlowToBeTimedStandsByIfItsKernelIsShort) {
+  const auto priced = [](Solver solver, double cost) {
+    solver.offer = [offer = solver.offer, cost](const Request& request) {
+      Offer result = offer(request);
+      for (Candidate& candidate : result.candidates) candidate.cost = cost;
+      return result;
+    };
+    return solver;
+  };
+  const auto standby = [&](double vendors_estimate) {
+    const ScratchFolder store;
+    Planner({priced(solver("own"), 1e-5),
+             priced(solver("vendor", Solver::Kind::vendor), vendors_estimate)},
+            Planner::kDefaultCapacity, store.path())
+        .plan(layer(2, 50), Device::cpu());
+    return parse_tuning(read_file(store.files().at(0))).value().standby;
+  };
+  EXPECT_EQ(standby(9e-4), "vendor[wide]");
+  EXPECT_THAT(standby(2e-3), ::testing::StartsWith("own"));
 }
 
 Entrant entrant(const char* name, bool vendor) {
