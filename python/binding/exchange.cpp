@@ -100,10 +100,10 @@ nb::bytes Exchange::signature(const nb::tuple& tensors, nb::handle options) cons
 void Exchange::run(const PreparedCall& call, const nb::tuple& inputs, const nb::list& fresh,
                    int threads) const {
   Context context{.threads = threads};
-  if (const dltensor x = read(inputs[0]); !is_on_cpu(x)) {
-    if (table_->current_stream(x.device.device_type, x.device.device_id, &context.stream) != 0) {
-      throw nb::python_error();
-    }
+  const dltensor x = read(inputs[0]);
+  if (!is_on_cpu(x) &&
+      table_->current_stream(x.device.device_type, x.device.device_id, &context.stream) != 0) {
+    throw nb::python_error();
   }
   std::vector<std::uintptr_t> addresses;
   addresses.reserve(inputs.size() + fresh.size());

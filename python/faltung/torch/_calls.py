@@ -10,7 +10,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C._dynamo.guards import _empty_strided_cpu, _empty_strided_cuda
+from torch._C._dynamo.guards import (  # type: ignore[attr-defined]
+    _empty_strided_cpu,
+    _empty_strided_cuda,
+)
 
 from faltung import _core
 from faltung._operations import Operation
