@@ -1,8 +1,8 @@
 """Brings NVIDIA's libraries into the process from the Python packages that hold them.
 
-The C++ library opens NVRTC and cuDNN by name, and prefers a copy that is already loaded. Left to
-itself it would miss PyPI's copies, which are not on the loader's path, or take a system cuDNN
-beside the one that PyTorch is about to load; and two cuDNNs in one process break each other.
+The C++ library opens NVRTC, cuBLASLt and cuDNN by name, and prefers a copy that is already loaded.
+Left to itself it would miss PyPI's copies, which are not on the loader's path, or take a system
+cuDNN beside the one that PyTorch is about to load; and two cuDNNs in one process break each other.
 """
 
 import contextlib
@@ -25,7 +25,7 @@ def load_libraries(cuda_version: str | None = None) -> None:
     majors = tuple(major for major in majors if _is_loaded(f"libnvrtc.so.{major}")) or majors
     for major in majors:
         if _load(f"libnvrtc.so.{major}", folders):
-            # NVRTC and cuDNN open these by name when they first need them.
+            # NVRTC opens this by name when it first needs it.
             for folder in folders:
                 for builtins in folder.glob(f"libnvrtc-builtins.so.{major}.*"):
                     _load(builtins.name, [folder])
