@@ -65,6 +65,9 @@ struct Request {
   std::function<std::vector<Candidate>(const Problem&)> candidates_for;
   /// For adapters, which size their copies by it. Other solvers may leave it to the planner.
   std::size_t max_workspace = SIZE_MAX;
+  /// If not empty, the planner is after the candidate with this recipe, as its solver wrote it. A
+  /// solver whose search is slow may offer that one alone. It may come from a damaged file.
+  std::string favourite;
 };
 
 struct Solver {

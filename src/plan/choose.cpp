@@ -18,14 +18,16 @@ constexpr double kBorrowedCostRatio = 1.5;
 /// What the reference may spend on checking one plan, which is about a second.
 constexpr double kCheckedMultiplyAdds = 2e8;
 
-/// Only the solvers that a route names are asked, which makes a warm start and a new size quick.
-std::vector<Candidate> candidates_on(const std::string& route, std::span<const Solver> solvers,
-                                     const Key& key) {
+/// Only the solvers that a recipe names are asked, which makes a warm start and a new size quick.
+std::vector<Candidate> candidates_on_route(const std::string& recipe,
+                                           std::span<const Solver> solvers, const Key& key) {
+  const std::string route = route_of(recipe);
   std::vector<Solver> named;
   std::ranges::copy_if(solvers, std::back_inserter(named), [&](const Solver& solver) {
     return solver.kind == Solver::Kind::empty || route.find(solver.name) != std::string::npos;
   });
-  auto candidates = ranked(gather_offers(named, key.problem, key.device, key.policy));
+  auto candidates =
+      ranked(gather_offers(named, key.problem, key.device, key.policy, options_of(recipe)));
   std::erase_if(candidates,
                 [&](const Candidate& candidate) { return route_of(candidate.recipe) != route; });
   return candidates;
@@ -34,7 +36,7 @@ std::vector<Candidate> candidates_on(const std::string& route, std::span<const S
 /// A relative's tile may not be offered at this size, or not suit it. Its route still does.
 std::vector<Candidate> candidates_like(const std::string& recipe, std::span<const Solver> solvers,
                                        const Key& key) {
-  std::vector<Candidate> candidates = candidates_on(route_of(recipe), solvers, key);
+  std::vector<Candidate> candidates = candidates_on_route(recipe, solvers, key);
   const auto unsuitable = std::ranges::find_if(candidates, [&](const Candidate& each) {
     return each.cost > kBorrowedCostRatio * candidates.front().cost;
   });
@@ -71,7 +73,7 @@ PlanPointer choose_by_estimate(std::span<const Candidate> candidates, const Key&
 
 PlanPointer choose_as_before(const Tuning& tuning, std::span<const Solver> solvers,
                              const Key& key) {
-  const std::vector<Candidate> candidates = candidates_on(route_of(tuning.recipe), solvers, key);
+  const std::vector<Candidate> candidates = candidates_on_route(tuning.recipe, solvers, key);
   const auto same = std::ranges::find(candidates, tuning.recipe, &Candidate::recipe);
   return same != candidates.end() ? try_build(*same, key) : nullptr;
 }

@@ -29,8 +29,9 @@ std::string_view objection(const Traits& traits, const Policy& policy) {
 
 class Inquiry {
  public:
-  Inquiry(std::span<const Solver> solvers, Device device, const Policy& policy)
-      : solvers_(solvers), device_(device), policy_(policy) {}
+  Inquiry(std::span<const Solver> solvers, Device device, const Policy& policy,
+          const std::string& favourite)
+      : solvers_(solvers), device_(device), policy_(policy), favourite_(favourite) {}
 
   /// Adapters before `first_adapter` are not asked. An adapter's children so come only from the
   /// adapters after it, which ends the recursion and yields each chain in one order.
@@ -55,7 +56,7 @@ class Inquiry {
     };
     Offer offer;
     try {
-      offer = solver.offer({problem, device_, candidates_for, policy_.max_workspace});
+      offer = solver.offer({problem, device_, candidates_for, policy_.max_workspace, favourite_});
     } catch (const Error& error) {
       return Offer::decline(error.what());  // A missing library or device, as a rule.
     }
@@ -83,6 +84,7 @@ class Inquiry {
   std::span<const Solver> solvers_;
   Device device_;
   const Policy& policy_;
+  const std::string& favourite_;
 };
 
 }  // namespace
@@ -103,8 +105,9 @@ std::string reason_not_to_ask(const Solver& solver, const Problem& problem, Devi
 }
 
 std::vector<Explanation> gather_offers(std::span<const Solver> solvers, const Problem& problem,
-                                       Device device, const Policy& policy) {
-  return Inquiry(solvers, device, policy).ask_all(problem, 0);
+                                       Device device, const Policy& policy,
+                                       const std::string& favourite) {
+  return Inquiry(solvers, device, policy, favourite).ask_all(problem, 0);
 }
 
 std::vector<Candidate> ranked(const std::vector<Explanation>& offers) {

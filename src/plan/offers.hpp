@@ -12,9 +12,11 @@ namespace faltung {
 std::string reason_not_to_ask(const Solver& solver, const Problem& problem, Device device,
                               const Policy& policy);
 
-/// Every solver's answer to a canonical problem, with full recipes and traits.
+/// Every solver's answer to a canonical problem, with full recipes and traits. For `favourite`, see
+/// Request.
 std::vector<Explanation> gather_offers(std::span<const Solver> solvers, const Problem& problem,
-                                       Device device, const Policy& policy);
+                                       Device device, const Policy& policy,
+                                       const std::string& favourite = {});
 
 /// All the candidates in these answers, cheapest first. Ties keep the solvers' order.
 std::vector<Candidate> ranked(const std::vector<Explanation>& offers);
@@ -22,6 +24,12 @@ std::vector<Candidate> ranked(const std::vector<Explanation>& offers);
 /// A recipe's chain of adapters and its solver, without the solver's options.
 inline std::string route_of(const std::string& recipe) {
   return recipe.substr(0, recipe.find('['));
+}
+
+/// What the solver wrote.
+inline std::string options_of(const std::string& recipe) {
+  const std::size_t open = recipe.find('[');
+  return open == std::string::npos ? "" : recipe.substr(open + 1, recipe.rfind(']') - open - 1);
 }
 
 }  // namespace faltung

@@ -8,6 +8,7 @@
 #include <fstream>
 #include <future>
 #include <thread>
+#include <utility>
 
 #include "backends/cpu/reference.hpp"
 #include "core/text.hpp"
@@ -157,6 +158,21 @@ TEST_F(Tuner, AnotherBatchOrSizeBorrowsTheRecipe) {
   tiles = {"square"};
   EXPECT_FALSE(races(layer(2, 51)));
   EXPECT_EQ(recipe, "b[square]");
+}
+
+TEST_F(Tuner, ASolverLearnsWhichRecipeThePlannerIsAfter) {
+  std::string favourite = "never asked";
+  solvers.back().offer = [&, offer = solvers.back().offer](const Request& request) {
+    favourite = request.favourite;
+    return offer(request);
+  };
+  races(layer(2, 50));
+  EXPECT_EQ(favourite, "");
+  store_winner("b[tall]");
+  for (const Problem& problem : {layer(2, 50), layer(3, 50)}) {
+    races(problem);
+    EXPECT_EQ(std::exchange(favourite, ""), "tall");
+  }
 }
 
 TEST_F(Tuner, SizesThatKeepCompilingBorrowTheStandby) {

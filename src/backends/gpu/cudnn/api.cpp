@@ -70,8 +70,16 @@ Descriptor& Descriptor::set(Attribute attribute, std::span<const int64_t> values
 }
 
 Descriptor& Descriptor::set(Attribute attribute, const Descriptor& part) {
-  parts_.push_back(std::make_shared<const Descriptor>(part));
-  return set(attribute, Type::descriptor, part.raw());
+  return set(attribute, std::span(&part, 1));
+}
+
+Descriptor& Descriptor::set(Attribute attribute, std::span<const Descriptor> parts) {
+  std::vector<void*> raws;
+  for (const Descriptor& part : parts) {
+    parts_.push_back(std::make_shared<const Descriptor>(part));
+    raws.push_back(part.raw());
+  }
+  return set_values(attribute, Type::descriptor, std::ssize(raws), static_cast<void*>(raws.data()));
 }
 
 // NOLINTNEXTLINE(readability-make-member-function-const): it changes the descriptor.

@@ -74,6 +74,7 @@ enum class Attribute {
   pack_ids = 1000,
   pack_pointers = 1001,
   pack_workspace = 1003,
+  engine_graph = 1300,
   engine_index = 1301,
   engine_numerical_notes = 1303,
   engine_behaviours = 1305,
@@ -129,6 +130,7 @@ class Descriptor {
   Descriptor& set_values(Attribute attribute, Type type, int64_t count, const void* values);
   Descriptor& set(Attribute attribute, std::span<const int64_t> values);
   Descriptor& set(Attribute attribute, const Descriptor& part);
+  Descriptor& set(Attribute attribute, std::span<const Descriptor> parts);
 
   /// False if cuDNN does not support what was described.
   [[nodiscard]] bool try_finalize();

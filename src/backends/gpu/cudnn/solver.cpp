@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "backends/gpu/cudnn/graph.hpp"
+#include "backends/gpu/cudnn/options.hpp"
 #include "core/shape.hpp"
 #include "core/text.hpp"
 
@@ -15,7 +16,6 @@ namespace faltung::gpu::cudnn {
 namespace {
 
 constexpr int kMostConfigs = 64;
-constexpr int kMostKnobs = 64;
 constexpr int kMostNotes = 16;
 /// Offered for each combination of traits, so that every policy is left with some.
 constexpr int kConfigsPerTraits = 10;
@@ -44,22 +44,7 @@ bool compiles(const Descriptor& engine) {
   return std::ranges::find(notes, Behaviour::runtime_compilation) != notes.end();
 }
 
-/// Such as "engine=7,k2=1,k14=3", where each k is one of the engine's knobs.
-std::string options_of(const Descriptor& config, const Descriptor& engine) {
-  std::map<int, int64_t> knobs;
-  for (const Descriptor& knob :
-       config.get(Attribute::config_knob_choices, Kind::knob_choice, kMostKnobs)) {
-    knobs[knob.get<int>(Attribute::knob_type, Type::knob_type).at(0)] =
-        knob.get<int64_t>(Attribute::knob_value, Type::int64).at(0);
-  }
-  std::string text =
-      concat("engine=", engine.get<int64_t>(Attribute::engine_index, Type::int64).at(0));
-  for (const auto& [knob, value] : knobs) text += concat(",k", knob, '=', value);
-  return text;
-}
-
-std::optional<Executable> build(const Gpu& gpu, const Descriptor& config) {
-  const Lease lease(gpu);
+std::optional<Executable> build(const Gpu& gpu, const Lease& lease, const Descriptor& config) {
   Descriptor plan(Kind::execution_plan);
   plan.set(Attribute::plan_handle, Type::handle, lease.handle())
       .set(Attribute::plan_config, config);
@@ -80,6 +65,24 @@ std::vector<Descriptor> ranked_configs(const Descriptor& graph, HeuristicsMode m
   return heuristics.get(Attribute::heuristics_results, Kind::engine_config, kMostConfigs);
 }
 
+/// The heuristics take several times as long as a plan does, so a known recipe goes around them.
+/// Only its plan tells whether it takes this problem.
+std::optional<Candidate> favourite(const Request& request, const Descriptor& graph, const Gpu& gpu,
+                                   const Lease& lease) {
+  const std::optional<Options> options = Options::parse(request.favourite);
+  const std::optional<Descriptor> config = options ? options->config_for(graph) : std::nullopt;
+  if (!config) return std::nullopt;
+  const Descriptor engine = config->get(Attribute::config_engine, Kind::engine).at(0);
+  const std::optional<Traits> traits = traits_of(engine, request.problem.dtype);
+  if (!traits || compiles(engine)) return std::nullopt;
+  std::optional<Executable> executable = build(gpu, lease, *config);
+  if (!executable || executable->workspace_size > request.max_workspace) return std::nullopt;
+  return Candidate{.recipe = request.favourite,
+                   .traits = *traits,
+                   .cost = vendor::estimate(request.problem, *traits, 1, gpu.hardware()),
+                   .build = [executable = std::move(executable)] { return executable; }};
+}
+
 }  // namespace
 
 Offer offer(const Request& request) {
@@ -90,6 +93,7 @@ Offer offer(const Request& request) {
   }
   const Lease lease(gpu);
   const Descriptor graph = operation_graph(problem, lease);
+  if (std::optional<Candidate> known = favourite(request, graph, gpu, lease)) return {{*known}};
 
   Offer offer = Offer::decline("none of its engines takes the problem");
   std::map<std::tuple<bool, bool, bool>, int> taken;
@@ -102,15 +106,16 @@ Offer offer(const Request& request) {
       if (!traits) continue;
       int& count = taken[{traits->deterministic, traits->tf32, traits->transform}];
       if (count == kConfigsPerTraits) continue;
-      std::string options = options_of(config, engine);
+      std::string options = Options::of(config).text();
       if (!seen.insert(options).second) continue;
       ++count;
       const double cost = vendor::estimate(problem, *traits, seen.size(), gpu.hardware());
-      offer.candidates.push_back({.recipe = std::move(options),
-                                  .traits = *traits,
-                                  .cost = cost,
-                                  .build = [&gpu, config] { return build(gpu, config); },
-                                  .compiles = compiles(engine)});
+      offer.candidates.push_back(
+          {.recipe = std::move(options),
+           .traits = *traits,
+           .cost = cost,
+           .build = [&gpu, config] { return build(gpu, Lease(gpu), config); },
+           .compiles = compiles(engine)});
     }
   }
   return offer;

@@ -1,0 +1,57 @@
+// A recipe of cuDNN's, read back and run without its heuristics.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "backends/gpu/cudnn/options.hpp"
+#include "plan/offers.hpp"
+#include "support/conformance.hpp"
+#include "support/environment.hpp"
+
+namespace faltung::testing {
+namespace {
+
+using gpu::cudnn::Options;
+
+TEST(Cudnn, OptionsAreReadOnlyAsTheyAreWritten) {
+  const Options options = Options::parse("engine=62,k2=0,k13=-1").value_or(Options{});
+  EXPECT_EQ(options.engine, 62);
+  EXPECT_EQ(options.knobs, (std::map<int, int64_t>{{2, 0}, {13, -1}}));
+  for (const char* text : {"", "engine=", "tile=4", "engine=1,", "engine=1,k2", "engine=1,k2=x",
+                           "engine=1,k2=1,k2=1", "engine=99999999999999999999"}) {
+    EXPECT_FALSE(Options::parse(text)) << text;
+  }
+}
+
+TEST(Cudnn, AFavouriteIsOfferedAloneAtAnotherSizeAndABadOneIsIgnored) {
+  const Device device = Device::cuda();
+  if (const std::string why = unavailable(device); !why.empty()) GTEST_SKIP() << why;
+  std::vector<Solver> solvers = default_solvers();
+  std::erase_if(solvers, [](const Solver& solver) { return solver.name != "cuda.cudnn"; });
+  const auto ask = [&](const Problem& problem, const std::string& favourite) {
+    return gather_offers(solvers, problem, device, kAllowAll, favourite).front().offer;
+  };
+
+  for (const std::string pass : {"forward", "data", "weight"}) {
+    const std::string layer = pass + " bf16 c=32 k=64 kernel=3 pad=1 x=last w=last y=last ";
+    const Problem tuned = canonical(parse_problem(layer + "n=2 in=12x12 out=12x12"));
+    const Problem other = canonical(parse_problem(layer + "n=3 in=11x14 out=11x14"));
+    const Offer all = ask(tuned, "");
+    if (all.refusal.find("cannot load") != std::string::npos) GTEST_SKIP() << all.refusal;
+    const auto ready = std::ranges::find_if(
+        all.candidates, [](const Candidate& each) { return !each.compiles && each.build(); });
+    ASSERT_NE(ready, all.candidates.end());
+
+    const Offer alone = ask(other, options_of(ready->recipe));
+    ASSERT_EQ(alone.candidates.size(), 1) << ready->recipe;
+    EXPECT_EQ(alone.candidates.front().recipe, ready->recipe);
+    EXPECT_EQ(check_candidates(other, device, alone.candidates), 1);
+    for (const std::string& bad : {std::string("engine=9999"), std::string("engine=-1"),
+                                   options_of(ready->recipe) + ",k99=7"}) {
+      EXPECT_EQ(ask(tuned, bad).candidates.size(), all.candidates.size()) << bad;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace faltung::testing
