@@ -15,6 +15,7 @@ namespace {
 
 using gpu::Hardware;
 using gpu::Program;
+using Programs = std::vector<std::pair<Problem, Program>>;
 
 /// With so few multiprocessors, even a small problem gives each block many jobs.
 constexpr std::array kSmallGpus{
@@ -24,11 +25,12 @@ constexpr std::array kSmallGpus{
 
 /// Random problems, each with one program. However few they are, every solver that has a choice of
 /// tilings is there in every pass.
-std::vector<std::pair<Problem, Program>> random_programs(const Hardware& hardware) {
+Programs random_programs(const Hardware& hardware) {
   std::mt19937_64 engine(setting("FALTUNG_TEST_SEED", 3) + hardware.capability);
-  std::vector<std::pair<Problem, Program>> drawn;
+  Programs drawn;
   for (const gpu::OwnSolver& solver : gpu::kOwnSolvers) {
     if (solver.propose == gpu::propose_direct || solver.kind != Solver::Kind::own) continue;
+    if (solver.propose == gpu::propose_pointwise && hardware.capability != 90) continue;
     const int count = std::max(solver.propose == gpu::propose_gemm ? samples() : samples() / 4, 3);
     for (int taken = 0; taken < count;) {
       const Problem problem = random_problem(engine);
@@ -58,19 +60,38 @@ TEST_P(SmallGpu, ProgramsFitTheHardware) {
   }
 }
 
-TEST_P(SmallGpu, ProgramsConformOnALargerOne) {
+void check_programs(const Programs& programs, const Hardware& hardware) {
   const Device device = Device::cuda();
   if (const std::string why = unavailable(device); !why.empty()) GTEST_SKIP() << why;
   gpu::Gpu& gpu = gpu::Gpu::at(device);
-  if (GetParam().capability == 90 && gpu.hardware().capability != 90) GTEST_SKIP() << "not sm_90";
+  if (hardware.capability == 90 && gpu.hardware().capability != 90) GTEST_SKIP() << "not sm_90";
 
-  const auto drawn = random_programs(GetParam());
-  for_each_index(device, drawn.size(), [&](std::size_t i) {
-    const Program& program = drawn[i].second;
+  for_each_index(device, programs.size(), [&](std::size_t i) {
+    const Program& program = programs[i].second;
     Candidate candidate{.recipe = program.options, .traits = {.tf32 = program.tf32}};
     candidate.build = [&] { return gpu::executable(gpu, program); };
-    EXPECT_EQ(check_candidates(drawn[i].first, device, std::span(&candidate, 1)), 1);
+    EXPECT_EQ(check_candidates(programs[i].first, device, std::span(&candidate, 1)), 1);
   });
+}
+
+TEST_P(SmallGpu, ProgramsConformOnALargerOne) {
+  check_programs(random_programs(GetParam()), GetParam());
+}
+
+/// Random problems are too narrow for its large tiles, and for sums that go round its ring.
+TEST(SmallGpuPointwise, WideProgramsConform) {
+  const Hardware& hardware = kSmallGpus.front();
+  Programs programs;
+  for (const char* pass : {"forward bf16 bias=y", "data f16 bias=x", "weight bf16 accumulate"}) {
+    for (const char* layer : {"n=9 c=500 k=250 in=2x20 out=2x20", "n=13 c=376 k=264 in=28 out=28",
+                              "n=35 c=130 k=381 in=6 out=6"}) {
+      const Problem problem = canonical(parse_problem(concat(pass, " kernel=1 ", layer)));
+      const gpu::Proposal proposal = gpu::propose_pointwise(problem, hardware);
+      ASSERT_FALSE(proposal.programs.empty()) << proposal.refusal;
+      for (const Program& program : proposal.programs) programs.emplace_back(problem, program);
+    }
+  }
+  check_programs(programs, hardware);
 }
 
 INSTANTIATE_TEST_SUITE_P(Programs, SmallGpu, ::testing::ValuesIn(kSmallGpus),

@@ -16,12 +16,6 @@ constexpr double kRereadPrice = 0.3;
 /// Cycles between one warp's instructions, if nothing else runs.
 constexpr double kLoneWarpCycles = 1.8;
 
-/// A maximum that still feels the lesser terms, as imperfect overlap does.
-template <class... Terms>
-double soft_max(Terms... terms) {
-  return std::cbrt(((terms * terms * terms) + ...));
-}
-
 }  // namespace
 
 int resident_threads(int registers) {

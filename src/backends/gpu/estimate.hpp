@@ -2,6 +2,7 @@
 // for an H100; it only has to rank programs well enough for the planner's short list.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "backends/gpu/program.hpp"
@@ -14,6 +15,12 @@ inline constexpr int kReservedBytes = 1 << 10;
 
 /// The most threads that a multiprocessor holds if each needs this many registers, or zero.
 int resident_threads(int registers);
+
+/// A maximum that still feels the lesser terms, as imperfect overlap does.
+template <class... Terms>
+double soft_max(Terms... terms) {
+  return std::cbrt(((terms * terms * terms) + ...));
+}
 
 struct Workload {
   std::int64_t blocks = 1;

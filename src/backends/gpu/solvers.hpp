@@ -12,6 +12,7 @@ Proposal propose_depthwise_planes(const Problem& problem, const Hardware& hardwa
 Proposal propose_depthwise_pixels(const Problem& problem, const Hardware& hardware);
 Proposal propose_depthwise_bands(const Problem& problem, const Hardware& hardware);
 Proposal propose_gemm(const Problem& problem, const Hardware& hardware);
+Proposal propose_pointwise(const Problem& problem, const Hardware& hardware);
 Proposal propose_tiled(const Problem& problem, const Hardware& hardware);
 Proposal propose_direct(const Problem& problem, const Hardware& hardware);
 Proposal propose_empty(const Problem& problem, const Hardware& hardware);
@@ -31,6 +32,7 @@ inline constexpr std::array kOwnSolvers{
     OwnSolver{"cuda.depthwise_pixels", propose_depthwise_pixels, Solver::Kind::own, kPortable},
     OwnSolver{"cuda.depthwise_bands", propose_depthwise_bands},
     OwnSolver{"cuda.gemm", propose_gemm},
+    OwnSolver{"cuda.pointwise", propose_pointwise},
     OwnSolver{"cuda.tiled", propose_tiled, Solver::Kind::own, kPortable},
     OwnSolver{"cuda.direct", propose_direct, Solver::Kind::own, kPortable},
     OwnSolver{"cuda.empty", propose_empty, Solver::Kind::empty, kPortable},

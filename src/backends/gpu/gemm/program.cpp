@@ -29,16 +29,10 @@ std::string literal(const kernels::Columns& c) {
   return braced(literal(c.cell), c.channels, c.count, c.channels_last, c.run);
 }
 
-std::string literal(const kernels::Crew& c) {
-  return braced(c.warpgroups, c.consumers, c.alternating, c.producers, c.matrices, c.steps_at_once,
-                c.held_words, c.consumer_registers, c.producer_registers, c.slots,
-                c.resident_stages);
-}
-
 std::string literal(const Gemm& g) {
   return "Gemm" + braced(g.reversed, g.samples, literal(g.box), literal(g.part),
                          literal(g.dilation), literal(g.period), g.lead, literal(g.source),
-                         literal(g.target), literal(g.columns), literal(g.crew), g.paired,
+                         literal(g.target), literal(g.columns), gemm::literal(g.crew), g.paired,
                          g.accumulate, g.gaps);
 }
 
@@ -120,6 +114,12 @@ Launch unpacking(const Tiling& tiling, const kernels::GemmArguments& work) {
 }
 
 }  // namespace
+
+std::string literal(const kernels::Crew& crew) {
+  return braced(crew.warpgroups, crew.consumers, crew.alternating, crew.producers, crew.matrices,
+                crew.steps_at_once, crew.held_words, crew.consumer_registers,
+                crew.producer_registers, crew.slots, crew.resident_stages);
+}
 
 Program program_of(const Tiling& tiling, int64_t splits) {
   const Gemm& g = tiling.gemm;

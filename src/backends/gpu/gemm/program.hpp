@@ -5,6 +5,9 @@
 
 namespace faltung::gpu::gemm {
 
+/// As part of a kernel's config.
+std::string literal(const kernels::Crew& crew);
+
 /// The product's launch, after the one that packs the weights or before the one that sums slabs.
 Program program_of(const Tiling& tiling, int64_t splits);
 

@@ -20,6 +20,15 @@ struct Cores {
   int across;  ///< Bytes to the next eight columns.
   /// Whether a chunk is eight columns of one term, rather than several terms of one column.
   bool transposed = false;
+  /// Whether the cores' chunks are interleaved as in a Swatch, which only wgmma is told. If they
+  /// are transposed too, `across` is an eighth of the bytes to the next 64 columns.
+  bool swizzled = false;
+
+  [[nodiscard]] Descriptor describe(const char* start) const {
+    if (!swizzled) return describe_operand(start, along, across);
+    return kSwizzledLines | (transposed ? describe_operand(start, 8 * across, along)
+                                        : describe_operand(start, along, across));
+  }
 };
 
 template <class T, Crew kCrew, int kColumns, Cores kCores>
@@ -58,7 +67,7 @@ class Product {
  private:
   void step(const unsigned (&left)[kMatrices][4], const char* right, int offset) {
     if constexpr (kCrew.warpgroups) {
-      const auto operand = describe_operand(right, kCores.along, kCores.across);
+      const auto operand = kCores.describe(right);
 #pragma unroll
       for (int m = 0; m < kMatrices; ++m) {
         team_step<0>(sums[m], left[m], operand + offset / kChunkBytes);

@@ -54,6 +54,25 @@ inline void copy_async(void* shared, const void* global, int bytes) {
                : "memory");
 }
 
+/// Starts copying 4, 8 or 16 aligned bytes, or else writing zeros without touching `global`. The
+/// L2 cache is asked for the neighbouring bytes too.
+template <int kBytes>
+void copy_or_clear(void* shared, const void* global, bool copy) {
+#define FALTUNG_COPY(cache)                                                             \
+  asm volatile(                                                                         \
+      "{ .reg .pred clear; setp.eq.b32 clear, %3, 0;\n"                                 \
+      "cp.async." cache                                                                 \
+      ".shared.global.L2::256B [%0], [%1], %2, clear; }" ::"r"(shared_address(shared)), \
+      "l"(global), "n"(kBytes), "r"(int{copy})                                          \
+      : "memory")
+  if constexpr (kBytes == 16) {
+    FALTUNG_COPY("cg");
+  } else {
+    FALTUNG_COPY("ca");
+  }
+#undef FALTUNG_COPY
+}
+
 /// Waits for this thread's copies. Other threads see them after a barrier.
 inline void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
@@ -64,6 +83,8 @@ inline int fresh_thread_index() {
   asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
   return index;
 }
+
+inline void await_warp() { __syncwarp(); }
 
 inline bool any_in_warp(bool condition) { return __any_sync(~0U, condition) != 0; }
 
@@ -227,6 +248,8 @@ inline void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
 
 /// Names an operand in shared memory (see Cores). Adding one moves it by 16 bytes.
 using Descriptor = unsigned long long;
+/// Marks an operand as lines of 128 bytes, whose chunks are swizzled.
+inline constexpr Descriptor kSwizzledLines = 1ULL << 62;
 
 inline Descriptor describe_operand(const void* start, int along, int across) {
   return Descriptor{static_cast<unsigned>(across) / 16} << 32 |

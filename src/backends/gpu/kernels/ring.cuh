@@ -70,4 +70,26 @@ class Baton {
   unsigned job_;
 };
 
+/// A whole kernel: each team of the block produces or consumes, once all have prepared.
+template <Crew kCrew, class Worker>
+void run_crew(const Worker& worker) {
+  if (threadIdx.x == 0) {
+    Turn<kCrew.slots>::prepare(kCrew.consumers_per_job() * kTeamThreads);
+    if (kCrew.alternating) Baton<kCrew.consumers>::prepare();
+  }
+  worker.prepare();
+  if constexpr (kCrew.warpgroups) show_to_async_units();
+  __syncthreads();
+
+  const int team = same_in_warp(threadIdx.x / kTeamThreads);
+  if (team >= kCrew.consumers) {
+    if constexpr (kCrew.producer_registers > 0) give_up_registers<kCrew.producer_registers>();
+    worker.produce(team - kCrew.consumers);
+    await_copies();
+  } else {
+    if constexpr (kCrew.consumer_registers > 0) take_registers<kCrew.consumer_registers>();
+    worker.consume(team);
+  }
+}
+
 }  // namespace faltung::gpu::kernels
