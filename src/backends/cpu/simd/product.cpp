@@ -146,10 +146,10 @@ HWY_NOINLINE void multiply_strip(const Product<T>& product, const Line* rows,
 
 template <class T>
 void multiply(const Product<T>& first) {
-  static constexpr std::array kStrips{multiply_strip<T, 1>, multiply_strip<T, 2>,
-                                      multiply_strip<T, 3>, multiply_strip<T, 4>,
-                                      multiply_strip<T, 5>, multiply_strip<T, 6>};
-  static_assert(kStrips.size() == RegisterTiles::kMaxRows);
+  static constexpr std::array kStrips{
+      multiply_strip<T, 1>, multiply_strip<T, 2>, multiply_strip<T, 3>, multiply_strip<T, 4>,
+      multiply_strip<T, 5>, multiply_strip<T, 6>, multiply_strip<T, 7>, multiply_strip<T, 8>};
+  static_assert(kStrips.size() == RegisterTiles::kMaxNarrowRows);
 
   Product<T> product = first;
   const int64_t rows = std::ssize(product.rows);

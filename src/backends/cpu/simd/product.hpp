@@ -60,12 +60,15 @@ inline constexpr int64_t kMaxSteps = 512;
 /// How a product is cut into tiles of registers.
 struct RegisterTiles {
   static constexpr int kMaxRows = 6;
+  /// For a tile of one column, which needs this many sums to keep the multipliers busy.
+  static constexpr int kMaxNarrowRows = 8;
   static constexpr double kCyclesPerTick = 0.115;
 
   int registers;
 
   /// Vectors across a tile of this many rows.
   [[nodiscard]] constexpr int width(int rows) const {
+    if (rows > kMaxRows) return 1;
     if (rows <= 2) return rows == 1 ? 8 : 4;
     return std::min(4, registers * 3 / 4 / rows);
   }
@@ -84,6 +87,7 @@ struct RegisterTiles {
 
   /// The rows in a tile that serve a product best.
   [[nodiscard]] constexpr int height(int64_t rows, int64_t columns) const {
+    if (columns == 1) return kMaxNarrowRows;
     int best = kMaxRows;
     for (int other = kMaxRows - 1; other >= 3; --other) {
       if (ticks(rows, columns, other) < ticks(rows, columns, best)) best = other;
