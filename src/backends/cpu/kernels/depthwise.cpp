@@ -36,6 +36,13 @@ struct Scheme : TiledProblem {
     return planar ? WeightFormat{} : WeightFormat{.vectors = kGroup, .granule = lanes()};
   }
 
+  /// In a plane each position of a chain is another row of memory. Where memory is the bound, that
+  /// makes long chains slower.
+  [[nodiscard]] SlideLimits limits() const {
+    const bool streaming = planar && taps(problem) <= 9;
+    return SlideLimits(streaming ? std::min(processor.registers, 16) : processor.registers);
+  }
+
   /// Short chains would leave registers idle, which costs more than sharing loads saves.
   [[nodiscard]] int64_t link() const {
     constexpr int64_t kShortestChain = 6;
@@ -68,7 +75,7 @@ Tiling tile(const Scheme& scheme) {
     const TargetLayout target(stencil, scheme.target_format(), tile);
     const WeightLayout weights(stencil, scheme.weight_format(), tile);
     Nest chains = tile;
-    chains[along] = ceil_div(tile[along], Chain::kMaxLength);
+    chains[along] = ceil_div(tile[along], scheme.limits().chain);
     chains[in_lanes] = ceil_div(tile[in_lanes], scheme.lanes());
     const double count =
         static_cast<double>(Grid{.tile = chains}.pixels()) * static_cast<double>(chains[kGroups]);
@@ -186,7 +193,7 @@ class Depthwise {
     const int along = walk_.along;
     Phase phase{&band};
     for (const std::vector<Tap>& taps :
-         runs_of(band, scheme_.stencil, along, source_, link_, TapRun::kMaxLength)) {
+         runs_of(band, scheme_.stencil, along, source_, link_, scheme_.limits().run)) {
       TapRun run{.source = static_cast<std::int32_t>(source_.tap(along, taps.front().offset))};
       for (const Tap& tap : taps) {
         run.weights[run.length++] =
@@ -223,7 +230,8 @@ class Depthwise {
       const Range range = within(region, along, phase.band->positions);
       for (int64_t start = range.begin; start < std::min(range.end, range.begin + link_); ++start) {
         int64_t left = ceil_div(range.end - start, link_);
-        for (int64_t j = start, parts = ceil_div(left, Chain::kMaxLength); parts > 0; --parts) {
+        for (int64_t j = start, parts = ceil_div(left, scheme_.limits().chain); parts > 0;
+             --parts) {
           const int64_t length = ceil_div(left, parts);
           const std::size_t begin = tables.runs.size();
           list_runs(phase, first + j, length, tables.runs);

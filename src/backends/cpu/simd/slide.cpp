@@ -15,17 +15,22 @@ HWY_BEFORE_NAMESPACE();
 namespace faltung::cpu::HWY_NAMESPACE {
 namespace {
 
+constexpr SlideLimits kLimits(kRegisters);
+/// Positions of y that the weight pass holds at once: along a row, and at most in a strip.
+constexpr int kAlong = kRegisters >= 32 ? 6 : 3;
+constexpr int kWidestStrip = kAlong + 1;
+
 /// sums[i] += factors[j] * stream[(i + j) * step], reading each vector of the stream once, unless
 /// its bit is set in `padding`.
 template <class T, int kSums, int kFactors, class Vector = hn::Vec<Full<T>>>
 HWY_INLINE void slide_over(const T* stream, int64_t step, std::uint32_t padding,
                            const Vector (&factors)[kFactors], Vector (&sums)[kSums]) {
   const Full<T> d;
-  HWY_UNROLL(16)
+  HWY_UNROLL(32)
   for (int at = 0; at < kSums + kFactors - 1; ++at) {
     if (HWY_LIKELY((padding >> at & 1) == 0)) {
       const Vector values = kFactors > 1 ? read_once(d, stream) : read(d, stream);
-      HWY_UNROLL(4)
+      HWY_UNROLL(8)
       for (int j = 0; j < kFactors; ++j) {
         const int i = at - j;
         if (i >= 0 && i < kSums) sums[i] = hn::MulAdd(values, factors[j], sums[i]);
@@ -39,10 +44,22 @@ template <class T, int kTaps, int kLength>
 HWY_INLINE void apply_run(const TapRun& run, const T* source, int64_t step, const T* weights,
                           hn::Vec<Full<T>> (&sums)[kLength]) {
   hn::Vec<Full<T>> taps[kTaps];
-  HWY_UNROLL(4)
+  HWY_UNROLL(8)
   for (int j = 0; j < kTaps; ++j) taps[j] = read(Full<T>(), weights + run.weights[j]);
   if (run.padding == 0) return slide_over(source + run.source, step, 0, taps, sums);
   slide_over(source + run.source, step, run.padding, taps, sums);
+}
+
+/// The lengths are tested in the order given, so the commonest go first.
+template <class T, int kTaps, int... kOthers, int kLength>
+HWY_INLINE void apply_any_run(const TapRun& run, const T* source, int64_t step, const T* weights,
+                              hn::Vec<Full<T>> (&sums)[kLength]) {
+  if constexpr (kTaps <= kLimits.run) {
+    if (sizeof...(kOthers) == 0 || run.length == kTaps)
+      return apply_run<T, kTaps>(run, source, step, weights, sums);
+  }
+  if constexpr (sizeof...(kOthers) > 0)
+    apply_any_run<T, kOthers...>(run, source, step, weights, sums);
 }
 
 template <class T, int kLength>
@@ -50,13 +67,8 @@ HWY_INLINE void apply_filter(const Slide<T>& slide, std::span<const TapRun> runs
                              const T* weights, hn::Vec<Full<T>> (&sums)[kLength]) {
   for (const Step row : slide.filter_rows) {
     for (const TapRun& run : runs) {
-      if (HWY_LIKELY(run.length == 3)) {
-        apply_run<T, 3>(run, source + row.a, slide.source_step, weights + row.b, sums);
-      } else if (run.length == 2) {
-        apply_run<T, 2>(run, source + row.a, slide.source_step, weights + row.b, sums);
-      } else {
-        apply_run<T, 1>(run, source + row.a, slide.source_step, weights + row.b, sums);
-      }
+      apply_any_run<T, 3, 5, 4, 2, 1>(run, source + row.a, slide.source_step, weights + row.b,
+                                      sums);
     }
   }
 }
@@ -103,7 +115,7 @@ constexpr auto chain_kernels(std::integer_sequence<int, kIndices...> /*lengths*/
 template <class T>
 void slide(const Slide<T>& slide) {
   static constexpr auto kKernels =
-      chain_kernels<T>(std::make_integer_sequence<int, Chain::kMaxLength>());
+      chain_kernels<T>(std::make_integer_sequence<int, kLimits.chain>());
   for (const Chain& chain : slide.chains) kKernels[chain.length - 1](slide, chain);
 }
 
@@ -112,7 +124,7 @@ template <int kPositions, class T, int kRows, int kTaps>
 HWY_INLINE void correlate_positions(const Correlation<T>& patch, const T* x, const T* y,
                                     std::uint32_t padding, hn::Vec<Full<T>> (&sums)[kRows][kTaps]) {
   hn::Vec<Full<T>> factors[kPositions];
-  HWY_UNROLL(4)
+  HWY_UNROLL(8)
   for (int j = 0; j < kPositions; ++j) factors[j] = read(Full<T>(), y + j * patch.y_step);
   HWY_UNROLL(4)
   for (int row = 0; row < kRows; ++row) {
@@ -120,7 +132,7 @@ HWY_INLINE void correlate_positions(const Correlation<T>& patch, const T* x, con
   }
 }
 
-/// Goes along each row in turn, over a multiple of three positions that meet no padding.
+/// Goes along each row in turn, over a multiple of kAlong positions that meet no padding.
 template <class T, int kRows, int kTaps>
 HWY_INLINE void correlate_along(const Correlation<T>& patch, int64_t c, int64_t first, int64_t last,
                                 hn::Vec<Full<T>> (&sums)[kRows][kTaps]) {
@@ -131,8 +143,8 @@ HWY_INLINE void correlate_along(const Correlation<T>& patch, int64_t c, int64_t 
     for (int64_t j = first; j < last;) {
       const int64_t end = std::min(j + kPositionsBetweenFetches, last);
       patch.lookahead->advance((end - j) * kRows * kTaps);
-      for (; j < end; j += 3) {
-        correlate_positions<3>(patch, x + j * patch.x_step, y + j * patch.y_step, 0, sums);
+      for (; j < end; j += kAlong) {
+        correlate_positions<kAlong>(patch, x + j * patch.x_step, y + j * patch.y_step, 0, sums);
       }
     }
   }
@@ -169,9 +181,11 @@ HWY_NOINLINE void correlate_patch(const Correlation<T>& patch, int64_t c) {
   for (int64_t j = 0; j < patch.length;) {
     const int64_t left = patch.length - j;
     if (j >= patch.begin && clear_end - j >= kShortestRow) {
-      const int64_t last = clear_end - (clear_end - j) % 3;
+      const int64_t last = clear_end - (clear_end - j) % kAlong;
       correlate_along(patch, c, j, last, sums);
       j = last;
+    } else if (kWidestStrip > 4 && (left == kWidestStrip || left >= kWidestStrip + 3)) {
+      j = correlate_down<kWidestStrip>(patch, c, j, sums);
     } else if (left >= 4 && left % 3 != 0) {
       j = correlate_down<4>(patch, c, j, sums);
     } else if (left >= 3) {

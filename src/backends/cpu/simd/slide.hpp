@@ -16,9 +16,19 @@
 
 namespace faltung::cpu {
 
+/// What a processor's registers hold at once. Longer is better: each vector that is read then
+/// serves more multiplies.
+struct SlideLimits {
+  explicit constexpr SlideLimits(int registers)
+      : chain(registers >= 32 ? 16 : 12), run(registers >= 32 ? 5 : 3) {}
+
+  int chain;  ///< Positions.
+  int run;    ///< Taps.
+};
+
 /// Taps that lie one source step apart.
 struct TapRun {
-  static constexpr int kMaxLength = 3;
+  static constexpr int kMaxLength = SlideLimits(32).run;
 
   std::int32_t source = 0;  ///< Offset of the first.
   std::int32_t length = 0;
@@ -28,8 +38,6 @@ struct TapRun {
 
 /// Positions whose sums are held in registers together.
 struct Chain {
-  static constexpr int kMaxLength = 12;
-
   int64_t source = 0;
   int64_t target = 0;
   int length = 0;
