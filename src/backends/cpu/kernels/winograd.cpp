@@ -7,6 +7,7 @@
 // patches that reading them back would cost more. The multipliers bound it on wide layers, and the
 // transforms on narrow ones.
 #include <atomic>
+#include <cmath>
 
 #include "backends/cpu/kernels/kernels.hpp"
 #include "backends/cpu/kernels/lines.hpp"
@@ -27,6 +28,14 @@ struct Scheme : PatchScheme {
 
   [[nodiscard]] TargetFormat target_format() const { return {.granule = lanes()}; }
 };
+
+/// Estimated cycles to write or read the points of one vector, in a workspace of this size.
+double trip_cycles(double workspace_bytes) {
+  constexpr double kShareOfL3 = 6 << 20;
+  constexpr double kMemoryCycles = 4 * kSpillCycles;
+  const double beyond = std::clamp(workspace_bytes / kShareOfL3 - 1, 0.0, 1.0);
+  return std::lerp(kSpillCycles, kMemoryCycles, beyond);
+}
 
 std::vector<Tiling> tilings(const Scheme& scheme) {
   const Stencil& stencil = scheme.stencil;
@@ -59,9 +68,10 @@ std::vector<Tiling> tilings(const Scheme& scheme) {
         filters * 0.6 * kTransformCycles +
         WeightLayout(stencil, scheme.weight_format(), tile).transfer(tile).cycles(DType::f32);
     if (scheme.shared_filters) {
-      filter_cycles = (filter_cycles + 2 * filters * kSpillCycles) /
-                          static_cast<double>(grid.count(kPixelLoops)) +
-                      filters * kSpillCycles;
+      const double all_filters = filters * static_cast<double>(grid.count(kFilterLoops));
+      const double trip = filters * trip_cycles(all_filters * kPoints * vector_bytes);
+      filter_cycles =
+          (filter_cycles + 2 * trip) / static_cast<double>(grid.count(kPixelLoops)) + trip;
     }
     const double chunk_cycles =
         (source.cycles(tile) + sources * (kTransformCycles + spilled * kSpillCycles)) / sharers +
