@@ -48,6 +48,7 @@ std::string Options::text() const {
 
 std::optional<Descriptor> Options::config_for(const Descriptor& graph) const try {
   std::vector<Descriptor> choices;
+  choices.reserve(knobs.size());
   for (const auto& [knob, value] : knobs) {
     choices.push_back(Descriptor(Kind::knob_choice)
                           .set(Attribute::knob_type, Type::knob_type, knob)
