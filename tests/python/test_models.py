@@ -40,7 +40,8 @@ MODELS = [
 def test_a_training_step_gives_the_loss_and_gradients_of_pytorch(name):
     timm = pytest.importorskip("timm")
     model = timm.create_model(name, num_classes=10).double()
-    side = 224 if name.startswith("vit") else 96
+    # Smaller images leave the last BatchNorms so few values that they magnify every rounding.
+    side = 224 if name.startswith("vit") else 160
     images, labels = torch.randn(3, 3, side, side).double(), torch.tensor([1, 5, 9])
 
     def step():
