@@ -78,6 +78,41 @@ TEST_P(SmallGpu, ProgramsConformOnALargerOne) {
   check_programs(random_programs(GetParam()), GetParam());
 }
 
+/// The weight passes of transposed depthwise layers, which few random problems are.
+Programs programs_that_sum_x(const Hardware& hardware) {
+  Programs programs;
+  for (const char* layer : {"bf16 g=24 in=11x13x15 out=6x7x8 kernel=3 stride=2 pad=1",
+                            "f32 g=6 in=150x132 out=75x66 kernel=4 stride=2 pad=1 accumulate",
+                            "f16 g=16 in=16x30 out=8x10 kernel=2x3 stride=2x3",
+                            "f32 g=3 in=90x101 out=90x101 kernel=3 dilation=4 pad=4",
+                            "f64 g=5 in=39 out=41 kernel=2 pad=2",
+                            "bf16 g=8 in=20000 out=5000 kernel=70 stride=4 pad=3"}) {
+    for (const auto& [propose, order] : {std::pair(&gpu::propose_depthwise_planes, "first"),
+                                         std::pair(&gpu::propose_depthwise_pixels, "last")}) {
+      const Problem problem = canonical(
+          parse_problem(concat("weight ", layer, " n=2 c=1 k=1 bias=x x=", order, " y=", order)));
+      const gpu::Proposal proposal = propose(problem, hardware);
+      EXPECT_FALSE(proposal.programs.empty()) << to_string(problem) << ": " << proposal.refusal;
+      for (const Program& program : proposal.programs) programs.emplace_back(problem, program);
+    }
+  }
+  return programs;
+}
+
+TEST(SmallGpuDepthwise, ABiasGradientOverXConforms) {
+  check_programs(programs_that_sum_x(kSmallGpus.front()), kSmallGpus.front());
+}
+
+TEST(SmallGpuDepthwise, ABiasGradientOverXNeedsTapsThatMeetEachElementOnce) {
+  for (const char* layer :
+       {"k=1 in=9 out=4 kernel=3 stride=2", "k=1 in=8 out=4 kernel=1 stride=2",
+        "k=1 in=8 out=4 kernel=3 stride=2 dilation=2 pad=2", "k=2 in=8 out=8 kernel=3 pad=1"}) {
+    const Problem problem = canonical(parse_problem(concat("weight f32 g=4 c=1 bias=x ", layer)));
+    const std::string refusal = gpu::propose_depthwise_planes(problem, kSmallGpus.front()).refusal;
+    EXPECT_NE(refusal.find("meet each element once"), std::string::npos) << layer;
+  }
+}
+
 /// Random problems are too narrow for its large tiles, and for sums that go round its ring.
 TEST(SmallGpuPointwise, WideProgramsConform) {
   const Hardware& hardware = kSmallGpus.front();

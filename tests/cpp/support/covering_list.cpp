@@ -19,7 +19,8 @@ class Cover {
         concat("pass ", static_cast<int>(problem.pass), size_of(problem.dtype) == 2),
         concat("order ", static_cast<int>(nearest_order(problem, Operand::x)),
                problem.pass == Pass::weight),
-        concat("accumulate ", problem.accumulate)};
+        concat("accumulate ", problem.accumulate),
+        concat("sums x ", problem.pass == Pass::weight && problem.bias == Bias::x)};
     for (const char* word :
          {"spread", "taps", "reversed", "bundle", "fold", "cell", "async", "alternating"}) {
       if (program.options.find(word) != std::string::npos) traits.emplace_back(word);

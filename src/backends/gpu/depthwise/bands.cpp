@@ -237,6 +237,7 @@ Proposal propose_depthwise_bands(const Problem& problem, const Hardware& hardwar
   if (std::string reason = obstacle(problem); !reason.empty()) return Proposal::decline(reason);
   if (size_of(problem.dtype) != 2) return Proposal::decline("it takes only bf16 and f16");
   if (problem.out_channels != 1) return Proposal::decline("it takes no channel multiplier");
+  if (untiled(problem).sums_source) return Proposal::decline("it sums a bias gradient only over y");
   const bool mixed = nearest_order(problem, Operand::x) != nearest_order(problem, Operand::y);
   if (taps(problem) < kFewestTaps && !mixed)
     return Proposal::decline("the filter is too small to gain");

@@ -75,8 +75,8 @@ std::string Schedule::config(const Problem& problem) const {
         concat('{', join(Dims{kernel, down, up, dilation, pad, outputs, step, taps}, ", "), '}'));
   }
   return concat("Stencil{{", join(axes, ", "), "}, ", std::boolalpha, s.reversed, ", ",
-                join(Dims{s.multiplier, s.channels, s.source_run, s.target_run}, ", "), "}, ",
-                spatial_rank(problem),
+                join(Dims{s.multiplier, s.channels, s.source_run, s.target_run}, ", "), ", ",
+                s.sums_source, "}, ", spatial_rank(problem),
                 problem.pass == Pass::weight ? ", WeightGradient" : ", Correlator");
 }
 

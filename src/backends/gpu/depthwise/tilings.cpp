@@ -89,13 +89,23 @@ double blocks_run(const StencilAxis& axis, int64_t source_extent) {
   return std::min(all * (1 - 0.25 * std::min(1.0, all / meeting)), meeting);
 }
 
+/// Whether the covering taps meet each element of the source once. See kernels/stencil.hpp.
+bool covers_source(const Problem& problem, const Stencil& stencil) {
+  for (int a = 0; a < 3; ++a) {
+    const Axis& axis = problem.axes.at(a);
+    const int64_t first = stencil.axes[a].first_covering_tap();
+    if (first < 0 || (axis.stride > 1 && axis.dilation > 1) ||
+        axis.out * axis.stride + first * axis.dilation - axis.pad < axis.in) {
+      return false;
+    }
+  }
+  return stencil.multiplier == 1;
+}
+
 }  // namespace
 
 std::string obstacle(const Problem& problem) {
   if (!is_depthwise(problem)) return "a group has more than one input channel";
-  if (problem.pass == Pass::weight && problem.bias == Bias::x) {
-    return "it sums a bias gradient only over y";
-  }
   const View y = view(problem, Operand::y);
   if (y.sizes[1] > kMostExtent || problem.batch > kMostExtent ||
       taps(problem) > kMostExtent / y.sizes[1]) {
@@ -108,12 +118,16 @@ std::string obstacle(const Problem& problem) {
     }
     if (axis.stride > kMostStride) return "it takes strides up to 32";
   }
+  if (const Stencil s = untiled(problem); s.sums_source && !covers_source(problem, s)) {
+    return "it sums a bias gradient over x only if some of its taps meet each element once";
+  }
   return {};
 }
 
 Stencil untiled(const Problem& problem) {
   Stencil stencil{.reversed = problem.pass == Pass::data,
-                  .multiplier = static_cast<int>(problem.out_channels)};
+                  .multiplier = static_cast<int>(problem.out_channels),
+                  .sums_source = problem.pass == Pass::weight && problem.bias == Bias::x};
   for (int a = 0; a < 3; ++a) {
     const Axis& axis = problem.axes.at(a);
     const auto stride = static_cast<int>(axis.stride);
@@ -131,7 +145,12 @@ void for_each_tiling(const Problem& problem, const Stencil& base,
                      const std::function<void(const Stencil&)>& visit) {
   const View target = view(problem, target_of(problem));
   const auto choices = [&](int a) {
-    return axis_choices(base.axes[a], a, spatial_rank(problem), target.sizes.at(2 + a));
+    auto axes = axis_choices(base.axes[a], a, spatial_rank(problem), target.sizes.at(2 + a));
+    // The first block of taps sums the bias gradient.
+    std::erase_if(axes, [&](const StencilAxis& axis) {
+      return base.sums_source && axis.first_covering_tap() + axis.down > axis.taps;
+    });
+    return axes;
   };
   const std::vector<StencilAxis> heights = choices(kHeight);
   const std::vector<StencilAxis> widths = choices(kWidth);

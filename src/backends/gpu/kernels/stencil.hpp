@@ -53,6 +53,14 @@ struct StencilAxis {
   [[nodiscard]] constexpr int position(int tile) const {
     return tile / step * step * outputs + tile % step;
   }
+  /// The `down` taps from this one on meet no element twice as the window slides, and start at or
+  /// before the source does. Where they reach all of it, they can add it up.
+  [[nodiscard]] constexpr int first_covering_tap() const {
+    return pad / dilation < kernel - down ? pad / dilation : kernel - down;
+  }
+  [[nodiscard]] constexpr bool is_covering(int tap) const {
+    return tap >= first_covering_tap() && tap < first_covering_tap() + down;
+  }
 };
 
 struct Stencil {
@@ -63,6 +71,8 @@ struct Stencil {
   int channels = 1;
   int source_run = 1;
   int target_run = 1;
+  /// The bias gradient is the sum of the source, as in a transposed layer, and not of the target.
+  bool sums_source = false;
 
   [[nodiscard]] constexpr int outputs() const {
     return axes[0].outputs * axes[1].outputs * axes[2].outputs;

@@ -163,13 +163,19 @@ class WeightGradient {
 
     Tile<T, kStencil> tile;
     tile.load(target, position);
+    Sum<T> covered[s.channels] = {};
     sweep<T, kStencil, s.axes[0].taps, s.axes[1].taps, s.axes[2].taps>(
-        source, origin,
-        [&](int output, int tap, Sum<T> element) { sums_[tap] += tile.values[output] * element; });
+        source, origin, [&](int output, int tap, Sum<T> element) {
+          sums_[tap] += tile.values[output] * element;
+          if constexpr (kStencil.sums_source) {
+            if (is_covering(tap / kStencil.channels)) covered[tap % kStencil.channels] += element;
+          }
+        });
     if (!part_.arguments.bias || block > 0) return;
-#pragma unroll
-    for (int i = 0; i < s.outputs() * s.channels; ++i) {
-      sums_[s.block_taps() * s.channels + i % s.channels] += tile.values[i];
+    if constexpr (s.sums_source) {
+      add_to_bias(covered);
+    } else {
+      add_to_bias(tile.values);
     }
   }
 
@@ -204,6 +210,24 @@ class WeightGradient {
   }
 
  private:
+  /// Of a tap in the first block.
+  static bool is_covering(int tap) {
+    constexpr StencilAxis d = kStencil.axes[0];
+    constexpr StencilAxis h = kStencil.axes[1];
+    constexpr StencilAxis w = kStencil.axes[2];
+    return d.is_covering(tap / w.taps / h.taps) && h.is_covering(tap / w.taps % h.taps) &&
+           w.is_covering(tap % w.taps);
+  }
+
+  template <int kCount>
+  void add_to_bias(const Sum<T> (&values)[kCount]) {
+    constexpr Stencil s = kStencil;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      sums_[s.block_taps() * s.channels + i % s.channels] += values[i];
+    }
+  }
+
   int block_of(int lane) const {
     constexpr Stencil s = kStencil;
     return s.blocks() > 1 ? part_.group.block * part_.arguments.threads.blocks.value + lane : 0;
