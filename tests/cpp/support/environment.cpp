@@ -44,9 +44,10 @@ void for_each_index(Device device, std::size_t count,
   const auto drain = [&] {
     for (std::size_t i = next++; i < count; i = next++) work(i);
   };
-  const unsigned threads = device == Device::cpu() ? 1 : std::thread::hardware_concurrency();
+  const auto cores = static_cast<int>(std::thread::hardware_concurrency());
+  const int threads = device == Device::cpu() ? 1 : setting("FALTUNG_TEST_THREADS", cores);
   std::vector<std::future<void>> others;
-  for (unsigned i = 1; i < threads; ++i) others.push_back(std::async(std::launch::async, drain));
+  for (int i = 1; i < threads; ++i) others.push_back(std::async(std::launch::async, drain));
   drain();
   for (auto& other : others) other.get();
 }

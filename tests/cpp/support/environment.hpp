@@ -21,8 +21,8 @@ int samples();
 /// An integer from the environment.
 int setting(const char* name, int fallback);
 
-/// Calls `work(i)` for each i below `count`: on all cores for a GPU, where the time goes into
-/// compiling, and in order for the CPU, whose kernels use the cores themselves.
+/// Calls `work(i)` for each i below `count`: in order for the CPU, whose kernels use the cores
+/// themselves. For a GPU the time goes into compiling, so on all cores, or FALTUNG_TEST_THREADS.
 void for_each_index(Device device, std::size_t count, const std::function<void(std::size_t)>& work);
 
 }  // namespace faltung::testing
