@@ -1,9 +1,10 @@
-// A recipe of cuDNN's, read back and run without its heuristics.
+// cuDNN's recipes, read back and run without its heuristics, and what it must not be given.
 #include <gtest/gtest.h>
 
 #include <algorithm>
 
 #include "backends/gpu/cudnn/options.hpp"
+#include "backends/gpu/vendor.hpp"
 #include "plan/offers.hpp"
 #include "support/conformance.hpp"
 #include "support/environment.hpp"
@@ -50,6 +51,33 @@ TEST(Cudnn, AFavouriteIsOfferedAloneAtAnotherSizeAndABadOneIsIgnored) {
                                    options_of(ready->recipe) + ",k99=7"}) {
       EXPECT_EQ(ask(tuned, bad).candidates.size(), all.candidates.size()) << bad;
     }
+  }
+}
+
+TEST(Cudnn, ProblemsThatItGetsWrongAreServedByOthers) {
+  const Device device = Device::cuda();
+  if (const std::string why = unavailable(device); !why.empty()) GTEST_SKIP() << why;
+  for (const char* text :
+       {"weight f32 g=2 c=5 k=1 in=2x5 out=1x4 kernel=2 stride=1x2",
+        "weight f32 c=2 k=40 in=8x10 out=7x12 kernel=2 pad=0x2 x=last w=last y=last accumulate",
+        "weight bf16 n=4 g=5 c=4 k=4 in=16x24 out=5x25 kernel=3x4 stride=4x1 dilation=1x3 pad=2x5 "
+        "x=last w=last y=last"}) {
+    const Problem problem = canonical(parse_problem(text));
+    const auto offers = gather_offers(default_solvers(), problem, device, kAllowAll);
+    EXPECT_GT(check_candidates(problem, device, ranked(offers)), 0) << text;
+  }
+}
+
+TEST(Cudnn, OnlySymmetricPaddingGoesToAVendor) {
+  const auto obstacle = [](const std::string& axis) {
+    return gpu::vendor::obstacle(canonical(parse_problem("weight f32 c=2 k=2 kernel=3 " + axis)));
+  };
+  for (const char* axis :
+       {"in=8 out=8 pad=1", "in=8 out=4 stride=2 pad=1", "in=8 out=3 stride=2"}) {
+    EXPECT_EQ(obstacle(axis), "") << axis;
+  }
+  for (const char* axis : {"in=8 out=8 pad=2", "in=8 out=4 stride=2", "in=8 out=2 stride=2"}) {
+    EXPECT_EQ(obstacle(axis), "the padding is not symmetric") << axis;
   }
 }
 

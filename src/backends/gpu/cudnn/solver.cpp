@@ -20,6 +20,15 @@ constexpr int kMostNotes = 16;
 /// Offered for each combination of traits, so that every policy is left with some.
 constexpr int kConfigsPerTraits = 10;
 
+/// Its 16-bit kernels for narrow groups put several into one tile. Where the last tile is not full,
+/// those of cuDNN 9.19 can write past the end of a weight gradient.
+bool may_overrun(const Problem& problem) {
+  constexpr int64_t kWidestTile = 128;
+  const int64_t width = problem.in_channels;
+  return problem.pass == Pass::weight && size_of(problem.dtype) == 2 && problem.groups > 1 &&
+         width > 1 && width <= kWidestTile / 2 && problem.groups * width % kWidestTile != 0;
+}
+
 /// Nothing if the engine is not accurate enough.
 std::optional<Traits> traits_of(const Descriptor& engine, DType dtype) {
   const auto notes =
@@ -91,6 +100,7 @@ Offer offer(const Request& request) {
   if (std::string reason = vendor::obstacle(problem); !reason.empty()) {
     return Offer::decline(std::move(reason));
   }
+  if (may_overrun(problem)) return Offer::decline("it may write outside w for these groups");
   const Lease lease(gpu);
   const Descriptor graph = operation_graph(problem, lease);
   if (std::optional<Candidate> known = favourite(request, graph, gpu, lease)) return {{*known}};
