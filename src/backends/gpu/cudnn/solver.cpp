@@ -20,13 +20,11 @@ constexpr int kMostNotes = 16;
 /// Offered for each combination of traits, so that every policy is left with some.
 constexpr int kConfigsPerTraits = 10;
 
-/// Its 16-bit kernels for narrow groups put several into one tile. Where the last tile is not full,
-/// those of cuDNN 9.19 can write past the end of a weight gradient.
+/// Its kernels for narrow groups put several into one tile, and those of cuDNN 9.19 can then write
+/// past the end of their result.
 bool may_overrun(const Problem& problem) {
-  constexpr int64_t kWidestTile = 128;
-  const int64_t width = problem.in_channels;
-  return problem.pass == Pass::weight && size_of(problem.dtype) == 2 && problem.groups > 1 &&
-         width > 1 && width <= kWidestTile / 2 && problem.groups * width % kWidestTile != 0;
+  constexpr int64_t kWidestNarrow = 64;
+  return problem.groups > 1 && problem.in_channels > 1 && problem.in_channels <= kWidestNarrow;
 }
 
 /// Nothing if the engine is not accurate enough.
@@ -100,7 +98,7 @@ Offer offer(const Request& request) {
   if (std::string reason = vendor::obstacle(problem); !reason.empty()) {
     return Offer::decline(std::move(reason));
   }
-  if (may_overrun(problem)) return Offer::decline("it may write outside w for these groups");
+  if (may_overrun(problem)) return Offer::decline("it may write outside narrow groups");
   const Lease lease(gpu);
   const Descriptor graph = operation_graph(problem, lease);
   if (std::optional<Candidate> known = favourite(request, graph, gpu, lease)) return {{*known}};
