@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
+#include "backends/gpu/cudnn/faults.hpp"
 #include "backends/gpu/cudnn/options.hpp"
-#include "backends/gpu/vendor.hpp"
 #include "plan/offers.hpp"
 #include "support/conformance.hpp"
 #include "support/environment.hpp"
@@ -54,31 +54,47 @@ TEST(Cudnn, AFavouriteIsOfferedAloneAtAnotherSizeAndABadOneIsIgnored) {
   }
 }
 
-TEST(Cudnn, ProblemsThatItGetsWrongAreServedByOthers) {
+Problem weight_pass(const std::string& layer) {
+  return canonical(parse_problem("weight " + layer));
+}
+
+TEST(Cudnn, ProblemsThatSomeEnginesGetWrongComeOutRight) {
   const Device device = Device::cuda();
   if (const std::string why = unavailable(device); !why.empty()) GTEST_SKIP() << why;
-  for (const char* text :
-       {"weight f32 g=2 c=5 k=1 in=2x5 out=1x4 kernel=2 stride=1x2",
-        "weight f32 c=2 k=40 in=8x10 out=7x12 kernel=2 pad=0x2 x=last w=last y=last accumulate",
-        "weight bf16 n=4 g=5 c=4 k=4 in=16x24 out=5x25 kernel=3x4 stride=4x1 dilation=1x3 pad=2x5 "
-        "x=last w=last y=last"}) {
-    const Problem problem = canonical(parse_problem(text));
+  for (const char* layer :
+       {"f32 g=2 c=5 k=1 in=2x5 out=1x4 kernel=2 stride=1x2",
+        "f32 c=2 k=40 in=8x10 out=7x12 kernel=2 pad=0x2 x=last w=last y=last accumulate",
+        "f32 n=3 g=9 c=4 k=4 in=66 out=66 kernel=5 pad=2 x=last w=last y=last",
+        "f32 n=3 c=15 k=3 in=36x6 out=36x6 kernel=5 pad=2",
+        "bf16 n=4 g=3 c=4 k=4 in=16x24 out=16x24 kernel=3 pad=1 x=last w=last y=last",
+        "bf16 n=7 g=2 c=1 k=5 in=32x22 out=34x22 kernel=3 pad=2x1 accumulate",
+        "f16 n=3 g=16 c=1 k=1 in=60x35 out=60x33 kernel=3 pad=1x0"}) {
+    const Problem problem = weight_pass(layer);
     const auto offers = gather_offers(default_solvers(), problem, device, kAllowAll);
-    EXPECT_GT(check_candidates(problem, device, ranked(offers)), 0) << text;
+    EXPECT_GT(check_candidates(problem, device, ranked(offers)), 0) << layer;
   }
 }
 
-TEST(Cudnn, OnlySymmetricPaddingGoesToAVendor) {
-  const auto obstacle = [](const std::string& axis) {
-    return gpu::vendor::obstacle(canonical(parse_problem("weight f32 c=2 k=2 kernel=3 " + axis)));
+TEST(Cudnn, AKnownFaultBarsOnlyItsOwnKindOfProblem) {
+  const auto barred = [](const std::string& channels) {
+    return !gpu::cudnn::known_fault(weight_pass(channels + " in=8 out=6 kernel=3")).empty();
   };
-  for (const char* axis :
-       {"in=8 out=8 pad=1", "in=8 out=4 stride=2 pad=1", "in=8 out=3 stride=2"}) {
-    EXPECT_EQ(obstacle(axis), "") << axis;
+  for (const char* channels : {"bf16 g=5 c=4 k=4", "f32 g=9 c=4 k=4", "f16 g=16 c=1 k=1"}) {
+    EXPECT_TRUE(barred(channels)) << channels;
   }
-  for (const char* axis : {"in=8 out=8 pad=2", "in=8 out=4 stride=2", "in=8 out=2 stride=2"}) {
-    EXPECT_EQ(obstacle(axis), "the padding is not symmetric") << axis;
+  for (const char* channels : {"bf16 g=32 c=4 k=4", "bf16 c=4 k=4", "f32 g=16 c=1 k=1"}) {
+    EXPECT_FALSE(barred(channels)) << channels;
   }
+}
+
+TEST(Cudnn, AnEngineIsTrustedByItsMethod) {
+  using gpu::cudnn::is_trusted;
+  const Problem causal = weight_pass("f16 c=8 k=8 in=8 out=8 kernel=3 pad=2");
+  EXPECT_FALSE(is_trusted({}, causal));
+  EXPECT_TRUE(is_trusted({.tensor_cores = true}, causal));
+  EXPECT_TRUE(is_trusted({}, weight_pass("f32 c=8 k=8 in=8 out=4 kernel=3 stride=2 pad=1")));
+  EXPECT_TRUE(is_trusted({.transform = true}, weight_pass("f32 c=8 k=8 in=8 out=6 kernel=3")));
+  EXPECT_FALSE(is_trusted({.transform = true}, weight_pass("f32 c=8 k=8 in=8 out=4 kernel=5")));
 }
 
 }  // namespace

@@ -30,12 +30,6 @@ bool is_aligned_product(const Problem& problem) {
          problem.x.channel * size_of(problem.dtype) % Layout::kFullAlignment == 0;
 }
 
-/// Whether the leading padding, put at both ends, gives the output its extent.
-bool is_symmetric(const Axis& axis) {
-  const int64_t unread = axis.pad - trailing_pad(axis);
-  return unread >= 0 && unread < stride_of(axis);
-}
-
 struct SharedHandle {
   std::mutex mutex;
   void* handle = nullptr;
@@ -61,9 +55,8 @@ std::string obstacle(const Problem& problem) {
     if (view(problem, operand).elements() > kMaxInt) return "an operand has 2^31 elements or more";
   }
   for (const Axis& axis : problem.axes) {
-    if (axis.in + 2 * axis.pad > kMaxInt) return "an axis is too long";
-    // cuDNN accepts other padding, but some of its engines then sum the wrong elements.
-    if (!is_symmetric(axis)) return "the padding is not symmetric";
+    if (axis.in + axis.pad + post_padding(axis) > kMaxInt) return "an axis is too long";
+    if (trailing_pad(axis) <= -stride_of(axis)) return "the end of x lies beyond every window";
   }
   return {};
 }
@@ -82,6 +75,12 @@ Dims sizes_of(const Problem& problem, Operand operand) {
 }
 
 int64_t stride_of(const Axis& axis) { return axis.out == 1 ? axis.in : axis.stride; }
+
+int64_t post_padding(const Axis& axis) {
+  const int64_t least = trailing_pad(axis);
+  const bool symmetric_fits = axis.pad >= least && axis.pad < least + stride_of(axis);
+  return symmetric_fits ? axis.pad : std::max<int64_t>(least, 0);
+}
 
 double estimate(const Problem& problem, const Traits& traits, std::size_t rank,
                 const Hardware& hardware) {

@@ -20,6 +20,9 @@ int rank_of(const Problem& problem);
 Dims sizes_of(const Problem& problem, Operand operand);
 /// With one output the stride is free. The whole extent lets them see a patch, and skip the rest.
 int64_t stride_of(const Axis& axis);
+/// They derive the output's extent from the trailing padding. Several values may give the right
+/// one, and this is the leading padding if that does.
+int64_t post_padding(const Axis& axis);
 
 /// One value for each of the `rank_of` axes.
 template <class Value>

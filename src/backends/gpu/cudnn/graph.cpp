@@ -58,7 +58,7 @@ Descriptor convolution(const Problem& problem) {
       .set(Attribute::convolution_mode, Type::convolution_mode, ConvolutionMode::cross_correlation)
       .set(Attribute::convolution_rank, Type::int64, int64_t{vendor::rank_of(problem)})
       .set(Attribute::convolution_pre_paddings, along_axes(&Axis::pad))
-      .set(Attribute::convolution_post_paddings, along_axes(&Axis::pad))
+      .set(Attribute::convolution_post_paddings, along_axes(vendor::post_padding))
       .set(Attribute::convolution_dilations, along_axes(&Axis::dilation))
       .set(Attribute::convolution_strides, along_axes(vendor::stride_of))
       .finalize();

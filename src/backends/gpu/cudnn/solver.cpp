@@ -7,6 +7,7 @@
 #include <set>
 #include <tuple>
 
+#include "backends/gpu/cudnn/faults.hpp"
 #include "backends/gpu/cudnn/graph.hpp"
 #include "backends/gpu/cudnn/options.hpp"
 #include "core/shape.hpp"
@@ -20,15 +21,9 @@ constexpr int kMostNotes = 16;
 /// Offered for each combination of traits, so that every policy is left with some.
 constexpr int kConfigsPerTraits = 10;
 
-/// Its kernels for narrow groups put several into one tile, and those of cuDNN 9.19 can then write
-/// past the end of their result.
-bool may_overrun(const Problem& problem) {
-  constexpr int64_t kWidestNarrow = 64;
-  return problem.groups > 1 && problem.in_channels > 1 && problem.in_channels <= kWidestNarrow;
-}
-
 /// Nothing if the engine is not accurate enough.
-std::optional<Traits> traits_of(const Descriptor& engine, DType dtype) {
+std::optional<Traits> traits_of(const Descriptor& engine, const Problem& problem) {
+  const DType dtype = problem.dtype;
   const auto notes =
       engine.get<Note>(Attribute::engine_numerical_notes, Type::numerical_note, kMostNotes);
   const auto has = [&](auto... wanted) {
@@ -37,7 +32,8 @@ std::optional<Traits> traits_of(const Descriptor& engine, DType dtype) {
   const bool transform = has(Note::fft, Note::winograd, Note::winograd_4x4);
   if (has(Note::down_converts_inputs, Note::reduced_precision_reduction, Note::winograd_6x6,
           Note::winograd_13x13) ||
-      (transform && dtype != DType::f32)) {
+      (transform && dtype != DType::f32) ||
+      !is_trusted({.tensor_cores = has(Note::tensor_core), .transform = transform}, problem)) {
     return std::nullopt;
   }
   return Traits{.deterministic = !has(Note::nondeterministic),
@@ -80,7 +76,7 @@ std::optional<Candidate> favourite(const Request& request, const Descriptor& gra
   const std::optional<Descriptor> config = options ? options->config_for(graph) : std::nullopt;
   if (!config) return std::nullopt;
   const Descriptor engine = config->get(Attribute::config_engine, Kind::engine).at(0);
-  const std::optional<Traits> traits = traits_of(engine, request.problem.dtype);
+  const std::optional<Traits> traits = traits_of(engine, request.problem);
   if (!traits || compiles(engine)) return std::nullopt;
   std::optional<Executable> executable = build(gpu, lease, *config);
   if (!executable || executable->workspace_size > request.max_workspace) return std::nullopt;
@@ -98,7 +94,7 @@ Offer offer(const Request& request) {
   if (std::string reason = vendor::obstacle(problem); !reason.empty()) {
     return Offer::decline(std::move(reason));
   }
-  if (may_overrun(problem)) return Offer::decline("it may write outside narrow groups");
+  if (std::string fault = known_fault(problem); !fault.empty()) return Offer::decline(fault);
   const Lease lease(gpu);
   const Descriptor graph = operation_graph(problem, lease);
   if (std::optional<Candidate> known = favourite(request, graph, gpu, lease)) return {{*known}};
@@ -110,7 +106,7 @@ Offer offer(const Request& request) {
     if (taken[{true, false, false}] > 0) break;  // Every policy has some already.
     for (const Descriptor& config : ranked_configs(graph, mode)) {
       const Descriptor engine = config.get(Attribute::config_engine, Kind::engine).at(0);
-      const std::optional<Traits> traits = traits_of(engine, problem.dtype);
+      const std::optional<Traits> traits = traits_of(engine, problem);
       if (!traits) continue;
       int& count = taken[{traits->deterministic, traits->tf32, traits->transform}];
       if (count == kConfigsPerTraits) continue;
