@@ -92,6 +92,7 @@ TEST(Cudnn, AnEngineIsTrustedByItsMethod) {
   const Problem causal = weight_pass("f16 c=8 k=8 in=8 out=8 kernel=3 pad=2");
   EXPECT_FALSE(is_trusted({}, causal));
   EXPECT_TRUE(is_trusted({.tensor_cores = true}, causal));
+  EXPECT_FALSE(is_trusted({.tensor_cores = true, .transform = true}, causal));
   EXPECT_TRUE(is_trusted({}, weight_pass("f32 c=8 k=8 in=8 out=4 kernel=3 stride=2 pad=1")));
   EXPECT_TRUE(is_trusted({.transform = true}, weight_pass("f32 c=8 k=8 in=8 out=6 kernel=3")));
   EXPECT_FALSE(is_trusted({.transform = true}, weight_pass("f32 c=8 k=8 in=8 out=4 kernel=5")));

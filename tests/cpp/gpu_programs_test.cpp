@@ -78,6 +78,11 @@ TEST_P(SmallGpu, ProgramsConformOnALargerOne) {
   check_programs(random_programs(GetParam()), GetParam());
 }
 
+void add_all(const Problem& problem, const gpu::Proposal& proposal, Programs& programs) {
+  ASSERT_FALSE(proposal.programs.empty()) << to_string(problem) << ": " << proposal.refusal;
+  for (const Program& program : proposal.programs) programs.emplace_back(problem, program);
+}
+
 /// The weight passes of transposed depthwise layers, which few random problems are.
 Programs programs_that_sum_x(const Hardware& hardware) {
   Programs programs;
@@ -91,9 +96,7 @@ Programs programs_that_sum_x(const Hardware& hardware) {
                                          std::pair(&gpu::propose_depthwise_pixels, "last")}) {
       const Problem problem = canonical(
           parse_problem(concat("weight ", layer, " n=2 c=1 k=1 bias=x x=", order, " y=", order)));
-      const gpu::Proposal proposal = propose(problem, hardware);
-      EXPECT_FALSE(proposal.programs.empty()) << to_string(problem) << ": " << proposal.refusal;
-      for (const Program& program : proposal.programs) programs.emplace_back(problem, program);
+      add_all(problem, propose(problem, hardware), programs);
     }
   }
   return programs;
@@ -121,9 +124,7 @@ TEST(SmallGpuPointwise, WideProgramsConform) {
     for (const char* layer : {"n=9 c=500 k=250 in=2x20 out=2x20", "n=13 c=376 k=264 in=28 out=28",
                               "n=35 c=130 k=381 in=6 out=6"}) {
       const Problem problem = canonical(parse_problem(concat(pass, " kernel=1 ", layer)));
-      const gpu::Proposal proposal = gpu::propose_pointwise(problem, hardware);
-      ASSERT_FALSE(proposal.programs.empty()) << proposal.refusal;
-      for (const Program& program : proposal.programs) programs.emplace_back(problem, program);
+      add_all(problem, gpu::propose_pointwise(problem, hardware), programs);
     }
   }
   check_programs(programs, hardware);

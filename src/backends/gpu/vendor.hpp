@@ -23,6 +23,7 @@ int64_t stride_of(const Axis& axis);
 /// They derive the output's extent from the trailing padding. Several values may give the right
 /// one, and this is the leading padding if that does.
 int64_t post_padding(const Axis& axis);
+inline bool is_symmetric(const Axis& axis) { return post_padding(axis) == axis.pad; }
 
 /// One value for each of the `rank_of` axes.
 template <class Value>

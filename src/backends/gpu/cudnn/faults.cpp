@@ -27,15 +27,16 @@ std::string known_fault(const Problem& problem) {
 }
 
 bool is_trusted(Method method, const Problem& problem) {
+  if (method.transform && problem.dtype != DType::f32) return false;
+
   // Winograd's weight gradient for 5x5 is off by up to 5e-4, and no note says so.
   const bool wide = std::ranges::any_of(problem.axes, [](const Axis& a) { return a.kernel > 3; });
   if (method.transform && wide && problem.pass == Pass::weight) return false;
 
   // The older engines sum the wrong elements unless the padding is symmetric. The 16-bit ones on
   // tensor cores have passed, and the pieces of a split weight pass need them.
-  const bool symmetric = std::ranges::all_of(
-      problem.axes, [](const Axis& axis) { return vendor::post_padding(axis) == axis.pad; });
-  return symmetric || (method.tensor_cores && !method.transform && size_of(problem.dtype) == 2);
+  return std::ranges::all_of(problem.axes, vendor::is_symmetric) ||
+         (method.tensor_cores && size_of(problem.dtype) == 2);
 }
 
 }  // namespace faltung::gpu::cudnn

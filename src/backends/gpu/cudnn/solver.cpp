@@ -23,7 +23,6 @@ constexpr int kConfigsPerTraits = 10;
 
 /// Nothing if the engine is not accurate enough.
 std::optional<Traits> traits_of(const Descriptor& engine, const Problem& problem) {
-  const DType dtype = problem.dtype;
   const auto notes =
       engine.get<Note>(Attribute::engine_numerical_notes, Type::numerical_note, kMostNotes);
   const auto has = [&](auto... wanted) {
@@ -32,12 +31,11 @@ std::optional<Traits> traits_of(const Descriptor& engine, const Problem& problem
   const bool transform = has(Note::fft, Note::winograd, Note::winograd_4x4);
   if (has(Note::down_converts_inputs, Note::reduced_precision_reduction, Note::winograd_6x6,
           Note::winograd_13x13) ||
-      (transform && dtype != DType::f32) ||
       !is_trusted({.tensor_cores = has(Note::tensor_core), .transform = transform}, problem)) {
     return std::nullopt;
   }
   return Traits{.deterministic = !has(Note::nondeterministic),
-                .tf32 = dtype == DType::f32 && has(Note::tensor_core),
+                .tf32 = problem.dtype == DType::f32 && has(Note::tensor_core),
                 .transform = transform};
 }
 
