@@ -12,6 +12,7 @@ add_library(faltung STATIC
   api/registry.cpp
   core/buffer.cpp
   core/disk_cache.cpp
+  core/fork.cpp
   core/log.cpp
   core/problem.cpp
   core/problem_text.cpp

@@ -25,6 +25,9 @@ struct Context {
   void* stream = nullptr;          ///< A cudaStream_t or hipStream_t. Null is the default one.
   Allocator* allocator = nullptr;  ///< Null uses the device's own.
   int threads = 0;                 ///< On the CPU. Zero follows OpenMP.
+  /// Optional. The planner calls it on the caller's thread, many times a second, while it tunes or
+  /// waits. What it throws ends the planning and reaches the caller. It must not be an Error.
+  void (*check_interrupt)() = nullptr;
 };
 
 }  // namespace faltung

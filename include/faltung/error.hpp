@@ -18,6 +18,13 @@ class FALTUNG_API ArgumentError : public Error {
   using Error::Error;
 };
 
+/// The arguments are sound, but nothing here serves them: the device or a library is missing, or no
+/// solver that the policy allows takes the problem. No output was touched.
+class FALTUNG_API UnsupportedError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// The allocator could not provide a workspace. No output was touched.
 class FALTUNG_API OutOfMemoryError : public Error {
  public:

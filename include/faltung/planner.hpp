@@ -69,7 +69,7 @@ class FALTUNG_API Planner {
   static Planner& global();
 
   /// The best plan that the policy allows. Timing runs on scratch tensors from the context's
-  /// allocator. Throws Error, with every solver's reason, if there is none.
+  /// allocator. Throws UnsupportedError, with every solver's reason, if there is none.
   std::shared_ptr<const Plan> plan(const Problem& problem, Device device, const Policy& policy = {},
                                    const Context& context = {});
   /// A plan for each problem. Their kernels are compiled at the same time, which is quicker than
@@ -81,6 +81,10 @@ class FALTUNG_API Planner {
   /// Every solver's candidates or its reason for declining, in the order of the solver list.
   [[nodiscard]] std::vector<Explanation> explain(const Problem& problem, Device device,
                                                  const Policy& policy = {}) const;
+
+  /// Whether the folder holds a tuning result that `plan` would follow for this very problem.
+  [[nodiscard]] bool has_stored(const Problem& problem, Device device, const Policy& policy = {},
+                                const Context& context = {}) const;
 
   [[nodiscard]] std::size_t cached_plans() const;
   /// Forgets all that is held in memory.

@@ -15,8 +15,9 @@ enum class Search : std::uint8_t {
 
 /// Arithmetic shortcuts that a plan may take.
 struct Math {
-  bool tf32 = false;       ///< Round f32 operands to ten mantissa bits.
-  bool transforms = true;  ///< Winograd or FFT.
+  bool tf32 = false;  ///< Round f32 operands to ten mantissa bits.
+  /// Winograd's transform, or a vendor's of any kind. Their rounding errors cross windows.
+  bool transforms = false;
 
   bool operator==(const Math&) const = default;
 };

@@ -47,7 +47,7 @@ struct Layout {
   std::int64_t outer = 0;    ///< Along n in x and y; along (g, k) in w.
   std::int64_t channel = 0;  ///< Along (g, c) in x, (g, k) in y, and c in w.
   std::array<std::int64_t, 3> spatial{};
-  int alignment = kFullAlignment;  ///< Of the first element, in bytes.
+  int alignment = kFullAlignment;  ///< Of the first element, in bytes. Any power of two.
 
   bool operator==(const Layout&) const = default;
 };
@@ -67,6 +67,7 @@ struct Problem {
   Bias bias = Bias::none;
   std::int64_t bias_stride = 1;
   bool accumulate = false;  ///< Add to what is written, the weight pass's bias included.
+  int bias_alignment = Layout::kFullAlignment;  ///< It matters only below the size of an element.
 
   bool operator==(const Problem&) const = default;
 };

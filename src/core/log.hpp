@@ -14,5 +14,7 @@ bool logging();
 void log(std::string_view line);
 /// Something that went wrong and was worked around. Always shown.
 void warn(std::string_view message);
+/// The same, unless this process has had a warning on the topic already.
+void warn_once(std::string_view topic, std::string_view message);
 
 }  // namespace faltung

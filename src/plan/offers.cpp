@@ -11,13 +11,23 @@
 namespace faltung {
 namespace {
 
-bool passes_filter(const std::string& name, std::string patterns) {
+std::vector<std::string> list_of(std::string patterns) {
   std::erase(patterns, ' ');
-  if (patterns.empty()) return true;
-  const auto list = split(patterns, ',');
-  return std::any_of(list.begin(), list.end(), [&](std::string_view pattern) {
-    return fnmatch(std::string(pattern).c_str(), name.c_str(), 0) == 0;
-  });
+  std::vector<std::string> list;
+  for (const std::string_view pattern : split(patterns, ',')) {
+    if (!pattern.empty()) list.emplace_back(pattern);
+  }
+  return list;
+}
+
+bool matches(const std::string& pattern, const Solver& solver) {
+  return fnmatch(pattern.c_str(), solver.name.c_str(), 0) == 0;
+}
+
+bool passes_filter(const Solver& solver, const std::string& patterns) {
+  const std::vector<std::string> list = list_of(patterns);
+  return list.empty() ||
+         std::ranges::any_of(list, [&](const std::string& each) { return matches(each, solver); });
 }
 
 /// Why the policy forbids these traits, or nothing.
@@ -95,6 +105,15 @@ class Inquiry {
 
 }  // namespace
 
+void check_solver_patterns(std::span<const Solver> solvers, const std::string& patterns) {
+  for (const std::string& pattern : list_of(patterns)) {
+    if (std::ranges::none_of(solvers, [&](const Solver& each) { return matches(pattern, each); })) {
+      reject("solvers", "patterns that each match a name in `faltung info`",
+             concat('"', pattern, '"'));
+    }
+  }
+}
+
 std::string reason_not_to_ask(const Solver& solver, const Problem& problem, Device device,
                               const Policy& policy) {
   using Kind = Solver::Kind;
@@ -104,7 +123,7 @@ std::string reason_not_to_ask(const Solver& solver, const Problem& problem, Devi
   }
   if (solver.kind == Kind::vendor && !policy.vendor) return "the policy allows no vendor code";
   if ((solver.kind == Kind::own || solver.kind == Kind::vendor) &&
-      !passes_filter(solver.name, policy.solvers)) {
+      !passes_filter(solver, policy.solvers)) {
     return concat("the policy allows only \"", policy.solvers, '"');
   }
   return {};

@@ -8,6 +8,9 @@
 
 namespace faltung {
 
+/// Throws ArgumentError if one of a policy's comma-separated patterns matches none of the solvers.
+void check_solver_patterns(std::span<const Solver> solvers, const std::string& patterns);
+
 /// What rules a solver out before it is asked, or nothing.
 std::string reason_not_to_ask(const Solver& solver, const Problem& problem, Device device,
                               const Policy& policy);

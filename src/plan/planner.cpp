@@ -59,7 +59,7 @@ Setting setting_of(std::span<const Solver> solvers, const Key& key, const Contex
                           : concat("no candidate could be built within a workspace of ",
                                    key.policy.max_workspace, " bytes"));
   }
-  throw Error(message);
+  throw UnsupportedError(message);
 }
 
 }  // namespace
@@ -195,6 +195,13 @@ std::vector<PlanPointer> Planner::plan(std::span<const Problem> problems, Device
 std::vector<Explanation> Planner::explain(const Problem& problem, Device device,
                                           const Policy& policy) const {
   return gather_offers(state_->solvers, canonical(problem), device, policy);
+}
+
+bool Planner::has_stored(const Problem& problem, Device device, const Policy& policy,
+                         const Context& context) const {
+  const Key key = Key::of(problem, device, policy, context.threads);
+  return key.measures() && state_->store.is_on_disk(setting_of(state_->solvers, key, context),
+                                                    key.problem, key.policy.search);
 }
 
 std::size_t Planner::cached_plans() const { return state_->plans.size(); }

@@ -75,6 +75,12 @@ std::optional<Tuning> TuningStore::find(const Setting& setting, const Problem& p
   return nearest(relatives, problem, search);
 }
 
+bool TuningStore::is_on_disk(const Setting& setting, const Problem& problem, Search search) const {
+  const std::optional<Tuning> tuning = read(file_of(family_of(setting, problem), problem));
+  return tuning && tuning->setting == setting && tuning->problem == problem &&
+         tuning->search >= search;
+}
+
 void TuningStore::add(const Tuning& tuning) {
   const std::string family = family_of(tuning.setting, tuning.problem);
   // Two threads here at once may lose one result from memory, which costs at most a second race.
