@@ -7,6 +7,7 @@
 
 #include "faltung/error.hpp"
 #include "huge_pages.hpp"
+#include "interpreter.hpp"
 
 namespace faltung::python {
 
@@ -123,8 +124,7 @@ void Exchange::run(const PreparedCall& call, const nb::tuple& inputs, const nb::
     workspace = reinterpret_cast<std::byte*>(addresses.back());
     addresses.pop_back();
   }
-  const nb::gil_scoped_release unlocked;
-  call.run(addresses, workspace, context);
+  without_gil([&] { call.run(addresses, workspace, context); });
 }
 
 }  // namespace faltung::python

@@ -13,7 +13,6 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <unordered_map>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -23,8 +22,9 @@
 #include "exchange.hpp"
 #include "faltung/faltung.h"
 #include "faltung/faltung.hpp"
+#include "interpreter.hpp"
+#include "plan/offers.hpp"
 #include "prepared_call.hpp"
-#include "pytorch_solver.hpp"
 
 namespace faltung::python {
 namespace {
@@ -34,30 +34,6 @@ using namespace nb::literals;
 
 using Address = std::uintptr_t;
 using AxisPadding = std::variant<std::pair<std::int64_t, std::int64_t>, std::string>;
-
-/// Borrows from a framework through a function that returns an (owner, address) pair, or None.
-class FrameworkAllocator final : public Allocator {
- public:
-  explicit FrameworkAllocator(nb::callable borrow) : borrow_(std::move(borrow)) {}
-
-  void* allocate(std::size_t bytes, Device /*device*/, void* /*stream*/) override {
-    const nb::gil_scoped_acquire gil;
-    auto loan = nb::cast<std::optional<std::pair<nb::object, Address>>>(borrow_(bytes));
-    if (!loan) return nullptr;
-    auto* block = reinterpret_cast<void*>(loan->second);
-    owners_.emplace(block, std::move(loan->first));
-    return block;
-  }
-
-  void deallocate(void* block, Device /*device*/, void* /*stream*/) noexcept override {
-    const nb::gil_scoped_acquire gil;
-    owners_.erase(block);
-  }
-
- private:
-  nb::callable borrow_;
-  std::unordered_map<void*, nb::object> owners_;  // Guarded by the GIL.
-};
 
 std::vector<Padding> to_paddings(const std::vector<AxisPadding>& axes) {
   std::vector<Padding> paddings;
@@ -114,6 +90,7 @@ void bind_errors(nb::module_& module) {
   const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
   const nb::exception<ArgumentError> argument(module, "ArgumentError",
                                               nb::make_tuple(error, nb::handle(PyExc_ValueError)));
+  const nb::exception<UnsupportedError> unsupported(module, "UnsupportedError", error);
   const nb::exception<OutOfMemoryError> memory(
       module, "OutOfMemoryError", nb::make_tuple(error, nb::handle(PyExc_MemoryError)));
 }
@@ -192,43 +169,10 @@ void bind_policy(nb::module_& module) {
           },
           nb::kw_only(), "search"_a, "deterministic"_a, "tf32"_a, "transforms"_a, "max_workspace"_a,
           "vendor"_a, "solvers"_a);
-}
 
-/// Looks the function up each time, so that no plan holds a Python object.
-void run_in_pytorch(const PyTorchPass& pass) {
-  const nb::gil_scoped_acquire gil;
-  try {
-    nb::module_::import_("faltung.torch._pytorch_kernel").attr("run")(pass);
-  } catch (const nb::python_error& error) {
-    if (!error.matches(PyExc_RuntimeError)) throw;
-    throw Error(error.what());
-  }
-}
-
-void bind_planner(nb::module_& module) {
-  nb::class_<PyTorchPass>(module, "PyTorchPass")
-      .def_prop_ro("written",
-                   [](const PyTorchPass& pass) { return std::string(to_string(pass.written)); })
-      .def_ro("x", &PyTorchPass::x)
-      .def_ro("w", &PyTorchPass::w)
-      .def_ro("y", &PyTorchPass::y)
-      .def_ro("bias", &PyTorchPass::bias)
-      .def_ro("transposed", &PyTorchPass::transposed)
-      .def_ro("stride", &PyTorchPass::stride)
-      .def_ro("padding", &PyTorchPass::padding)
-      .def_ro("dilation", &PyTorchPass::dilation)
-      .def_ro("output_padding", &PyTorchPass::output_padding)
-      .def_ro("groups", &PyTorchPass::groups);
-
-  const nb::class_<Planner> planner(module, "Planner");
-  module.def(
-      "planner_with_pytorch",
-      [](std::vector<DType> dtypes, std::string version) {
-        std::vector<Solver> solvers = default_solvers();
-        solvers.push_back(pytorch_solver(run_in_pytorch, std::move(dtypes), std::move(version)));
-        return new Planner(std::move(solvers), Planner::kDefaultCapacity, cache_folder());
-      },
-      "dtypes"_a, "version"_a);
+  module.def("check_solver_patterns", [](const std::string& patterns) {
+    check_solver_patterns(default_solvers(), patterns);
+  });
 }
 
 void plan_together(const std::vector<std::pair<Operation, NamedTensors>>& calls,
@@ -238,10 +182,10 @@ void plan_together(const std::vector<std::pair<Operation, NamedTensors>>& calls,
   for (const auto& [operation, tensors] : calls) {
     std::ranges::move(lower(operation, tensors, options), std::back_inserter(steps));
   }
-  FrameworkAllocator allocator(std::move(borrow));
-  const nb::gil_scoped_release unlocked;
-  schedule(steps, calls.at(0).second.at(0).second.device,
-           {.policy = policy, .context = {reinterpret_cast<void*>(stream), &allocator}});
+  const Device device = calls.at(0).second.at(0).second.device;
+  plan_interruptibly(borrow, reinterpret_cast<void*>(stream), 0, [&](const Context& context) {
+    schedule(steps, device, {.policy = policy, .context = context});
+  });
 }
 
 void bind_call(nb::module_& module) {
@@ -260,23 +204,21 @@ void bind_call(nb::module_& module) {
           "__init__",
           [](PreparedCall* self, Operation operation, const NamedTensors& tensors,
              const ConvOptions& options, const Policy& policy, nb::callable borrow, Address stream,
-             int threads, Planner* planner) {
-            FrameworkAllocator allocator(std::move(borrow));
-            const Context context{reinterpret_cast<void*>(stream), &allocator, threads};
-            const nb::gil_scoped_release unlocked;
-            new (self) PreparedCall(operation, tensors, options,
-                                    {.policy = policy, .context = context, .planner = planner});
+             int threads) {
+            const auto plan = [&](const Context& context) {
+              new (self)
+                  PreparedCall(operation, tensors, options, {.policy = policy, .context = context});
+            };
+            plan_interruptibly(borrow, reinterpret_cast<void*>(stream), threads, plan);
           },
-          "operation"_a, "tensors"_a, "options"_a, "policy"_a, "borrow"_a, "stream"_a, "threads"_a,
-          "planner"_a = nb::none())
-      .def(
-          "run",
-          [](const PreparedCall& call, const std::vector<Address>& addresses, Address workspace,
-             Address stream, int threads) {
-            call.run(addresses, reinterpret_cast<std::byte*>(workspace),
-                     {.stream = reinterpret_cast<void*>(stream), .threads = threads});
-          },
-          nb::call_guard<nb::gil_scoped_release>())
+          "operation"_a, "tensors"_a, "options"_a, "policy"_a, "borrow"_a, "stream"_a, "threads"_a)
+      .def("run",
+           [](const PreparedCall& call, const std::vector<Address>& addresses, Address workspace,
+              Address stream, int threads) {
+             const Context context{.stream = reinterpret_cast<void*>(stream), .threads = threads};
+             without_gil(
+                 [&] { call.run(addresses, reinterpret_cast<std::byte*>(workspace), context); });
+           })
       .def_prop_ro("workspace_size", &PreparedCall::workspace_size)
       .def_prop_ro("plans", &PreparedCall::plans);
 
@@ -296,10 +238,11 @@ NB_MODULE(_core, module) {
   using namespace faltung::python;
   module.attr("__version__") = faltung_version();
   module.def("command_line", &faltung::cli::run);
+  module.def("exit_safe", &exit_safe, "function"_a);
+  prepare_for_exit();
   bind_errors(module);
   bind_tensor(module);
   bind_options(module);
   bind_policy(module);
-  bind_planner(module);
   bind_call(module);
 }

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from faltung._arrays import conv, conv_backward, conv_double_backward, conv_transpose
-from faltung._core import ArgumentError, Error, OutOfMemoryError, __version__
+from faltung._core import ArgumentError, Error, OutOfMemoryError, UnsupportedError, __version__
 from faltung._policy import Math
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ __all__ = [
     "Error",
     "Math",
     "OutOfMemoryError",
+    "UnsupportedError",
     "__version__",
     "conv",
     "conv_backward",

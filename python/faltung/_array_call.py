@@ -11,6 +11,7 @@ from faltung._frameworks import Framework, framework_of
 from faltung._geometry import Geometry, with_counts
 from faltung._operations import SHAPED_LIKE, Operation
 from faltung._policy import Policy
+from faltung._workspace import Loan, room_below
 
 Arrays = dict[str, Any]
 
@@ -54,8 +55,12 @@ class ArrayCall:
         if channels not in ("first", "last"):
             raise ArgumentError(f"channels: expected 'first' or 'last', got {channels!r}")
         named = zip(operation.inputs, inputs, strict=True)
-        self._inputs = {n: a for n, a in named if a is not None or n in ("x", "w", "dy")}
-        self._framework: Framework = framework_of({**self._inputs, **out})
+        given = {n: a for n, a in named if a is not None or n in ("x", "w", "dy")}
+        self._framework: Framework = framework_of({**given, **out})
+        self._inputs = {
+            name: self._framework.addressable(self._framework.plain(name, array))
+            for name, array in given.items()
+        }
         self._operation, self._out = operation, dict(out)
         self._accumulate, self._policy = accumulate, policy
 
@@ -77,12 +82,21 @@ class ArrayCall:
             elif self._accumulate:
                 raise ArgumentError(f"out: expected an array to accumulate {name} into, got none")
         wanted = [name for name in self._operation.outputs if name in wanted or name in self._out]
+        targets = {name: self._framework.plain(name, array) for name, array in self._out.items()}
+        out = {name: self._framework.addressable(array) for name, array in targets.items()}
         if padding_mode == "zeros":
-            return self._run(self._inputs, wanted, self._out, geometry)
-        return self._run_padded(wanted, geometry, padding_mode)
+            results = self._run(self._inputs, wanted, out, geometry)
+        else:
+            results = self._run_padded(wanted, out, geometry, padding_mode)
+        for name, target in targets.items():
+            if out[name] is not target:
+                target[...] = out[name]
+        return results | self._out
 
-    def _run_padded(self, wanted: Sequence[str], geometry: Geometry, mode: str) -> Arrays:
-        framework, inputs, out = self._framework, dict(self._inputs), dict(self._out)
+    def _run_padded(
+        self, wanted: Sequence[str], out: Arrays, geometry: Geometry, mode: str
+    ) -> Arrays:
+        framework, inputs, out = self._framework, dict(self._inputs), dict(out)
         x_sizes, w_sizes = (self._view(name, inputs[name]).sizes for name in ("x", "w"))
         _core.output_sizes(x_sizes, w_sizes, geometry.to_core())  # Checks them before any copy.
         padding = with_counts(geometry, x_sizes[2:], w_sizes[2:]).padding
@@ -125,15 +139,29 @@ class ArrayCall:
             views[name] = self._view(name, results[name])
 
         stream = self._framework.begin()
-        policy = self._policy.to_core()
-        tensors = list(views.items())
-        call = _core.Call(self._operation.kind, tensors, options, policy, self._borrow, stream, 0)
-        workspace = self._borrow(call.workspace_size) if call.workspace_size else (None, 0)
-        if workspace is None:
-            raise _core.OutOfMemoryError(f"no room for a workspace of {call.workspace_size} bytes")
+        call, workspace = self._plan(list(views.items()), options, stream)
         call.run([view.address for view in views.values()], workspace[1], stream, 0)
         self._framework.finish(list(results.values()))
         return results
+
+    def _plan(
+        self, tensors: list[tuple[str, _core.Tensor]], options: _core.Options, stream: int
+    ) -> tuple[_core.Call, Loan]:
+        """The best call whose workspace can be had, and that workspace."""
+        kind, policy = self._operation.kind, self._policy
+        call = _core.Call(kind, tensors, options, policy.to_core(), self._borrow, stream, 0)
+        while size := call.workspace_size:
+            if workspace := self._borrow(size):
+                return call, workspace
+            shortage = _core.OutOfMemoryError(f"no room for a workspace of {size} bytes")
+            if policy.deterministic:
+                raise shortage  # Another plan would give other bits.
+            policy = policy.within(room_below(size, self._borrow))
+            try:
+                call = _core.Call(kind, tensors, options, policy.to_core(), self._borrow, stream, 0)
+            except _core.UnsupportedError as refusal:
+                raise shortage from refusal
+        return call, (None, 0)
 
     def _view(self, name: str, array: Any) -> _core.Tensor:
         view = self._framework.view(name, array)
@@ -150,7 +178,7 @@ class ArrayCall:
         shape = _Axes(last=True, batched=self._axes.batched).to_caller(name, sizes)
         return self._framework.xp.moveaxis(self._framework.empty(shape), -1, 1 - len(sizes))
 
-    def _borrow(self, size: int) -> tuple[object, int] | None:
+    def _borrow(self, size: int) -> Loan | None:
         element = self._framework.like.dtype.itemsize
         try:
             block = self._framework.empty([(size + _WORKSPACE_ALIGNMENT) // element + 1])

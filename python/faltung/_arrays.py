@@ -34,7 +34,8 @@ def conv(
 ) -> Array:
     """Convolves over one, two or three spatial axes, as neural networks do: w is not flipped.
 
-    The arrays are all of one library, dtype and device, may have any strides, and are not copied.
+    The arrays are all of one library, dtype and device, and may have any strides and alignment.
+    They are not copied, unless their bytes are swapped or their strides are not whole elements.
     On a GPU the work is queued on that library's current stream. The GIL is released meanwhile.
 
     Args:
@@ -59,6 +60,8 @@ def conv(
 
     Raises:
         ArgumentError: Names the bad argument. Nothing has been written.
+        UnsupportedError: No solver that the policy allows takes the problem, or a driver or a
+            library is missing.
     """
     geometry = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
     outputs = {} if out is None else {"y": out}

@@ -5,9 +5,11 @@ __version__: str
 DEFAULT_MAX_WORKSPACE: int
 
 def command_line(arguments: Sequence[str]) -> int: ...
+def exit_safe(function: Callable[..., object]) -> Callable[..., object]: ...
 
 class Error(RuntimeError): ...
 class ArgumentError(Error, ValueError): ...
+class UnsupportedError(Error): ...
 class OutOfMemoryError(Error, MemoryError): ...
 
 class DType(enum.Enum):
@@ -79,6 +81,8 @@ class Policy:
         solvers: str,
     ) -> None: ...
 
+def check_solver_patterns(patterns: str, /) -> None: ...
+
 class Operation(enum.Enum):
     forward = ...
     backward = ...
@@ -92,22 +96,6 @@ class Plan:
     @property
     def vendor(self) -> bool: ...
 
-class PyTorchPass:
-    written: str
-    x: Tensor
-    w: Tensor
-    y: Tensor
-    bias: Tensor | None
-    transposed: bool
-    stride: list[int]
-    padding: list[int]
-    dilation: list[int]
-    output_padding: list[int]
-    groups: int
-
-class Planner: ...
-
-def planner_with_pytorch(dtypes: Sequence[DType], version: str) -> Planner: ...
 def plan_together(
     calls: Sequence[tuple[Operation, Sequence[tuple[str, Tensor]]]],
     options: Options,
@@ -126,7 +114,6 @@ class Call:
         borrow: Callable[[int], tuple[object, int] | None],
         stream: int,
         threads: int,
-        planner: Planner | None = None,
     ) -> None: ...
     def run(
         self, addresses: Sequence[int], workspace: int, stream: int, threads: int, /

@@ -1,9 +1,10 @@
 """Stride, dilation and padding, from the forms in which callers give them.
 
-torch.compile traces this file, with sizes that may be symbols.
+torch.compile traces this file, with sizes that may be symbols. Under torch.jit.trace they are
+tensors. So nothing here branches on the extent of an input.
 """
 
-import numbers
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -84,13 +85,30 @@ def with_counts(geometry: Geometry, extents: Sequence[int], kernel: Sequence[int
             before = total // 2 if word == "same" else 0
             output_padding[axis] = max(stride - span, 0)
         elif word == "same":
-            total = max(span - 1 - (extents[axis] - 1) % stride, 0)
+            total = span - 1
+            if stride > 1 and span > 1:
+                total = total - (extents[axis] - 1) % stride
+                total = total if span >= stride else (total + abs(total)) // 2  # Or else zero.
             before = total // 2
         else:
             total = before = span - 1
         padding[axis] = (before, total - before)
     stride_, _, dilation, transposed, _, groups = geometry
     return Geometry(stride_, padding, dilation, transposed, output_padding, groups)
+
+
+def output_sizes(x_sizes: Sequence[int], w_sizes: Sequence[int], geometry: Geometry) -> list[int]:
+    """For padding in pairs. Unlike the library's, this takes symbols, and checks nothing."""
+    strides, pairs, dilations, transposed, output_padding, groups = geometry
+    sizes = [x_sizes[0], w_sizes[1] * groups if transposed else w_sizes[0]]
+    for axis, (before, after) in enumerate(pairs):
+        span = dilations[axis] * (w_sizes[2 + axis] - 1) + 1
+        extent, stride, padding = x_sizes[2 + axis], strides[axis], before + after
+        if transposed:
+            sizes.append((extent - 1) * stride + span - padding + output_padding[axis])
+        else:
+            sizes.append((extent + padding - span) // stride + 1)
+    return sizes
 
 
 def _per_axis(name: str, value: Any, rank: int) -> list[Any]:
@@ -104,9 +122,13 @@ def _per_axis(name: str, value: Any, rank: int) -> list[Any]:
 
 
 def _count(name: str, value: Any, least: int) -> int:
-    if not isinstance(value, (int, numbers.Integral)) or not least <= int(value) <= 2**60:
+    try:
+        count = operator.index(value)
+    except TypeError:
+        count = -1
+    if not least <= count <= 2**60:
         raise ArgumentError(f"{name}: expected an integer from {least} to 2^60, got {value!r}")
-    return int(value)
+    return count
 
 
 def _axis_padding(value: Any) -> Pair | str:

@@ -13,12 +13,14 @@ class Math(NamedTuple):
 
     Attributes:
         tf32: Whether f32 operands may be rounded to ten mantissa bits. None means no, except that
-            `faltung.torch` follows PyTorch's setting in layers that are not depthwise.
-        transforms: Whether Winograd or FFT may be used.
+            `faltung.torch` follows PyTorch's setting in layers whose groups have several input and
+            several output channels.
+        transforms: Whether Winograd's transform, or a vendor's of any kind, may be used. Their
+            rounding errors cross windows, so whole numbers and zeros do not stay exact.
     """
 
     tf32: bool | None = None
-    transforms: bool = True
+    transforms: bool = False
 
 
 class PolicyArguments(TypedDict, total=False):
@@ -49,6 +51,10 @@ class Policy(NamedTuple):
             solvers=self.solvers,
         )
 
+    def within(self, workspace: int) -> "Policy":
+        """For when memory is short. Nothing is timed, since that takes memory too."""
+        return self._replace(max_workspace=workspace, search="estimate")
+
 
 def make_policy(arguments: PolicyArguments) -> Policy:
     """Checks a caller's keywords now, and not at the first convolution."""
@@ -69,4 +75,6 @@ def make_policy(arguments: PolicyArguments) -> Policy:
         )
     if not 0 <= policy.max_workspace < 2**64:
         raise ArgumentError(f"max_workspace: expected a count of bytes, got {policy.max_workspace}")
+    if policy.solvers:
+        _core.check_solver_patterns(policy.solvers)
     return policy

@@ -1,7 +1,11 @@
 """The convolutions that the tests try, and the yardstick for their results."""
 
 import csv
+import os
 import random
+import subprocess
+import sys
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +21,8 @@ ROOT = Path(__file__).parents[2]
 
 # The accuracy contract: relative L2 error against fp64, on random data.
 BOUNDS = {torch.float64: 1e-12, torch.float32: 1e-5, torch.float16: 1e-3, torch.bfloat16: 8e-3}
+
+LIBRARY_WARNING = "# faltung warning:"
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 
@@ -153,6 +159,18 @@ def assert_served() -> None:
     """Fails unless convolutions have run, and all of them through faltung."""
     report = faltung.torch.report()
     assert report
-    for row in report:
-        won_a_race = "cpu.pytorch" in row.recipe or row.recipe == "it was the fastest"
-        assert row.code != "pytorch" or won_a_race, report
+    assert all(row.code != "pytorch" for row in report), report
+
+
+def run_program(program: str, *arguments: object, timeout: int = 180, **environment: str) -> str:
+    """Runs Python code in a process of its own, with no tuning results. Returns what it printed."""
+    ended = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(program), *map(str, arguments)],
+        env=os.environ | {"FALTUNG_CACHE_DIR": ""} | environment,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+    assert ended.returncode == 0, ended.stderr
+    assert LIBRARY_WARNING not in ended.stderr, ended.stderr
+    return ended.stdout

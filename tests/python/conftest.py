@@ -1,16 +1,28 @@
 import os
 import tempfile
+from collections import OrderedDict
 from collections.abc import Iterator
 
 import pytest
 import torch
 
 import faltung
-from cases import needs_gpu
+from cases import LIBRARY_WARNING, needs_gpu
 
 _cache = tempfile.TemporaryDirectory()
 os.environ.setdefault("FALTUNG_CACHE_DIR", _cache.name)
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX shares the GPU.
+os.environ["PYTHONWARNINGS"] = "error:faltung failed"  # For the programs that tests start.
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item):
+    """The library works around its own faults with a warning, which no test may let pass."""
+    report = yield
+    warned = report.when == "call" and LIBRARY_WARNING in report.capstderr
+    if warned and report.passed and not item.get_closest_marker("library_warns"):
+        report.outcome, report.longrepr = "failed", "faltung printed a warning"
+    return report
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
@@ -28,5 +40,13 @@ def plain_pytorch() -> Iterator[None]:
     """Every test starts seeded, without TF32, and with faltung off."""
     torch.manual_seed(0)
     torch.backends.cudnn.allow_tf32 = False
+    threads = torch.get_num_threads()
     yield
     faltung.torch.disable()
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def unprepared(monkeypatch: pytest.MonkeyPatch) -> None:
+    """faltung.torch starts with no call prepared, and keeps none that the test prepares."""
+    monkeypatch.setattr(faltung.torch._calls, "_prepared", OrderedDict())

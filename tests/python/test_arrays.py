@@ -5,6 +5,7 @@ import threading
 import numpy as np
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import faltung
 from cases import BOUNDS, Case, assert_within, channels_last, needs_gpu, random_cases
@@ -189,6 +190,13 @@ def test_other_threads_run_during_a_call():
     assert saw_half_written
 
 
+class Metres(np.ndarray):
+    """As in the libraries for units, whose arrays carry them through arithmetic."""
+
+    def __array_ufunc__(self, *arguments, **keywords):
+        return NotImplemented
+
+
 X, W = np.ones((1, 4, 6, 6), np.float32), np.ones((4, 4, 3, 3), np.float32)
 
 
@@ -211,7 +219,11 @@ X, W = np.ones((1, 4, 6, 6), np.float32), np.ones((4, 4, 3, 3), np.float32)
         ({"w": None}, "w: expected the kind of array that x is, got NoneType"),
         ({"x": X.tolist()}, "x: expected a NumPy, PyTorch, CuPy or JAX array, got list"),
         ({"x": X.astype(np.int32)}, "x: expected f32, f64, bf16 or f16 .* got int32"),
-        ({"x": X.astype(">f4")}, "x: expected f32, f64, bf16 or f16 .* got >f4"),
+        ({"x": np.ma.masked_equal(X, 1)}, "x: expected an array with nothing masked"),
+        ({"w": np.ma.masked_equal(W, 1), "padding_mode": "reflect"}, "w: .* nothing masked"),
+        ({"out": np.ma.masked_all((1, 4, 4, 4), "f4")}, "y: expected an array with nothing masked"),
+        ({"x": X.view(Metres)}, "x: expected a plain array, got a Metres"),
+        ({"solvers": "cpu.gem"}, "solvers: expected patterns that each match a name"),
         ({"x": X[0, 0]}, "x: expected 4 axes, as w has, or one fewer without a batch, got 2"),
         ({"bias": np.ones(3, np.float32)}, r"bias: expected sizes \[4\], got \[3\]"),
         ({"padding": 1}, r"y: expected sizes \[1, 4, 6, 6\], got \[1, 4, 4, 4\]"),
@@ -237,6 +249,67 @@ def test_mistakes_of_the_other_functions_are_named():
         faltung.conv_transpose(X, W, padding_mode="reflect")
     with pytest.raises(ValueError, match=r"w: .* needs no gradient.*faltung.torch.conv"):
         faltung.conv(torch.ones(1, 1, 3), torch.ones(1, 1, 2, requires_grad=True))
+
+
+@pytest.mark.parametrize("mode", ["zeros", "reflect"])
+@pytest.mark.parametrize("kind", [np.ma.MaskedArray, np.matrix, np.memmap])
+def test_a_subclass_that_holds_only_values_is_taken(kind, mode):
+    x, w = np.arange(8.0).reshape(2, 4), np.ones((1, 2, 3))
+    y = faltung.conv(x.view(kind), w, padding=1, padding_mode=mode)
+    assert type(y) is np.ndarray
+    assert y.tolist() == faltung.conv(x, w, padding=1, padding_mode=mode).tolist()
+
+
+def with_tangent(function, x):
+    with torch.autograd.forward_ad.dual_level():
+        return function(torch.autograd.forward_ad.make_dual(x, x))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda f, x: f(torch.masked.masked_tensor(x, x > 0)),
+        lambda f, x: f(torch.nested.nested_tensor(list(x))),
+        lambda f, x: f(torch.nested.nested_tensor(list(x), layout=torch.jagged)),
+        lambda f, x: f(x.to_sparse()),
+        lambda f, x: f(x.cfloat().conj()),
+        lambda f, x: torch.jit.trace(f, x),
+        lambda f, x: make_fx(f)(x),
+        lambda f, x: torch.func.vmap(f)(x),
+        with_tangent,
+    ],
+    ids=["masked", "nested", "jagged", "sparse", "conj", "trace", "make_fx", "vmap", "dual"],
+)
+def test_a_tensor_that_means_more_than_its_memory_is_refused(use):
+    with pytest.raises(faltung.ArgumentError, match="x: expected"):
+        use(lambda x: faltung.conv(x, torch.ones(1, 2, 3)), torch.randn(2, 2, 5))
+
+
+def test_a_lazily_negated_tensor_is_read_and_written_as_such():
+    x, out = (torch.full((1, 1, 2), 1j).conj().imag for _ in range(2))
+    assert faltung.conv(x, torch.full((1, 1, 1), 2.0), out=out, accumulate=True) is out
+    assert out.tolist() == [[[-3, -3]]]
+
+
+def test_flipped_cupy_arrays_are_taken_as_they_are(gpu):
+    library = Library("cupy", gpu)
+    t = PLAIN.tensors(torch.float32, "cpu")
+    flip = library.module.flip
+    arrays = {n: flip(library.array(v.flip(list(range(v.dim()))))) for n, v in t.items()}
+    assert min(arrays["x"].strides) < 0
+    exact = PLAIN.exact_results(t)
+    for name, result in results(PLAIN, arrays).items():
+        assert_within(library.tensor(result), exact[name], BOUNDS[torch.float32], name)
+
+    out = flip(library.module.zeros(PLAIN.w, "f4"))
+    faltung.conv_backward(arrays["x"], arrays["w"], arrays["dy"], out={"dw": out}, **PLAIN.keywords)
+    assert_within(library.tensor(out.copy()), exact["dw"], BOUNDS[torch.float32])
+
+
+def test_a_problem_that_no_solver_takes_is_told_from_a_bad_argument():
+    with pytest.raises(faltung.UnsupportedError, match="no solver can run"):
+        faltung.conv(X, W, solvers="cpu.depthwise*")
 
 
 def test_arrays_on_different_devices_are_refused(gpu):

@@ -107,6 +107,17 @@ def test_the_process_has_one_cudnn(gpu):
     assert len({path for path in mapped if "libcudnn.so" in path}) == 1
 
 
+def test_cudnn_stays_out_while_pytorch_has_it_off(gpu, monkeypatch):
+    t = DENSE.tensors(torch.float16, gpu, last=True)
+    monkeypatch.setattr(torch.backends.cudnn, "enabled", False)
+    with faltung.torch.enabled():
+        DENSE.results(t)
+    assert {row.code for row in faltung.torch.report()} == {"own"}
+    with faltung.torch.enabled(solvers="cuda.cudnn*"):
+        DENSE.conv(t["x"], t["w"])
+    assert {row.code for row in faltung.torch.report()} == {"pytorch"}
+
+
 def test_convnext_trains_under_autocast_on_own_depthwise_kernels(gpu):
     timm = pytest.importorskip("timm")
     start = timm.create_model("convnext_tiny", num_classes=10, ls_init_value=0.1)

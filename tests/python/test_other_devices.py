@@ -1,5 +1,7 @@
 """Devices that this machine lacks: AMD's under a ROCm build of PyTorch, and Apple's."""
 
+from unittest.mock import Mock
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -9,6 +11,7 @@ from faltung import _core
 from faltung._operations import FORWARD
 from faltung._policy import Policy
 from faltung.torch import _prepare
+from faltung.torch._request import make_request, switches
 
 
 class OnSecondGpu(torch.Tensor):
@@ -24,26 +27,28 @@ class OnSecondGpu(torch.Tensor):
 def rocm(monkeypatch):
     monkeypatch.setattr(torch.version, "hip", "6.3.0")
     monkeypatch.setattr(torch.version, "cuda", None)
-    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda i: 100 + i, raising=False)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda i: Mock(cuda_stream=100 + i))
     monkeypatch.setattr(_prepare, "_is_capturing", lambda _: False)
     monkeypatch.delenv("FALTUNG_AMD", raising=False)
     return torch.ones(2, 2, 3, 3).as_subclass(OnSecondGpu)
 
 
 def test_the_gpus_of_a_rocm_build_are_hip_devices_with_its_streams(rocm):
-    assert _prepare._view("x", rocm).device == _core.Device.hip(1)
+    assert _prepare._kind_of("x", rocm)[1] == _core.Device.hip(1)
     assert _prepare.current_stream(rocm) == 101
 
 
 def test_without_opting_in_they_are_left_to_pytorch(rocm):
     geometry = ([1, 1], [0, 0], [1, 1], False, [0, 0], 1)
-    left = _prepare.prepare_like_pytorch(FORWARD, (rocm, rocm, None), geometry, [True], Policy())
-    assert left.call is None
-    assert "FALTUNG_AMD=1" in left.reason
+    request = make_request(FORWARD, (rocm, rocm, None), geometry, [True], Policy(), switches())
+    ((_, code, reason),) = _prepare.prepare_like_pytorch(request).entries
+    assert code == "pytorch"
+    assert "FALTUNG_AMD=1" in reason
+    assert "faltung failed" not in reason
 
 
 @pytest.mark.parametrize(
-    "name", ["convolution", "convolution_backward", "_convolution_double_backward"]
+    "name", ["_convolution", "convolution_backward", "_convolution_double_backward"]
 )
 def test_the_dispatcher_keeps_its_kernels_for_mps(name):
     def kernels():

@@ -1,7 +1,6 @@
-"""The drop-in gives the right values, in the sizes, dtype and strides that PyTorch would."""
+"""The drop-in gives the right values, in the sizes and dtype that PyTorch would."""
 
 import itertools
-import random
 import re
 from pathlib import Path
 
@@ -15,11 +14,9 @@ from cases import (
     assert_served,
     assert_within,
     aten,
-    channels_last,
     edge_cases,
     random_cases,
 )
-from faltung.torch._layouts import layouts_like_pytorch
 
 CASES = [case for case in edge_cases() if case.x[0] > 0] + random_cases(25, seed=2)
 MODES = list(itertools.product(BOUNDS, [False, True]))
@@ -33,51 +30,13 @@ def test_values_are_within_the_contract(case, mode, device):
     tensors = case.tensors(dtype, device, last)
     exact = case.exact_results(tensors)
 
-    with faltung.torch.enabled(search="estimate"):
+    with faltung.torch.enabled(search="estimate", vendor=device == "cuda"):
         results = case.results(tensors)
 
     assert_served()
     for name, result in results.items():
         assert (result.dtype, result.device.type) == (dtype, device)
         assert_within(result, exact[name], BOUNDS[dtype], name)
-
-
-def significant_strides(sizes, strides):
-    """PyTorch's backends differ among themselves along an extent of one, where nothing can tell."""
-    return [stride for size, stride in zip(sizes, strides, strict=True) if size > 1]
-
-
-def test_predicted_strides_are_those_of_pytorch(device):
-    draw = random.Random(3)
-    for case in random_cases(400 if device == "cpu" else 60, seed=3):
-        t = case.tensors(draw.choice(list(BOUNDS)), device)
-        x, w, dy = (channels_last(t[n]) if draw.random() < 0.5 else t[n] for n in ("x", "w", "dy"))
-        gradients = aten.convolution_backward(dy, x, w, t["b"].shape, *case.geometry, [True] * 3)
-        theirs = dict(zip(("y", "x", "w", "bias"), (case.conv(x, w), *gradients), strict=True))
-
-        ours = layouts_like_pytorch(x, w, None, case.y, case.geometry)
-
-        for name, result in theirs.items():
-            expected = significant_strides(result.shape, result.stride())
-            assert significant_strides(*ours[name]) == expected, (case, name, x.dtype)
-
-
-@pytest.mark.parametrize("rank", [1, 2, 3])
-@pytest.mark.parametrize("last", [False, True], ids=["first", "last"])
-@pytest.mark.parametrize("groups", [1, 8])
-def test_results_have_the_strides_of_pytorch(rank, last, groups, device):
-    case = Case(x=(2, 8, *[6] * rank), w=(8, 8 // groups, *[3] * rank), groups=groups)
-    tensors = case.tensors(torch.float32, device, last)
-    theirs = case.results(tensors)
-
-    with faltung.torch.enabled(search="estimate"):
-        ours = case.results(tensors)
-
-    assert_served()
-    for name in ("y", "dx", "dw", "db"):
-        sizes = theirs[name].shape
-        expected = significant_strides(sizes, theirs[name].stride())
-        assert significant_strides(sizes, ours[name].stride()) == expected, name
 
 
 def test_views_need_no_copy_by_the_caller(device):

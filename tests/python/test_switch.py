@@ -1,17 +1,19 @@
 """Turning the drop-in on and off, what it follows, what it leaves alone, and what it reports."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
 
 import faltung
-from cases import BOUNDS, assert_served, assert_within
+from cases import BOUNDS, assert_served, assert_within, run_program
 from faltung.torch import _calls, _prepare
 
-OPERATORS = ("convolution", "convolution_backward", "_convolution_double_backward")
+OPERATORS = ("_convolution", "convolution_backward", "_convolution_double_backward")
 
 
 def dispatch_tables():
@@ -43,6 +45,59 @@ faltung.torch.enable()
     assert "faltung.torch needs PyTorch 2.11, found 2.9.1" in ended.stderr
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "_C._select_conv_backend",
+        "_C._dynamo.guards._empty_strided_cpu",
+        "_C._dynamo.eval_frame.set_code_exec_strategy",
+    ],
+)
+def test_without_a_private_name_it_says_so_and_leaves_pytorch_alone(name):
+    program = f"""
+        import warnings, torch
+        del torch.{name}
+        import faltung.torch
+
+        def tables():
+            return [torch._C._dispatch_dump_table(f"aten::{{each}}") for each in {OPERATORS}]
+
+        before, x = tables(), torch.ones(1, 1, 3)
+        with warnings.catch_warnings(record=True) as warned:
+            faltung.torch.enable()
+        assert tables() == before
+        assert torch.conv1d(x, x).item() == 3
+        assert faltung.torch.conv(x, x, padding="causal").tolist() == [[[1, 2, 3]]]
+        assert not faltung.torch.report()
+        print(*(each.message for each in warned))
+    """
+    assert re.match(
+        f"faltung stays off, since PyTorch .* lacks torch.{name}$", run_program(program)
+    )
+
+
+def test_every_private_name_is_looked_up_in_one_place():
+    private = re.compile(r"torch\.(?:\w+\.)*_[A-Za-z]")
+    for path in Path(faltung.__file__).parent.rglob("*.py"):
+        if path.name != "_private.py":
+            assert not private.findall(path.read_text().replace("faltung.torch", "")), path
+
+
+def test_a_registration_that_fails_half_way_is_undone(monkeypatch):
+    impl = torch.library.Library.impl
+
+    def refuse_the_last(library, name, *rest, **options):
+        if name == "_convolution_double_backward":
+            raise RuntimeError("no such key")
+        impl(library, name, *rest, **options)
+
+    before = dispatch_tables()
+    monkeypatch.setattr(torch.library.Library, "impl", refuse_the_last)
+    with pytest.warns(RuntimeWarning, match="faltung stays off.*no such key"):
+        faltung.torch.enable()
+    assert dispatch_tables() == before
+
+
 def test_disable_restores_the_dispatcher():
     before = dispatch_tables()
     faltung.torch.enable()
@@ -66,14 +121,12 @@ torch.nn.Conv2d(2, 2, 3)(torch.ones(1, 2, 5, 5)).sum().backward()
 
 def test_nested_blocks_restore_the_outer_policy():
     with faltung.torch.enabled(solvers="cpu.reference"):
-        with (
-            faltung.torch.enabled(solvers="nothing"),
-            pytest.raises(faltung.Error, match="no solver"),
-        ):
+        with faltung.torch.enabled(solvers="cpu.gemm"):
             convolve()
         convolve()
     convolve()
-    assert [(row.recipe, row.calls) for row in faltung.torch.report()] == [("cpu.reference", 1)]
+    recipes = [(row.recipe.partition("[")[0], row.calls) for row in faltung.torch.report()]
+    assert sorted(recipes) == [("cpu.gemm", 1), ("cpu.reference", 1)]
 
 
 def test_a_block_that_raises_still_ends():
@@ -100,6 +153,8 @@ def test_backward_may_run_after_the_block(device):
         ({"max_workspace": -1}, ValueError, "max_workspace: expected a count of bytes, got -1"),
         ({"math": "tf32"}, ValueError, "math: expected faltung.Math, got 'tf32'"),
         ({"vendor": "no"}, ValueError, "vendor: expected bool, got 'no'"),
+        ({"solvers": "cpu.gem"}, ValueError, 'solvers: expected patterns .* got "cpu.gem"'),
+        ({"solvers": "cpu.*,cpu.pytorch"}, ValueError, 'solvers: .* got "cpu.pytorch"'),
         ({"vendors": False}, TypeError, "unexpected argument 'vendors'"),
     ],
 )
@@ -111,11 +166,10 @@ def test_a_bad_policy_is_refused_at_once(policy, error, message):
 
 
 @pytest.fixture
-def policies(monkeypatch):
+def policies(monkeypatch, unprepared):
     """The policies that reach the planner, from an empty cache on."""
     seen = []
     to_core = _prepare.Policy.to_core
-    monkeypatch.setattr(_calls, "_prepared", {})
     monkeypatch.setattr(_prepare.Policy, "to_core", lambda self: seen.append(self) or to_core(self))
     return seen
 
@@ -131,15 +185,42 @@ def test_it_follows_the_deterministic_switch(policies, device):
     assert [policy.deterministic for policy in policies] == [False, True]
 
 
-def test_it_follows_the_tf32_switch_on_a_gpu_except_in_depthwise_layers(policies, device):
+@pytest.mark.parametrize(
+    ("channels", "filters", "groups"), [(8, 8, 8), (8, 16, 8), (8, 4, 4), (1, 8, 1), (8, 1, 1)]
+)
+@pytest.mark.parametrize("transposed", [False, True])
+def test_it_follows_the_tf32_switch_on_a_gpu_unless_a_side_of_a_group_has_one_channel(
+    channels, filters, groups, transposed, policies, device
+):
+    kind = torch.nn.ConvTranspose1d if transposed else torch.nn.Conv1d
+    layer = kind(channels, filters, 3, groups=groups, device=device).requires_grad_(False)
+    signal = torch.ones(2, channels, 9, device=device)
     with faltung.torch.enabled(search="estimate"):
         convolve(device)
         torch.backends.cudnn.allow_tf32 = True
         convolve(device)
-        convolve(device, groups=8)
+        layer(signal)
     with faltung.torch.enabled(search="estimate", math=faltung.Math(tf32=True)):
-        convolve(device, groups=8)
+        layer(signal)
     assert [bool(policy.math.tf32) for policy in policies] == [False, device == "cuda", False, True]
+
+
+def test_turning_off_the_vendors_library_in_pytorch_keeps_it_out(policies, device, monkeypatch):
+    x = torch.ones(2, 8, 6, 6, device=device)
+    with faltung.torch.enabled(search="estimate"):
+        convolve(device)
+        library = torch.backends.cudnn if device == "cuda" else torch.backends.mkldnn
+        monkeypatch.setattr(library, "enabled", False)
+        convolve(device)
+        faltung.torch.conv(x, x)
+    assert [policy.vendor for policy in policies] == [True, False, False]
+
+
+def test_transforms_are_off_unless_asked_for(policies):
+    faltung.conv(torch.ones(1, 1, 3), torch.ones(1, 1, 2))
+    with faltung.torch.enabled(math=faltung.Math(tf32=True)):
+        convolve()
+    assert [policy.math.transforms for policy in policies] == [False, False]
 
 
 def test_a_repeated_call_is_prepared_once_and_the_cache_is_bounded(policies, monkeypatch):

@@ -3,7 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
+
+from faltung.torch import _private
 
 
 def from_first_order(
@@ -35,3 +38,10 @@ def with_terms(inputs: Sequence[Tensor | None], wanted: Sequence[bool]) -> list[
     """Which of ddy, dx and dw are wanted and not an empty sum."""
     ddx, ddw, ddb = (tensor is not None for tensor in inputs[3:])
     return [wanted[0] and (ddx or ddw or ddb), wanted[1] and ddw, wanted[2] and ddx]
+
+
+def is_differentiated(inputs: Sequence[Tensor | None]) -> bool:
+    """Whether autograd must see what is done to these, in either mode."""
+    return _private.in_forward_mode() or (
+        torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in inputs)
+    )

@@ -1,7 +1,12 @@
 """Differentiable convolutions with the forms of padding that PyTorch lacks."""
 
+import operator
+from typing import Any
+
 import torch
 from torch import Tensor
+from torch.fx import Proxy
+from torch.overrides import handle_torch_function
 
 from faltung import _borders
 from faltung._core import ArgumentError
@@ -13,8 +18,14 @@ from faltung._geometry import (
     make_geometry,
     with_counts,
 )
-from faltung.torch import _custom_ops
+from faltung.torch import _composite, _custom_ops, _derivatives, _private
 from faltung.torch._layouts import is_channels_last
+from faltung.torch._prepare import DTYPES
+
+_HAS_OPERATORS = not _private.missing
+if _HAS_OPERATORS:
+    _custom_ops.register()
+    _derivatives.register()
 
 
 def conv(
@@ -28,15 +39,21 @@ def conv(
     groups: int = 1,
     padding_mode: str = "zeros",
 ) -> Tensor:
-    """`faltung.conv` for autograd, to any order, and for autocast and torch.compile.
+    """`faltung.conv` for wherever `F.conv2d` works: autograd, torch.func, compilers and exporters.
 
     The result is channels-last if x is. This runs through faltung whether or not the drop-in is on,
-    under the drop-in's policy if it is.
+    under the drop-in's policy if it is. Traces, exports, and tensors that faltung has no kernels
+    for get PyTorch's own operators instead.
     """
-    geometry = make_geometry(
-        w.shape, stride=stride, padding=padding, dilation=dilation, groups=groups
-    )
-    return _convolve(x, w, bias, geometry, padding_mode)
+    options: dict[str, Any] = {
+        "stride": stride,
+        "padding": padding,
+        "dilation": dilation,
+        "groups": groups,
+    }
+    if any(isinstance(tensor, Proxy) for tensor in (x, w, bias)):
+        return _record(conv, x, w, bias, padding_mode=padding_mode, **options)
+    return _convolve(x, w, bias, make_geometry(w.shape, **options), padding_mode)
 
 
 def conv_transpose(
@@ -52,16 +69,16 @@ def conv_transpose(
     padding_mode: str = "zeros",
 ) -> Tensor:
     """`faltung.conv_transpose`, in the same way as `faltung.torch.conv`."""
-    geometry = make_geometry(
-        w.shape,
-        stride=stride,
-        padding=padding,
-        dilation=dilation,
-        groups=groups,
-        transposed=True,
-        output_padding=output_padding,
-    )
-    return _convolve(x, w, bias, geometry, padding_mode)
+    options: dict[str, Any] = {"stride": stride, "padding": padding, "dilation": dilation}
+    options |= {"output_padding": output_padding, "groups": groups}
+    if any(isinstance(tensor, Proxy) for tensor in (x, w, bias)):
+        return _record(conv_transpose, x, w, bias, padding_mode=padding_mode, **options)
+    return _convolve(x, w, bias, make_geometry(w.shape, transposed=True, **options), padding_mode)
+
+
+def _record(function: Any, *tensors: Any, **options: Any) -> Tensor:
+    """torch.fx.symbolic_trace knows no sizes, so the whole call becomes one node."""
+    return handle_torch_function(function, tensors, *tensors, **options)
 
 
 def _convolve(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry, mode: str) -> Tensor:
@@ -71,9 +88,50 @@ def _convolve(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry, mod
         raise ArgumentError(
             f"x: expected {w.dim()} axes, as w has, or one fewer without a batch, got {x.dim()}"
         )
-    x, w, bias = _autocast(x), _autocast(w), None if bias is None else _autocast(bias)
-
     mode = check_padding_mode(mode, geometry.transposed)
+    tensors = [x, w] if bias is None else [x, w, bias]
+    if not _is_for_faltung(tensors):
+        return _in_pytorch(x, w, bias, geometry, mode)
+    if not all(tensor.is_complex() for tensor in tensors):
+        bias = None if bias is None else _autocast(bias)
+        return _in_faltung(_autocast(x), _autocast(w), bias, geometry, mode)
+
+    def product(x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
+        return _in_faltung(x, w, bias, geometry, mode)
+
+    real_bias, imaginary_bias = (None, None) if bias is None else (bias.real, bias.imag)
+    return torch.complex(
+        product(x.real, w.real, real_bias) - product(x.imag, w.imag),
+        product(x.real, w.imag, imaginary_bias) + product(x.imag, w.real),
+    )
+
+
+def _is_for_faltung(tensors: list[Tensor]) -> bool:
+    if not _HAS_OPERATORS or _private.is_exporting() or torch.jit.is_tracing():  # type: ignore[attr-defined]
+        return False
+    # Elsewhere the operators' kernels for autograd see to this.
+    in_inference = not torch.compiler.is_compiling() and torch.is_inference_mode_enabled()
+    if in_inference and _custom_ops.is_counting_flops():
+        return False
+    return all(
+        (tensor.is_cpu or tensor.is_cuda)
+        and (tensor.dtype in DTYPES or tensor.is_complex())
+        and tensor.layout == torch.strided
+        and _is_plain(type(tensor))
+        for tensor in tensors
+    )
+
+
+def _is_plain(kind: type[Tensor]) -> bool:
+    """A subclass that does its own dispatch has rules only for PyTorch's operators."""
+    return (
+        kind is Tensor
+        or kind is torch.nn.Parameter
+        or kind.__torch_dispatch__ is Tensor.__torch_dispatch__
+    )
+
+
+def _in_faltung(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry, mode: str) -> Tensor:
     stride, padding, *rest = with_counts(geometry, x.shape[2:], w.shape[2:])
     if mode == "zeros":
         counts = [count for pair in padding for count in pair]
@@ -86,12 +144,26 @@ def _convolve(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry, mod
     return _custom_ops.conv(x, w, bias, stride, counts, *rest)
 
 
+def _in_pytorch(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry, mode: str) -> Tensor:
+    stride, asked, dilation, transposed, _, groups = geometry
+    kernel = [operator.index(size) for size in w.shape[2:]]  # The tracer gives sizes as tensors.
+    _, pairs, _, _, output_padding, _ = with_counts(geometry, x.shape[2:], kernel)
+    pairs, copies = list(pairs), mode != "zeros"
+    for axis, word in enumerate(asked):
+        if word == "same" and stride[axis] > 1 and not transposed:
+            # This follows x's size, and a convolution's own padding is a constant of a trace. A
+            # fixed total, whose end no window may reach, keeps y's size a plain quotient.
+            before = pairs[axis][0]
+            pairs[axis], copies = (before, dilation[axis] * (kernel[axis] - 1) - before), True
+    if copies:
+        x, pairs = _composite.pad(x, pairs, mode), [(0, 0)] * len(pairs)
+    geometry = Geometry(stride, pairs, dilation, transposed, output_padding, groups)
+    return _composite.conv(x, w, bias, geometry)
+
+
 def _autocast(tensor: Tensor) -> Tensor:
     device = tensor.device.type
-    if (
-        device in ("cpu", "cuda")
-        and torch.is_autocast_enabled(device)
-        and tensor.dtype != torch.float64
-    ):
+    eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
+    if eligible and torch.is_autocast_enabled(device):
         return tensor.to(torch.get_autocast_dtype(device))
     return tensor

@@ -3,214 +3,185 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 from faltung import _core, _nvidia
-from faltung._geometry import Geometry
+from faltung._core import ArgumentError, OutOfMemoryError, UnsupportedError
 from faltung._operations import BACKWARD, FORWARD, SHAPED_LIKE, Operation
 from faltung._policy import Policy
-from faltung.torch import _pytorch_kernel
-from faltung.torch._layouts import Layout, layouts_like_inputs, layouts_like_pytorch
+from faltung.torch import _fallback, _memory
+from faltung.torch._layouts import Layout, layouts_like_inputs
+from faltung.torch._prepared import Block, Entry, Prepared, Request
+from faltung.torch._pytorch_layouts import layouts_like_pytorch
 
-_DTYPES = {
+DTYPES = {
     torch.float32: _core.DType.f32,
     torch.float64: _core.DType.f64,
     torch.bfloat16: _core.DType.bf16,
     torch.float16: _core.DType.f16,
 }
 
-Block = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]  # Sizes, strides and dtype.
+_LAST_RESORT = Policy(search="estimate", deterministic=True, max_workspace=0, vendor=False)
+
+# The library checks addresses for alignment and overlap, and follows none while it plans. So the
+# results are not allocated for it, but placed at multiples of this, beyond any size or address.
+_FAR = 1 << 60
+
+Views = list[tuple[str, _core.Tensor]]
 
 
-@dataclass(slots=True)
-class Prepared:
-    call: _core.Call | None  # None leaves the call to PyTorch.
-    blocks: Sequence[Block | None] = ()  # Each result, and then the workspace. None if not needed.
-    gpu: int | None = None  # Its index.
-    provisional: bool = False  # Planned during a graph's capture, when nothing can be timed.
-    description: str = ""  # Of a call that is left to PyTorch,
-    reason: str = ""  # and why it is.
-    count: int = 0
+def prepare_like_pytorch(request: Request) -> Prepared:
+    """For the drop-in. Where faltung declines, PyTorch has an answer or the expected error."""
+    try:
+        for name, tensor in request.inputs.items():
+            if tensor.numel() == 0:
+                raise ArgumentError(f"{name} is empty")
+        _check(request)
+        if _fallback.is_faster_in_pytorch(request):
+            return _fallback.leave(request, "it has this processor's 16-bit instructions")
+        operation, inputs, geometry, wanted, _ = request
+        return _plan_or_leave(request, layouts_like_pytorch(operation, inputs, geometry, wanted))
+    except ArgumentError as error:
+        return _fallback.leave(request, str(error))
 
 
-def pytorch_settings() -> tuple[object, ...]:
-    """Every switch of PyTorch's that planning follows. The public getters are much slower."""
-    return (
-        torch._C._get_deterministic_algorithms(),
-        torch._C._get_cudnn_deterministic(),
-        torch._C._get_cudnn_enabled(),
-        torch._C._get_mkldnn_enabled(),
-        torch._C._get_fp32_precision_getter("cuda", "conv"),
-    )
+def prepare_native(request: Request) -> Prepared:
+    """For faltung's own operators, which raise ArgumentError themselves."""
+    return _plan_or_leave(request, layouts_like_inputs(request.x, request.w, _check(request)))
+
+
+def recover(request: Request, error: _core.Error, failed: Prepared) -> Prepared:
+    """What takes the place of a prepared call that failed to run."""
+    left = _leave(request, error)
+    if failed.is_last_resort:
+        return left
+    results = zip(request.operation.outputs, failed.blocks, strict=False)
+    return _last_resort(request, {n: Layout(*block[:2]) for n, block in results if block}) or left
+
+
+def _check(request: Request) -> list[int]:
+    """Returns y's sizes."""
+    x, w = request.x, request.w
+    y_sizes = _core.output_sizes(x.shape, w.shape, request.geometry.to_core())
+    sizes = {"x": x.shape, "w": w.shape, "y": y_sizes, "bias": y_sizes[1:2]}
+    for name, view in _views(request.inputs):
+        if view.sizes != (expected := list(sizes[SHAPED_LIKE[name]])):
+            raise ArgumentError(f"{name}: expected sizes {expected}, got {view.sizes}")
+        if (dtype := request.inputs[name].dtype) != x.dtype:
+            raise ArgumentError(f"{name}: expected {x.dtype}, as x has, got {dtype}")
+    return y_sizes
+
+
+def _plan_or_leave(request: Request, layouts: Mapping[str, Layout]) -> Prepared:
+    try:
+        prepared = _plan(request, layouts)
+    except ArgumentError:
+        raise
+    except _core.Error as error:
+        left = _leave(request, error)
+        prepared = _last_resort(request, layouts) or left
+    if _is_capturing(request.x):
+        prepared.lifetime = 0  # Nothing can be timed or checked during a graph's capture.
+    return prepared
+
+
+def _leave(request: Request, error: _core.Error) -> Prepared:
+    if isinstance(error, OutOfMemoryError):
+        return _fallback.leave_for_now(request, str(error))
+    if isinstance(error, UnsupportedError):
+        return _fallback.leave(request, str(error))
+    _fallback.warn_of_fault(request, error)
+    return _fallback.leave(request, f"{_fallback.FAULT}: {error}")
+
+
+def _last_resort(request: Request, layouts: Mapping[str, Layout]) -> Prepared | None:
+    """An own kernel, whatever the policy says, for a call that would crash PyTorch."""
+    if not _fallback.is_unsafe_in_pytorch(request):
+        return None
+    try:
+        prepared = _plan(request._replace(policy=_LAST_RESORT), layouts)
+    except _core.Error:
+        return None
+    prepared.is_last_resort = True
+    return prepared
+
+
+def _plan(request: Request, layouts: Mapping[str, Layout]) -> Prepared:
+    operation, inputs, geometry, wanted, policy = request
+    x = request.x
+    gpu = x.get_device() if x.is_cuda else None
+    if x.is_cuda and torch.version.cuda:
+        _nvidia.load_libraries(torch.version.cuda)
+    borrow = functools.partial(_memory.borrow, gpu)
+    setting = (geometry.to_core(), policy.to_core(), borrow, current_stream(x))
+
+    results = _wanted(operation, wanted, layouts)
+    views = _views(inputs) + _views_to_come(x, results)
+    if x.is_cuda and not _is_capturing(x) and (backward := _backward_to_come(request, layouts)):
+        # Then all three passes compile at once. What fails here fails again if it is really asked.
+        with contextlib.suppress(_core.Error):
+            _core.plan_together([(operation.kind, views), (BACKWARD.kind, backward)], *setting)
+    call = _core.Call(operation.kind, views, *setting, torch.get_num_threads())
+
+    blocks: list[Block | None] = [
+        (*results[name], x.dtype) if name in results else None for name in operation.outputs
+    ]
+    blocks.append(_memory.bytes_block(call.workspace_size) if call.workspace_size else None)
+    entries: list[Entry] = [
+        (plan.problem, "vendor" if plan.vendor else "own", plan.recipe) for plan in call.plans
+    ]
+    return Prepared(call, tuple(entries), blocks, gpu)
+
+
+def _wanted(
+    operation: Operation, wanted: Sequence[bool], layouts: Mapping[str, Layout]
+) -> dict[str, Layout]:
+    return {name: layouts[name] for name in itertools.compress(operation.outputs, wanted)}
+
+
+def _backward_to_come(request: Request, layouts: Mapping[str, Layout]) -> Views:
+    """The tensors of the backward call, if autograd is recording this one."""
+    operation, inputs, geometry, *_ = request
+    wanted = [name in inputs and inputs[name].requires_grad for name in FORWARD.inputs]
+    if operation is not FORWARD or not torch.is_grad_enabled() or not any(wanted):
+        return []
+    x, w, dy = request.x, request.w, layouts["y"]
+    gradients = layouts_like_pytorch(BACKWARD, {"x": x, "w": w, "dy": dy}, geometry, wanted)
+    to_come = {"dy": dy} | _wanted(BACKWARD, wanted, gradients)
+    return _views({"x": x, "w": w}) + _views_to_come(x, to_come)
+
+
+def _views(tensors: Mapping[str, Tensor]) -> Views:
+    return [
+        (name, _core.Tensor(tensor.data_ptr(), *_kind_of(name, tensor), *Layout.of(tensor)))
+        for name, tensor in tensors.items()
+    ]
+
+
+def _views_to_come(like: Tensor, layouts: Mapping[str, Layout]) -> Views:
+    return [
+        (name, _core.Tensor(place * _FAR, *_kind_of(name, like), *layout))
+        for place, (name, layout) in enumerate(layouts.items(), 1)
+    ]
+
+
+def _kind_of(name: str, tensor: Tensor) -> tuple[_core.DType, _core.Device]:
+    if tensor.dtype not in DTYPES:
+        raise ArgumentError(f"{name}: expected f32, f64, bf16 or f16, got {tensor.dtype}")
+    if tensor.is_cpu:
+        return DTYPES[tensor.dtype], _core.Device.cpu()
+    if not tensor.is_cuda:
+        raise ArgumentError(f"{name}: expected a CPU, or an NVIDIA or AMD GPU, got {tensor.device}")
+    # A ROCm build calls AMD's GPUs "cuda" too, with the same streams and allocator.
+    gpu = _core.Device.hip if torch.version.hip else _core.Device.cuda
+    return DTYPES[tensor.dtype], gpu(tensor.get_device())
 
 
 def current_stream(tensor: Tensor) -> int:
-    return torch._C._cuda_getCurrentRawStream(tensor.get_device()) if tensor.is_cuda else 0
-
-
-def prepare_like_pytorch(
-    operation: Operation,
-    inputs: Sequence[Any],
-    geometry: Sequence[Any],
-    wanted: Sequence[bool],
-    policy: Policy,
-) -> Prepared:
-    """For the drop-in. Where faltung declines, PyTorch has an answer or the expected error."""
-    named = _named(operation, inputs)
-    x, w = inputs[:2]
-    stride, padding, *rest = geometry
-    in_pairs = Geometry(stride, [(p, p) for p in padding], *rest)
-    try:
-        for name, tensor in named.items():
-            _view(name, tensor)
-            if tensor.numel() == 0:
-                raise _core.ArgumentError(f"{name} is empty")
-        y_sizes = _core.output_sizes(x.shape, w.shape, in_pairs.to_core())
-        layouts = layouts_like_pytorch(x, w, named.get("bias"), y_sizes, geometry)
-        prepared = _plan(operation, named, in_pairs, wanted, policy, layouts)
-        if not (_is_all_pytorch(prepared) and _was_timed_as_given(w, y_sizes, geometry)):
-            return prepared
-        reason = "it was the fastest"  # And called directly, its results need no copy.
-    except _core.Error as error:
-        # On AMD that includes not having opted in, and having no plan that passes its check.
-        if not (isinstance(error, _core.ArgumentError) or (x.is_cuda and torch.version.hip)):
-            raise
-        reason = str(error)
-    shapes = " ".join(f"{name}={'x'.join(map(str, t.shape))}" for name, t in named.items())
-    description = f"{operation.kind.name} {str(x.dtype).removeprefix('torch.')} {shapes}"
-    return Prepared(None, description=description, reason=reason, provisional=_is_capturing(x))
-
-
-def _is_all_pytorch(prepared: Prepared) -> bool:
-    plans = prepared.call.plans if prepared.call else []
-    return {plan.recipe for plan in plans} == {_pytorch_kernel.RECIPE}
-
-
-def _was_timed_as_given(w: Tensor, y_sizes: Sequence[int], geometry: Sequence[Any]) -> bool:
-    """A problem forgets what has no effect on the result, but PyTorch's speed depends on it."""
-    stride, _, dilation, transposed, *_ = geometry
-    idle_stride = 1 in y_sizes[2:] and max(stride) > 1
-    idle_dilation = 1 in w.shape[2:] and max(dilation) > 1
-    return not (transposed or idle_stride or idle_dilation)
-
-
-def prepare_native(
-    operation: Operation,
-    inputs: Sequence[Any],
-    geometry: Sequence[Any],
-    wanted: Sequence[bool],
-    policy: Policy,
-) -> Prepared:
-    """For faltung's own operators, whose padding comes in pairs."""
-    x, w = inputs[:2]
-    in_pairs = Geometry(*geometry)
-    layouts = layouts_like_inputs(x, w, _core.output_sizes(x.shape, w.shape, in_pairs.to_core()))
-    return _plan(operation, _named(operation, inputs), in_pairs, wanted, policy, layouts)
-
-
-def _named(operation: Operation, inputs: Sequence[Any]) -> dict[str, Tensor]:
-    return {name: t for name, t in zip(operation.inputs, inputs, strict=True) if t is not None}
-
-
-def _plan(
-    operation: Operation,
-    inputs: dict[str, Tensor],
-    geometry: Geometry,
-    wanted: Sequence[bool],
-    policy: Policy,
-    layouts: dict[str, Layout],
-) -> Prepared:
-    x = inputs["x"]
-    if x.is_cuda and torch.version.cuda:
-        _nvidia.load_libraries(torch.version.cuda)
-    depthwise = geometry.groups > 1 and geometry.groups in (x.shape[1], layouts["y"][0][1])
-    borrow = functools.partial(_borrow, x)
-    core_policy = _follow_pytorch(policy, x, depthwise).to_core()
-    capturing = _is_capturing(x)
-
-    results = _results(x, operation, wanted, layouts)
-    views = _views(inputs | results)
-    if x.is_cuda and not capturing and any(gradients := _gradients_to_come(operation, inputs)):
-        # Then all three passes compile at once. What fails here fails again if it is really asked.
-        with contextlib.suppress(_core.Error, torch.OutOfMemoryError):
-            backward = {"x": x, "w": inputs["w"], "dy": results["y"]}
-            backward |= _results(x, BACKWARD, gradients, layouts)
-            calls = [(operation.kind, views), (BACKWARD.kind, _views(backward))]
-            _core.plan_together(calls, geometry.to_core(), core_policy, borrow, current_stream(x))
-
-    call = _core.Call(
-        operation.kind,
-        views,
-        geometry.to_core(),
-        core_policy,
-        borrow,
-        current_stream(x),
-        torch.get_num_threads(),
-        _pytorch_kernel.planner() if x.is_cpu else None,
-    )
-    blocks: list[Block | None] = [
-        (*layouts[SHAPED_LIKE[name]], x.dtype) if name in results else None
-        for name in operation.outputs
-    ]
-    blocks.append(((call.workspace_size,), (1,), torch.uint8) if call.workspace_size else None)
-    return Prepared(call, blocks, x.get_device() if x.is_cuda else None, provisional=capturing)
-
-
-def _gradients_to_come(operation: Operation, inputs: dict[str, Tensor]) -> list[bool]:
-    if operation is not FORWARD or not torch.is_grad_enabled():
-        return []
-    return [name in inputs and inputs[name].requires_grad for name in FORWARD.inputs]
-
-
-def _results(
-    like: Tensor, operation: Operation, wanted: Sequence[bool], layouts: dict[str, Layout]
-) -> dict[str, Tensor]:
-    """The library checks real addresses, for their alignment and for overlap."""
-    names = itertools.compress(operation.outputs, wanted)
-    return {name: like.new_empty_strided(*layouts[SHAPED_LIKE[name]]) for name in names}
-
-
-def _views(tensors: dict[str, Tensor]) -> list[tuple[str, _core.Tensor]]:
-    return [(name, _view(name, tensor)) for name, tensor in tensors.items()]
-
-
-def _view(name: str, tensor: Tensor) -> _core.Tensor:
-    if tensor.dtype not in _DTYPES:
-        raise _core.ArgumentError(f"{name}: expected f32, f64, bf16 or f16, got {tensor.dtype}")
-    if tensor.is_cpu:
-        device = _core.Device.cpu()
-    elif tensor.is_cuda:
-        # A ROCm build calls AMD's GPUs "cuda" too, with the same streams and allocator.
-        device = (_core.Device.hip if torch.version.hip else _core.Device.cuda)(tensor.get_device())
-    else:
-        raise _core.ArgumentError(
-            f"{name}: expected a CPU, or an NVIDIA or AMD GPU, got {tensor.device}"
-        )
-    return _core.Tensor(
-        tensor.data_ptr(), _DTYPES[tensor.dtype], device, tensor.shape, tensor.stride()
-    )
-
-
-def _follow_pytorch(policy: Policy, x: Tensor, depthwise: bool) -> Policy:
-    deterministic, cudnn_deterministic, cudnn, _, precision = pytorch_settings()
-    if deterministic or (x.is_cuda and cudnn_deterministic):
-        policy = policy._replace(deterministic=True)
-    if policy.math.tf32 is None and x.is_cuda and cudnn and precision == "tf32" and not depthwise:
-        policy = policy._replace(math=policy.math._replace(tf32=True))
-    return policy
-
-
-def _borrow(like: Tensor, size: int) -> tuple[Tensor, int] | None:
-    try:
-        block = like.new_empty(size, dtype=torch.uint8)
-    except RuntimeError:  # The CPU's allocator does not raise torch.OutOfMemoryError.
-        return None
-    return block, block.data_ptr()
+    return torch.cuda.current_stream(tensor.get_device()).cuda_stream if tensor.is_cuda else 0
 
 
 def _is_capturing(x: Tensor) -> bool:

@@ -1,12 +1,10 @@
 """What ran, problem by problem."""
 
 from collections import Counter
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from faltung import _core
-from faltung.torch import _calls, _pytorch_kernel
-
-Code = Literal["own", "vendor", "pytorch"]
+from faltung.torch import _calls
+from faltung.torch._prepared import Code, Entry
 
 
 class Row(NamedTuple):
@@ -28,7 +26,9 @@ class Report(tuple[Row, ...]):
         if not self:
             return "No convolution has run through faltung."
         lines = [("calls", "code", "recipe", "problem")]
-        lines += [(str(row.calls), row.code, row.recipe, row.problem) for row in self]
+        for row in self:
+            recipe, *details = row.recipe.splitlines()  # A reason may have a line for each solver.
+            lines.append((str(row.calls), row.code, recipe, "\n".join([row.problem, *details])))
         widths = [max(len(line[column]) for line in lines) for column in range(3)]
         return "\n".join(
             f"{calls:>{widths[0]}}  {code:{widths[1]}}  {recipe:{widths[2]}}  {problem}"
@@ -36,21 +36,10 @@ class Report(tuple[Row, ...]):
         )
 
 
-def _code(plan: _core.Plan) -> Code:
-    if _pytorch_kernel.RECIPE in plan.recipe:
-        return "pytorch"
-    return "vendor" if plan.vendor else "own"
-
-
 def report() -> Report:
     """What has run since faltung was last switched on, in the order in which it was first seen."""
-    counts: Counter[tuple[str, Code, str]] = Counter()
+    counts: Counter[Entry] = Counter()
     for prepared in _calls.prepared_calls():
-        if not prepared.count:
-            continue
-        if prepared.call is None:
-            counts[prepared.description, "pytorch", prepared.reason] += prepared.count
-            continue
-        for plan in prepared.call.plans:
-            counts[plan.problem, _code(plan), plan.recipe] += prepared.count
-    return Report(Row(*what, calls) for what, calls in counts.items())
+        for entry in prepared.entries if prepared.count else ():
+            counts[entry] += prepared.count
+    return Report(Row(*entry, calls) for entry, calls in counts.items())

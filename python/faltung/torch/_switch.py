@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+import torch
+
 from faltung._policy import Policy, PolicyArguments, make_policy
-from faltung.torch import _calls
+from faltung.torch import _calls, _private
 from faltung.torch._overrides import Overrides
 
 if TYPE_CHECKING:
@@ -21,7 +24,8 @@ def enable(**policy: Unpack[PolicyArguments]) -> None:
 
     Results keep the sizes, dtype and strides that PyTorch gives them. What faltung does not cover
     still goes to PyTorch. Calling this again replaces the policy. Neither this nor `disable` may be
-    called while another thread is running a convolution.
+    called while another thread is running a convolution. If this release of PyTorch lacks something
+    that faltung needs, it warns and changes nothing.
 
     Args:
         search: "estimate" times nothing. "measure", the default, times a short list of kernels when
@@ -31,7 +35,7 @@ def enable(**policy: Unpack[PolicyArguments]) -> None:
         max_workspace: The most scratch memory that one call may take, in bytes. 4 GiB by default.
         vendor: False allows only faltung's own kernels.
         solvers: Comma-separated patterns, such as "cuda.depthwise*,cuda.cudnn", of the solvers that
-            may do the arithmetic. Empty allows all.
+            may do the arithmetic. Empty allows all. Each must match a name in `faltung info`.
     """
     _switch_to(make_policy(policy))
 
@@ -68,6 +72,16 @@ def _switch_to(policy: Policy | None) -> None:
         _overrides = None
     elif _overrides:
         _overrides.policy = policy
+    elif _private.missing:
+        _stay_off(f"lacks {', '.join(_private.missing)}")
     else:
-        _calls.reset_counts()
-        _overrides = Overrides(policy)
+        _calls.start_afresh()
+        try:
+            _overrides = Overrides(policy)
+        except (AttributeError, RuntimeError, TypeError) as error:
+            _stay_off(f"does not take its kernels: {error}")
+
+
+def _stay_off(reason: str) -> None:
+    message = f"faltung stays off, since PyTorch {torch.__version__} {reason}"
+    warnings.warn(message, RuntimeWarning, stacklevel=4)

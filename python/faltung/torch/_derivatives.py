@@ -1,0 +1,176 @@
+"""The derivatives of faltung's two operators, in both modes, and their rules for vmap.
+
+Each is made of the two operators again, which gives every order.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor
+from torch.autograd import Function
+
+from faltung._geometry import output_sizes
+from faltung.torch import _custom_ops, _double_backward, _kernels, _private
+from faltung.torch._custom_ops import conv, conv_backward, in_pairs
+
+Gradients = tuple[Tensor | None, ...]
+
+_NO_GEOMETRY_GRADIENTS = (None,) * 6
+
+
+class _Conv(Function):
+    @staticmethod
+    def forward(*arguments: Any) -> Tensor:
+        with _private.below_autograd():
+            counted = _custom_ops.is_counting_flops()
+            return (_custom_ops.conv_in_pytorch if counted else conv)(*arguments)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
+        x, w, bias, *ctx.geometry = inputs
+        ctx.has_bias = bias is not None
+        ctx.save_for_backward(x, w)
+        ctx.save_for_forward(x, w)
+        ctx.set_materialize_grads(False)  # A product with zeros would cost time, and make Inf NaN.
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor | None) -> Gradients:
+        if dy is None:
+            return None, None, None, *_NO_GEOMETRY_GRADIENTS
+        x, w = ctx.saved_tensors
+        wanted = [*ctx.needs_input_grad[:2], ctx.has_bias and ctx.needs_input_grad[2]]
+        return *_gradients(x, w, dy, wanted, ctx.geometry), *_NO_GEOMETRY_GRADIENTS
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Tensor | None:
+        x, w = ctx.saved_tensors
+        # Only y's sizes matter, for when the bias alone has a tangent.
+        y = x.new_empty(()).expand(output_sizes(x.shape, w.shape, in_pairs(ctx.geometry)))
+        return _second_order((x, w, y, *tangents[:3]), (True, False, False), ctx.geometry)[0]
+
+    @staticmethod
+    def vmap(info: Any, axes: Sequence[Any], *arguments: Any) -> tuple[Tensor, int]:
+        x, w, bias, *geometry, groups = arguments
+        size = info.batch_size
+        if axes[1] is None and axes[2] is None:
+            y = conv(_merge(x, axes[0], size, 0), w, bias, *geometry, groups)
+            return _split(y, size, 0), 0
+        x, w = _merge(x, axes[0], size, 1), _merge(w, axes[1], size, 0)
+        bias = None if bias is None else _merge(bias, axes[2], size, 0)
+        return _split(conv(x, w, bias, *geometry, groups * size), size, 1), 1
+
+
+class _ConvBackward(Function):
+    @staticmethod
+    def forward(*arguments: Any) -> tuple[Tensor, ...]:
+        with _private.below_autograd():
+            counted = _custom_ops.is_counting_flops()
+            operator = _custom_ops.conv_backward_in_pytorch if counted else conv_backward
+            return tuple(operator(*arguments))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        x, w, dy, ctx.wanted, *ctx.geometry = inputs
+        ctx.save_for_backward(x, w, dy)
+        ctx.save_for_forward(x, w, dy)
+        ctx.set_materialize_grads(False)
+
+    @staticmethod
+    def backward(ctx: Any, *arriving: Tensor) -> Gradients:
+        needs_x, needs_w, needs_dy = ctx.needs_input_grad[:3]
+        inputs = (*ctx.saved_tensors, *_spread(arriving, ctx.wanted))
+        ddy, dx, dw = _second_order(inputs, (needs_dy, needs_x, needs_w), ctx.geometry)
+        return dx, dw, ddy, None, *_NO_GEOMETRY_GRADIENTS
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> tuple[Tensor, ...]:
+        x, w, dy = ctx.saved_tensors
+        x_dot, w_dot, dy_dot = tangents[:3]
+        inputs, wanted = (x, w, dy, x_dot, w_dot, None), ctx.wanted
+        terms: list[Any] = [(*_second_order(inputs, (False, *wanted[:2]), ctx.geometry)[1:], None)]
+        if dy_dot is not None:
+            terms.append(_gradients(x, w, dy_dot, wanted, ctx.geometry))
+        sizes = (x.shape, w.shape, dy.shape[1:2])
+        return tuple(
+            sum((term[i] for term in terms if term[i] is not None), dy.new_zeros(sizes[i]))
+            for i in range(3)
+            if wanted[i]
+        )
+
+    @staticmethod
+    def vmap(info: Any, axes: Sequence[Any], *arguments: Any) -> tuple[Any, Any]:
+        x, w, dy, wanted, *geometry, groups = arguments
+        size = info.batch_size
+        x, dy = _merge(x, axes[0], size, 1), _merge(dy, axes[2], size, 1)
+        w = _merge(w, axes[1], size, 0)
+        gradients = conv_backward(x, w, dy, wanted, *geometry, groups * size)
+        places = tuple(itertools.compress((1, 0, 0), wanted))
+        return tuple(_split(g, size, at) for g, at in zip(gradients, places, strict=True)), places
+
+
+def _merge(tensor: Tensor, mapped: int | None, size: int, axis: int) -> Tensor:
+    """Makes the mapped axis the outer part of another: more samples, or more groups."""
+    if mapped is None:
+        tensor, mapped = tensor.expand(size, *tensor.shape), 0
+    return tensor.movedim(mapped, axis).flatten(axis, axis + 1)
+
+
+def _split(tensor: Tensor, size: int, axis: int) -> Tensor:
+    return tensor.unflatten(axis, (size, tensor.shape[axis] // size))
+
+
+def _spread(values: Sequence[Tensor], wanted: Sequence[bool]) -> Gradients:
+    remaining = iter(values)
+    return tuple(next(remaining) if want else None for want in wanted)
+
+
+def _gradients(
+    x: Tensor, w: Tensor, dy: Tensor, wanted: list[bool], geometry: Sequence[Any]
+) -> Gradients:
+    return _spread(conv_backward(x, w, dy, wanted, *geometry), wanted)
+
+
+def _second_order(
+    inputs: Sequence[Any], wanted: Sequence[bool], geometry: Sequence[Any]
+) -> Gradients:
+    return _double_backward.from_first_order(
+        lambda x, w, bias: conv(x, w, bias, *geometry),
+        lambda x, w, dy, wanted: _gradients(x, w, dy, wanted, geometry),
+        inputs,
+        wanted,
+    )
+
+
+def _register(name: str, function: Any, in_pytorch: Callable[..., Any]) -> None:
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        function.setup_context(ctx, arguments, None)
+        return function.forward(*arguments)
+
+    # torch.func needs a `setup_context`. Elsewhere that only makes each call inspect a signature.
+    methods = {"forward": forward, "backward": function.backward, "jvp": function.jvp}
+    quick: Any = type(
+        function.__name__, (Function,), {n: staticmethod(f) for n, f in methods.items()}
+    )
+
+    def under_autograd(*arguments: Any) -> Any:
+        if _double_backward.is_differentiated(arguments[:3]):
+            return quick.apply(*arguments)
+        return function.forward(*arguments)
+
+    def under_transforms(*arguments: Any) -> Any:
+        # PyTorch cannot functionalize a Function, nor take the tangent of its tangent.
+        transforms = [_private.transform_of(each).name for each in _private.func_transforms()]
+        if "Functionalize" in transforms or transforms.count("Jvp") > 1:
+            return in_pytorch(*arguments)
+        return function.apply(*arguments)
+
+    _kernels.register(_custom_ops.library, name, "Autograd", under_autograd)
+    _kernels.register(_custom_ops.library, name, "FuncTorchDynamicLayerFrontMode", under_transforms)
+    # This is the older vmap, behind `is_grads_batched` and `vectorize=True`.
+    _kernels.register(_custom_ops.library, name, "Batched", in_pytorch)
+
+
+def register() -> None:
+    _register("conv", _Conv, _custom_ops.conv_in_pytorch)
+    _register("conv_backward", _ConvBackward, _custom_ops.conv_backward_in_pytorch)

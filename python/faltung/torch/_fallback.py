@@ -1,0 +1,74 @@
+"""Which calls go to PyTorch although faltung could serve them, which must not, and the warnings."""
+
+import math
+import warnings
+
+import torch
+
+from faltung._operations import BACKWARD, DOUBLE_BACKWARD
+from faltung._policy import Policy
+from faltung.torch._layouts import Layout
+from faltung.torch._prepared import Prepared, Request
+from faltung.torch._pytorch_layouts import backend_of
+
+FAULT = "faltung failed"
+
+# With fewer channels on either side a layer is thin, and faltung's kernels lead in every dtype.
+_DENSE_CHANNELS = 32
+# The instructions that multiply each dtype as it is. faltung's kernels widen it to f32.
+_INSTRUCTIONS = {torch.bfloat16: ("avx512_bf16", "amx_bf16"), torch.float16: ("amx_fp16",)}
+# Running out of memory passes, so planning is tried again after this many calls.
+_CALLS_UNTIL_RETRY = 64
+
+_warned_of: set[str] = set()
+
+
+def is_faster_in_pytorch(request: Request) -> bool:
+    """Whether it is a dense 16-bit layer, on a processor with instructions for that dtype."""
+    x, w, policy = request.x, request.w, request.policy
+    return (
+        x.is_cpu
+        and any(map(torch.cpu.get_capabilities().get, _INSTRUCTIONS.get(x.dtype, ())))
+        and request.geometry.groups == 1
+        and request.fewest_channels >= _DENSE_CHANNELS
+        and request.operation is not DOUBLE_BACKWARD
+        # PyTorch would keep to no other part of a policy.
+        and policy == Policy(search=policy.search, math=policy.math)
+        and backend_of(x, Layout.of(x), Layout.of(w), request.geometry).is_onednn
+    )
+
+
+def is_unsafe_in_pytorch(request: Request) -> bool:
+    """oneDNN's strided 1x1 weight pass corrupts memory if the channels do not fill a vector."""
+    return (
+        request.x.is_cpu
+        and request.operation is BACKWARD
+        and any(request.wanted[1:])
+        and math.prod(request.w.shape[2:]) == 1
+        and max(request.geometry.stride) > 1
+        and request.fewest_channels < _DENSE_CHANNELS
+    )
+
+
+def leave(request: Request, reason: str) -> Prepared:
+    return Prepared(None, ((str(request), "pytorch", reason),))
+
+
+def leave_for_now(request: Request, reason: str) -> Prepared:
+    left = leave(request, reason)
+    left.lifetime = _CALLS_UNTIL_RETRY
+    return left
+
+
+def warn_of_fault(request: Request, error: Exception) -> None:
+    warn_once(FAULT, f" on {request}, and works around it. Please report this: {error}")
+
+
+def warn_once(topic: str, details: str) -> None:
+    if topic not in _warned_of:
+        _warned_of.add(topic)
+        warnings.warn(topic + details, RuntimeWarning, stacklevel=1)
+
+
+def forget_warnings() -> None:
+    _warned_of.clear()

@@ -1,0 +1,29 @@
+"""Entering Python functions into PyTorch's dispatcher."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from faltung import _core
+from faltung.torch import _private
+
+
+def new_library(namespace: str, kind: str) -> torch.library.Library:
+    """PyTorch's would be torn down by an exit handler, while daemon threads are in its kernels."""
+    library = torch.library.Library(namespace, kind)
+    for reference in weakref.getweakrefs(library):
+        if isinstance(finalizer := reference.__callback__, weakref.finalize):
+            finalizer.atexit = False
+    return library
+
+
+def register(
+    library: torch.library.Library, name: str, key: str, kernel: Callable[..., Any], **options: bool
+) -> None:
+    # At a graph break torch.compile traces the next Python frame that it meets, which may be a
+    # kernel's. Unlike torch.compiler.disable, this mark costs nothing at each call.
+    skip = _private.frame_action_skip
+    _private.set_code_exec_strategy(kernel.__code__, _private.FrameExecStrategy(skip, skip))
+    library.impl(name, _core.exit_safe(kernel), key, **options)

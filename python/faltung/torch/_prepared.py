@@ -1,0 +1,60 @@
+"""A call as it arrives, and what is kept of it for the next that has the same signature."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from faltung import _core
+from faltung._geometry import Geometry
+from faltung._operations import Operation
+from faltung._policy import Policy
+
+Block = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]  # Sizes, strides and dtype.
+Code = Literal["own", "vendor", "pytorch"]
+Entry = tuple[str, Code, str]  # A problem, whose code ran it, and the recipe or the reason.
+
+
+class Request(NamedTuple):
+    operation: Operation
+    inputs: dict[str, Tensor]  # Those that were given, by name.
+    geometry: Geometry  # Its padding comes in pairs.
+    wanted: Sequence[bool]
+    policy: Policy  # With PyTorch's switches applied.
+
+    @property
+    def x(self) -> Tensor:
+        return self.inputs["x"]
+
+    @property
+    def w(self) -> Tensor:
+        return self.inputs["w"]
+
+    @property
+    def fewest_channels(self) -> int:
+        """The input or the output channels of one group, whichever are fewer."""
+        return min(self.w.shape[0] // self.geometry.groups, self.w.shape[1])
+
+    def __str__(self) -> str:
+        shapes = (f"{name}={'x'.join(map(str, t.shape))}" for name, t in self.inputs.items())
+        dtype = str(self.x.dtype).removeprefix("torch.")
+        return " ".join([self.operation.kind.name, dtype, *shapes])
+
+
+@dataclass(slots=True)
+class Prepared:
+    call: _core.Call | None  # None leaves the call to PyTorch.
+    entries: tuple[Entry, ...]  # For the report.
+    blocks: Sequence[Block | None] = ()  # Each result, and then the workspace. None if not needed.
+    gpu: int | None = None  # Its index.
+    lifetime: float = math.inf  # After this many calls it is prepared again.
+    count: int = 0
+    is_last_resort: bool = False  # If this fails too, the call goes to PyTorch after all.
+
+    # While the workspace does not fit, calls go by a plan that needs no more than `room`.
+    room: int = 0
+    lean_calls_left: int = 0
+    shortages: int = 0

@@ -1,0 +1,73 @@
+"""Every private name of PyTorch's that faltung uses. Any release may take one away.
+
+A name that is gone is None here, and is listed in `missing`. faltung then leaves PyTorch alone.
+"""
+
+import functools
+from typing import Any
+
+import torch
+
+missing: list[str] = []
+
+
+def _find(name: str) -> Any:
+    try:
+        return functools.reduce(getattr, name.split("."), torch)
+    except AttributeError:
+        missing.append(f"torch.{name}")
+        return None
+
+
+# Tensors, without the dispatcher. No mode, tracer or subclass sees these.
+exchange_api = _find("Tensor.__dlpack_c_exchange_api__")
+empty_strided_cpu = _find("_C._dynamo.guards._empty_strided_cpu")
+empty_strided_cuda = _find("_C._dynamo.guards._empty_strided_cuda")
+reinterpret_tensor = _find("_C._dynamo.guards._reinterpret_tensor")
+
+# PyTorch's own choices.
+select_conv_backend = _find("_C._select_conv_backend")
+backend_memory_format = _find("_C._conv_determine_backend_memory_format")
+
+# Its switches. The public getters are much slower.
+deterministic_algorithms = _find("_C._get_deterministic_algorithms")
+cudnn_deterministic = _find("_C._get_cudnn_deterministic")
+cudnn_enabled = _find("_C._get_cudnn_enabled")
+mkldnn_enabled = _find("_C._get_mkldnn_enabled")
+fp32_precision = _find("_C._get_fp32_precision_getter")
+
+# Only a build for GPUs has this.
+if torch.backends.cuda.is_built():
+    current_gpu = _find("_C._cuda_getDevice")
+
+# The dispatcher.
+DispatchKey = _find("_C.DispatchKey")
+DispatchKeySet = _find("_C.DispatchKeySet")
+after_autograd_keyset = _find("_C._after_autograd_keyset")
+below_autograd = _find("_C._AutoDispatchBelowAutograd")
+destroy_library = _find("library.Library._destroy")
+convolution = _find("ops.aten._convolution.default")
+convolution_double_backward = _find("ops.aten._convolution_double_backward.default")
+
+# What may be watching a call.
+no_torch_function = _find("_C.DisableTorchFunction")
+dispatch_mode_count = _find("_C._len_torch_dispatch_stack")
+dispatch_mode_at = _find("_C._get_dispatch_stack_at")
+func_transforms = _find("_C._functorch.get_interpreter_stack")
+transform_of = _find("_C._functorch.CInterpreter.key")
+_find("autograd.forward_ad._current_level")
+
+# torch.compile.
+_find("compiler._is_exporting_flag")
+frame_action_skip = _find("_C._dynamo.eval_frame._FrameAction.SKIP")
+FrameExecStrategy = _find("_C._dynamo.eval_frame._FrameExecStrategy")
+set_code_exec_strategy = _find("_C._dynamo.eval_frame.set_code_exec_strategy")
+
+
+def is_exporting() -> bool:
+    """In PyTorch 2.11, torch.compile takes the public function to be always true."""
+    return torch.compiler._is_exporting_flag
+
+
+def in_forward_mode() -> bool:
+    return torch.autograd.forward_ad._current_level >= 0

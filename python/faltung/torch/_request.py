@@ -1,0 +1,63 @@
+"""From the dispatcher's arguments and PyTorch's switches to a request."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from faltung._geometry import Geometry
+from faltung._operations import Operation
+from faltung._policy import Policy
+from faltung.torch import _private
+from faltung.torch._prepared import Request
+
+Switches = tuple[bool, bool, bool, bool, bool]
+
+
+def switches(deterministic: bool = False, cudnn: bool = True, tf32: bool = True) -> Switches:
+    """Every switch of PyTorch's that planning follows. A call may bring stricter ones."""
+    return (
+        _private.deterministic_algorithms(),
+        deterministic or _private.cudnn_deterministic(),
+        cudnn and _private.cudnn_enabled(),
+        _private.mkldnn_enabled(),
+        tf32 and _private.fp32_precision("cuda", "conv") == "tf32",
+    )
+
+
+def make_request(
+    operation: Operation,
+    inputs: Sequence[Any],
+    geometry: Sequence[Any],
+    wanted: Sequence[bool],
+    policy: Policy,
+    switches: Switches,
+) -> Request:
+    named = {name: t for name, t in zip(operation.inputs, inputs, strict=True) if t is not None}
+    x, w = inputs[:2]
+    request = Request(operation, named, in_full(geometry, w.dim() - 2), wanted, policy)
+
+    deterministic, cudnn_deterministic, cudnn, mkldnn, tf32 = switches
+    if deterministic or (x.is_cuda and cudnn_deterministic):
+        policy = policy._replace(deterministic=True)
+    if not (cudnn if x.is_cuda else mkldnn):
+        policy = policy._replace(vendor=False)
+    # With one channel on either side of a group, a layer is a filter of signals or a depthwise one.
+    # cuDNN keeps those in full f32, whatever the switch says.
+    if policy.math.tf32 is None and x.is_cuda and cudnn and tf32 and _mixes_channels(request):
+        policy = policy._replace(math=policy.math._replace(tf32=True))
+    return request._replace(policy=policy)
+
+
+def in_full(geometry: Sequence[Any], rank: int) -> Geometry:
+    """With an entry for each axis where one stood for all, and with the padding in pairs."""
+    stride, padding, dilation, transposed, output_padding, groups = geometry
+    padding = [each if isinstance(each, tuple) else (each, each) for each in padding]
+    stride, padding, dilation, output_padding = (
+        [*each] * rank if len(each) == 1 else each
+        for each in (stride, padding, dilation, output_padding)
+    )
+    return Geometry(stride, padding, dilation, transposed, output_padding, groups)
+
+
+def _mixes_channels(request: Request) -> bool:
+    # Nothing has been checked yet, and a mistake is PyTorch's to report.
+    return request.w.dim() > 2 and request.geometry.groups > 0 and request.fewest_channels > 1
