@@ -19,19 +19,27 @@ _CUDA_MAJORS = (13, 12)
 def load_libraries(cuda_version: str | None = None) -> None:
     """Loads what can be found. A solver whose library is missing declines, and says so."""
     folders = _library_folders()
-    majors: tuple[int, ...] = (
-        (int(cuda_version.partition(".")[0]),) if cuda_version else _CUDA_MAJORS
-    )
-    majors = tuple(major for major in majors if _is_loaded(f"libnvrtc.so.{major}")) or majors
+    majors = [int(cuda_version.partition(".")[0])] if cuda_version else _majors_for_driver()
+    majors = [major for major in majors if _is_loaded(f"libnvrtc.so.{major}")] or majors
+    # Each NVRTC is loaded, since the newer one does not compile for the oldest GPUs.
     for major in majors:
         if _load(f"libnvrtc.so.{major}", folders):
             # NVRTC opens this by name when it first needs it.
             for folder in folders:
                 for builtins in folder.glob(f"libnvrtc-builtins.so.{major}.*"):
                     _load(builtins.name, [folder])
-            _load(f"libcublasLt.so.{major}", folders)
+    for major in majors:
+        if _load(f"libcublasLt.so.{major}", folders):
             break
     _load("libcudnn.so.9", folders)
+
+
+def _majors_for_driver() -> list[int]:
+    """The versions of CUDA that the driver can run, or all if there is no driver to ask."""
+    version = ctypes.c_int(1000 * max(_CUDA_MAJORS))
+    with contextlib.suppress(OSError):
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    return [major for major in _CUDA_MAJORS if major <= version.value // 1000]
 
 
 def _library_folders() -> list[Path]:

@@ -12,11 +12,11 @@ TEST_P(Hiprtc, CompilesEveryPortableKernel) {
   std::set<std::string> names;
   for (const gpu::KernelSource& source :
        covering_list({.capability = 0, .multiprocessors = 2, .shared_bytes = 64 << 10})) {
-    EXPECT_NE(gpu::compile(source, GetParam()).find(source.name + ".kd"), std::string::npos);
+    EXPECT_NE(gpu::Compiler::hiprtc().compile(source, GetParam()).find(source.name + ".kd"),
+              std::string::npos);
     names.insert(source.name);
   }
-  EXPECT_THAT(names, ::testing::IsSupersetOf({"faltung_direct", "faltung_depthwise_pixels",
-                                              "faltung_depthwise_planes", "faltung_tiled"}));
+  EXPECT_EQ(names, portable_kernel_names());
 }
 
 INSTANTIATE_TEST_SUITE_P(Amd, Hiprtc, ::testing::Values("gfx90a", "gfx942", "gfx1100"),

@@ -110,10 +110,11 @@ extern "C" hipError_t hipGetDevicePropertiesR0000(hipDeviceProp_t* properties, i
   return hipSuccess;
 }
 
-hipError_t hipDeviceGetAttribute(int* value, hipDeviceAttribute_t attribute, int /*device*/) {
+hipError_t hipDeviceGetAttribute(int* value, hipDeviceAttribute_t attribute, int device) {
   const std::map<hipDeviceAttribute_t, int> values{
       {hipDeviceAttributeMultiprocessorCount, 304},
       {hipDeviceAttributeMaxSharedMemoryPerBlock, kSharedBytes},
+      {hipDeviceAttributeMemoryPoolsSupported, device},  // The first GPU has none.
       {hipDeviceAttributeClockRate, 2'100'000},
       {hipDeviceAttributeMemoryClockRate, 2'500'000},
       {hipDeviceAttributeMemoryBusWidth, 8192}};
@@ -129,7 +130,7 @@ hipError_t hipGetDevice(int* device) {
 
 hipError_t hipSetDevice(int device) { return hipDeviceGet(&device_of_thread, device); }
 
-hipError_t hipMallocAsync(void** block, size_t bytes, hipStream_t /*stream*/) {
+hipError_t hipMalloc(void** block, size_t bytes) {
   if (bytes > std::size_t{1} << 30) return hipErrorOutOfMemory;
   const std::scoped_lock lock(mutex);
   *block = std::aligned_alloc(256, (bytes / 256 + 1) * 256);
@@ -137,11 +138,19 @@ hipError_t hipMallocAsync(void** block, size_t bytes, hipStream_t /*stream*/) {
   return hipSuccess;
 }
 
-hipError_t hipFreeAsync(void* block, hipStream_t /*stream*/) {
+hipError_t hipFree(void* block) {
   const std::scoped_lock lock(mutex);
   const bool live = allocations.erase(static_cast<char*>(block)) == 1;
   if (live) std::free(block);
   return status(live, "only live memory is freed");
+}
+
+hipError_t hipMallocAsync(void** block, size_t bytes, hipStream_t /*stream*/) {
+  return device_of_thread == 0 ? hipErrorNotSupported : hipMalloc(block, bytes);
+}
+
+hipError_t hipFreeAsync(void* block, hipStream_t /*stream*/) {
+  return device_of_thread == 0 ? hipErrorNotSupported : hipFree(block);
 }
 
 hipError_t hipMemcpyAsync(void* to, const void* from, size_t bytes, hipMemcpyKind kind,

@@ -19,9 +19,12 @@ namespace faltung::testing {
 namespace {
 
 using ::testing::AllOf;
+using ::testing::Contains;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
+using ::testing::Not;
+using ::testing::SizeIs;
 using ::testing::StartsWith;
 using ::testing::ThrowsMessage;
 
@@ -95,8 +98,9 @@ TEST_F(Amd, ThePolicyChoosesAmongMiopensSolutions) {
     for (const Candidate& each : answers.front().offer.candidates) all.push_back(each.recipe);
     return all;
   };
-  EXPECT_EQ(recipes({}).size(), 4);
-  EXPECT_THAT(recipes({.deterministic = true, .math = {.transforms = false}}),
+  EXPECT_EQ(recipes({.math = {.transforms = true}}).size(), 4);
+  EXPECT_THAT(recipes({}), AllOf(SizeIs(3), Not(Contains("hip.miopen[solution=37]"))));
+  EXPECT_THAT(recipes({.deterministic = true}),
               ElementsAre("hip.miopen[solution=107]", "hip.miopen[solution=11]"));
 
   Planner planner({solver_named("hip.miopen")});
@@ -152,7 +156,7 @@ TEST_F(Amd, TheCheckCommandTellsRightFromWrong) {
     const bool alone = std::get<std::string>(row.back()).starts_with("hip.miopen");
     EXPECT_EQ(row.front(), cli::Cell(alone ? "ok" : "WRONG"));
   }
-  EXPECT_GE(table.rows.size(), 4);
+  EXPECT_GE(table.rows.size(), 3);
 }
 
 TEST_F(Amd, TheSimulationNoticesBreaches) {

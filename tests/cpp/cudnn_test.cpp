@@ -2,12 +2,15 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <deque>
 
 #include "backends/gpu/cudnn/faults.hpp"
 #include "backends/gpu/cudnn/options.hpp"
+#include "core/text.hpp"
 #include "plan/offers.hpp"
 #include "support/conformance.hpp"
 #include "support/environment.hpp"
+#include "support/guarded.hpp"
 
 namespace faltung::testing {
 namespace {
@@ -39,6 +42,10 @@ TEST(Cudnn, AFavouriteIsOfferedAloneAtAnotherSizeAndABadOneIsIgnored) {
     const Problem other = canonical(parse_problem(layer + "n=3 in=11x14 out=11x14"));
     const Offer all = ask(tuned, "");
     if (all.refusal.find("cannot load") != std::string::npos) GTEST_SKIP() << all.refusal;
+    if (!gpu::cudnn::is_checked(
+            {gpu::cudnn::version_number(), gpu::Gpu::at(device).hardware().capability})) {
+      GTEST_SKIP() << "here the heuristics always choose";
+    }
     const auto ready = std::ranges::find_if(
         all.candidates, [](const Candidate& each) { return !each.compiles && each.build(); });
     ASSERT_NE(ready, all.candidates.end());
@@ -78,37 +85,63 @@ TEST(Cudnn, ProblemsThatSomeEnginesGetWrongComeOutRight) {
   }
 }
 
-TEST(Cudnn, AKnownFaultBarsOnlyItsOwnKindOfProblem) {
-  const auto barred = [](const std::string& channels) {
-    return !gpu::cudnn::known_fault(weight_pass(channels + " in=8 out=6 kernel=3")).empty();
-  };
-  for (const char* channels : {"bf16 g=5 c=4 k=4", "f32 g=9 c=4 k=4"}) {
-    EXPECT_TRUE(barred(channels)) << channels;
+/// How many results are not zero, if the source is all zeros but for one huge element.
+int64_t results_that_one_element_reaches(const Problem& problem, const Executable& executable) {
+  const Operand source = problem.pass == Pass::data ? Operand::y : Operand::x;
+  std::deque<Guarded> tensors;
+  Operands operands;
+  for (const Operand operand : kOperands) {
+    const View shape = view(problem, operand);
+    std::vector<double> values(shape.elements());
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      // In the weight pass most of y is zero too, so that most taps meet only zeros.
+      const bool silent = operand == source || (problem.pass == Pass::weight && i % 5 != 0);
+      values[i] = silent ? 0 : 1.0 + static_cast<double>(i % 7) / 8;
+    }
+    if (operand == source) values[values.size() / 2 + 5 * shape.sizes[4] + 5] = 1e9;
+    tensors.emplace_back(shape, problem.dtype, Layout::kFullAlignment, Device::cuda())
+        .write(values);
+    member(operands, operand) = tensors.back().data();
   }
-  for (const char* channels : {"bf16 g=32 c=4 k=4", "bf16 c=4 k=4", "f32 g=16 c=1 k=1"}) {
-    EXPECT_FALSE(barred(channels)) << channels;
-  }
+  const Buffer workspace(executable.workspace_size, Device::cuda(), {});
+  executable.run(operands, workspace.bytes().data(), {});
+  const std::vector<double> results = tensors[static_cast<std::size_t>(written(problem))].read();
+  return std::ranges::count_if(results, [](double value) { return value != 0; });
 }
 
-TEST(Cudnn, AnEngineIsTrustedByItsMethod) {
-  using gpu::cudnn::is_trusted;
-  const Problem causal = weight_pass("f16 c=8 k=8 in=8 out=8 kernel=3 pad=2");
-  EXPECT_FALSE(is_trusted({}, causal));
-  EXPECT_TRUE(is_trusted({.tensor_cores = true}, causal));
-  EXPECT_FALSE(is_trusted({.tensor_cores = true, .transform = true}, causal));
-  EXPECT_TRUE(is_trusted({}, weight_pass("f32 c=8 k=8 in=8 out=4 kernel=3 stride=2 pad=1")));
-  EXPECT_TRUE(is_trusted({.transform = true}, weight_pass("f32 c=8 k=8 in=8 out=6 kernel=3")));
-}
-
-TEST(Cudnn, AnEngineThatLacksANoteIsBarredOnlyWhereItLosesAccuracy) {
-  const auto trusted = [](int64_t number, const std::string& pass) {
-    const Problem problem = canonical(parse_problem(pass + " c=8 k=8 in=8 out=6 kernel=3"));
-    return gpu::cudnn::is_trusted({.number = number}, problem);
+/// cuDNN's notes have missed a transform before. One mixes neighbouring windows, and so shows in
+/// the results that a huge element of the source does not reach.
+TEST(Cudnn, AnEngineThatIsNoTransformKeepsAHugeValueInItsWindows) {
+  const Device device = Device::cuda();
+  if (const std::string why = unavailable(device); !why.empty()) GTEST_SKIP() << why;
+  std::vector<Solver> solvers = default_solvers();
+  std::erase_if(solvers, [](const Solver& solver) { return solver.name != "cuda.cudnn"; });
+  const auto direct = [&](const Problem& problem) {
+    return ranked(gather_offers(default_solvers(), problem, device, {.solvers = "cuda.direct"}))
+        .at(0);
   };
-  EXPECT_FALSE(trusted(17, "weight f32"));
-  EXPECT_FALSE(trusted(47, "weight bf16"));
-  EXPECT_TRUE(trusted(61, "weight f32"));
-  EXPECT_TRUE(trusted(47, "forward bf16"));
+  int ran = 0;
+  for (const char* pass : {"forward f32 ", "data f32 ", "weight f32 "}) {
+    for (const char* layer :
+         {"n=8 c=64 k=64 in=28x28 out=28x28 kernel=3 pad=1",
+          "n=8 c=64 k=64 in=28x28 out=28x28 kernel=3 pad=1 x=last w=last y=last",
+          "n=32 c=256 k=256 in=14x14 out=14x14 kernel=3 pad=1",
+          "n=16 c=32 k=32 in=28x28 out=28x28 kernel=5 pad=2",
+          "n=16 c=32 k=32 in=32x32 out=22x22 kernel=11",
+          "n=4 c=16 k=16 in=12x12x12 out=8x8x8 kernel=5"}) {
+      const Problem problem = parse_problem(concat(pass, layer));
+      const int64_t expected = results_that_one_element_reaches(problem, *direct(problem).build());
+      const auto offers = gather_offers(solvers, problem, device, {.math = {.tf32 = true}});
+      for (const Candidate& candidate : ranked(offers)) {
+        const std::optional<Executable> executable = candidate.build();
+        if (!executable) continue;
+        EXPECT_EQ(results_that_one_element_reaches(problem, *executable), expected)
+            << candidate.recipe << " on " << pass << layer;
+        ++ran;
+      }
+    }
+  }
+  if (ran == 0) GTEST_SKIP() << "there is no cuDNN";
 }
 
 }  // namespace

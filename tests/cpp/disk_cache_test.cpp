@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <csignal>
@@ -92,12 +94,123 @@ TEST(DiskCache, AKillInMidWriteOrAFullDiskLeavesTheOldFile) {
   EXPECT_EQ(cache.read(name), "new");
 }
 
-TEST(KernelCache, LoadsAKernelOnlyIfItsChecksumMatches) {
+struct PrivateFolder : ScratchFolder {
+  PrivateFolder() { fs::permissions(path(), fs::perms::owner_all); }
+};
+
+mode_t mode_of(const fs::path& path) { return static_cast<mode_t>(fs::status(path).permissions()); }
+
+TEST(DiskCache, NewFoldersArePrivateAndItsCodeIsReadUnderAnyUmask) {
+  for (const mode_t mask : {0, 002, 022, 077}) {
+    const PrivateFolder folder;
+    const fs::path root = folder.path() / "new/cache";
+    const fs::path name = fs::path(digest("family")) / digest("result");
+    const mode_t before = umask(mask);
+    DiskCache(root / "tuning", 1 << 20).write(name, "hint");
+    DiskCache code(root / "kernels", 1 << 20, DiskCache::Contents::code);
+    code.write(digest("kernel"), "code");
+    umask(before);
+    EXPECT_EQ(code.read(digest("kernel")), "code");
+    for (const auto& entry : fs::recursive_directory_iterator(folder.path())) {
+      EXPECT_EQ(mode_of(entry), entry.is_directory() ? 0700 : 0644 & ~mask) << entry;
+    }
+  }
+}
+
+TEST(DiskCache, HintsAreSharedInAFolderThatWasMadeForThat) {
+  const PrivateFolder folder;
+  ASSERT_EQ(chmod(folder.path().c_str(), 01777), 0);
+  const fs::path name = fs::path(digest("family")) / digest("result");
+  const mode_t before = umask(002);
+  DiskCache hints(folder.path() / "tuning", 1 << 20);
+  hints.write(name, "hint");
+  DiskCache(folder.path() / "kernels", 1 << 20, DiskCache::Contents::code).write(digest(""), "");
+  umask(before);
+  EXPECT_EQ(mode_of(folder.path() / "tuning" / name.parent_path()), 0775);
+  EXPECT_EQ(mode_of(folder.path() / "kernels"), 0700);
+  ASSERT_EQ(chmod((folder.path() / "tuning" / name).c_str(), 0666), 0);
+  EXPECT_EQ(hints.read(name), "hint");
+}
+
+class StoredCode : public ::testing::Test {
+ protected:
+  StoredCode() { cache.write(name, "code"); }
+
+  [[nodiscard]] bool is_read() const { return cache.read(name).has_value(); }
+
+  PrivateFolder scratch;
+  fs::path above = scratch.path() / "above";
+  fs::path folder = above / "kernels";
+  std::string name = digest("kernel");
+  fs::path file = folder / name;
+  DiskCache cache{folder, 1 << 20, DiskCache::Contents::code};
+};
+
+TEST_F(StoredCode, IsNotReadIfOthersMayWriteToItOrToAFolderAboveIt) {
+  for (const fs::path& path : {file, folder, above, scratch.path()}) {
+    for (const fs::perms bit : {fs::perms::group_write, fs::perms::others_write}) {
+      fs::permissions(path, bit, fs::perm_options::add);
+      EXPECT_FALSE(is_read()) << path;
+      fs::permissions(path, bit, fs::perm_options::remove);
+      EXPECT_TRUE(is_read()) << path;
+    }
+  }
+  fs::permissions(above, fs::perms::all | fs::perms::sticky_bit);
+  EXPECT_TRUE(is_read());
+  fs::permissions(folder, fs::perms::all | fs::perms::sticky_bit);
+  EXPECT_FALSE(is_read());
+}
+
+TEST_F(StoredCode, IsNotReadIfAnotherUserOwnsItOrAFolderAboveIt) {
+  if (geteuid() != 0) GTEST_SKIP() << "only root can give a file away";
+  for (const fs::path& path : {file, folder, above}) {
+    ASSERT_EQ(chown(path.c_str(), 12345, -1), 0);
+    EXPECT_FALSE(is_read()) << path;
+    ASSERT_EQ(chown(path.c_str(), 0, -1), 0);
+    EXPECT_TRUE(is_read()) << path;
+  }
+}
+
+TEST_F(StoredCode, IsNotReadThroughALinkOrFromAPipe) {
+  const fs::path elsewhere = scratch.path() / "elsewhere";
+  fs::rename(file, elsewhere);
+  fs::create_symlink(elsewhere, file);
+  EXPECT_FALSE(is_read());
+  fs::remove(file);
+  fs::create_hard_link(elsewhere, file);
+  EXPECT_FALSE(is_read());
+  fs::remove(file);
+  ASSERT_EQ(mkfifo(file.c_str(), 0600), 0);
+  EXPECT_FALSE(is_read());
+  cache.write(name, "anew");
+  EXPECT_EQ(cache.read(name), "anew");
+}
+
+TEST_F(StoredCode, MayLieBehindALinkToAFolderThatIsSafe) {
+  const fs::path moved = scratch.path() / "moved";
+  fs::rename(above, moved);
+  fs::create_directory_symlink(moved, above);
+  EXPECT_TRUE(is_read());
+  fs::permissions(moved, fs::perms::all);
+  EXPECT_FALSE(is_read());
+}
+
+TEST_F(StoredCode, IsNotWrittenWhereItWouldNotBeReadAndOneWarningSaysWhy) {
+  fs::permissions(above, fs::perms::all);
+  ::testing::internal::CaptureStderr();
+  for (const char* kernel : {"second", "third"}) cache.write(digest(kernel), "code");
+  const std::string warning = ::testing::internal::GetCapturedStderr();
+  EXPECT_EQ(std::ranges::count(warning, '\n'), 1);
+  EXPECT_NE(warning.find("another user can write to"), std::string::npos);
+  EXPECT_EQ(scratch.files(), std::vector{file});
+}
+
+TEST(KernelCache, LoadsAKernelOnlyIfItIsSoundAndSafe) {
   if (const std::string why = nvrtc_unavailable(); !why.empty()) GTEST_SKIP() << why;
-  const ScratchFolder folder;
+  const PrivateFolder folder;
   const gpu::KernelSource source{"fill", R"(extern "C" __global__ void fill(int* p) { *p = 1; })"};
   const auto load = [&](const char* architecture) {
-    return gpu::KernelCache(folder.path()).code(source, architecture);
+    return gpu::KernelCache(folder.path()).code(source, {&gpu::require_compiler(), architecture});
   };
 
   const std::string code = load("sm_80");
@@ -115,6 +228,10 @@ TEST(KernelCache, LoadsAKernelOnlyIfItsChecksumMatches) {
     EXPECT_EQ(load("sm_80"), code);
     EXPECT_EQ(read_file(file), sound);
   }
+  fs::permissions(file, fs::perms::others_write, fs::perm_options::add);
+  fs::last_write_time(file, marked);
+  EXPECT_EQ(load("sm_80"), code);
+  EXPECT_NE(fs::last_write_time(file), marked);  // It was compiled again, and replaced.
   EXPECT_NE(load("sm_90a"), code);
 }
 

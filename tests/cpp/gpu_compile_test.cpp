@@ -10,6 +10,8 @@
 namespace faltung::testing {
 namespace {
 
+using ::testing::HasSubstr;
+
 class Nvrtc : public ::testing::TestWithParam<int> {};
 
 TEST_P(Nvrtc, CompilesEveryKernel) {
@@ -18,16 +20,15 @@ TEST_P(Nvrtc, CompilesEveryKernel) {
   std::set<std::string> names;
   for (const gpu::KernelSource& source :
        covering_list({.capability = GetParam(), .multiprocessors = 2})) {
-    EXPECT_NE(gpu::compile(source, architecture).find(source.name), std::string::npos);
-    names.insert(source.name.substr(std::string_view("faltung_").size()));
+    EXPECT_THAT(gpu::require_compiler().compile(source, architecture), HasSubstr(source.name));
+    names.insert(source.name);
   }
-  EXPECT_THAT(
-      names, ::testing::IsSupersetOf({"add_slabs", "copy", "depthwise_bands", "depthwise_pixels",
-                                      "depthwise_planes", "direct", "direct_weight", "fill", "gemm",
-                                      "pack_weights", "tiled", "transpose", "unpack_gradient"}));
+  std::set<std::string> expected = GetParam() < 80 ? portable_kernel_names() : all_kernel_names();
+  if (GetParam() != 90) expected.erase("faltung_pointwise");  // It needs sm_90a.
+  EXPECT_EQ(names, expected);
 }
 
-INSTANTIATE_TEST_SUITE_P(Gpu, Nvrtc, ::testing::Values(80, 90),
+INSTANTIATE_TEST_SUITE_P(Gpu, Nvrtc, ::testing::Values(75, 80, 90),
                          [](const auto& test) { return concat("sm_", test.param); });
 
 }  // namespace

@@ -21,25 +21,42 @@ using Programs = std::vector<std::pair<Problem, Program>>;
 constexpr std::array kSmallGpus{
     Hardware{.capability = 90, .multiprocessors = 2},
     Hardware{.capability = 86, .multiprocessors = 1, .shared_bytes = 99 << 10},
+    Hardware{.capability = 75, .multiprocessors = 1, .shared_bytes = 64 << 10},
 };
 
-/// Random problems, each with one program. However few they are, every solver that has a choice of
-/// tilings is there in every pass.
+/// A solver that takes none of this many random problems of one pass is taken to decline them all.
+constexpr int kMostDraws = 3000;
+
+std::optional<std::pair<Problem, Program>> draw_program(const gpu::OwnSolver& solver, Pass pass,
+                                                        const Hardware& hardware,
+                                                        std::mt19937_64& engine) {
+  for (int draw = 0; draw < kMostDraws; ++draw) {
+    const Problem problem = random_problem(engine);
+    if (is_empty(problem) || problem.pass != pass) continue;
+    const std::vector<Program> programs = gpu::proposal_of(solver, problem, hardware).programs;
+    if (programs.empty()) continue;
+    Program program = programs[engine() % programs.size()];
+    program.options.insert(0, concat(solver.name, ' '));
+    return std::pair(problem, program);
+  }
+  return std::nullopt;
+}
+
+/// Random problems, each with one program. However few they are, every solver that runs on the
+/// hardware is there in every pass.
 Programs random_programs(const Hardware& hardware) {
   std::mt19937_64 engine(setting("FALTUNG_TEST_SEED", 3) + hardware.capability);
   Programs drawn;
   for (const gpu::OwnSolver& solver : gpu::kOwnSolvers) {
-    if (solver.propose == gpu::propose_direct || solver.kind != Solver::Kind::own) continue;
-    if (solver.propose == gpu::propose_pointwise && hardware.capability != 90) continue;
-    const int count = std::max(solver.propose == gpu::propose_gemm ? samples() : samples() / 4, 3);
-    for (int taken = 0; taken < count;) {
-      const Problem problem = random_problem(engine);
-      if (is_empty(problem) || static_cast<int>(problem.pass) != taken % 3) continue;
-      const std::vector<Program> programs = solver.propose(problem, hardware).programs;
-      if (programs.empty()) continue;
-      drawn.emplace_back(problem, programs[engine() % programs.size()]);
-      drawn.back().second.options.insert(0, concat(solver.name, ' '));
-      ++taken;
+    if (solver.kind != Solver::Kind::own) continue;
+    for (int taken = 0; taken < std::max(samples() / 2, 3); ++taken) {
+      auto next = draw_program(solver, static_cast<Pass>(taken % 3), hardware, engine);
+      if (!next) {
+        // Only a solver that needs newer instructions may have nothing at all.
+        EXPECT_TRUE(taken == 0 && !solver.portable && hardware.capability != 90) << solver.name;
+        break;
+      }
+      drawn.push_back(*std::move(next));
     }
   }
   return drawn;
@@ -63,8 +80,15 @@ TEST_P(SmallGpu, ProgramsFitTheHardware) {
 void check_programs(const Programs& programs, const Hardware& hardware) {
   const Device device = Device::cuda();
   if (const std::string why = unavailable(device); !why.empty()) GTEST_SKIP() << why;
-  gpu::Gpu& gpu = gpu::Gpu::at(device);
-  if (hardware.capability == 90 && gpu.hardware().capability != 90) GTEST_SKIP() << "not sm_90";
+  gpu::Gpu& native = gpu::Gpu::at(device);
+  const Hardware& real = native.hardware();
+  if (real.capability < hardware.capability || real.shared_bytes < hardware.shared_bytes ||
+      (hardware.capability == 90 && real.capability != 90)) {
+    GTEST_SKIP() << "this GPU cannot stand in for sm_" << hardware.capability;
+  }
+  // Before sm_80 the kernels have code of their own, which a later GPU can run as PTX.
+  gpu::Gpu as_turing(device, {native.target().compiler, "compute_75"});
+  gpu::Gpu& gpu = hardware.capability == 75 ? as_turing : native;
 
   for_each_index(device, programs.size(), [&](std::size_t i) {
     const Program& program = programs[i].second;

@@ -27,6 +27,8 @@ void add_own_solvers(std::vector<Solver>& list, Device::Kind device, std::string
 
 Backend& backend(Device device) { return Gpu::at(device); }
 
+int device_count(Device::Kind kind) { return driver_for(kind).device_count(); }
+
 std::vector<Solver> solvers() {
   std::vector<Solver> list;
   add_own_solvers(list, Device::Kind::cuda, "cuda");

@@ -8,8 +8,10 @@
 
 namespace faltung::gpu {
 
-/// Throws Error if there is no driver or no such GPU.
+/// Throws UnsupportedError if there is no driver, or no compiler for the GPU.
 Backend& backend(Device device);
+/// Throws UnsupportedError if there is no driver.
+int device_count(Device::Kind kind);
 std::vector<Solver> solvers();
 
 }  // namespace faltung::gpu

@@ -21,7 +21,9 @@ struct OwnSolver {
   const char* name;
   Proposal (*propose)(const Problem&, const Hardware&);
   Solver::Kind kind = Solver::Kind::own;
-  bool portable = false;  ///< Its kernels use only what amdgcn.cuh has too, and so run on AMD.
+  /// Its kernels use only what amdgcn.cuh has too, so they run on AMD's GPUs, and on NVIDIA's
+  /// before sm_80.
+  bool portable = false;
 };
 
 inline constexpr bool kPortable = true;

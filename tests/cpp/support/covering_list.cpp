@@ -1,7 +1,11 @@
 #include "support/covering_list.hpp"
 
+#include <algorithm>
+#include <cctype>
+#include <map>
+
 #include "backends/gpu/copy.hpp"
-#include "backends/gpu/solvers.hpp"
+#include "backends/gpu/runtime/execute.hpp"
 #include "core/text.hpp"
 #include "support/problems.hpp"
 
@@ -10,54 +14,88 @@ namespace {
 
 constexpr int kDraws = 1500;
 
-/// Takes a kernel only if it has a trait that no kernel of the same name had before.
-class Cover {
- public:
-  void add(const Problem& problem, const gpu::Program& program) {
-    std::vector<std::string> traits{
-        concat(to_string(problem.dtype)),
-        concat("pass ", static_cast<int>(problem.pass), size_of(problem.dtype) == 2),
-        concat("order ", static_cast<int>(nearest_order(problem, Operand::x)),
-               problem.pass == Pass::weight),
-        concat("accumulate ", problem.accumulate),
-        concat("sums x ", problem.pass == Pass::weight && problem.bias == Bias::x)};
-    for (const char* word :
-         {"spread", "taps", "reversed", "bundle", "fold", "cell", "async", "alternating"}) {
-      if (program.options.find(word) != std::string::npos) traits.emplace_back(word);
-    }
-    for (const gpu::Launch& launch : program.launches) {
-      bool fresh = false;
-      for (const std::string& trait : traits)
-        fresh |= seen_.emplace(launch.source.name, trait).second;
-      if (fresh) sources_.insert(launch.source);
-    }
+using Traits = std::set<std::string>;
+
+/// One for each word or number in the kernel's template arguments, with its place among them.
+Traits traits_of(const gpu::KernelSource& source) {
+  std::string arguments = source.text.substr(source.text.find('<'));
+  std::ranges::replace_if(arguments, [](char c) { return std::isalnum(c) == 0; }, ' ');
+  Traits traits;
+  for (const std::string_view word : split(arguments, ' ')) {
+    if (word.empty()) continue;
+    const bool many = std::isdigit(word.front()) != 0 && word != "0" && word != "1";
+    traits.insert(concat(source.name, ' ', traits.size(), ' ', many ? "many" : word));
   }
+  return traits;
+}
 
-  [[nodiscard]] const std::set<gpu::KernelSource>& sources() const { return sources_; }
-
- private:
-  std::set<std::pair<std::string, std::string>> seen_;
-  std::set<gpu::KernelSource> sources_;
-};
-
-}  // namespace
-
-std::set<gpu::KernelSource> covering_list(const gpu::Hardware& hardware) {
-  Cover cover;
+std::map<gpu::KernelSource, Traits> draw_kernels(const gpu::Hardware& hardware) {
+  std::map<gpu::KernelSource, Traits> kernels;
+  const auto add = [&](const gpu::Program& program) {
+    for (const gpu::Launch& launch : program.launches) {
+      if (!kernels.contains(launch.source)) kernels[launch.source] = traits_of(launch.source);
+    }
+  };
   std::mt19937_64 engine(1);
   for (int draw = 0; draw < kDraws; ++draw) {
     const Problem problem = random_problem(engine);
     for (const gpu::OwnSolver& solver : gpu::kOwnSolvers) {
-      if (is_empty(problem) != (solver.kind == Solver::Kind::empty)) continue;
-      if (hardware.capability == 0 && !solver.portable) continue;
-      for (const auto& program : solver.propose(problem, hardware).programs)
-        cover.add(problem, program);
+      // The bias adapter gives the solver for empty problems a bias alone.
+      const bool alone = solver.kind == Solver::Kind::empty && problem.bias != Bias::none;
+      const Problem asked = alone ? canonical(bias_alone(problem)) : problem;
+      if (is_empty(asked) != (solver.kind == Solver::Kind::empty)) continue;
+      std::ranges::for_each(gpu::proposal_of(solver, asked, hardware).programs, add);
     }
     if (is_empty(problem)) continue;
-    cover.add(problem, gpu::copy_program({problem.dtype, view(problem, Operand::x).sizes, problem.x,
-                                          dense_layout(problem, Operand::x, Channels::last)}));
+    add(gpu::copy_program({problem.dtype, view(problem, Operand::x).sizes, problem.x,
+                           dense_layout(problem, Operand::x, Channels::last)}));
   }
-  return cover.sources();
+  return kernels;
 }
+
+/// A kernel's template is a function that starts a line, and takes the pointers and one more
+/// argument.
+std::set<std::string> kernel_names(bool portable_only) {
+  std::set<std::string> names;
+  for (const auto& [file, text] : gpu::kernel_files()) {
+    const std::string_view name = file;
+    if (portable_only && (name.starts_with("gemm") || name.starts_with("pointwise") ||
+                          name.starts_with("depthwise_bands"))) {
+      continue;
+    }
+    for (std::string_view line : split(text, '\n')) {
+      const std::size_t end = line.find("(const Pointers& pointers");
+      if (!line.starts_with("void ") || end == std::string_view::npos ||
+          std::ranges::count(line, ',') != 1 || !line.ends_with(") {")) {
+        continue;
+      }
+      names.insert(concat("faltung_", line.substr(0, end).substr(line.find(' ') + 1)));
+    }
+  }
+  return names;
+}
+
+}  // namespace
+
+std::set<gpu::KernelSource> covering_list(const gpu::Hardware& hardware) {
+  // Greedily: each round takes the kernel with the most traits that are still missing.
+  std::map<gpu::KernelSource, Traits> kernels = draw_kernels(hardware);
+  std::set<gpu::KernelSource> list;
+  while (!kernels.empty()) {
+    const auto [source, traits] =
+        *std::ranges::max_element(kernels, {}, [](const auto& each) { return each.second.size(); });
+    list.insert(source);
+    for (auto& [other, missing] : kernels) {
+      if (other.name != source.name) continue;
+      for (const std::string& trait : traits) missing.erase(trait);
+    }
+    std::erase_if(kernels, [](const auto& each) { return each.second.empty(); });
+  }
+  return list;
+}
+
+std::set<std::string> all_kernel_names() { return kernel_names(false); }
+
+std::set<std::string> portable_kernel_names() { return kernel_names(true); }
 
 }  // namespace faltung::testing

@@ -2,77 +2,50 @@
 
 #include <algorithm>
 
+#include "backends/gpu/runtime/cuda.hpp"
 #include "backends/gpu/vendor.hpp"
 #include "core/text.hpp"
 
 namespace faltung::gpu::cublaslt {
 namespace {
 
-// NOLINTBEGIN(performance-enum-size): these are passed as C enums.
-enum class DataType { f32 = 0, f16 = 2, bf16 = 14 };
-enum class ComputeType { f32 = 68 };
-enum class OfOperation { transpose_left = 3, transpose_right = 4 };
-enum class OfLayout { batch = 5, step = 6 };
-enum class OfPreference {
-  workspace = 1,
-  reductions = 3,
-  alignment_a = 5,
-  alignment_b = 6,
-  alignment_c = 7,
-  alignment_d = 8,
-};
-// NOLINTEND(performance-enum-size)
-
-constexpr std::uint32_t kReductionInComputeType = 2;
 /// It asks more of a workspace's address than faltung does.
 constexpr std::size_t kAlignment = 256;
 
-/// Each call returns a status, and zero is success.
-struct Api {
-  Library library{"libcublasLt.so.13", "libcublasLt.so.12"};
-
-  std::size_t (*version)() = library["cublasLtGetVersion"];
-  const char* (*status_string)(int) = library["cublasLtGetStatusString"];
-  int (*create_handle)(void**) = library["cublasLtCreate"];
-  int (*create_operation)(void**, ComputeType,
-                          DataType scale) = library["cublasLtMatmulDescCreate"];
-  int (*destroy_operation)(void*) = library["cublasLtMatmulDescDestroy"];
-  int (*set_operation)(void*, OfOperation, const void*,
-                       std::size_t) = library["cublasLtMatmulDescSetAttribute"];
-  int (*create_layout)(void**, DataType, std::uint64_t rows, std::uint64_t columns,
-                       int64_t pitch) = library["cublasLtMatrixLayoutCreate"];
-  int (*destroy_layout)(void*) = library["cublasLtMatrixLayoutDestroy"];
-  int (*set_layout)(void*, OfLayout, const void*,
-                    std::size_t) = library["cublasLtMatrixLayoutSetAttribute"];
-  int (*create_preference)(void**) = library["cublasLtMatmulPreferenceCreate"];
-  int (*destroy_preference)(void*) = library["cublasLtMatmulPreferenceDestroy"];
-  int (*set_preference)(void*, OfPreference, const void*,
-                        std::size_t) = library["cublasLtMatmulPreferenceSetAttribute"];
-  int (*heuristics)(void* handle, void* operation, void* a, void* b, void* c, void* d,
-                    void* preference, int most, Algorithm*,
-                    int* count) = library["cublasLtMatmulAlgoGetHeuristic"];
-  int (*knob)(const void* algorithm, Knob, void* value, std::size_t,
-              std::size_t* written) = library["cublasLtMatmulAlgoConfigGetAttribute"];
-  /// d = alpha * a * b + beta * c, and each matrix is followed by its layout.
-  int (*multiply)(void* handle, void* operation, const void* alpha, const void* a, void*,
-                  const void* b, void*, const void* beta, const void* c, void*, void* d, void*,
-                  const void* algorithm, void* workspace, std::size_t,
-                  void* stream) = library["cublasLtMatmul"];
-};
+/// Those that the driver can run, the newer first.
+std::vector<std::string> file_names() {
+  std::vector<std::string> names{"libcublasLt.so.12"};
+  if (cuda_driver().major_version() >= 13) names.insert(names.begin(), "libcublasLt.so.13");
+  return names;
+}
 
 const Api& api() {
-  static const Api* const loaded = new Api();
+  static const Api* const loaded = new Api{Library(file_names())};
   return *loaded;
 }
 
-void check(int status, std::string_view action) {
-  if (status != 0)
-    throw Error(concat("cuBLASLt could not ", action, ": ", api().status_string(status)));
+Failure failure_of(int status) {
+  switch (Status{status}) {
+    case Status::no_memory: return Failure::out_of_memory;
+    case Status::invalid_value:  // Which it also says of a sound problem beyond its limits.
+    case Status::wrong_architecture:
+    case Status::not_supported: return Failure::unsupported;
+  }
+  return Failure::fault;
 }
+
+void check(int status, std::string_view action, Failure failure) {
+  if (status == 0) return;
+  fail(failure, concat("cuBLASLt could not ", action, ": ", api().status_string(status)));
+}
+
+void check(int status, std::string_view action) { check(status, action, failure_of(status)); }
 
 void* create_handle() {
   void* handle = nullptr;
-  check(api().create_handle(&handle), "start");
+  const int status = api().create_handle(&handle);
+  check(status, "start",
+        Status{status} == Status::no_memory ? Failure::out_of_memory : Failure::unsupported);
   return handle;
 }
 
@@ -100,8 +73,10 @@ std::shared_ptr<void> layout_of(const Matrix& matrix, DType dtype, int64_t batch
 
 }  // namespace
 
+int64_t version_number() { return static_cast<int64_t>(api().version()); }
+
 std::string version() {
-  const std::size_t number = api().version();
+  const int64_t number = version_number();
   return concat("cuBLASLt ", number / 10000, '.', number / 100 % 100, '.', number % 100);
 }
 
@@ -163,7 +138,7 @@ Executable Multiplication::executable(const Algorithm& algorithm) const {
                          member(operands, product_.right.operand), right_.get(), &beta_, result,
                          result_.get(), result, result_.get(), algorithm.opaque.data(), workspace,
                          algorithm.workspace_size, context.stream),
-          "run");
+          "run", Failure::fault);
   };
   return {run, size > 0 ? size + kAlignment : 0};
 }

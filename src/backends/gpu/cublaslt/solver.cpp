@@ -18,14 +18,19 @@ constexpr int kMostAlgorithms = 8;
 constexpr std::size_t kMostWorkspace = 64 << 20;
 /// Tensor cores round their running sums towards zero, so a longer one must be split.
 constexpr int64_t kMostTermsInSum = 1 << 17;
+/// Earlier versions have a kernel that makes illegal accesses on sm_120.
+constexpr int64_t kFirstSoundOnSm120 = 130601;
 
-std::string obstacle(const Problem& problem) {
+std::string obstacle(const Problem& problem, const Hardware& hardware) {
   if (size_of(problem.dtype) != 2) return "it takes only bf16 and f16";
   if (problem.bias != Bias::none) return "it takes no bias";
   for (const Operand operand : kOperands) {
     if (view(problem, operand).max_offset() >= std::numeric_limits<int>::max()) {
       return "an operand spans 2^31 elements or more";
     }
+  }
+  if (hardware.capability / 10 == 12 && version_number() < kFirstSoundOnSm120) {
+    return "before 13.6.1 it can make illegal accesses on this GPU";
   }
   return {};
 }
@@ -42,7 +47,7 @@ std::string options_of(const Algorithm& algorithm) {
 Offer offer(const Request& request) {
   const Problem& problem = request.problem;
   const Gpu& gpu = Gpu::at(request.device);
-  if (std::string reason = obstacle(problem); !reason.empty())
+  if (std::string reason = obstacle(problem, gpu.hardware()); !reason.empty())
     return Offer::decline(std::move(reason));
   const std::optional<Product> product = as_product(problem);
   if (!product) return Offer::decline("the pass is not a plain matrix product");
@@ -51,8 +56,10 @@ Offer offer(const Request& request) {
   const Problem merged = canonical(with_merged_axes(problem));
   Offer offer = Offer::decline("none of its kernels takes the problem");
   std::set<std::string> seen;
-  for (const Algorithm& algorithm : multiplication.algorithms(
-           kMostAlgorithms, std::min(request.max_workspace, kMostWorkspace))) {
+  // Where the tests have not run, only the heuristics' first choice is tried, as in PyTorch.
+  const int most = gpu.proven() ? kMostAlgorithms : 1;
+  for (const Algorithm& algorithm :
+       multiplication.algorithms(most, std::min(request.max_workspace, kMostWorkspace))) {
     if (product->terms() > kMostTermsInSum * std::max(algorithm[Knob::splits], 1)) continue;
     std::string options = options_of(algorithm);
     if (!seen.insert(options).second) continue;

@@ -8,48 +8,49 @@
 namespace faltung::gpu::cudnn {
 namespace {
 
-/// Each call returns a status, and zero is success.
-struct Api {
-  Library library{"libcudnn.so.9"};
-
-  std::size_t (*version)() = library["cudnnGetVersion"];
-  int (*create_handle)(void**) = library["cudnnCreate"];
-  int (*set_stream)(void* handle, void* stream) = library["cudnnSetStream"];
-  const char* (*error_string)(int) = library["cudnnGetErrorString"];
-  void (*last_error)(char*, std::size_t) = library["cudnnGetLastErrorString"];
-  int (*create)(Kind, void**) = library["cudnnBackendCreateDescriptor"];
-  int (*destroy)(void*) = library["cudnnBackendDestroyDescriptor"];
-  int (*finalize)(void*) = library["cudnnBackendFinalize"];
-  int (*set)(void*, Attribute, Type, int64_t count,
-             const void*) = library["cudnnBackendSetAttribute"];
-  int (*get)(void*, Attribute, Type, int64_t most, int64_t* count,
-             void*) = library["cudnnBackendGetAttribute"];
-  int (*execute)(void* handle, void* plan, void* variant_pack) = library["cudnnBackendExecute"];
-};
-
 const Api& api() {
   static const Api* const loaded = new Api();
   return *loaded;
 }
 
-void check(int status, std::string_view action) {
+bool is_out_of_memory(int status) {
+  return Status{status} == Status::no_host_memory || Status{status} == Status::no_device_memory;
+}
+
+Failure failure_of(int status) {
+  if (is_out_of_memory(status)) return Failure::out_of_memory;
+  // It calls many a sound problem that is beyond its limits a bad parameter.
+  const Status category{status / 1000 * 1000};
+  return category == Status::not_supported || category == Status::bad_parameter ||
+                 Status{status} == Status::sublibrary_mismatch ||
+                 Status{status} == Status::sublibrary_not_loaded
+             ? Failure::unsupported
+             : Failure::fault;
+}
+
+void check(int status, std::string_view action, Failure failure) {
   if (status == 0) return;
   std::array<char, 512> detail{};
   api().last_error(detail.data(), detail.size());
-  throw Error(concat("cuDNN could not ", action, ": ", api().error_string(status), ' ',
-                     split(detail.data(), '\n').front()));
+  fail(failure, concat("cuDNN could not ", action, ": ", api().error_string(status), ' ',
+                       split(detail.data(), '\n').front()));
 }
+
+void check(int status, std::string_view action) { check(status, action, failure_of(status)); }
 
 void* create_handle() {
   void* handle = nullptr;
-  check(api().create_handle(&handle), "start");
+  const int status = api().create_handle(&handle);
+  check(status, "start", is_out_of_memory(status) ? Failure::out_of_memory : Failure::unsupported);
   return handle;
 }
 
 }  // namespace
 
+int64_t version_number() { return static_cast<int64_t>(api().version()); }
+
 std::string version() {
-  const std::size_t number = api().version();
+  const int64_t number = version_number();
   return concat("cuDNN ", number / 10000, '.', number / 100 % 100, '.', number % 100);
 }
 
@@ -83,7 +84,11 @@ Descriptor& Descriptor::set(Attribute attribute, std::span<const Descriptor> par
 }
 
 // NOLINTNEXTLINE(readability-make-member-function-const): it changes the descriptor.
-bool Descriptor::try_finalize() { return api().finalize(raw()) == 0; }
+bool Descriptor::try_finalize() {
+  const int status = api().finalize(raw());
+  if (is_out_of_memory(status)) check(status, "prepare an engine");
+  return status == 0;
+}
 
 Descriptor& Descriptor::finalize() {
   check(api().finalize(raw()), "accept the problem");
@@ -113,8 +118,8 @@ std::vector<Descriptor> Descriptor::get(Attribute attribute, Kind kind, int most
 Lease::Lease(const Gpu& gpu) : vendor::Lease(gpu, create_handle) {}
 
 void Lease::execute(const Descriptor& plan, const Descriptor& variant_pack, void* stream) const {
-  check(api().set_stream(handle(), stream), "take the stream");
-  check(api().execute(handle(), plan.raw(), variant_pack.raw()), "run");
+  check(api().set_stream(handle(), stream), "take the stream", Failure::fault);
+  check(api().execute(handle(), plan.raw(), variant_pack.raw()), "run", Failure::fault);
 }
 
 }  // namespace faltung::gpu::cudnn

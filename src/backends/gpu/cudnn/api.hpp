@@ -112,13 +112,44 @@ enum class Note {
   winograd_6x6 = 7,
   winograd_13x13 = 8,
 };
+
+/// Statuses come in categories of a thousand. These are the ones that are told apart.
+enum class Status {
+  sublibrary_mismatch = 1002,
+  sublibrary_not_loaded = 1008,
+  bad_parameter = 2000,
+  not_supported = 3000,
+  no_host_memory = 4003,
+  no_device_memory = 4004,
+};
 // NOLINTEND(performance-enum-size)
 
-/// Such as "cuDNN 9.19.0". Throws Error if it cannot be loaded.
+/// Each call returns a status, and zero is success.
+struct Api {
+  Library library{{"libcudnn.so.9"}};
+
+  std::size_t (*version)() = library["cudnnGetVersion"];
+  int (*create_handle)(void**) = library["cudnnCreate"];
+  int (*set_stream)(void* handle, void* stream) = library["cudnnSetStream"];
+  const char* (*error_string)(int) = library["cudnnGetErrorString"];
+  void (*last_error)(char*, std::size_t) = library["cudnnGetLastErrorString"];
+  int (*create)(Kind, void**) = library["cudnnBackendCreateDescriptor"];
+  int (*destroy)(void*) = library["cudnnBackendDestroyDescriptor"];
+  int (*finalize)(void*) = library["cudnnBackendFinalize"];
+  int (*set)(void*, Attribute, Type, int64_t count,
+             const void*) = library["cudnnBackendSetAttribute"];
+  int (*get)(void*, Attribute, Type, int64_t most, int64_t* count,
+             void*) = library["cudnnBackendGetAttribute"];
+  int (*execute)(void* handle, void* plan, void* variant_pack) = library["cudnnBackendExecute"];
+};
+
+/// Such as 91900. These throw UnsupportedError if cuDNN cannot be loaded.
+int64_t version_number();
+/// Such as "cuDNN 9.19.0".
 std::string version();
 
 /// One of cuDNN's descriptors. Copies share it, and it keeps alive those that it was given.
-/// Failures throw Error.
+/// Failures throw Error: UnsupportedError where cuDNN declines what is described.
 class Descriptor {
  public:
   explicit Descriptor(Kind kind);
@@ -156,7 +187,7 @@ class Descriptor {
 /// The use of a GPU's cuDNN handle. Its lock also keeps a plan from serving two threads at once.
 class Lease : public vendor::Lease {
  public:
-  /// Loads cuDNN on first use. Throws Error.
+  /// Loads cuDNN on first use. Throws UnsupportedError if it cannot start on this GPU.
   explicit Lease(const Gpu& gpu);
 
   void execute(const Descriptor& plan, const Descriptor& variant_pack, void* stream) const;

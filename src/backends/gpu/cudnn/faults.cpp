@@ -1,6 +1,8 @@
 #include "backends/gpu/cudnn/faults.hpp"
 
 #include <algorithm>
+#include <array>
+#include <limits>
 
 #include "backends/gpu/vendor.hpp"
 #include "core/shape.hpp"
@@ -8,35 +10,101 @@
 namespace faltung::gpu::cudnn {
 namespace {
 
+constexpr int kAnyGpu = 0;
+constexpr int kHopper = 9;
+constexpr int kWorkstationBlackwell = 12;
+
+/// The versions from `first` up to but not including `end`, on GPUs of one major version.
+struct Scope {
+  int64_t first = 0;
+  int64_t end = std::numeric_limits<int64_t>::max();
+  int gpu = kAnyGpu;
+  /// For a fault that faltung's tests found, and that nobody has looked for on other platforms.
+  bool also_where_unchecked = false;
+
+  [[nodiscard]] bool covers(const Platform& platform) const {
+    return (first <= platform.version && platform.version < end &&
+            (gpu == kAnyGpu || gpu == platform.capability / 10)) ||
+           (also_where_unchecked && !is_checked(platform));
+  }
+};
+
+constexpr std::array kChecked{Scope{.first = 91400, .end = 91500, .gpu = kHopper},
+                              Scope{.first = 91900, .end = 92000, .gpu = kHopper}};
+constexpr Scope kFoundByTests{
+    .first = 91400, .end = 92000, .gpu = kHopper, .also_where_unchecked = true};
+
+bool always(const Problem& /*problem*/) { return true; }
+bool has_three_axes(const Problem& problem) { return vendor::rank_of(problem) == 3; }
+bool has_16_bits(const Problem& problem) { return size_of(problem.dtype) == 2; }
+
+struct Bar {
+  Pass pass;
+  int64_t engine;
+  Scope scope;
+  bool (*applies_to)(const Problem&) = always;
+};
+
+constexpr Scope kFaultyCublasLt{.first = 92300, .gpu = kWorkstationBlackwell};
+
+constexpr std::array kBars{
+    // It errs as Winograd's transform does, by 7e-3 in f32 at 5x5, but has no note to say so.
+    Bar{Pass::weight, 17, kFoundByTests},
+    // These err as if they added partial sums in 16 bits: by up to three times the bound.
+    Bar{Pass::weight, 47, kFoundByTests, has_16_bits},
+    Bar{Pass::weight, 61, kFoundByTests, has_16_bits},
+    Bar{Pass::weight, 62, kFoundByTests, has_16_bits},
+
+    // PyTorch bars the rest, in plan_errata_exception of its Conv_v8.cpp.
+    // These can call a kernel of cuBLASLt that makes illegal accesses.
+    Bar{Pass::forward, 58, kFaultyCublasLt},
+    Bar{Pass::data, 63, kFaultyCublasLt},
+    Bar{Pass::weight, 63, kFaultyCublasLt},
+    // These give wrong results.
+    Bar{Pass::forward, 23, {.first = 90800, .end = 91500}, has_three_axes},
+    Bar{Pass::data, 23, {}, has_three_axes},
+    // Its bits differ from run to run, though its notes say that they do not.
+    Bar{Pass::forward, 5, {.first = 92301, .end = 92400}},
+};
+
 /// Narrow groups share a tile of up to this many channels.
 constexpr int64_t kWidestTile = 128;
 
-/// Engines of the weight pass that lose accuracy in ways for which cuDNN has notes, but lack them.
-bool lacks_a_note(int64_t number, DType dtype) {
-  if (number == 17) return true;  // It errs as Winograd's transform does: by 7e-3 in f32 at 5x5.
-  // These err as if they added partial sums in 16 bits: by up to three times the bound.
-  return size_of(dtype) == 2 && (number == 47 || number == 61 || number == 62);
+bool is_symmetric(const Problem& problem) {
+  return std::ranges::all_of(problem.axes, vendor::is_symmetric);
 }
 
 }  // namespace
 
-std::string known_fault(const Problem& problem) {
+bool is_checked(const Platform& platform) {
+  return std::ranges::any_of(kChecked, [&](const Scope& scope) { return scope.covers(platform); });
+}
+
+std::string known_fault(const Problem& problem, const Platform& platform) {
   const int64_t width = problem.in_channels;
-  if (problem.pass == Pass::weight && problem.groups > 1 && width > 1 && width <= kWidestTile / 2 &&
-      problem.groups * width % kWidestTile != 0) {
+  if (kFoundByTests.covers(platform) && problem.pass == Pass::weight && problem.groups > 1 &&
+      width > 1 && width <= kWidestTile / 2 && problem.groups * width % kWidestTile != 0) {
     return "it can write outside w where narrow groups leave a tile part empty";
+  }
+  // PyTorch never asks for asymmetric padding, so its use shows nothing about that.
+  if (!is_checked(platform) && !is_symmetric(problem)) {
+    return "its asymmetric padding has not been checked in this version on this GPU";
   }
   return {};
 }
 
-bool is_trusted(const Engine& engine, const Problem& problem) {
+bool is_trusted(const Engine& engine, const Problem& problem, const Platform& platform) {
   if (engine.transform && problem.dtype != DType::f32) return false;
-  if (problem.pass == Pass::weight && lacks_a_note(engine.number, problem.dtype)) return false;
-
+  if (std::ranges::any_of(kBars, [&](const Bar& bar) {
+        return bar.pass == problem.pass && bar.engine == engine.number &&
+               bar.scope.covers(platform) && bar.applies_to(problem);
+      })) {
+    return false;
+  }
   // The older engines sum the wrong elements unless the padding is symmetric. The 16-bit ones on
   // tensor cores have passed, and the pieces of a split weight pass need them.
-  return std::ranges::all_of(problem.axes, vendor::is_symmetric) ||
-         (engine.tensor_cores && size_of(problem.dtype) == 2);
+  return !kFoundByTests.covers(platform) || is_symmetric(problem) ||
+         (engine.tensor_cores && has_16_bits(problem));
 }
 
 }  // namespace faltung::gpu::cudnn

@@ -1,4 +1,4 @@
-// What cuDNN accepts and then gets wrong, as versions 9.14 and 9.19 show on an H100.
+// What cuDNN accepts and then gets wrong, and where that has been looked into.
 #pragma once
 
 #include <cstdint>
@@ -8,8 +8,17 @@
 
 namespace faltung::gpu::cudnn {
 
+/// A version of cuDNN on a GPU. An engine's number and its faults belong to such a pair.
+struct Platform {
+  int64_t version;  ///< As cuDNN counts it: 92301 is 9.23.1.
+  int capability;   ///< As in Hardware.
+};
+
+/// Whether all the engines there have been held against the reference.
+bool is_checked(const Platform& platform);
+
 /// Why no engine may have the problem, or nothing.
-std::string known_fault(const Problem& problem);
+std::string known_fault(const Problem& problem, const Platform& platform);
 
 struct Engine {
   int64_t number = 0;  ///< Among those of one pass.
@@ -18,6 +27,6 @@ struct Engine {
 };
 
 /// Whether an engine may have a problem without a known fault.
-bool is_trusted(const Engine& engine, const Problem& problem);
+bool is_trusted(const Engine& engine, const Problem& problem, const Platform& platform);
 
 }  // namespace faltung::gpu::cudnn

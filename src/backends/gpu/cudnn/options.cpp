@@ -62,6 +62,8 @@ std::optional<Descriptor> Options::config_for(const Descriptor& graph) const try
                                            .finalize());
   if (!choices.empty()) config.set(Attribute::config_knob_choices, choices);
   return config.finalize();
+} catch (const OutOfMemoryError&) {
+  throw;
 } catch (const Error&) {
   return std::nullopt;
 }

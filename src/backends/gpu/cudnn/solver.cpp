@@ -1,8 +1,13 @@
 // cuDNN as a solver. Its heuristics supply the candidates and their order, and its numerical notes
 // become traits. Engines whose notes break faltung's accuracy contract are not offered.
+//
+// An engine that makes an illegal access ends the process, and no check of its result can undo
+// that. So where the engines have not been checked, there is no race among them: a policy gets the
+// first that it allows in the heuristics' order, as it does in PyTorch without `benchmark`.
 #include "backends/gpu/cudnn/solver.hpp"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <set>
 #include <tuple>
@@ -22,7 +27,8 @@ constexpr int kMostNotes = 16;
 constexpr int kConfigsPerTraits = 10;
 
 /// Nothing if the engine is not accurate enough.
-std::optional<Traits> traits_of(const Descriptor& engine, const Problem& problem) {
+std::optional<Traits> traits_of(const Descriptor& engine, const Problem& problem,
+                                const Platform& platform) {
   const auto notes =
       engine.get<Note>(Attribute::engine_numerical_notes, Type::numerical_note, kMostNotes);
   const auto has = [&](auto... wanted) {
@@ -33,7 +39,7 @@ std::optional<Traits> traits_of(const Descriptor& engine, const Problem& problem
                      .transform = has(Note::fft, Note::winograd, Note::winograd_4x4)};
   if (has(Note::down_converts_inputs, Note::reduced_precision_reduction, Note::winograd_6x6,
           Note::winograd_13x13) ||
-      !is_trusted(known, problem)) {
+      !is_trusted(known, problem, platform)) {
     return std::nullopt;
   }
   return Traits{.deterministic = !has(Note::nondeterministic),
@@ -68,23 +74,105 @@ std::vector<Descriptor> ranked_configs(const Descriptor& graph, HeuristicsMode m
   return heuristics.get(Attribute::heuristics_results, Kind::engine_config, kMostConfigs);
 }
 
-/// The heuristics take several times as long as a plan does, so a known recipe goes around them.
-/// Only its plan tells whether it takes this problem.
-std::optional<Candidate> favourite(const Request& request, const Descriptor& graph, const Gpu& gpu,
-                                   const Lease& lease) {
-  const std::optional<Options> options = Options::parse(request.favourite);
-  const std::optional<Descriptor> config = options ? options->config_for(graph) : std::nullopt;
-  if (!config) return std::nullopt;
-  const Descriptor engine = config->get(Attribute::config_engine, Kind::engine).at(0);
-  const std::optional<Traits> traits = traits_of(engine, request.problem);
-  if (!traits || compiles(engine)) return std::nullopt;
-  std::optional<Executable> executable = build(gpu, lease, *config);
-  if (!executable || executable->workspace_size > request.max_workspace) return std::nullopt;
-  return Candidate{.recipe = request.favourite,
-                   .traits = *traits,
-                   .cost = vendor::estimate(request.problem, *traits, 1, gpu.hardware()),
-                   .build = [executable = std::move(executable)] { return executable; }};
+/// Whether every policy that allows `b` allows `a`.
+bool asks_no_more(const Traits& a, const Traits& b) {
+  return (a.deterministic || !b.deterministic) && (!a.tf32 || b.tf32) &&
+         (!a.transform || b.transform);
 }
+
+/// The engines for one request.
+class Engines {
+ public:
+  Engines(const Request& request, const Gpu& gpu, const Platform& platform)
+      : request_(request),
+        gpu_(gpu),
+        platform_(platform),
+        lease_(gpu),
+        graph_(operation_graph(request.problem, lease_)) {}
+
+  /// The heuristics take several times as long as a plan does, so a known recipe goes around them.
+  /// Only its plan tells whether it takes this problem.
+  [[nodiscard]] std::optional<Candidate> favourite() const {
+    const std::optional<Options> options = Options::parse(request_.favourite);
+    const std::optional<Descriptor> config = options ? options->config_for(graph_) : std::nullopt;
+    std::optional<Candidate> candidate = config ? candidate_of(*config, 1) : std::nullopt;
+    if (!candidate || candidate->compiles || !build_now(*config, *candidate)) return std::nullopt;
+    candidate->recipe = request_.favourite;
+    return candidate;
+  }
+
+  /// The heuristics' best few for each combination of traits.
+  [[nodiscard]] std::vector<Candidate> best_few() const {
+    std::vector<Candidate> candidates;
+    std::map<std::tuple<bool, bool, bool>, int> taken;
+    std::set<std::string> seen;
+    for (const HeuristicsMode mode : kModes) {
+      if (taken[{true, false, false}] > 0) break;  // Every policy has some already.
+      for (const Descriptor& config : ranked_configs(graph_, mode)) {
+        std::optional<Candidate> candidate = candidate_of(config, candidates.size() + 1);
+        if (!candidate) continue;
+        const Traits& traits = candidate->traits;
+        int& count = taken[{traits.deterministic, traits.tf32, traits.transform}];
+        if (count == kConfigsPerTraits) continue;
+        candidate->recipe = Options::of(config).text();
+        if (!seen.insert(candidate->recipe).second) continue;
+        ++count;
+        candidates.push_back(*std::move(candidate));
+      }
+    }
+    return candidates;
+  }
+
+  /// Only those that are the first that some policy allows, of those that take the problem.
+  [[nodiscard]] std::vector<Candidate> first_choices() const {
+    std::vector<Candidate> candidates;
+    const auto has_choice_for = [&](const Traits& traits) {
+      return std::ranges::any_of(
+          candidates, [&](const Candidate& each) { return asks_no_more(each.traits, traits); });
+    };
+    for (const HeuristicsMode mode : kModes) {
+      if (has_choice_for({})) break;  // Every policy has one already.
+      for (const Descriptor& config : ranked_configs(graph_, mode)) {
+        std::optional<Candidate> candidate = candidate_of(config, candidates.size() + 1);
+        if (!candidate || has_choice_for(candidate->traits)) continue;
+        // An offer must be quick, so an engine that compiles is taken on trust.
+        if (!candidate->compiles && !build_now(config, *candidate)) continue;
+        candidate->recipe = Options::of(config).text();
+        candidates.push_back(*std::move(candidate));
+      }
+    }
+    return candidates;
+  }
+
+ private:
+  static constexpr std::array kModes{HeuristicsMode::a, HeuristicsMode::fallback};
+
+  /// All but the recipe, which is slow to read. Nothing if the engine is not to be trusted.
+  [[nodiscard]] std::optional<Candidate> candidate_of(const Descriptor& config,
+                                                      std::size_t rank) const {
+    const Descriptor engine = config.get(Attribute::config_engine, Kind::engine).at(0);
+    const std::optional<Traits> traits = traits_of(engine, request_.problem, platform_);
+    if (!traits) return std::nullopt;
+    return Candidate{.traits = *traits,
+                     .cost = vendor::estimate(request_.problem, *traits, rank, gpu_.hardware()),
+                     .build = [&gpu = gpu_, config] { return build(gpu, Lease(gpu), config); },
+                     .compiles = compiles(engine)};
+  }
+
+  /// False if the engine turns the problem down, or needs too large a workspace.
+  bool build_now(const Descriptor& config, Candidate& candidate) const {
+    std::optional<Executable> executable = build(gpu_, lease_, config);
+    if (!executable || executable->workspace_size > request_.max_workspace) return false;
+    candidate.build = [executable = std::move(executable)] { return executable; };
+    return true;
+  }
+
+  const Request& request_;
+  const Gpu& gpu_;
+  Platform platform_;
+  Lease lease_;
+  Descriptor graph_;
+};
 
 }  // namespace
 
@@ -94,33 +182,19 @@ Offer offer(const Request& request) {
   if (std::string reason = vendor::obstacle(problem); !reason.empty()) {
     return Offer::decline(std::move(reason));
   }
-  if (std::string fault = known_fault(problem); !fault.empty()) return Offer::decline(fault);
-  const Lease lease(gpu);
-  const Descriptor graph = operation_graph(problem, lease);
-  if (std::optional<Candidate> known = favourite(request, graph, gpu, lease)) return {{*known}};
+  const Platform platform{version_number(), gpu.hardware().capability};
+  if (std::string fault = known_fault(problem, platform); !fault.empty()) {
+    return Offer::decline(std::move(fault));
+  }
 
+  const Engines engines(request, gpu, platform);
   Offer offer = Offer::decline("none of its engines takes the problem");
-  std::map<std::tuple<bool, bool, bool>, int> taken;
-  std::set<std::string> seen;
-  for (const HeuristicsMode mode : {HeuristicsMode::a, HeuristicsMode::fallback}) {
-    if (taken[{true, false, false}] > 0) break;  // Every policy has some already.
-    for (const Descriptor& config : ranked_configs(graph, mode)) {
-      const Descriptor engine = config.get(Attribute::config_engine, Kind::engine).at(0);
-      const std::optional<Traits> traits = traits_of(engine, problem);
-      if (!traits) continue;
-      int& count = taken[{traits->deterministic, traits->tf32, traits->transform}];
-      if (count == kConfigsPerTraits) continue;
-      std::string options = Options::of(config).text();
-      if (!seen.insert(options).second) continue;
-      ++count;
-      const double cost = vendor::estimate(problem, *traits, seen.size(), gpu.hardware());
-      offer.candidates.push_back(
-          {.recipe = std::move(options),
-           .traits = *traits,
-           .cost = cost,
-           .build = [&gpu, config] { return build(gpu, Lease(gpu), config); },
-           .compiles = compiles(engine)});
-    }
+  if (!is_checked(platform)) {
+    offer.candidates = engines.first_choices();
+  } else if (std::optional<Candidate> known = engines.favourite()) {
+    offer.candidates = {*std::move(known)};
+  } else {
+    offer.candidates = engines.best_few();
   }
   return offer;
 }

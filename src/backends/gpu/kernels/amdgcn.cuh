@@ -2,6 +2,8 @@
 // a wave, and a kernel that uses more does not compile.
 #pragma once
 
+#include "emulated.cuh"
+
 namespace faltung::gpu::kernels {
 
 inline char* shared_memory() {
@@ -18,29 +20,7 @@ inline unsigned floats_to_f16x2(float low, float high) {
   return round(low) | round(high) << 16;
 }
 
-inline unsigned floats_to_bf16x2(float low, float high) {
-  const auto round = [](float value) -> unsigned {
-    const auto bits = __builtin_bit_cast(unsigned, value);
-    return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-  };
-  return round(low) | round(high) << 16;
-}
-
 inline unsigned opaque(unsigned value) { return value; }
-
-/// Done at once, so there is nothing to await.
-inline void copy_async(void* shared, const void* global, int bytes) {
-  if (bytes == 16) {
-    __builtin_memcpy(__builtin_assume_aligned(shared, 16), __builtin_assume_aligned(global, 16),
-                     16);
-    return;
-  }
-  for (int i = 0; i < 16; ++i) {
-    static_cast<char*>(shared)[i] = i < bytes ? static_cast<const char*>(global)[i] : 0;
-  }
-}
-
-inline void await_copies() {}
 
 /// No launch starts early.
 inline void await_last_launch() {}

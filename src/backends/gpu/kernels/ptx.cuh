@@ -1,5 +1,10 @@
-// All the PTX in the library, each instruction behind a name. It needs sm_80 or later.
+// All the PTX in the library, each instruction behind a name. Before sm_80, a kernel may use only
+// the part that amdgcn.cuh has too.
 #pragma once
+
+#if __CUDA_ARCH__ < 800
+#include "emulated.cuh"
+#endif
 
 namespace faltung::gpu::kernels {
 
@@ -18,15 +23,24 @@ inline float f16_to_float(unsigned short bits) {
 /// These round to nearest even, and put `low` into the low half.
 inline unsigned floats_to_f16x2(float low, float high) {
   unsigned bits;
+#if __CUDA_ARCH__ >= 800
   asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(bits) : "f"(low), "f"(high));
+#else
+  asm("{ .reg .b16 low, high; cvt.rn.f16.f32 low, %1; cvt.rn.f16.f32 high, %2;\n"
+      "mov.b32 %0, {low, high}; }"
+      : "=r"(bits)
+      : "f"(low), "f"(high));
+#endif
   return bits;
 }
 
+#if __CUDA_ARCH__ >= 800
 inline unsigned floats_to_bf16x2(float low, float high) {
   unsigned bits;
   asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(bits) : "f"(low), "f"(high));
   return bits;
 }
+#endif
 
 /// Hides how a value came about, so that the compiler uses it as it is.
 inline unsigned opaque(unsigned value) {
@@ -47,6 +61,7 @@ inline unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }
 
+#if __CUDA_ARCH__ >= 800
 /// Starts filling 16 aligned bytes of shared memory: `bytes` from global memory, then zeros.
 inline void copy_async(void* shared, const void* global, int bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
@@ -75,6 +90,7 @@ void copy_or_clear(void* shared, const void* global, bool copy) {
 
 /// Waits for this thread's copies. Other threads see them after a barrier.
 inline void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+#endif
 
 /// This thread's index, read afresh. What is derived from it is then worked out where it is used,
 /// rather than held in registers across a loop.

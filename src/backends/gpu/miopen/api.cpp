@@ -10,7 +10,18 @@ Api::Pass Api::find(const std::string& prefix) const {
 }
 
 void Api::check(int status, std::string_view action) const {
-  if (status != 0) throw Error(concat("MIOpen could not ", action, ": ", error_string(status)));
+  Failure failure = Failure::fault;
+  switch (Status{status}) {
+    case Status::no_memory: failure = Failure::out_of_memory; break;
+    case Status::bad_parameter:
+    case Status::not_implemented:
+    case Status::unsupported: failure = Failure::unsupported; break;
+  }
+  check(status, action, failure);
+}
+
+void Api::check(int status, std::string_view action, Failure failure) const {
+  if (status != 0) fail(failure, concat("MIOpen could not ", action, ": ", error_string(status)));
 }
 
 const Api& api() {

@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 
+#include "backends/gpu/runtime/failure.hpp"
 #include "backends/gpu/runtime/library.hpp"
 
 namespace faltung::gpu::miopen {
@@ -16,7 +17,9 @@ namespace faltung::gpu::miopen {
 enum class DataType { f16 = 0, f32 = 1, bf16 = 5 };
 enum class Mode { cross_correlation = 0 };
 enum class Attribute { alternative_f16 = 0, deterministic = 1 };
-enum class Algorithm { fft = 2, winograd = 3 };
+/// Those that add up plain products. The others are FFT, Winograd, and any that may come.
+enum class Algorithm { gemm = 0, direct = 1, implicit_gemm = 5 };
+enum class Status { bad_parameter = 3, no_memory = 4, not_implemented = 6, unsupported = 8 };
 
 struct Solution {
   float milliseconds;
@@ -38,7 +41,7 @@ struct Api {
                Handle output, void*, void* workspace, std::size_t workspace_size, std::uint64_t id);
   };
 
-  Library library{"libMIOpen.so.1", "libMIOpen.so"};
+  Library library{{"libMIOpen.so.1", "libMIOpen.so"}};
 
   int (*version)(std::size_t* major, std::size_t* minor,
                  std::size_t* patch) = library["miopenGetVersion"];
@@ -63,14 +66,15 @@ struct Api {
                              find("miopenConvolutionBackwardData"),
                              find("miopenConvolutionBackwardWeights")};
 
-  /// Throws Error, naming the action, unless the status is a success.
+  /// Unless the status is a success, throws the kind of Error that fits it, or the given kind.
   void check(int status, std::string_view action) const;
+  void check(int status, std::string_view action, Failure failure) const;
 
  private:
   [[nodiscard]] Pass find(const std::string& prefix) const;
 };
 
-/// Loads MIOpen on first use. Throws Error.
+/// Loads MIOpen on first use. Throws UnsupportedError.
 const Api& api();
 
 }  // namespace faltung::gpu::miopen

@@ -2,6 +2,7 @@
 #include "backends/gpu/miopen/solver.hpp"
 
 #include <algorithm>
+#include <map>
 #include <memory>
 #include <set>
 
@@ -12,7 +13,14 @@
 namespace faltung::gpu::miopen {
 namespace {
 
-constexpr std::size_t kMostSolutions = 8;
+/// The list is long, so that transforms at its head leave room for what the default policy allows.
+constexpr std::size_t kMostSolutions = 64;
+constexpr int kSolutionsPerTraits = 8;
+
+bool is_transform(Algorithm algorithm) {
+  return algorithm != Algorithm::gemm && algorithm != Algorithm::direct &&
+         algorithm != Algorithm::implicit_gemm;
+}
 
 using Descriptor = std::shared_ptr<void>;
 
@@ -24,7 +32,9 @@ Descriptor make_descriptor(int (*create)(void**), int (*destroy)(void*)) {
 
 void* create_handle() {
   void* handle = nullptr;
-  api().check(api().create_handle(&handle), "start");
+  const int status = api().create_handle(&handle);
+  api().check(status, "start",
+              Status{status} == Status::no_memory ? Failure::out_of_memory : Failure::unsupported);
   return handle;
 }
 
@@ -93,13 +103,13 @@ class Operation {
   void run(const Solution& solution, const Operands& operands, std::byte* workspace,
            const Context& context) const {
     const vendor::Lease held = lease();
-    api().check(api().set_stream(held.handle(), context.stream), "take the stream");
+    api().check(api().set_stream(held.handle(), context.stream), "take the stream", Failure::fault);
     api().check(calls_.run(held.handle(), a_.get(), member(operands, operands_[0]), b_.get(),
                            member(operands, operands_[1]), convolution_.get(), output_.get(),
                            member(operands, operands_[2]),
                            solution.workspace_size > 0 ? workspace : nullptr,
                            solution.workspace_size, solution.id),
-                "run");
+                "run", Failure::fault);
   }
 
   const Gpu& gpu_;
@@ -135,12 +145,13 @@ Offer offer(const Request& request) {
   for (const bool deterministic : {true, false}) {
     const Operation operation(gpu, problem, deterministic);
     std::size_t rank = 0;
+    std::map<bool, int> taken;
     for (const Solution& solution : operation.solutions()) {
       const Traits traits{.deterministic = deterministic,
-                          .transform = solution.algorithm == Algorithm::fft ||
-                                       solution.algorithm == Algorithm::winograd};
+                          .transform = is_transform(solution.algorithm)};
       ++rank;
       if (traits.transform && problem.dtype != DType::f32) continue;  // Not accurate enough.
+      if (++taken[traits.transform] > kSolutionsPerTraits) continue;
       if (!seen.insert(solution.id).second) continue;
       offer.candidates.push_back(
           {.recipe = concat("solution=", solution.id),

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "backends/gpu/copy.hpp"
+#include "backends/gpu/runtime/cuda.hpp"
 #include "backends/gpu/runtime/execute.hpp"
 #include "backends/gpu/runtime/kernel_cache.hpp"
 #include "core/text.hpp"
@@ -21,29 +22,37 @@ Event make_event(const Driver& driver) {
 
 }  // namespace
 
+const Driver& driver_for(Device::Kind kind) {
+  return kind == Device::Kind::cuda ? cuda_driver() : hip_driver();
+}
+
 Gpu& Gpu::at(Device device) {
+  const Driver& driver = driver_for(device.kind);
   static std::mutex mutex;
   static auto* const gpus = new std::map<std::pair<Device::Kind, int>, Gpu*>();
   const std::scoped_lock lock(mutex);
   const std::pair key(device.kind, device.index);
-  if (!gpus->contains(key)) gpus->emplace(key, new Gpu(device));
+  if (!gpus->contains(key)) {
+    gpus->emplace(key, new Gpu(device, target_for(driver.describe(device.index))));
+  }
   return *gpus->at(key);
 }
 
-Gpu::Gpu(Device device)
-    : kind_(device.kind),
-      driver_(kind_ == Device::Kind::cuda ? cuda_driver() : hip_driver()),
-      opened_(driver_.open(device.index)) {}
+Gpu::Gpu(Device device, Target target)
+    : driver_(driver_for(device.kind)),
+      description_(driver_.describe(device.index)),
+      target_(std::move(target)),
+      selection_(driver_.open(device.index)) {}
 
 Gpu::Scope::Scope(const Gpu& gpu) : gpu_(gpu) {
   const Driver& driver = gpu.driver_;
   driver.check(driver.selected(&before_), "tell the current device");
-  if (before_ == gpu.opened_.selection) return;
-  driver.check(driver.select(gpu.opened_.selection), "switch to the device");
+  if (before_ == gpu.selection_) return;
+  driver.check(driver.select(gpu.selection_), "switch to the device");
 }
 
 Gpu::Scope::~Scope() {
-  if (before_ != gpu_.opened_.selection) gpu_.driver_.select(before_);
+  if (before_ != gpu_.selection_) gpu_.driver_.select(before_);
 }
 
 Driver::Handle Gpu::function(const KernelSource& source) {
@@ -53,7 +62,13 @@ Driver::Handle Gpu::function(const KernelSource& source) {
   if (!entry.valid()) entry = std::async(std::launch::deferred, &Gpu::load, this, source);
   const auto function = entry;
   lock.unlock();
-  return function.get();
+  try {
+    return function.get();
+  } catch (const OutOfMemoryError&) {
+    lock.lock();
+    functions_.erase(source);  // There may be room next time.
+    throw;
+  }
 }
 
 bool Gpu::knows(const KernelSource& source) {
@@ -62,7 +77,7 @@ bool Gpu::knows(const KernelSource& source) {
 }
 
 Driver::Handle Gpu::load(const KernelSource& source) const {
-  const std::string code = KernelCache::global().code(source, opened_.architecture);
+  const std::string code = KernelCache::global().code(source, target_);
   const Scope scope(*this);
   Driver::Handle module = nullptr;
   Driver::Handle function = nullptr;
@@ -76,7 +91,12 @@ Driver::Handle Gpu::load(const KernelSource& source) const {
 void* Gpu::allocate(std::size_t bytes, Device /*device*/, void* stream) {
   const Scope scope(*this);
   void* block = nullptr;
-  const Driver::Result result = driver_.allocate(&block, bytes, stream);
+  if (!description_.memory_pools && !can_time({.stream = stream})) {
+    throw UnsupportedError("this GPU has no memory pools, so a captured graph cannot allocate");
+  }
+  const Driver::Result result = description_.memory_pools
+                                    ? driver_.allocate_in_order(&block, bytes, stream)
+                                    : driver_.allocate_now(&block, bytes);
   if (result == Driver::kOutOfMemory) return nullptr;
   driver_.check(result, "allocate memory");
   return block;
@@ -85,7 +105,12 @@ void* Gpu::allocate(std::size_t bytes, Device /*device*/, void* stream) {
 void Gpu::deallocate(void* block, Device /*device*/, void* stream) noexcept {
   try {
     const Scope scope(*this);
-    driver_.deallocate(block, stream);
+    if (description_.memory_pools) {
+      driver_.free_in_order(block, stream);
+    } else {
+      driver_.synchronize(stream);  // Work that is still queued may use the block.
+      driver_.free_now(block);
+    }
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a lost context took the block with it.
   }
 }

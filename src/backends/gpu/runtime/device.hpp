@@ -6,16 +6,22 @@
 #include <mutex>
 
 #include "backends/gpu/hardware.hpp"
-#include "backends/gpu/runtime/compiler.hpp"
 #include "backends/gpu/runtime/driver.hpp"
+#include "backends/gpu/runtime/target.hpp"
 #include "core/backend.hpp"
 
 namespace faltung::gpu {
 
+/// Loads the run-time for a kind of GPU on first use. Throws UnsupportedError.
+const Driver& driver_for(Device::Kind kind);
+
 class Gpu final : public Backend {
  public:
-  /// Lives as long as the process. Throws Error if there is no such GPU.
+  /// Lives as long as the process. Throws UnsupportedError if there is no driver, or nothing to
+  /// compile for the GPU: even a vendor's kernels need own ones for a bias or a copy.
   static Gpu& at(Device device);
+  /// Another view of a GPU, with kernels of its own. They may be PTX for an older architecture.
+  Gpu(Device device, Target target);
 
   /// Makes the GPU the current one in this thread for a while.
   class Scope {
@@ -31,7 +37,8 @@ class Gpu final : public Backend {
   };
 
   [[nodiscard]] const Driver& driver() const { return driver_; }
-  [[nodiscard]] const Hardware& hardware() const { return opened_.hardware; }
+  [[nodiscard]] const Hardware& hardware() const { return description_.hardware; }
+  [[nodiscard]] const Target& target() const { return target_; }
 
   /// Compiles and loads a kernel, once. It is never unloaded, since a captured graph may hold it.
   Driver::Handle function(const KernelSource& source);
@@ -40,9 +47,10 @@ class Gpu final : public Backend {
 
   void* allocate(std::size_t bytes, Device device, void* stream) override;
   void deallocate(void* block, Device device, void* stream) noexcept override;
-  [[nodiscard]] std::string description(const Context&) const override { return opened_.name; }
+  [[nodiscard]] std::string description(const Context&) const override { return description_.name; }
   [[nodiscard]] double bandwidth() const override { return hardware().bandwidth; }
-  [[nodiscard]] bool proven() const override { return kind_ == Device::Kind::cuda; }
+  /// The tests have run on Hopper alone.
+  [[nodiscard]] bool proven() const override { return hardware().capability == 90; }
   void upload(const void* host, void* device, std::size_t bytes, const Context& context) override;
   void download(const void* device, void* host, std::size_t bytes, const Context& context) override;
   void tile(std::span<const std::byte> block, std::span<std::byte> device,
@@ -52,13 +60,13 @@ class Gpu final : public Backend {
   double time(const std::function<void()>& work, const Context& context) override;
 
  private:
-  explicit Gpu(Device device);
   [[nodiscard]] Driver::Handle load(const KernelSource& source) const;
   void copy_and_wait(const void* from, void* to, std::size_t bytes, const Context& context) const;
 
-  Device::Kind kind_;
   const Driver& driver_;
-  Driver::Opened opened_;
+  Driver::Description description_;
+  Target target_;
+  Driver::Selection selection_;
   std::mutex mutex_;
   std::map<KernelSource, std::shared_future<Driver::Handle>> functions_;
 };

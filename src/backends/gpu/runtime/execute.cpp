@@ -8,7 +8,8 @@
 namespace faltung::gpu {
 namespace {
 
-constexpr int kLeastCapability = 80;
+/// Kernels that are not portable use tensor cores and asynchronous copies as Ampere has them.
+constexpr int kAmpere = 80;
 
 struct LoadedLaunch {
   Driver::Handle function;
@@ -22,7 +23,7 @@ struct LoadedLaunch {
 Executable executable(Gpu& gpu, const Program& program) {
   std::vector<LoadedLaunch> launches;
   for (const Launch& launch : program.launches) {
-    if (launch.blocks > kMaxBlocks) throw Error("the problem is too large for one grid");
+    if (launch.blocks > kMaxBlocks) throw UnsupportedError("the problem is too large for one grid");
     launches.push_back(
         {gpu.function(launch.source),
          {static_cast<unsigned>(launch.blocks), static_cast<unsigned>(launch.threads),
@@ -38,22 +39,24 @@ Executable executable(Gpu& gpu, const Program& program) {
     for (const LoadedLaunch& launch : launches) {
       std::array<void*, 2> parameters{&pointers, const_cast<std::byte*>(launch.arguments.data())};
       const auto start = launch.eager ? &Driver::launch_eagerly : &Driver::launch_in_order;
-      driver.check((driver.*start)(launch.function, launch.grid, context.stream, parameters.data()),
-                   "launch a kernel");
+      const Driver::Result result =
+          (driver.*start)(launch.function, launch.grid, context.stream, parameters.data());
+      if (result != Driver::kSuccess) driver.fail_as(Failure::fault, result, "launch a kernel");
     }
   };
   return {run, program.workspace_size};
 }
 
+Proposal proposal_of(const OwnSolver& solver, const Problem& problem, const Hardware& hardware) {
+  if (solver.portable || hardware.capability >= kAmpere) return solver.propose(problem, hardware);
+  return Proposal::decline(hardware.capability == 0
+                               ? "it needs NVIDIA's PTX instructions"
+                               : concat("it needs sm_80 or later, not sm_", hardware.capability));
+}
+
 Offer offer_programs(const OwnSolver& solver, const Request& request) {
   Gpu& gpu = Gpu::at(request.device);
-  if (request.device.kind == Device::Kind::hip) {
-    if (!solver.portable) return Offer::decline("it needs NVIDIA's PTX instructions");
-  } else if (gpu.hardware().capability < kLeastCapability) {
-    return Offer::decline(concat("it needs sm_80 or later, not sm_", gpu.hardware().capability));
-  }
-  require_compiler(request.device.kind);
-  Proposal proposal = solver.propose(request.problem, gpu.hardware());
+  Proposal proposal = proposal_of(solver, request.problem, gpu.hardware());
   Offer offer = Offer::decline(proposal.refusal);
   for (Program& program : proposal.programs) {
     Candidate candidate{

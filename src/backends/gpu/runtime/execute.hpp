@@ -11,6 +11,9 @@ namespace faltung::gpu {
 /// Compiles and loads a program's kernels.
 Executable executable(Gpu& gpu, const Program& program);
 
+/// What a solver proposes, if the hardware has the instructions that its kernels use.
+Proposal proposal_of(const OwnSolver& solver, const Problem& problem, const Hardware& hardware);
+
 /// Answers a request with what the solver proposes for the request's GPU.
 Offer offer_programs(const OwnSolver& solver, const Request& request);
 

@@ -17,7 +17,9 @@ struct alignas(8) Properties {
 
 class Hip final : public Driver {
  public:
-  Hip() : Driver(Device::Kind::hip, {"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so"}) {
+  Hip()
+      : Driver(Device::Kind::hip,
+               Library({"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so"})) {
     warn(
         "faltung has never been tested on an AMD GPU. Each new plan is compared with the CPU's "
         "reference first, and `faltung check --device hip` tests this machine.");
@@ -43,17 +45,29 @@ class Hip final : public Driver {
   }
 
  private:
-  [[nodiscard]] Opened describe(int device) const override {
+  [[nodiscard]] Description describe_device(int device) const override {
     constexpr Attributes kAttributes{.multiprocessors = 63,
                                      .shared_bytes_per_block = 74,
                                      .clock_kilohertz = 5,
                                      .memory_clock_kilohertz = 60,
-                                     .memory_bus_bits = 59};
+                                     .memory_bus_bits = 59,
+                                     .memory_pools = 88};
     Properties properties{};
     check(properties_(&properties, device), "describe the device");
-    return {.architecture = properties.architecture.data(),
-            .hardware = hardware(kAttributes, device),
-            .selection = device};
+    Description gpu = describe_by(kAttributes, device);
+    gpu.amd_architecture = properties.architecture.data();
+    return gpu;
+  }
+
+  Result selection_of(Selection* selection, int device) const override {
+    *selection = device;
+    return kSuccess;
+  }
+
+  [[nodiscard]] bool is_refusal(Result result) const override {
+    constexpr Result kNoBinaryForGpu = 209;
+    constexpr Result kNotSupported = 801;
+    return result == kNoBinaryForGpu || result == kNotSupported;
   }
 
   [[nodiscard]] const char* error_text(Result result) const override {
@@ -74,8 +88,11 @@ bool amd_is_wanted() { return is_switched_on("FALTUNG_AMD"); }
 
 const Driver& hip_driver() {
   if (!amd_is_wanted()) {
-    throw Error("faltung has never been tested on an AMD GPU: set FALTUNG_AMD=1 to try it");
+    throw UnsupportedError(
+        "faltung has never been tested on an AMD GPU: set FALTUNG_AMD=1 to try it");
   }
+  static FirstUser first_user;
+  first_user.require_this_process();
   static const Driver* const loaded = new Hip();
   return *loaded;
 }

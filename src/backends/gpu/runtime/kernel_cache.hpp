@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string>
 
-#include "backends/gpu/runtime/compiler.hpp"
+#include "backends/gpu/runtime/target.hpp"
 #include "core/disk_cache.hpp"
 
 namespace faltung::gpu {
@@ -18,8 +18,9 @@ class KernelCache {
   /// The one in cache_folder().
   static KernelCache& global();
 
-  /// What `compile` would return. A stored kernel is used only if its checksum matches.
-  std::string code(const KernelSource& source, const std::string& architecture);
+  /// What the target's compiler would return. A stored kernel is used only if its checksum matches,
+  /// and no other user could have written it.
+  std::string code(const KernelSource& source, const Target& target);
 
  private:
   DiskCache disk_;

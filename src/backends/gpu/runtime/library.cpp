@@ -1,28 +1,54 @@
 #include "backends/gpu/runtime/library.hpp"
 
 #include <dlfcn.h>
+#include <link.h>
 
+#include <filesystem>
+#include <fstream>
+
+#include "core/disk_cache.hpp"
 #include "core/text.hpp"
 
 namespace faltung::gpu {
 
-Library::Library(std::initializer_list<const char*> names) {
+Library::Library(const std::vector<std::string>& names) {
   for (const int mode : {RTLD_NOW | RTLD_NOLOAD, RTLD_NOW}) {
-    for (const char* name : names) {
-      handle_ = dlopen(name, mode);
+    for (const std::string& name : names) {
+      handle_ = dlopen(name.c_str(), mode);
       name_ = name;
       if (handle_ != nullptr) return;
     }
   }
   const char* reason = dlerror();
-  throw Error(
+  throw UnsupportedError(
       concat("cannot load ", join(names, " or "), " (", reason != nullptr ? reason : "", ')'));
 }
 
+bool Library::is_loaded(const std::string& name) {
+  return dlopen(name.c_str(), RTLD_NOW | RTLD_NOLOAD) != nullptr;
+}
+
 Library::Symbol Library::operator[](const char* name) const {
-  void* address = dlsym(handle_, name);
-  if (address == nullptr) throw Error(concat("cannot load ", name, " from ", name_));
-  return {address};
+  const Symbol symbol = if_present(name);
+  if (symbol.address == nullptr) {
+    throw UnsupportedError(concat("cannot load ", name, " from ", name_));
+  }
+  return symbol;
+}
+
+Library::Symbol Library::if_present(const char* name) const { return {dlsym(handle_, name)}; }
+
+std::string Library::build_digest() const {
+  // The start of the file has the build ID, if there is one, and the addresses of the symbols.
+  // Reading all of NVRTC's 100 MB would slow every start.
+  constexpr std::streamsize kHeadBytes = 64 << 10;
+  link_map* loaded = nullptr;
+  dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&loaded));
+  std::error_code ignored;
+  const std::filesystem::path path = std::filesystem::canonical(loaded->l_name, ignored);
+  std::string head(kHeadBytes, '\0');
+  std::ifstream(path, std::ios::binary).read(head.data(), kHeadBytes);
+  return digest(concat(path.filename(), std::filesystem::file_size(path, ignored), head));
 }
 
 }  // namespace faltung::gpu

@@ -1,8 +1,8 @@
 // Shared libraries that are looked for at run time, so that one build runs with or without them.
 #pragma once
 
-#include <initializer_list>
 #include <string>
+#include <vector>
 
 namespace faltung::gpu {
 
@@ -10,8 +10,10 @@ namespace faltung::gpu {
 class Library {
  public:
   /// Takes one that the process has loaded already, or else the first that the loader finds.
-  /// Throws Error.
-  Library(std::initializer_list<const char*> names);
+  /// Throws UnsupportedError.
+  explicit Library(const std::vector<std::string>& names);
+
+  static bool is_loaded(const std::string& name);
 
   /// Converts to the function pointer that it initialises.
   struct Symbol {
@@ -23,8 +25,13 @@ class Library {
     }
   };
 
-  /// Throws Error.
+  /// Throws UnsupportedError.
   Symbol operator[](const char* name) const;
+  /// Null if this version of the library lacks it.
+  [[nodiscard]] Symbol if_present(const char* name) const;
+
+  /// A digest that tells this build of the library from others, wherever it is installed.
+  [[nodiscard]] std::string build_digest() const;
 
  private:
   void* handle_ = nullptr;
