@@ -25,7 +25,7 @@ enum {
   FALTUNG_OK = 0,
   FALTUNG_BAD_ARGUMENT = 1,   ///< No output was touched.
   FALTUNG_OUT_OF_MEMORY = 2,  ///< No output was touched, unless the host's own heap ran out.
-  FALTUNG_FAILED = 3,         ///< Anything else, such as a missing GPU.
+  FALTUNG_FAILED = 3,  ///< Anything else, such as a missing GPU, or no solver for the problem.
 };
 
 enum { FALTUNG_FORWARD = 0, FALTUNG_BACKWARD = 1, FALTUNG_DOUBLE_BACKWARD = 2 };
@@ -93,7 +93,7 @@ typedef struct faltung_policy {
   int32_t reserved;
 } faltung_policy;
 #define FALTUNG_POLICY_INIT \
-  {sizeof(faltung_policy), UINT64_C(4) << 30, NULL, FALTUNG_SEARCH_MEASURE, 0, 0, 1, 1, 0}
+  {sizeof(faltung_policy), UINT64_C(4) << 30, NULL, FALTUNG_SEARCH_MEASURE, 0, 0, 0, 1, 0}
 
 /// What a call borrows from its caller; see faltung/context.hpp.
 typedef struct faltung_context {

@@ -49,15 +49,28 @@ T* non_null(std::string_view name, T* pointer) {
   return pointer;
 }
 
-/// The caller's struct over the defaults: fields that its version lacks keep theirs.
-template <class Struct>
-Struct read(std::string_view name, const Struct* given, Struct defaults) {
+/// The caller's struct over the defaults: fields that its version lacks keep theirs. Part of a
+/// field would make a value that nobody gave, such as half an address, so `fields` lists them all.
+template <class Struct, class... Field>
+Struct read(std::string_view name, const Struct* given, Struct defaults,
+            Field Struct::*... fields) {
+  static_assert(
+      sizeof(Struct) - (sizeof(std::size_t) + ... + sizeof(Field)) <= sizeof(std::int32_t),
+      "a field is missing from the list");
   if (given == nullptr) return defaults;
-  if (given->struct_size < sizeof(std::size_t) || given->struct_size > sizeof(Struct)) {
+  const std::size_t size = given->struct_size;
+  if (size < sizeof(std::size_t) || size > sizeof(Struct)) {
     reject(name, concat("a struct_size of at most this version's ", sizeof(Struct), ", and set"),
-           given->struct_size);
+           size);
   }
-  std::memcpy(&defaults, given, given->struct_size);
+  const auto is_cut = [&](const auto& field) {
+    const std::size_t offset =
+        reinterpret_cast<const char*>(&field) - reinterpret_cast<const char*>(&defaults);
+    return offset < size && size < offset + sizeof(field);
+  };
+  if ((is_cut(defaults.*fields) || ...))
+    reject(name, "a struct_size that ends between fields", size);
+  std::memcpy(&defaults, given, size);
   return defaults;
 }
 
@@ -76,7 +89,10 @@ Dims to_dims(std::string_view name, const int64_t* values, std::int32_t rank) {
 }
 
 Tensor to_tensor(std::string_view name, const faltung_tensor& given) {
-  const faltung_tensor c = read(name, &given, FALTUNG_TENSOR_INIT(nullptr, 0, nullptr));
+  using S = faltung_tensor;
+  const S c =
+      read(name, &given, FALTUNG_TENSOR_INIT(nullptr, 0, nullptr), &S::data, &S::rank, &S::sizes,
+           &S::strides, &S::dtype, &S::device_kind, &S::device_index, &S::reserved);
   Tensor tensor{
       .data = c.data,
       .dtype = to_enum("dtype", c.dtype, DType::f16),
@@ -88,7 +104,10 @@ Tensor to_tensor(std::string_view name, const faltung_tensor& given) {
 }
 
 NamedTensors to_tensors(const faltung_tensors* given) {
-  const faltung_tensors c = read("tensors", non_null("tensors", given), FALTUNG_TENSORS_INIT);
+  using S = faltung_tensors;
+  const S c =
+      read("tensors", non_null("tensors", given), FALTUNG_TENSORS_INIT, &S::x, &S::w, &S::bias,
+           &S::y, &S::dx, &S::dw, &S::db, &S::dy, &S::ddx, &S::ddw, &S::ddb, &S::ddy);
   const std::initializer_list<std::pair<const char*, const faltung_tensor*>> all{
       {"x", c.x},   {"w", c.w},   {"bias", c.bias}, {"y", c.y},     {"dx", c.dx},   {"dw", c.dw},
       {"db", c.db}, {"dy", c.dy}, {"ddx", c.ddx},   {"ddw", c.ddw}, {"ddb", c.ddb}, {"ddy", c.ddy}};
@@ -102,7 +121,10 @@ NamedTensors to_tensors(const faltung_tensors* given) {
 
 /// `rank` is that of the tensors. Where it is out of range, checking them will say so.
 ConvOptions to_options(const faltung_options* given, std::size_t rank) {
-  const faltung_options c = read("options", given, FALTUNG_OPTIONS_INIT);
+  using S = faltung_options;
+  const S c = read("options", given, FALTUNG_OPTIONS_INIT, &S::stride, &S::dilation,
+                   &S::padding_before, &S::padding_after, &S::output_padding, &S::groups,
+                   &S::padding_rule, &S::transposed, &S::accumulate, &S::reserved);
   const std::size_t axes = std::clamp<std::size_t>(rank, 3, 5) - 2;
   std::vector<Padding> padding;
   for (std::size_t i = 0; i < axes; ++i) {
@@ -119,7 +141,9 @@ ConvOptions to_options(const faltung_options* given, std::size_t rank) {
 }
 
 Policy to_policy(const faltung_policy* given) {
-  const faltung_policy c = read("policy", given, FALTUNG_POLICY_INIT);
+  using S = faltung_policy;
+  const S c = read("policy", given, FALTUNG_POLICY_INIT, &S::max_workspace, &S::solvers, &S::search,
+                   &S::deterministic, &S::tf32, &S::transforms, &S::vendor, &S::reserved);
   return {.search = to_enum("search", c.search, Search::exhaustive),
           .deterministic = c.deterministic != 0,
           .math = {.tf32 = c.tf32 != 0, .transforms = c.transforms != 0},
@@ -128,10 +152,15 @@ Policy to_policy(const faltung_policy* given) {
           .solvers = c.solvers != nullptr ? c.solvers : ""};
 }
 
+faltung_context read_context(const faltung_context* given) {
+  using S = faltung_context;
+  return read("context", given, FALTUNG_CONTEXT_INIT, &S::stream, &S::allocate, &S::deallocate,
+              &S::user, &S::threads, &S::reserved);
+}
+
 class CallerContext final : private Allocator {
  public:
-  explicit CallerContext(const faltung_context* given)
-      : c_(read("context", given, FALTUNG_CONTEXT_INIT)) {
+  explicit CallerContext(const faltung_context* given) : c_(read_context(given)) {
     if ((c_.allocate == nullptr) != (c_.deallocate == nullptr)) {
       reject("context", "both allocate and deallocate, or neither", "one");
     }

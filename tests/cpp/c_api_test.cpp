@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdlib>
 #include <memory>
+#include <set>
 #include <string>
 #include <thread>
 #include <vector>
@@ -52,6 +53,9 @@ TEST_F(CApi, NullMeansTheDefaultsOfCpp) {
   ASSERT_EQ(faltung_run(FALTUNG_FORWARD, &tensors, nullptr, nullptr, nullptr), FALTUNG_OK);
   EXPECT_EQ(y.values, (std::vector<float>{21, 32, 43}));
   EXPECT_EQ(policy.max_workspace, Policy::kDefaultMaxWorkspace);
+  EXPECT_EQ(policy.transforms, 0);
+  EXPECT_EQ(policy.tf32, 0);
+  EXPECT_EQ(policy.vendor, 1);
 }
 
 TEST_F(CApi, RunsBothDerivatives) {
@@ -120,6 +124,35 @@ TEST_F(CApi, AShorterStructOfAnEarlierVersionGetsTheDefaults) {
   options.struct_size = offsetof(faltung_options, accumulate);
   ASSERT_EQ(run(), FALTUNG_OK);
   EXPECT_EQ(y.values, (std::vector<float>{21, 32, 43}));
+}
+
+TEST_F(CApi, NoStructSizeGivesPartOfAField) {
+  const std::array<int64_t, 3> strides{4, 4, 1};
+  x.tensor.strides = strides.data();
+  policy.solvers = "cpu.*";
+  context.allocate = [](void*, size_t bytes, void*) {
+    return std::aligned_alloc(64, (bytes / 64 + 1) * 64);
+  };
+  context.deallocate = [](void*, void* block, void*) { std::free(block); };
+  // Each list has the sizes that end between fields, and that leave enough for this call.
+  const auto sweep = [&](auto& given, const std::set<std::size_t>& sound) {
+    for (given.struct_size = 0; given.struct_size < sizeof(given); ++given.struct_size) {
+      EXPECT_EQ(run(), sound.contains(given.struct_size) ? FALTUNG_OK : FALTUNG_BAD_ARGUMENT)
+          << given.struct_size << " of " << sizeof(given);
+    }
+  };
+  sweep(x.tensor, {32, 40, 44, 48, 52});
+  sweep(tensors, {40, 48, 56, 64, 72, 80, 88, 96});
+  sweep(options, {8, 32, 56, 80, 104, 128, 136, 148, 152, 156});
+  sweep(policy, {8, 16, 24, 28, 32, 36, 40, 44});
+  sweep(context, {8, 16, 32, 40, 44});
+}
+
+TEST_F(CApi, AMissingGpuFailsAndTouchesNothing) {
+  unsetenv("FALTUNG_AMD");
+  for (Signal* signal : {&x, &w, &y}) signal->tensor.device_kind = FALTUNG_HIP;
+  EXPECT_EQ(run(), FALTUNG_FAILED);
+  EXPECT_EQ(y.values, (std::vector<float>{7, 7, 7}));
 }
 
 TEST_F(CApi, BadArgumentsAreNamed) {
