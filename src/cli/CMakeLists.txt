@@ -8,7 +8,8 @@ target_include_directories(faltung_edge_cases PUBLIC ${PROJECT_SOURCE_DIR}/src
                            PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(faltung_edge_cases PUBLIC faltung PRIVATE faltung_warnings)
 
-add_library(faltung_cli STATIC cli.cpp commands.cpp floor.cpp problem_file.cpp table.cpp)
+add_library(faltung_cli STATIC cli.cpp commands.cpp floor.cpp log_lines.cpp problem_file.cpp
+            table.cpp)
 target_link_libraries(faltung_cli PUBLIC faltung_edge_cases
                       PRIVATE faltung_warnings CLI11::CLI11 nlohmann_json::nlohmann_json)
 # These two are large header libraries, and optimising them would only lengthen the build.

@@ -52,7 +52,7 @@ Device parse_device(const std::string& text) {
     if (int index = 0; lower.starts_with(prefix)) {
       const char* const end = lower.data() + lower.size();
       const auto number = std::from_chars(lower.data() + prefix.size(), end, index);
-      if (number.ec == std::errc() && number.ptr == end) return {first.kind, index};
+      if (number.ec == std::errc() && number.ptr == end && index >= 0) return {first.kind, index};
     }
   }
   reject("--device", "cpu, cuda, cuda:INDEX, hip or hip:INDEX", concat('"', text, '"'));
@@ -67,21 +67,40 @@ std::vector<Problem> read_problems(const std::string& path) {
   return parse_problem_file(path, concat(in.rdbuf()));
 }
 
+/// Passes on a whole number in decimal, and what follows it. Left to itself, CLI11 wraps a negative
+/// number round, clips one that is too large, and reads a leading zero as octal.
+CLI::Validator whole_number() {
+  const auto normalise = [](std::string& text) {
+    std::uint64_t number = 0;
+    const char* const end = text.data() + text.size();
+    const auto [rest, error] = std::from_chars(text.data(), end, number);
+    const std::string unit(rest, end);
+    if (error != std::errc() || unit.find_first_of("0123456789.,") != std::string::npos) {
+      return concat("expected a whole number from 0 to 2^64 - 1, got \"", text, '"');
+    }
+    text = concat(number, unit);
+    return std::string();
+  };
+  return {normalise, ""};
+}
+
 void add_target_options(CLI::App& command, Arguments& arguments) {
   Policy& policy = arguments.target.policy;
   command.add_option("--device", arguments.device, "cpu (the default), cuda, cuda:1, hip, ...");
   command.add_option("--threads", arguments.target.context.threads, "On the CPU; all by default")
+      ->transform(whole_number())
       ->check(CLI::Range(1, 4096));
   command.add_option("--solvers", policy.solvers,
                      "Only these, such as 'cuda.depthwise*,cuda.cudnn'");
   command.add_option("--max-workspace", policy.max_workspace, "Such as 512MiB; 4GiB by default")
-      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""));
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
+      ->transform(whole_number());  // The last transform runs first.
   command.add_flag("--tf32", policy.math.tf32, "Allow TF32, as PyTorch does by default on a GPU");
   command.add_flag("--deterministic", policy.deterministic, "Only kernels that repeat their bits");
   command.add_flag_callback(
       "--no-vendor", [&] { policy.vendor = false; }, "Only faltung's own kernels");
-  command.add_flag_callback(
-      "--no-transforms", [&] { policy.math.transforms = false; }, "No Winograd or FFT");
+  command.add_flag("--transforms,!--no-transforms", policy.math.transforms,
+                   "Allow Winograd's transform, and a vendor's of any kind; off by default");
 }
 
 void describe_commands(CLI::App& app, Arguments& arguments) {
@@ -107,7 +126,8 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
     add_target_options(*command, arguments);
   }
   CLI::App& tune = add("tune", "Tune the problems in a file ahead of time, and store the results");
-  tune.add_option("FILE", arguments.file, "One problem on each line; - is standard input")
+  tune.add_option("FILE", arguments.file,
+                  "One problem on each line, or a whole log; - is standard input")
       ->required();
   tune.add_option("--search", arguments.search, "How hard to look; exhaustive by default")
       ->check(CLI::IsMember({"measure", "exhaustive"}));
@@ -119,6 +139,10 @@ Table execute(const std::string& command, const Arguments& arguments) {
   Target target = arguments.target;
   target.device = parse_device(arguments.device);
   if (command == "tune") {
+    if (target.policy.deterministic) {
+      throw ArgumentError(
+          "--deterministic: such plans are never timed, so there is nothing to tune");
+    }
     target.policy.search = arguments.search == "measure" ? Search::measure : Search::exhaustive;
     return tune(read_problems(arguments.file), target);
   }

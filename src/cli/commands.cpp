@@ -6,9 +6,11 @@
 #include <iostream>
 #include <map>
 
+#include "backends/gpu/gpu.hpp"
 #include "cli/edge_cases.hpp"
 #include "cli/floor.hpp"
 #include "core/backend.hpp"
+#include "core/disk_cache.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
 #include "faltung/faltung.h"
@@ -58,13 +60,52 @@ std::string traits_text(const Traits& traits) {
 void require_cache_folder() {
   const std::filesystem::path folder = cache_folder();
   if (folder.empty()) throw Error("there is no cache folder: set FALTUNG_CACHE_DIR");
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
+  std::error_code error = make_private_folders(folder);
   if (!error && access(folder.c_str(), W_OK) != 0) error = {errno, std::generic_category()};
   if (error) {
     throw Error(concat("cannot write to ", folder.string(), " (", error.message(),
                        "): set FALTUNG_CACHE_DIR"));
   }
+}
+
+int gpu_count(Device::Kind kind) {
+  try {
+    return gpu::device_count(kind);
+  } catch (const Error&) {
+    return 0;
+  }
+}
+
+/// The policies under which a training run may meet the problem. Where TF32 is merely allowed, the
+/// drop-in keeps it from layers with one channel on either side of a group.
+std::vector<Policy> policies_for(const Problem& problem, Policy policy) {
+  std::vector<Policy> policies{policy};
+  if (policy.math.tf32 && problem.dtype == DType::f32 &&
+      std::min(problem.in_channels, problem.out_channels) == 1) {
+    policy.math.tf32 = false;
+    policies.push_back(policy);
+  }
+  return policies;
+}
+
+/// The winner's recipe. Throws Error unless the cache folder holds it afterwards.
+std::string tune_one(const Problem& problem, Policy policy, const Target& target) {
+  Planner& planner = Planner::global();
+  const auto plan = [&] { return planner.plan(problem, target.device, policy, target.context); };
+  const auto is_stored = [&] {
+    return planner.has_stored(problem, target.device, policy, target.context);
+  };
+  std::shared_ptr<const Plan> winner = plan();
+  if (is_empty(problem) || is_stored()) return winner->recipe();  // An empty one needs no race.
+  if (policy.search == Search::measure) {
+    // It may have borrowed a relative's recipe, which the exhaustive search never does.
+    policy.search = Search::exhaustive;
+    winner = plan();
+    if (is_stored()) return winner->recipe();
+  }
+  throw Error(concat("no result was stored for \"", to_string(problem),
+                     "\": there was no memory to time it in, or ", cache_folder().string(),
+                     " did not take it"));
 }
 
 void show_progress(std::size_t done, std::size_t total) {
@@ -99,8 +140,8 @@ Table info() {
   });
   std::map<Device::Kind, int> counts{{Device::Kind::cpu, add_device(Device::cpu())}};
   for (const Device::Kind kind : {Device::Kind::cuda, Device::Kind::hip}) {
-    while (add_device({kind, counts[kind]})) ++counts[kind];
-    if (counts[kind] > 0) table.rows.pop_back();  // Only with none is the refusal of interest.
+    counts[kind] = add_device({kind, 0});  // With no driver or no GPU, this row says why.
+    for (int index = 1; index < gpu_count(kind); ++index) counts[kind] += add_device({kind, index});
   }
 
   for (const Solver& solver : default_solvers()) {
@@ -182,20 +223,22 @@ Table bench(const Problem& problem, const Target& target) {
 }
 
 Table tune(std::span<const Problem> problems, const Target& target) {
-  Table table{.columns = {"recipe", "problem"}};
+  Table table{.columns = {"recipe", "tf32", "problem"}};
   require_cache_folder();
   backend_of(target.device);
-  for (const Problem& problem : problems) {
-    show_progress(table.rows.size(), problems.size());
-    Cell recipe;
-    try {
-      recipe =
-          Planner::global().plan(problem, target.device, target.policy, target.context)->recipe();
-    } catch (const Error& error) {
-      warn(error.what());
-      table.failure = "some problems could not be planned";
+  for (std::size_t done = 0; done < problems.size(); ++done) {
+    show_progress(done, problems.size());
+    const Problem& problem = problems[done];
+    for (const Policy& policy : policies_for(problem, target.policy)) {
+      Cell recipe;
+      try {
+        recipe = tune_one(problem, policy, target);
+      } catch (const Error& error) {
+        warn(error.what());
+        table.failure = "some problems could not be tuned";
+      }
+      table.rows.push_back({recipe, policy.math.tf32 ? "allowed" : "off", to_string(problem)});
     }
-    table.rows.push_back({recipe, to_string(problem)});
   }
   show_progress(problems.size(), problems.size());
   return table;

@@ -24,7 +24,7 @@ Table check(const Problem& problem, const Target& target);
 Table check_edge_cases(const Target& target);
 /// Every candidate's time, beside the least that the device could take.
 Table bench(const Problem& problem, const Target& target);
-/// Plans each problem, which stores the result. Shows its progress on standard error.
+/// Plans each problem, and fails unless that stores its result. Shows progress on standard error.
 Table tune(std::span<const Problem> problems, const Target& target);
 
 }  // namespace faltung::cli

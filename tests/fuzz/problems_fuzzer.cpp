@@ -1,8 +1,15 @@
-// Any bytes are either refused as a problem file, or give problems whose text parses back.
+// Any bytes are either refused as a problem file, or give problems whose text parses back. As the
+// other output of a job, they do not hide a problem that is logged after them.
+#include <algorithm>
+
 #include "cli/problem_file.hpp"
+#include "core/text.hpp"
 #include "fuzzer.hpp"
 
-void faltung::testing::fuzz(std::string_view bytes) {
+namespace faltung::testing {
+namespace {
+
+void fuzz_as_file(std::string_view bytes) {
   std::vector<Problem> problems;
   try {
     problems = cli::parse_problem_file("input", bytes);
@@ -14,3 +21,25 @@ void faltung::testing::fuzz(std::string_view bytes) {
     require(parse_problem(to_string(problem)) == problem);
   }
 }
+
+void fuzz_as_other_output(std::string_view bytes) {
+  static const Problem logged = parse_problem("data f16 n=7 c=3 k=5 in=9 out=7 kernel=3");
+  // The per cent sign of a progress bar keeps the line from being a comment.
+  const std::string log = concat(bytes, " 5%|", to_string(logged), "  # a, planned in 1 ms\n");
+  try {
+    const std::vector<Problem> problems = cli::parse_problem_file("input", log);
+    require(std::ranges::find(problems, logged) != problems.end());
+  } catch (const ArgumentError&) {
+    require(bytes.find('=') !=
+            std::string_view::npos);  // Only a field can make a mistyped problem.
+  }
+}
+
+}  // namespace
+
+void fuzz(std::string_view bytes) {
+  fuzz_as_file(bytes);
+  fuzz_as_other_output(bytes);
+}
+
+}  // namespace faltung::testing

@@ -109,6 +109,104 @@ def test_bad_lines_are_named_and_nothing_is_tuned(cache, tmp_path):
     assert not cache.exists()
 
 
+def record(batch):
+    """A problem, and the line that FALTUNG_LOG writes for it."""
+    problem = PROBLEM.replace("n=2", f"n={batch}")
+    return problem, f"{problem}  # relayout(cpu.gemm[tile=4x8]), planned in 1.5 ms\n".encode()
+
+
+def test_tune_takes_a_whole_log_as_it_is(tmp_path):
+    prefixes = [
+        b"",
+        b"[rank0]: ",
+        b"[default3]:2031-05-06 12:00:01,123 INFO ",
+        b"\r 10%|#         | 1/10 [00:01<00:09,  1.00it/s]\r 20%|##        | 2/10 [loss=0.3, n=4]",
+        b"\r####          25.0%",
+        b"#12 3.456 ",
+        b"\x1b[36m(Worker pid=77)\x1b[0m \x1b[2K\x1b[1;31m",
+        b"7/9 [=====>...] - loading data\x08\x08\x08",
+        b"caf\xe9 \x00\xff\x80",
+    ]
+    others = [
+        b"\xff\xfe\x00 starts with bytes that are no text",
+        b"data loading took 3 s, workers=4",
+        b"weight decay=0.1",
+        b"dtype f32 device=cpu",
+        b"  (conv): Conv2d(3, 16, kernel_size=(3, 3), stride=(1, 1))",
+        b"layer 1 in=3 out=16 kernel=3",
+        b"[rank1]: #   12.5 us  cpu.gemm, host 3 us",
+        f'[rank1]: no solver can run "{OTHER}" on cpu:'.encode(),
+        f"# {OTHER}  # cpu.gemm, planned in 1 ms".encode(),
+    ]
+    records = [record(batch) for batch in range(1, len(prefixes) + 3)]
+    log = b"".join(
+        other + b"\r\n" + prefix + line
+        for other, prefix, (_, line) in zip(others, prefixes, records, strict=False)
+    )
+    log += records[-2][1].replace(b"forward", b"\x1b[01;31m\x1b[Kforward\x1b[m\x1b[K")
+    log += json.dumps({"log": records[-1][1].decode()}).encode() + b"\n"
+    (tmp_path / "job.log").write_bytes(log + PROBLEM[:30].encode())  # The job was killed here.
+    tuned = rows("tune", tmp_path / "job.log", "--solvers", "cpu.gemm")
+    assert [row["problem"] for row in tuned] == [problem for problem, _ in records]
+
+
+@pytest.mark.parametrize("ending", ["", "\n"])
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [("forward", "foward"), ("f32", "fp32"), ("forward f32", "fwd float"), ("kernel", "kernal")],
+)
+def test_a_mistyped_line_among_logged_ones_is_named(right, wrong, ending):
+    text = record(1)[1].decode() + PROBLEM.replace(right, wrong) + ending
+    assert faltung("tune", "-", input=text, status=2).stderr.startswith("faltung: -:2: ")
+
+
+def test_a_progress_bar_does_not_shift_the_numbers_of_lines():
+    text = f"1%\r2%\r3%{record(1)[1].decode()}{PROBLEM} stride=0\nDone.\n"
+    assert faltung("tune", "-", input=text, status=2).stderr.startswith("faltung: -:2: stride")
+
+
+def stored(cache, field):
+    results = [path.read_text() for path in cache.glob("tuning/*/*.txt")]
+    return sorted(re.search(rf"^{field} *(.*)$", text, re.MULTILINE)[1] for text in results)
+
+
+def test_tune_stores_even_what_could_borrow(cache):
+    problems = [record(batch)[0] for batch in (2, 3)]
+    empty = record(0)[0]
+    faltung("tune", "-", "--search", "measure", input="\n".join([*problems, empty]))
+    assert set(problems) <= set(stored(cache, "problem"))
+
+
+@pytest.mark.parametrize("channels", ["c=1 k=8", "c=8 k=1", "g=4 c=1 k=1"])
+def test_tf32_also_tunes_a_thin_layer_as_the_drop_in_runs_it(channels, cache):
+    problem = f"forward f32 {channels} in=20 out=18 kernel=3"
+    faltung("tune", "-", "--tf32", input=problem)
+    assert sorted("tf32" in math for math in stored(cache, "math")) == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("flags", "offered"), [([], False), (["--no-transforms"], False), (["--transforms"], True)]
+)
+def test_transforms_are_opt_in(flags, offered):
+    answers = rows("explain", "forward f32 n=8 c=64 k=64 in=28x28 out=26x26 kernel=3", *flags)
+    assert any("transform" in (row["traits"] or "") for row in answers) == offered
+
+
+def test_a_size_may_have_a_unit_and_is_always_decimal(cache):
+    for size in ("010", "2 KiB", "3kB"):
+        faltung("tune", "-", "--max-workspace", size, input=PROBLEM)
+    assert stored(cache, "workspace") == ["10", "2048", "3000"]
+    assert cache.stat().st_mode & 0o777 == 0o700
+
+
+@pytest.mark.parametrize("flag", ["--max-workspace", "--threads"])
+@pytest.mark.parametrize(
+    "value", ["-1", " -1", "-1KiB", "", "nan", "1.5", "1e3", "0x10", str(2**64), "99999EiB"]
+)
+def test_a_number_that_is_no_count_is_refused(flag, value):
+    assert flag in faltung("tune", "-", flag, value, input=PROBLEM, status=2).stderr
+
+
 def test_tune_shows_its_progress_on_a_terminal():
     reader, terminal = pty.openpty()
     faltung("tune", "-", input=f"{PROBLEM}\n{OTHER}", stderr=terminal)
@@ -118,6 +216,22 @@ def test_tune_shows_its_progress_on_a_terminal():
 def test_tune_fails_if_its_results_cannot_be_kept(cache):
     cache.write_text("a file, where the folder should be")
     assert "FALTUNG_CACHE_DIR" in faltung("tune", "-", input=PROBLEM, status=1).stderr
+
+
+def test_tune_fails_if_a_folder_within_the_cache_is_in_the_way(cache):
+    cache.mkdir()
+    (cache / "tuning").write_text("a file, where the folder should be")
+    assert "no result was stored" in faltung("tune", "-", input=PROBLEM, status=1).stderr
+
+
+def test_tune_fails_without_a_cache_folder(monkeypatch):
+    monkeypatch.setenv("FALTUNG_CACHE_DIR", "")
+    assert "FALTUNG_CACHE_DIR" in faltung("tune", "-", input=PROBLEM, status=1).stderr
+
+
+def test_tune_fails_without_the_memory_to_time_a_problem():
+    huge = "forward f32 n=65536 c=64 k=64 in=4096x4096 out=4096x4096 kernel=3 pad=1"
+    assert "no result was stored" in faltung("tune", "-", input=huge, status=1).stderr
 
 
 @pytest.mark.parametrize(
@@ -131,6 +245,10 @@ def test_tune_fails_if_its_results_cannot_be_kept(cache):
         ),
         (["tune", "no-such-file"], "no-such-file: No such file or directory"),
         (["tune", "."], ".: Is a directory"),
+        (["tune", os.devnull], "expected at least one problem"),
+        (["tune", os.devnull, "--search", "estimate"], "--search"),
+        (["tune", os.devnull, "--deterministic"], "nothing to tune"),
+        (["check", PROBLEM, "--device", "cuda:-1"], "--device: expected"),
     ],
 )
 def test_a_mistake_is_named_and_exits_with_two(arguments, message):
