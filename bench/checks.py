@@ -1,6 +1,6 @@
 """A wrong result must not be timed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -10,6 +10,9 @@ from bench.suite import BenchError
 # Both sides err, and PyTorch's long sums by more than faltung's contract allows faltung.
 _TOLERANCES = {torch.float64: 1e-11, torch.float32: 1e-4, torch.float16: 3e-3, torch.bfloat16: 2e-2}
 _TF32_TOLERANCE = 3e-3
+# Between two sound runs of a whole model, roundings flip some ReLUs. In bf16 that moves a gradient
+# by up to a fifth. One shuffled filter moves some gradient by about its own size.
+_MODEL_TOLERANCES = {torch.float32: 0.05, torch.bfloat16: 0.4}
 
 
 def _tolerance(tensor: Tensor) -> float:
@@ -38,3 +41,21 @@ def check_adjoint(pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
     scale = max(float(_widened(result).norm()) for result, _ in pairs)
     if not all(abs(s - sums[0]) <= 2 * _tolerance(pairs[0][0]) * scale for s in sums):
         raise BenchError(f"the passes disagree with each other: {sums} on a scale of {scale:.3g}")
+
+
+def switch_branches_on(model: torch.nn.Module) -> None:
+    """timm starts each residual branch with a scale of about zero, which hides its convolutions."""
+    with torch.no_grad():
+        for parameter in model.parameters():
+            if parameter.abs().max() < 1e-3:
+                parameter.uniform_(0.1, 0.3)
+
+
+def check_gradients(
+    ours: Mapping[str, Tensor], theirs: Mapping[str, Tensor], arithmetic: torch.dtype
+) -> None:
+    """One parameter at a time, so that a large gradient cannot hide a small one. Zeros fail."""
+    for name, reference in theirs.items():
+        error = float((reference.double() - ours[name]).norm() / reference.double().norm())
+        if not error <= _MODEL_TOLERANCES[arithmetic]:
+            raise BenchError(f"the gradient of {name} differs from PyTorch's by {error:.2g}")

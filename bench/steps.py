@@ -1,6 +1,8 @@
 """whole training steps of timm's models"""
 
+import contextlib
 import copy
+import functools
 import random
 import statistics
 import time
@@ -10,9 +12,10 @@ from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 import faltung
+from bench import checks
 from bench.machines import Side, machine_of, sides_of
 from bench.suite import BenchError, matches
 from bench.table import Row, Table
@@ -68,7 +71,7 @@ def run(args: Namespace) -> int:
         raise BenchError(f"--model matches none of {', '.join(map(str, _TRAININGS[args.device]))}")
     sides = sides_of(args)
     machine_of(args)
-    torch.backends.cudnn.benchmark = not args.sides
+    torch.backends.cudnn.benchmark = not (args.sides or args.alone)
 
     columns = [f"{side}_{what}" for what in ("first_s", "ms") for side in sides]
     shown = {"model": -32, "batch": 5} | {name: len(name) for name in [*columns, "speedup"]}
@@ -95,18 +98,18 @@ def _measure(training: Training, sides: Mapping[str, Side], args: Namespace) -> 
     for step in range(1 + args.steps):
         size = [draw.randint(*args.sides) if args.sides else training.side for _ in range(2)]
         images = torch.randn(training.batch, 3, *size, device=args.device).to(memory_format=layout)
-        losses = []
         for name, side in sides.items():
             with side():
                 torch.manual_seed(step)  # For dropout.
                 start = time.perf_counter()
-                losses.append(steppers[name](images))
+                steppers[name](images)
                 times[name].append(time.perf_counter() - start)
-        if step == 0 and not abs(losses[-1] - losses[0]) <= 0.02 * abs(losses[0]):
-            raise BenchError(f"the first losses differ: {losses}")
+    # Only now, since the first step is timed with its tuning.
+    check(model, images, labels, training.penalty, sides["faltung"])
 
     typical = statistics.mean if args.sides else min if args.device == "cpu" else statistics.median
-    seconds = {name: typical(each if args.sides else each[1:]) for name, each in times.items()}
+    first = 0 if args.sides or not args.steps else 1
+    seconds = {name: typical(each[first:]) for name, each in times.items()}
     row: Row = {"model": str(training), "batch": str(training.batch)}
     row |= {f"{name}_first_s": each[0] for name, each in times.items()}
     row |= {f"{name}_ms": 1e3 * each for name, each in seconds.items()}
@@ -115,17 +118,41 @@ def _measure(training: Training, sides: Mapping[str, Side], args: Namespace) -> 
     return row
 
 
-def _stepper(model: torch.nn.Module, labels: Tensor, penalty: bool) -> Callable[[Tensor], float]:
+def check(model: nn.Module, images: Tensor, labels: Tensor, penalty: bool, ours: Side) -> None:
+    """Raises BenchError unless each term of the loss has PyTorch's gradient at each parameter."""
+    # Normalising by the batch would magnify every rounding, and make some gradients pure noise.
+    model = copy.deepcopy(model).eval()
+    checks.switch_branches_on(model)
+    names, parameters = zip(*model.named_parameters(), strict=True)
+
+    def gradients(side: Side) -> dict[str, Tensor]:
+        found = {}
+        with side():
+            for term, loss in _losses(model, images, labels, penalty).items():
+                each = torch.autograd.grad(loss, parameters, retain_graph=True)
+                found |= {f"the {term} at {n}": g for n, g in zip(names, each, strict=True)}
+        return found
+
+    arithmetic = torch.bfloat16 if images.is_cuda else torch.float32
+    checks.check_gradients(gradients(ours), gradients(contextlib.nullcontext), arithmetic)
+
+
+def _losses(model: nn.Module, images: Tensor, labels: Tensor, penalty: bool) -> dict[str, Tensor]:
+    images = images.detach().requires_grad_(penalty)
+    with torch.autocast("cuda", torch.bfloat16, enabled=images.is_cuda):
+        loss = F.cross_entropy(model(images), labels)
+    if not penalty:
+        return {"loss": loss}
+    (gradient,) = torch.autograd.grad(loss, images, create_graph=True)
+    return {"loss": loss, "penalty": gradient.square().sum()}
+
+
+def _stepper(model: nn.Module, labels: Tensor, penalty: bool) -> Callable[[Tensor], float]:
     """A function that takes one step, waits for the device to finish it, and returns the loss."""
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
 
     def step(images: Tensor) -> float:
-        images = images.detach().requires_grad_(penalty)
-        with torch.autocast("cuda", torch.bfloat16, enabled=images.is_cuda):
-            loss = F.cross_entropy(model(images), labels)
-        if penalty:
-            (gradient,) = torch.autograd.grad(loss, images, create_graph=True)
-            loss = loss + gradient.square().sum()
+        loss = functools.reduce(torch.add, _losses(model, images, labels, penalty).values())
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 import faltung
 
@@ -145,6 +146,22 @@ def _random_case(draw: random.Random) -> Case:
     x = (draw.randint(1, 3), groups * per_group, *size)
     w = (x[1], filters, *kernel) if transposed else (groups * filters, per_group, *kernel)
     return Case(x, w, stride, padding, dilation, transposed, extra, groups)
+
+
+class ShuffledFilter(TorchFunctionMode):
+    """A faulty convolution: it shuffles the weights of the first grouped layer that it meets."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.done = False
+
+    def __torch_function__(self, function, types, arguments=(), keywords=None):
+        if function is torch.conv2d and arguments[-1] > 1 and not self.done:
+            self.done = True
+            x, w, *rest = arguments
+            order = torch.randperm(w.numel(), generator=torch.Generator().manual_seed(0))
+            arguments = (x, w.flatten()[order].view_as(w), *rest)
+        return function(*arguments, **(keywords or {}))
 
 
 def assert_within(actual: Tensor, exact: Tensor, bound: float, name: str = "result") -> None:

@@ -2,14 +2,18 @@
 
 import csv
 import math
+import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
+from torch import nn
 
-from bench import checks, layers
+import faltung
+from bench import checks, layers, steps
 from bench.__main__ import main
 from bench.suite import BenchError, Layer
-from cases import aten
+from cases import ShuffledFilter, aten
 
 SUITE = """\
 family,name,batch,cpu_batch,in_channels,out_channels,size,kernel,stride,padding,dilation,groups,transposed
@@ -79,3 +83,42 @@ def test_wrong_results_are_caught():
     for wrong in (y * 1.001, y * math.nan):
         with pytest.raises(BenchError, match="differs"):
             checks.check_against("y", wrong, y)
+
+
+class Residual(nn.Module):
+    """Its branch starts switched off, as in timm's models."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem, self.head = nn.Conv2d(3, 8, 4, stride=4), nn.Linear(8, 1000)
+        self.branch = nn.Sequential(nn.Conv2d(8, 8, 3, padding=1, groups=2), nn.BatchNorm2d(8))
+        nn.init.zeros_(self.branch[1].weight)
+
+    def forward(self, x):
+        x = self.stem(x)
+        return self.head((x + self.branch(x)).tanh().mean((2, 3)))
+
+
+@pytest.fixture
+def step_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", SimpleNamespace(create_model=lambda _: Residual()))
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)  # The command sets it.
+    trainings = [
+        steps.Training("tiny", "first", 2, 16),
+        steps.Training("tiny", "last", 2, 16, True),
+    ]
+    monkeypatch.setitem(steps._TRAININGS, "cpu", trainings)
+    return ["steps", "--device", "cpu", "--search", "estimate"]
+
+
+@pytest.mark.parametrize("options", [["--steps", "2"], ["--steps", "0", "--alone"]], ids=str)
+def test_every_training_that_is_timed_gets_a_row(options, step_command, tmp_path):
+    assert main([*step_command, *options, "--csv", str(tmp_path / "steps.csv")]) == 0
+    rows = read(tmp_path / "steps.csv")
+    assert [row["model"] for row in rows] == ["tiny-first", "tiny-last-penalty"]
+
+
+def test_a_training_with_a_shuffled_filter_fails(step_command, monkeypatch, capsys):
+    monkeypatch.setattr(faltung.torch, "enabled", lambda **_: ShuffledFilter())
+    assert main([*step_command, "--steps", "1"]) == 1
+    assert capsys.readouterr().out.count("FAILED: BenchError: the gradient of") == 2

@@ -8,7 +8,10 @@ import torch
 import torch.nn.functional as F
 
 import faltung
-from cases import BOUNDS, ROOT, assert_served, assert_within
+from bench import steps
+from bench.checks import switch_branches_on
+from bench.suite import BenchError
+from cases import BOUNDS, ROOT, ShuffledFilter, assert_served, assert_within
 
 pytestmark = pytest.mark.slow
 
@@ -36,10 +39,11 @@ MODELS = [
 ]
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_a_training_step_gives_the_loss_and_gradients_of_pytorch(name):
+def assert_trains_as_pytorch(name, ours):
     timm = pytest.importorskip("timm")
     model = timm.create_model(name, num_classes=10).double()
+    switch_branches_on(model)
+    names, parameters = zip(*model.named_parameters(), strict=True)
     # Smaller images leave the last BatchNorms so few values that they magnify every rounding.
     side = 224 if name.startswith("vit") else 160
     images, labels = torch.randn(3, 3, side, side).double(), torch.tensor([1, 5, 9])
@@ -47,15 +51,39 @@ def test_a_training_step_gives_the_loss_and_gradients_of_pytorch(name):
     def step():
         torch.manual_seed(1)
         loss = F.cross_entropy(model(images), labels)
-        return loss, torch.cat([g.flatten() for g in torch.autograd.grad(loss, model.parameters())])
+        return loss, *torch.autograd.grad(loss, parameters)
 
     # In fp64, since in f32 a rounding flips some ReLU or maximum, and two sound runs then differ.
     theirs = step()
-    with faltung.torch.enabled(search="estimate"):
-        ours = step()
+    with ours:
+        results = step()
+    # A shift that the next normalisation undoes has no gradient but for rounding.
+    noise = 1e-12 * max(gradient.norm() for gradient in theirs[1:])
+    for what, result, exact in zip(names, results[1:], theirs[1:], strict=True):
+        if exact.norm() > noise:
+            assert_within(result, exact, 1e-10, what)
+        else:
+            assert exact.dim() == 1, f"{what} has no gradient to compare"
+            assert result.norm() <= noise, what
+    assert_within(results[0], theirs[0], 1e-10, "loss")
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_training_step_gives_the_loss_and_gradients_of_pytorch(name):
+    assert_trains_as_pytorch(name, faltung.torch.enabled(search="estimate"))
     assert_served()
-    for what, result, exact in zip(("loss", "gradients"), ours, theirs, strict=True):
-        assert_within(result, exact, 1e-10, what)
+
+
+@pytest.mark.parametrize("name", ["regnety_002", "resnext50_32x4d"])
+def test_one_shuffled_filter_in_a_residual_branch_is_noticed(name):
+    with pytest.raises(AssertionError, match="weight: relative error"):
+        assert_trains_as_pytorch(name, ShuffledFilter())
+
+    model = pytest.importorskip("timm").create_model(name)
+    arguments = (model, torch.randn(2, 3, 96, 96), torch.tensor([1, 5]), False)
+    steps.check(*arguments, faltung.torch.enabled)
+    with pytest.raises(BenchError, match="the gradient of"):
+        steps.check(*arguments, ShuffledFilter)
 
 
 def assert_same_outputs(model, inputs):
@@ -76,6 +104,13 @@ def test_resnet18_sees_the_same_in_a_photograph():
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     image = transform(Image.fromarray(load_sample_image("flower.jpg")))
     assert assert_same_outputs(model, image[None]).softmax(1).max() > 0.1
+
+
+def test_a_checkpoint_whose_weights_are_mapped_unaligned_is_served():
+    transformers = pytest.importorskip("transformers")
+    model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+    assert any(weight.data_ptr() % 4 for weight in model.parameters() if weight.dim() == 4)
+    assert_same_outputs(lambda x: model.eval()(x).logits, torch.randn(1, 3, 224, 224))
 
 
 def test_the_encoder_of_whisper_hears_the_same_in_speech():
