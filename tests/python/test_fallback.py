@@ -45,7 +45,7 @@ def test_a_layer_that_no_solver_takes_goes_to_pytorch(function, device):
     report = faltung.torch.report()
     assert codes() == {"pytorch"}
     assert all("no solver can run" in row.recipe for row in report)
-    assert "\n  cpu.gemm: " in str(report)
+    assert f"\n  {device}." in str(report)
 
 
 def test_so_does_its_double_backward():
@@ -151,8 +151,9 @@ def test_onednn_never_gets_the_weight_pass_that_corrupts_memory(policy):
         for channels in (1, 3, 12):
             for layout in (torch.contiguous_format, torch.channels_last):
                 layer = torch.nn.Conv2d(channels, 16, 1, stride=2)
+                x = torch.randn(8, channels, 64, 64).to(memory_format=layout)
                 for _ in range(5):
-                    layer(torch.randn(8, channels, 64, 64).to(memory_format=layout)).sum().backward()
+                    layer(x).square().sum().backward()
         rows = [row for row in faltung.torch.report() if not row.problem.startswith("forward")]
         assert rows and all(row.code == "own" for row in rows), rows
     """

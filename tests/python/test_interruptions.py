@@ -60,7 +60,8 @@ def test_python_exits_quietly_while_daemon_threads_run_and_tune(interface):
 def test_the_exit_does_not_wait_for_a_call_that_would_take_hours():
     text = """
         import threading
-        x, w, y = np.ones((1, 512, 1 << 15), "f4"), np.ones((512, 512, 512), "f4"), np.zeros((1, 512, 32257), "f4")
+        x, w = np.ones((1, 512, 1 << 15), "f4"), np.broadcast_to(np.float32(1), (512, 512, 8192))
+        y = np.zeros((1, 512, 24577), "f4")
         policy = {"solvers": "cpu.reference", "search": "estimate"}
         threading.Thread(target=lambda: faltung.conv(x, w, out=y, **policy), daemon=True).start()
         while not y[0, 0, 0]:
@@ -132,8 +133,8 @@ def test_a_child_that_is_forked_while_another_thread_tunes_runs(interface):
             for channels in itertools.takewhile(lambda _: not done.is_set(), itertools.count(16)):
                 convolve(channels, 24)
         def child():
-            if "torch" in globals():  # As a DataLoader's worker does. Autograd cannot survive a fork.
-                torch.set_num_threads(1)
+            if "torch" in globals():
+                torch.set_num_threads(1)  # As a DataLoader's worker does.
                 faltung.torch.conv(torch.ones(3, 9, 9), torch.ones(3, 3, 5, 5))
                 torch.conv2d(torch.ones(3, 9, 9), torch.ones(3, 1, 5, 5), groups=3)
                 assert faltung.torch.report()

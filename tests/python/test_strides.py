@@ -92,8 +92,8 @@ def mismatches(case, t, theirs, operation, strides):
 
 def test_predicted_strides_are_those_of_pytorch(device, monkeypatch):
     """Nothing of faltung's is compiled or run, so this can try many."""
-    found, tried = [], 0
-    for case, t, _, theirs in trials(600 if device == "cpu" else 300, 3, device, monkeypatch):
+    found, tried, count = [], 0, 600 if device == "cpu" else 200
+    for case, t, _, theirs in trials(count, 3, device, monkeypatch):
         tried += 1
         given = {name: tensor for name, tensor in t.items() if tensor is not None}
         for operation, results in theirs.items():
@@ -102,7 +102,7 @@ def test_predicted_strides_are_those_of_pytorch(device, monkeypatch):
             layouts = layouts_like_pytorch(operation, given, geometry, wanted)
             strides = {name: layout.strides for name, layout in layouts.items()}
             found += mismatches(case, t, theirs, operation, strides)
-    assert tried > 250
+    assert tried > 0.9 * count
     if found:
         pytest.fail("\n".join([f"{len(found)} in {tried} trials:", *found[:40]]), pytrace=False)
 

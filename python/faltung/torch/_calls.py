@@ -32,7 +32,7 @@ _MOST_DOUBLINGS = 8
 # Fewer calls than this say nothing about a model.
 _FEWEST_TO_WARN_OF = 8
 
-_exchange: Any = _private.exchange_api and _core.Exchange(_private.exchange_api)
+_exchange: _core.Exchange = _private.exchange
 _prepared: OrderedDict[Hashable, Prepared] = OrderedDict()
 _left_calls = 0
 
@@ -97,9 +97,8 @@ def _allocate(prepared: Prepared) -> list[Tensor | None] | None:
 def _remember(key: Hashable, prepared: Prepared) -> None:
     replaced = _prepared.pop(key, None)
     if replaced is not None and replaced.count:  # The report still needs its calls.
-        _prepared.setdefault(
-            replaced.entries, Prepared(None, replaced.entries)
-        ).count += replaced.count
+        retired = _prepared.setdefault(replaced.entries, Prepared(None, replaced.entries))
+        retired.count += replaced.count
     _prepared[key] = prepared
     while len(_prepared) > CAPACITY:
         # The oldest, and not the least used, which would cost every call a write. Its plans stay

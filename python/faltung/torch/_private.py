@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from faltung import _core
+
 missing: list[str] = []
 
 
@@ -19,8 +21,16 @@ def _find(name: str) -> Any:
         return None
 
 
+def _exchange_through(api: object) -> Any:
+    try:
+        return api and _core.Exchange(api)
+    except _core.Error:
+        missing.append("version 1 of DLPack's exchange functions")
+        return None
+
+
 # Tensors, without the dispatcher. No mode, tracer or subclass sees these.
-exchange_api = _find("Tensor.__dlpack_c_exchange_api__")
+exchange = _exchange_through(_find("Tensor.__dlpack_c_exchange_api__"))
 empty_strided_cpu = _find("_C._dynamo.guards._empty_strided_cpu")
 empty_strided_cuda = _find("_C._dynamo.guards._empty_strided_cuda")
 reinterpret_tensor = _find("_C._dynamo.guards._reinterpret_tensor")
@@ -46,7 +56,7 @@ DispatchKeySet = _find("_C.DispatchKeySet")
 after_autograd_keyset = _find("_C._after_autograd_keyset")
 below_autograd = _find("_C._AutoDispatchBelowAutograd")
 destroy_library = _find("library.Library._destroy")
-convolution = _find("ops.aten._convolution.default")
+_find("ops.aten._convolution.default")
 convolution_double_backward = _find("ops.aten._convolution_double_backward.default")
 
 # What may be watching a call.
