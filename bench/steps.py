@@ -126,7 +126,7 @@ def check(model: nn.Module, images: Tensor, labels: Tensor, penalty: bool, ours:
     names, parameters = zip(*model.named_parameters(), strict=True)
 
     def gradients(side: Side) -> dict[str, Tensor]:
-        found = {}
+        found: dict[str, Tensor] = {}
         with side():
             for term, loss in _losses(model, images, labels, penalty).items():
                 each = torch.autograd.grad(loss, parameters, retain_graph=True)

@@ -124,6 +124,7 @@ THROUGH_PYTORCH = {
     "jacfwd-jacfwd": lambda f, t: func.jacfwd(func.jacfwd(loss(f), ALL), ALL)(*t),
     "functionalize": lambda f, t: func.functionalize(f)(*t),
     "subclass": lambda f, t: f(*(TwoTensor(each, each.cos()) for each in t)).b,
+    "vmap-empty": lambda f, t: func.vmap(f, (0, None, None))(t[0][:0], *t[1:]),
     "meta": lambda f, t: f(*(each.to("meta") for each in t)),
 }
 
@@ -171,6 +172,22 @@ def test_compiled_code_runs_faltung_in_every_pass():
     torch.compile(loss(LAYERS["causal"][0]), backend="aot_eager", fullgraph=True)(*t).backward()
     passes = {row.problem.split()[0] for row in faltung.torch.report()}
     assert passes == {"forward", "data", "weight"}
+
+
+@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
+def test_a_subclass_keeps_its_type(compiled):
+    class Signal(torch.Tensor):
+        pass
+
+    (x, *rest), (function, exact) = tensors(), LAYERS["causal"]
+    torch.compiler.reset()
+    function = (
+        torch.compile(function, backend="aot_eager", fullgraph=True) if compiled else function
+    )
+    y = function(x.as_subclass(Signal), *rest)
+    assert type(y) is Signal
+    torch.testing.assert_close(y.as_subclass(torch.Tensor), exact(x, *rest))
+    assert bool(faltung.torch.report()) != compiled
 
 
 def test_integers_go_to_pytorch_even_under_autocast():

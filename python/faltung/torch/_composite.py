@@ -46,7 +46,7 @@ def conv_backward(
 def pad(x: Tensor, pairs: Sequence[Pair], mode: str) -> Tensor:
     """Nothing here branches on a size, so a trace of it holds for any length."""
     if mode == "zeros":
-        return F.pad(x, [count for pair in pairs[::-1] for count in pair])
+        return torch.constant_pad_nd(x, [count for pair in pairs[::-1] for count in pair])
     for axis, (before, after) in enumerate(pairs, 2):
         extent = x.shape[axis]
         positions = torch.arange(extent + before + after, device=x.device) - before

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.autograd import Function
 
@@ -53,6 +54,8 @@ class _Conv(Function):
     def vmap(info: Any, axes: Sequence[Any], *arguments: Any) -> tuple[Tensor, int]:
         x, w, bias, *geometry, groups = arguments
         size = info.batch_size
+        if size == 0:
+            return torch.vmap(_custom_ops.conv_in_pytorch, tuple(axes))(*arguments), 0
         if axes[1] is None and axes[2] is None:
             y = conv(_merge(x, axes[0], size, 0), w, bias, *geometry, groups)
             return _split(y, size, 0), 0
@@ -102,6 +105,9 @@ class _ConvBackward(Function):
     def vmap(info: Any, axes: Sequence[Any], *arguments: Any) -> tuple[Any, Any]:
         x, w, dy, wanted, *geometry, groups = arguments
         size = info.batch_size
+        if size == 0:
+            empty = torch.vmap(_custom_ops.conv_backward_in_pytorch, tuple(axes))(*arguments)
+            return tuple(empty), (0,) * len(empty)
         x, dy = _merge(x, axes[0], size, 1), _merge(dy, axes[2], size, 1)
         w = _merge(w, axes[1], size, 0)
         gradients = conv_backward(x, w, dy, wanted, *geometry, groups * size)

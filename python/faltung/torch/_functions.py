@@ -123,11 +123,12 @@ def _is_for_faltung(tensors: list[Tensor]) -> bool:
 
 
 def _is_plain(kind: type[Tensor]) -> bool:
-    """A subclass that does its own dispatch has rules only for PyTorch's operators."""
+    """A subclass with a dispatch of its own knows only PyTorch's operators."""
+    if kind is Tensor or kind is torch.nn.Parameter:
+        return True
+    # Compiled code hands no subclass at all to a custom operator.
     return (
-        kind is Tensor
-        or kind is torch.nn.Parameter
-        or kind.__torch_dispatch__ is Tensor.__torch_dispatch__
+        not torch.compiler.is_compiling() and kind.__torch_dispatch__ is Tensor.__torch_dispatch__
     )
 
 
