@@ -65,11 +65,22 @@ Launch transpose_launch(const Copy& copy, kernels::TransposeArguments matrix, in
       .arguments = as_bytes(matrix)};
 }
 
+/// One thread for each step of a walk.
+Program walk_program(const Walker& walker, std::string_view kernel, const std::string& config,
+                     DType dtype) {
+  return {.launches = {{.source = instantiate({"elementwise.cuh", kernel, "Walk", dtype, config}),
+                        .blocks = ceil_div(walker.walk().count, kThreads),
+                        .threads = kThreads,
+                        .arguments = as_bytes(walker.walk())}}};
+}
+
 }  // namespace
 
 Program copy_program(const Copy& copy) {
   Walker walker({copy.sizes, strides_of(copy.from)}, strides_of(copy.to), &kernels::Walk::to);
   const int64_t count = walker.walk().count;
+  const bool aligned = std::min(copy.from.alignment, copy.to.alignment) >= size_of(copy.dtype);
+  if (!aligned) return walk_program(walker, "copy_bytes", walker.config(), copy.dtype);
   // Weights are many small matrices, for which a tile each would be wasted.
   if (const auto matrix = as_transpose(walker.walk());
       matrix && matrix->rows * matrix->columns >= 4LL * kThreads) {
@@ -79,12 +90,7 @@ Program copy_program(const Copy& copy) {
       std::min(walker.longest_run(&kernels::Walk::from, copy.dtype, copy.from.alignment),
                walker.longest_run(&kernels::Walk::to, copy.dtype, copy.to.alignment));
   walker.take_runs(run);
-  const std::string config = concat(walker.config(), ", ", run);
-  return {
-      .launches = {{.source = instantiate({"elementwise.cuh", "copy", "Walk", copy.dtype, config}),
-                    .blocks = ceil_div(walker.walk().count, kThreads),
-                    .threads = kThreads,
-                    .arguments = as_bytes(walker.walk())}}};
+  return walk_program(walker, "copy", concat(walker.config(), ", ", run), copy.dtype);
 }
 
 }  // namespace faltung::gpu

@@ -6,7 +6,7 @@
 namespace faltung::gpu {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kThreads = kernels::kSlabThreads;
 /// Leaves a block 32 adjacent bytes of each slab.
 constexpr int64_t kMostLanes = 32;
 constexpr int64_t kSplitsPerLane = 4;
@@ -40,7 +40,7 @@ void finish_with_slabs(Program& program, const Problem& problem, int64_t splits,
       {.source = instantiate({"slabs.cuh", "add_slabs", "SlabArguments", problem.dtype}),
        .blocks = ceil_div(sums_of(problem), kThreads / lanes),
        .threads = kThreads,
-       .shared_bytes = kThreads * sum_size(problem.dtype),
+       .shared_bytes = kernels::kSettlingBytes + kThreads * sum_size(problem.dtype),
        .arguments = as_bytes(arguments),
        .eager = true});
   program.workspace_size = splits * sums_of(problem) * sum_size(problem.dtype);

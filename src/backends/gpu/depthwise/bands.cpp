@@ -200,6 +200,7 @@ Program program_of(const BandSchedule& schedule, const Problem& problem, const H
   const Workload& workload = schedule.workload;
   const bool weight_pass = problem.pass == Pass::weight;
   const kernels::BandsArguments arguments{
+      .geometry = geometry_of(problem),
       .source = side_of(problem, source_of(problem)),
       .target = side_of(problem, target_of(problem)),
       .w = side_of(problem, Operand::w).strides,

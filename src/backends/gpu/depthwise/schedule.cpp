@@ -54,7 +54,8 @@ void Schedule::estimate(const Problem& problem, const Hardware& hardware) {
 }
 
 kernels::StencilArguments Schedule::arguments(const Problem& problem) const {
-  return {.source = side_of(problem, source_of(problem)),
+  return {.geometry = geometry_of(problem),
+          .source = side_of(problem, source_of(problem)),
           .target = side_of(problem, target_of(problem)),
           .w = side_of(problem, Operand::w).strides,
           .bias_stride = problem.bias_stride,

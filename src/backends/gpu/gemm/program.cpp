@@ -13,7 +13,7 @@ namespace {
 using kernels::Gemm;
 using kernels::kLongestRun;
 
-constexpr int kWeightThreads = 256;
+constexpr int kWeightThreads = kernels::kSlabThreads;
 
 std::string literal(const int (&values)[3]) { return braced(values[0], values[1], values[2]); }
 
@@ -107,7 +107,8 @@ Launch unpacking(const Tiling& tiling, const kernels::GemmArguments& work) {
                              tiling.problem->dtype, "", 3 * kWeightThreads}),
       .blocks = ceil_div(runs, kWeightThreads / lanes),
       .threads = kWeightThreads,
-      .shared_bytes = (kLongestRun + 1) * kWeightThreads * sum_size(tiling.problem->dtype),
+      .shared_bytes =
+          kernels::kSettlingBytes + kLongestRun * kWeightThreads * sum_size(tiling.problem->dtype),
       .arguments = as_bytes(kernels::GemmWeightsArguments{
           .work = work, .gemm = tiling.gemm, .run = run, .lanes = lanes, .taps_first = taps_first}),
       .eager = true};

@@ -174,6 +174,9 @@ class Enumeration {
       const LoweredAxis& axis = lowering_.axes.at(a);
       const int64_t window = tiling_.parts(a) * gemm_.part[a] * (a == kWidth ? lowering_.fold : 1);
       gaps |= window * axis.cell > axis.joins;
+      const int64_t reach = int64_t{axis.cells - 1} * axis.step + (axis.window - 1) * axis.dilation;
+      gaps |= lowering_.reversed &&
+              (axis.pad > 0 || reach - axis.pad >= tiling_.problem->axes.at(a).out);
     }
     return gaps;
   }

@@ -112,6 +112,11 @@ struct SlabArguments {
   int lanes;  ///< Threads that share one sum.
 };
 
+/// The kernels that add slabs have blocks of this many threads, and keep this much shared memory
+/// for settling NaNs.
+inline constexpr int kSlabThreads = 256;
+inline constexpr int kSettlingBytes = kSlabThreads * sizeof(Long);
+
 struct DirectWeightArguments {
   Geometry geometry;
   int splits;  ///< With one, there are no slabs.

@@ -5,7 +5,9 @@
 // the rows' addresses.
 #pragma once
 
+#include "band_repair.cuh"
 #include "band_rows.cuh"
+#include "window.cuh"
 
 namespace faltung::gpu::kernels {
 
@@ -22,6 +24,17 @@ class BandCorrelator {
     const T* const bias = static_cast<const T*>(pointers.bias);
     bias_ = arguments.bias ? read(bias + channel * arguments.bias_stride) : 0;
     write_tables(static_cast<const T*>(pointers.w) + channel * arguments.w.outer, arguments.w);
+  }
+
+  /// For the data pass: a barrier. If a weight is not finite, it also does all the block's work,
+  /// and returns true.
+  bool finishes_directly(const Pointers& pointers, const BandsArguments& arguments) const {
+    constexpr int kChannels = kBands.target.channels;
+    if (!__syncthreads_or(!finite_)) return false;
+    data_pass_directly<T>(pointers, arguments.geometry, warp_.first_channel,
+                          min(arguments.channels - warp_.first_channel, kChannels), warp_.split,
+                          (arguments.jobs - 1) / arguments.jobs_per_split + 1);
+    return true;
   }
 
   void work() const {
@@ -41,8 +54,11 @@ class BandCorrelator {
       float check = 0;
       for_each_pair(first, sums,
                     [&](T*, float* pair) { check += fabsf(pair[0]) + fabsf(pair[1]); });
-      if (check != check) {
-        redo_directly(first);
+      if (any_in_warp(check != check)) {
+        const int end = min(first + kTileRows, b.matrix_rows());
+#pragma unroll 1
+        for (int row = first; row < end; row += kMatrixRows)
+          BandRepair<T, kBands>(warp_, row).run(bias_);
         continue;
       }
       for_each_pair(first, sums, [](T* place, float* pair) { Pack<T, 2>::of(pair).store(place); });
@@ -56,26 +72,14 @@ class BandCorrelator {
   static constexpr int kMatrices = kBands.matrices;
   static constexpr int kChunks = kBands.chunks;
   static constexpr int kTileRows = kMatrices * kMatrixRows;
-  static constexpr int kOffsets = kBands.offsets();
-  static constexpr int kWindow = kBands.window();
-  /// The diagonal of a table's first word, negated.
-  static constexpr int kLead = kChunkColumns - 1;
+  using Band = kernels::Band<T, kBands>;
 
-  /// Word i of a filter row's table holds the taps on diagonals i - kLead and the next, which is
-  /// what one lane holds of a block of the band.
-  unsigned* table(int filter_row) const {
-    constexpr Bands b = kBands;
-    return reinterpret_cast<unsigned*>(reinterpret_cast<T*>(shared_memory()) + b.tables_start()) +
-           (warp_.channel * b.filter_rows() + filter_row) * b.table_size();
-  }
-
-  void write_tables(const T* w, const Strides& strides) const {
+  void write_tables(const T* w, const Strides& strides) {
     constexpr Bands b = kBands;
     const auto bits = [&](int filter_row, int diagonal) -> unsigned {
-      const int column = diagonal - b.diagonal(0);
       int tap[3] = {filter_row / b.axes[1].kernel, filter_row % b.axes[1].kernel,
-                    column / b.axes[2].dilation};
-      if (column < 0 || column % b.axes[2].dilation != 0 || tap[2] >= b.axes[2].kernel) return 0;
+                    Band::tap_on(diagonal)};
+      if (tap[2] < 0) return 0;
 #pragma unroll
       for (int a = 0; a < 3; ++a) tap[a] = b.reversed ? b.axes[a].kernel - 1 - tap[a] : tap[a];
       return w[strides.at(0, 0, tap)].bits;
@@ -83,9 +87,11 @@ class BandCorrelator {
 #pragma unroll 8
     for (int i = warp_.tile * 32 + warp_.lane; i < b.filter_rows() * b.table_size();
          i += 32 * b.tile_warps) {
-      const int diagonal = i % b.table_size() - kLead;
-      table(0)[i] = bits(i / b.table_size(), diagonal) | bits(i / b.table_size(), diagonal + 1)
-                                                             << 16;
+      const int diagonal = i % b.table_size() - Band::kLead;
+      const unsigned word =
+          bits(i / b.table_size(), diagonal) | bits(i / b.table_size(), diagonal + 1) << 16;
+      Band::table(warp_.channel, 0)[i] = word;
+      finite_ &= is_finite(T::low(word));
     }
   }
 
@@ -118,65 +124,21 @@ class BandCorrelator {
     for (int tap_d = 0; tap_d < b.axes[0].kernel; ++tap_d) {
 #pragma unroll kUnrolled
       for (int tap_h = 0; tap_h < kHeight; ++tap_h) {
-        const unsigned* const words =
-            table(tap_d * kHeight + tap_h) + kLead + warp_.lane % 4 * 2 - warp_.lane / 4;
-        unsigned band[kOffsets];
-#pragma unroll
-        for (int i = 0; i < kOffsets; ++i) band[i] = words[i * kChunkColumns];
+        const Band band(warp_, tap_d * kHeight + tap_h);
 #pragma unroll
         for (int m = 0; m < kMatrices; ++m) {
           if (kTall && !any_in_warp(rows[m].meets(tap_d, tap_h))) continue;
-          multiply_row(sums[m], rows[m].source(tap_d, tap_h), band);
+          unsigned window[2 * Band::kWindow];
+          load_chunks<Band::kWindow, false>(window, rows[m].source(tap_d, tap_h), warp_.lane);
+          band.multiply(sums[m], window);
         }
       }
-    }
-  }
-
-  /// Takes source chunks two at a time where the band covers both.
-  void multiply_row(float (&sums)[kChunks][4], const T* source, const unsigned* band) const {
-    constexpr Bands b = kBands;
-    unsigned window[2 * kWindow];
-    load_chunks<kWindow, false>(window, source, warp_.lane);
-#pragma unroll
-    for (int i = 0; i < kOffsets; ++i) {
-#pragma unroll
-      for (int chunk = 0; chunk < kChunks; ++chunk) {
-        const int met = b.met(chunk, i);
-        if (met < 0 || met >= kWindow || (met % 2 != 0 && i > 0)) continue;
-        if (met % 2 == 0 && met + 1 < kWindow && i + 1 < kOffsets) {
-          multiply_add<2, T::kFormat>(sums[chunk], &window[2 * met], &band[i]);
-        } else {
-          multiply_add<1, T::kFormat>(sums[chunk], &window[2 * met], &band[i]);
-        }
-      }
-    }
-  }
-
-  /// Works out this lane's share of a tile one product at a time.
-  void redo_directly(int first) const {
-    constexpr Bands b = kBands;
-#pragma unroll 1
-    for (int i = 0; i < 4 * kMatrices * kChunks; ++i) {
-      const Row row(warp_.channel, first + i / (2 * kChunks) * 8 + warp_.lane / 4);
-      if (!row.exists()) return;
-      const int column = i / 2 % kChunks * kChunkColumns + warp_.lane % 4 * 2 + i % 2;
-      float sum = bias_;
-#pragma unroll 1
-      for (int r = 0; r < b.filter_rows() && sum == sum; ++r) {
-        const T* const source = row.source(r / b.axes[1].kernel, r % b.axes[1].kernel);
-#pragma unroll 1
-        for (int tap = 0; tap < b.axes[2].kernel; ++tap) {
-          const int at = b.met(0, 0) * kChunkColumns + column + b.diagonal(tap);
-          if (at < 0 || at >= kWindow * kChunkColumns) continue;
-          sum += read(source + at) * T::low(table(r)[kLead + b.diagonal(tap)]);
-        }
-      }
-      write(row.target() + column, sum, b.accumulate);
     }
   }
 
   const BandWarp<kBands>& warp_;
   float bias_;
+  bool finite_ = true;  ///< Whether the weights that this thread put into the tables are.
 };
 
 }  // namespace faltung::gpu::kernels

@@ -88,4 +88,59 @@ void load_chunks(unsigned (&words)[2 * kChunks], const T* row, int lane) {
   }
 }
 
+/// What a lane holds of one filter row's banded matrix, in the forward and data passes.
+template <class T, Bands kBands>
+struct Band {
+  static constexpr int kChunks = kBands.chunks;
+  static constexpr int kOffsets = kBands.offsets();
+  static constexpr int kWindow = kBands.window();
+  /// The diagonal of a table's first word, negated.
+  static constexpr int kLead = kChunkColumns - 1;
+
+  /// Word i of a filter row's table holds the taps on diagonals i - kLead and the next, which is
+  /// what one lane holds of a block of the band.
+  static unsigned* table(int channel, int filter_row) {
+    constexpr Bands b = kBands;
+    return reinterpret_cast<unsigned*>(reinterpret_cast<T*>(shared_memory()) + b.tables_start()) +
+           (channel * b.filter_rows() + filter_row) * b.table_size();
+  }
+
+  /// The tap of a filter row that lies on a diagonal, or -1.
+  static int tap_on(int diagonal) {
+    constexpr Bands b = kBands;
+    const int column = diagonal - b.diagonal(0);
+    const int tap = column / b.axes[2].dilation;
+    return column >= 0 && column % b.axes[2].dilation == 0 && tap < b.axes[2].kernel ? tap : -1;
+  }
+
+  /// The first of the two diagonals in a lane's i-th word.
+  static int diagonal(int lane, int i) { return lane % 4 * 2 - lane / 4 + i * kChunkColumns; }
+
+  Band(const BandWarp<kBands>& warp, int filter_row) {
+    const unsigned* const first = table(warp.channel, filter_row) + kLead + diagonal(warp.lane, 0);
+#pragma unroll
+    for (int i = 0; i < kOffsets; ++i) words[i] = first[i * kChunkColumns];
+  }
+
+  /// Takes source chunks two at a time where the band covers both.
+  void multiply(float (&sums)[kChunks][4], const unsigned (&window)[2 * kWindow]) const {
+    constexpr Bands b = kBands;
+#pragma unroll
+    for (int i = 0; i < kOffsets; ++i) {
+#pragma unroll
+      for (int chunk = 0; chunk < kChunks; ++chunk) {
+        const int met = b.met(chunk, i);
+        if (met < 0 || met >= kWindow || (met % 2 != 0 && i > 0)) continue;
+        if (met % 2 == 0 && met + 1 < kWindow && i + 1 < kOffsets) {
+          multiply_add<2, T::kFormat>(sums[chunk], &window[2 * met], &words[i]);
+        } else {
+          multiply_add<1, T::kFormat>(sums[chunk], &window[2 * met], &words[i]);
+        }
+      }
+    }
+  }
+
+  unsigned words[kOffsets];
+};
+
 }  // namespace faltung::gpu::kernels

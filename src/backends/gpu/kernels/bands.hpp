@@ -128,6 +128,7 @@ struct Bands {
 };
 
 struct BandsArguments {
+  Geometry geometry;
   Side source;
   Side target;
   Strides w;

@@ -46,6 +46,9 @@ void depthwise_bands(const Pointers& pointers, const BandsArguments& arguments) 
   fetch(first);
   for (int i = threadIdx.x; i < b.source_start(); i += b.threads()) shared[i] = {};
   Worker<T, kBands> worker(pointers, arguments, warp);
+  if constexpr (b.reversed) {
+    if (worker.finishes_directly(pointers, arguments)) return;
+  }
 
 #pragma unroll 1
   for (int job = first; job < end; ++job) {

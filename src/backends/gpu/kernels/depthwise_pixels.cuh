@@ -19,7 +19,11 @@ void depthwise_pixels(const Pointers& pointers, const PixelsArguments& pixels) {
   const StencilArguments& arguments = pixels.stencil;
   const Assignment<kStencil, true> part(arguments);
   Worker<T, kStencil, true> worker(pointers, part);
-  __syncthreads();
+  if constexpr (s.reversed) {
+    if (worker.finishes_directly(pointers)) return;
+  } else {
+    __syncthreads();
+  }
 
   const auto image = [&]<int kPixel>(Count<kPixel>, void* tensor, const Side& side, int n,
                                      int channel) {

@@ -89,6 +89,9 @@ void depthwise_planes(const Pointers& pointers, const PlanesArguments& planes) {
 
   fetch(part.first_job());
   Worker<T, kStencil, false> worker(pointers, part);
+  if constexpr (s.reversed) {
+    if (worker.finishes_directly(pointers)) return await_copies();
+  }
   const int source_plane = s.source_channel(part.channel) - s.source_channel(part.first_channel);
   const int tiles =
       part.active ? planes.tiles[0].value * planes.tiles[1].value * planes.tiles[2].value : 0;

@@ -39,6 +39,17 @@ void copy(const Pointers& pointers, const Walk& walk) {
       .store(static_cast<T*>(pointers.y) + at.to);
 }
 
+/// The same one byte at a time, for addresses that are not aligned to their elements.
+template <class T, int kAxes, class Index>
+void copy_bytes(const Pointers& pointers, const Walk& walk) {
+  struct Bytes {
+    char bytes[sizeof(T)];
+  };
+  if (global_thread() >= walk.count) return;
+  const Offsets at = locate<kAxes, Index>(walk, global_thread());
+  static_cast<Bytes*>(pointers.y)[at.to] = static_cast<const Bytes*>(pointers.x)[at.from];
+}
+
 /// Writes or adds the bias, or zero. A pack spans channels if kAcrossChannels, else lies in one.
 template <class T, int kAxes, class Index, int kRun, bool kAcrossChannels,
           void* Pointers::* kTarget>

@@ -201,7 +201,9 @@ struct Gemm {
   Crew crew;
   bool paired = false;  ///< Whether lanes trade sums, to store two adjacent cells at once.
   bool accumulate = false;
-  bool gaps = false;  ///< Whether zeros among the weights meet elements outside a window or group.
+  /// Whether it has products that the formula lacks: of zeros among the weights with elements
+  /// outside a window or group, or of weights with zeros beyond the ends of y.
+  bool gaps = false;
 
   [[nodiscard]] constexpr int cells() const { return samples * box[0] * box[1] * box[2]; }
   [[nodiscard]] constexpr Spot cell(unsigned index) const {

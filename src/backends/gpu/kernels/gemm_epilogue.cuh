@@ -2,7 +2,7 @@
 // a lane are neighbours in the target.
 #pragma once
 
-#include "direct.cuh"
+#include "gemm_repair.cuh"
 #include "gemm_share.cuh"
 
 namespace faltung::gpu::kernels {
@@ -16,6 +16,7 @@ class Epilogue {
   Epilogue(const Share<T, kGemm>& share, int job)
       : share_(share),
         side_(share.arguments.target),
+        job_(job),
         corner_(share.target_corner(job)),
         thread_(fresh_thread_index() % unsigned{kJobThreads}) {
     constexpr Columns columns = kGemm.columns;
@@ -29,22 +30,18 @@ class Epilogue {
   }
 
   /// A whole warp calls this.
-  void store(const Sums& sums) const {
+  void store(Sums& sums) const {
     if constexpr (kHollows > 1 && !kGemm.accumulate) clear_hollows();
-    if constexpr (kGemm.gaps) {
-      // Hazard: a zero among the weights turns a non-finite element into NaN outside its window.
-      float checks[4] = {};
-#pragma unroll
-      for (int i = 0; i < kMatrices * kSums * 2; ++i) {
-        checks[i % 4] += fabsf(sums[i % kMatrices][i / kMatrices]);
-      }
-      const float check = checks[0] + checks[1] + checks[2] + checks[3];
-      if (any_in_warp(check != check)) return redo_directly();
-    }
+    // Hazard: a zero that was filled in turns a non-finite value into NaN outside its window.
+    const bool suspect = kGemm.gaps && any_in_warp(has_nan(sums));
+    const unsigned rows = suspect ? set_aside_rows_with_nan(sums) : 0;
     if constexpr (kGemm.paired) {
       store_pairs(sums);
     } else {
       store_runs(sums);
+    }
+    if constexpr (kGemm.gaps) {
+      if (suspect) Repair<T, kGemm>(share_, job_, thread_ / 32 * kMatrices * 16).run(rows);
     }
   }
 
@@ -193,25 +190,39 @@ class Epilogue {
     }
   }
 
-  /// Works out this lane's share of the job one product at a time.
-  void redo_directly() const {
-#pragma unroll 1
-    for (unsigned i = 0; i < 2 * kMatrices * kSums; ++i) {
-      const Step cell = row(i / kSums * 8 + thread_ % 32 / 4);
-      const Step part = column(i % kSums);
-      if (!inside(cell, part)) continue;
-      Long at[3];
+  static bool has_nan(const Sums& sums) {
+    float checks[4] = {};
 #pragma unroll
-      for (int a = 0; a < 3; ++a) at[a] = corner_.at[a] + cell.at[a] + part.at[a];
-      const float sum = window_sum<T, !kGemm.reversed>(share_.pointers, share_.arguments.geometry,
-                                                       corner_.sample + cell.outer,
-                                                       corner_.channel + part.outer, at);
-      write(address(cell, part), sum, kGemm.accumulate);
+    for (int i = 0; i < kMatrices * kSums * 2; ++i) {
+      checks[i % 4] += fabsf(sums[i % kMatrices][i / kMatrices]);
     }
+    const float check = checks[0] + checks[1] + checks[2] + checks[3];
+    return check != check;
+  }
+
+  /// A bit for each of the lane's rows that has a NaN in any lane. If the pass accumulates, their
+  /// sums are cleared, so that the store leaves the target as it was.
+  static unsigned set_aside_rows_with_nan(Sums& sums) {
+    constexpr int kPerMatrix = 2 * kSums;
+    unsigned rows = 0;
+#pragma unroll
+    for (int i = 0; i < kMatrices * kPerMatrix; ++i) {
+      const float sum = sums[i / kPerMatrix][i % kPerMatrix];
+      rows |= sum != sum ? 1U << (i / kPerMatrix * 2 + i / 2 % 2) : 0;
+    }
+    rows |= __shfl_xor_sync(~0U, rows, 1);
+    rows |= __shfl_xor_sync(~0U, rows, 2);
+#pragma unroll
+    for (int i = 0; kGemm.accumulate && i < kMatrices * kPerMatrix; ++i) {
+      if ((rows >> (i / kPerMatrix * 2 + i / 2 % 2) & 1) != 0)
+        sums[i / kPerMatrix][i % kPerMatrix] = 0;
+    }
+    return rows;
   }
 
   const Share<T, kGemm>& share_;
   const Side& side_;
+  int job_;
   Corner corner_;
   unsigned thread_;
   int channels_;  ///< That exist, from the corner on.

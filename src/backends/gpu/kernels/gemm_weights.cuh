@@ -3,7 +3,7 @@
 #pragma once
 
 #include "gemm.hpp"
-#include "slabs.cuh"
+#include "settle.cuh"
 
 namespace faltung::gpu::kernels {
 
@@ -130,11 +130,12 @@ class SlabTerms {
     return min(arguments_.run, work.target_channels - static_cast<int>(target_));
   }
 
-  Weight weight(int i) const {
+  WeightRun run() const {
     const bool reversed = arguments_.gemm.reversed;
-    return {{tap_.at[0], tap_.at[1], tap_.at[2]},
-            reversed ? target_ + i : source_,
-            group_ * arguments_.work.geometry.out_channels + (reversed ? source_ : target_ + i)};
+    return {{{tap_.at[0], tap_.at[1], tap_.at[2]},
+             reversed ? target_ : source_,
+             group_ * arguments_.work.geometry.out_channels + (reversed ? source_ : target_)},
+            reversed};
   }
 
   /// Adds those of the splits `lane`, `lane + lanes` and so on.
@@ -197,38 +198,41 @@ void unpack_gradient(const Pointers& pointers, const GemmWeightsArguments& argum
   const Geometry& p = arguments.work.geometry;
   const int per_block = blockDim.x / arguments.lanes;
   const int lane = threadIdx.x / per_block;
-  const unsigned first = blockIdx.x * per_block;
-  const SlabTerms terms(arguments, first + threadIdx.x % per_block);
+  const SlabTerms terms(arguments, blockIdx.x * per_block + threadIdx.x % per_block);
   const int count = terms.count();
 
   await_last_launch();
   float sums[kLongestRun] = {};
   if (count > 0) terms.add_to(sums, static_cast<const float*>(pointers.workspace), lane);
 
-  // The first lane collects the others' sums. A row of shared memory is left to settle_nans.
-  auto* const collected = reinterpret_cast<float*>(shared_memory());
-  bool suspect = false;
+  // The first lane collects the others' sums, and writes all but the NaNs.
+  auto* const collected = reinterpret_cast<float*>(shared_memory() + kSettlingBytes) + threadIdx.x;
 #pragma unroll
-  for (int i = 0; i < kLongestRun; ++i) {
-    collected[(i + 1) * blockDim.x + threadIdx.x] = sums[i];
-    suspect |= sums[i] != sums[i];
-  }
-  const bool any_suspect = __syncthreads_or(suspect);
-  T* const address = terms.weight(0).address<T>(pointers, p);
-  const Long stride = arguments.gemm.reversed ? p.w.channel : p.w.outer;
+  for (int i = 0; i < kLongestRun; ++i) collected[i * blockDim.x] = sums[i];
+  __syncthreads();
+  const WeightRun run = terms.run();
+  T* const address = run.first.address<T>(pointers, p);
+  const Long stride = run.along_inputs ? p.w.channel : p.w.outer;
+  unsigned suspects = 0;
 #pragma unroll 1
-  for (int i = 0; i < arguments.run; ++i) {
-    const bool mine = lane == 0 && i < count;
+  for (int i = 0; lane == 0 && i < count; ++i) {
     float sum = 0;
-    for (int other = 0; mine && other < arguments.lanes; ++other) {
-      sum += collected[(i + 1) * blockDim.x + other * per_block + threadIdx.x];
+    for (int other = 0; other < arguments.lanes; ++other) {
+      sum += collected[i * blockDim.x + other * per_block];
     }
-    if (any_suspect) {
-      sum = settle_nans<T>(pointers, p, per_block, sum != sum, sum, [&](int thread) {
-        return SlabTerms(arguments, first + thread).weight(i);
-      });
+    if (sum == sum) {
+      write(address + i * stride, sum, p.accumulate);
+    } else {
+      suspects |= 1U << i;
     }
-    if (mine) write(address + i * stride, sum, p.accumulate);
+  }
+
+  if (!__syncthreads_or(suspects != 0)) return;
+  Settler<T>(pointers, p, run, suspects, collected).settle();
+#pragma unroll 1
+  for (int i = 0; i < count; ++i) {
+    if ((suspects >> i & 1) != 0)
+      write(address + i * stride, collected[i * blockDim.x], p.accumulate);
   }
 }
 

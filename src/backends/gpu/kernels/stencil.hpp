@@ -122,6 +122,7 @@ struct Team {
 };
 
 struct StencilArguments {
+  Geometry geometry;
   Side source;
   Side target;
   Strides w;

@@ -7,8 +7,8 @@
 // sites of one phase of the stride, and only the taps that reach them.
 #pragma once
 
-#include "elements.cuh"
 #include "tiled.hpp"
+#include "window.cuh"
 
 namespace faltung::gpu::kernels {
 
@@ -134,16 +134,21 @@ class TiledProduct {
     const int begin = kTiled.weight_pass ? part_ * arguments_.sites_per_split : 0;
     const int end = kTiled.weight_pass ? min(begin + arguments_.sites_per_split, arguments_.sites)
                                        : coordinates_.terms();
+    bool finite = true;
     fetch(begin);
 #pragma unroll 1
     for (int first = begin; first < end; first += kTiledSide) {
       left_.deposit(left_tile());
       right_.deposit(right_tile());
+#pragma unroll
+      for (int i = 0; i < kColumns; ++i) finite &= is_finite(right_.held[i]);
       __syncthreads();
       if (first + kTiledSide < end) fetch(first + kTiledSide);
       multiply();
       __syncthreads();
     }
+    // Hazard: a non-finite weight turns the zeros beyond the ends of y into NaN.
+    if (kTiled.reversed && __syncthreads_or(!finite)) return store_directly();
     store();
   }
 
@@ -162,6 +167,13 @@ class TiledProduct {
     return kTiled.weight_pass ? coordinates_.site(index) : coordinates_.term(index);
   }
 
+  bool meets_source(const Coordinate& a, const Coordinate& b) const {
+    bool inside = true;
+#pragma unroll
+    for (int i = 0; i < 3; ++i) inside &= within(a.at[i] + b.at[i], arguments_.source.extent[i]);
+    return inside;
+  }
+
   void fetch(int first) {
     const Side& side = arguments_.source;
     const T* const source = static_cast<const T*>(kTiled.reversed ? pointers_.y : pointers_.x) +
@@ -170,10 +182,7 @@ class TiledProduct {
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
       const Coordinate& row = rows()[left_.index(i)];
-      bool inside = true;
-#pragma unroll
-      for (int a = 0; a < 3; ++a) inside &= within(row.at[a] + step.at[a], side.extent[a]);
-      left_.held[i] = inside ? read(source + (Long{row.source} + step.source)) : 0;
+      left_.held[i] = meets_source(row, step) ? read(source + (Long{row.source} + step.source)) : 0;
     }
 
     const Coordinate other = summed(first + right_.step);
@@ -223,6 +232,33 @@ class TiledProduct {
                 sums_[i][j] + bias, p.accumulate);
         }
       }
+    }
+  }
+
+  /// Works the data pass's tile out again, with only the terms that lie inside y.
+  void store_directly() const {
+    const Geometry& p = arguments_.geometry;
+    const Side& side = arguments_.source;
+    const T* const y = static_cast<const T*>(pointers_.y) +
+                       Long{group_} * arguments_.source_channels.value * side.strides.channel;
+#pragma unroll 1
+    for (int i = threadIdx.x; i < kRows * kColumns * kTiledSide * kTiledSide; i += blockDim.x) {
+      const Coordinate& row = rows()[i % (kRows * kTiledSide)];
+      const int column = first_column_ + i / (kRows * kTiledSide);
+      if (!row.exists() || column >= arguments_.target_channels) continue;
+      const T* const w = static_cast<const T*>(pointers_.w) +
+                         group_ * arguments_.right_group_stride +
+                         column * arguments_.right_column_stride;
+      const Long channel = Long{group_} * arguments_.target_channels + column;
+      S sum = p.bias ? read(static_cast<const T*>(pointers_.bias) + channel * p.bias_stride) : 0;
+#pragma unroll 1
+      for (int index = 0; index < coordinates_.terms() && sum == sum; ++index) {
+        const Coordinate term = coordinates_.term(index);
+        if (meets_source(row, term))
+          sum += read(y + (Long{row.source} + term.source)) * read(w + term.other);
+      }
+      write(static_cast<T*>(pointers_.x) + channel * arguments_.target.strides.channel + row.other,
+            sum, p.accumulate);
     }
   }
 

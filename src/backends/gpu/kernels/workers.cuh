@@ -3,6 +3,7 @@
 #pragma once
 
 #include "tile.cuh"
+#include "window.cuh"
 
 namespace faltung::gpu::kernels {
 
@@ -80,6 +81,16 @@ class Correlator {
     stage_weights(static_cast<const T*>(pointers.w));
   }
 
+  /// For the data pass: a barrier. If a weight is not finite, it also does all the block's work,
+  /// and returns true.
+  bool finishes_directly(const Pointers& pointers) const {
+    if (!__syncthreads_or(!finite_)) return false;
+    const StencilArguments& arguments = part_.arguments;
+    data_pass_directly<T>(pointers, arguments.geometry, part_.first_channel, part_.channels(),
+                          part_.group.tile, arguments.grid.tiles.value);
+    return true;
+  }
+
   template <class Source, class Target>
   void work(Source source, const Point& origin, const Target& target, const Point& position) const {
     constexpr Stencil s = kStencil;
@@ -101,7 +112,7 @@ class Correlator {
  private:
   static Sum<T>* staged_weights() { return reinterpret_cast<Sum<T>*>(shared_memory()); }
 
-  void stage_weights(const T* w) const {
+  void stage_weights(const T* w) {
     constexpr Stencil s = kStencil;
     const int count = part_.channels() * s.gathered() * s.taps();
 #pragma unroll 4
@@ -115,6 +126,7 @@ class Correlator {
       }
       const Long row = Long{part_.first_channel} * s.gathered() + rest;
       const Sum<T> weight = read(w + part_.arguments.w.at(row, 0, tap));
+      finite_ &= is_finite(weight);
 
       int block = rest % s.gathered();
       int in_block = 0;
@@ -132,6 +144,7 @@ class Correlator {
 
   const Part& part_;
   Sum<T> bias_[kStencil.channels];
+  bool finite_ = true;  ///< Whether the weights that this thread staged are.
 };
 
 /// The weight pass. A thread keeps the sums of one block of taps over all its tiles, and the block
