@@ -34,7 +34,7 @@ def _common_arguments() -> argparse.ArgumentParser:
     add("--no-vendor", dest="vendor", action="store_false", help="own kernels only")
     add("--solvers", default="", metavar="PATTERNS", help="such as 'cuda.depthwise*,cuda.cudnn'")
     add("--deterministic", action="store_true")
-    add("--no-transforms", dest="transforms", action="store_false", help="no Winograd or FFT")
+    add("--transforms", action=argparse.BooleanOptionalAction, default=False, help="allow Winograd")
     return parser
 
 

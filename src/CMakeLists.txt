@@ -2,6 +2,7 @@ add_library(faltung STATIC
   adapters/bias.cpp
   adapters/relayout.cpp
   adapters/split.cpp
+  adapters/staging.cpp
   api/arguments.cpp
   api/c.cpp
   api/call.cpp
@@ -26,7 +27,9 @@ add_library(faltung STATIC
   plan/offers.cpp
   plan/plan.cpp
   plan/planner.cpp
+  plan/proof.cpp
   plan/race.cpp
+  plan/stand_in.cpp
   plan/store.cpp
   plan/tuning.cpp
 )

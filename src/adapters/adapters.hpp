@@ -8,6 +8,9 @@ namespace faltung {
 /// Runs the child on one piece of a very large problem after another.
 Offer offer_split(const Request& request);
 
+/// Copies the tensors whose addresses are not aligned to their elements, which no kernel takes.
+Offer offer_align(const Request& request);
+
 /// Copies operands into a dense, aligned layout around the child.
 Offer offer_relayout(const Request& request);
 

@@ -54,6 +54,7 @@ std::vector<Candidate> with_bias(const Request& request, bool bias_first) {
 Offer offer_separate_bias(const Request& request) {
   const Problem& problem = request.problem;
   if (problem.bias == Bias::none) return Offer::decline("the problem has no bias");
+  if (!is_aligned(problem)) return Offer::decline("it needs aligned tensors");
 
   Offer offer{with_bias(request, /*bias_first=*/true), "no solver takes it without its bias"};
   if (problem.pass == Pass::weight || problem.accumulate || has_vendor(offer.candidates) ||

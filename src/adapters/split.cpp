@@ -105,7 +105,8 @@ Problem sum_of_slabs(const Problem& whole, int64_t slabs) {
           .out_channels = view(whole, Operand::w).elements(),
           .y = {.outer = slab_bytes(whole) / size_of(whole.dtype), .channel = 1},
           .bias = Bias::y,
-          .accumulate = whole.accumulate};
+          .accumulate = whole.accumulate,
+          .bias_alignment = whole.w.alignment};
 }
 
 /// The distinct problems that a split runs: those of its pieces, and then any sum of slabs.
@@ -206,7 +207,7 @@ Offer offer_division(const Request& request, const Division& division) {
 
 Offer offer_split(const Request& request) {
   const Problem& whole = request.problem;
-  std::vector<Piece> pieces = pieces_for(request);
+  std::vector<Piece> pieces = is_empty(whole) ? std::vector<Piece>() : pieces_for(request);
   if (pieces.empty()) return Offer::decline("the problem needs no cutting, or cannot be cut");
   if (whole.pass != Pass::weight) return offer_division(request, divide(whole, std::move(pieces)));
 

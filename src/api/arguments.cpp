@@ -5,7 +5,6 @@
 
 #include "api/overlap.hpp"
 #include "core/limits.hpp"
-#include "core/shape.hpp"
 #include "core/text.hpp"
 
 namespace faltung {
@@ -25,11 +24,8 @@ void check_well_formed(Argument argument) {
     reject(argument.name, "sizes of at least 0", bracketed(sizes));
   }
   check_addressable(argument.name, sizes, strides, dtype);
-  if (!has_elements(argument)) return;
-  if (data == nullptr) reject(argument.name, "a pointer to its elements", "null");
-  if (alignment_of(data) < size_of(dtype)) {
-    reject(argument.name, concat("an address aligned to its ", size_of(dtype), "-byte elements"),
-           data);
+  if (has_elements(argument) && data == nullptr) {
+    reject(argument.name, "a pointer to its elements", "null");
   }
 }
 

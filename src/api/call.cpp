@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <optional>
 #include <string_view>
 
 #include "core/backend.hpp"
@@ -23,6 +24,23 @@ Tensors gather(const NamedTensors& named, std::initializer_list<Field<Tensors>> 
     tensors.*field->second = given.second;
   }
   return tensors;
+}
+
+/// Plans anew, by estimate, the steps that need over a quarter of the workspace. Nothing if one of
+/// them cannot do with less.
+std::optional<Schedule> with_less_workspace(Schedule chosen, std::span<const Step> steps,
+                                            Device device, Execution execution) try {
+  execution.policy.search = Search::estimate;
+  execution.policy.max_workspace = std::exchange(chosen.workspace_size, 0) / 4;
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    if (chosen.plans[i]->workspace_size() > execution.policy.max_workspace) {
+      chosen.plans[i] = schedule(steps.subspan(i, 1), device, execution).plans.front();
+    }
+    chosen.workspace_size = std::max(chosen.workspace_size, chosen.plans[i]->workspace_size());
+  }
+  return chosen;
+} catch (const UnsupportedError&) {
+  return std::nullopt;
 }
 
 }  // namespace
@@ -69,10 +87,19 @@ Schedule schedule(std::span<const Step> steps, Device device, const Execution& e
 }
 
 void run(std::span<const Step> steps, Device device, const Execution& execution) {
-  const auto [plans, workspace_size] = schedule(steps, device, execution);
-  const Buffer workspace(workspace_size, device, execution.context);
+  Schedule chosen = schedule(steps, device, execution);
+  std::optional<Buffer> workspace;
+  while (!workspace) {
+    try {
+      workspace.emplace(chosen.workspace_size, device, execution.context);
+    } catch (const OutOfMemoryError&) {
+      std::optional<Schedule> frugal = with_less_workspace(chosen, steps, device, execution);
+      if (!frugal) throw;
+      chosen = *std::move(frugal);
+    }
+  }
   for (std::size_t i = 0; i < steps.size(); ++i) {
-    plans[i]->run(steps[i].operands, workspace.bytes(), execution.context);
+    chosen.plans[i]->run(steps[i].operands, workspace->bytes(), execution.context);
   }
 }
 

@@ -30,7 +30,8 @@ struct Schedule {
 
 Schedule schedule(std::span<const Step> steps, Device device, const Execution& execution);
 
-/// Plans every step, and only then runs them.
+/// Plans every step, and only then runs them. If there is no room for the workspace, it plans
+/// again with less, down to none.
 void run(std::span<const Step> steps, Device device, const Execution& execution);
 
 }  // namespace faltung

@@ -115,6 +115,7 @@ class Lowering {
     if (term.bias.given()) {
       problem.bias = output == Operand::x ? Bias::x : Bias::y;
       problem.bias_stride = term.bias->strides[0];
+      problem.bias_alignment = alignment_of(term.bias->data);
       step.operands.bias = term.bias->data;
       step.names.bias = term.bias.name;
     }

@@ -76,7 +76,10 @@ bool overlap(const Tensor& a, const Tensor& b) {
   }
   const auto bytes = static_cast<int64_t>(reinterpret_cast<std::uintptr_t>(b.data) -
                                           reinterpret_cast<std::uintptr_t>(a.data));
-  return equation.can_equal(bytes / size_of(a.dtype));
+  // Where the two are not aligned alike, an element of one lies across two places of the other.
+  const int size = size_of(a.dtype);
+  return equation.can_equal(floor_div(bytes, size)) ||
+         (bytes % size != 0 && equation.can_equal(ceil_div(bytes, size)));
 }
 
 bool overlaps_itself(const Tensor& tensor) {

@@ -1,7 +1,6 @@
 // The one place that knows every backend and adapter.
 #include "adapters/adapters.hpp"
 #include "backends/cpu/cpu.hpp"
-#include "backends/cpu/reference.hpp"
 #include "backends/gpu/gpu.hpp"
 #include "core/backend.hpp"
 #include "core/text.hpp"
@@ -14,15 +13,12 @@ Backend& backend_of(Device device) {
   return cpu::backend();
 }
 
-void solve_by_definition(const Problem& problem, const Operands& operands) {
-  cpu::reference(problem, operands);
-}
-
 std::vector<Solver> default_solvers() {
   std::vector<Solver> solvers = cpu::solvers();
   for (Solver& solver : gpu::solvers()) solvers.push_back(std::move(solver));
   // An adapter may wrap those after it.
   solvers.push_back({.name = "split", .kind = Solver::Kind::adapter, .offer = offer_split});
+  solvers.push_back({.name = "align", .kind = Solver::Kind::adapter, .offer = offer_align});
   solvers.push_back({.name = "relayout", .kind = Solver::Kind::adapter, .offer = offer_relayout});
   solvers.push_back({.name = "bias", .kind = Solver::Kind::adapter, .offer = offer_separate_bias});
   return solvers;

@@ -48,9 +48,6 @@ class Backend : public Allocator {
 /// Throws Error, with the reason, if the device cannot be used. Defined beside the solver list.
 Backend& backend_of(Device device);
 
-/// Solves a problem in host memory by the definition. Defined beside the solver list.
-void solve_by_definition(const Problem& problem, const Operands& operands);
-
 /// A block of device memory from the context's allocator.
 class Buffer {
  public:

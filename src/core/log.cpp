@@ -27,8 +27,7 @@ bool is_switched_on(const char* variable) {
 }
 
 bool logging() {
-  static const bool enabled = is_switched_on("FALTUNG_LOG");
-  return enabled;
+  return made_once([] { return is_switched_on("FALTUNG_LOG"); });
 }
 
 void log(std::string_view line) {

@@ -43,6 +43,13 @@ void check_bias(const Problem& problem) {
   }
 }
 
+int checked_alignment(std::string_view name, int alignment) {
+  if (alignment < 1 || !std::has_single_bit(static_cast<unsigned>(alignment))) {
+    reject(concat("alignment of ", name), "a power of two", alignment);
+  }
+  return std::min(alignment, Layout::kFullAlignment);
+}
+
 void normalise_layout(Problem& problem, Operand operand) {
   const View shape = view(problem, operand);
   check_addressable(to_string(operand), shape.sizes, shape.strides, problem.dtype);
@@ -51,12 +58,7 @@ void normalise_layout(Problem& problem, Operand operand) {
     layout = {};
     return;
   }
-  if (layout.alignment < size_of(problem.dtype) ||
-      !std::has_single_bit(static_cast<unsigned>(layout.alignment))) {
-    reject(concat("alignment of ", to_string(operand)),
-           concat("a power of two, at least ", size_of(problem.dtype)), layout.alignment);
-  }
-  layout.alignment = std::min(layout.alignment, Layout::kFullAlignment);
+  layout.alignment = checked_alignment(to_string(operand), layout.alignment);
   if (shape.sizes[0] == 1) layout.outer = 0;
   if (shape.sizes[1] == 1) layout.channel = 0;
   for (std::size_t i = 0; i < layout.spatial.size(); ++i) {
@@ -92,6 +94,10 @@ Problem canonical(Problem problem) {
   check_addressable("bias", bias.sizes, bias.strides, problem.dtype);
   if (bias.elements() == 0) problem.bias = Bias::none;
   if (bias.elements() <= 1) problem.bias_stride = 1;
+  if (checked_alignment("bias", problem.bias_alignment) >= size_of(problem.dtype) ||
+      problem.bias == Bias::none) {
+    problem.bias_alignment = Layout::kFullAlignment;
+  }
   return problem;
 }
 

@@ -5,6 +5,7 @@
 //
 // AXES is one value for each axis, such as 56x56, or one for all. LAYOUT is `first`, `last` or the
 // strides, such as 600,1,60,6, with `@4` after it if the address is less than fully aligned.
+// The bias has such a mark only if its address is not aligned to its elements.
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -44,6 +45,10 @@ constexpr std::array<AxisField, 6> kAxisFields{{{"in", &Axis::in, true},
                                                 {"dilation", &Axis::dilation, false},
                                                 {"pad", &Axis::pad, false}}};
 
+std::string alignment_text(int alignment) {
+  return alignment == Layout::kFullAlignment ? "" : concat('@', alignment);
+}
+
 std::string layout_text(const Problem& problem, Operand operand) {
   const Layout& layout = member(problem, operand);
   std::string text;
@@ -57,7 +62,7 @@ std::string layout_text(const Problem& problem, Operand operand) {
                    layout.spatial.end());
     text = join(strides, ",");
   }
-  return layout.alignment == Layout::kFullAlignment ? text : concat(text, '@', layout.alignment);
+  return text + alignment_text(layout.alignment);
 }
 
 int64_t parse_integer(std::string_view field, std::string_view text) {
@@ -146,11 +151,19 @@ std::size_t parse_axes(Fields& fields, Problem& problem) {
   return rank;
 }
 
+/// What follows the `@` in a field's value.
+int parse_alignment(std::string_view field, std::string_view text) {
+  const std::size_t at = text.find('@');
+  if (at == std::string_view::npos) return Layout::kFullAlignment;
+  const int64_t alignment = parse_integer(field, text.substr(at + 1));
+  if (alignment < 1 || alignment > 4096) reject(field, "an alignment of 1 to 4096", alignment);
+  return static_cast<int>(alignment);
+}
+
 Layout parse_layout(std::string_view text, const Problem& problem, Operand operand,
                     std::size_t rank) {
   const std::string_view name = to_string(operand);
-  const std::size_t at = text.find('@');
-  const std::string_view order = text.substr(0, at);
+  const std::string_view order = text.substr(0, text.find('@'));
   Layout layout;
   if (order == "first" || order == "last") {
     layout = dense_layout(problem, operand, order == "first" ? Channels::first : Channels::last);
@@ -163,11 +176,7 @@ Layout parse_layout(std::string_view text, const Problem& problem, Operand opera
     layout.channel = strides[1];
     std::copy_backward(strides.begin() + 2, strides.end(), layout.spatial.end());
   }
-  if (at != std::string_view::npos) {
-    const int64_t alignment = parse_integer(name, text.substr(at + 1));
-    if (alignment < 1 || alignment > 4096) reject(name, "an alignment of 1 to 4096", alignment);
-    layout.alignment = static_cast<int>(alignment);
-  }
+  layout.alignment = parse_alignment(name, text);
   return layout;
 }
 
@@ -192,7 +201,9 @@ std::string to_string(const Problem& problem) {
   for (const Operand operand : kOperands) {
     text += concat(' ', to_string(operand), '=', layout_text(problem, operand));
   }
-  if (problem.bias != Bias::none) text += concat(" bias=", to_string(biased(problem)));
+  if (problem.bias != Bias::none) {
+    text += concat(" bias=", to_string(biased(problem)), alignment_text(problem.bias_alignment));
+  }
   if (problem.bias_stride != 1) text += concat(" bias_stride=", problem.bias_stride);
   if (problem.accumulate) text += " accumulate";
   return text;
@@ -225,8 +236,10 @@ Problem parse_problem(std::string_view text) {
     member(problem, operand) = parse_layout(layout, problem, operand, rank);
   }
   if (const auto bias = fields.take("bias")) {
-    if (*bias != "x" && *bias != "y") reject("bias", "x or y", concat('"', *bias, '"'));
-    problem.bias = *bias == "x" ? Bias::x : Bias::y;
+    const std::string along = bias->substr(0, bias->find('@'));
+    if (along != "x" && along != "y") reject("bias", "x or y", concat('"', *bias, '"'));
+    problem.bias = along == "x" ? Bias::x : Bias::y;
+    problem.bias_alignment = parse_alignment("bias", *bias);
   }
   problem.bias_stride = parse_integer("bias_stride", fields.take("bias_stride").value_or("1"));
   if (const auto value = fields.take("accumulate")) {

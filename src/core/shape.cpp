@@ -82,6 +82,11 @@ int alignment_of(const void* pointer) {
   return static_cast<int>(address & (~address + 1));
 }
 
+bool is_aligned(const Problem& problem) {
+  return std::min({problem.x.alignment, problem.w.alignment, problem.y.alignment,
+                   problem.bias_alignment}) >= size_of(problem.dtype);
+}
+
 int spatial_rank(const Problem& problem) {
   if (problem.axes[kDepth] != Axis{}) return 3;
   return problem.axes[kHeight] != Axis{} ? 2 : 1;

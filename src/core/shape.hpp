@@ -72,6 +72,8 @@ bool is_dense(const Problem& problem, Operand operand, Channels channels);
 Channels nearest_order(const Problem& problem, Operand operand);
 /// The largest power of two, up to full alignment, that divides an address.
 int alignment_of(const void* pointer);
+/// Whether every address, the bias's too, is a multiple of the size of an element.
+bool is_aligned(const Problem& problem);
 
 /// The extent of x that one window covers.
 constexpr int64_t span(const Axis& axis) { return axis.dilation * (axis.kernel - 1) + 1; }

@@ -1,104 +1,102 @@
 #include "plan/answer.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 
+#include "core/definition.hpp"
+#include "core/sums.hpp"
 #include "plan/accuracy.hpp"
 
 namespace faltung {
 namespace {
 
-/// A copy of a scratch tensor on the host, in fp64, with the same strides.
-class HostTensor {
- public:
-  HostTensor(const ScratchTensor& tensor, const View& shape)
-      : shape_(shape), places_(tensor.read(0, tensor.extent())) {}
-  HostTensor(const Problem& problem, const Testbed& testbed, Operand operand)
-      : HostTensor(testbed.tensor(operand), view(problem, operand)) {}
+/// The relative error of fewer values says more about cancellation than about a kernel.
+constexpr int64_t kFewestResults = 8;
+/// What finding one result costs besides its products, in multiply-adds.
+constexpr double kCostOfResult = 100;
+constexpr int64_t kMostRuns = 256;
+/// Elements that are no further apart than this come from the device in one copy.
+constexpr int64_t kWidestGap = 4096;
 
-  double* at(int64_t row, int64_t channel = 0) {
-    if (places_.empty()) return nullptr;
-    return &places_[row * shape_.strides[0] + channel * shape_.strides[1] - shape_.min_offset()];
-  }
+/// Those of a view's elements that are affordable, by rising offset.
+std::vector<Element> sample_of(const View& shape, const Layout& layout, double affordable) {
+  const int64_t all = shape.elements();
+  const int64_t count =
+      affordable >= static_cast<double>(all)
+          ? all
+          : std::min(std::max(static_cast<int64_t>(affordable), kFewestResults), all);
+  std::array<std::size_t, 5> axes{0, 1, 2, 3, 4};
+  std::ranges::sort(axes, {}, [&](std::size_t axis) { return std::abs(shape.strides[axis]); });
 
-  void append_row(int64_t row, std::vector<double>& elements) {
-    if (places_.empty()) return;
-    const double* const first = at(row);
-    for (int64_t index = 0, count = shape_.elements() / shape_.sizes[0]; index < count; ++index) {
-      int64_t offset = 0;
-      int64_t rest = index;
-      for (std::size_t axis = shape_.sizes.size(); axis-- > 1; rest /= shape_.sizes[axis]) {
-        offset += rest % shape_.sizes[axis] * shape_.strides[axis];
-      }
-      elements.push_back(first[offset]);
+  std::vector<Element> sample;
+  const int64_t runs = std::min(count, kMostRuns);
+  for (int64_t i = 0; i < count; ++i) {
+    // The elements that are left out are shared evenly among the gaps between runs.
+    const int64_t run = i * runs / count;
+    const int64_t gaps = std::max<int64_t>(runs - 1, 1);
+    int64_t index = i + (all - count) / gaps * run + (all - count) % gaps * run / gaps;
+    View::Extents at{};
+    for (const std::size_t axis : axes) {
+      at[axis] = index % shape.sizes[axis];
+      index /= shape.sizes[axis];
     }
+    sample.push_back({at[0], at[1], {at[2], at[3], at[4]}});
   }
-
- private:
-  View shape_;
-  std::vector<double> places_;
-};
-
-std::vector<int64_t> affordable_rows(const Problem& problem, double most_multiply_adds) {
-  const int64_t all = view(problem, written(problem)).sizes[0];
-  const double share = std::min(most_multiply_adds / multiply_adds(problem), 1.0);
-  const auto affordable = static_cast<int64_t>(share * static_cast<double>(all));
-  std::vector<int64_t> rows(std::min(std::max<int64_t>(affordable, 2), all));
-  for (int64_t i = 1; i < std::ssize(rows); ++i) rows[i] = i * (all - 1) / (std::ssize(rows) - 1);
-  return rows;
+  std::ranges::sort(sample, {}, [&](const Element& element) { return element.offset(layout); });
+  return sample;
 }
 
-/// The rows' elements in logical order, and then those of a bias gradient.
-std::vector<double> elements(const Problem& problem, std::span<const int64_t> rows,
-                             HostTensor written, HostTensor bias) {
-  std::vector<double> all;
-  for (const int64_t row : rows) written.append_row(row, all);
-  if (problem.pass == Pass::weight) bias.append_row(0, all);
-  return all;
-}
-
-std::vector<double> exact_elements(const Problem& problem, std::span<const int64_t> rows,
-                                   const Testbed& testbed) {
-  struct {
-    HostTensor x, w, y, bias;
-  } host{{problem, testbed, Operand::x},
-         {problem, testbed, Operand::w},
-         {problem, testbed, Operand::y},
-         {testbed.bias(), bias_view(problem)}};
-  auto& [x, w, y, bias] = host;
-
-  Problem part = problem;
-  part.dtype = DType::f64;
-  if (problem.pass != Pass::weight) {
-    part.batch = 1;
-    for (const int64_t n : rows) solve_by_definition(part, {x.at(n), w.at(0), y.at(n), bias.at(0)});
-  } else {
-    if (problem.bias != Bias::none) {
-      solve_by_definition(bias_alone(part), {x.at(0), w.at(0), y.at(0), bias.at(0)});
-    }
-    part.bias = Bias::none;
-    part.groups = part.out_channels = 1;
-    for (const int64_t filter : rows) {
-      const int64_t group = filter / problem.out_channels;
-      solve_by_definition(part,
-                          {x.at(0, group * problem.in_channels), w.at(filter), y.at(0, filter)});
-    }
+void append_values(const ScratchTensor& tensor, std::span<const int64_t> offsets,
+                   std::vector<double>& values) {
+  while (!offsets.empty()) {
+    std::size_t count = 1;
+    while (count < offsets.size() && offsets[count] - offsets[count - 1] <= kWidestGap) ++count;
+    const int64_t first = offsets.front();
+    const std::vector<double> stretch =
+        tensor.read(tensor.place_of(first), offsets[count - 1] - first + 1);
+    for (const int64_t offset : offsets.first(count)) values.push_back(stretch[offset - first]);
+    offsets = offsets.subspan(count);
   }
-  return elements(problem, rows, std::move(member(host, written(problem))), std::move(bias));
 }
 
 }  // namespace
 
 Answer::Answer(const Problem& problem, Device device, const Context& context, double multiply_adds)
-    : testbed_(problem, device, context),
-      rows_(affordable_rows(problem, multiply_adds)),
-      exact_(exact_elements(problem, rows_, testbed_)) {}
+    : testbed_(problem, device, context) {
+  const Definition definition(problem, [&](Operand operand, int64_t offset) {
+    return testbed_.tensor(operand).initial(offset);
+  });
+  const double affordable =
+      multiply_adds / (kCostOfResult + static_cast<double>(most_terms(problem)));
+  const ScratchTensor& bias = testbed_.bias();
+
+  const Operand target = written(problem);
+  const Layout& layout = member(problem, target);
+  for (const Element& element : sample_of(view(problem, target), layout, affordable)) {
+    results_.push_back(element.offset(layout));
+    double exact = definition.sum(element);
+    if (problem.pass != Pass::weight && problem.bias != Bias::none) {
+      exact += bias.initial(element.channel * problem.bias_stride);
+    }
+    exact_.push_back(exact +
+                     (problem.accumulate ? testbed_.tensor(target).initial(results_.back()) : 0));
+  }
+
+  if (problem.pass != Pass::weight) return;
+  const Layout bias_layout{.channel = problem.bias_stride};
+  for (const Element& element : sample_of(bias_view(problem), bias_layout, affordable)) {
+    biases_.push_back(element.offset(bias_layout));
+    exact_.push_back(definition.bias_gradient(element.channel) +
+                     (problem.accumulate ? bias.initial(biases_.back()) : 0));
+  }
+}
 
 double Answer::error_of(const Plan& plan) const {
-  const Problem& problem = plan.problem();
   testbed_.run(plan);
-  return relative_error(elements(problem, rows_, {problem, testbed_, written(problem)},
-                                 {testbed_.bias(), bias_view(problem)}),
-                        exact_);
+  std::vector<double> values;
+  append_values(testbed_.tensor(written(plan.problem())), results_, values);
+  append_values(testbed_.bias(), biases_, values);
+  return relative_error(values, exact_);
 }
 
 }  // namespace faltung

@@ -8,10 +8,10 @@
 
 namespace faltung {
 
-/// Random operands on a device, and what the reference makes of them in fp64.
+/// Random operands on a device, and what the definition makes of them in fp64.
 ///
-/// A row is one index along the first axis of what the pass writes: a sample, or a filter. If all
-/// rows would take more than `multiply_adds`, only some are kept, from the first to the last.
+/// If all results would take more than `multiply_adds`, it keeps a sample: short runs that are
+/// spread from the first element to the last.
 class Answer {
  public:
   /// Throws OutOfMemoryError.
@@ -23,8 +23,9 @@ class Answer {
 
  private:
   Testbed testbed_;
-  std::vector<int64_t> rows_;
-  std::vector<double> exact_;
+  std::vector<int64_t> results_;  // Offsets in the operand that is written, rising.
+  std::vector<int64_t> biases_;   // The same in the bias, if its gradient is written.
+  std::vector<double> exact_;     // For both in turn.
 };
 
 }  // namespace faltung

@@ -3,11 +3,8 @@
 #include <algorithm>
 #include <functional>
 
-#include "core/backend.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
-#include "plan/accuracy.hpp"
-#include "plan/answer.hpp"
 #include "plan/offers.hpp"
 
 namespace faltung {
@@ -15,8 +12,6 @@ namespace {
 
 /// A borrowed recipe comes first if its estimate is within this of the best on the same route.
 constexpr double kBorrowedCostRatio = 1.5;
-/// What the reference may spend on checking one plan, which is about a second.
-constexpr double kCheckedMultiplyAdds = 2e8;
 
 /// Only the solvers that a recipe names are asked, which makes a warm start and a new size quick.
 std::vector<Candidate> candidates_on_route(const std::string& recipe,
@@ -58,8 +53,7 @@ PlanPointer try_build(const Candidate& candidate, const Key& key) {
     if (!executable || executable->workspace_size > key.policy.max_workspace) return nullptr;
     return std::make_shared<const Plan>(key.problem, key.device, candidate, std::move(*executable));
   } catch (const Error& error) {
-    warn(
-        concat("skipping ", candidate.recipe, " for ", to_string(key.problem), ": ", error.what()));
+    report_failure(candidate.solver, key.problem, error);
     return nullptr;
   }
 }
@@ -71,10 +65,10 @@ PlanPointer choose_by_estimate(std::span<const Candidate> candidates, const Key&
   return nullptr;
 }
 
-PlanPointer choose_as_before(const Tuning& tuning, std::span<const Solver> solvers,
+PlanPointer choose_as_before(const std::string& recipe, std::span<const Solver> solvers,
                              const Key& key) {
-  const std::vector<Candidate> candidates = candidates_on_route(tuning.recipe, solvers, key);
-  const auto same = std::ranges::find(candidates, tuning.recipe, &Candidate::recipe);
+  const std::vector<Candidate> candidates = candidates_on_route(recipe, solvers, key);
+  const auto same = std::ranges::find(candidates, recipe, &Candidate::recipe);
   return same != candidates.end() ? try_build(*same, key) : nullptr;
 }
 
@@ -90,28 +84,6 @@ PlanPointer choose_by_borrowing(const Tuning& tuning, std::span<const Solver> so
     }
   }
   return choose_by_estimate(candidates, key);
-}
-
-PlanPointer choose_by_proof(const PlanPointer& favourite, std::span<const Solver> solvers,
-                            const Key& key, const Context& context) {
-  const std::string text = concat('"', to_string(key.problem), '"');
-  if (!backend_of(key.device).can_time(context)) {
-    throw Error(concat("a new plan cannot be checked while a graph is being captured: ", text));
-  }
-  const Answer answer(key.problem, key.device, context, kCheckedMultiplyAdds);
-  const auto is_right = [&](const Plan& plan) {
-    const double error = answer.error_of(plan);
-    if (error <= kBoundsApart * error_bound(key.problem.dtype, plan.traits())) return true;
-    warn(concat("dropping ", plan.recipe(), ", which is off the reference by ", error, " on ",
-                text));
-    return false;
-  };
-  if (is_right(*favourite)) return favourite;
-  for (const auto& other : ranked(gather_offers(solvers, key.problem, key.device, key.policy))) {
-    if (other.recipe == favourite->recipe()) continue;
-    if (PlanPointer plan = try_build(other, key); plan && is_right(*plan)) return plan;
-  }
-  throw Error(concat("no plan agrees with the reference on ", text));
 }
 
 }  // namespace faltung

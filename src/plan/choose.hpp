@@ -1,5 +1,5 @@
-// The ways from the solvers' candidates to one plan that take no race: by estimate, from memory,
-// and by proof. Candidates come cheapest first.
+// The ways from the solvers' candidates to one plan that run nothing: by estimate, and from memory.
+// Candidates come cheapest first.
 #pragma once
 
 #include <memory>
@@ -19,17 +19,13 @@ PlanPointer try_build(const Candidate& candidate, const Key& key);
 /// The first that can be built, or null.
 PlanPointer choose_by_estimate(std::span<const Candidate> candidates, const Key& key);
 
-/// A stored result is only a hint: it is followed just as far as the solvers offer it again now,
+/// A stored recipe is only a hint: it is followed just as far as the solvers offer it again now,
 /// and else gives null.
-PlanPointer choose_as_before(const Tuning& tuning, std::span<const Solver> solvers, const Key& key);
+PlanPointer choose_as_before(const std::string& recipe, std::span<const Solver> solvers,
+                             const Key& key);
 /// The same for another size's result. `in_haste`, nothing is compiled if a kernel on the winner's
 /// route or on the standby's is ready.
 PlanPointer choose_by_borrowing(const Tuning& tuning, std::span<const Solver> solvers,
                                 const Key& key, bool in_haste);
-
-/// For a device that is not proven: the favourite if it agrees with the reference, or else the
-/// cheapest candidate that does. Throws Error if none does, or if nothing can be run now.
-PlanPointer choose_by_proof(const PlanPointer& favourite, std::span<const Solver> solvers,
-                            const Key& key, const Context& context);
 
 }  // namespace faltung

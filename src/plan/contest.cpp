@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <set>
 
 #include "core/log.hpp"
 #include "core/stopwatch.hpp"
@@ -36,6 +37,10 @@ constexpr Effort kExhaustive{.cost_ratio = 100,
                              .seconds = 60};
 /// With an estimate this far ahead of every vendor's, a candidate is compiled at once.
 constexpr double kClearLead = 2.5;
+/// A candidate that was left out is timed after all if its estimate is this far below the best
+/// time.
+constexpr double kSurprise = 2;
+constexpr std::size_t kMostChallengers = 3;
 
 const Effort& effort_of(const Key& key) {
   return key.policy.search == Search::exhaustive ? kExhaustive : kMeasure;
@@ -71,22 +76,10 @@ std::vector<Candidate> short_list(std::span<const Candidate> candidates, const E
 /// All but the vendors' ready kernels wait for the second heat, if there are two.
 bool waits(const Candidate& candidate) { return candidate.compiles || !candidate.traits.vendor; }
 
-/// Those that could be built.
-std::vector<Entrant> await(std::vector<std::future<Entrant>> builds) {
-  const Stopwatch stopwatch;
-  std::vector<Entrant> entrants;
-  for (std::future<Entrant>& build : builds) {
-    if (Entrant entrant = build.get(); entrant.plan) entrants.push_back(std::move(entrant));
-  }
-  if (!builds.empty()) {
-    log(concat("#   built ", entrants.size(), " in ", 1e3 * stopwatch.seconds(), " ms"));
-  }
-  return entrants;
-}
-
 }  // namespace
 
-Contest::Contest(std::span<const Candidate> candidates, const Key& key) : key_(key) {
+Contest::Contest(std::span<const Candidate> candidates, const Key& key, Interrupt& interrupt)
+    : key_(key), interrupt_(interrupt), candidates_(candidates.begin(), candidates.end()) {
   std::vector<Candidate> first = short_list(candidates, effort_of(key));
   if (const auto vendor = std::ranges::find_if_not(candidates, waits);
       vendor != candidates.end() && std::ranges::all_of(first, waits) &&
@@ -105,7 +98,7 @@ Contest::Contest(std::span<const Candidate> candidates, const Key& key) : key_(k
 }
 
 void Contest::hold_first_heat(const Context& context) {
-  if (reserve_.empty() && entrants_.size() == 1) {
+  if (candidates_.size() == 1 && entrants_.size() == 1) {
     finishers_.push_back({entrants_.front(), {}});  // It wins without a run.
     return;
   }
@@ -119,6 +112,8 @@ void Contest::hold_first_heat(const Context& context) {
 Outcome Contest::hold_second_heat(const Context& context) {
   entrants_ = await(std::move(builds_));
   hold(context);
+  entrants_ = await(start(challengers()));
+  hold(context);
   Outcome outcome = judge(std::move(finishers_));
   if (!standby_.empty()) outcome.standby = standby_;
   return outcome;
@@ -127,16 +122,49 @@ Outcome Contest::hold_second_heat(const Context& context) {
 Contest::Builds Contest::start(std::span<const Candidate> candidates) const {
   Builds builds;
   for (const Candidate& candidate : candidates) {
-    builds.push_back(std::async(
-        [candidate, key = key_] { return Entrant{try_build(candidate, key), candidate.solver}; }));
+    builds.push_back(
+        std::async(std::launch::async, [candidate, key = key_, &interrupt = interrupt_] {
+          const auto build = [&] { return try_build(candidate, key); };
+          return Entrant{candidate.compiles ? interrupt.unless_interrupted(build) : build(),
+                         candidate.solver};
+        }));
   }
   return builds;
+}
+
+/// Those that could be built.
+std::vector<Entrant> Contest::await(Builds builds) const {
+  const Stopwatch stopwatch;
+  std::vector<Entrant> entrants;
+  for (std::future<Entrant>& build : builds) {
+    if (Entrant entrant = interrupt_.await(build); entrant.plan) {
+      entrants.push_back(std::move(entrant));
+    }
+  }
+  if (!builds.empty()) {
+    log(concat("#   built ", entrants.size(), " in ", 1e3 * stopwatch.seconds(), " ms"));
+  }
+  return entrants;
+}
+
+/// The best of each solver that has not been timed, if its estimate promises far more.
+std::vector<Candidate> Contest::challengers() const {
+  std::vector<Candidate> challengers;
+  if (finishers_.empty()) return challengers;
+  std::set<std::string> seen;
+  for (const Finisher& finisher : finishers_) seen.insert(finisher.entrant.solver);
+  const double limit = best_time(finishers_) / kSurprise;
+  for (const Candidate& candidate : candidates_) {
+    if (candidate.cost >= limit || challengers.size() == kMostChallengers) break;
+    if (seen.insert(candidate.solver).second) challengers.push_back(candidate);
+  }
+  return challengers;
 }
 
 void Contest::hold(const Context& context) {
   if (entrants_.empty()) return;
   try {
-    race(entrants_, effort_of(key_).seconds, context, finishers_);
+    race(entrants_, effort_of(key_).seconds, context, interrupt_, finishers_);
   } catch (const OutOfMemoryError& error) {
     log(concat("#   not timed: ", error.what()));
     reserve_.clear();

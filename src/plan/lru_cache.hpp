@@ -7,6 +7,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "core/fork.hpp"
+
 namespace faltung {
 
 /// A thread-safe map of bounded size, which drops the entry that was used longest ago.
@@ -57,7 +59,7 @@ class LruCache {
     return kept;
   }
 
-  mutable std::mutex mutex_;
+  mutable ForkSafeMutex mutex_;
   std::size_t capacity_;
   std::unordered_map<Key, Entry, Hash> entries_;
   std::list<const Key*> order_;  // Most recently used first.

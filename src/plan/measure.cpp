@@ -1,6 +1,7 @@
 #include "plan/measure.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "core/random.hpp"
 #include "core/scalars.hpp"
@@ -17,10 +18,18 @@ constexpr double kMostRepeats = 20;
 constexpr double kHopeless = 1.5;
 /// The seconds for which an idle GPU may wait for a lone run, while a vendor's code is still cold.
 constexpr double kLaunchDelay = 150e-6;
-/// A prime, so that the repeats of the random block do not line up with rows.
-constexpr std::size_t kRandomElements = 16381;
+/// No further trial starts once they have taken this long. Such runs are steady enough.
+constexpr double kMostSeconds = 0.25;
 constexpr int64_t kSampleRuns = 8;
 constexpr int64_t kSampleRunLength = 512;
+
+std::vector<double> values_of(std::span<const std::byte> bytes, DType dtype) {
+  return visit_dtype(dtype, [&]<class T>(T) {
+    std::vector<T> elements(bytes.size() / sizeof(T));
+    std::memcpy(static_cast<void*>(elements.data()), bytes.data(), bytes.size());
+    return std::vector<double>(elements.begin(), elements.end());
+  });
+}
 
 /// Appends runs of values that are spread from the start of a tensor to its end.
 void append_sample(const ScratchTensor& tensor, std::vector<double>& sample) {
@@ -39,7 +48,8 @@ ScratchTensor::ScratchTensor(const View& shape, DType dtype, int alignment, std:
     : dtype_(dtype),
       backend_(backend_of(device)),
       context_(context),
-      pattern_(random_elements(dtype, kRandomElements, seed)),
+      pattern_(random_elements(dtype, kPatternLength, seed)),
+      pattern_values_(values_of(pattern_, dtype)),
       extent_(shape.elements() == 0 ? 0 : shape.max_offset() - shape.min_offset() + 1),
       below_first_(extent_ == 0 ? 0 : -shape.min_offset()),
       lead_(floor_mod(alignment - below_first_ * size_of(dtype), Layout::kFullAlignment)),
@@ -57,12 +67,10 @@ void ScratchTensor::reset() const {
 
 std::vector<double> ScratchTensor::read(int64_t first, int64_t count) const {
   if (count == 0) return {};
-  return visit_dtype(dtype_, [&]<class T>(T) {
-    std::vector<T> raw(count);
-    backend_.download(&buffer_.bytes()[lead_ + first * sizeof(T)], raw.data(), count * sizeof(T),
-                      context_);
-    return std::vector<double>(raw.begin(), raw.end());
-  });
+  std::vector<std::byte> bytes(count * size_of(dtype_));
+  backend_.download(&buffer_.bytes()[lead_ + first * size_of(dtype_)], bytes.data(), bytes.size(),
+                    context_);
+  return values_of(bytes, dtype_);
 }
 
 Testbed::Testbed(const Problem& problem, Device device, const Context& context)
@@ -74,7 +82,7 @@ Testbed::Testbed(const Problem& problem, Device device, const Context& context)
   for (const Operand operand : kOperands) {
     member(operands_, operand) = add(view(problem, operand), member(problem, operand).alignment);
   }
-  operands_.bias = add(bias_view(problem), Layout::kFullAlignment);
+  operands_.bias = add(bias_view(problem), problem.bias_alignment);
   outputs_.push_back(&tensor(written(problem)));
   if (problem.pass == Pass::weight) outputs_.push_back(&bias());
 }
@@ -95,10 +103,14 @@ Trial Testbed::time(const Plan& plan, double time_to_beat) const {
   Trial best = time_runs(1, plan, workspace);
   for (const ScratchTensor* output : outputs_) append_sample(*output, best.sample);
 
-  for (int i = 0; i < kTrials; ++i) {
+  // A GPU's first run may include loading a vendor's code, so it alone never decides.
+  const int fewest = device_.kind == Device::Kind::cpu ? 0 : 1;
+  double spent = best.seconds;
+  for (int i = 0; i < kTrials && (i < fewest || spent < kMostSeconds); ++i) {
     const auto runs =
         static_cast<int>(std::clamp(kTrialSeconds / (best.seconds + 1e-9), 1.0, kMostRepeats));
     const Trial trial = time_runs(runs, plan, workspace);
+    spent += runs * trial.seconds;
     best.seconds = std::min(best.seconds, trial.seconds);
     best.host_seconds = std::min(best.host_seconds, trial.host_seconds);
     if (best.seconds > kHopeless * time_to_beat + (runs == 1 ? kLaunchDelay : 0)) break;

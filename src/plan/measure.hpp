@@ -24,14 +24,24 @@ class ScratchTensor {
   void reset() const;
   /// The places from its lowest element to its highest, gaps included.
   [[nodiscard]] int64_t extent() const { return extent_; }
+  /// The place of the element at this offset from the first.
+  [[nodiscard]] int64_t place_of(int64_t offset) const { return below_first_ + offset; }
+  /// What `reset` writes at this offset. It is known without asking the device.
+  [[nodiscard]] double initial(int64_t offset) const {
+    return pattern_values_[static_cast<std::size_t>(place_of(offset)) % kPatternLength];
+  }
   /// The values in `count` of those places, from the `first`.
   [[nodiscard]] std::vector<double> read(int64_t first, int64_t count) const;
 
  private:
+  /// A prime, so that the repeats of the random pattern do not line up with rows.
+  static constexpr std::size_t kPatternLength = 16381;
+
   DType dtype_;
   Backend& backend_;
   Context context_;
   std::vector<std::byte> pattern_;
+  std::vector<double> pattern_values_;
   int64_t extent_;
   int64_t below_first_;  // Places, where strides are negative.
   int64_t lead_;         // Bytes before the lowest element, which give the first its alignment.
@@ -56,7 +66,8 @@ class Testbed {
   /// Runs a plan once, on outputs that are reset first. This and `time` throw OutOfMemoryError if
   /// there is no room for its workspace.
   void run(const Plan& plan) const;
-  /// The least time of a few trials, or of fewer if the plan is clearly slower than `time_to_beat`.
+  /// The least time of a few trials, or of fewer if they are long or the plan is clearly slower
+  /// than `time_to_beat`.
   [[nodiscard]] Trial time(const Plan& plan,
                            double time_to_beat = std::numeric_limits<double>::infinity()) const;
 

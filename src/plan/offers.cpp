@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/log.hpp"
 #include "core/shape.hpp"
 #include "core/sums.hpp"
 #include "core/text.hpp"
@@ -62,10 +63,13 @@ class Inquiry {
  private:
   [[nodiscard]] Offer ask(std::size_t row, const Problem& problem) const {
     const Solver& solver = solvers_[row];
-    // This is not in reason_not_to_ask, since the vendor may still serve the problem's pieces.
+    // These are not in reason_not_to_ask, since the solver may still serve behind an adapter.
     if (const int64_t most = most_terms_for_vendors(problem.dtype);
         solver.kind == Solver::Kind::vendor && most_terms(problem) > most) {
       return Offer::decline(concat("a vendor's sum of over ", most, " products may be inaccurate"));
+    }
+    if (solver.kind != Solver::Kind::adapter && !is_aligned(problem)) {
+      return Offer::decline("an address is not aligned to its elements");
     }
     const auto candidates_for = [&](const Problem& child) {
       return ranked(ask_all(canonical(child), row + 1));
@@ -74,7 +78,8 @@ class Inquiry {
     try {
       offer = solver.offer({problem, device_, candidates_for, policy_.max_workspace, favourite_});
     } catch (const Error& error) {
-      return Offer::decline(error.what());  // A missing library or device, as a rule.
+      report_failure(solver.name, problem, error);
+      return Offer::decline(error.what());
     }
     for (Candidate& candidate : offer.candidates) label(candidate, solver);
     std::erase_if(offer.candidates, [&](const Candidate& candidate) {
@@ -114,10 +119,21 @@ void check_solver_patterns(std::span<const Solver> solvers, const std::string& p
   }
 }
 
+void report_failure(const std::string& solver, const Problem& problem, const Error& error) {
+  if (dynamic_cast<const UnsupportedError*>(&error) == nullptr &&
+      dynamic_cast<const OutOfMemoryError*>(&error) == nullptr) {
+    warn_once(solver, concat("skipping ", solver, " where it fails, first on \"",
+                             to_string(problem), "\": ", error.what()));
+  }
+  log(concat("#   skipped  ", solver, ": ", split(error.what(), '\n').front()));
+}
+
 std::string reason_not_to_ask(const Solver& solver, const Problem& problem, Device device,
                               const Policy& policy) {
   using Kind = Solver::Kind;
   if (solver.device && *solver.device != device.kind) return "it runs on another kind of device";
+  // Even an empty problem may need aligned copies of what it does have.
+  if (solver.kind == Kind::adapter && !is_aligned(problem)) return {};
   if (is_empty(problem) != (solver.kind == Kind::empty)) {
     return is_empty(problem) ? "the problem is empty" : "the problem is not empty";
   }

@@ -4,12 +4,17 @@
 #include <span>
 #include <vector>
 
+#include "faltung/error.hpp"
 #include "faltung/planner.hpp"
 
 namespace faltung {
 
 /// Throws ArgumentError if one of a policy's comma-separated patterns matches none of the solvers.
 void check_solver_patterns(std::span<const Solver> solvers, const std::string& patterns);
+
+/// Logs what a solver threw. Unless that is a refusal or a lack of memory, it is a fault of
+/// faltung's own, and costs one warning for each solver.
+void report_failure(const std::string& solver, const Problem& problem, const Error& error);
 
 /// What rules a solver out before it is asked, or nothing.
 std::string reason_not_to_ask(const Solver& solver, const Problem& problem, Device device,

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "core/shape.hpp"
 #include "core/text.hpp"
 #include "faltung/planner.hpp"
@@ -28,7 +30,8 @@ void Plan::run(const Operands& operands, std::span<std::byte> workspace,
     check_pointer(to_string(operand), member(operands, operand), view(problem_, operand),
                   member(problem_, operand).alignment);
   }
-  check_pointer("bias", operands.bias, bias_view(problem_), size_of(problem_.dtype));
+  check_pointer("bias", operands.bias, bias_view(problem_),
+                std::min(problem_.bias_alignment, size_of(problem_.dtype)));
   if (workspace.size() < workspace_size()) {
     reject("workspace", concat(workspace_size(), " bytes"), workspace.size());
   }

@@ -5,6 +5,7 @@
 #include <future>
 
 #include "core/backend.hpp"
+#include "core/fork.hpp"
 #include "core/log.hpp"
 #include "core/stopwatch.hpp"
 #include "core/text.hpp"
@@ -13,6 +14,8 @@
 #include "plan/lru_cache.hpp"
 #include "plan/offers.hpp"
 #include "plan/patience.hpp"
+#include "plan/proof.hpp"
+#include "plan/stand_in.hpp"
 #include "plan/store.hpp"
 
 namespace faltung {
@@ -23,6 +26,7 @@ struct Draft {
   Key key;
   std::optional<Setting> setting;  ///< Nothing if its plan is chosen by estimate.
   PlanPointer plan;
+  Scrutiny scrutiny = Scrutiny::full;
   std::vector<Explanation> offers;
   std::optional<Contest> contest;
   Stopwatch stopwatch;
@@ -40,13 +44,21 @@ Setting setting_of(std::span<const Solver> solvers, const Key& key, const Contex
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): without its library it takes no part.
     }
   }
-  // Frameworks allow TF32 everywhere but in depthwise layers. With it left out where it does
-  // nothing, one run of `faltung tune --tf32` serves all their layers.
-  const bool depthwise =
-      problem.groups > 1 && std::min(problem.in_channels, problem.out_channels) == 1;
   Math math = policy.math;
-  math.tf32 = math.tf32 && problem.dtype == DType::f32 && !depthwise;
+  math.tf32 = math.tf32 && problem.dtype == DType::f32;
   return {backend_of(device).description(context), join(field, ", "), math, policy.max_workspace};
+}
+
+/// The setting, and those that allow more shortcuts. A kernel that won a race there, and takes none
+/// of them, would win here too.
+std::vector<Setting> as_lenient_as(const Setting& setting) {
+  std::vector<Setting> settings;
+  for (const Math math : {Math{false, false}, {false, true}, {true, false}, {true, true}}) {
+    if ((setting.math.tf32 && !math.tf32) || (setting.math.transforms && !math.transforms))
+      continue;
+    settings.emplace_back(setting).math = math;
+  }
+  return settings;
 }
 
 [[noreturn]] void fail(const Key& key, const std::vector<Explanation>& offers) {
@@ -72,28 +84,45 @@ struct Planner::State {
   }
 
   /// Does all that leaves the device and the caller's context alone, and so may run on any thread.
-  void build(Draft& draft) {
+  void build(Draft& draft, Interrupt& interrupt) {
     const Key& key = draft.key;
-    if (draft.setting) draft.plan = recall(*draft.setting, key);
+    if (draft.setting) recall(draft, *draft.setting);
     if (draft.plan) return;
     draft.offers = gather_offers(solvers, key.problem, key.device, key.policy);
-    if (draft.setting) {
-      draft.contest.emplace(ranked(draft.offers), key);
-    } else {
+    if (!draft.setting) {
       draft.plan = choose_by_estimate(ranked(draft.offers), key);
+      return;
     }
+    Key timed = key;
+    timed.problem = stand_in_for(key.problem);
+    draft.contest.emplace(
+        ranked(timed == key ? draft.offers
+                            : gather_offers(solvers, timed.problem, key.device, key.policy)),
+        timed, interrupt);
   }
 
   /// Ends the contest, if there is one, and keeps the result.
-  PlanPointer settle(Draft& draft, const Context& context) {
-    auto& [key, setting, plan, offers, contest, stopwatch] = draft;
+  PlanPointer settle(Draft& draft, const Context& context, Interrupt& interrupt) {
+    auto& [key, setting, plan, scrutiny, offers, contest, stopwatch] = draft;
+    std::optional<Tuning> tuning;
     if (contest && setting) {
       const auto [winner, standby] = contest->hold_second_heat(context);
-      if (winner) store.add({*setting, key.policy.search, key.problem, winner->recipe(), standby});
-      plan = winner ? winner : choose_by_estimate(ranked(offers), key);
+      if (winner) {
+        tuning = {*setting, key.policy.search, key.problem, winner->recipe(), standby};
+        plan = winner->problem() == key.problem
+                   ? winner
+                   : choose_by_borrowing(*tuning, solvers, key, /*in_haste=*/false);
+      }
+      if (!plan) plan = choose_by_estimate(ranked(offers), key);
     }
     if (!plan) fail(key, offers);
-    if (!backend_of(key.device).proven()) plan = choose_by_proof(plan, solvers, key, context);
+    if (!backend_of(key.device).proven()) {
+      plan = choose_by_proof(plan, solvers, key, scrutiny, context, interrupt);
+    }
+    if (tuning) {
+      tuning->recipe = plan->recipe();
+      store.add(*tuning);
+    }
     if (logging()) {
       log(concat(to_string(key.problem), "  # ", plan->recipe(), ", planned in ",
                  1e3 * stopwatch.seconds(), " ms"));
@@ -101,22 +130,37 @@ struct Planner::State {
     return plans.insert(key, plan);
   }
 
-  /// The plan that an earlier race points to, or null.
-  PlanPointer recall(const Setting& setting, const Key& key) {
+  /// Gives the draft the plan that an earlier race points to, if there is one.
+  void recall(Draft& draft, const Setting& setting) {
+    const Key& key = draft.key;
     const std::optional<Tuning> tuning = store.find(setting, key.problem, key.policy.search);
-    if (!tuning) return nullptr;
-    if (tuning->problem == key.problem) return choose_as_before(*tuning, solvers, key);
-    const Stopwatch stopwatch;
-    const bool in_haste = !patience.suffices_for_borrowing(tuning->problem);
-    PlanPointer plan = choose_by_borrowing(*tuning, solvers, key, in_haste);
-    patience.spend(stopwatch.seconds());
-    return plan;
+    if (tuning && tuning->problem == key.problem) {
+      draft.plan = choose_as_before(tuning->recipe, solvers, key);
+    } else if (tuning) {
+      const Stopwatch stopwatch;
+      const bool in_haste = !patience.suffices_for_borrowing(tuning->problem);
+      draft.plan = choose_by_borrowing(*tuning, solvers, key, in_haste);
+      if (draft.plan) draft.scrutiny = Scrutiny::brief;
+      patience.spend(stopwatch.seconds());
+    } else {
+      draft.plan = as_on_disk(key, setting);
+    }
+  }
+
+  /// The plan that the folder has for this very problem, or null.
+  [[nodiscard]] PlanPointer as_on_disk(const Key& key, const Setting& setting) const {
+    for (const Setting& each : as_lenient_as(setting)) {
+      const std::optional<Tuning> tuning = store.on_disk(each, key.problem, key.policy.search);
+      if (!tuning) continue;
+      if (PlanPointer plan = choose_as_before(tuning->recipe, solvers, key)) return plan;
+    }
+    return nullptr;
   }
 
   /// While a graph is being captured nothing can be timed, and a vendor's first call can break the
   /// capture. So this takes an own kernel, stored or estimated, unless bits are to be fixed or the
   /// policy leaves none. The plan is not kept under the caller's key, so that a later call tunes.
-  PlanPointer plan_in_capture(const Key& asked, const Context& context) {
+  PlanPointer plan_in_capture(const Key& asked, const Context& context, Interrupt& interrupt) {
     Key key = asked;
     if (key.policy.vendor && !key.policy.deterministic) {
       key.policy.vendor = false;
@@ -124,13 +168,15 @@ struct Planner::State {
           ranked(gather_offers(solvers, key.problem, key.device, key.policy)).empty();
     }
     if (asked.measures() && backend_of(key.device).proven()) {
-      if (PlanPointer stored = recall(setting_of(solvers, asked, context), key)) return stored;
+      Draft stored{.key = key};
+      recall(stored, setting_of(solvers, asked, context));
+      if (stored.plan) return stored.plan;
     }
     key.policy.search = Search::estimate;
     if (auto cached = plans.find(key)) return *cached;
     Draft draft = begin(key, context);
-    build(draft);
-    return settle(draft, context);
+    build(draft, interrupt);
+    return settle(draft, context, interrupt);
   }
 
   const std::vector<Solver> solvers;
@@ -150,8 +196,7 @@ Planner::~Planner() = default;
 
 Planner& Planner::global() {
   // Never destroyed: at exit, the GPU libraries that its plans refer to may be gone already.
-  static auto* const planner = new Planner(default_solvers(), kDefaultCapacity, cache_folder());
-  return *planner;
+  return made_once([] { return Planner(default_solvers(), kDefaultCapacity, cache_folder()); });
 }
 
 PlanPointer Planner::plan(const Problem& problem, Device device, const Policy& policy,
@@ -162,32 +207,38 @@ PlanPointer Planner::plan(const Problem& problem, Device device, const Policy& p
 std::vector<PlanPointer> Planner::plan(std::span<const Problem> problems, Device device,
                                        const Policy& policy, const Context& context) {
   std::vector<PlanPointer> plans;
+  std::optional<Interrupt> interrupt;  // Made only if a plan is missing.
   std::vector<Draft> drafts;
   for (const Problem& problem : problems) {
     const Key key = Key::of(problem, device, policy, context.threads);
     if (auto cached = state_->plans.find(key)) {
       plans.push_back(*std::move(cached));
-    } else if (!backend_of(device).can_time(context)) {
-      plans.push_back(state_->plan_in_capture(key, context));
+      continue;
+    }
+    if (!interrupt) interrupt.emplace(context);
+    if (!backend_of(device).can_time(context)) {
+      plans.push_back(state_->plan_in_capture(key, context, *interrupt));
     } else {
       plans.emplace_back();
       drafts.push_back(state_->begin(key, context));
     }
   }
+  if (!interrupt) return plans;
 
   std::vector<std::future<void>> builds;
   for (Draft& draft : drafts) {
     const auto where = builds.empty() ? std::launch::deferred : std::launch::async;
-    builds.push_back(std::async(where, &State::build, state_.get(), std::ref(draft)));
+    builds.push_back(
+        std::async(where, &State::build, state_.get(), std::ref(draft), std::ref(*interrupt)));
   }
-  for (std::future<void>& build : builds) build.get();
+  for (std::future<void>& build : builds) interrupt->await(build);
   for (Draft& draft : drafts) {
     if (draft.contest) draft.contest->hold_first_heat(context);
   }
 
   auto draft = drafts.begin();
   for (PlanPointer& plan : plans) {
-    if (!plan) plan = state_->settle(*draft++, context);
+    if (!plan) plan = state_->settle(*draft++, context, *interrupt);
   }
   return plans;
 }
@@ -200,8 +251,7 @@ std::vector<Explanation> Planner::explain(const Problem& problem, Device device,
 bool Planner::has_stored(const Problem& problem, Device device, const Policy& policy,
                          const Context& context) const {
   const Key key = Key::of(problem, device, policy, context.threads);
-  return key.measures() && state_->store.is_on_disk(setting_of(state_->solvers, key, context),
-                                                    key.problem, key.policy.search);
+  return key.measures() && state_->as_on_disk(key, setting_of(state_->solvers, key, context));
 }
 
 std::size_t Planner::cached_plans() const { return state_->plans.size(); }

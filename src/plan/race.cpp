@@ -1,11 +1,14 @@
 #include "plan/race.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <functional>
 #include <limits>
-#include <mutex>
 #include <set>
+#include <thread>
 
 #include "core/log.hpp"
 #include "core/stopwatch.hpp"
@@ -23,6 +26,24 @@ constexpr double kHostShare = 0.1;
 /// A route is given up once this many of its entrants, and none but those, have been far behind.
 constexpr int kMostLosses = 3;
 constexpr double kFarBehind = 4;
+
+/// Two timings at once would spoil each other, so threads take turns. The lock holds the id of its
+/// process, which makes it free in a forked child, where its holder does not exist.
+class TimingLock {
+ public:
+  explicit TimingLock(Interrupt& interrupt) {
+    while (holder.exchange(getpid()) == getpid()) {
+      interrupt.poll();
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  }
+  ~TimingLock() { holder = 0; }
+  TimingLock(const TimingLock&) = delete;
+  TimingLock& operator=(const TimingLock&) = delete;
+
+ private:
+  static inline std::atomic<pid_t> holder = 0;
+};
 
 double score(const Finisher& finisher) {
   return finisher.trial.seconds + kHostShare * finisher.trial.host_seconds;
@@ -87,15 +108,19 @@ double best_time(std::span<const Finisher> finishers) {
 }
 
 void race(std::span<const Entrant> entrants, double seconds, const Context& context,
-          std::vector<Finisher>& finishers) {
-  static std::mutex one_at_a_time;  // Two timings at once would spoil each other.
-  const std::scoped_lock lock(one_at_a_time);
+          Interrupt& interrupt, std::vector<Finisher>& finishers) {
+  const TimingLock lock(interrupt);
   const Stopwatch stopwatch;
+  const std::size_t earlier = finishers.size();
+  const auto out_of_time = [&] {
+    interrupt.poll();
+    return finishers.size() > earlier && stopwatch.seconds() > seconds;
+  };
 
   const Plan& first = *entrants.front().plan;
   Testbed testbed(first.problem(), first.device(), context);
   for (const Entrant& entrant : entrants) {
-    if (!finishers.empty() && stopwatch.seconds() > seconds) break;
+    if (out_of_time()) break;
     if (is_given_up(route_of(entrant.plan->recipe()), finishers)) continue;
     try {
       finishers.push_back({entrant, testbed.time(*entrant.plan, best_time(finishers))});
@@ -103,12 +128,10 @@ void race(std::span<const Entrant> entrants, double seconds, const Context& cont
       log(concat("#   ", trial.seconds * 1e6, " us  ", entrant.plan->recipe(), ", host ",
                  trial.host_seconds * 1e6, " us"));
     } catch (const Error& error) {
-      log(concat("#   skipped  ", entrant.plan->recipe(), ": ", split(error.what(), '\n').front()));
+      report_failure(entrant.solver, first.problem(), error);
     }
   }
-  if (first.device().kind == Device::Kind::cpu) {
-    rerun_early_ones(finishers, testbed, [&] { return stopwatch.seconds() > seconds; });
-  }
+  if (first.device().kind == Device::Kind::cpu) rerun_early_ones(finishers, testbed, out_of_time);
 }
 
 Outcome judge(std::vector<Finisher> finishers) {

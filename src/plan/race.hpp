@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "faltung/planner.hpp"
+#include "plan/interrupt.hpp"
 #include "plan/measure.hpp"
 
 namespace faltung {
@@ -37,7 +38,7 @@ constexpr bool can_stand_by(double vendors_seconds, double winners_seconds) {
 /// Times the entrants in order on scratch tensors, and adds them to the finishers of earlier heats.
 /// Starts none after `seconds`. Throws OutOfMemoryError if there is no room for the tensors.
 void race(std::span<const Entrant> entrants, double seconds, const Context& context,
-          std::vector<Finisher>& finishers);
+          Interrupt& interrupt, std::vector<Finisher>& finishers);
 
 /// Infinite if there is no finisher.
 double best_time(std::span<const Finisher> finishers);

@@ -75,10 +75,14 @@ std::optional<Tuning> TuningStore::find(const Setting& setting, const Problem& p
   return nearest(relatives, problem, search);
 }
 
-bool TuningStore::is_on_disk(const Setting& setting, const Problem& problem, Search search) const {
-  const std::optional<Tuning> tuning = read(file_of(family_of(setting, problem), problem));
-  return tuning && tuning->setting == setting && tuning->problem == problem &&
-         tuning->search >= search;
+std::optional<Tuning> TuningStore::on_disk(const Setting& setting, const Problem& problem,
+                                           Search search) const {
+  std::optional<Tuning> tuning = read(file_of(family_of(setting, problem), problem));
+  if (!tuning || tuning->setting != setting || tuning->problem != problem ||
+      tuning->search < search) {
+    return std::nullopt;
+  }
+  return tuning;
 }
 
 void TuningStore::add(const Tuning& tuning) {
@@ -93,7 +97,13 @@ void TuningStore::add(const Tuning& tuning) {
 
 std::optional<Tuning> TuningStore::read(const std::filesystem::path& name) const {
   const std::optional<std::string> text = disk_.read(name);
-  return text ? parse_tuning(*text) : std::nullopt;
+  std::optional<Tuning> tuning = text ? parse_tuning(*text) : std::nullopt;
+  // The reference beats no kernel in a race. A result that names it came from an estimate alone.
+  if (tuning && tuning->recipe == "cpu.reference" &&
+      tuning->setting.solvers.find("cpu.gemm") != std::string::npos) {
+    return std::nullopt;
+  }
+  return tuning;
 }
 
 }  // namespace faltung

@@ -25,9 +25,9 @@ class TuningStore {
   /// The problem's own result, if it came from a search at least as thorough. Failing that, and
   /// unless the search is exhaustive, that of its nearest relative.
   std::optional<Tuning> find(const Setting& setting, const Problem& problem, Search search);
-  /// Whether the problem's own result is in the folder, from a search at least as thorough.
-  [[nodiscard]] bool is_on_disk(const Setting& setting, const Problem& problem,
-                                Search search) const;
+  /// The problem's own result, if it is in the folder and from a search at least as thorough.
+  [[nodiscard]] std::optional<Tuning> on_disk(const Setting& setting, const Problem& problem,
+                                              Search search) const;
   void add(const Tuning& tuning);
   /// Forgets what is in memory.
   void clear() { families_.clear(); }

@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include "backends/cpu/reference.hpp"
 #include "support/problems.hpp"
 
 namespace faltung::testing {
@@ -11,13 +12,13 @@ namespace {
 /// The reference, after which one element of what it wrote is changed.
 Plan spoiled(const Problem& problem, int64_t element, double change) {
   const auto run = [=](const Operands& operands, std::byte*, const Context&) {
-    solve_by_definition(problem, operands);
+    cpu::reference(problem, operands);
     if (change != 0) static_cast<double*>(member(operands, written(problem)))[element] += change;
   };
   return {problem, Device::cpu(), {}, {run}};
 }
 
-TEST(Answer, RowByRowIsTheSameAsAllAtOnce) {
+TEST(Answer, ASampleIsAsExactAsTheWhole) {
   std::mt19937_64 engine(3);
   for (int checked = 0; checked < 100;) {
     const Problem problem = random_problem(engine);
@@ -27,7 +28,7 @@ TEST(Answer, RowByRowIsTheSameAsAllAtOnce) {
   }
 }
 
-TEST(Answer, KeepsTheFirstAndLastRowsOfALargeProblem) {
+TEST(Answer, KeepsTheFirstAndLastResultsOfALargeProblem) {
   for (const std::string pass : {"forward", "data", "weight"}) {
     const Problem problem = parse_problem(pass + " f64 n=5 g=2 c=2 k=3 in=6 out=4 kernel=3");
     const int64_t last = view(problem, written(problem)).elements() - 1;

@@ -121,8 +121,6 @@ TEST_F(BadInput, MissingOrMalformedTensors) {
   refuses(&BackwardTensors::x, {}, "x: expected a tensor, to compute dw, got none");
   refuses(&DoubleBackwardTensors::dy, {}, "dy: expected a tensor, to compute dx from ddw");
   refuses(&ConvTensors::x, with(x, &Tensor::data, nullptr), "x: expected a pointer");
-  refuses(&ConvTensors::x, with(x, &Tensor::data, reinterpret_cast<char*>(x.values.data()) + 4),
-          "x: expected an address aligned to its 8-byte elements");
   refuses(&ConvTensors::x, with(x, &Tensor::strides, {1}), "x: expected 4 strides");
   refuses(&ConvTensors::x, with(x, &Tensor::sizes, {2, 4, -5, 5}), "x: expected sizes of at least");
   refuses(&ConvTensors::x, with(x, &Tensor::strides, {kHuge, 25, 5, 1}),

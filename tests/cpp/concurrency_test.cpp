@@ -1,7 +1,10 @@
 // Threads and forks. CI runs the first under ThreadSanitizer, which cannot see into OpenMP, so each
 // call there keeps to its own thread.
 #include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <thread>
 #include <vector>
@@ -52,6 +55,25 @@ TEST(Fork, AChildRunsOldAndNewPlansAfterItsParentUsedThreads) {
     std::_Exit(convolves(32, 40, execution) && convolves(16, 40, execution) ? 0 : 1);
   };
   EXPECT_EXIT(child(), ::testing::ExitedWithCode(0), "");
+}
+
+TEST(Fork, AChildPlansThoughAnotherThreadWasTuningAtTheFork) {
+  std::atomic<bool> done = false;
+  const std::jthread tuner([&] {
+    for (std::int64_t i = 0; !done; ++i)
+      convolves(1 + i % 64, 9, {.policy = {.max_workspace = std::size_t(i)}});
+  });
+  for (int i = 0; i < 20; ++i) {
+    const pid_t child = fork();
+    if (child == 0) {
+      alarm(120);
+      std::_Exit(convolves(3, 100, {}) ? 0 : 1);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    EXPECT_EQ(status, 0);
+  }
+  done = true;
 }
 
 }  // namespace

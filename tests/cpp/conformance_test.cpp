@@ -5,6 +5,7 @@
 #include <atomic>
 
 #include "backends/cpu/reference.hpp"
+#include "core/text.hpp"
 #include "plan/offers.hpp"
 #include "support/conformance.hpp"
 #include "support/environment.hpp"
@@ -45,7 +46,9 @@ TEST_P(EdgeCases, EveryKernelConforms) {
     EXPECT_TRUE(std::any_of(candidates.begin(), candidates.end(),
                             [](const Candidate& candidate) { return !candidate.traits.vendor; }))
         << "no own kernel takes " << to_string(problems[i]);
-    check_candidates(problems[i], device, candidates);
+    const auto own = std::ranges::count(
+        candidates, false, [](const Candidate& candidate) { return candidate.traits.vendor; });
+    EXPECT_GE(check_candidates(problems[i], device, candidates), own) << to_string(problems[i]);
   });
 }
 
@@ -66,6 +69,28 @@ TEST(Conformance, AVendorThatCannotAccumulateGetsItsBiasAfterwards) {
     const std::vector<Candidate> candidates = ranked(offers);
     ASSERT_GT(check_candidates(problem, Device::cpu(), candidates), 0);
     EXPECT_EQ(candidates.front().recipe, "bias(plain)");
+  }
+}
+
+/// Most of their windows lie in padding, or their filters or strides pass what one stencil holds.
+TEST(Conformance, CpuKernelsOnLongFilters) {
+  const Planner planner;
+  for (const char* layer : {"f32 n=2 c=2 k=3 in=1039 out=40 kernel=1000",
+                            "bf16 g=2 in=45 out=1044 kernel=1000 pad=999 accumulate",
+                            "f64 n=2 c=3 k=2 in=21x50 out=2x3 kernel=20x15 stride=1x4 dilation=1x3",
+                            "f32 in=70005 out=6 kernel=70000 accumulate",
+                            "f16 k=2 in=5 out=4 kernel=70000 stride=20000 pad=69999",
+                            "bf16 in=301x261 out=2x2 kernel=300x260",
+                            "f32 in=310x520 out=2x2 kernel=2 stride=300x260 dilation=2 pad=1"}) {
+    for (const char* pass : {"forward bias=y", "data bias=x", "weight bias=y"}) {
+      const auto words = split(pass, ' ');
+      const Problem problem = parse_problem(concat(words[0], ' ', layer, ' ', words[1]));
+      std::vector<Candidate> candidates =
+          ranked(planner.explain(problem, Device::cpu(), {.vendor = false}));
+      std::erase_if(candidates,
+                    [](const Candidate& each) { return !each.recipe.starts_with("cpu.gemm"); });
+      EXPECT_GT(check_candidates(problem, Device::cpu(), candidates), 0) << to_string(problem);
+    }
   }
 }
 

@@ -8,6 +8,7 @@
 #include "core/backend.hpp"
 #include "core/text.hpp"
 #include "faltung/faltung.hpp"
+#include "plan/offers.hpp"
 
 namespace faltung::testing {
 namespace {
@@ -37,6 +38,7 @@ struct TightAllocator final : Allocator {
   explicit TightAllocator(std::size_t limit) : limit(limit) {}
 
   void* allocate(std::size_t bytes, Device device, void* stream) override {
+    largest = std::max(largest, bytes);
     if (bytes > limit) return nullptr;
     ++lent;
     return backend_of(device).allocate(bytes, device, stream);
@@ -48,6 +50,7 @@ struct TightAllocator final : Allocator {
 
   std::size_t limit;
   int lent = 0;
+  std::size_t largest = 0;  ///< That was asked for.
 };
 
 Problem sequence(int length = 4) {
@@ -59,7 +62,7 @@ TEST(Planner, TakesTheCheapestThatThePolicyAllows) {
                    Sham{"atomic", 4, {.deterministic = false}},
                    Sham{"winograd", 3, {.transform = true}}, Sham{"vendor", 2, {.vendor = true}},
                    Sham{"tf32", 1, {.tf32 = true}}});
-  Policy policy{.search = Search::estimate, .math = {.tf32 = true}};
+  Policy policy{.search = Search::estimate, .math = {.tf32 = true, .transforms = true}};
   const auto choice = [&] { return planner.plan(sequence(), Device::cpu(), policy)->recipe(); };
   EXPECT_EQ(choice(), "tf32");
   policy.math.tf32 = false;
@@ -78,15 +81,16 @@ TEST(Planner, TakesTheCheapestThatThePolicyAllows) {
 }
 
 TEST(Planner, GivesEverySolversReasonWhenNoneIsLeft) {
-  const Solver broken{.name = "broken",
-                      .offer = [](const Request&) -> Offer { throw Error("no library"); }};
+  const Solver broken{.name = "broken", .offer = [](const Request&) -> Offer {
+                        throw UnsupportedError("no library");
+                      }};
   Planner planner({Sham{"a", 1, {.tf32 = true}}, Sham{"b", 1, {}, 9}, broken});
   EXPECT_THAT([&] { planner.plan(sequence(), Device::cpu(), {.max_workspace = 8}); },
-              ThrowsMessage<Error>(AllOf(HasSubstr(to_string(sequence())),
-                                         HasSubstr("a: the policy does not allow TF32"),
-                                         HasSubstr("b: no candidate could be built within a "
-                                                   "workspace of 8 bytes"),
-                                         HasSubstr("broken: no library"))));
+              ThrowsMessage<UnsupportedError>(AllOf(
+                  HasSubstr(to_string(sequence())), HasSubstr("a: the policy does not allow TF32"),
+                  HasSubstr("b: no candidate could be built within a "
+                            "workspace of 8 bytes"),
+                  HasSubstr("broken: no library"))));
 }
 
 TEST(Planner, DropsThePlanThatWasUsedLongestAgo) {
@@ -137,6 +141,68 @@ TEST(Planner, ACallWithNoRoomForItsWorkspaceSaysSo) {
   const Execution execution{.context = {.allocator = &allocator}, .planner = &planner};
   EXPECT_THAT([&] { conv({.x = view(0), .w = view(1), .y = view(2)}, {}, execution); },
               ThrowsMessage<OutOfMemoryError>("could not allocate 64 bytes on cpu"));
+}
+
+TEST(Planner, ACallWithNoRoomForItsWorkspacePlansAgainWithLess) {
+  TightAllocator allocator(100);
+  std::size_t ran_with = 1;
+  const auto solver = [&](std::size_t workspace_size) {
+    const auto run = [&, workspace_size](const Operands&, std::byte*, const Context&) {
+      ran_with = workspace_size;
+    };
+    const Candidate candidate{.cost = 1 / (1 + static_cast<double>(workspace_size)),
+                              .build = [=] { return Executable{run, workspace_size}; }};
+    return Solver{.name = concat(workspace_size),
+                  .offer = [=](const Request&) { return Offer{{candidate}}; }};
+  };
+  Planner planner({solver(0), solver(64), solver(1 << 10), solver(1 << 20)});
+  const std::array<float, 3> values{};
+  const auto view = [&](int i) { return Tensor::view(&values.at(i), {1, 1, 1}); };
+  for (const std::size_t room : {100, 0, 1 << 20}) {
+    allocator.limit = room;
+    conv({.x = view(0), .w = view(1), .y = view(2)}, {},
+         {{.search = Search::estimate}, {.allocator = &allocator}, &planner});
+    EXPECT_EQ(ran_with, room == 100 ? 64 : room);
+  }
+}
+
+TEST(Planner, TuningAViewTakesMemoryForItsElementsAlone) {
+  for (const char* text :
+       {"forward f32 c=8 k=8 in=64x64 out=62x62 kernel=3 x=288000000,36000000,6000,1",
+        "data f32 n=4 c=8 k=8 in=64x64 out=62x62 kernel=3 x=-90000000,1,48000,8",
+        "weight bf16 c=8 k=8 in=64 out=62 kernel=3 y=0,1,1000000 bias=y bias_stride=9999999"}) {
+    TightAllocator allocator(SIZE_MAX);
+    const Problem problem = parse_problem(text);
+    EXPECT_EQ(Planner().plan(problem, Device::cpu(), {}, {.allocator = &allocator})->problem(),
+              problem);
+    EXPECT_GT(allocator.largest, 0) << "nothing was timed for " << text;
+    EXPECT_LT(allocator.largest, 1 << 20) << text;
+  }
+}
+
+TEST(Planner, EstimatesFollowTheProductsThatMeetNoPadding) {
+  const auto cost = [](const char* text) {
+    const auto candidates = ranked(Planner().explain(parse_problem(text), Device::cpu()));
+    EXPECT_THAT(candidates.front().recipe, StartsWith("cpu.gemm")) << text;
+    return candidates.front().cost;
+  };
+  const double plain = cost("forward f32 in=65635 out=100 kernel=65536");
+  EXPECT_LT(cost("data f32 in=65635 out=100 kernel=65536"), 10 * plain);
+  EXPECT_LT(cost("forward f32 in=100 out=65635 kernel=65536 pad=65535"), 10 * plain);
+  EXPECT_LT(cost("forward f32 in=2097251 out=100 kernel=2097152"), 2 * 32 * plain);
+}
+
+TEST(Planner, AFaultOfASolverWarnsOnceAndARefusalNever) {
+  const auto failing = [](const char* name, auto error) {
+    return Solver{.name = name, .offer = [=](const Request&) -> Offer { throw error; }};
+  };
+  Planner planner({failing("faulty", Error("a bug")),
+                   failing("absent", UnsupportedError("no library")), Sham{"a"}});
+  ::testing::internal::CaptureStderr();
+  planner.plan(sequence(1), Device::cpu());
+  planner.plan(sequence(100), Device::cpu());
+  EXPECT_THAT(::testing::internal::GetCapturedStderr(),
+              ::testing::MatchesRegex("# faltung warning: skipping faulty[^\n]*a bug\n"));
 }
 
 TEST(Plan, ChecksItsPointersAndWorkspace) {

@@ -30,10 +30,11 @@ TEST(ProblemText, EveryFieldHasItsSpellingAndMeaning) {
                         .y = {-500, 32, {0, 8, 1}},
                         .bias = Bias::x,
                         .bias_stride = 2,
-                        .accumulate = true};
+                        .accumulate = true,
+                        .bias_alignment = 1};
   const std::string text =
       "weight bf16 n=2 g=3 c=4 k=5 in=9x10 out=4x8 kernel=3x2 stride=2x1 dilation=1x3 pad=0x1 "
-      "x=last w=first@4 y=-500,32,8,1 bias=x bias_stride=2 accumulate";
+      "x=last w=first@4 y=-500,32,8,1 bias=x@1 bias_stride=2 accumulate";
   EXPECT_EQ(to_string(problem), text);
   EXPECT_TRUE(parse_problem(text) == problem);
 }

@@ -95,7 +95,7 @@ TEST_F(Tuner, TheStoredTextIsAsDocumented) {
               ::testing::MatchesRegex("faltung tuning 1\n"
                                       "device     .*, threads=3\n"
                                       "solvers    a/1 \\(Lib 1.2\\), b/1\n"
-                                      "math       transforms\n"
+                                      "math       plain\n"
                                       "workspace  4294967296\n"
                                       "search     measure\n"
                                       "problem    forward f32 n=2 .*\n"
@@ -108,7 +108,7 @@ TEST_F(Tuner, AResultHoldsOnlyInItsSetting) {
   EXPECT_TRUE(races(problem));
   EXPECT_FALSE(races(problem, {.vendor = false}));  // The same field.
   EXPECT_TRUE(races(problem, {.math = {.tf32 = true}}));
-  EXPECT_TRUE(races(problem, {.math = {.transforms = false}}));
+  EXPECT_TRUE(races(problem, {.math = {.transforms = true}}));
   EXPECT_TRUE(races(problem, {.solvers = "a"}));
   EXPECT_TRUE(races(problem, {.max_workspace = 5}));
   EXPECT_TRUE(races(problem, {}, {.threads = 77}));
@@ -116,6 +116,96 @@ TEST_F(Tuner, AResultHoldsOnlyInItsSetting) {
   EXPECT_TRUE(races(problem));
   solvers.front().library = [] { return "Lib 2"; };
   EXPECT_TRUE(races(problem));
+}
+
+TEST_F(Tuner, AResultServesAStricterMathIfItsWinnerTakesNoShortcut) {
+  solvers.back().offer = [offer = solvers.back().offer](const Request& request) {
+    Offer result = offer(request);
+    result.candidates.back().traits.transform = true;
+    return result;
+  };
+  races(layer(2, 50), {.math = {.tf32 = true, .transforms = true}});
+  store_winner("b[wide]");
+  EXPECT_FALSE(races(layer(2, 50)));
+  EXPECT_EQ(recipe, "b[wide]");
+  store_winner("b[tall]");
+  EXPECT_TRUE(races(layer(2, 50)));
+}
+
+TEST_F(Tuner, AWrongEstimateDoesNotDecide) {
+  const auto priced = [](const char* name, double cost, std::chrono::milliseconds time) {
+    const auto run = [time](const Operands&, std::byte*, const Context&) {
+      std::this_thread::sleep_for(time);
+    };
+    const Candidate candidate{.cost = cost, .build = [run] { return Executable{run}; }};
+    return Solver{.name = name, .offer = [=](const Request&) { return Offer{{candidate}}; }};
+  };
+  solvers = {priced("boaster", 1e-9, std::chrono::milliseconds(300)), priced("modest", 1e-3, {})};
+  races(layer(2, 50));
+  EXPECT_EQ(recipe, "modest");
+}
+
+TEST_F(Tuner, ASlowCandidateRunsOnce) {
+  solvers.back().offer = [](const Request&) { return Offer::decline("it is out"); };
+  solvers.front().offer = [this](const Request&) {
+    const auto run = [this](const Operands&, std::byte*, const Context&) {
+      ++runs;
+      std::this_thread::sleep_for(std::chrono::milliseconds(1100));
+    };
+    const auto build = [run] { return Executable{run}; };
+    return Offer{
+        {{.recipe = "a", .cost = 1, .build = build}, {.recipe = "b", .cost = 1, .build = build}}};
+  };
+  races(layer(2, 50));
+  EXPECT_EQ(runs, 1);
+}
+
+TEST_F(Tuner, AStoredReferenceIsTunedAnew) {
+  solvers = {solver("cpu.gemm"), solver("cpu.reference")};
+  tiles = {""};
+  races(layer(2, 50));
+  store_winner("cpu.reference");
+  EXPECT_TRUE(races(layer(2, 50)));
+}
+
+TEST_F(Tuner, AnInterruptEndsTheRaceAndKeepsNothing) {
+  struct Interrupted {};
+  static std::atomic<int>* runs_so_far = nullptr;
+  runs_so_far = &runs;
+  const auto check = [] {
+    if (*runs_so_far > 0) throw Interrupted();
+  };
+  Planner planner(solvers, Planner::kDefaultCapacity, folder.path());
+  EXPECT_THROW(races_in(planner, layer(2, 50), {}, {.check_interrupt = check}), Interrupted);
+  EXPECT_EQ(planner.cached_plans(), 0);
+  EXPECT_TRUE(folder.files().empty());
+  EXPECT_TRUE(races_in(planner, layer(2, 50)));
+}
+
+TEST_F(Tuner, AnInterruptWaitsForNoCompilationThatHasNotStarted) {
+  static std::atomic<int> started;
+  static std::atomic<bool> interrupted;
+  started = 0;
+  interrupted = false;
+  const int cores = static_cast<int>(std::max(std::thread::hardware_concurrency(), 2U));
+  const auto build = [] {
+    ++started;
+    interrupted.wait(false);
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    return Executable{};
+  };
+  solvers.assign(cores + 8, {.offer = [=](const Request&) {
+                   return Offer{{{.cost = 1, .build = build, .compiles = true}}};
+                 }});
+  for (std::size_t i = 0; i < solvers.size(); ++i) solvers[i].name = concat("solver", i);
+  const auto check = [] {
+    if (started == 0) return;
+    interrupted = true;
+    interrupted.notify_all();
+    throw std::logic_error("interrupted");
+  };
+  EXPECT_THROW(races(layer(2, 50), {}, {.check_interrupt = check}), std::logic_error);
+  EXPECT_LE(started, cores);
 }
 
 TEST_F(Tuner, AThoroughResultServesAQuickSearchButNotTheReverse) {

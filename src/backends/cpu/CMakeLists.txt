@@ -14,8 +14,10 @@ target_sources(faltung PRIVATE
   kernels/empty.cpp
   kernels/gemm.cpp
   kernels/gemm_weight.cpp
+  kernels/long_filter.cpp
   kernels/points.cpp
   kernels/split_sum.cpp
+  kernels/weight_guard.cpp
   kernels/weight_pass.cpp
   kernels/winograd.cpp
   kernels/winograd_weight.cpp

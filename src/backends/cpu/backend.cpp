@@ -7,14 +7,16 @@
 
 #include "backends/cpu/cpu.hpp"
 #include "backends/cpu/threads.hpp"
+#include "core/fork.hpp"
 #include "core/scalars.hpp"
 #include "core/text.hpp"
 
 namespace faltung::cpu {
 namespace {
 
-template <class T>
-void copy_elements(const Copy& copy, const T* from, T* to) {
+/// Either side may be unaligned, so elements move as bytes.
+template <int kSize>
+void copy_elements(const Copy& copy, const std::byte* from, std::byte* to) {
   const auto offset = [](const Layout& layout, int64_t n, int64_t c, int64_t d, int64_t h) {
     return n * layout.outer + c * layout.channel + d * layout.spatial[kDepth] +
            h * layout.spatial[kHeight];
@@ -23,13 +25,33 @@ void copy_elements(const Copy& copy, const T* from, T* to) {
   for (int64_t row = 0; row < batch * depth * height; ++row) {
     const int64_t n = row / (depth * height);
     for (int64_t c = 0; c < channels; ++c) {
-      const T* source = from + offset(copy.from, n, c, row / height % depth, row % height);
-      T* target = to + offset(copy.to, n, c, row / height % depth, row % height);
+      const std::byte* source =
+          from + kSize * offset(copy.from, n, c, row / height % depth, row % height);
+      std::byte* target = to + kSize * offset(copy.to, n, c, row / height % depth, row % height);
+      if (copy.from.spatial[kWidth] == 1 && copy.to.spatial[kWidth] == 1) {
+        std::memcpy(target, source, kSize * width);
+        continue;
+      }
       for (int64_t w = 0; w < width; ++w) {
-        target[w * copy.to.spatial[kWidth]] = source[w * copy.from.spatial[kWidth]];
+        std::memcpy(target + kSize * w * copy.to.spatial[kWidth],
+                    source + kSize * w * copy.from.spatial[kWidth], kSize);
       }
     }
   }
+}
+
+/// A copy between two equal layouts without gaps is one of a single row.
+Copy with_longest_rows(const Copy& copy) {
+  const auto strides = [](const Layout& layout) {
+    const auto [depth, height, width] = layout.spatial;
+    return View::Extents{layout.outer, layout.channel, depth, height, width};
+  };
+  const View to{copy.sizes, strides(copy.to)};
+  if (strides(copy.from) != to.strides || to.min_offset() < 0 || to.max_offset() >= to.elements()) {
+    return copy;
+  }
+  const Layout row{.spatial = {0, 0, 1}};
+  return {copy.dtype, {1, 1, 1, 1, to.elements()}, row, row};
 }
 
 std::string model_name() {
@@ -52,8 +74,7 @@ class Host final : public Backend {
   }
 
   [[nodiscard]] std::string description(const Context& context) const override {
-    static const std::string model = model_name();
-    return concat(model, ", threads=", threads_of(context));
+    return concat(made_once([] { return model_name(); }), ", threads=", threads_of(context));
   }
   /// That of copy_elements, which is one thread's scalar loop and so far below the memory's.
   [[nodiscard]] double bandwidth() const override { return 2.5e9; }
@@ -71,9 +92,10 @@ class Host final : public Backend {
     }
   }
   [[nodiscard]] CopyFunction build_copy(const Copy& copy) override {
-    return [copy](const void* from, void* to, const Context&) {
+    return [copy = with_longest_rows(copy)](const void* from, void* to, const Context&) {
       visit_dtype(copy.dtype, [&]<class T>(T) {
-        copy_elements(copy, static_cast<const T*>(from), static_cast<T*>(to));
+        copy_elements<sizeof(T)>(copy, static_cast<const std::byte*>(from),
+                                 static_cast<std::byte*>(to));
       });
     };
   }
@@ -89,8 +111,7 @@ class Host final : public Backend {
 }  // namespace
 
 Backend& backend() {
-  static Host host;
-  return host;
+  return made_once([] { return Host(); });
 }
 
 }  // namespace faltung::cpu

@@ -6,11 +6,13 @@
 
 #include <algorithm>
 #include <dnnl.hpp>
+#include <future>
 #include <memory>
 #include <span>
 #include <unordered_map>
 
 #include "backends/cpu/cpu.hpp"
+#include "core/fork.hpp"
 #include "core/shape.hpp"
 #include "core/text.hpp"
 
@@ -162,8 +164,31 @@ class Convolution {
   std::size_t workspace_size_ = 0;
 };
 
+/// Gives oneDNN's failures the types that the planner and the callers know.
+template <class Action>
+auto translating_errors(const Action& action) try {
+  return action();
+} catch (const dnnl::error& error) {
+  const std::string message = concat("oneDNN: ", error.what());
+  if (error.status == dnnl_out_of_memory) throw OutOfMemoryError(message);
+  if (error.status == dnnl_unimplemented) throw UnsupportedError(message);
+  throw Error(message);
+}
+
+Executable build(const Problem& problem, const dnnl::primitive_desc& pass) {
+  const auto convolution =
+      translating_errors([&] { return std::make_shared<const Convolution>(problem, pass); });
+  const auto run = [convolution](const Operands& operands, std::byte* workspace, const Context&) {
+    const auto work = [&] { translating_errors([&] { convolution->run(operands, workspace); }); };
+    // A fork leaves OpenMP's team behind, but a new thread gets a team of its own.
+    is_forked() ? std::async(std::launch::async, work).get() : work();
+  };
+  return {run, convolution->workspace_size()};
+}
+
 const char* refusal(const Problem& problem) {
   constexpr double kMostBytes = 0x1p31;
+  if (is_forked()) return "cannot keep to one thread in a forked child";
   if (problem.dtype == DType::f64) return "takes no f64";
   if (problem.accumulate) return "cannot accumulate";
   if (problem.bias == Bias::x) return "takes a bias only along y";
@@ -173,6 +198,11 @@ const char* refusal(const Problem& problem) {
     if (trailing_pad(axis) <= -axis.stride) return "cannot stop short of the end of x";
     if (std::max(axis.pad, trailing_pad(axis)) >= span(axis))
       return "takes no window of padding alone";
+  }
+  constexpr int64_t kChannelBlock = 16;  // The widest in its layouts.
+  if (problem.pass == Pass::weight && taps(problem) == 1 && !is_pointwise(problem) &&
+      problem.in_channels < kChannelBlock) {
+    return "corrupts memory in a strided 1x1 weight pass with few input channels";
   }
   for (const Operand operand : kOperands) {
     if (!is_dense(problem, operand, nearest_order(problem, operand))) return "takes dense tensors";
@@ -194,16 +224,10 @@ Offer offer_onednn(const Request& request) {
     const dnnl::primitive_desc pass = describe_pass(problem);
     const std::string kernel = pass.impl_info_str();
     if (kernel.starts_with("ref")) return Offer::decline("has only its reference for this problem");
-    const auto build = [problem, pass] {
-      const auto convolution = std::make_shared<const Convolution>(problem, pass);
-      const auto run = [convolution](const Operands& operands, std::byte* workspace,
-                                     const Context&) { convolution->run(operands, workspace); };
-      return Executable{run, convolution->workspace_size()};
-    };
     return {{{.recipe = kernel,
               .traits = {.deterministic = false},
               .cost = vendor_cost(problem),
-              .build = build}}};
+              .build = [problem, pass] { return build(problem, pass); }}}};
   } catch (const dnnl::error&) {
     return Offer::decline("has no kernel for this problem on this processor");
   }

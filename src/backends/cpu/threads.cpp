@@ -1,7 +1,6 @@
 #include "backends/cpu/threads.hpp"
 
 #include <omp.h>
-#include <pthread.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,12 +13,10 @@
 
 #include <hwy/base.h>
 
+#include "core/fork.hpp"
+
 namespace faltung::cpu {
 namespace {
-
-/// GNU OpenMP waits forever for a team whose threads a fork has left behind.
-std::atomic<bool> forked{false};
-[[maybe_unused]] const int kForkWatch = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
 constexpr std::align_val_t kLineAlignment{64};
 
@@ -41,15 +38,16 @@ thread_local ScratchStack scratch_stack;
 }  // namespace
 
 int threads_of(const Context& context) {
-  if (forked) return 1;
+  // GNU OpenMP waits forever for a team whose threads a fork has left behind.
+  if (is_forked()) return 1;
   return context.threads > 0 ? context.threads : omp_get_max_threads();
 }
 
 int planned_threads() {
   // Past this, smaller tiles would cost a process that is confined to a few cores too much.
-  constexpr long kMost = 32;
-  static const int threads = static_cast<int>(std::clamp(sysconf(_SC_NPROCESSORS_CONF), 2L, kMost));
-  return threads;
+  static constexpr long kMost = 32;
+  return made_once(
+      [] { return static_cast<int>(std::clamp(sysconf(_SC_NPROCESSORS_CONF), 2L, kMost)); });
 }
 
 /// Neighbouring tasks share tiles and pages, so they are taken in runs, which shrink to the end.

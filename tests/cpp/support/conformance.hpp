@@ -9,13 +9,19 @@
 namespace faltung::testing {
 
 /// Allows every candidate that any policy could.
-inline const Policy kAllowAll{.math = {.tf32 = true}};
+inline const Policy kAllowAll{.math = {.tf32 = true, .transforms = true}};
 
 /// Builds each candidate and runs it on guarded tensors, with NaN in its outputs and workspace:
 ///
-///  - on small integers, where own direct kernels must match the fp64 reference, rounded once;
+///  - on whole numbers, dense or sparse, where own direct kernels must match the fp64 reference,
+///    rounded once, and a vendor's must keep them whole and keep zeros;
 ///  - on random data, where it must meet the error bound and give the same bits twice;
-///  - with a NaN and an Inf in an activation, which own kernels must keep inside their windows.
+///  - on positive data far from zero, where it must meet the bound and give no negative result;
+///  - with one huge value in an activation, which must change no bit outside its windows;
+///  - with NaN and Inf, few or many, in an activation or the weights, which own kernels must keep
+///    inside their windows.
+///
+/// Transforms are held only to the error bounds, and to the last.
 ///
 /// Adds a test failure for each breach, and returns how many candidates could be built.
 int check_candidates(const Problem& problem, Device device, std::span<const Candidate> candidates);

@@ -179,6 +179,14 @@ Problem random_problem(std::mt19937_64& engine) {
   }
 }
 
+Problem misaligned(Problem problem, std::mt19937_64& engine) {
+  for (int* alignment : {&problem.x.alignment, &problem.w.alignment, &problem.y.alignment,
+                         &problem.bias_alignment}) {
+    if (engine() % 2 == 0) *alignment = engine() % 2 == 0 ? 1 : size_of(problem.dtype) / 2;
+  }
+  return canonical(problem);
+}
+
 std::array<std::vector<double>, 3> integers_after(
     const Problem& problem, const std::function<void(const Operands&)>& solve) {
   std::mt19937_64 values(1);

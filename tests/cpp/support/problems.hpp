@@ -16,6 +16,8 @@ std::vector<Problem> edge_cases();
 
 /// A small canonical problem from one of the families of layers, in any pass, dtype and layout.
 Problem random_problem(std::mt19937_64& engine);
+/// The problem with some of its addresses not aligned to their elements.
+Problem misaligned(Problem problem, std::mt19937_64& engine);
 
 /// The memory of x, w and y after `solve` has run on small integers in f64, whose sums are exact.
 std::array<std::vector<double>, 3> integers_after(

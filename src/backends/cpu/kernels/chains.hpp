@@ -17,10 +17,10 @@ namespace faltung::cpu {
 
 /// Why the depthwise kernels cannot take a problem, or null.
 inline const char* depthwise_refusal(const Problem& problem) {
-  constexpr int64_t kMostTaps = 4096;
+  constexpr int64_t kLargestFilter = 4096;
   if (problem.in_channels != 1 || problem.out_channels != 1)
     return "takes one channel in each group";
-  return taps(problem) > kMostTaps ? "the filter has over 4096 taps" : nullptr;
+  return taps(problem) > kLargestFilter ? "the filter has over 4096 taps" : nullptr;
 }
 
 /// Whether lanes can hold the channels of an activation with these strides where it lies.
@@ -30,8 +30,8 @@ inline bool has_whole_vectors(const Stencil& stencil, const Index& strides, int 
 
 /// Whether so few positions meet padding that stepping around it may cost less than a padded copy.
 inline bool has_narrow_borders(const Sweep& width) {
-  constexpr int64_t kMostTaps = 7;
-  return width.reads_padding() && width.kernel <= kMostTaps &&
+  constexpr int64_t kWidestFilter = 7;
+  return width.reads_padding() && width.kernel <= kWidestFilter &&
          width.positions() >= 2 * width.kernel;
 }
 

@@ -8,6 +8,7 @@
 #include "backends/cpu/kernels/chains.hpp"
 #include "backends/cpu/kernels/kernels.hpp"
 #include "backends/cpu/kernels/lines.hpp"
+#include "backends/cpu/kernels/weight_guard.hpp"
 #include "backends/cpu/simd/slide.hpp"
 #include "backends/cpu/tiles/target.hpp"
 #include "backends/cpu/tiles/tiling.hpp"
@@ -323,7 +324,8 @@ void add_candidate(Scheme scheme, std::string_view options, Offer& offer) {
   const Tiling tiling = tile(scheme);
   scheme.grid = tiling.grid;
   const std::string recipe = concat("vectors=", scheme.planar ? "width" : "channels", options);
-  offer.candidates.push_back(candidate_for<Depthwise>(recipe, tiling.seconds, scheme));
+  offer.candidates.push_back(with_weight_guard(
+      candidate_for<Depthwise>(recipe, tiling.seconds, scheme), scheme.problem, scheme.stencil));
 }
 
 void add_planar(Scheme scheme, Offer& offer) {

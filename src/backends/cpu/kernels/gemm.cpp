@@ -9,6 +9,8 @@
 #include "backends/cpu/kernels/candidate.hpp"
 #include "backends/cpu/kernels/kernels.hpp"
 #include "backends/cpu/kernels/lines.hpp"
+#include "backends/cpu/kernels/long_filter.hpp"
+#include "backends/cpu/kernels/weight_guard.hpp"
 #include "backends/cpu/tiles/source.hpp"
 #include "backends/cpu/tiles/target.hpp"
 #include "backends/cpu/tiles/tiling.hpp"
@@ -341,12 +343,14 @@ class Gemm {
 
 void add_candidates(Scheme scheme, Offer& offer) {
   Stencil& stencil = scheme.stencil;
-  for (int axis = 0; axis < 3; ++axis) {
-    if (!scheme.planar) stencil.axes[axis].separate_phases();
-    if (!scheme.planar || axis != kWidth) stencil.axes[axis].trim_if_mostly_padding();
-  }
   const int64_t channels = scheme.planar ? RegisterTiles::kMaxRows : 2 * scheme.lanes();
   const int64_t width = scheme.planar ? 2 * scheme.lanes() : 1;
+  for (int axis = 0; axis < 3; ++axis) {
+    if (!scheme.planar) stencil.axes[axis].separate_phases();
+    // Vectors along the width must not cross from one band into the next.
+    stencil.axes[axis].trim_if_mostly_padding(stencil.multiplies_per_tap(),
+                                              axis == kWidth ? width : 1);
+  }
   const auto add = [&] {
     const Tiling tiling =
         choose_tiling(stencil.extents, {1, 1, channels, 1, 1, 1, width}, CostModel(scheme));
@@ -354,7 +358,8 @@ void add_candidates(Scheme scheme, Offer& offer) {
     const std::string recipe =
         concat("vectors=", scheme.planar ? "width" : "channels", scheme.direct ? ",direct" : "",
                scheme.shared_weights ? ",filters=shared" : "");
-    offer.candidates.push_back(candidate_for<Gemm>(recipe, tiling.seconds, scheme));
+    offer.candidates.push_back(with_weight_guard(
+        candidate_for<Gemm>(recipe, tiling.seconds, scheme), scheme.problem, stencil));
   };
   add();
 
@@ -373,7 +378,7 @@ Offer offer_gemm(const Request& request) {
   const Problem& problem = request.problem;
   if (problem.pass == Pass::weight) return Offer::decline("takes the forward and data passes");
   const std::optional<Stencil> stencil = stencil_of(problem);
-  if (!stencil) return Offer::decline(kNoStencil);
+  if (!stencil) return offer_in_pieces(problem, offer_gemm);
 
   Offer offer;
   for (const bool planar : {false, true}) {

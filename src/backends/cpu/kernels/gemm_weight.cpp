@@ -6,6 +6,7 @@
 // multipliers bound it, except with so few channels that reading x and y does.
 #include "backends/cpu/kernels/kernels.hpp"
 #include "backends/cpu/kernels/lines.hpp"
+#include "backends/cpu/kernels/long_filter.hpp"
 #include "backends/cpu/kernels/weight_pass.hpp"
 
 namespace faltung::cpu {
@@ -62,9 +63,10 @@ class PixelProduct {
     }
     if (shape == tables.shape) return tables;
     tables.shape = shape;
+    list_pixels(piece, region, tables.pixels);
+    if (tables.pixels.empty()) return tables;
     list_taps(piece, region.size[kSources], tables.taps);
     list_channels(region.size[kTargets], tables.channels);
-    list_pixels(piece, region, tables.pixels);
     return tables;
   }
 
@@ -169,8 +171,8 @@ std::vector<Candidate> candidates_with_vectors_on(Operand operand, const Problem
 Offer offer_gemm_weight(const Request& request) {
   if (request.problem.pass != Pass::weight) return Offer::decline("takes the weight pass");
   std::optional<Stencil> stencil = stencil_of(request.problem);
-  if (!stencil) return Offer::decline(kNoStencil);
-  for (Sweep& sweep : stencil->axes) sweep.trim_if_mostly_padding();
+  if (!stencil) return offer_in_pieces(request.problem, offer_gemm_weight);
+  for (Sweep& sweep : stencil->axes) sweep.trim_if_mostly_padding(stencil->multiplies_per_tap());
 
   Offer offer;
   for (const Operand operand : {Operand::y, Operand::x}) {

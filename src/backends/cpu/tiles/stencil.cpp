@@ -1,11 +1,10 @@
 #include "backends/cpu/tiles/stencil.hpp"
 
+#include <cmath>
 #include <numeric>
 
 namespace faltung::cpu {
 namespace {
-
-constexpr double kMostTaps = 1 << 20;
 
 bool meets_source(const Sweep& sweep, const Tap& tap, Range positions) {
   return !intersection(sweep.inside(tap.offset), positions).empty();
@@ -42,7 +41,6 @@ Sweep data_sweep(const Axis& axis) {
               .kernel = axis.kernel,
               .tap_spacing = axis.dilation / std::gcd(stride, axis.dilation)};
   std::vector<Band> phases;
-  phases.reserve(sweep.phases());
   phases.reserve(sweep.phases());
   for (int64_t phase = 0; phase < sweep.phases(); ++phase) {
     phases.push_back({{phase, phase + 1}, {0, ceil_div(axis.in - phase, stride)}});
@@ -108,32 +106,50 @@ void Sweep::separate_phases() {
   bands = std::move(separate);
 }
 
-void Sweep::trim() {
+void Sweep::trim(int64_t granule) {
   std::vector<Band> trimmed;
   for (const Band& band : bands) {
+    // As the positions rise, the taps enter the source and leave it from the last to the first.
+    const auto entered = [&](int64_t position) {
+      return std::ranges::partition_point(
+          band.taps, [&](const Tap& tap) { return inside(tap.offset).begin > position; });
+    };
     for (int64_t begin = band.positions.begin; begin < band.positions.end;) {
-      Band part{band.phases, {begin, band.positions.end}};
-      for (const Tap& tap : band.taps) {
-        const Range range = inside(tap.offset);
-        if (range.end <= begin) continue;
-        if (range.begin <= begin) part.taps.push_back(tap);
-        const int64_t change = range.begin <= begin ? range.end : range.begin;
-        part.positions.end = std::min(part.positions.end, change);
+      const auto left = std::ranges::partition_point(
+          band.taps, [&](const Tap& tap) { return inside(tap.offset).end > begin; });
+      int64_t end = band.positions.end;
+      if (const auto next = entered(begin); next != band.taps.begin()) {
+        end = std::min(end, inside(std::prev(next)->offset).begin);
       }
-      begin = part.positions.end;
-      trimmed.push_back(std::move(part));
+      if (left != band.taps.begin()) end = std::min(end, inside(std::prev(left)->offset).end);
+      end = std::min(round_up(end, granule), band.positions.end);
+      trimmed.push_back({band.phases, {begin, end}, {std::min(entered(end - 1), left), left}});
+      begin = end;
     }
   }
   bands = std::move(trimmed);
 }
 
-void Sweep::trim_if_mostly_padding() {
-  constexpr int64_t kMostTapsToTrim = 7;
-  constexpr double kWorthwhile = 0.92;
-  if (kernel > kMostTapsToTrim) return;
+void Sweep::trim_if_mostly_padding(double multiplies, int64_t granule) {
+  constexpr int64_t kShortFilter = 7;
+  constexpr double kWorthwhileIfShort = 0.92;
+  constexpr double kWorthwhileIfLong = 0.6;
+  constexpr double kMultipliesInBand = 8192;  // Fewer would not pay for its tables.
+  constexpr int64_t kMostBands = 4096;
+  if (!reads_padding()) return;
+  const bool exact = kernel <= kShortFilter && granule == 1;
+  if (!exact) {
+    // A band wastes about as many taps as it has positions, beside those that meet the source.
+    const int64_t meeting = std::min(kernel, ceil_div(source_extent, tap_spacing));
+    const int64_t length =
+        std::max({meeting * tap_spacing / source_step / 4, positions() / kMostBands,
+                  static_cast<int64_t>(std::sqrt(kMultipliesInBand / multiplies)), int64_t{1}});
+    granule = round_up(length, granule);
+  }
   Sweep trimmed = *this;
-  trimmed.trim();
-  if (trimmed.mean_taps() < kWorthwhile * mean_taps()) *this = std::move(trimmed);
+  trimmed.trim(granule);
+  const double worthwhile = exact ? kWorthwhileIfShort : kWorthwhileIfLong;
+  if (trimmed.mean_taps() < worthwhile * mean_taps()) *this = std::move(trimmed);
 }
 
 double Stencil::mean_taps() const {

@@ -98,10 +98,12 @@ struct Sweep {
 
   /// Gives each phase bands of its own.
   void separate_phases();
-  /// Splits the bands until no tap meets padding.
-  void trim();
-  /// Trims if that saves more multiplies than the smaller bands would waste.
-  void trim_if_mostly_padding();
+  /// Splits the bands, at multiples of `granule`, until each has only taps that meet the source
+  /// there. With a granule of one, no tap then meets padding.
+  void trim(int64_t granule = 1);
+  /// Trims if that saves more multiplies than the smaller bands would waste. A tap at one position
+  /// costs `multiplies`. Cuts fall on multiples of `granule`.
+  void trim_if_mostly_padding(double multiplies, int64_t granule = 1);
 };
 
 struct Stencil {
@@ -117,11 +119,19 @@ struct Stencil {
   [[nodiscard]] int sum_bytes() const { return std::max(size_of(dtype), 4); }
   [[nodiscard]] double mean_taps() const;
   [[nodiscard]] int64_t phases() const;
+  /// For one tap at one position of a group.
+  [[nodiscard]] double multiplies_per_tap() const {
+    return static_cast<double>(extents[kBatch]) * static_cast<double>(extents[kTargets]) *
+           static_cast<double>(extents[kSources]);
+  }
 };
 
-/// Nothing if the filter, or the phases of a stride, would not fit in a tile.
+/// A stencil has tables with an entry for each tap and phase, and a tile holds its whole window.
+inline constexpr int64_t kMostTaps = 1 << 16;
+
+/// Nothing if the filter, or the phases of a stride, span over kMostTaps elements.
 std::optional<Stencil> stencil_of(const Problem& problem);
-inline constexpr const char* kNoStencil = "the filter or the stride spans over 2^20 elements";
+inline constexpr const char* kNoStencil = "the filter or the stride spans over 2^16 elements";
 
 /// The stencil that reads each position of another's target once: how the weight pass reads y.
 Stencil reading_target(const Stencil& stencil);
