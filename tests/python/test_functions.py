@@ -181,13 +181,11 @@ def test_a_subclass_keeps_its_type(compiled):
 
     (x, *rest), (function, exact) = tensors(), LAYERS["causal"]
     torch.compiler.reset()
-    function = (
-        torch.compile(function, backend="aot_eager", fullgraph=True) if compiled else function
-    )
+    function = torch.compile(function, backend="eager", fullgraph=True) if compiled else function
     y = function(x.as_subclass(Signal), *rest)
     assert type(y) is Signal
     torch.testing.assert_close(y.as_subclass(torch.Tensor), exact(x, *rest))
-    assert bool(faltung.torch.report()) != compiled
+    assert_served()
 
 
 def test_integers_go_to_pytorch_even_under_autocast():

@@ -126,10 +126,7 @@ def _is_plain(kind: type[Tensor]) -> bool:
     """A subclass with a dispatch of its own knows only PyTorch's operators."""
     if kind is Tensor or kind is torch.nn.Parameter:
         return True
-    # Compiled code hands no subclass at all to a custom operator.
-    return (
-        not torch.compiler.is_compiling() and kind.__torch_dispatch__ is Tensor.__torch_dispatch__
-    )
+    return kind.__torch_dispatch__ is Tensor.__torch_dispatch__
 
 
 def _in_faltung(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry, mode: str) -> Tensor:
