@@ -18,7 +18,7 @@ from pathlib import Path
 import torch
 
 import faltung
-from bench import chart, double_backward, fixed_bits, layers, overhead, scaling, steps
+from bench import chart, double_backward, fixed_bits, layers, overflow, overhead, scaling, steps
 from bench.suite import MODES, BenchError
 
 
@@ -60,6 +60,7 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
         ("layers", layers, [common, rows]),
         ("double-backward", double_backward, [common, rows]),
         ("fixed-bits", fixed_bits, [common, rows]),
+        ("overflow", overflow, [common, rows]),
         ("scaling", scaling, [common]),
         ("steps", steps, [common]),
         ("overhead", overhead, [common]),
