@@ -42,9 +42,10 @@ struct CountedAsPlanner {
   }
 };
 
-/// The unwinding with which Python ends a thread is not an exception.
 [[noreturn]] void sleep_or_terminate() {
-  if (std::this_thread::get_id() == exiting_thread || std::current_exception()) earlier_handler();
+  // While exit handlers run, a real error can still be told by its exception.
+  const bool is_error = std::current_exception() && Py_IsInitialized() != 0;
+  if (is_error || std::this_thread::get_id() == exiting_thread) earlier_handler();
   planners -= own_planners;
   while (true) pause();
 }

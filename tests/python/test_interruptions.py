@@ -102,7 +102,7 @@ def test_ctrl_c_ends_tuning(interface, tmp_path):
             threading.Event().wait(0.02)
             os.kill(os.getpid(), signal.SIGINT)
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        threading.Thread(target=interrupt).start()
+        threading.Thread(target=interrupt, daemon=True).start()
         try:
             convolve(256, 128)
         except KeyboardInterrupt:
