@@ -26,6 +26,7 @@ BOUNDS = {torch.float64: 1e-12, torch.float32: 1e-5, torch.float16: 1e-3, torch.
 LIBRARY_WARNING = "# faltung warning:"
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
+needs_tracer = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="needs torch.jit.trace")
 
 Sizes = tuple[int, ...]
 

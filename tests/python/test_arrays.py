@@ -8,7 +8,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import faltung
-from cases import BOUNDS, Case, assert_within, channels_last, needs_gpu, random_cases
+from cases import BOUNDS, Case, assert_within, channels_last, needs_gpu, needs_tracer, random_cases
 
 PLAIN = Case(x=(2, 4, 9, 8), w=(6, 2, 3, 2), stride=(2, 1), padding=(1,), groups=2)
 TRANSPOSED = Case(x=(2, 4, 7), w=(4, 3, 3), stride=(2,), transposed=True, output_padding=(1,))
@@ -274,7 +274,7 @@ def with_tangent(function, x):
         lambda f, x: f(torch.nested.nested_tensor(list(x), layout=torch.jagged)),
         lambda f, x: f(x.to_sparse()),
         lambda f, x: f(x.cfloat().conj()),
-        lambda f, x: torch.jit.trace(f, x),
+        pytest.param(lambda f, x: torch.jit.trace(f, x), marks=needs_tracer),
         lambda f, x: make_fx(f)(x),
         lambda f, x: torch.func.vmap(f)(x),
         with_tangent,

@@ -14,7 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import faltung
 import faltung.torch
-from cases import assert_served
+from cases import assert_served, needs_tracer
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::DeprecationWarning"),
@@ -255,7 +255,7 @@ def export(module, x, strict=False):
 
 
 EXPORTERS = {
-    "trace": torch.jit.trace,
+    "trace": lambda module, x: torch.jit.trace(module, x),
     "export": export,
     "strict": lambda module, x: export(module, x, strict=True),
     "legacy-onnx": legacy_onnx,
@@ -265,7 +265,9 @@ EXPORTERS = {
 
 # ONNX's reference evaluator gets a transposed convolution with groups wrong.
 @pytest.mark.parametrize("layer", [name for name in LAYERS if name != "transposed"])
-@pytest.mark.parametrize("exporter", EXPORTERS)
+@pytest.mark.parametrize(
+    "exporter", [pytest.param(n, marks=[needs_tracer] * (n == "trace")) for n in EXPORTERS]
+)
 def test_an_export_holds_for_any_length(exporter, layer):
     module = Layer(LAYERS[layer][0])
     exported = EXPORTERS[exporter](module, torch.randn(2, 4, 12))
@@ -276,6 +278,7 @@ def test_an_export_holds_for_any_length(exporter, layer):
 
 
 @pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
+@needs_tracer
 def test_a_traced_border_may_wrap_more_than_once(mode):
     def function(x, w):
         return faltung.torch.conv(x, w, padding=[(7, 4), 1], padding_mode=mode, groups=x.shape[1])

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 import faltung
-from cases import BOUNDS, assert_served, assert_within
+from cases import BOUNDS, assert_served, assert_within, needs_tracer
 
 pytestmark = [
     pytest.mark.usefixtures("unprepared"),  # Planning does the most that could be seen.
@@ -42,6 +42,7 @@ def assert_same_view(observe):
 
 
 @pytest.mark.parametrize("recording", [False, True])
+@needs_tracer
 def test_a_trace_is_that_of_pytorch(recording, model, x):
     def graph():
         with torch.set_grad_enabled(recording):
@@ -52,6 +53,7 @@ def test_a_trace_is_that_of_pytorch(recording, model, x):
     assert_same_view(graph)
 
 
+@needs_tracer
 def test_a_module_that_was_traced_earlier_reaches_faltung(model, x):
     saved = io.BytesIO()
     torch.jit.save(torch.jit.trace(model, x), saved)
@@ -75,6 +77,7 @@ def test_the_legacy_onnx_exporter_writes_the_same_file(model, x):
     assert_same_view(export)
 
 
+@needs_tracer
 def test_tensorboard_draws_the_convolutions(model, x, tmp_path):
     pytest.importorskip("tensorboard")
     from torch.utils.tensorboard import SummaryWriter
@@ -109,7 +112,7 @@ class Operators(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("mode", [Functions, Operators])
-@pytest.mark.parametrize("traced", [False, True], ids=["eager", "traced"])
+@pytest.mark.parametrize("traced", [False, pytest.param(True, marks=needs_tracer)])
 def test_a_mode_sees_nothing_of_what_faltung_does(mode, traced, model, x):
     model = torch.jit.trace(model, x) if traced else model
 

@@ -24,8 +24,6 @@ DTYPES = {
     torch.float16: _core.DType.f16,
 }
 
-_LAST_RESORT = Policy(search="estimate", deterministic=True, max_workspace=0, vendor=False)
-
 # The library checks addresses for alignment and overlap, and follows none while it plans. So the
 # results are not allocated for it, but placed at multiples of this, beyond any size or address.
 _FAR = 1 << 60
@@ -98,11 +96,12 @@ def _leave(request: Request, error: _core.Error) -> Prepared:
 
 
 def _last_resort(request: Request, layouts: Mapping[str, Layout]) -> Prepared | None:
-    """An own kernel, whatever the policy says, for a call that would crash PyTorch."""
+    """An own kernel, whatever `solvers` says, for a call that would crash PyTorch."""
     if not _fallback.is_unsafe_in_pytorch(request):
         return None
+    policy = Policy(deterministic=True, max_workspace=request.policy.max_workspace, vendor=False)
     try:
-        prepared = _plan(request._replace(policy=_LAST_RESORT), layouts)
+        prepared = _plan(request._replace(policy=policy), layouts)
     except _core.Error:
         return None
     prepared.is_last_resort = True

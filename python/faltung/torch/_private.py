@@ -68,15 +68,17 @@ transform_of = _find("_C._functorch.CInterpreter.key")
 _find("autograd.forward_ad._current_level")
 
 # torch.compile.
-_find("compiler._is_exporting_flag")
+# In these releases it takes the public `is_exporting` to be always true.
+_MISREADS_EXPORT = torch.__version__ < "2.13"
+if _MISREADS_EXPORT:
+    _find("compiler._is_exporting_flag")
 frame_action_skip = _find("_C._dynamo.eval_frame._FrameAction.SKIP")
 FrameExecStrategy = _find("_C._dynamo.eval_frame._FrameExecStrategy")
 set_code_exec_strategy = _find("_C._dynamo.eval_frame.set_code_exec_strategy")
 
 
 def is_exporting() -> bool:
-    """In PyTorch 2.11, torch.compile takes the public function to be always true."""
-    return torch.compiler._is_exporting_flag
+    return torch.compiler._is_exporting_flag if _MISREADS_EXPORT else torch.compiler.is_exporting()
 
 
 def in_forward_mode() -> bool:
