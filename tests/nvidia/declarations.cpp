@@ -105,7 +105,7 @@ static_assert(SAME_FIELD(Cuda::LaunchAttribute, id, CUlaunchAttribute, id));
 static_assert(SAME_FIELD(Cuda::LaunchAttribute, value, CUlaunchAttribute, value));
 static_assert(passes_as<Cuda::LaunchConfig, CUlaunchConfig>());
 static_assert(SAME_FIELD(Cuda::LaunchConfig, shared_bytes, CUlaunchConfig, sharedMemBytes));
-static_assert(SAME_FIELD(Cuda::LaunchConfig, stream, CUlaunchConfig, hStream));
+static_assert(SAME_OFFSET(Cuda::LaunchConfig, stream, CUlaunchConfig, hStream));
 static_assert(SAME_FIELD(Cuda::LaunchConfig, attribute_count, CUlaunchConfig, numAttrs));
 static_assert(SAME_OFFSET(Cuda::LaunchConfig, grid, CUlaunchConfig, gridDimX));
 static_assert(SAME_OFFSET(Cuda::LaunchConfig, block, CUlaunchConfig, blockDimX));

@@ -54,6 +54,7 @@ std::string name_of(const ::testing::TestParamInfo<Case>& test) {
   return concat("sm_", test.param.gpu.capability, "_nvrtc_", test.param.nvrtc);
 }
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): GoogleTest adds parameters to a fixture in this way.
 class OtherGpu : public Nvidia, public ::testing::WithParamInterface<Case> {
  protected:
   void SetUp() override { install({{GetParam().gpu}}, {GetParam().nvrtc}); }
@@ -173,6 +174,12 @@ TEST_F(Nvidia, ADriverThatIsTooOldIsRefused) {
   expect_one_refusal("the driver is too old");
 }
 
+TEST_F(Nvidia, AnNvrtcThatIsTooOldIsRefused) {
+  install({{kT4}, 12020}, {});
+  load(STUB_OLD_NVRTC);
+  expect_one_refusal("NVRTC 12.2 is too old");
+}
+
 TEST_F(Nvidia, ADriverThatCannotStartIsRefused) {
   install({.gpus = {kT4}, .init_status = CUDA_ERROR_SYSTEM_DRIVER_MISMATCH});
   expect_one_refusal("CUDA could not start");
@@ -206,9 +213,6 @@ TEST_F(Nvidia, ALibrarysDigestFollowsItsBuildAndNotItsPlace) {
   EXPECT_NE(digest_of_copy(STUB_OLD_CUDA, "third"), first);
 }
 
-/// Error itself, and none of its kinds.
-MATCHER(IsAFault, "") { return typeid(arg) == typeid(Error); }
-
 TEST_F(Nvidia, TheDriversFailuresKeepTheirKind) {
   install({{kRtx3090}});
   const auto launch = [](const char* dtype) {
@@ -220,13 +224,13 @@ TEST_F(Nvidia, TheDriversFailuresKeepTheirKind) {
   machine.load_status = CUDA_ERROR_JIT_COMPILATION_DISABLED;
   EXPECT_THROW(launch("f16")(), UnsupportedError);
   machine.load_status = CUDA_ERROR_INVALID_IMAGE;
-  EXPECT_THAT(launch("f64"), ::testing::Throws<Error>(IsAFault()));
+  EXPECT_THAT(launch("f64"), throws_a_fault());
   machine.load_status = CUDA_ERROR_OUT_OF_MEMORY;
   EXPECT_THROW(launch("f32")(), OutOfMemoryError);
   machine.load_status = CUDA_SUCCESS;
   EXPECT_NO_THROW(launch("f32")());  // Running out of memory is not remembered.
   machine.launch_status = CUDA_ERROR_OUT_OF_MEMORY;
-  EXPECT_THAT(launch("f32"), ::testing::Throws<Error>(IsAFault()));
+  EXPECT_THAT(launch("f32"), throws_a_fault());
 }
 
 TEST_F(Nvidia, AForkedChildIsRefusedTheGpu) {

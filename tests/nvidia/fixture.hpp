@@ -3,8 +3,10 @@
 #include <gmock/gmock.h>
 
 #include <string>
+#include <typeinfo>
 #include <vector>
 
+#include "faltung/error.hpp"
 #include "faltung/planner.hpp"
 #include "machine.hpp"
 
@@ -34,6 +36,12 @@ class Nvidia : public ::testing::Test {
 
   void TearDown() override;
 };
+
+/// Matches a function that throws Error itself, and none of its kinds.
+inline auto throws_a_fault() {
+  return ::testing::Throws<Error>(
+      ::testing::Truly([](const Error& error) { return typeid(error) == typeid(Error); }));
+}
 
 /// The adapters, and the GPU's solvers whose names start like this.
 std::vector<Solver> solvers_like(const std::vector<std::string>& starts);

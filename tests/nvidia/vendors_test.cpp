@@ -123,8 +123,7 @@ TEST_F(Nvidia, CudnnsFailuresKeepTheirKind) {
   machine.cudnn_graph_status = CUDNN_STATUS_NOT_SUPPORTED_SHAPE;
   EXPECT_THROW(ask(), UnsupportedError);
   machine.cudnn_graph_status = CUDNN_STATUS_INTERNAL_ERROR;
-  EXPECT_THAT(ask, ::testing::Throws<Error>(::testing::Truly(
-                       [](const Error& error) { return typeid(error) == typeid(Error); })));
+  EXPECT_THAT(ask, throws_a_fault());
 }
 
 TEST_F(Nvidia, ACublasLtWithIllegalAccessesDeclines) {

@@ -21,6 +21,19 @@ using Version = std::pair<int, int>;
 
 std::string nvrtc_file(int major) { return concat("libnvrtc.so.", major); }
 
+Library load_nvrtc(int major) {
+  constexpr Version kFirstWithBitCast{12, 3};
+  Library library({nvrtc_file(major)});
+  const decltype(Compiler::Api::version) version = library["nvrtcVersion"];
+  Version release;
+  version(&release.first, &release.second);
+  if (release < kFirstWithBitCast) {
+    throw UnsupportedError(concat("NVRTC ", release.first, '.', release.second,
+                                  " is too old: faltung's kernels need 12.3"));
+  }
+  return library;
+}
+
 /// Reads a program's log or its code.
 std::string read(void* program, int (*get_size)(void*, std::size_t*), int (*get)(void*, char*)) {
   std::size_t size = 0;
@@ -77,7 +90,7 @@ Compiler::Compiler(Api api, const Dialect& dialect)
 const Compiler& Compiler::nvrtc(int major) {
   const auto load = [major] {
     // The driver's cache would only hold a second copy of each kernel.
-    return new Compiler({Library({nvrtc_file(major)}), "nvrtc", "CUBIN"},
+    return new Compiler({load_nvrtc(major), "nvrtc", "CUBIN"},
                         {.name = "NVRTC",
                          .tells_its_release = true,
                          .options = {{"--std=c++20"},

@@ -58,7 +58,7 @@ class Compiler {
     int (*capabilities)(int*) = in_nvrtc("GetSupportedArchs");
   };
 
-  /// NVRTC 12 or 13. These throw UnsupportedError if the library cannot be loaded.
+  /// NVRTC 12 or 13. These throw UnsupportedError if the library is missing or too old.
   static const Compiler& nvrtc(int major);
   static const Compiler& hiprtc();
 
