@@ -83,7 +83,7 @@ std::vector<Policy> policies_for(const Problem& problem, Policy policy) {
   if (policy.math.tf32 && problem.dtype == DType::f32 &&
       std::min(problem.in_channels, problem.out_channels) == 1) {
     policy.math.tf32 = false;
-    policies.push_back(policy);
+    policies.insert(policies.begin(), policy);  // Or it might just follow the other result.
   }
   return policies;
 }

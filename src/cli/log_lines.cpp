@@ -35,7 +35,7 @@ std::size_t last_start(std::string_view text) {
 bool is_comment(std::string_view prefix) {
   const std::size_t first = prefix.find_first_not_of(" \t");
   return first != kNowhere && prefix[first] == '#' && prefix.find('%') == kNowhere &&
-         prefix.find_first_of("0123456789") != first + 1;
+         prefix.find_first_of("#0123456789", first + 1) != first + 1;
 }
 
 }  // namespace
@@ -50,6 +50,8 @@ std::string without_escapes(std::string_view text) {
     if (control) text.remove_prefix(1);
     const char last_parameter = control ? '?' : '/';
     while (!text.empty() && text[0] >= ' ' && text[0] <= last_parameter) text.remove_prefix(1);
+    // A sequence that a logged line has cut short must not take that line's first letter.
+    if (std::ranges::any_of(kPasses, [&](auto pass) { return text.starts_with(pass); })) continue;
     if (!text.empty() && text[0] > last_parameter && text[0] <= '~') text.remove_prefix(1);
   }
   return plain += text;
@@ -60,8 +62,9 @@ std::vector<std::string_view> logged_problems(std::string_view line) {
   std::size_t begin = 0;
   for (std::size_t end = line.find('#'); end != kNowhere; end = line.find('#', begin)) {
     const std::string_view before = line.substr(begin, end - begin);
-    if (const std::size_t start = last_start(before); start != kNowhere) {
-      if (!is_comment(line.substr(0, begin + start))) problems.push_back(before.substr(start));
+    const std::size_t start = last_start(before);
+    if (start != kNowhere && !is_comment(line.substr(0, begin + start))) {
+      problems.push_back(before.substr(start));
     }
     begin = end + 1;
   }

@@ -84,7 +84,7 @@ class Reader {
     if (!is_blank(before_comment(line))) take(before_comment(line), line, /*must_parse=*/true);
   }
 
-  /// A last line that the job's end cut short is no mistake of the user's.
+  /// A line that was cut at either end of the log is no mistake of the user's.
   void read_logged(const Line& line, bool may_be_cut) {
     const std::vector<std::string_view> logged = logged_problems(line.text);
     const std::string_view typed = before_comment(line);
@@ -132,7 +132,8 @@ std::vector<Problem> parse_problem_file(std::string_view name, std::string_view 
   Reader reader(name);
   for (const Line& line : lines) {
     if (is_log) {
-      reader.read_logged(line, is_whole_log && &line == &lines.back());
+      const bool at_an_end = &line == &lines.back() || (line.number == 1 && has_log_mark(line));
+      reader.read_logged(line, is_whole_log && at_an_end);
     } else {
       reader.read_typed(line);
     }

@@ -24,8 +24,10 @@ void fuzz_as_file(std::string_view bytes) {
 
 void fuzz_as_other_output(std::string_view bytes) {
   static const Problem logged = parse_problem("data f16 n=7 c=3 k=5 in=9 out=7 kernel=3");
-  // The per cent sign of a progress bar keeps the line from being a comment.
-  const std::string log = concat(bytes, " 5%|", to_string(logged), "  # a, planned in 1 ms\n");
+  const bool may_be_a_comment =
+      bytes.find('#', bytes.find_last_of("\r\n") + 1) != std::string::npos;
+  const std::string log =
+      concat(bytes, may_be_a_comment ? "\n" : "", to_string(logged), "  # a, planned in 1 ms\n");
   try {
     const std::vector<Problem> problems = cli::parse_problem_file("input", log);
     require(std::ranges::find(problems, logged) != problems.end());

@@ -122,6 +122,7 @@ def test_tune_takes_a_whole_log_as_it_is(tmp_path):
         b"[default3]:2031-05-06 12:00:01,123 INFO ",
         b"\r 10%|#         | 1/10 [00:01<00:09,  1.00it/s]\r 20%|##        | 2/10 [loss=0.3, n=4]",
         b"\r####          25.0%",
+        b"\r#######   \x1b[",
         b"#12 3.456 ",
         b"\x1b[36m(Worker pid=77)\x1b[0m \x1b[2K\x1b[1;31m",
         b"7/9 [=====>...] - loading data\x08\x08\x08",
@@ -132,6 +133,7 @@ def test_tune_takes_a_whole_log_as_it_is(tmp_path):
         b"data loading took 3 s, workers=4",
         b"weight decay=0.1",
         b"dtype f32 device=cpu",
+        b"# A heading",
         b"  (conv): Conv2d(3, 16, kernel_size=(3, 3), stride=(1, 1))",
         b"layer 1 in=3 out=16 kernel=3",
         b"[rank1]: #   12.5 us  cpu.gemm, host 3 us",
@@ -158,6 +160,11 @@ def test_tune_takes_a_whole_log_as_it_is(tmp_path):
 def test_a_mistyped_line_among_logged_ones_is_named(right, wrong, ending):
     text = record(1)[1].decode() + PROBLEM.replace(right, wrong) + ending
     assert faltung("tune", "-", input=text, status=2).stderr.startswith("faltung: -:2: ")
+
+
+def test_a_log_may_start_in_the_middle_of_a_line():
+    text = f"{record(1)[1][3:].decode()}Epoch 2\n{record(2)[1].decode()}"
+    assert [row["problem"] for row in rows("tune", "-", input=text)] == [record(2)[0]]
 
 
 def test_a_progress_bar_does_not_shift_the_numbers_of_lines():
