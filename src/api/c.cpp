@@ -63,10 +63,10 @@ Struct read(std::string_view name, const Struct* given, Struct defaults,
     reject(name, concat("a struct_size of at most this version's ", sizeof(Struct), ", and set"),
            size);
   }
-  const auto is_cut = [&](const auto& field) {
+  const auto is_cut = [&]<class T>(const T& field) {
     const std::size_t offset =
         reinterpret_cast<const char*>(&field) - reinterpret_cast<const char*>(&defaults);
-    return offset < size && size < offset + sizeof(field);
+    return offset < size && size < offset + sizeof(T);
   };
   if ((is_cut(defaults.*fields) || ...))
     reject(name, "a struct_size that ends between fields", size);

@@ -153,6 +153,10 @@ std::vector<Solution> solutions_of(const Call& call) {
   const std::size_t workspace = call.output().elements() * sizeof(double);
   std::vector<Solution> solutions{{4, 0, 11, 1}, {3, 0, 37, 3}, {2, workspace, 107, 5}};
   if (!call.convolution.deterministic) solutions.push_back({1, workspace, 154, 5});
+  // At 5x5, FFTs and Winograd's transforms fill the head of the list.
+  for (std::uint64_t id = 200; call.w.sizes.back() == 5 && id < 210; ++id) {
+    solutions.push_back({1, 0, id, 2 + static_cast<int>(id % 2)});
+  }
   std::reverse(solutions.begin(), solutions.end());
   return solutions;
 }

@@ -107,6 +107,12 @@ TEST_F(Amd, ThePolicyChoosesAmongMiopensSolutions) {
   EXPECT_EQ(planner.plan(layer(), kDevice, {.max_workspace = 0})->workspace_size(), 0);
 }
 
+TEST_F(Amd, TransformsAtTheHeadOfMiopensListLeaveRoomForOthers) {
+  const Problem problem = parse_problem("forward f32 c=4 k=8 in=9x9 out=5x5 kernel=5");
+  const auto answers = Planner({solver_named("hip.miopen")}).explain(problem, kDevice);
+  EXPECT_THAT(answers.front().offer.candidates, SizeIs(3));
+}
+
 TEST_F(Amd, MiopenRunsOnTheCallersStream) {
   int stream = 0;
   Planner({solver_named("hip.miopen")}).plan(layer(), kDevice, {}, {.stream = &stream});
