@@ -49,6 +49,7 @@ std::map<gpu::KernelSource, Traits> draw_kernels(const gpu::Hardware& hardware) 
     if (is_empty(problem)) continue;
     add(gpu::copy_program({problem.dtype, view(problem, Operand::x).sizes, problem.x,
                            dense_layout(problem, Operand::x, Channels::last)}));
+    add(gpu::copy_program({problem.dtype, {1, 1, 1, 1, 2}, {.alignment = 1}, {}}));
   }
   return kernels;
 }
