@@ -74,9 +74,11 @@ class Inquiry {
     const auto candidates_for = [&](const Problem& child) {
       return ranked(ask_all(canonical(child), row + 1));
     };
+    const auto allows = [&](const Traits& traits) { return objection(traits, policy_).empty(); };
     Offer offer;
     try {
-      offer = solver.offer({problem, device_, candidates_for, policy_.max_workspace, favourite_});
+      offer = solver.offer(
+          {problem, device_, candidates_for, policy_.max_workspace, favourite_, allows});
     } catch (const Error& error) {
       report_failure(solver.name, problem, error);
       return Offer::decline(error.what());

@@ -63,7 +63,8 @@ TEST_F(Nvidia, EachPolicyGetsTheFirstEngineThatItAllows) {
                        {7, {kVaries}}},
            .fallback_engines = {{8}, {9}}});
   EXPECT_THAT(offered(concat("weight f16", kImage)), ElementsAre(3));
-  EXPECT_THAT(offered(concat("weight f32", kImage)), ElementsAre(6, 8));
+  EXPECT_THAT(offered(concat("weight f32", kImage)), ElementsAre(6));
+  EXPECT_THAT(offered(concat("weight f32", kImage), 0, {.math = {.tf32 = true}}), ElementsAre(3));
   EXPECT_THAT(offered(concat("weight f32", kImage), 0, {.deterministic = true}), ElementsAre(8));
 }
 

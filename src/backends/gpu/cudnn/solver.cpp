@@ -74,12 +74,6 @@ std::vector<Descriptor> ranked_configs(const Descriptor& graph, HeuristicsMode m
   return heuristics.get(Attribute::heuristics_results, Kind::engine_config, kMostConfigs);
 }
 
-/// Whether every policy that allows `b` allows `a`.
-bool asks_no_more(const Traits& a, const Traits& b) {
-  return (a.deterministic || !b.deterministic) && (!a.tf32 || b.tf32) &&
-         (!a.transform || b.transform);
-}
-
 /// The engines for one request.
 class Engines {
  public:
@@ -123,25 +117,19 @@ class Engines {
     return candidates;
   }
 
-  /// Only those that are the first that some policy allows, of those that take the problem.
-  [[nodiscard]] std::vector<Candidate> first_choices() const {
-    std::vector<Candidate> candidates;
-    const auto has_choice_for = [&](const Traits& traits) {
-      return std::ranges::any_of(
-          candidates, [&](const Candidate& each) { return asks_no_more(each.traits, traits); });
-    };
+  /// The first that the policy allows and that takes the problem, or none.
+  [[nodiscard]] std::vector<Candidate> first_choice() const {
     for (const HeuristicsMode mode : kModes) {
-      if (has_choice_for({})) break;  // Every policy has one already.
       for (const Descriptor& config : ranked_configs(graph_, mode)) {
-        std::optional<Candidate> candidate = candidate_of(config, candidates.size() + 1);
-        if (!candidate || has_choice_for(candidate->traits)) continue;
+        std::optional<Candidate> candidate = candidate_of(config, 1);
+        if (!candidate || !request_.allows(candidate->traits)) continue;
         // An offer must be quick, so an engine that compiles is taken on trust.
         if (!candidate->compiles && !build_now(config, *candidate)) continue;
         candidate->recipe = Options::of(config).text();
-        candidates.push_back(*std::move(candidate));
+        return {*std::move(candidate)};
       }
     }
-    return candidates;
+    return {};
   }
 
  private:
@@ -190,7 +178,7 @@ Offer offer(const Request& request) {
   const Engines engines(request, gpu, platform);
   Offer offer = Offer::decline("none of its engines takes the problem");
   if (!is_checked(platform)) {
-    offer.candidates = engines.first_choices();
+    offer.candidates = engines.first_choice();
   } else if (std::optional<Candidate> known = engines.favourite()) {
     offer.candidates = {*std::move(known)};
   } else {
