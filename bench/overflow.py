@@ -19,16 +19,17 @@ def _with_infinities(share: float, dy: Tensor) -> Tensor:
     return torch.where(torch.rand_like(dy, dtype=torch.float32) < share, dy.sign() * math.inf, dy)
 
 
-def _with_nan_sample(dy: Tensor) -> Tensor:
+def _with_nan_slice(axis: int, dy: Tensor) -> Tensor:
     spoiled = dy.clone()
-    spoiled[-1] = math.nan
+    spoiled.select(axis, -1).fill_(math.nan)
     return spoiled
 
 
 # The layer in which a step overflows sees some infinities, and those before it see NaN.
 _PATTERNS: dict[str, Callable[[Tensor], Tensor]] = {
     "all_nan": lambda dy: torch.full_like(dy, math.nan),
-    "nan_sample": _with_nan_sample,
+    "nan_sample": functools.partial(_with_nan_slice, 0),
+    "nan_channel": functools.partial(_with_nan_slice, 1),
     "few_inf": functools.partial(_with_infinities, 1e-5),
     "many_inf": functools.partial(_with_infinities, 1e-2),
 }
@@ -37,7 +38,7 @@ _PATTERNS: dict[str, Callable[[Tensor], Tensor]] = {
 def run(args: Namespace) -> int:
     rows, machine = selected_rows(args), machine_of(args)
     side = functools.partial(faltung.torch.enabled, **args.policy)
-    shown = {"name": -24, "mode": -10, "finite_us": 9} | dict.fromkeys(_PATTERNS, 10)
+    shown = {"name": -24, "mode": -10, "finite_us": 9} | dict.fromkeys(_PATTERNS, 11)
     table = Table(shown, args.csv)
     for layer, mode in rows:
         with table.attempt(f"{layer.name} {mode}"):

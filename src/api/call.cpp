@@ -93,6 +93,7 @@ void run(std::span<const Step> steps, Device device, const Execution& execution)
     try {
       workspace.emplace(chosen.workspace_size, device, execution.context);
     } catch (const OutOfMemoryError&) {
+      if (execution.policy.deterministic) throw;  // Another plan would give other bits.
       std::optional<Schedule> frugal = with_less_workspace(chosen, steps, device, execution);
       if (!frugal) throw;
       chosen = *std::move(frugal);

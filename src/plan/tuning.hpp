@@ -2,12 +2,12 @@
 //
 //   faltung tuning 1
 //   device     NVIDIA H100 80GB HBM3
-//   solvers    cuda.cudnn/1 (cuDNN 9.19.0), cuda.depthwise/1 (NVRTC 13.0)
-//   math       transforms
+//   solvers    cuda.cudnn/1 (cuDNN 9.19.0), cuda.depthwise_pixels/1 (NVRTC 13.0)
+//   math       plain
 //   workspace  4294967296
 //   search     measure
 //   problem    forward bf16 n=128 g=96 c=1 k=1 in=56x56 out=56x56 kernel=7x7 ...
-//   recipe     cuda.depthwise[tile=4x8]
+//   recipe     cuda.depthwise_pixels[tile=7x2,pack=4,lanes=16x1x8,splits=22]
 //   standby    cuda.cudnn[engine=7]
 #pragma once
 

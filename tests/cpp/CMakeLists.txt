@@ -7,6 +7,8 @@ target_link_libraries(faltung_test_support PUBLIC faltung_edge_cases faltung_war
 file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(faltung_tests ${sources})
 target_link_libraries(faltung_tests PRIVATE faltung_test_support)
+set_source_files_properties(released_stores_test.cpp PROPERTIES
+  COMPILE_DEFINITIONS FALTUNG_STORES="${PROJECT_SOURCE_DIR}/tests/stores")
 
 include(GoogleTest)
 gtest_discover_tests(faltung_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES

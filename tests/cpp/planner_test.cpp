@@ -164,6 +164,9 @@ TEST(Planner, ACallWithNoRoomForItsWorkspacePlansAgainWithLess) {
          {{.search = Search::estimate}, {.allocator = &allocator}, &planner});
     EXPECT_EQ(ran_with, room == 100 ? 64 : room);
   }
+  allocator.limit = 100;
+  const Execution fixed_bits{{.deterministic = true}, {.allocator = &allocator}, &planner};
+  EXPECT_THROW(conv({.x = view(0), .w = view(1), .y = view(2)}, {}, fixed_bits), OutOfMemoryError);
 }
 
 TEST(Planner, TuningAViewTakesMemoryForItsElementsAlone) {

@@ -9,6 +9,8 @@ import sys
 
 import pytest
 
+from cases import ROOT
+
 PROBLEM = "forward f32 n=2 g=1 c=4 k=8 in=12x12 out=10x10 kernel=3x3 x=first w=first y=first"
 OTHER = "weight bf16 n=2 g=4 c=1 k=1 in=9 out=7 kernel=3 x=last w=first y=last bias=y"
 LAYER = "import faltung, numpy; faltung.conv(numpy.ones((2, 4, 12, 12)), numpy.ones((8, 4, 3, 3)))"
@@ -269,3 +271,11 @@ def test_the_examples_in_the_help_are_problems():
     assert len(problems) == 3
     for problem in problems:
         assert rows("explain", problem)
+
+
+def test_the_first_releases_problem_file_is_read_as_it_was():
+    stores = ROOT / "tests/stores"
+    texts = [path.read_text() for path in stores.glob("cpu/tuning/*/*")]
+    stored = re.findall(r"^problem +(.*)", "".join(texts), re.MULTILINE)
+    tuned = rows("tune", stores / "problems.txt", "--threads", "1")
+    assert sorted(row["problem"] for row in tuned) == sorted(stored)

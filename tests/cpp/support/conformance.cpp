@@ -99,7 +99,9 @@ class Trial {
 
   /// Whether a plan is held to anything on the data that is loaded.
   [[nodiscard]] bool applies_to(const Plan& plan) const {
-    if (plan.traits().vendor && !is_finite(data_)) return false;
+    // Vendors' data passes read zeros beyond the ends of y, as padding.
+    if (plan.traits().vendor && data_ == Data::non_finite_weights) return false;
+    if (plan.traits().vendor && plan.traits().transform && !is_finite(data_)) return false;
     return data_ != Data::outlier || (!plan.traits().transform && plan.traits().deterministic);
   }
 

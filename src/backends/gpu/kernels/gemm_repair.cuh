@@ -50,6 +50,8 @@ class Repair {
 
  private:
   static constexpr bool kForward = !kGemm.reversed;
+  /// The loads that a lane has under way at a time.
+  static constexpr int kInFlight = 8;
   static constexpr unsigned kRows = 16 * kGemm.crew.matrices;
   /// One for each row and each position in its cell.
   static constexpr unsigned kWindows = kRows * kGemm.columns.positions();
@@ -82,7 +84,6 @@ class Repair {
 
   /// A bit for each group of the block in which the window holds a NaN.
   unsigned groups_with_nan(const Window& window) const {
-    constexpr int kInFlight = 8;
     const Strides& from = kForward ? p_.x : p_.y;
     const int channels = share_.arguments.source_channels;
     const T* const source = static_cast<const T*>(kForward ? share_.pointers.x : share_.pointers.y);
@@ -112,15 +113,18 @@ class Repair {
     const int width = share_.arguments.target_channels;
     const int begin = max((first_group_ + group) * width, corner_.channel);
     const int channels = min((first_group_ + group + 1) * width, end_channel_) - begin;
+    const int count = __popc(windows);
 #pragma unroll 1
-    for (int i = threadIdx.x % 32; i < __popc(windows) * channels; i += 32) {
-      const unsigned owner = __fns(windows, 0, i / channels + 1);
+    for (int i = threadIdx.x % 32; i < count * channels; i += 32) {
+      // Neighbouring lanes write neighbouring elements.
+      constexpr bool kChannelsLast = kGemm.columns.channels_last;
+      const unsigned owner = __fns(windows, 0, (kChannelsLast ? i / channels : i % count) + 1);
+      const int channel = begin + (kChannelsLast ? i % channels : i / count);
       const Window window = window_at(first + owner);
-      const int channel = begin + i % channels;
       const float sum =
           (poisoned >> owner & 1) != 0
               ? __uint_as_float(0x7fffffff)
-              : window_sum<T, kForward>(share_.pointers, p_, window.sample, channel, window.at);
+              : window_sum<T, kForward, kInFlight>(share_.pointers, p_, window.sample, channel, window.at);
       write(share_.target() + (kForward ? p_.y : p_.x).at(window.sample, channel, window.at), sum,
             kGemm.accumulate);
     }

@@ -205,7 +205,7 @@ void unpack_gradient(const Pointers& pointers, const GemmWeightsArguments& argum
   float sums[kLongestRun] = {};
   if (count > 0) terms.add_to(sums, static_cast<const float*>(pointers.workspace), lane);
 
-  // The first lane collects the others' sums, and writes all but the NaNs.
+  // The first lane collects the others' sums, and writes all but the NaNs that are in doubt.
   auto* const collected = reinterpret_cast<float*>(shared_memory() + kSettlingBytes) + threadIdx.x;
 #pragma unroll
   for (int i = 0; i < kLongestRun; ++i) collected[i * blockDim.x] = sums[i];
@@ -217,10 +217,13 @@ void unpack_gradient(const Pointers& pointers, const GemmWeightsArguments& argum
 #pragma unroll 1
   for (int i = 0; lane == 0 && i < count; ++i) {
     float sum = 0;
+    float known = 0;  // Without the parts that are NaN.
     for (int other = 0; other < arguments.lanes; ++other) {
-      sum += collected[i * blockDim.x + other * per_block];
+      const float part = collected[i * blockDim.x + other * per_block];
+      sum += part;
+      known += part == part ? part : 0;
     }
-    if (sum == sum) {
+    if (sum == sum || known != known) {
       write(address + i * stride, sum, p.accumulate);
     } else {
       suspects |= 1U << i;

@@ -6,8 +6,12 @@
 // by those terms alone. So a block looks for them, cheapest first:
 //
 //  1. Each thread tries one product, which is enough where all of x or y is NaN.
-//  2. The block scans each channel of y, and then of x, that an undecided weight reads.
+//  2. The block scans each channel of y, and then of x, that an undecided weight reads: first at a
+//     few sites that are spread over all samples, and then in full.
 //  3. Only a weight that has no non-finite term is summed again.
+//
+// An infinite partial sum is never spurious, so callers leave out any weight whose partial sums
+// already hold both infinities.
 #pragma once
 
 #include "direct.cuh"
@@ -38,7 +42,7 @@ class Settler {
   void settle() {
     try_one_product();
 #pragma unroll 1
-    for (int side = 0; side < 2; ++side) scan_channels(/*of_y=*/side == 0);
+    for (int i = 0; i < 4; ++i) scan_channels(/*of_y=*/i % 2 == 0, /*sparse=*/i < 2);
     sum_the_rest();
   }
 
@@ -82,7 +86,7 @@ class Settler {
     return of_y ? run_.at(i).out_channel : run_.at(i).x_channel(p_);
   }
 
-  void scan_channels(bool of_y) {
+  void scan_channels(bool of_y, bool sparse) {
     unsigned left = open_;
     for (int thread;
          (thread = elect(left != 0, left != 0 ? channel_of(lowest(left), of_y) : 0)) >= 0;) {
@@ -93,20 +97,24 @@ class Settler {
         if (channel_of(lowest(bits), of_y) == channel) readers |= 1U << lowest(bits);
       }
       left &= ~readers;
-      scan(of_y, channel, readers);
+      scan(of_y, channel, readers, sparse);
     }
   }
 
-  /// Gives each non-finite element of a channel to the weights that read it.
-  void scan(bool of_y, Long channel, unsigned readers) {
+  /// Gives each non-finite element of a channel to the weights that read it. A sparse scan
+  /// takes one round.
+  void scan(bool of_y, Long channel, unsigned readers, bool sparse) {
     const Sites sites(p_, of_y);
+    const Long round = kInFlight * blockDim.x;
+    if (sparse && sites.count() <= round) return;
+    const Long gap = sparse ? (sites.count() / round + 1) | 1 : 1;
     const Strides& strides = of_y ? p_.y : p_.x;
     const T* const tensor = static_cast<const T*>(of_y ? pointers_.y : pointers_.x);
-    const Site step = sites.at(blockDim.x);
-    Site site = sites.at(threadIdx.x);
+    const Site step = sites.at(blockDim.x * gap);
+    Site site = sites.at(threadIdx.x * gap);
 #pragma unroll 1
     for (Long first = 0; __syncthreads_or(first < sites.count() && (readers & open_) != 0);
-         first += kInFlight * blockDim.x) {
+         first += round * gap) {
       unsigned found = 0;
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i, sites.advance(site, step)) {
@@ -121,7 +129,8 @@ class Settler {
       for (unsigned thread = 0; thread < blockDim.x && (readers & open_) != 0; ++thread) {
 #pragma unroll 1
         for (auto bits = static_cast<unsigned>(board()[thread]); bits != 0; bits &= bits - 1) {
-          hand_out(of_y, sites.at(first + lowest(bits) * blockDim.x + thread), readers & open_);
+          const Long index = first + (lowest(bits) * blockDim.x + thread) * gap;
+          hand_out(of_y, sites.at(index), readers & open_);
         }
       }
     }

@@ -15,17 +15,18 @@ void add_slabs(const Pointers& pointers, const SlabArguments& arguments) {
   const Long index = Long{blockIdx.x} * per_block + threadIdx.x % per_block;
 
   await_last_launch();
-  Sum<T> sum = 0;
+  Sum<T> part = 0;
   if (index < sums) {
     const auto* const column = static_cast<const Sum<T>*>(pointers.workspace) + index;
 #pragma unroll 8
     for (int split = lane; split < arguments.splits; split += arguments.lanes) {
-      sum += column[split * sums];
+      part += column[split * sums];
     }
   }
-  sum = sum_over_lanes(sum, lane, arguments.lanes, per_block);
-  const bool suspect = lane == 0 && index < weights && sum != sum;
-  if (__syncthreads_or(suspect)) {
+  Sum<T> sum = sum_over_lanes(part, lane, arguments.lanes, per_block);
+  if (__syncthreads_or(sum != sum)) {
+    const Sum<T> known = sum_over_lanes(part == part ? part : 0, lane, arguments.lanes, per_block);
+    const bool suspect = lane == 0 && index < weights && sum != sum && known == known;
     auto* const settled = reinterpret_cast<Sum<T>*>(shared_memory() + kSettlingBytes) + threadIdx.x;
     Settler<T>(pointers, p, {Weight::at(p, index)}, suspect ? 1 : 0, settled).settle();
     if (suspect) sum = *settled;

@@ -71,8 +71,9 @@ void for_each_tap(const Geometry& p, const Long (&at)[3], const Visit& visit) {
   }
 }
 
-/// One element of the target, with its bias. It stops early at a NaN.
-template <class T, bool kForward>
+/// One element of the target, with its bias. It reads `kInFlight` channels at a time, and
+/// stops early at a NaN.
+template <class T, bool kForward, int kInFlight = 1>
 Sum<T> window_sum(const Pointers& pointers, const Geometry& p, Long n, Long channel,
                   const Long (&at)[3]) {
   const Strides& from = kForward ? p.x : p.y;
@@ -90,8 +91,15 @@ Sum<T> window_sum(const Pointers& pointers, const Geometry& p, Long n, Long chan
     const T* const pixel = source + from.at(n, first_summed, met);
     const T* const tap = w + p.w.at(0, 0, r);
 #pragma unroll 1
-    for (Long c = 0; c < summed_channels; ++c) {
-      sum.add(read(pixel + c * from.channel) * read(tap + c * w_stride));
+    for (Long c = 0; c < summed_channels; c += kInFlight) {
+      Sum<T> products = 0;
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        const Long read_at = min(c + i, summed_channels - 1);
+        const Sum<T> product = read(pixel + read_at * from.channel) * read(tap + read_at * w_stride);
+        products += read_at == c + i ? product : 0;
+      }
+      sum.add(products);
       if (sum.block != sum.block) return false;
     }
     return true;
