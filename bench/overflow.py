@@ -30,6 +30,7 @@ _PATTERNS: dict[str, Callable[[Tensor], Tensor]] = {
     "all_nan": lambda dy: torch.full_like(dy, math.nan),
     "nan_sample": functools.partial(_with_nan_slice, 0),
     "nan_channel": functools.partial(_with_nan_slice, 1),
+    "all_inf": functools.partial(_with_infinities, 1),
     "few_inf": functools.partial(_with_infinities, 1e-5),
     "many_inf": functools.partial(_with_infinities, 1e-2),
 }

@@ -16,15 +16,15 @@ constexpr double kReferenceMultiplyAdds = 2e7;
 
 std::vector<Problem> layers(std::string_view dtype, int batch) {
   std::vector<Problem> problems;
-  for (const char* layer : {"c=64 k=64 in=56x56 out=56x56 kernel=3 pad=1",
-                            "c=256 k=512 in=14x14 out=7x7 kernel=3 stride=2 pad=1",
-                            "c=256 k=64 in=56x56 out=56x56 kernel=1",
-                            "c=3 k=64 in=224x224 out=112x112 kernel=7 stride=2 pad=3",
-                            "g=32 c=8 k=8 in=28x28 out=28x28 kernel=3 pad=1",
-                            "g=96 in=112x112 out=56x56 kernel=3 stride=2 pad=1",
-                            "g=128 in=28x28 out=28x28 kernel=13 pad=6",
-                            "g=512 in=2000 out=2000 kernel=4 pad=3",
-                            "g=54 in=8x28x28 out=8x28x28 kernel=3 pad=1"}) {
+  for (const char* layer :
+       {"c=64 k=64 in=56x56 out=56x56 kernel=3 pad=1",
+        "c=256 k=512 in=14x14 out=7x7 kernel=3 stride=2 pad=1",
+        "c=256 k=64 in=56x56 out=56x56 kernel=1",
+        "c=3 k=64 in=224x224 out=112x112 kernel=7 stride=2 pad=3",
+        "g=32 c=8 k=8 in=28x28 out=28x28 kernel=3 pad=1",
+        "g=96 in=112x112 out=56x56 kernel=3 stride=2 pad=1",
+        "g=128 in=28x28 out=28x28 kernel=13 pad=6", "g=512 in=2000 out=2000 kernel=4 pad=3",
+        "g=54 in=8x28x28 out=8x28x28 kernel=3 pad=1"}) {
     for (const char* pass : {"forward ", "data ", "weight "}) {
       for (const char* layout : {"", " x=last w=last y=last"}) {
         problems.push_back(

@@ -100,12 +100,14 @@ def _backward(
         return dx.without_row(), dw.without_row()
     backend = backend_of(like, x, w, geometry)
     by_group = like.is_cpu and backend.name in _BY_GROUP
-    if not (backend.last or by_group):
+    # cuDNN's weight gradient follows dy too, unless it is in f64.
+    follows_dy = backend.name.startswith("Cudnn") and like.dtype != torch.float64
+    if not (backend.last or by_group or follows_dy):
         return Layout.dense(x.sizes), Layout.dense(w.sizes)
 
     if like.is_cuda:
         # Each gradient follows the two tensors that it is made of, once dy has followed x.
-        x_last = (x.contiguous(last=True) if wants_dw else x).suggests_last()
+        x_last = (x.contiguous(backend.last) if wants_dw else x).suggests_last()
         dy_last = (dy.contiguous(x_last) if geometry.transposed else dy.to(x_last)).suggests_last()
         return (
             Layout.dense(x.sizes, dy_last or w.suggests_last()),

@@ -6,6 +6,7 @@
 
 #include "backends/gpu/vendor.hpp"
 #include "core/shape.hpp"
+#include "core/sums.hpp"
 
 namespace faltung::gpu::cudnn {
 namespace {
@@ -37,6 +38,13 @@ constexpr Scope kFoundByTests{
 bool always(const Problem& /*problem*/) { return true; }
 bool has_three_axes(const Problem& problem) { return vendor::rank_of(problem) == 3; }
 bool has_16_bits(const Problem& problem) { return size_of(problem.dtype) == 2; }
+bool is_f16(const Problem& problem) { return problem.dtype == DType::f16; }
+bool has_narrow_groups(const Problem& problem) {
+  return problem.groups > 1 && std::min(problem.in_channels, problem.out_channels) < 32;
+}
+bool has_long_f32_sums(const Problem& problem) {
+  return problem.dtype == DType::f32 && most_terms(problem) > 1 << 15;
+}
 
 struct Bar {
   Pass pass;
@@ -54,6 +62,23 @@ constexpr std::array kBars{
     Bar{Pass::weight, 47, kFoundByTests, has_16_bits},
     Bar{Pass::weight, 61, kFoundByTests, has_16_bits},
     Bar{Pass::weight, 62, kFoundByTests, has_16_bits},
+    // On data with a mean, it errs by twice the bound at 2^17 terms.
+    Bar{Pass::weight, 67, kFoundByTests, has_long_f32_sums},
+    // It writes zero for minus infinity, which would hide an overflow.
+    Bar{Pass::forward, 47, kFoundByTests, is_f16},
+    // These carry a NaN into results whose window or group does not hold it.
+    Bar{Pass::forward, 22, kFoundByTests, has_narrow_groups},
+    Bar{Pass::forward, 67, kFoundByTests, has_narrow_groups},
+    Bar{Pass::data, 22, kFoundByTests, has_narrow_groups},
+    Bar{Pass::data, 28, kFoundByTests, has_narrow_groups},
+    Bar{Pass::data, 40, kFoundByTests, has_narrow_groups},
+    Bar{Pass::data, 46, kFoundByTests, has_narrow_groups},
+    Bar{Pass::data, 56, kFoundByTests, has_narrow_groups},
+    Bar{Pass::data, 57, kFoundByTests, has_narrow_groups},
+    Bar{Pass::data, 58, kFoundByTests, has_narrow_groups},
+    Bar{Pass::data, 67, kFoundByTests, has_narrow_groups},
+    Bar{Pass::weight, 16, kFoundByTests},
+    Bar{Pass::weight, 19, kFoundByTests},
 
     // PyTorch bars the rest, in plan_errata_exception of its Conv_v8.cpp.
     // These can call a kernel of cuBLASLt that makes illegal accesses.
@@ -101,10 +126,14 @@ bool is_trusted(const Engine& engine, const Problem& problem, const Platform& pl
       })) {
     return false;
   }
+  if (!kFoundByTests.covers(platform)) return true;
+  // On tensor cores narrow groups share a tile, whose zeros carry a NaN from one to the next.
+  if (engine.tensor_cores && problem.pass != Pass::weight && has_narrow_groups(problem)) {
+    return false;
+  }
   // The older engines sum the wrong elements unless the padding is symmetric. The 16-bit ones on
   // tensor cores have passed, and the pieces of a split weight pass need them.
-  return !kFoundByTests.covers(platform) || is_symmetric(problem) ||
-         (engine.tensor_cores && has_16_bits(problem));
+  return is_symmetric(problem) || (engine.tensor_cores && has_16_bits(problem));
 }
 
 }  // namespace faltung::gpu::cudnn

@@ -37,8 +37,10 @@ class Repair {
       const bool marked = (__shfl_sync(~0U, rows, row % 8 * 4) >> row / 8 & 1) != 0;
       const Window window = window_at(first + lane);
       const unsigned wanted = marked && window.exists ? all_groups() : 0;
-      const unsigned poisoned = wanted != 0 ? groups_with_nan(window) : 0;
-      const unsigned left = kGemm.accumulate ? wanted : wanted & ~poisoned;
+      bool empty = wanted != 0;
+      const unsigned poisoned = wanted != 0 ? groups_with_nan(window, empty) : 0;
+      if (empty) write_bias(window);
+      const unsigned left = empty ? 0 : kGemm.accumulate ? wanted : wanted & ~poisoned;
       if (!any_in_warp(left != 0)) continue;
 #pragma unroll 1
       for (int group = 0; group < groups_; ++group) {
@@ -82,14 +84,16 @@ class Repair {
     return window;
   }
 
-  /// A bit for each group of the block in which the window holds a NaN.
-  unsigned groups_with_nan(const Window& window) const {
+  /// A bit for each group of the block in which the window holds a NaN. It clears `empty` if the
+  /// window meets the source at all.
+  unsigned groups_with_nan(const Window& window, bool& empty) const {
     const Strides& from = kForward ? p_.x : p_.y;
     const int channels = share_.arguments.source_channels;
     const T* const source = static_cast<const T*>(kForward ? share_.pointers.x : share_.pointers.y);
     unsigned found = 0;
     for_each_tap<kForward>(p_, window.at, [&](const Long(&)[3], const Long(&met)[3]) {
       const T* const pixel = source + from.at(window.sample, first_group_ * channels, met);
+      empty = false;
       // The groups take turns, so that each is decided after its first few channels.
       int group = 0;
 #pragma unroll 1
@@ -108,6 +112,20 @@ class Repair {
     return found;
   }
 
+  void put(const Window& window, int channel, float sum) const {
+    write(share_.target() + (kForward ? p_.y : p_.x).at(window.sample, channel, window.at), sum,
+          kGemm.accumulate);
+  }
+
+  /// The results of a window that meets nothing, as those between the taps of a long stride.
+  void write_bias(const Window& window) const {
+    const T* const bias = static_cast<const T*>(share_.pointers.bias);
+#pragma unroll 1
+    for (int channel = corner_.channel; channel < end_channel_; ++channel) {
+      put(window, channel, p_.bias ? read(bias + channel * p_.bias_stride) : 0);
+    }
+  }
+
   /// Writes one group's results for the windows, from `first` on, that have a bit in `windows`.
   void redo(unsigned first, unsigned windows, unsigned poisoned, int group) const {
     const int width = share_.arguments.target_channels;
@@ -121,12 +139,11 @@ class Repair {
       const unsigned owner = __fns(windows, 0, (kChannelsLast ? i / channels : i % count) + 1);
       const int channel = begin + (kChannelsLast ? i % channels : i / count);
       const Window window = window_at(first + owner);
-      const float sum =
-          (poisoned >> owner & 1) != 0
-              ? __uint_as_float(0x7fffffff)
-              : window_sum<T, kForward, kInFlight>(share_.pointers, p_, window.sample, channel, window.at);
-      write(share_.target() + (kForward ? p_.y : p_.x).at(window.sample, channel, window.at), sum,
-            kGemm.accumulate);
+      const float sum = (poisoned >> owner & 1) != 0
+                            ? __uint_as_float(0x7fffffff)
+                            : window_sum<T, kForward, kInFlight>(share_.pointers, p_, window.sample,
+                                                                 channel, window.at);
+      put(window, channel, sum);
     }
   }
 

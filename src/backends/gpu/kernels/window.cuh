@@ -96,7 +96,8 @@ Sum<T> window_sum(const Pointers& pointers, const Geometry& p, Long n, Long chan
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
         const Long read_at = min(c + i, summed_channels - 1);
-        const Sum<T> product = read(pixel + read_at * from.channel) * read(tap + read_at * w_stride);
+        const Sum<T> product =
+            read(pixel + read_at * from.channel) * read(tap + read_at * w_stride);
         products += read_at == c + i ? product : 0;
       }
       sum.add(products);
