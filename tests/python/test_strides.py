@@ -92,7 +92,7 @@ def mismatches(case, t, theirs, operation, strides):
 
 def test_predicted_strides_are_those_of_pytorch(device, monkeypatch):
     """Nothing of faltung's is compiled or run, so this can try many."""
-    found, tried, count = [], 0, 600 if device == "cpu" else 200
+    found, tried, count = [], 0, 600 if device == "cpu" else 400
     for case, t, _, theirs in trials(count, 3, device, monkeypatch):
         tried += 1
         given = {name: tensor for name, tensor in t.items() if tensor is not None}

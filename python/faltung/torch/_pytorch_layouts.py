@@ -154,9 +154,10 @@ def _second_ddy(like: Tensor, given: Mapping[str, Layout], geometry: Geometry) -
 def _second_dx(like: Tensor, given: Mapping[str, Layout], geometry: Geometry) -> Layout:
     x, dy, ddw = given["x"], _as_filter(like, given["dy"]), _as_filter(like, given["ddw"])
     zeros = [0] * len(geometry.stride)
-    back = geometry._replace(transposed=not geometry.transposed, output_padding=zeros)
+    # A forward pass ignores the output padding, but PyTorch's choice of a backend does not.
+    back = geometry._replace(transposed=not geometry.transposed)
     if back.transposed:
-        reached = output_sizes(dy.sizes, ddw.sizes, back)
+        reached = output_sizes(dy.sizes, ddw.sizes, back._replace(output_padding=zeros))
         back = back._replace(
             output_padding=[a - b for a, b in zip(x.sizes, reached, strict=True)][2:]
         )
