@@ -1,1 +1,1 @@
-"""Races faltung against PyTorch. suite/README.md gives the method."""
+"""Times faltung against PyTorch. suite/README.md gives the method."""

@@ -1,4 +1,4 @@
-"""Races faltung against PyTorch, on a GPU where there is one.
+"""Times faltung against PyTorch, on a GPU where there is one.
 
 examples:
   python -m bench --family depthwise_large --mode f32-last

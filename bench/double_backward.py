@@ -46,7 +46,7 @@ def _measure(machine: Machine, sides: Mapping[str, Side], layer: Layer, mode: Mo
             check_against(name, ours, theirs)
 
     row: Row = {"name": layer.name, "mode": str(mode)}
-    for name, (backward, double) in machine.race(sides, works, sets).items():
+    for name, (backward, double) in machine.measure(sides, works, sets).items():
         row[f"{name}_backward_us"], row[f"{name}_double_us"] = 1e6 * backward, 1e6 * double
         row[f"{name}_ratio"] = double / backward
     return row

@@ -38,7 +38,7 @@ def _measure(machine: Machine, sides: dict[str, Side], layer: Layer, mode: Mode)
     for name, measured_result, fixed_result in zip(PASSES, *results, strict=True):
         check_against(name, fixed_result, measured_result)
 
-    measured, fixed = map(sum, machine.race(sides, works, sets).values())
+    measured, fixed = map(sum, machine.measure(sides, works, sets).values())
     return {
         "name": layer.name,
         "mode": str(mode),

@@ -91,7 +91,7 @@ def _measure(
     works, sets = works_of(layer, passes), tensors_of(machine, layer, mode)
     report = _tune_and_check(sides, dict(zip(passes, works, strict=True)), sets[0])
     times = {
-        side: [1e6 * s for s in each] for side, each in machine.race(sides, works, sets).items()
+        side: [1e6 * s for s in each] for side, each in machine.measure(sides, works, sets).items()
     }
     if stored:
         times["pytorch"] = [float(stored[f"{name}_us"]) for name in passes]

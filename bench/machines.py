@@ -1,4 +1,4 @@
-"""Where the race is run: random tensors, a stopwatch and the hardware's limits, for each device."""
+"""Where benchmarks run: random tensors, a stopwatch and the hardware's limits, for each device."""
 
 import contextlib
 import functools
@@ -47,7 +47,7 @@ class Machine(ABC):
         """How many sets of tensors the timing takes turns on, if one has this many bytes."""
 
     @abstractmethod
-    def race(
+    def measure(
         self, sides: Mapping[str, Side], works: Sequence[Work], sets: Sequence[Tensors]
     ) -> dict[str, list[float]]:
         """The seconds of each work on each side. All of them must have run once already."""
@@ -93,7 +93,7 @@ class Machine(ABC):
         works: list[Work] = [lambda _: torch.neg(source, out=target), lambda _: matrix @ matrix]
         for work in works:
             work({})
-        copy, product = self.race({"": contextlib.nullcontext}, works, [{}, {}])[""]
+        copy, product = self.measure({"": contextlib.nullcontext}, works, [{}, {}])[""]
         return 2 * self._copy_bytes / copy, self._matrix_side**3 / product
 
 
@@ -112,7 +112,7 @@ class Cpu(Machine):
     def copies(self, size: int) -> int:
         return 1
 
-    def race(
+    def measure(
         self, sides: Mapping[str, Side], works: Sequence[Work], sets: Sequence[Tensors]
     ) -> dict[str, list[float]]:
         """The sides alternate, so that noise falls on both, and each keeps its fastest run.
@@ -156,7 +156,7 @@ class Gpu(Machine):
     def copies(self, size: int) -> int:
         return min(max(math.ceil(self._ROTATION_BYTES / size), 2), 256)
 
-    def race(
+    def measure(
         self, sides: Mapping[str, Side], works: Sequence[Work], sets: Sequence[Tensors]
     ) -> dict[str, list[float]]:
         """The median replay of a graph that runs the work once on each set."""

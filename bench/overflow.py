@@ -54,12 +54,12 @@ def _measure(machine: Machine, side: Side, layer: Layer, mode: Mode) -> Row:
         for work in works:
             work(sets[0])
     recipes = " | ".join(row.recipe for row in faltung.torch.report())
-    finite = machine.race({"": side}, works, sets)[""]
+    finite = machine.measure({"": side}, works, sets)[""]
     row: Row = {"name": layer.name, "mode": str(mode), "finite_us": 1e6 * sum(finite)}
     for name, spoil in _PATTERNS.items():
         spoiled = [each | {"dy": spoil(each["dy"])} for each in sets]
         _check_reach(name, side, layer, spoiled[0])
-        seconds = machine.race({"": side}, works, spoiled)[""]
+        seconds = machine.measure({"": side}, works, spoiled)[""]
         row[name] = sum(seconds) / sum(finite)
         row[f"{name}_passes"] = " ".join(
             f"{s / f:.1f}" for s, f in zip(seconds, finite, strict=True)

@@ -3,8 +3,8 @@
 #include <array>
 #include <cstdio>
 
-#include "core/stopwatch.hpp"
 #include "faltung/planner.hpp"
+#include "support/stopwatch.hpp"
 
 int main() {
   using namespace faltung;

@@ -1,8 +1,7 @@
-# Writes each file in FOLDER to OUTPUT as a C++ initialiser: {"name", "text"},
-file(GLOB files RELATIVE ${FOLDER} ${FOLDER}/*)
+# Writes each of FILES, which are relative to ROOT, to OUTPUT as a C++ initialiser: {"name", "text"},
 set(rows "")
-foreach(name IN LISTS files)
-  file(READ ${FOLDER}/${name} text)
+foreach(name IN LISTS FILES)
+  file(READ ${ROOT}/${name} text)
   string(APPEND rows "KernelFile{\"${name}\", R\"embedded(${text})embedded\"},\n")
 endforeach()
 file(WRITE ${OUTPUT} "${rows}")

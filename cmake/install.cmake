@@ -4,7 +4,7 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-add_library(faltung_shared SHARED $<TARGET_OBJECTS:faltung>)
+add_library(faltung_shared SHARED ${FALTUNG_OBJECTS})
 target_link_libraries(faltung_shared PRIVATE faltung) # For what it links in turn.
 target_include_directories(faltung_shared INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(faltung_shared INTERFACE cxx_std_20)

@@ -10,7 +10,7 @@ faltung_find_nanobind()
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/faltung)
 
-nanobind_add_module(faltung_core STABLE_ABI NB_SUPPRESS_WARNINGS binding/exchange.cpp
+nanobind_add_module(faltung_core STABLE_ABI NB_SUPPRESS_WARNINGS binding/dlpack_runner.cpp
                     binding/interpreter.cpp binding/module.cpp binding/prepared_call.cpp)
 target_link_libraries(faltung_core PRIVATE faltung_cli faltung_warnings)
 set_target_properties(faltung_core PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}

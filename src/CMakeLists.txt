@@ -1,46 +1,40 @@
-add_library(faltung STATIC
-  adapters/bias.cpp
-  adapters/relayout.cpp
-  adapters/split.cpp
-  adapters/staging.cpp
-  api/arguments.cpp
-  api/c.cpp
-  api/call.cpp
-  api/conv.cpp
-  api/geometry.cpp
-  api/lower.cpp
-  api/overlap.cpp
-  api/registry.cpp
-  core/buffer.cpp
-  core/disk_cache.cpp
-  core/fork.cpp
-  core/log.cpp
-  core/problem.cpp
-  core/problem_text.cpp
-  core/random.cpp
-  core/shape.cpp
-  core/tensor.cpp
-  plan/answer.cpp
-  plan/choose.cpp
-  plan/contest.cpp
-  plan/measure.cpp
-  plan/offers.cpp
-  plan/plan.cpp
-  plan/planner.cpp
-  plan/proof.cpp
-  plan/race.cpp
-  plan/stand_in.cpp
-  plan/store.cpp
-  plan/tuning.cpp
-)
-add_library(faltung::faltung ALIAS faltung)
-target_include_directories(faltung
-  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-  PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+# Each folder here is a layer with a target of its own. A layer's include path holds only itself and
+# the layers that it names, so an include in the wrong direction does not compile.
+
+function(faltung_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "USES;WITHOUT")
+  set(folder ${CMAKE_CURRENT_SOURCE_DIR}/${name})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(TRANSFORM arg_WITHOUT PREPEND ${folder}/)
+  list(REMOVE_ITEM sources ${arg_WITHOUT})
+  add_library(faltung_${name} OBJECT ${sources})
+
+  set(view ${PROJECT_BINARY_DIR}/layers/${name})
+  file(MAKE_DIRECTORY ${view})
+  file(CREATE_LINK ${folder} ${view}/${name} SYMBOLIC)
+  target_include_directories(faltung_${name} PUBLIC ${view} ${PROJECT_SOURCE_DIR}/include)
+  list(TRANSFORM arg_USES PREPEND faltung_)
+  target_link_libraries(faltung_${name} PUBLIC ${arg_USES} PRIVATE faltung_warnings)
+  set(objects ${objects} $<TARGET_OBJECTS:faltung_${name}> PARENT_SCOPE)
+endfunction()
+
+faltung_layer(support)
+faltung_layer(problem USES support)
+faltung_layer(backends USES problem WITHOUT cpu/vendors/onednn.cpp)
+faltung_layer(adapters USES backends)
+faltung_layer(planner USES backends)
+faltung_layer(api USES adapters planner)
+
+target_link_libraries(faltung_support PUBLIC Threads::Threads)
 set_source_files_properties(api/c.cpp PROPERTIES
   COMPILE_DEFINITIONS FALTUNG_VERSION="${PROJECT_VERSION}")
-target_compile_features(faltung PUBLIC cxx_std_20)
-target_link_libraries(faltung PRIVATE $<BUILD_INTERFACE:faltung_warnings> Threads::Threads)
-
 add_subdirectory(backends/cpu)
 add_subdirectory(backends/gpu)
+
+# All layers in one archive, for the command line, the Python extension and the tests.
+add_library(faltung STATIC ${objects})
+add_library(faltung::faltung ALIAS faltung)
+target_compile_features(faltung PUBLIC cxx_std_20)
+target_include_directories(faltung PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(faltung PRIVATE faltung_api) # For the libraries that the layers link.
+set(FALTUNG_OBJECTS ${objects} PARENT_SCOPE)

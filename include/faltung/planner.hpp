@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "faltung/cache.hpp"
 #include "faltung/context.hpp"
 #include "faltung/policy.hpp"
 #include "faltung/problem.hpp"
@@ -45,10 +46,6 @@ struct Explanation {
   std::string solver;
   Offer offer;
 };
-
-/// Where tuning results and compiled kernels are kept between runs: $FALTUNG_CACHE_DIR if that is
-/// set, or else faltung in the XDG cache folder. Empty means nowhere.
-FALTUNG_API std::filesystem::path cache_folder();
 
 /// Chooses among the solvers and remembers its choices. Thread-safe.
 class FALTUNG_API Planner {

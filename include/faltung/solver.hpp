@@ -67,7 +67,7 @@ struct Request {
   std::size_t max_workspace = SIZE_MAX;
   /// If not empty, the planner is after the candidate with this recipe, as its solver wrote it. A
   /// solver whose search is slow may offer that one alone. It may come from a damaged file.
-  std::string favourite;
+  std::string wanted_recipe;
   /// Whether the policy allows a candidate with these traits. It is for a solver that must limit
   /// how many it offers; others leave that to the planner.
   std::function<bool(const Traits&)> allows = [](const Traits&) { return true; };

@@ -7,7 +7,7 @@
 
 #include <cstdint>
 
-#include "core/integers.hpp"
+#include "support/integers.hpp"
 
 namespace faltung::python {
 

@@ -17,13 +17,13 @@
 #include <variant>
 #include <vector>
 
+#include "backends/backend.hpp"
 #include "cli/cli.hpp"
-#include "core/backend.hpp"
-#include "exchange.hpp"
+#include "dlpack_runner.hpp"
 #include "faltung/faltung.h"
 #include "faltung/faltung.hpp"
 #include "interpreter.hpp"
-#include "plan/offers.hpp"
+#include "planner/offers/offers.hpp"
 #include "prepared_call.hpp"
 
 namespace faltung::python {
@@ -222,10 +222,10 @@ void bind_call(nb::module_& module) {
       .def_prop_ro("workspace_size", &PreparedCall::workspace_size)
       .def_prop_ro("plans", &PreparedCall::plans);
 
-  nb::class_<Exchange>(module, "Exchange")
+  nb::class_<DlpackRunner>(module, "DlpackRunner")
       .def(nb::init<nb::capsule>(), "api"_a)
-      .def("signature", &Exchange::signature)
-      .def("run", &Exchange::run);
+      .def("signature", &DlpackRunner::signature)
+      .def("run", &DlpackRunner::run);
 
   module.def("plan_together", &plan_together, "calls"_a, "options"_a, "policy"_a, "borrow"_a,
              "stream"_a);

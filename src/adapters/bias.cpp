@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "adapters/adapters.hpp"
-#include "core/shape.hpp"
+#include "problem/shape.hpp"
 
 namespace faltung {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "adapters/adapters.hpp"
 #include "adapters/staging.hpp"
-#include "core/shape.hpp"
+#include "problem/shape.hpp"
 
 namespace faltung {
 

@@ -3,23 +3,23 @@
 // the batch, or if one sample is too large along a spatial axis too, and runs the child on one
 // piece after another, in place.
 //
-// The pieces of a weight pass each write a slab of the workspace. Summing the slabs is a problem
-// that the library has already: the bias gradient of a tensor whose samples are the slabs.
+// The pieces of a weight pass each write a partial sum to the workspace. Adding those is a problem
+// that the library has already: the bias gradient of a tensor whose samples are the partial sums.
 #include <algorithm>
 #include <numeric>
 #include <optional>
 #include <vector>
 
 #include "adapters/adapters.hpp"
-#include "core/shape.hpp"
-#include "core/sums.hpp"
+#include "problem/accuracy.hpp"
+#include "problem/shape.hpp"
 
 namespace faltung {
 namespace {
 
 /// The most bytes of x and y together in one piece, which keeps each below 2^31 elements.
 constexpr int64_t kLargestPiece = int64_t{1} << 31;
-constexpr int64_t kMostPieces = 256;
+constexpr int64_t kMaxPieces = 256;
 
 struct Piece {
   Problem problem;
@@ -65,7 +65,7 @@ std::vector<Piece> cut(const Problem& whole, int64_t limit, int64_t most_positio
                                  ceil_div(positions, most_positions));
   const auto* axis = std::find_if(whole.axes.begin(), whole.axes.end(),
                                   [&](const Axis& each) { return each.out >= parts; });
-  if (axis == whole.axes.end() || parts > kMostPieces / batches || batches * parts == 1) return {};
+  if (axis == whole.axes.end() || parts > kMaxPieces / batches || batches * parts == 1) return {};
 
   std::vector<Piece> pieces;
   const int64_t samples = ceil_div(whole.batch, batches);
@@ -92,40 +92,41 @@ std::vector<Piece> cut(const Problem& whole, int64_t limit, int64_t most_positio
   return pieces;
 }
 
-int64_t slab_bytes(const Problem& whole) {
+int64_t partial_bytes(const Problem& whole) {
   if (whole.pass != Pass::weight) return 0;
   return round_up(view(whole, Operand::w).elements() * size_of(whole.dtype), 256);
 }
 
-Problem sum_of_slabs(const Problem& whole, int64_t slabs) {
+Problem sum_of_partials(const Problem& whole, int64_t partials) {
   return {.pass = Pass::weight,
           .dtype = whole.dtype,
-          .batch = slabs,
+          .batch = partials,
           .in_channels = 0,
           .out_channels = view(whole, Operand::w).elements(),
-          .y = {.outer = slab_bytes(whole) / size_of(whole.dtype), .channel = 1},
+          .y = {.outer = partial_bytes(whole) / size_of(whole.dtype), .channel = 1},
           .bias = Bias::y,
           .accumulate = whole.accumulate,
           .bias_alignment = whole.w.alignment};
 }
 
-/// The distinct problems that a split runs: those of its pieces, and then any sum of slabs.
+/// The distinct problems that a split runs: those of its pieces, and then any reduction.
 struct Division {
   std::vector<Piece> pieces;
   std::vector<Problem> problems;
   std::vector<std::size_t> problem_of;  ///< For each piece.
-  int64_t slab_bytes = 0;
+  int64_t partial_bytes = 0;
 };
 
 Division divide(const Problem& whole, std::vector<Piece> pieces) {
-  Division division{.pieces = std::move(pieces), .slab_bytes = slab_bytes(whole)};
+  Division division{.pieces = std::move(pieces), .partial_bytes = partial_bytes(whole)};
   std::vector<Problem>& problems = division.problems;
   for (const Piece& piece : division.pieces) {
     const auto known = std::find(problems.begin(), problems.end(), piece.problem);
     division.problem_of.push_back(known - problems.begin());
     if (known == problems.end()) problems.push_back(piece.problem);
   }
-  if (division.slab_bytes > 0) problems.push_back(sum_of_slabs(whole, std::ssize(division.pieces)));
+  if (division.partial_bytes > 0)
+    problems.push_back(sum_of_partials(whole, std::ssize(division.pieces)));
   return division;
 }
 
@@ -139,21 +140,21 @@ std::optional<Executable> build(const Division& division, const std::vector<Cand
     child_workspace = std::max(child_workspace, executable->workspace_size);
     built.push_back(*std::move(executable));
   }
-  const std::size_t slabs = division.pieces.size() * division.slab_bytes;
-  const auto run = [division, built, slabs](const Operands& operands, std::byte* workspace,
-                                            const Context& context) {
+  const std::size_t partials = division.pieces.size() * division.partial_bytes;
+  const auto run = [division, built, partials](const Operands& operands, std::byte* workspace,
+                                               const Context& context) {
     for (std::size_t i = 0; i < division.pieces.size(); ++i) {
       const Piece& piece = division.pieces[i];
       const Operands part{.x = static_cast<std::byte*>(operands.x) + piece.x_offset,
-                          .w = slabs > 0 ? workspace + i * division.slab_bytes : operands.w,
+                          .w = partials > 0 ? workspace + i * division.partial_bytes : operands.w,
                           .y = static_cast<std::byte*>(operands.y) + piece.y_offset,
                           .bias = operands.bias};
-      built[division.problem_of[i]].run(part, workspace + slabs, context);
+      built[division.problem_of[i]].run(part, workspace + partials, context);
     }
-    if (slabs > 0)
-      built.back().run({.y = workspace, .bias = operands.w}, workspace + slabs, context);
+    if (partials > 0)
+      built.back().run({.y = workspace, .bias = operands.w}, workspace + partials, context);
   };
-  return Executable{run, slabs + child_workspace};
+  return Executable{run, partials + child_workspace};
 }
 
 /// The same recipe if it is there, or else the cheapest of the same solver and traits. May be null.
@@ -184,10 +185,10 @@ Offer offer_division(const Request& request, const Division& division) {
     offered.push_back(request.candidates_for(problem));
     if (offered.back().empty()) return Offer::decline("no solver takes one of the pieces");
   }
-  const bool sums = division.slab_bytes > 0;
+  const bool sums = division.partial_bytes > 0;
   Offer offer = Offer::decline("no solver takes all of the pieces");
   for (Candidate candidate : offered.front()) {
-    // Own kernels round a sum once, which slabs of 16 bits would undo.
+    // Own kernels round a sum once, which partial sums of 16 bits would undo.
     if (sums && size_of(request.problem.dtype) == 2 && !candidate.traits.vendor) continue;
     std::vector<Candidate> children;
     for (std::size_t i = 0; i < offered.size() - (sums ? 1 : 0); ++i) {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/backend.hpp"
-#include "core/shape.hpp"
+#include "backends/backend.hpp"
+#include "problem/shape.hpp"
 
 namespace faltung {
 namespace {

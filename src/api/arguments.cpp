@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "api/overlap.hpp"
-#include "core/limits.hpp"
-#include "core/text.hpp"
+#include "problem/limits.hpp"
+#include "support/text.hpp"
 
 namespace faltung {
 namespace {

@@ -6,10 +6,10 @@
 #include <string>
 
 #include "api/call.hpp"
-#include "core/limits.hpp"
-#include "core/shape.hpp"
-#include "core/text.hpp"
 #include "faltung/faltung.h"
+#include "problem/limits.hpp"
+#include "problem/shape.hpp"
+#include "support/text.hpp"
 
 struct faltung_plan {  // NOLINT(readability-identifier-naming)
   faltung::Operation operation;

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string_view>
 
-#include "core/backend.hpp"
-#include "core/text.hpp"
+#include "backends/backend.hpp"
+#include "support/text.hpp"
 
 namespace faltung {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/limits.hpp"
-#include "core/text.hpp"
+#include "problem/limits.hpp"
+#include "support/text.hpp"
 
 namespace faltung {
 namespace {

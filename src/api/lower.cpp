@@ -8,9 +8,9 @@
 
 #include "api/arguments.hpp"
 #include "api/geometry.hpp"
-#include "core/shape.hpp"
-#include "core/text.hpp"
 #include "faltung/conv.hpp"
+#include "problem/shape.hpp"
+#include "support/text.hpp"
 
 namespace faltung {
 namespace {

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <span>
 
-#include "core/integers.hpp"
+#include "support/integers.hpp"
 
 namespace faltung {
 namespace {

@@ -9,8 +9,8 @@
 
 #include "cli/commands.hpp"
 #include "cli/problem_file.hpp"
-#include "core/text.hpp"
 #include "faltung/faltung.h"
+#include "support/text.hpp"
 
 namespace faltung::cli {
 namespace {

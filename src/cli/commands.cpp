@@ -6,18 +6,18 @@
 #include <iostream>
 #include <map>
 
+#include "backends/backend.hpp"
 #include "backends/gpu/gpu.hpp"
 #include "cli/edge_cases.hpp"
 #include "cli/floor.hpp"
-#include "core/backend.hpp"
-#include "core/disk_cache.hpp"
-#include "core/log.hpp"
-#include "core/text.hpp"
 #include "faltung/faltung.h"
-#include "plan/accuracy.hpp"
-#include "plan/answer.hpp"
-#include "plan/measure.hpp"
-#include "plan/offers.hpp"
+#include "planner/offers/offers.hpp"
+#include "planner/testbed.hpp"
+#include "planner/verify/reference_check.hpp"
+#include "problem/accuracy.hpp"
+#include "support/disk_cache.hpp"
+#include "support/log.hpp"
+#include "support/text.hpp"
 
 namespace faltung::cli {
 namespace {
@@ -96,9 +96,9 @@ std::string tune_one(const Problem& problem, Policy policy, const Target& target
     return planner.has_stored(problem, target.device, policy, target.context);
   };
   std::shared_ptr<const Plan> winner = plan();
-  if (is_empty(problem) || is_stored()) return winner->recipe();  // An empty one needs no race.
+  if (is_empty(problem) || is_stored()) return winner->recipe();  // An empty one needs no tuning.
   if (policy.search == Search::measure) {
-    // It may have borrowed a relative's recipe, which the exhaustive search never does.
+    // It may have borrowed another size's recipe, which the exhaustive search never does.
     policy.search = Search::exhaustive;
     winner = plan();
     if (is_stored()) return winner->recipe();
@@ -173,7 +173,7 @@ Table explain(const Problem& problem, const Target& target) {
 
 Table check(const Problem& problem, const Target& target) {
   Table table{.columns = {"result", "error", "bound", "recipe"}};
-  const Answer answer(problem, target.device, target.context);
+  const ReferenceCheck answer(problem, target.device, target.context);
   for_each_plan(problem, target, [&](const Plan& plan) {
     const double error = answer.error_of(plan);
     const double bound = error_bound(problem.dtype, plan.traits());

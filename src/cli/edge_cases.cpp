@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "api/geometry.hpp"
-#include "core/shape.hpp"
-#include "core/text.hpp"
+#include "problem/shape.hpp"
+#include "support/text.hpp"
 
 namespace faltung::cli {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/shape.hpp"
-#include "core/text.hpp"
-#include "plan/measure.hpp"
+#include "planner/testbed.hpp"
+#include "problem/shape.hpp"
+#include "support/text.hpp"
 
 namespace faltung::cli {
 namespace {

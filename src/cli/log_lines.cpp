@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "core/text.hpp"
+#include "support/text.hpp"
 
 namespace faltung::cli {
 namespace {

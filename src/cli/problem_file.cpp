@@ -6,12 +6,12 @@
 #include <utility>
 
 #include "cli/log_lines.hpp"
-#include "core/text.hpp"
+#include "support/text.hpp"
 
 namespace faltung::cli {
 namespace {
 
-constexpr std::size_t kMostFaults = 10;
+constexpr std::size_t kMaxFaults = 10;
 
 /// Problems are ASCII, so whatever else a UTF-16 file holds is in a comment or is a mistake.
 std::string from_utf16(std::string_view bytes) {
@@ -101,7 +101,7 @@ class Reader {
 
  private:
   void take(std::string_view text, const Line& line, bool must_parse) {
-    if (faults_.size() == kMostFaults) return;
+    if (faults_.size() == kMaxFaults) return;
     try {
       const Problem problem = parse_problem(text);
       if (seen_.insert(to_string(problem)).second) problems_.push_back(problem);

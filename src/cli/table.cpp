@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <ostream>
 
-#include "core/text.hpp"
+#include "support/text.hpp"
 
 namespace faltung::cli {
 namespace {

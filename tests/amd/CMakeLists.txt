@@ -18,4 +18,4 @@ target_link_libraries(simulated_hip PRIVATE faltung_warnings)
 target_link_libraries(simulated_miopen PUBLIC simulated_hip PRIVATE faltung_warnings)
 
 add_executable(faltung_amd_tests hiprtc_test.cpp simulation_test.cpp)
-target_link_libraries(faltung_amd_tests PRIVATE faltung_cli faltung_test_support simulated_miopen)
+target_link_libraries(faltung_amd_tests PRIVATE faltung_cli faltung_test_harness simulated_miopen)

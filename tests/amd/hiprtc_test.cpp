@@ -1,7 +1,7 @@
 // hipRTC compiles the covering list of portable kernels, for waves of 64 and of 32.
 #include <gmock/gmock.h>
 
-#include "support/covering_list.hpp"
+#include "harness/covering_list.hpp"
 
 namespace faltung::testing {
 namespace {

@@ -10,7 +10,7 @@
 #include <set>
 #include <tuple>
 
-#include "core/scalars.hpp"
+#include "problem/scalars.hpp"
 #include "simulation.hpp"
 
 using simulation::require;

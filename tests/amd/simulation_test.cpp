@@ -7,13 +7,13 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "backends/gpu/miopen/api.hpp"
-#include "backends/gpu/runtime/device.hpp"
+#include "backends/gpu/backend.hpp"
+#include "backends/gpu/vendors/miopen/api.hpp"
 #include "cli/commands.hpp"
-#include "plan/answer.hpp"
-#include "support/conformance.hpp"
-#include "support/environment.hpp"
-#include "support/problems.hpp"
+#include "harness/conformance.hpp"
+#include "harness/environment.hpp"
+#include "harness/problems.hpp"
+#include "planner/verify/reference_check.hpp"
 
 namespace faltung::testing {
 namespace {
@@ -125,15 +125,15 @@ TEST_F(Amd, KernelsThatNeedPtxDecline) {
 }
 
 TEST_F(Amd, APlanThatDiffersFromTheReferenceIsDropped) {
-  Solver favourite = solver_named("hip.direct");
-  favourite.offer = [offer = favourite.offer](const Request& request) {
+  Solver wanted_recipe = solver_named("hip.direct");
+  wanted_recipe.offer = [offer = wanted_recipe.offer](const Request& request) {
     Offer cheap = offer(request);
     for (Candidate& candidate : cheap.candidates) candidate.cost = 0;
     return cheap;
   };
   for (const Device device : {Device::hip(0), Device::hip(1)}) {
     ::testing::internal::CaptureStderr();
-    Planner planner({favourite, solver_named("hip.miopen")});
+    Planner planner({wanted_recipe, solver_named("hip.miopen")});
     EXPECT_THAT(planner.plan(layer(), device, {.search = Search::estimate})->recipe(),
                 StartsWith("hip.miopen"));
     EXPECT_THAT(::testing::internal::GetCapturedStderr(), HasSubstr("dropping hip.direct"));

@@ -1,13 +1,13 @@
-file(GLOB sources CONFIGURE_DEPENDS support/*.cpp)
-add_library(faltung_test_support STATIC ${sources})
-target_include_directories(faltung_test_support PUBLIC .)
-target_link_libraries(faltung_test_support PUBLIC faltung_edge_cases faltung_warnings hwy::hwy
+file(GLOB sources CONFIGURE_DEPENDS harness/*.cpp)
+add_library(faltung_test_harness STATIC ${sources})
+target_include_directories(faltung_test_harness PUBLIC .)
+target_link_libraries(faltung_test_harness PUBLIC faltung_edge_cases faltung_warnings hwy::hwy
   GTest::gmock GTest::gtest_main)
 
-file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
+file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp)
 add_executable(faltung_tests ${sources})
-target_link_libraries(faltung_tests PRIVATE faltung_test_support)
-set_source_files_properties(released_stores_test.cpp PROPERTIES
+target_link_libraries(faltung_tests PRIVATE faltung_test_harness)
+set_source_files_properties(planner/released_stores_test.cpp PROPERTIES
   COMPILE_DEFINITIONS FALTUNG_STORES="${PROJECT_SOURCE_DIR}/tests/stores")
 
 include(GoogleTest)
@@ -20,11 +20,11 @@ target_link_libraries(plan_overhead PRIVATE faltung faltung_warnings)
 set_target_properties(plan_overhead PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 # For ThreadSanitizer, which needs a build of its own.
-add_executable(faltung_concurrency_tests EXCLUDE_FROM_ALL concurrency_test.cpp)
+add_executable(faltung_concurrency_tests EXCLUDE_FROM_ALL api/concurrency_test.cpp)
 target_include_directories(faltung_concurrency_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(faltung_concurrency_tests PRIVATE faltung GTest::gtest_main)
 
 # For an emulated processor, where there is time to build and run only these.
 list(FILTER sources INCLUDE REGEX "/(conformance|cpu_[a-z_]+)_test\\.cpp$")
 add_executable(faltung_cpu_tests EXCLUDE_FROM_ALL ${sources})
-target_link_libraries(faltung_cpu_tests PRIVATE faltung_test_support)
+target_link_libraries(faltung_cpu_tests PRIVATE faltung_test_harness)

@@ -3,9 +3,9 @@
 #include <fuzzer/FuzzedDataProvider.h>
 
 #include "api/geometry.hpp"
-#include "core/shape.hpp"
 #include "faltung/conv.hpp"
 #include "fuzzer.hpp"
+#include "problem/shape.hpp"
 
 namespace faltung::testing {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "cli/problem_file.hpp"
-#include "core/text.hpp"
 #include "fuzzer.hpp"
+#include "support/text.hpp"
 
 namespace faltung::testing {
 namespace {

@@ -28,7 +28,7 @@ endforeach()
 
 add_executable(faltung_nvidia_tests declarations.cpp driver_test.cpp fixture.cpp vendors_test.cpp)
 add_dependencies(faltung_nvidia_tests ${stubs})
-target_link_libraries(faltung_nvidia_tests PRIVATE faltung_cli faltung_test_support stub_machine
+target_link_libraries(faltung_nvidia_tests PRIVATE faltung_cli faltung_test_harness stub_machine
                       nvidia_headers)
 target_compile_options(faltung_nvidia_tests PRIVATE -O0) # Optimising would only lengthen the build.
 target_compile_definitions(faltung_nvidia_tests PRIVATE

@@ -7,10 +7,10 @@
 
 #include <type_traits>
 
-#include "backends/gpu/cublaslt/api.hpp"
-#include "backends/gpu/cudnn/api.hpp"
 #include "backends/gpu/runtime/compiler.hpp"
 #include "backends/gpu/runtime/cuda.hpp"
+#include "backends/gpu/vendors/cublaslt/api.hpp"
+#include "backends/gpu/vendors/cudnn/api.hpp"
 
 namespace faltung::gpu {
 namespace {

@@ -4,13 +4,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/backend.hpp"
 #include "backends/gpu/runtime/library.hpp"
 #include "cli/commands.hpp"
-#include "core/backend.hpp"
-#include "core/text.hpp"
 #include "fixture.hpp"
-#include "plan/offers.hpp"
-#include "support/scratch_folder.hpp"
+#include "harness/scratch_folder.hpp"
+#include "planner/offers/offers.hpp"
+#include "support/text.hpp"
 
 namespace faltung::testing {
 namespace {
@@ -91,7 +91,7 @@ INSTANTIATE_TEST_SUITE_P(Stub, OtherGpu,
 
 class AnyNvrtc : public OtherGpu {};
 
-/// The whole planner, with its race and its check, on layers that the reference can afford.
+/// The whole planner, with its timing and its check, on layers that the reference can afford.
 TEST_P(AnyNvrtc, PlansWithoutAWarning) {
   CaptureStderr();
   Planner planner(with_right_results(own_solvers()));
@@ -108,7 +108,7 @@ TEST_P(AnyNvrtc, PlansWithoutAWarning) {
                       ->recipe(),
                   AllOf(HasSubstr("relayout("), HasSubstr("bias("))));
   EXPECT_EQ(GetCapturedStderr(), "");
-  EXPECT_FALSE(backend_of(kDevice).proven());
+  EXPECT_FALSE(backend_of(kDevice).is_tested());
 }
 
 INSTANTIATE_TEST_SUITE_P(Stub, AnyNvrtc,

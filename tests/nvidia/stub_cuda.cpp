@@ -60,11 +60,11 @@ T read_at(const char* bytes) {
 /// Each record of a `.nv.info` section has a format and a name. One format has a payload too.
 void read_limits(std::string_view records, Module& module) {
   constexpr char kWithPayload = 4;
-  constexpr char kMostThreads = 0x05;
+  constexpr char kMaxThreads = 0x05;
   constexpr char kRegisters = 0x2f;
   while (!records.empty()) {
     const char* const record = records.data();  // NOLINT(bugprone-suspicious-stringview-data-usage)
-    if (record[1] == kMostThreads) module.most_threads = read_at<unsigned>(record + 4);
+    if (record[1] == kMaxThreads) module.most_threads = read_at<unsigned>(record + 4);
     if (record[1] == kRegisters) module.registers = read_at<unsigned>(record + 8);
     records.remove_prefix(4 + (record[0] == kWithPayload ? read_at<std::uint16_t>(record + 2) : 0));
   }

@@ -1,9 +1,9 @@
 // Which of the vendors' kernels get to run, by the version and the GPU.
 #include <cudnn_graph.h>
 
-#include "core/text.hpp"
 #include "fixture.hpp"
-#include "plan/offers.hpp"
+#include "planner/offers/offers.hpp"
+#include "support/text.hpp"
 
 namespace faltung::testing {
 namespace {
@@ -21,20 +21,20 @@ constexpr const char* kVolume = " n=2 c=8 k=8 in=4x4x4 out=2x2x2 kernel=3";
 Solver solver_named(const std::string& name) { return solvers_like({name}).front(); }
 
 Numbers offered(const std::string& problem, int gpu = 0, const Policy& policy = {},
-                const std::string& favourite = "") {
+                const std::string& wanted_recipe = "") {
   const std::vector solvers{solver_named("cuda.cudnn")};
   Numbers numbers;
-  for (const Candidate& candidate : ranked(
-           gather_offers(solvers, parse_problem(problem), Device::cuda(gpu), policy, favourite))) {
+  for (const Candidate& candidate : ranked(gather_offers(
+           solvers, parse_problem(problem), Device::cuda(gpu), policy, wanted_recipe))) {
     numbers.push_back(std::stoi(candidate.recipe.substr(candidate.recipe.find('=') + 1)));
   }
   std::ranges::sort(numbers);
   return numbers;
 }
 
-TEST_F(Nvidia, CudnnsEnginesRaceOnlyWhereTheyHaveBeenChecked) {
+TEST_F(Nvidia, CudnnsEnginesAreTimedOnlyWhereTheyHaveBeenChecked) {
   install({.gpus = {kH100, kRtx3090}, .engines = {{1}, {2}, {3}}});
-  const auto run_in_race = [](int gpu, std::size_t version) {
+  const auto run_in_tuning = [](int gpu, std::size_t version) {
     stub::machine().cudnn_version = version;
     stub::machine().engines_run.clear();
     Planner planner(with_right_results({solver_named("cuda.cudnn")}));
@@ -43,11 +43,11 @@ TEST_F(Nvidia, CudnnsEnginesRaceOnlyWhereTheyHaveBeenChecked) {
     planner.plan(problem, Device::cuda(gpu))->run({x.data(), w.data(), y.data()});
     return stub::machine().engines_run;
   };
-  EXPECT_THAT(run_in_race(0, 91900), ElementsAre(1, 2, 3));
-  EXPECT_THAT(run_in_race(0, 91400), ElementsAre(1, 2, 3));
-  EXPECT_THAT(run_in_race(0, 91701), ElementsAre(1));
-  EXPECT_THAT(run_in_race(0, 92400), ElementsAre(1));
-  EXPECT_THAT(run_in_race(1, 91900), ElementsAre(1));
+  EXPECT_THAT(run_in_tuning(0, 91900), ElementsAre(1, 2, 3));
+  EXPECT_THAT(run_in_tuning(0, 91400), ElementsAre(1, 2, 3));
+  EXPECT_THAT(run_in_tuning(0, 91701), ElementsAre(1));
+  EXPECT_THAT(run_in_tuning(0, 92400), ElementsAre(1));
+  EXPECT_THAT(run_in_tuning(1, 91900), ElementsAre(1));
   // Nor does a recipe that won at another size get round that.
   EXPECT_THAT(offered(concat("forward f32", kImage), 1, {}, "engine=3"), ElementsAre(1));
   EXPECT_THAT(offered("forward f16 c=8 k=8 in=8 out=8 kernel=3 pad=2", 1), IsEmpty());

@@ -76,13 +76,13 @@ def break_planning(monkeypatch):
 
 
 def break_running(monkeypatch):
-    class Exchange:
-        signature = _calls._exchange.signature
+    class DlpackRunner:
+        signature = _calls._runner.signature
 
         def run(self, *_):
             raise faltung.Error("something broke")
 
-    monkeypatch.setattr(_calls, "_exchange", Exchange())
+    monkeypatch.setattr(_calls, "_runner", DlpackRunner())
 
 
 @pytest.mark.parametrize("damage", [break_planning, break_running])

@@ -83,22 +83,22 @@ def test_an_exit_handler_may_still_wait_for_a_daemon_thread():
 
 @pytest.mark.parametrize("interface", INTERFACES)
 def test_ctrl_c_ends_tuning(interface, tmp_path):
-    """The signal comes from another thread once a race has begun. One that ends is stored."""
+    """The signal comes from another thread once tuning has begun. A finished result is stored."""
     text = """
         import os, pathlib, signal, sys, threading
         from faltung import _core
-        racing, plan = threading.Event(), _core.Call
+        tuning, plan = threading.Event(), _core.Call
         def announce(operation, tensors, options, policy, borrow, *rest):
             def lend(size):
                 lent.append(borrow(size))
                 if len(lent) == 4:  # The three tensors, and then a candidate's workspace.
-                    racing.set()
+                    tuning.set()
                 return lent[-1]
             lent = []
             return plan(operation, tensors, options, policy, lend, *rest)
         _core.Call = announce
         def interrupt():
-            racing.wait()
+            tuning.wait()
             threading.Event().wait(0.02)
             os.kill(os.getpid(), signal.SIGINT)
         signal.signal(signal.SIGINT, signal.default_int_handler)

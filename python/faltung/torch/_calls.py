@@ -32,7 +32,7 @@ _MOST_DOUBLINGS = 8
 # Fewer calls than this say nothing about a model.
 _FEWEST_TO_WARN_OF = 8
 
-_exchange: _core.Exchange = _private.exchange
+_runner: _core.DlpackRunner = _private.exchange
 _prepared: OrderedDict[Hashable, Prepared] = OrderedDict()
 _left_calls = 0
 
@@ -48,7 +48,7 @@ def run(
 ) -> Results | None:
     """The operation's results, or None if the call is one for PyTorch."""
     threads = torch.get_num_threads()
-    signature = _exchange.signature(inputs, (geometry, wanted, threads))
+    signature = _runner.signature(inputs, (geometry, wanted, threads))
     key = (signature, prepare, operation, policy, switches)
     prepared = _prepared.get(key)
     if prepared is None or prepared.count >= prepared.lifetime:
@@ -67,7 +67,7 @@ def run(
         return run(prepare, operation, inputs, geometry, wanted, leaner, switches)
 
     try:
-        _exchange.run(prepared.call, inputs, fresh, threads)
+        _runner.run(prepared.call, inputs, fresh, threads)
     except _core.Error as error:
         fresh.clear()
         with _private.no_torch_function():

@@ -23,7 +23,7 @@ def _find(name: str) -> Any:
 
 def _exchange_through(api: object) -> Any:
     try:
-        return api and _core.Exchange(api)
+        return api and _core.DlpackRunner(api)
     except _core.Error:
         missing.append("version 1 of DLPack's exchange functions")
         return None

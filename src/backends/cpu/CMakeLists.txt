@@ -1,42 +1,10 @@
-set(vector_sources
-  simd/move.cpp
-  simd/processor.cpp
-  simd/product.cpp
-  simd/slide.cpp
-  simd/winograd.cpp
-)
-target_sources(faltung PRIVATE
-  ${vector_sources}
-  backend.cpp
-  kernels/bias_gradient.cpp
-  kernels/depthwise.cpp
-  kernels/depthwise_weight.cpp
-  kernels/empty.cpp
-  kernels/gemm.cpp
-  kernels/gemm_weight.cpp
-  kernels/long_filter.cpp
-  kernels/points.cpp
-  kernels/split_sum.cpp
-  kernels/weight_guard.cpp
-  kernels/weight_pass.cpp
-  kernels/winograd.cpp
-  kernels/winograd_weight.cpp
-  reference.cpp
-  solvers.cpp
-  threads.cpp
-  tiles/arrangement.cpp
-  tiles/source.cpp
-  tiles/stencil.cpp
-  tiles/target.cpp
-  tiles/tiling.cpp
-  tiles/transfer.cpp
-  tiles/weights.cpp
-)
-target_link_libraries(faltung PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
+file(GLOB vector_sources CONFIGURE_DEPENDS simd/*.cpp families/*/kernel.cpp)
+target_link_libraries(faltung_backends PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
 
 # The kernels size their tiles at compile time, which rules out scalable vectors. Highway's other
 # targets add nothing that they use.
-set_source_files_properties(${vector_sources} TARGET_DIRECTORY faltung PROPERTIES COMPILE_DEFINITIONS
+set_source_files_properties(${vector_sources} TARGET_DIRECTORY faltung_backends
+  PROPERTIES COMPILE_DEFINITIONS
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
 
 # A wheel goes without: it would have to bundle the library, and PyTorch brings a copy of its own.
@@ -45,15 +13,15 @@ if(NOT SKBUILD)
 endif()
 if(dnnl_FOUND)
   message(STATUS "Found oneDNN ${dnnl_VERSION}")
-  target_sources(faltung PRIVATE onednn.cpp)
+  target_sources(faltung_backends PRIVATE vendors/onednn.cpp)
   # Only this file sees its headers, since their folder may hold other libraries', as conda's does.
   get_target_property(onednn_headers DNNL::dnnl INTERFACE_INCLUDE_DIRECTORIES)
   get_target_property(onednn_library DNNL::dnnl LOCATION)
   list(TRANSFORM onednn_headers PREPEND -isystem)
-  set_source_files_properties(onednn.cpp TARGET_DIRECTORY faltung PROPERTIES COMPILE_OPTIONS
-    "${onednn_headers}")
+  set_source_files_properties(vendors/onednn.cpp TARGET_DIRECTORY faltung_backends
+    PROPERTIES COMPILE_OPTIONS "${onednn_headers}")
   # It may need a newer libstdc++ than the compiler's, which then lies beside it at run time.
-  target_link_libraries(faltung PRIVATE ${onednn_library} -Wl,--allow-shlib-undefined)
-  set_source_files_properties(solvers.cpp TARGET_DIRECTORY faltung PROPERTIES COMPILE_DEFINITIONS
-    FALTUNG_ONEDNN)
+  target_link_libraries(faltung_backends PRIVATE ${onednn_library} -Wl,--allow-shlib-undefined)
+  set_source_files_properties(solvers.cpp TARGET_DIRECTORY faltung_backends
+    PROPERTIES COMPILE_DEFINITIONS FALTUNG_ONEDNN)
 endif()

@@ -7,9 +7,9 @@
 
 #include "backends/cpu/cpu.hpp"
 #include "backends/cpu/threads.hpp"
-#include "core/fork.hpp"
-#include "core/scalars.hpp"
-#include "core/text.hpp"
+#include "problem/scalars.hpp"
+#include "support/fork.hpp"
+#include "support/text.hpp"
 
 namespace faltung::cpu {
 namespace {
@@ -85,8 +85,8 @@ class Host final : public Backend {
   void download(const void* device, void* host, std::size_t bytes, const Context&) override {
     std::memcpy(host, device, bytes);
   }
-  void tile(std::span<const std::byte> block, std::span<std::byte> device,
-            const Context&) override {
+  void fill_pattern(std::span<const std::byte> block, std::span<std::byte> device,
+                    const Context&) override {
     for (std::size_t done = 0; done < device.size(); done += block.size()) {
       std::memcpy(&device[done], block.data(), std::min(block.size(), device.size() - done));
     }

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "core/backend.hpp"
+#include "backends/backend.hpp"
 #include "faltung/solver.hpp"
 
 namespace faltung::cpu {

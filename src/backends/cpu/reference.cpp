@@ -1,6 +1,6 @@
 #include "backends/cpu/reference.hpp"
 
-#include "core/scalars.hpp"
+#include "problem/scalars.hpp"
 
 namespace faltung::cpu {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/definition.hpp"
 #include "faltung/solver.hpp"
+#include "problem/definition.hpp"
 
 namespace faltung::cpu {
 

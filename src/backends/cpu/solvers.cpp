@@ -3,32 +3,37 @@
 #include <limits>
 
 #include "backends/cpu/cpu.hpp"
-#include "backends/cpu/kernels/kernels.hpp"
-#include "backends/cpu/onednn.hpp"
 #include "backends/cpu/reference.hpp"
+#include "backends/cpu/solvers.hpp"
+#include "backends/cpu/vendors/onednn.hpp"
 
 namespace faltung::cpu {
 
 std::vector<Solver> solvers() {
   using Kind = Solver::Kind;
-  constexpr auto kCpu = Device::Kind::cpu;
-  return {
-      {"cpu.depthwise", Kind::own, kCpu, offer_depthwise},
-      {"cpu.depthwise_weight", Kind::own, kCpu, offer_depthwise_weight},
-      {"cpu.gemm", Kind::own, kCpu, offer_gemm},
-      {"cpu.gemm_weight", Kind::own, kCpu, offer_gemm_weight},
-      {"cpu.winograd", Kind::own, kCpu, offer_winograd},
-      {"cpu.winograd_weight", Kind::own, kCpu, offer_winograd_weight},
+  std::vector<Solver> list{
+      {.name = "cpu.depthwise", .offer = offer_depthwise},
+      {.name = "cpu.depthwise_weight", .offer = offer_depthwise_weight},
+      {.name = "cpu.gemm", .offer = offer_gemm},
+      {.name = "cpu.gemm_weight", .offer = offer_gemm_weight},
+      {.name = "cpu.winograd", .offer = offer_winograd},
+      {.name = "cpu.winograd_weight", .offer = offer_winograd_weight},
 #ifdef FALTUNG_ONEDNN
-      {"cpu.onednn", Kind::vendor, kCpu, offer_onednn, 1, onednn_version},
+      {.name = "cpu.onednn",
+       .kind = Kind::vendor,
+       .offer = offer_onednn,
+       .library = onednn_version},
 #endif
-      {"cpu.reference", Kind::own, kCpu, offer_reference},
-      {"cpu.empty", Kind::empty, kCpu, offer_empty},
+      {.name = "cpu.reference", .offer = offer_reference},
+      {.name = "cpu.empty", .kind = Kind::empty, .offer = offer_empty},
   };
+  for (Solver& solver : list) solver.device = Device::Kind::cpu;
+  return list;
 }
 
 double vendor_cost(Problem problem) {
-  // The dearest bias, or else an adapter that takes it away would put the vendor first.
+  // Own kernels are priced with the bias gradient that costs them most. Otherwise the bias adapter
+  // around a vendor's kernel would look cheaper than an own kernel that sums the bias itself.
   if (problem.pass == Pass::weight) problem.bias = Bias::x;
   double least = std::numeric_limits<double>::max();
   for (const Solver& solver : solvers()) {

@@ -13,7 +13,7 @@
 
 #include <hwy/base.h>
 
-#include "core/fork.hpp"
+#include "support/fork.hpp"
 
 namespace faltung::cpu {
 namespace {

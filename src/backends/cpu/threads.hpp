@@ -7,8 +7,8 @@
 #include <optional>
 #include <span>
 
-#include "core/integers.hpp"
 #include "faltung/context.hpp"
+#include "support/integers.hpp"
 
 namespace faltung::cpu {
 

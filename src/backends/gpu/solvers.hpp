@@ -3,41 +3,42 @@
 
 #include <array>
 
-#include "backends/gpu/program.hpp"
+#include "backends/gpu/codegen/program.hpp"
 #include "faltung/solver.hpp"
 
 namespace faltung::gpu {
 
-Proposal propose_depthwise_planes(const Problem& problem, const Hardware& hardware);
-Proposal propose_depthwise_pixels(const Problem& problem, const Hardware& hardware);
-Proposal propose_depthwise_bands(const Problem& problem, const Hardware& hardware);
-Proposal propose_gemm(const Problem& problem, const Hardware& hardware);
-Proposal propose_pointwise(const Problem& problem, const Hardware& hardware);
-Proposal propose_tiled(const Problem& problem, const Hardware& hardware);
-Proposal propose_direct(const Problem& problem, const Hardware& hardware);
-Proposal propose_empty(const Problem& problem, const Hardware& hardware);
+ProgramOffer offer_depthwise_planes(const Problem& problem, const Hardware& hardware);
+ProgramOffer offer_depthwise_pixels(const Problem& problem, const Hardware& hardware);
+ProgramOffer offer_depthwise_toeplitz(const Problem& problem, const Hardware& hardware);
+ProgramOffer offer_gemm_mma(const Problem& problem, const Hardware& hardware);
+ProgramOffer offer_pointwise(const Problem& problem, const Hardware& hardware);
+ProgramOffer offer_gemm_simt(const Problem& problem, const Hardware& hardware);
+ProgramOffer offer_direct(const Problem& problem, const Hardware& hardware);
+ProgramOffer offer_elementwise(const Problem& problem, const Hardware& hardware);
 
+/// A solver whose candidates are programs. Each is listed as `cuda.NAME`, and as `hip.NAME`.
 struct OwnSolver {
   const char* name;
-  Proposal (*propose)(const Problem&, const Hardware&);
+  ProgramOffer (*offer)(const Problem&, const Hardware&);
   Solver::Kind kind = Solver::Kind::own;
-  /// Its kernels use only what amdgcn.cuh has too, so they run on AMD's GPUs, and on NVIDIA's
-  /// before sm_80.
+  /// Its kernels use only what device/amdgcn.cuh has too, so they run on AMD's GPUs, and on
+  /// NVIDIA's before sm_80.
   bool portable = false;
+  int revision = 1;  ///< As in Solver.
 };
-
-inline constexpr bool kPortable = true;
 
 /// A row here is all that tests, benchmarks and tuning need.
 inline constexpr std::array kOwnSolvers{
-    OwnSolver{"cuda.depthwise_planes", propose_depthwise_planes, Solver::Kind::own, kPortable},
-    OwnSolver{"cuda.depthwise_pixels", propose_depthwise_pixels, Solver::Kind::own, kPortable},
-    OwnSolver{"cuda.depthwise_bands", propose_depthwise_bands},
-    OwnSolver{"cuda.gemm", propose_gemm},
-    OwnSolver{"cuda.pointwise", propose_pointwise},
-    OwnSolver{"cuda.tiled", propose_tiled, Solver::Kind::own, kPortable},
-    OwnSolver{"cuda.direct", propose_direct, Solver::Kind::own, kPortable},
-    OwnSolver{"cuda.empty", propose_empty, Solver::Kind::empty, kPortable},
+    OwnSolver{.name = "depthwise_planes", .offer = offer_depthwise_planes, .portable = true},
+    OwnSolver{.name = "depthwise_pixels", .offer = offer_depthwise_pixels, .portable = true},
+    OwnSolver{.name = "depthwise_bands", .offer = offer_depthwise_toeplitz},
+    OwnSolver{.name = "gemm", .offer = offer_gemm_mma},
+    OwnSolver{.name = "pointwise", .offer = offer_pointwise},
+    OwnSolver{.name = "tiled", .offer = offer_gemm_simt, .portable = true},
+    OwnSolver{.name = "direct", .offer = offer_direct, .portable = true},
+    OwnSolver{
+        .name = "empty", .offer = offer_elementwise, .kind = Solver::Kind::empty, .portable = true},
 };
 
 }  // namespace faltung::gpu

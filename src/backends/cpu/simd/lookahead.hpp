@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/integers.hpp"
+#include "support/integers.hpp"
 
 namespace faltung::cpu {
 

@@ -1,8 +1,8 @@
 // Vector kernels that move a block of elements between a tensor and a tile of sums.
 #pragma once
 
-#include "core/integers.hpp"
 #include "faltung/tensor.hpp"
+#include "support/integers.hpp"
 
 namespace faltung::cpu {
 

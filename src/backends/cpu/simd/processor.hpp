@@ -33,4 +33,8 @@ struct Step {
   std::int32_t b = 0;
 };
 
+inline Step step_of(std::int64_t a, std::int64_t b) {
+  return {static_cast<std::int32_t>(a), static_cast<std::int32_t>(b)};
+}
+
 }  // namespace faltung::cpu

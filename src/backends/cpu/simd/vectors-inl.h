@@ -15,7 +15,7 @@
 
 #include <cstdint>
 
-#include "core/scalars.hpp"
+#include "problem/scalars.hpp"
 
 /// For a lambda that must dissolve into its caller, so that vectors stay in registers.
 #define FALTUNG_INLINE HWY_ATTR __attribute__((always_inline))

@@ -164,7 +164,7 @@ void SourceTile::locate(const Region& region) {
   }
 }
 
-/// A slab of the tile: these indices of one axis, and all of every other.
+/// A slice of the tile: these indices of one axis, and all of every other.
 void SourceTile::zero(int axis, Range indices) const {
   if (indices.empty()) return;
   const Index& strides = layout_.arrangement_.strides;

@@ -135,14 +135,14 @@ void Sweep::trim_if_mostly_padding(double multiplies, int64_t granule) {
   constexpr double kWorthwhileIfShort = 0.92;
   constexpr double kWorthwhileIfLong = 0.6;
   constexpr double kMultipliesInBand = 8192;  // Fewer would not pay for its tables.
-  constexpr int64_t kMostBands = 4096;
+  constexpr int64_t kMaxBands = 4096;
   if (!reads_padding()) return;
   const bool exact = kernel <= kShortFilter && granule == 1;
   if (!exact) {
     // A band wastes about as many taps as it has positions, beside those that meet the source.
     const int64_t meeting = std::min(kernel, ceil_div(source_extent, tap_spacing));
     const int64_t length =
-        std::max({meeting * tap_spacing / source_step / 4, positions() / kMostBands,
+        std::max({meeting * tap_spacing / source_step / 4, positions() / kMaxBands,
                   static_cast<int64_t>(std::sqrt(kMultipliesInBand / multiplies)), int64_t{1}});
     granule = round_up(length, granule);
   }
@@ -167,7 +167,7 @@ std::optional<Stencil> stencil_of(const Problem& problem) {
     window *=
         static_cast<double>(std::max(axis.kernel, backward ? std::min(axis.stride, axis.in) : 1));
   }
-  if (window > kMostTaps) return std::nullopt;
+  if (window > kMaxTaps) return std::nullopt;
 
   const auto [depth, height, width] = problem.w.spatial;
   Stencil stencil{

@@ -13,7 +13,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/shape.hpp"
+#include "problem/shape.hpp"
 
 namespace faltung::cpu {
 
@@ -127,9 +127,9 @@ struct Stencil {
 };
 
 /// A stencil has tables with an entry for each tap and phase, and a tile holds its whole window.
-inline constexpr int64_t kMostTaps = 1 << 16;
+inline constexpr int64_t kMaxTaps = 1 << 16;
 
-/// Nothing if the filter, or the phases of a stride, span over kMostTaps elements.
+/// Nothing if the filter, or the phases of a stride, span over kMaxTaps elements.
 std::optional<Stencil> stencil_of(const Problem& problem);
 inline constexpr const char* kNoStencil = "the filter or the stride spans over 2^16 elements";
 

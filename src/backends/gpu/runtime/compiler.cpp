@@ -5,8 +5,8 @@
 #include <memory>
 #include <utility>
 
-#include "core/disk_cache.hpp"
-#include "core/text.hpp"
+#include "support/disk_cache.hpp"
+#include "support/text.hpp"
 
 namespace faltung::gpu {
 namespace {

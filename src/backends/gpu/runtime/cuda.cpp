@@ -4,8 +4,8 @@
 
 namespace faltung::gpu {
 
-Driver::Result Cuda::launch_eagerly(Handle function, const Grid& grid, Handle stream,
-                                    void** parameters) const {
+Driver::Result Cuda::launch_dependent(Handle function, const Grid& grid, Handle stream,
+                                      void** parameters) const {
   const LaunchAttribute attribute{.id = kProgrammaticStreamSerialization, .value = {1}};
   const LaunchConfig config{
       {grid.blocks, 1, 1}, {grid.threads, 1, 1}, grid.shared_bytes, stream, &attribute, 1};
@@ -25,7 +25,7 @@ Driver::Description Cuda::describe_device(int device) const {
   const int capability =
       10 * attribute(kCapabilityMajor, device) + attribute(kCapabilityMinor, device);
   gpu.hardware.capability = capability;
-  gpu.hardware.overlaps =
+  gpu.hardware.dependent_launch =
       capability >= 90 && launch_configured != nullptr && version() >= kFirstWithOverlaps;
   return gpu;
 }

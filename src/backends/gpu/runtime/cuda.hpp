@@ -44,8 +44,8 @@ class Cuda final : public Driver {
   /// Of the newest CUDA that the driver serves.
   [[nodiscard]] int major_version() const { return version() / 1000; }
 
-  Result launch_eagerly(Handle function, const Grid& grid, Handle stream,
-                        void** parameters) const override;
+  Result launch_dependent(Handle function, const Grid& grid, Handle stream,
+                          void** parameters) const override;
   Result selected(Selection* selection) const override { return current_context(selection); }
   Result select(Selection selection) const override { return set_context(selection); }
   Result allow_shared_memory(Handle function, int bytes) const override {

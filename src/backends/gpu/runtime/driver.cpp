@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "core/text.hpp"
+#include "support/text.hpp"
 
 namespace faltung::gpu {
 namespace {

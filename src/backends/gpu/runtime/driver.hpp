@@ -11,8 +11,8 @@
 #include <string>
 #include <string_view>
 
-#include "backends/gpu/hardware.hpp"
 #include "backends/gpu/runtime/failure.hpp"
+#include "backends/gpu/runtime/hardware.hpp"
 #include "backends/gpu/runtime/library.hpp"
 #include "faltung/tensor.hpp"
 
@@ -73,8 +73,8 @@ class Driver {
                   parameters, nullptr);
   }
   /// Lets a kernel start before the one ahead of it has ended, if Hardware::overlaps.
-  virtual Result launch_eagerly(Handle function, const Grid& grid, Handle stream,
-                                void** parameters) const {
+  virtual Result launch_dependent(Handle function, const Grid& grid, Handle stream,
+                                  void** parameters) const {
     return launch_in_order(function, grid, stream, parameters);
   }
 

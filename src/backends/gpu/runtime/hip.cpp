@@ -2,8 +2,8 @@
 #include <array>
 
 #include "backends/gpu/runtime/driver.hpp"
-#include "core/log.hpp"
 #include "faltung/error.hpp"
+#include "support/log.hpp"
 
 namespace faltung::gpu {
 namespace {

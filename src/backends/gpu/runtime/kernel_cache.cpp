@@ -1,7 +1,7 @@
 #include "backends/gpu/runtime/kernel_cache.hpp"
 
-#include "core/text.hpp"
-#include "faltung/planner.hpp"
+#include "faltung/cache.hpp"
+#include "support/text.hpp"
 
 namespace faltung::gpu {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "backends/gpu/runtime/target.hpp"
-#include "core/disk_cache.hpp"
+#include "support/disk_cache.hpp"
 
 namespace faltung::gpu {
 

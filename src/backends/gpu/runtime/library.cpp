@@ -6,8 +6,8 @@
 #include <filesystem>
 #include <fstream>
 
-#include "core/disk_cache.hpp"
-#include "core/text.hpp"
+#include "support/disk_cache.hpp"
+#include "support/text.hpp"
 
 namespace faltung::gpu {
 

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "backends/gpu/runtime/cuda.hpp"
-#include "core/text.hpp"
+#include "support/text.hpp"
 
 namespace faltung::gpu {
 namespace {

@@ -1,0 +1,188 @@
+// Computes a Product in tiles of registers: a few rows of `a`, broadcast, by a few vectors of `b`.
+// The rows stay in L1 while the columns stream past them from L2. Bound by the multipliers.
+#include "backends/cpu/families/gemm/kernel.hpp"
+
+#include <array>
+#include <utility>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/families/gemm/kernel.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/simd/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace faltung::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr RegisterTiles kTiles{kRegisters};
+
+/// Writes a tile that has a partly filled column.
+template <class T>
+HWY_NOINLINE void finish_ragged(const Product<T>& product, std::span<const Line> rows,
+                                std::span<const Line> columns, const hn::Vec<Full<T>>* sums) {
+  for (const Line& row : rows) {
+    for (const Line& column : columns) {
+      put_lanes(Full<T>(), *sums++, column.lanes, product.add, product.c + row.to + column.to);
+    }
+  }
+}
+
+template <class T, int kRows, int kColumns>
+class Tile {
+ public:
+  HWY_INLINE Tile(const Product<T>& product, const Line* rows, const Line* columns)
+      : product_(product), rows_(rows), columns_(columns) {}
+
+  HWY_INLINE void compute() {
+    start();
+    for (std::span<const Step> left = product_.steps; !left.empty();) {
+      const std::size_t count = std::min(left.size(), kStepsBetweenFetches);
+      if (product_.lookahead) product_.lookahead->advance(kRows * kColumns * count);
+      accumulate(left.first(count));
+      left = left.subspan(count);
+    }
+    finish();
+  }
+
+ private:
+  using Vector = hn::Vec<Full<T>>;
+  static constexpr std::size_t kStepsBetweenFetches = 512 / (kRows * kColumns);
+
+  template <class Visitor>
+  HWY_INLINE void each_sum(Visitor visit) {
+    HWY_UNROLL(8)
+    for (int i = 0; i < kRows; ++i) {
+      HWY_UNROLL(8)
+      for (int j = 0; j < kColumns; ++j) visit(sums_[i][j], rows_[i], columns_[j]);
+    }
+  }
+
+  HWY_INLINE void start() {
+    if (const T* bias = product_.row_bias) {
+      each_sum([&](Vector& sum, const Line& row, const Line&)
+                   FALTUNG_INLINE { sum = hn::Set(d_, bias[row.channel]); });
+    } else if (const T* biases = product_.column_bias) {
+      each_sum([&](Vector& sum, const Line&, const Line& column)
+                   FALTUNG_INLINE { sum = hn::LoadU(d_, biases + column.channel); });
+    } else {
+      each_sum([&](Vector& sum, const Line&, const Line&) FALTUNG_INLINE { sum = hn::Zero(d_); });
+    }
+  }
+
+  HWY_INLINE void accumulate(std::span<const Step> steps) {
+    const T* a[kRows];
+    const T* b[kColumns];
+    HWY_UNROLL(8)
+    for (int i = 0; i < kRows; ++i) a[i] = opaque(product_.a + rows_[i].from);
+    HWY_UNROLL(8)
+    for (int j = 0; j < kColumns; ++j) b[j] = opaque(product_.b + columns_[j].from);
+
+    for (const Step step : steps) {
+      // The shorter side is held in registers, and the longer passes through one.
+      if constexpr (kColumns <= kRows) {
+        Vector held[kColumns];
+        HWY_UNROLL(8)
+        for (int j = 0; j < kColumns; ++j) held[j] = hn::LoadU(d_, b[j] + step.b);
+        HWY_UNROLL(8)
+        for (int i = 0; i < kRows; ++i) {
+          const Vector passing = hn::Set(d_, a[i][step.a]);
+          HWY_UNROLL(8)
+          for (int j = 0; j < kColumns; ++j)
+            sums_[i][j] = hn::MulAdd(passing, held[j], sums_[i][j]);
+        }
+      } else {
+        Vector held[kRows];
+        HWY_UNROLL(8)
+        for (int i = 0; i < kRows; ++i) held[i] = hn::Set(d_, a[i][step.a]);
+        HWY_UNROLL(8)
+        for (int j = 0; j < kColumns; ++j) {
+          const Vector passing = read_once(d_, b[j] + step.b);
+          HWY_UNROLL(8)
+          for (int i = 0; i < kRows; ++i) sums_[i][j] = hn::MulAdd(passing, held[i], sums_[i][j]);
+        }
+      }
+    }
+  }
+
+  HWY_INLINE void finish() {
+    T* c = product_.c;
+    bool whole = true;
+    HWY_UNROLL(8)
+    for (int j = 0; j < kColumns; ++j) whole &= columns_[j].lanes == kLanes<T>;
+
+    if (HWY_UNLIKELY(!whole)) {
+      Vector spilled[kRows * kColumns];
+      Vector* next = spilled;
+      each_sum([&](Vector& sum, const Line&, const Line&) FALTUNG_INLINE { *next++ = sum; });
+      finish_ragged(product_, {rows_, kRows}, {columns_, kColumns}, spilled);
+    } else if (product_.add) {
+      each_sum([&](Vector& sum, const Line& row, const Line& column)
+                   FALTUNG_INLINE { put<true>(d_, sum, c + row.to + column.to); });
+    } else {
+      each_sum([&](Vector& sum, const Line& row, const Line& column)
+                   FALTUNG_INLINE { put<false>(d_, sum, c + row.to + column.to); });
+    }
+  }
+
+  static constexpr Full<T> d_{};
+  const Product<T>& product_;
+  const Line* rows_;
+  const Line* columns_;
+  Vector sums_[kRows][kColumns];
+};
+
+/// Computes kRows rows across all the given columns, in tiles at most kColumns wide.
+template <class T, int kRows, int kColumns = kTiles.width(kRows)>
+HWY_NOINLINE void multiply_strip(const Product<T>& product, const Line* rows,
+                                 std::span<const Line> columns) {
+  for (; columns.size() >= kColumns; columns = columns.subspan(kColumns)) {
+    Tile<T, kRows, kColumns>(product, rows, columns.data()).compute();
+  }
+  if constexpr (kColumns > 1) {
+    if (!columns.empty()) multiply_strip<T, kRows, kColumns - 1>(product, rows, columns);
+  }
+}
+
+template <class T>
+void multiply(const Product<T>& first) {
+  static constexpr std::array kStrips{
+      multiply_strip<T, 1>, multiply_strip<T, 2>, multiply_strip<T, 3>, multiply_strip<T, 4>,
+      multiply_strip<T, 5>, multiply_strip<T, 6>, multiply_strip<T, 7>, multiply_strip<T, 8>};
+  static_assert(kStrips.size() == RegisterTiles::kMaxNarrowRows);
+
+  Product<T> product = first;
+  const int64_t rows = std::ssize(product.rows);
+  const int64_t height = kTiles.height(rows, std::ssize(product.columns));
+  for (int64_t n = 0; n < first.batch.count; ++n) {
+    product.a = first.a + n * first.batch.a;
+    product.b = first.b + n * first.batch.b;
+    product.c = first.c + n * first.batch.c;
+    if (first.row_bias) product.row_bias = first.row_bias + n * first.batch.bias;
+    if (first.column_bias) product.column_bias = first.column_bias + n * first.batch.bias;
+    for (int64_t i = 0; i < rows; i += height) {
+      kStrips[std::min(height, rows - i) - 1](product, &product.rows[i], product.columns);
+    }
+  }
+}
+
+PerType<Multiply> target_multiply() { return {multiply<float>, multiply<double>}; }
+
+}  // namespace
+}  // namespace faltung::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace faltung::cpu {
+
+HWY_EXPORT(target_multiply);
+
+template <class T>
+Multiply<T> multiply_kernel() {
+  return std::get<Multiply<T>>(HWY_DYNAMIC_DISPATCH(target_multiply)());
+}
+template Multiply<float> multiply_kernel();
+template Multiply<double> multiply_kernel();
+
+}  // namespace faltung::cpu
+#endif

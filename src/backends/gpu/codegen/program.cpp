@@ -1,0 +1,48 @@
+#include "backends/gpu/codegen/program.hpp"
+
+#include "support/text.hpp"
+
+namespace faltung::gpu {
+
+KernelSource instantiate(const Instantiation& instantiation) {
+  const auto& [file, function, arguments, dtype, config, resident_threads] = instantiation;
+  const std::string name = concat("faltung_", function);
+  return {name, concat("#include \"backends/gpu/", file, "\"\n",    //
+                       "using namespace faltung::gpu::kernels;\n",  //
+                       "extern \"C\" __global__ void __launch_bounds__(", resident_threads, ", 1) ",
+                       name, "(const Pointers pointers, const ", arguments, " arguments) {\n  ",
+                       function, '<', to_string(dtype), config.empty() ? "" : ", ", config,
+                       ">(pointers, arguments);\n}\n")};
+}
+
+kernels::TensorRef tensor_ref(const Problem& problem, Operand operand) {
+  const View shape = view(problem, operand);
+  const auto& strides = shape.strides;
+  return {{strides[0], strides[1], {strides[2], strides[3], strides[4]}},
+          {static_cast<int>(shape.sizes[2]), static_cast<int>(shape.sizes[3]),
+           static_cast<int>(shape.sizes[4])}};
+}
+
+kernels::DeviceProblem device_problem(const Problem& problem) {
+  const auto strides = [](const Layout& layout) {
+    const auto& [depth, height, width] = layout.spatial;
+    return kernels::Strides{layout.outer, layout.channel, {depth, height, width}};
+  };
+  kernels::DeviceProblem result{.batch = problem.batch,
+                                .groups = problem.groups,
+                                .in_channels = problem.in_channels,
+                                .out_channels = problem.out_channels,
+                                .x = strides(problem.x),
+                                .w = strides(problem.w),
+                                .y = strides(problem.y),
+                                .bias_stride = problem.bias_stride,
+                                .bias = problem.bias != Bias::none,
+                                .accumulate = problem.accumulate};
+  for (int i = 0; i < 3; ++i) {
+    const auto& [in, out, kernel, stride, dilation, pad] = problem.axes.at(i);
+    result.axes[i] = {in, out, kernel, stride, dilation, pad};
+  }
+  return result;
+}
+
+}  // namespace faltung::gpu

@@ -1,0 +1,77 @@
+// An own GPU solver is a pure function from a problem and a description of the hardware to
+// programs: lists of kernel launches, as plain data. So it can be examined and compiled without a
+// GPU, and runtime/ alone talks to the driver.
+#pragma once
+
+#include <cstring>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "backends/gpu/device/arguments.hpp"
+#include "backends/gpu/runtime/compiler.hpp"
+#include "backends/gpu/runtime/hardware.hpp"
+#include "problem/shape.hpp"
+#include "support/text.hpp"
+
+namespace faltung::gpu {
+
+/// The grid has one axis, of at most this many blocks.
+inline constexpr int64_t kMaxBlocks = 0x7fffffff;
+
+/// Names the instantiation `function<dtype, config>(pointers, arguments)` of a kernel template.
+struct Instantiation {
+  std::string_view file;  ///< Relative to src/backends/gpu.
+  std::string_view function;
+  std::string_view arguments;  ///< The type of the second parameter.
+  DType dtype;
+  std::string config;  ///< Further template arguments, as C++, or nothing.
+  /// No block is larger, and registers are limited so that a multiprocessor holds this many.
+  int resident_threads = 1024;
+};
+
+KernelSource instantiate(const Instantiation& instantiation);
+
+struct Launch {
+  KernelSource source;
+  int64_t blocks = 1;
+  int threads = 256;
+  int shared_bytes = 0;
+  std::vector<std::byte> arguments;
+  /// Whether it may start before the program's previous launch has ended. Its kernel then waits for
+  /// that one itself, which hides the time between launches.
+  bool dependent_launch = false;
+};
+
+template <class Arguments>
+std::vector<std::byte> as_bytes(const Arguments& arguments) {
+  static_assert(std::is_trivially_copyable_v<Arguments>);
+  std::vector<std::byte> bytes(sizeof(arguments));
+  std::memcpy(bytes.data(), &arguments, sizeof(arguments));
+  return bytes;
+}
+
+struct Program {
+  std::string options;  ///< For the recipe.
+  double cost = 0;      ///< Estimated seconds.
+  std::vector<Launch> launches;
+  std::size_t workspace_size = 0;
+  bool tf32 = false;  ///< Whether it rounds f32 operands.
+};
+
+/// Programs, or the reason for having none.
+struct ProgramOffer {
+  std::vector<Program> programs;
+  std::string refusal;
+
+  static ProgramOffer decline(std::string reason) { return {{}, std::move(reason)}; }
+};
+
+/// The problem as kernels read it.
+kernels::DeviceProblem device_problem(const Problem& problem);
+kernels::TensorRef tensor_ref(const Problem& problem, Operand operand);
+
+/// The bytes of one sum, as kernels keep it.
+constexpr int sum_size(DType dtype) { return dtype == DType::f64 ? 8 : 4; }
+
+}  // namespace faltung::gpu

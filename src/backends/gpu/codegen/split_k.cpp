@@ -1,0 +1,51 @@
+#include "backends/gpu/codegen/split_k.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace faltung::gpu {
+namespace {
+
+constexpr int kThreads = kernels::kSplitKThreads;
+/// With this many lanes, a block still reads 32 adjacent bytes of each split's partial sums.
+constexpr int64_t kMaxLanes = 32;
+constexpr int64_t kSplitsPerLane = 4;
+constexpr int64_t kEnoughThreads = 64 << 10;
+
+int64_t sums_of(const Problem& problem) {
+  return view(problem, Operand::w).elements() + bias_view(problem).elements();
+}
+
+}  // namespace
+
+double split_k_seconds(const Problem& problem, int64_t splits, const Hardware& hardware) {
+  const auto bytes = static_cast<double>(splits * sums_of(problem) * sum_size(problem.dtype));
+  return kLaunchSeconds + 2 * bytes / hardware.bandwidth;
+}
+
+int split_k_lanes(int64_t sums, int64_t splits) {
+  const int64_t wanted =
+      std::min({ceil_div(splits, kSplitsPerLane), ceil_div(kEnoughThreads, sums), kMaxLanes});
+  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(wanted)));
+}
+
+void add_split_k_reduction(Program& program, const Problem& problem, int64_t splits,
+                           const Hardware& hardware) {
+  const int lanes = split_k_lanes(sums_of(problem), splits);
+  const kernels::SplitKArguments arguments{.problem = device_problem(problem),
+                                           .biases = bias_view(problem).elements(),
+                                           .splits = static_cast<int>(splits),
+                                           .lanes = lanes};
+  program.launches.push_back(
+      {.source =
+           instantiate({"device/split_k.cuh", "reduce_split_k", "SplitKArguments", problem.dtype}),
+       .blocks = ceil_div(sums_of(problem), kThreads / lanes),
+       .threads = kThreads,
+       .shared_bytes = kernels::kResolverBytes + kThreads * sum_size(problem.dtype),
+       .arguments = as_bytes(arguments),
+       .dependent_launch = true});
+  program.workspace_size = splits * sums_of(problem) * sum_size(problem.dtype);
+  program.cost += split_k_seconds(problem, splits, hardware);
+}
+
+}  // namespace faltung::gpu

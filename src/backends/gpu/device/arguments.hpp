@@ -1,0 +1,88 @@
+// What the host hands to the kernels of every family. Both sides compile this file and each
+// family's config.hpp, so these include no standard header.
+#pragma once
+
+#include "backends/gpu/device/fast_divmod.hpp"
+
+namespace faltung::gpu::kernels {
+
+/// Every kernel's first parameter.
+struct Pointers {
+  void* x;
+  void* w;
+  void* y;
+  void* bias;
+  void* workspace;
+};
+
+struct Strides {
+  Long outer;
+  Long channel;
+  Long spatial[3];
+
+  template <class Index>
+  [[nodiscard]] constexpr Long at(Long outer_index, Long channel_index,
+                                  const Index (&position)[3]) const {
+    return outer_index * outer + channel_index * channel + position[0] * spatial[0] +
+           position[1] * spatial[1] + position[2] * spatial[2];
+  }
+};
+
+/// One operand of a kernel that counts positions in 32 bits.
+struct TensorRef {
+  Strides strides;
+  int extent[3];
+};
+
+/// A box's first element.
+struct Origin {
+  int sample;
+  int channel;
+  int at[3];
+};
+
+constexpr bool within(int at, int extent) {
+  return static_cast<unsigned>(at) < static_cast<unsigned>(extent);
+}
+
+/// A Problem, field for field.
+struct DeviceProblem {
+  struct Axis {
+    Long in, out, kernel, stride, dilation, pad;
+  };
+
+  Long batch, groups, in_channels, out_channels;
+  Axis axes[3];
+  Strides x, w, y;
+  Long bias_stride;
+  bool bias;
+  bool accumulate;
+
+  [[nodiscard]] constexpr Long taps() const {
+    return axes[0].kernel * axes[1].kernel * axes[2].kernel;
+  }
+  [[nodiscard]] constexpr Long weights() const {
+    return groups * out_channels * in_channels * taps();
+  }
+  /// The products in one weight's gradient.
+  [[nodiscard]] constexpr Long positions() const {
+    return batch * axes[0].out * axes[1].out * axes[2].out;
+  }
+};
+
+/// Split-K: the weight pass cuts its long sums into splits. Each split writes its partial sums to
+/// the workspace, after those of the split before: the weights in logical order, then the bias. A
+/// second kernel adds them up.
+struct SplitKArguments {
+  DeviceProblem problem;
+  Long biases;  ///< Zero if there is no bias gradient among the partial sums.
+  int splits;
+  int lanes;  ///< Threads that share one sum.
+};
+
+/// The kernels that reduce partial sums have blocks of this many threads, and keep this much shared
+/// memory for the NanResolver.
+inline constexpr int kSplitKThreads = 256;
+inline constexpr int kResolverBytes = kSplitKThreads * sizeof(Long);
+
+}  // namespace faltung::gpu::kernels

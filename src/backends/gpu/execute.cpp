@@ -1,0 +1,74 @@
+#include "backends/gpu/execute.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "support/text.hpp"
+
+namespace faltung::gpu {
+namespace {
+
+/// Kernels that are not portable use tensor cores and asynchronous copies as Ampere has them.
+constexpr int kAmpere = 80;
+
+struct LoadedLaunch {
+  Driver::Handle function;
+  Driver::Grid grid;
+  bool dependent_launch;
+  std::vector<std::byte> arguments;
+};
+
+}  // namespace
+
+Executable executable(Gpu& gpu, const Program& program) {
+  std::vector<LoadedLaunch> launches;
+  for (const Launch& launch : program.launches) {
+    if (launch.blocks > kMaxBlocks) throw UnsupportedError("the problem is too large for one grid");
+    launches.push_back(
+        {gpu.function(launch.source),
+         {static_cast<unsigned>(launch.blocks), static_cast<unsigned>(launch.threads),
+          static_cast<unsigned>(launch.shared_bytes)},
+         launch.dependent_launch && gpu.hardware().dependent_launch,
+         launch.arguments});
+  }
+  const auto run = [&gpu, launches](const Operands& operands, std::byte* workspace,
+                                    const Context& context) {
+    const Driver& driver = gpu.driver();
+    const Gpu::Scope scope(gpu);
+    kernels::Pointers pointers{operands.x, operands.w, operands.y, operands.bias, workspace};
+    for (const LoadedLaunch& launch : launches) {
+      std::array<void*, 2> parameters{&pointers, const_cast<std::byte*>(launch.arguments.data())};
+      const auto start =
+          launch.dependent_launch ? &Driver::launch_dependent : &Driver::launch_in_order;
+      const Driver::Result result =
+          (driver.*start)(launch.function, launch.grid, context.stream, parameters.data());
+      if (result != Driver::kSuccess) driver.fail_as(Failure::fault, result, "launch a kernel");
+    }
+  };
+  return {run, program.workspace_size};
+}
+
+ProgramOffer programs_of(const OwnSolver& solver, const Problem& problem,
+                         const Hardware& hardware) {
+  if (solver.portable || hardware.capability >= kAmpere) return solver.offer(problem, hardware);
+  return ProgramOffer::decline(
+      hardware.capability == 0 ? "it needs NVIDIA's PTX instructions"
+                               : concat("it needs sm_80 or later, not sm_", hardware.capability));
+}
+
+Offer offer_candidates(const OwnSolver& solver, const Request& request) {
+  Gpu& gpu = Gpu::at(request.device);
+  ProgramOffer offered = programs_of(solver, request.problem, gpu.hardware());
+  Offer offer = Offer::decline(offered.refusal);
+  for (Program& program : offered.programs) {
+    Candidate candidate{
+        .recipe = program.options, .traits = {.tf32 = program.tf32}, .cost = program.cost};
+    candidate.compiles = std::ranges::any_of(
+        program.launches, [&](const Launch& launch) { return !gpu.knows(launch.source); });
+    candidate.build = [&gpu, program = std::move(program)] { return executable(gpu, program); };
+    offer.candidates.push_back(std::move(candidate));
+  }
+  return offer;
+}
+
+}  // namespace faltung::gpu

@@ -1,0 +1,304 @@
+// What a thread of a depthwise kernel does before, for and after each of its tiles. The kernels
+// differ only in where the tiles' images lie.
+#pragma once
+
+#include "backends/gpu/device/window_sum.cuh"
+#include "backends/gpu/families/depthwise_stencil/thread_tile.cuh"
+
+namespace faltung::gpu::kernels {
+
+/// A thread's or a block's place in its WorkGrid.
+struct Place {
+  int channel;
+  int tap_block;
+  int tile;
+};
+
+/// A thread's part of the work. Neighbouring threads take what is adjacent in memory: channels if
+/// kChannelsFastest, else tiles.
+template <Stencil kStencil, bool kChannelsFastest>
+struct ThreadWork {
+  const StencilArguments& arguments;
+  Place thread;
+  Place block;
+  int first_channel;  ///< The block's first channel.
+  int channel;        ///< The thread's first channel.
+  bool active;        ///< Blocks are rounded up to whole warps, and channels to whole blocks.
+
+  explicit ThreadWork(const StencilArguments& arguments) : arguments(arguments) {
+    const WorkGrid& layout = arguments.threads;
+    int rest = threadIdx.x;
+    if constexpr (kChannelsFastest) {
+      thread.channel = layout.channels.divmod(rest);
+      thread.tile = layout.tiles.divmod(rest);
+      thread.tap_block = layout.tap_blocks.divmod(rest);
+    } else {
+      thread.tile = layout.tiles.divmod(rest);
+      thread.tap_block = layout.tap_blocks.divmod(rest);
+      thread.channel = layout.channels.divmod(rest);
+    }
+    block.tile = blockIdx.x;
+    block.tap_block = arguments.grid.tap_blocks.divmod(block.tile);
+    block.channel = arguments.grid.channels.divmod(block.tile);
+    first_channel = block.channel * layout.channels.value * kStencil.channels;
+    channel = first_channel + thread.channel * kStencil.channels;
+    active = rest == 0 && channel < arguments.channels;
+  }
+
+  int thread_at(const Place& place) const {
+    const WorkGrid& layout = arguments.threads;
+    if constexpr (kChannelsFastest) {
+      return (place.tap_block * layout.tiles.value + place.tile) * layout.channels.value +
+             place.channel;
+    } else {
+      return (place.channel * layout.tap_blocks.value + place.tap_block) * layout.tiles.value +
+             place.tile;
+    }
+  }
+  /// The target channels of the block.
+  int channels() const {
+    return min(arguments.threads.channels.value * kStencil.channels,
+               arguments.channels - first_channel);
+  }
+  int first_job() const { return block.tile * arguments.jobs_per_split; }
+  int end_job() const { return min(first_job() + arguments.jobs_per_split, arguments.jobs); }
+};
+
+/// The forward and data passes. The block's weights lie at the start of shared memory.
+template <class T, Stencil kStencil, bool kChannelsFastest>
+class StencilForward {
+ public:
+  static constexpr bool kWritesTarget = true;
+  using Work = ThreadWork<kStencil, kChannelsFastest>;
+
+  /// A barrier must follow.
+  StencilForward(const Pointers& pointers, const Work& thread_work) : work_(thread_work) {
+    const StencilArguments& arguments = thread_work.arguments;
+#pragma unroll
+    for (int c = 0; c < kStencil.channels; ++c) {
+      const T* const bias = static_cast<const T*>(pointers.bias);
+      const bool has_bias = arguments.bias && thread_work.active;
+      bias_[c] = has_bias ? read(bias + (thread_work.channel + c) * arguments.bias_stride) : 0;
+    }
+    stage_weights(static_cast<const T*>(pointers.w));
+  }
+
+  /// For the data pass: a barrier. If a weight is not finite, it also does all the block's work,
+  /// and returns true.
+  bool finishes_directly(const Pointers& pointers) const {
+    if (!__syncthreads_or(!finite_)) return false;
+    const StencilArguments& arguments = work_.arguments;
+    data_pass_directly<T>(pointers, arguments.problem, work_.first_channel, work_.channels(),
+                          work_.block.tile, arguments.grid.tiles.value);
+    return true;
+  }
+
+  template <class Source, class Target>
+  void work(Source source, const Point& origin, const Target& target, const Point& position) const {
+    constexpr Stencil s = kStencil;
+    Tile<T, kStencil> tile;
+#pragma unroll
+    for (int i = 0; i < s.outputs() * s.channels; ++i) tile.values[i] = bias_[i % s.channels];
+    const Sum<T>* weights = staged_weights() + work_.thread.channel * s.weights_pitch();
+#pragma unroll 1
+    for (int k = 0; k < s.gathered(); ++k) {
+      correlate(tile, source, origin, weights + k * s.tap_blocks() * s.block_pitch());
+      source.first += source.channel;
+    }
+    if (work_.arguments.accumulate) tile.add(target, position);
+    tile.store(target, position);
+  }
+
+  void finish(const Pointers& /*pointers*/) const {}
+
+ private:
+  static Sum<T>* staged_weights() { return reinterpret_cast<Sum<T>*>(shared_memory()); }
+
+  void stage_weights(const T* w) {
+    constexpr Stencil s = kStencil;
+    const int count = work_.channels() * s.gathered() * s.taps();
+#pragma unroll 4
+    for (int i = threadIdx.x; i < count; i += blockDim.x) {
+      int rest = i;
+      int tap[3];
+#pragma unroll
+      for (int a = 2; a >= 0; --a) {
+        tap[a] = rest % s.axes[a].kernel;
+        rest /= s.axes[a].kernel;
+      }
+      const Long row = Long{work_.first_channel} * s.gathered() + rest;
+      const Sum<T> weight = read(w + work_.arguments.w.at(row, 0, tap));
+      finite_ &= is_finite(weight);
+
+      int tap_block = rest % s.gathered();
+      int in_block = 0;
+#pragma unroll
+      for (int a = 0; a < 3; ++a) {
+        const int r = s.reversed ? s.axes[a].kernel - 1 - tap[a] : tap[a];
+        tap_block = tap_block * s.axes[a].tap_blocks() + r / s.axes[a].taps;
+        in_block = in_block * s.axes[a].taps + r % s.axes[a].taps;
+      }
+      const int channel = rest / s.gathered();
+      staged_weights()[channel / s.channels * s.weights_pitch() + tap_block * s.block_pitch() +
+                       in_block * s.channels + channel % s.channels] = weight;
+    }
+  }
+
+  const Work& work_;
+  Sum<T> bias_[kStencil.channels];
+  bool finite_ = true;  ///< False if this thread staged a weight that is not finite.
+};
+
+/// The weight pass. A thread keeps the sums of one tap block over all its tiles, and the thread
+/// block then writes its split's partial sums (see SplitKArguments).
+template <class T, Stencil kStencil, bool kChannelsFastest>
+class StencilWeightGrad {
+ public:
+  static constexpr bool kWritesTarget = false;
+  using Work = ThreadWork<kStencil, kChannelsFastest>;
+
+  StencilWeightGrad(const Pointers& /*pointers*/, const Work& thread_work) : work_(thread_work) {}
+
+  template <class Source, class Target>
+  void work(const Source& source, Point origin, const Target& target, const Point& position) {
+    constexpr Stencil s = kStencil;
+    const int tap_block = block_of(work_.thread.tap_block);
+    if constexpr (s.tap_blocks() > 1) {
+      // The first tap block also sums the bias gradient, so only later ones may skip padding.
+      const Point tap = first_tap(tap_block);
+      bool meets = tap_block < s.tap_blocks();
+#pragma unroll
+      for (int a = 0; a < 3; ++a) {
+        const int reach = (s.axes[a].inputs(s.axes[a].taps) - 1) * s.axes[a].step;
+        origin.at[a] += tap.at[a] * s.axes[a].dilation;
+        meets = meets && origin.at[a] + reach >= 0 && origin.at[a] < source.extent[a];
+      }
+      if (!meets && tap_block > 0) return;
+    }
+
+    Tile<T, kStencil> tile;
+    tile.load(target, position);
+    Sum<T> covered[s.channels] = {};
+    sweep<T, kStencil, s.axes[0].taps, s.axes[1].taps, s.axes[2].taps>(
+        source, origin, [&](int output, int tap, Sum<T> element) {
+          sums_[tap] += tile.values[output] * element;
+          if constexpr (kStencil.sums_source) {
+            if (is_covering(tap / kStencil.channels)) covered[tap % kStencil.channels] += element;
+          }
+        });
+    if (!work_.arguments.bias || tap_block > 0) return;
+    if constexpr (s.sums_source) {
+      add_to_bias(covered);
+    } else {
+      add_to_bias(tile.values);
+    }
+  }
+
+  /// Adds the sums of the threads that share a channel and a block of taps, a few sums at a time.
+  void finish(const Pointers& pointers) const {
+    constexpr Stencil s = kStencil;
+    constexpr int kSums = s.sums();
+    auto* const exchange = reinterpret_cast<Sum<T>*>(shared_memory());
+    const int pitch = blockDim.x + 1;
+#pragma unroll
+    for (int first = 0; first < kSums; first += kExchangedSums) {
+      const int count = kSums - first < kExchangedSums ? kSums - first : kExchangedSums;
+      __syncthreads();
+#pragma unroll
+      for (int i = 0; i < count; ++i) exchange[i * pitch + threadIdx.x] = sums_[first + i];
+      __syncthreads();
+
+      const WorkGrid& layout = work_.arguments.threads;
+      const int stride = work_.thread_at({.tile = 1});
+#pragma unroll 1
+      for (int job = threadIdx.x; job < count * layout.channels.value * layout.tap_blocks.value;
+           job += blockDim.x) {
+        Place owner{.tap_block = job / count};
+        owner.channel = layout.channels.divmod(owner.tap_block);
+        const Sum<T>* const shares = exchange + job % count * pitch + work_.thread_at(owner);
+        Sum<T> sum = 0;
+#pragma unroll 8
+        for (int i = 0; i < layout.tiles.value; ++i) sum += shares[i * stride];
+        write_partial(pointers, owner, first + job % count, sum);
+      }
+    }
+  }
+
+ private:
+  /// Whether a tap of the first tap block is a covering tap (see StencilAxis).
+  static bool is_covering(int tap) {
+    constexpr StencilAxis d = kStencil.axes[0];
+    constexpr StencilAxis h = kStencil.axes[1];
+    constexpr StencilAxis w = kStencil.axes[2];
+    return d.is_covering(tap / w.taps / h.taps) && h.is_covering(tap / w.taps % h.taps) &&
+           w.is_covering(tap % w.taps);
+  }
+
+  template <int kCount>
+  void add_to_bias(const Sum<T> (&values)[kCount]) {
+    constexpr Stencil s = kStencil;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      sums_[s.block_taps() * s.channels + i % s.channels] += values[i];
+    }
+  }
+
+  int block_of(int lane) const {
+    constexpr Stencil s = kStencil;
+    return s.tap_blocks() > 1
+               ? work_.block.tap_block * work_.arguments.threads.tap_blocks.value + lane
+               : 0;
+  }
+
+  static Point first_tap(int tap_block) {
+    constexpr Stencil s = kStencil;
+    Point tap;
+#pragma unroll
+    for (int a = 2; a >= 0; --a) {
+      tap.at[a] = (a > 0 ? tap_block % s.axes[a].tap_blocks() : tap_block) * s.axes[a].taps;
+      tap_block /= s.axes[a].tap_blocks();
+    }
+    return tap;
+  }
+
+  void write_partial(const Pointers& pointers, const Place& owner, int index, Sum<T> sum) const {
+    constexpr Stencil s = kStencil;
+    const StencilArguments& arguments = work_.arguments;
+    const int channel = work_.first_channel + owner.channel * s.channels + index % s.channels;
+    if (channel >= arguments.channels) return;
+    const Long weights = Long{arguments.channels} * s.taps();
+    Sum<T>* const partials =
+        static_cast<Sum<T>*>(pointers.workspace) +
+        work_.block.tile * (weights + (arguments.bias ? arguments.channels : 0));
+    const int tap_block = block_of(owner.tap_block);
+    int in_block = index / s.channels;
+    if (in_block == s.block_taps()) {
+      if (arguments.bias && tap_block == 0) partials[weights + channel] = sum;
+      return;
+    }
+    Point tap = first_tap(tap_block);
+#pragma unroll
+    for (int a = 2; a >= 0; --a) {
+      tap.at[a] += in_block % s.axes[a].taps;
+      in_block /= s.axes[a].taps;
+      if (tap.at[a] >= s.axes[a].kernel) return;
+    }
+    partials[Long{channel} * s.taps() +
+             (tap.at[0] * s.axes[1].kernel + tap.at[1]) * s.axes[2].kernel + tap.at[2]] = sum;
+  }
+
+  const Work& work_;
+  Sum<T> sums_[kStencil.sums()] = {};
+};
+
+/// Takes a tile's index apart, and returns its position. The rest of the index is left in `tile`.
+template <Stencil kStencil>
+Point tile_position(int& tile, const FastDivmod (&tiles)[3], int rank) {
+  constexpr Stencil s = kStencil;
+  Point position{};
+#pragma unroll
+  for (int a = 2; a >= 3 - rank; --a) position.at[a] = s.axes[a].position(tiles[a].divmod(tile));
+  return position;
+}
+
+}  // namespace faltung::gpu::kernels

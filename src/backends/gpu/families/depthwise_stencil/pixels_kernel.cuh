@@ -1,0 +1,56 @@
+// Depthwise convolution on channels-last tensors, in all three passes and any rank.
+//
+// Neighbouring threads take neighbouring channels of the same tile, so every access is coalesced
+// and windows come straight from global memory; the L1 cache serves their overlap. A block keeps
+// its channels and walks a run of tiles. Small filters are bound by memory, and from about 5x5 by
+// multiply-adds.
+#pragma once
+
+#include "backends/gpu/families/depthwise_stencil/passes.cuh"
+
+namespace faltung::gpu::kernels {
+
+/// kSourcePixel and kTargetPixel are the strides along a row. Knowing them here turns the addresses
+/// within a row into constants, and ties the binary to a layer's channels but not to its size.
+template <class T, Stencil kStencil, int kRank, template <class, Stencil, bool> class Worker,
+          int kSourcePixel, int kTargetPixel>
+void depthwise_pixels(const Pointers& pointers, const PixelsArguments& pixels) {
+  constexpr Stencil s = kStencil;
+  const StencilArguments& arguments = pixels.stencil;
+  const ThreadWork<kStencil, true> thread_work(arguments);
+  Worker<T, kStencil, true> worker(pointers, thread_work);
+  if constexpr (s.reversed) {
+    if (worker.finishes_directly(pointers)) return;
+  } else {
+    __syncthreads();
+  }
+
+  const auto image = [&]<int kPixel>(Count<kPixel>, void* tensor, const TensorRef& ref, int n,
+                                     int channel) {
+    return Image<T, Long, kPixel>{
+        .first = static_cast<T*>(tensor) + n * ref.strides.outer + channel,
+        .channel = 1,
+        .slice = ref.strides.spatial[0],
+        .row = ref.strides.spatial[1],
+        .extent = {kRank > 2 ? ref.extent[0] : 1, kRank > 1 ? ref.extent[1] : 1, ref.extent[2]}};
+  };
+
+  const int end = thread_work.active ? thread_work.end_job() : 0;
+#pragma unroll 1
+  for (int job = thread_work.first_job() + thread_work.thread.tile; job < end;
+       job += arguments.threads.tiles.value) {
+    int n = job;
+    const Point position = tile_position<kStencil>(n, pixels.tiles, kRank);
+    const Point origin{s.axes[0].origin(position.at[0]), s.axes[1].origin(position.at[1]),
+                       s.axes[2].origin(position.at[2])};
+    worker.work(image(Count<kSourcePixel>{}, s.reversed ? pointers.y : pointers.x, arguments.source,
+                      n, s.source_channel(thread_work.channel)),
+                origin,
+                image(Count<kTargetPixel>{}, s.reversed ? pointers.x : pointers.y, arguments.target,
+                      n, thread_work.channel),
+                position);
+  }
+  worker.finish(pointers);
+}
+
+}  // namespace faltung::gpu::kernels

@@ -1,0 +1,136 @@
+// Depthwise convolution on channels-first tensors, in all three passes and any rank.
+//
+// A block keeps a few channels and walks a run of boxes: whole planes if they are small, else bands
+// of one. While its threads take their tiles from one box in shared memory, the next is on its way.
+// Small filters are bound by memory, and from about 5x5 by multiply-adds.
+#pragma once
+
+#include "backends/gpu/families/depthwise_stencil/box_loader.cuh"
+#include "backends/gpu/families/depthwise_stencil/passes.cuh"
+
+namespace faltung::gpu::kernels {
+
+/// One job: a box of the target, and the box of the source that its windows reach.
+template <class T, Stencil kStencil, int kRank, int kCut>
+struct BoxPair {
+  BoxLoader<T, kCut> source;
+  BoxLoader<T, kCut> target;
+  Point shift;  ///< Makes a window's origin relative to the source box.
+
+  BoxPair(const Pointers& pointers, const PlanesArguments& planes,
+          const ThreadWork<kStencil, false>& thread_work, int job)
+      : source{planes.stencil.source, planes.source}, target{planes.stencil.target, planes.target} {
+    constexpr Stencil s = kStencil;
+    const bool odd = (job - thread_work.first_job()) % 2 != 0;
+    int source_at[3] = {};
+    int target_at[3] = {};
+#pragma unroll
+    for (int a = 2; a >= 0; --a) {
+      source.extent[a] = a < 3 - kRank ? 1 : source.ref.extent[a];
+      target.extent[a] = a < 3 - kRank ? 1 : target.ref.extent[a];
+      shift.at[a] = 0;
+      if (a > kCut || a < 3 - kRank) continue;
+
+      const StencilAxis axis = s.axes[a];
+      const int run = a == 2 ? s.source_run : 1;
+      target_at[a] = planes.boxes[a].divmod(job) * planes.box[a];
+      target.extent[a] = min(planes.box[a], target.extent[a] - target_at[a]);
+      const int origin = axis.origin(target_at[a]);
+      const int end = origin + axis.reach(target.extent[a]);
+      source_at[a] = max(origin, 0) & -run;
+      source.extent[a] = max(min((end + run - 1) & -run, source.extent[a]) - source_at[a], 0);
+      shift.at[a] = target_at[a] / axis.up * axis.down - source_at[a];
+    }
+
+    const int first = s.source_channel(thread_work.first_channel);
+    const int last = s.source_channel(thread_work.first_channel + thread_work.channels() - 1);
+    source.planes = last - first + s.gathered();
+    target.planes = thread_work.channels();
+    source.start = odd ? planes.source.start[1] : planes.source.start[0];
+    target.start = odd ? planes.target.start[1] : planes.target.start[0];
+    source.global = static_cast<T*>(s.reversed ? pointers.y : pointers.x) +
+                    source.ref.strides.at(job, first, source_at);
+    target.global = static_cast<T*>(s.reversed ? pointers.x : pointers.y) +
+                    target.ref.strides.at(job, thread_work.first_channel, target_at);
+  }
+};
+
+template <class T, int kCut>
+Image<T, int, 1> staged_plane(const BoxLoader<T, kCut>& box, int plane) {
+  return {.first = box.shared() + plane * box.buffer.plane,
+          .channel = box.buffer.plane,
+          .slice = box.buffer.slice,
+          .row = box.buffer.row,
+          .extent = {box.extent[0], box.extent[1], box.extent[2]}};
+}
+
+template <class T, int kCut>
+Image<T, Long, 1> global_plane(const BoxLoader<T, kCut>& box, int plane) {
+  const Strides& strides = box.ref.strides;
+  return {.first = box.global + plane * strides.channel,
+          .channel = strides.channel,
+          .slice = strides.spatial[0],
+          .row = strides.spatial[1],
+          .extent = {box.extent[0], box.extent[1], box.extent[2]}};
+}
+
+template <class T, Stencil kStencil, int kRank, template <class, Stencil, bool> class Worker,
+          Staging kStaging>
+void depthwise_planes(const Pointers& pointers, const PlanesArguments& planes) {
+  using Job = BoxPair<T, kStencil, kRank, kStaging.cut>;
+  constexpr Stencil s = kStencil;
+  constexpr bool kWrites = Worker<T, kStencil, false>::kWritesTarget;
+  const ThreadWork<kStencil, false> thread_work(planes.stencil);
+  const auto fetch = [&](int job) {
+    const Job boxes(pointers, planes, thread_work, job);
+    boxes.source.fetch();
+    if constexpr (!kWrites) boxes.target.fetch();
+  };
+
+  fetch(thread_work.first_job());
+  Worker<T, kStencil, false> worker(pointers, thread_work);
+  if constexpr (s.reversed) {
+    if (worker.finishes_directly(pointers)) return await_copies();
+  }
+  const int source_plane =
+      s.source_channel(thread_work.channel) - s.source_channel(thread_work.first_channel);
+  const int tiles = thread_work.active
+                        ? planes.tiles[0].value * planes.tiles[1].value * planes.tiles[2].value
+                        : 0;
+
+#pragma unroll 1
+  for (int job = thread_work.first_job(); job < thread_work.end_job(); ++job) {
+    // After this barrier the box is here, and no thread still uses the other buffer.
+    await_copies();
+    __syncthreads();
+    if (job + 1 < thread_work.end_job()) fetch(job + 1);
+
+    const Job boxes(pointers, planes, thread_work, job);
+    const auto source = staged_plane(boxes.source, source_plane);
+#pragma unroll 1
+    for (int tile = thread_work.thread.tile; tile < tiles;
+         tile += planes.stencil.threads.tiles.value) {
+      int rest = tile;
+      const Point position = tile_position<kStencil>(rest, planes.tiles, kRank);
+      Point origin;
+#pragma unroll
+      for (int a = 0; a < 3; ++a)
+        origin.at[a] = s.axes[a].origin(position.at[a]) + boxes.shift.at[a];
+      if constexpr (kStaging.target) {
+        worker.work(source, origin, staged_plane(boxes.target, thread_work.thread.channel),
+                    position);
+      } else {
+        worker.work(source, origin, global_plane(boxes.target, thread_work.thread.channel),
+                    position);
+      }
+    }
+
+    if constexpr (kWrites && kStaging.target) {
+      __syncthreads();
+      boxes.target.flush();
+    }
+  }
+  worker.finish(pointers);
+}
+
+}  // namespace faltung::gpu::kernels

@@ -1,0 +1,120 @@
+#include "backends/gpu/families/depthwise_stencil/schedule.hpp"
+
+#include <algorithm>
+
+#include "backends/gpu/codegen/literal.hpp"
+#include "backends/gpu/codegen/split_k.hpp"
+#include "support/text.hpp"
+
+namespace faltung::gpu::kernels {
+
+FALTUNG_LITERAL(StencilAxis, kernel, down, up, dilation, pad, outputs, step, taps)
+FALTUNG_LITERAL(Stencil, axes, reversed, multiplier, channels, source_run, target_run, sums_source)
+
+}  // namespace faltung::gpu::kernels
+
+namespace faltung::gpu::stencil {
+namespace {
+
+/// One thread's running sums in the weight pass take at most about this many terms each.
+constexpr int64_t kMaxTerms = 1 << 15;
+
+/// One field of each axis in use, such as "4x8".
+std::string along_axes(const Problem& problem, const kernels::Stencil& stencil,
+                       int kernels::StencilAxis::* field) {
+  Dims values;
+  for (int a = 3 - spatial_rank(problem); a < 3; ++a) values.push_back(stencil.axes[a].*field);
+  return join(values, "x");
+}
+
+}  // namespace
+
+int64_t Schedule::channel_groups(const Problem& problem) const {
+  const int64_t channels = view(problem, target_of(problem)).sizes[1];
+  return ceil_div(channels, int64_t{lanes.channels} * tiling->stencil.channels);
+}
+
+std::vector<int64_t> Schedule::split_lengths(const Problem& problem, const Hardware& hardware,
+                                             int64_t granule) const {
+  const int64_t at_once =
+      int64_t{workload.blocks_per_multiprocessor(hardware)} * hardware.multiprocessors;
+  if (at_once == 0 || jobs > kMaxBlocks / 2) return {};
+  const int64_t groups = channel_groups(problem) * block_groups();
+  const int64_t terms = problem.batch * tiling->tile_count() * tiling->stencil.outputs();
+  const int64_t fewest =
+      problem.pass == Pass::weight ? ceil_div(terms, lanes.tiles * kMaxTerms) : 1;
+  std::vector<int64_t> lengths;
+  for (const int64_t waves : {1, 2, 4, 8, 32}) {
+    const int64_t splits = std::max(waves * at_once / groups, fewest);
+    const int64_t length = round_up(ceil_div(jobs, splits), granule);
+    if (lengths.empty() || lengths.back() != length) lengths.push_back(length);
+  }
+  return lengths;
+}
+
+void Schedule::estimate(const Problem& problem, const Hardware& hardware) {
+  workload.blocks = channel_groups(problem) * block_groups() * splits();
+  workload.instructions += tiling->fixed_instructions(problem, lanes.channels, workload.threads);
+  workload.bytes = bytes_moved(problem);
+  workload.reread_bytes += static_cast<double>(block_groups() - 1) * workload.bytes;
+  seconds = workload.seconds(hardware);
+  if (problem.pass == Pass::weight) seconds += split_k_seconds(problem, splits(), hardware);
+}
+
+kernels::StencilArguments Schedule::arguments(const Problem& problem) const {
+  return {.problem = device_problem(problem),
+          .source = tensor_ref(problem, source_of(problem)),
+          .target = tensor_ref(problem, target_of(problem)),
+          .w = tensor_ref(problem, Operand::w).strides,
+          .bias_stride = problem.bias_stride,
+          .channels = static_cast<int>(view(problem, target_of(problem)).sizes[1]),
+          .bias = problem.bias != Bias::none,
+          .accumulate = problem.accumulate,
+          .threads = {lanes.channels, lanes.tap_blocks, lanes.tiles},
+          .grid = {channel_groups(problem), block_groups(), splits()},
+          .jobs = static_cast<int>(jobs),
+          .jobs_per_split = static_cast<int>(jobs_per_split)};
+}
+
+std::string Schedule::config(const Problem& problem) const {
+  return concat(literal(tiling->stencil), ", ", spatial_rank(problem),
+                problem.pass == Pass::weight ? ", StencilWeightGrad" : ", StencilForward");
+}
+
+Program Schedule::program(const Problem& problem, const Hardware& hardware,
+                          const std::string& more_options, const Instantiation& kernel,
+                          std::vector<std::byte> arguments) const {
+  const kernels::Stencil& s = tiling->stencil;
+  std::string options = concat("tile=", along_axes(problem, s, &kernels::StencilAxis::outputs));
+  if (s.axes[kWidth].step > 1) options += ",spread";
+  if (s.tap_blocks() > 1)
+    options += concat(",taps=", along_axes(problem, s, &kernels::StencilAxis::taps));
+  options += concat(more_options,
+                    ",lanes=", join(Dims{lanes.channels, lanes.tap_blocks, lanes.tiles}, "x"),
+                    ",splits=", splits());
+
+  Program program = workload.program(options, hardware, kernel, std::move(arguments));
+  if (problem.pass == Pass::weight) add_split_k_reduction(program, problem, splits(), hardware);
+  return program;
+}
+
+int64_t weight_bytes(const Problem& problem, const Tiling& tiling, const Lanes& lanes) {
+  if (problem.pass == Pass::weight) return 0;
+  return int64_t{lanes.channels} * tiling.stencil.weights_pitch() * sum_size(problem.dtype);
+}
+
+int exchange_bytes(const Problem& problem, const Tiling& tiling, const Lanes& lanes) {
+  if (problem.pass != Pass::weight) return 0;
+  return std::min(tiling.stencil.sums(), kernels::kExchangedSums) * (lanes.threads() + 1) *
+         sum_size(problem.dtype);
+}
+
+std::vector<int> block_lane_choices(const Tiling& tiling, int most) {
+  const int64_t groups = ceil_div(tiling.shared_tap_blocks, most);
+  std::vector<int> choices{static_cast<int>(ceil_div(tiling.shared_tap_blocks, groups))};
+  if (choices.front() > 8)
+    choices.push_back(static_cast<int>(ceil_div(tiling.shared_tap_blocks, 4 * groups)));
+  return choices;
+}
+
+}  // namespace faltung::gpu::stencil

@@ -1,0 +1,223 @@
+#include "backends/gpu/families/depthwise_stencil/tilings.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "backends/gpu/families/depthwise_limits.hpp"
+#include "backends/gpu/model/workload.hpp"
+
+namespace faltung::gpu::stencil {
+namespace {
+
+using kernels::Stencil;
+using kernels::StencilAxis;
+
+/// Limits on what is unrolled, for the sake of the instruction cache and the compile time.
+constexpr int kMaxOutputs = 64;
+constexpr int kMaxBlockTaps = 64;
+constexpr int kMaxProducts = 2800;
+constexpr int kMaxLines = 48;
+
+/// Instructions for locating a tile, starting a block of taps, and starting a row of a window.
+constexpr int kTileInstructions = 45;
+constexpr int kBlockInstructions = 14;
+constexpr int kRowInstructions = 4;
+/// Registers that hold addresses and counters.
+constexpr int kSpareRegisters = 38;
+
+std::vector<int> output_choices(const StencilAxis& axis, int index, int rank, int64_t extent) {
+  std::vector<int> choices{1, 2, 3, 4};
+  if (index != kDepth) choices.insert(choices.end(), {5, 6, 7, 8});
+  if (index == kWidth) choices.insert(choices.end(), {12, 14, 16});
+  if (rank == 1) choices.insert(choices.end(), {20, 24, 32});
+  if (std::count(choices.begin(), choices.end(), axis.up) == 0) choices.push_back(axis.up);
+  const int64_t most = round_up(ceil_div(extent, axis.step), axis.up);
+  std::erase_if(choices, [&](int outputs) { return outputs % axis.up != 0 || outputs > most; });
+  return choices;
+}
+
+std::vector<int> tap_choices(const StencilAxis& axis, int index) {
+  std::vector<int> choices;
+  if (axis.kernel <= kMaxBlockTaps) choices.push_back(axis.kernel);
+  const auto lengths = index == kWidth ? std::vector{1, 8, 16, 32} : std::vector{1, 2, 3, 4, 8};
+  for (const int length : lengths) {
+    const int taps = length * axis.up;
+    const bool too_sparse_to_unroll = axis.inputs(std::min(axis.kernel, 8)) > kMaxLines;
+    if (index == kWidth && length == 1 && !too_sparse_to_unroll) continue;
+    if (taps < axis.kernel) choices.push_back(taps);
+  }
+  return choices;
+}
+
+std::vector<StencilAxis> axis_choices(StencilAxis axis, int index, int rank, int64_t extent) {
+  // Outputs a dilation apart share their inputs. Along a row, adjacent ones allow wider accesses.
+  std::vector<int> steps{axis.down == 1 && axis.up == 1 ? axis.dilation : 1};
+  if (index == kWidth && steps.front() != 1) steps.push_back(1);
+  std::vector<StencilAxis> choices;
+  for (const int step : steps) {
+    axis.step = step;
+    for (const int outputs : output_choices(axis, index, rank, extent)) {
+      axis.outputs = outputs;
+      for (const int taps : tap_choices(axis, index)) {
+        axis.taps = taps;
+        if (axis.inputs(taps) <= (index == kWidth ? kMaxUnrolledColumns : kMaxLines))
+          choices.push_back(axis);
+      }
+    }
+  }
+  return choices;
+}
+
+/// The elements of a block's window that some tap reads, at most.
+int inputs_read(const StencilAxis& axis) {
+  const int spacing =
+      axis.outputs == 1 ? axis.dilation : std::gcd(axis.down * axis.step, axis.dilation);
+  const int dense = (axis.inputs(axis.taps) - 1) * axis.step / (axis.up == 1 ? spacing : 1) + 1;
+  return std::min(dense, (axis.outputs * axis.taps + axis.up - 1) / axis.up);
+}
+
+/// The blocks of taps that a tile runs on average, given that it skips those in the padding.
+double blocks_run(const StencilAxis& axis, int64_t source_extent) {
+  const double all = static_cast<double>(axis.kernel) / axis.taps;
+  if (axis.tap_blocks() == 1) return all;
+  const int reach = (axis.inputs(axis.taps) - 1) * axis.step;
+  const double meeting = static_cast<double>(source_extent + reach) / axis.advance();
+  return std::min(all * (1 - 0.25 * std::min(1.0, all / meeting)), meeting);
+}
+
+/// Whether the covering taps meet each element of the source once. See config.hpp.
+bool covers_source(const Problem& problem, const Stencil& stencil) {
+  for (int a = 0; a < 3; ++a) {
+    const Axis& axis = problem.axes.at(a);
+    const int64_t first = stencil.axes[a].first_covering_tap();
+    if (first < 0 || (axis.stride > 1 && axis.dilation > 1) ||
+        axis.out * axis.stride + first * axis.dilation - axis.pad < axis.in) {
+      return false;
+    }
+  }
+  return stencil.multiplier == 1;
+}
+
+}  // namespace
+
+std::string refusal(const Problem& problem) {
+  if (std::string reason = depthwise_refusal(problem); !reason.empty()) return reason;
+  if (const Stencil s = untiled(problem); s.sums_source && !covers_source(problem, s)) {
+    return "it sums a bias gradient over x only if some of its taps meet each element once";
+  }
+  return {};
+}
+
+Stencil untiled(const Problem& problem) {
+  Stencil stencil{.reversed = problem.pass == Pass::data,
+                  .multiplier = static_cast<int>(problem.out_channels),
+                  .sums_source = problem.pass == Pass::weight && problem.bias == Bias::x};
+  for (int a = 0; a < 3; ++a) {
+    const Axis& axis = problem.axes.at(a);
+    const auto stride = static_cast<int>(axis.stride);
+    stencil.axes[a] = {
+        .kernel = static_cast<int>(axis.kernel),
+        .down = stencil.reversed ? 1 : stride,
+        .up = stencil.reversed ? stride : 1,
+        .dilation = static_cast<int>(axis.dilation),
+        .pad = static_cast<int>(stencil.reversed ? span(axis) - 1 - axis.pad : axis.pad)};
+  }
+  return stencil;
+}
+
+void for_each_tiling(const Problem& problem, const Stencil& base,
+                     const std::function<void(const Stencil&)>& visit) {
+  const View target = view(problem, target_of(problem));
+  const auto choices = [&](int a) {
+    auto axes = axis_choices(base.axes[a], a, spatial_rank(problem), target.sizes.at(2 + a));
+    // The first block of taps sums the bias gradient.
+    std::erase_if(axes, [&](const StencilAxis& axis) {
+      return base.sums_source && axis.first_covering_tap() + axis.down > axis.taps;
+    });
+    return axes;
+  };
+  const std::vector<StencilAxis> heights = choices(kHeight);
+  const std::vector<StencilAxis> widths = choices(kWidth);
+  Stencil stencil = base;
+  for (const StencilAxis& depth : choices(kDepth)) {
+    for (const StencilAxis& height : heights) {
+      if (depth.inputs(depth.taps) * height.inputs(height.taps) > kMaxLines) continue;
+      for (const StencilAxis& width : widths) {
+        stencil.axes[kDepth] = depth;
+        stencil.axes[kHeight] = height;
+        stencil.axes[kWidth] = width;
+        const int outputs = stencil.outputs() * stencil.channels;
+        if (outputs <= kMaxOutputs && stencil.block_taps() <= kMaxBlockTaps &&
+            outputs * stencil.block_taps() / (depth.up * height.up * width.up) <= kMaxProducts) {
+          visit(stencil);
+        }
+      }
+    }
+  }
+}
+
+int tiles_along(const StencilAxis& axis, int64_t extent) {
+  const int64_t group = int64_t{axis.step} * axis.outputs;
+  return static_cast<int>(extent / group * axis.step +
+                          std::min<int64_t>(extent % group, axis.step));
+}
+
+Tiling::Tiling(const Problem& problem, const Stencil& s, int instructions_per_access) : stencil(s) {
+  const bool weight_pass = problem.pass == Pass::weight;
+  const View source = view(problem, source_of(problem));
+  const View target = view(problem, target_of(problem));
+  double blocks = s.gathered();
+  double products = s.outputs() * s.channels * s.block_taps();
+  for (int a = 0; a < 3; ++a) {
+    tiles.at(a) = tiles_along(s.axes[a], target.sizes.at(2 + a));
+    if (!weight_pass) blocks *= blocks_run(s.axes[a], source.sizes.at(2 + a));
+    products /= s.axes[a].up;
+  }
+  if (weight_pass) shared_tap_blocks = s.tap_blocks();
+
+  const StencilAxis& width = s.axes[kWidth];
+  const int rows = inputs_read(s.axes[kDepth]) * inputs_read(s.axes[kHeight]);
+  const int columns = inputs_read(width);
+  const int outputs = s.outputs() * s.channels;
+  source_loads = blocks * rows * std::min(s.runs(width.taps), columns);
+  target_accesses = static_cast<double>(s.outputs()) / s.target_run;
+  weight_loads = weight_pass ? 0 : blocks * s.block_pitch() * sum_size(problem.dtype) / 16;
+
+  const int size = size_of(problem.dtype);
+  const double zeroing = std::max(1, s.channels * s.source_run * size / 8);
+  const double converting =
+      size == 2 ? blocks * rows * columns * s.channels + (weight_pass ? 1 : 0.5) * outputs : 0;
+  const int words = sum_size(problem.dtype) / 4;
+  instructions = kTileInstructions + converting + weight_loads +
+                 blocks * (words * products + kBlockInstructions + kRowInstructions * rows) +
+                 (instructions_per_access + zeroing) * (source_loads + target_accesses) +
+                 (weight_pass && problem.bias == Bias::none ? 0 : outputs);
+  resident_threads = gpu::resident_threads(
+      kSpareRegisters + words * (outputs + s.sums() + std::min(columns, 24) * s.channels));
+}
+
+double Tiling::fixed_instructions(const Problem& problem, int channels, int threads) const {
+  constexpr double kStart = 90;
+  constexpr double kPerStagedWeight = 25;
+  if (problem.pass == Pass::weight)
+    return kStart + 4.0 * stencil.sums() + 60.0 * std::max(1, stencil.sums() * channels / threads);
+  const double weights = 1.0 * channels * stencil.channels * stencil.gathered() * stencil.taps();
+  return kStart + kPerStagedWeight * std::ceil(weights / threads);
+}
+
+std::vector<Tiling> most_promising(std::vector<Tiling> tilings, std::size_t count) {
+  std::erase_if(tilings, [](const Tiling& tiling) { return tiling.resident_threads == 0; });
+  const auto price = [](const Tiling& tiling) {
+    const double work = static_cast<double>(tiling.tile_count()) * tiling.shared_tap_blocks *
+                        tiling.instructions / tiling.stencil.channels;
+    return work * (1 + 160.0 / tiling.resident_threads);
+  };
+  std::stable_sort(tilings.begin(), tilings.end(),
+                   [&](const Tiling& a, const Tiling& b) { return price(a) < price(b); });
+  if (tilings.size() > count)
+    tilings.erase(tilings.begin() + static_cast<int>(count), tilings.end());
+  return tilings;
+}
+
+}  // namespace faltung::gpu::stencil

@@ -1,0 +1,49 @@
+// The ways to cut a depthwise problem into threads' tiles and blocks of taps, and what each costs.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "backends/gpu/codegen/program.hpp"
+#include "backends/gpu/families/depthwise_stencil/config.hpp"
+
+namespace faltung::gpu::stencil {
+
+/// Why the stencil kernels cannot take a problem in any layout, or nothing.
+std::string refusal(const Problem& problem);
+
+/// The problem as a stencil whose tiles and blocks are still to be chosen.
+kernels::Stencil untiled(const Problem& problem);
+
+/// Calls `visit` with `base` in every tiling that a thread's registers might hold.
+void for_each_tiling(const Problem& problem, const kernels::Stencil& base,
+                     const std::function<void(const kernels::Stencil&)>& visit);
+
+/// The tiles that cover an extent.
+int tiles_along(const kernels::StencilAxis& axis, int64_t extent);
+
+/// A stencil, and what one thread spends on one tile: with all its taps, or in the weight pass with
+/// one block of them.
+struct Tiling {
+  Tiling(const Problem& problem, const kernels::Stencil& stencil, int instructions_per_access);
+
+  kernels::Stencil stencil;
+  std::array<int, 3> tiles{};  ///< Along each axis of the target.
+  int shared_tap_blocks = 1;   ///< Blocks of taps that go to different threads.
+  double instructions = 0;
+  double source_loads = 0;
+  double target_accesses = 0;
+  double weight_loads = 0;
+  int resident_threads = 0;  ///< Zero if the registers do not suffice.
+
+  [[nodiscard]] int64_t tile_count() const { return int64_t{tiles[0]} * tiles[1] * tiles[2]; }
+  /// What setting up and ending cost a thread, when `channels` lanes share `threads`.
+  [[nodiscard]] double fixed_instructions(const Problem& problem, int channels, int threads) const;
+};
+
+/// The `count` tilings that take the fewest instructions, allowing for their occupancy.
+std::vector<Tiling> most_promising(std::vector<Tiling> tilings, std::size_t count);
+
+}  // namespace faltung::gpu::stencil

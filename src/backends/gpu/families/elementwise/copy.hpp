@@ -1,0 +1,11 @@
+#pragma once
+
+#include "backends/backend.hpp"
+#include "backends/gpu/codegen/program.hpp"
+
+namespace faltung::gpu {
+
+/// A program that copies from the x pointer to the y pointer.
+Program copy_program(const Copy& copy);
+
+}  // namespace faltung::gpu

@@ -1,0 +1,222 @@
+// Channels-first pointwise layers in bf16 and f16, as plain matrix products on sm_90a.
+//
+// Tensor cores read 16-bit operands either way round, so both are copied into shared memory as they
+// lie, and nothing is transposed or packed. Unlike a BLAS, this takes planes that are aligned to
+// only four bytes, lets tiles span samples, and sums the weight gradient over the batch.
+#pragma once
+
+#include "backends/gpu/device/mma.cuh"
+#include "backends/gpu/device/pipeline.cuh"
+#include "backends/gpu/families/pointwise/config.hpp"
+
+namespace faltung::gpu::kernels {
+
+/// A warpgroup starts copying from a matrix. What lies beyond its edges becomes zero.
+template <SwizzledTile kTile, int kVector, class T>
+void load_tile(char* to, const T* from, const MatrixView& matrix, int first_line, int start) {
+  constexpr unsigned kLanes = kStrip / kVector;
+  const unsigned thread = fresh_thread_index();
+  const unsigned line = thread % kWarpgroupThreads / kLanes;
+  const unsigned along = thread % kLanes * kVector;
+  const unsigned place = kTile.offset(line, along);
+  from = advance(from, first_line + line, matrix.line_bytes);
+#pragma unroll
+  for (int strip = 0; strip < kTile.length; strip += kStrip) {
+    const int at = start + strip + along;
+    const int lines = at < matrix.length ? matrix.lines - first_line - line : 0;
+    const T* const column = from + matrix.offset(at);
+#pragma unroll
+    for (int i = 0; i < kTile.lines; i += kWarpgroupThreads / kLanes) {
+      copy_or_clear<kVector * sizeof(T)>(to + kTile.moved(place, i, strip),
+                                         advance(column, i, matrix.line_bytes), i < lines);
+    }
+  }
+}
+
+template <class T, PointwiseConfig kConfig>
+class PointwiseWorker {
+ public:
+  using State = PipelineState<kConfig.pipeline.stages>;
+
+  PointwiseWorker(const Pointers& pointers, const PointwiseArguments& arguments)
+      : pointers_(pointers), arguments_(arguments) {}
+
+  void prepare() const {}
+
+  void produce(int /*producer*/) const {
+    const auto* const left = static_cast<const T*>(kWeightPass ? pointers_.y : pointers_.w);
+    const auto* const right = static_cast<const T*>(kReversed ? pointers_.y : pointers_.x);
+    unsigned iterations = 0;
+    for (int index = blockIdx.x; index < arguments_.jobs; index += gridDim.x) {
+      const Job job = job_at(index);
+#pragma unroll 1
+      for (int k_tile = 0; k_tile < arguments_.k_tiles; ++k_tile) {
+        const State state(iterations++);
+        const int term = (job.split * arguments_.k_tiles + k_tile) * kStrip;
+        // Wait for an empty stage, and start copying both operands into it.
+        state.producer_acquire();
+        load_tile<kRight, kConfig.right_vector>(right_of(state), right, arguments_.right,
+                                                kWeightPass ? job.column : term,
+                                                kWeightPass ? term : job.column);
+        load_tile<kLeft, kConfig.left_vector>(left_of(state), left, arguments_.left,
+                                              kReversed ? term : job.row,
+                                              kReversed ? job.row : term);
+        state.template producer_commit<true>();
+      }
+    }
+    if constexpr (kWeightPass) launch_dependents();
+  }
+
+  void consume(int /*consumer*/) const {
+    unsigned iterations = 0;
+    for (int index = blockIdx.x; index < arguments_.jobs; index += gridDim.x) {
+      MmaMainloop<T, kConfig.pipeline, kColumns, kCores> product{};
+#pragma unroll 1
+      for (int k_tile = 0; k_tile < arguments_.k_tiles; ++k_tile) {
+        const State state(iterations++);
+        // Wait for the copies, multiply, and hand the stage back to the producer.
+        state.consumer_wait();
+        fence_proxy_async();
+        product.template add<kStrip / 16>(
+            [&](int step, unsigned (&words)[kMatrices][4]) {
+              load_left(left_of(state), step, words);
+            },
+            right_of(state));
+        state.consumer_release();
+      }
+      if constexpr (kWeightPass) {
+        write_partials(job_at(index), product.sums);
+      } else {
+        write_result(job_at(index), product.sums);
+      }
+    }
+  }
+
+ private:
+  static constexpr bool kWeightPass = kConfig.weight_pass;
+  static constexpr bool kReversed = kConfig.reversed;
+  static constexpr int kMatrices = kConfig.pipeline.matrices;
+  static constexpr int kColumns = kConfig.columns;
+  static constexpr SwizzledTile kLeft = kConfig.left();
+  static constexpr SwizzledTile kRight = kConfig.right();
+  static constexpr CoreMatrices kCores{
+      .along = kWeightPass ? kChunkBytes : SwizzledTile::kAlignment,
+      .across = SwizzledTile::kAlignment,
+      .transposed = !kWeightPass,
+      .swizzled = true};
+  using Sums = float[kMatrices][kColumns / 2];
+
+  struct Job {
+    int row;
+    int column;
+    int split;
+  };
+
+  /// Blocks that run at the same time share what they read.
+  Job job_at(int index) const {
+    const int row = arguments_.row_tiles.divmod(index) * kConfig.pipeline.rows();
+    const int column = arguments_.column_tiles.divmod(index) * kColumns;
+    return {row, column, index};
+  }
+
+  static char* left_of(const State& state) {
+    constexpr int kStart = kConfig.stages_start();
+    constexpr int kBytes = kConfig.stage_bytes();
+    char* const start = shared_memory() + kStart;
+    return start + -shared_address(start) % SwizzledTile::kAlignment + state.stage() * kBytes;
+  }
+  static char* right_of(const State& state) { return left_of(state) + kLeft.bytes(); }
+
+  static unsigned first_row(unsigned thread) { return thread / 32 * kMatrices * 16; }
+
+  static void load_left(const char* left, int step, unsigned (&words)[kMatrices][4]) {
+    const unsigned lane = threadIdx.x % 32;
+    const unsigned row = first_row(threadIdx.x);
+    const unsigned place = kReversed
+                               ? kLeft.offset(lane / 16 * 8 + lane % 8, row + lane / 8 % 2 * 8)
+                               : kLeft.offset(row + lane % 16, lane / 16 * 8);
+#pragma unroll
+    for (int m = 0; m < kMatrices; ++m) {
+      load_matrices<4, kReversed>(words[m],
+                                  left + (kReversed ? kLeft.moved(place, 16 * step, 16 * m)
+                                                    : kLeft.moved(place, 16 * m, 16 * step)));
+    }
+  }
+
+  void write_partials(const Job& job, const Sums& sums) const {
+    const int rows = arguments_.left.lines;
+    const int columns = arguments_.right.lines;
+    const unsigned thread = fresh_thread_index();
+    const int column = job.column + thread % 4 * 2;
+#pragma unroll
+    for (int half = 0; half < 2 * kMatrices; ++half) {
+      const int row = job.row + first_row(thread) + thread % 32 / 4 + 8 * half;
+      if (row >= rows) continue;
+      float* const to = static_cast<float*>(pointers_.workspace) +
+                        (Long{job.split} * rows + row) * columns + column;
+#pragma unroll
+      for (int i = 0; i < kColumns; i += 8) {
+        const float* const pair = &sums[half / 2][i / 2 + half % 2 * 2];
+        if (column + i < columns) Pack<float, 2>::of(pair).store(to + i);
+      }
+    }
+  }
+
+  void write_result(const Job& job, const Sums& sums) const {
+    constexpr SwizzledTile kStoreStaging = PointwiseConfig::kStoreStaging;
+    constexpr int kVector = kConfig.result_vector;
+    constexpr unsigned kLanes = kStrip / kVector;
+    const MatrixView& matrix = arguments_.result;
+    const unsigned thread = fresh_thread_index();
+    const unsigned lane = thread % 32;
+    char* const staging =
+        shared_memory() + PointwiseConfig::kBarrierBytes + thread / 32 * kStoreStaging.bytes();
+    const unsigned put = kStoreStaging.offset(lane / 4, lane % 4 * 2);
+    const unsigned take = kStoreStaging.offset(lane / kLanes, lane % kLanes * kVector);
+
+#pragma unroll
+    for (int m = 0; m < kMatrices; ++m) {
+      const int row = job.row + first_row(thread) + 16 * m;
+      const float bias[2] = {bias_of(row + lane / 4), bias_of(row + lane / 4 + 8)};
+      T* const first = advance(static_cast<T*>(kReversed ? pointers_.x : pointers_.y),
+                               row + lane / kLanes, matrix.line_bytes);
+#pragma unroll
+      for (int strip = 0; strip < kColumns; strip += kStrip) {
+        await_warp();
+#pragma unroll
+        for (int i = 0; i < kStrip / 2; i += 2) {
+          const float* const pair = &sums[m][strip / 2 + i];
+          *reinterpret_cast<unsigned*>(staging +
+                                       kStoreStaging.moved(put, i / 2 % 2 * 8, i / 4 * 8)) =
+              T::pair(pair[0] + bias[i / 2 % 2], pair[1] + bias[i / 2 % 2]);
+        }
+        await_warp();
+
+        const int at = job.column + strip + lane % kLanes * kVector;
+        const int lines = at < matrix.length ? matrix.lines - row - lane / kLanes : 0;
+        T* const to = first + matrix.offset(at);
+#pragma unroll
+        for (int i = 0; i < 16; i += 32 / kLanes) {
+          const auto pack = Pack<T, kVector>::load(
+              reinterpret_cast<const T*>(staging + kStoreStaging.moved(take, i, 0)));
+          if (i < lines) pack.store(advance(to, i, matrix.line_bytes));
+        }
+      }
+    }
+  }
+
+  float bias_of(int row) const {
+    if (!arguments_.bias || row >= arguments_.result.lines) return 0;
+    return read(static_cast<const T*>(pointers_.bias) + row * arguments_.bias_stride);
+  }
+
+  const Pointers& pointers_;
+  const PointwiseArguments& arguments_;
+};
+
+template <class T, PointwiseConfig kConfig>
+void pointwise(const Pointers& pointers, const PointwiseArguments& arguments) {
+  run_pipeline<kConfig.pipeline>(PointwiseWorker<T, kConfig>(pointers, arguments));
+}
+
+}  // namespace faltung::gpu::kernels

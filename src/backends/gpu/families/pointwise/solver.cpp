@@ -1,0 +1,217 @@
+// The solver for kernel.cuh.
+#include "backends/gpu/families/pointwise/config.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+
+#include "backends/gpu/codegen/literal.hpp"
+#include "backends/gpu/codegen/split_k.hpp"
+#include "backends/gpu/model/shortlist.hpp"
+#include "backends/gpu/model/workload.hpp"
+#include "backends/gpu/solvers.hpp"
+#include "problem/merging.hpp"
+
+namespace faltung::gpu::kernels {
+
+FALTUNG_LITERAL(PointwiseConfig, weight_pass, reversed, pipeline, columns, left_vector,
+                right_vector, result_vector)
+
+}  // namespace faltung::gpu::kernels
+
+namespace faltung::gpu {
+namespace {
+
+using kernels::kStrip;
+using kernels::PointwiseConfig;
+
+constexpr int64_t kMaxCount = 1 << 29;
+/// Tensor cores round their running sums towards zero, so a longer one must be split.
+constexpr int64_t kMaxTermsInSum = 1 << 17;
+/// Copies of less than a chunk pass through the L1 cache, and need room there.
+constexpr int kCacheRoom = 64 << 10;
+constexpr int kMinStages = 3;
+/// What each thread of two consumers and a producer starts with, and a consumer needs beside sums.
+constexpr int kEvenRegisters = 168;
+constexpr int kSpareRegisters = 48;
+constexpr int kMinRegisters = 24;
+
+// These were fitted to timings on an H100.
+constexpr double kMultiplyAddsPerCycle = 1840;
+constexpr double kBytesPerCycle = 40;
+constexpr double kNarrowSurcharge = 0.58;  ///< For each halving of a copy's width.
+constexpr double kIterationCycles = 134;
+constexpr double kStoreCycles = 0.105;  ///< For each sum.
+
+/// An operand as the kernel sees it.
+struct Access {
+  kernels::MatrixView matrix;
+  int vector;  ///< The elements in the widest access that stays aligned and within a run.
+};
+
+/// Nothing if its lines do not consist of aligned pairs.
+std::optional<Access> access_of(const Problem& merged, Operand operand) {
+  const auto [sizes, strides] = view(merged, operand);
+  const bool weights = operand == Operand::w;
+  const int line = weights ? 0 : 1;
+  const int along = weights ? 1 : 4;
+  const int64_t runs = weights ? 1 : sizes[0];
+  const int64_t run_stride = weights ? 0 : strides[0];
+  const int64_t steps =
+      8 | member(merged, operand).alignment / 2 | sizes[along] | strides[line] | run_stride;
+  if (strides[along] != 1 || steps % 2 != 0) return std::nullopt;
+  return Access{{.lines = static_cast<int>(sizes[line]),
+                 .line_bytes = static_cast<int>(2 * strides[line]),
+                 .length = static_cast<int>(runs * sizes[along]),
+                 .run = sizes[along],
+                 .run_stride = run_stride},
+                static_cast<int>(steps & -steps)};
+}
+
+std::string refusal(const Problem& problem) {
+  const bool weight_pass = problem.pass == Pass::weight;
+  if (size_of(problem.dtype) != 2) return "it takes only bf16 and f16";
+  if (!is_pointwise(problem) || problem.groups > 1)
+    return "it takes only ungrouped pointwise layers";
+  if (weight_pass && problem.bias != Bias::none) return "it does not sum a bias gradient";
+  if (weight_pass && problem.in_channels % 2 != 0) return "it sums pairs of channels";
+  if (!weight_pass && problem.accumulate) return "it does not accumulate";
+  if (std::max(problem.in_channels, problem.out_channels) > kMaxTermsInSum) {
+    return "it takes up to 2^17 channels";
+  }
+  if (view(problem, Operand::x).elements() / problem.in_channels > kMaxCount ||
+      std::max({std::abs(problem.x.channel), std::abs(problem.y.channel),
+                std::abs(problem.w.outer)}) > kMaxCount) {
+    return "it counts positions and strides up to 2^29";
+  }
+  return {};
+}
+
+struct Schedule {
+  PointwiseConfig shape;
+  kernels::PointwiseArguments arguments;
+  int64_t splits = 1;
+  double seconds = 0;
+
+  [[nodiscard]] std::pair<int, int> kind() const {
+    return {shape.pipeline.matrices, shape.columns};
+  }
+};
+
+/// Returns false if the registers or the shared memory do not suffice.
+bool share_resources(PointwiseConfig& shape, const Hardware& hardware) {
+  kernels::PipelineConfig& pipeline = shape.pipeline;
+  const int sums = pipeline.matrices * shape.columns / 2;
+  if (sums + kSpareRegisters > kEvenRegisters) {
+    pipeline.consumer_registers = sums + kSpareRegisters;
+    pipeline.producer_registers = 3 * kEvenRegisters - 2 * pipeline.consumer_registers;
+    if (pipeline.producer_registers < kMinRegisters) return false;
+  }
+  pipeline.stages = 0;
+  const int room = hardware.shared_bytes - shape.shared_bytes();
+  const bool chunks = std::min(shape.left_vector, shape.right_vector) == 8;
+  const int wanted = (room - (chunks ? 0 : kCacheRoom)) / shape.stage_bytes();
+  pipeline.stages = std::clamp(wanted, kMinStages, kernels::kMaxStages);
+  return pipeline.stages * shape.stage_bytes() <= room;
+}
+
+/// Cuts the product into jobs, and estimates their time. Returns false if they are too many.
+bool divide_work(Schedule& schedule, const Problem& problem, const Hardware& hardware) {
+  const PointwiseConfig& shape = schedule.shape;
+  kernels::PointwiseArguments& arguments = schedule.arguments;
+  const kernels::MatrixView& left = arguments.left;
+  const kernels::MatrixView& right = arguments.right;
+  const int64_t rows = shape.pipeline.rows();
+  const int64_t row_tiles = ceil_div(shape.reversed ? left.length : left.lines, rows);
+  const int64_t column_tiles =
+      ceil_div(shape.weight_pass ? right.lines : right.length, shape.columns);
+  const int64_t tiles = row_tiles * column_tiles;
+
+  const int64_t all_k_tiles = ceil_div(shape.weight_pass ? right.length : right.lines, kStrip);
+  int64_t k_tiles = all_k_tiles;
+  if (shape.weight_pass) {
+    k_tiles = ceil_div(k_tiles, std::max<int64_t>(hardware.multiprocessors / tiles, 1));
+    k_tiles = std::min(k_tiles, kMaxTermsInSum / kStrip);
+  }
+  schedule.splits = ceil_div(all_k_tiles, k_tiles);
+  if (tiles * schedule.splits > kMaxCount) return false;
+  arguments.row_tiles = row_tiles;
+  arguments.column_tiles = column_tiles;
+  arguments.jobs = static_cast<int>(tiles * schedule.splits);
+  arguments.k_tiles = static_cast<int>(k_tiles);
+
+  const auto sums = static_cast<double>(rows * shape.columns);
+  const auto copying = [](const kernels::SwizzledTile& tile, int vector) {
+    return tile.bytes() * (1 + kNarrowSurcharge * std::log2(8.0 / vector)) / kBytesPerCycle;
+  };
+  const double k_tile =
+      kIterationCycles + smooth_max(sums * kStrip / kMultiplyAddsPerCycle,
+                                    copying(shape.left(), shape.left_vector) +
+                                        copying(shape.right(), shape.right_vector));
+  const double cycles = static_cast<double>(ceil_div(arguments.jobs, hardware.multiprocessors)) *
+                        (static_cast<double>(k_tiles) * k_tile + kStoreCycles * sums);
+  schedule.seconds = kLaunchSeconds +
+                     smooth_max(cycles / hardware.clock, bytes_moved(problem) / hardware.bandwidth);
+  if (shape.weight_pass) schedule.seconds += split_k_seconds(problem, schedule.splits, hardware);
+  return true;
+}
+
+Program program_of(const Schedule& schedule, const Problem& problem, const Hardware& hardware) {
+  const auto& [shape, arguments, splits, seconds] = schedule;
+  const std::string config = literal(shape);
+  const int threads = shape.pipeline.threads();
+  Program program{
+      .options = concat("tile=", shape.pipeline.rows(), 'x', shape.columns),
+      .launches = {{.source = instantiate({"families/pointwise/kernel.cuh", "pointwise",
+                                           "PointwiseArguments", problem.dtype, config, threads}),
+                    .blocks = std::min(arguments.jobs, hardware.multiprocessors),
+                    .threads = threads,
+                    .shared_bytes = shape.shared_bytes(),
+                    .arguments = as_bytes(arguments)}}};
+  if (shape.weight_pass) add_split_k_reduction(program, problem, splits, hardware);
+  program.cost = seconds;
+  return program;
+}
+
+}  // namespace
+
+ProgramOffer offer_pointwise(const Problem& problem, const Hardware& hardware) {
+  if (hardware.capability != 90) return ProgramOffer::decline("it needs sm_90a");
+  if (std::string reason = refusal(problem); !reason.empty()) return ProgramOffer::decline(reason);
+  const bool weight_pass = problem.pass == Pass::weight;
+  const bool reversed = problem.pass == Pass::data;
+  const Problem merged = with_merged_axes(problem);
+  const auto left = access_of(merged, weight_pass ? Operand::y : Operand::w);
+  const auto right = access_of(merged, reversed ? Operand::y : Operand::x);
+  const auto result = weight_pass ? right : access_of(merged, written(problem));
+  if (spatial_rank(merged) > 1 || !left || !right || !result) {
+    return ProgramOffer::decline(
+        "it needs planes and filters that are contiguous and aligned in pairs");
+  }
+
+  std::vector<Schedule> schedules;
+  for (const int matrices : {1, 2}) {
+    for (const int columns : {64, 128, 192, 256}) {
+      Schedule schedule{.shape = {.weight_pass = weight_pass,
+                                  .reversed = reversed,
+                                  .pipeline = {.wgmma = true, .consumers = 2, .matrices = matrices},
+                                  .columns = columns,
+                                  .left_vector = left->vector,
+                                  .right_vector = right->vector,
+                                  .result_vector = result->vector},
+                        .arguments = {.left = left->matrix,
+                                      .right = right->matrix,
+                                      .result = result->matrix,
+                                      .bias_stride = problem.bias_stride,
+                                      .bias = problem.bias != Bias::none}};
+      if (share_resources(schedule.shape, hardware) && divide_work(schedule, problem, hardware)) {
+        schedules.push_back(schedule);
+      }
+    }
+  }
+  return shortlist(std::move(schedules), [&](const Schedule& schedule) {
+    return program_of(schedule, problem, hardware);
+  });
+}
+
+}  // namespace faltung::gpu

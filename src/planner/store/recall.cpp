@@ -1,0 +1,72 @@
+#include "planner/store/recall.hpp"
+
+#include <algorithm>
+#include <functional>
+
+#include "planner/offers/offers.hpp"
+
+namespace faltung {
+namespace {
+
+/// A borrowed recipe comes first if its estimate is within this of the best on the same solver
+/// chain.
+constexpr double kBorrowedCostRatio = 1.5;
+
+/// Only the solvers that a recipe names are asked, which makes a warm start and a new size quick.
+std::vector<Candidate> candidates_of_chain(const std::string& recipe,
+                                           std::span<const Solver> solvers, const PlanKey& key) {
+  const std::string chain = solver_chain(recipe);
+  std::vector<Solver> named;
+  std::ranges::copy_if(solvers, std::back_inserter(named), [&](const Solver& solver) {
+    return solver.kind == Solver::Kind::empty || chain.find(solver.name) != std::string::npos;
+  });
+  auto candidates =
+      ranked(gather_offers(named, key.problem, key.device, key.policy, options_of(recipe)));
+  std::erase_if(candidates, [&](const Candidate& candidate) {
+    return solver_chain(candidate.recipe) != chain;
+  });
+  return candidates;
+}
+
+/// The recipe was tuned for another size, so its tile may not be offered here, or may suit this
+/// size badly. In that case the other candidates of the same solver chain come first.
+std::vector<Candidate> candidates_like(const std::string& recipe, std::span<const Solver> solvers,
+                                       const PlanKey& key) {
+  std::vector<Candidate> candidates = candidates_of_chain(recipe, solvers, key);
+  const auto unsuitable = std::ranges::find_if(candidates, [&](const Candidate& each) {
+    return each.cost > kBorrowedCostRatio * candidates.front().cost;
+  });
+  std::stable_partition(candidates.begin(), unsuitable,
+                        [&](const Candidate& each) { return each.recipe == recipe; });
+  return candidates;
+}
+
+PlanPointer first_ready(std::vector<Candidate> candidates, const PlanKey& key) {
+  std::erase_if(candidates, std::mem_fn(&Candidate::compiles));
+  return first_buildable(candidates, key);
+}
+
+}  // namespace
+
+PlanPointer rebuild(const std::string& recipe, std::span<const Solver> solvers,
+                    const PlanKey& key) {
+  const std::vector<Candidate> candidates = candidates_of_chain(recipe, solvers, key);
+  const auto same = std::ranges::find(candidates, recipe, &Candidate::recipe);
+  return same != candidates.end() ? try_build(*same, key) : nullptr;
+}
+
+PlanPointer borrow(const TuningRecord& record, std::span<const Solver> solvers, const PlanKey& key,
+                   bool no_compile) {
+  const std::vector<Candidate> candidates = candidates_like(record.recipe, solvers, key);
+  if (no_compile) {
+    if (PlanPointer plan = first_ready(candidates, key)) return plan;
+    if (record.fallback != record.recipe) {
+      if (PlanPointer plan = first_ready(candidates_like(record.fallback, solvers, key), key)) {
+        return plan;
+      }
+    }
+  }
+  return first_buildable(candidates, key);
+}
+
+}  // namespace faltung

@@ -1,0 +1,42 @@
+// Remembering the results of tuning, in memory and on disk.
+//
+// Problems that differ only in batch and spatial size form a shape class. Each result is one file,
+// and each class one folder, so writers never need to merge and similar problems are easy to find.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "planner/store/record.hpp"
+#include "support/disk_cache.hpp"
+#include "support/lru_cache.hpp"
+
+namespace faltung {
+
+/// Thread-safe.
+class TuningStore {
+ public:
+  /// With an empty `folder`, only memory is used.
+  TuningStore(const std::filesystem::path& folder, std::size_t capacity);
+
+  /// The problem's own result, if it came from a search at least as thorough. Failing that, and
+  /// unless the search is exhaustive, that of the nearest size in its shape class.
+  std::optional<TuningRecord> find(const TuningKey& tuning_key, const Problem& problem,
+                                   Search search);
+  /// The problem's own result, if it is in the folder and from a search at least as thorough.
+  [[nodiscard]] std::optional<TuningRecord> on_disk(const TuningKey& tuning_key,
+                                                    const Problem& problem, Search search) const;
+  void add(const TuningRecord& record);
+  /// Forgets what is in memory.
+  void clear() { by_shape_class_.clear(); }
+
+ private:
+  [[nodiscard]] std::optional<TuningRecord> read(const std::filesystem::path& name) const;
+
+  DiskCache disk_;
+  LruCache<std::string, std::vector<TuningRecord>> by_shape_class_;
+};
+
+}  // namespace faltung

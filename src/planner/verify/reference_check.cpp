@@ -1,0 +1,102 @@
+#include "planner/verify/reference_check.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "problem/accuracy.hpp"
+#include "problem/definition.hpp"
+
+namespace faltung {
+namespace {
+
+/// The relative error of fewer values says more about cancellation than about a kernel.
+constexpr int64_t kMinResults = 8;
+/// What finding one result costs besides its products, in multiply-adds.
+constexpr double kCostOfResult = 100;
+constexpr int64_t kMaxRuns = 256;
+/// Elements that are no further apart than this come from the device in one copy.
+constexpr int64_t kWidestGap = 4096;
+
+/// Those of a view's elements that are affordable, by rising offset.
+std::vector<Element> sample_of(const View& shape, const Layout& layout, double affordable) {
+  const int64_t all = shape.elements();
+  const int64_t count =
+      affordable >= static_cast<double>(all)
+          ? all
+          : std::min(std::max(static_cast<int64_t>(affordable), kMinResults), all);
+  std::array<std::size_t, 5> axes{0, 1, 2, 3, 4};
+  std::ranges::sort(axes, {}, [&](std::size_t axis) { return std::abs(shape.strides[axis]); });
+
+  std::vector<Element> sample;
+  const int64_t runs = std::min(count, kMaxRuns);
+  for (int64_t i = 0; i < count; ++i) {
+    // The elements that are left out are shared evenly among the gaps between runs.
+    const int64_t run = i * runs / count;
+    const int64_t gaps = std::max<int64_t>(runs - 1, 1);
+    int64_t index = i + (all - count) / gaps * run + (all - count) % gaps * run / gaps;
+    View::Extents at{};
+    for (const std::size_t axis : axes) {
+      at[axis] = index % shape.sizes[axis];
+      index /= shape.sizes[axis];
+    }
+    sample.push_back({at[0], at[1], {at[2], at[3], at[4]}});
+  }
+  std::ranges::sort(sample, {}, [&](const Element& element) { return element.offset(layout); });
+  return sample;
+}
+
+void append_values(const ScratchTensor& tensor, std::span<const int64_t> offsets,
+                   std::vector<double>& values) {
+  while (!offsets.empty()) {
+    std::size_t count = 1;
+    while (count < offsets.size() && offsets[count] - offsets[count - 1] <= kWidestGap) ++count;
+    const int64_t first = offsets.front();
+    const std::vector<double> stretch =
+        tensor.read(tensor.place_of(first), offsets[count - 1] - first + 1);
+    for (const int64_t offset : offsets.first(count)) values.push_back(stretch[offset - first]);
+    offsets = offsets.subspan(count);
+  }
+}
+
+}  // namespace
+
+ReferenceCheck::ReferenceCheck(const Problem& problem, Device device, const Context& context,
+                               double multiply_adds)
+    : testbed_(problem, device, context) {
+  const Definition definition(problem, [&](Operand operand, int64_t offset) {
+    return testbed_.tensor(operand).initial(offset);
+  });
+  const double affordable =
+      multiply_adds / (kCostOfResult + static_cast<double>(most_terms(problem)));
+  const ScratchTensor& bias = testbed_.bias();
+
+  const Operand target = written(problem);
+  const Layout& layout = member(problem, target);
+  for (const Element& element : sample_of(view(problem, target), layout, affordable)) {
+    results_.push_back(element.offset(layout));
+    double exact = definition.sum(element);
+    if (problem.pass != Pass::weight && problem.bias != Bias::none) {
+      exact += bias.initial(element.channel * problem.bias_stride);
+    }
+    exact_.push_back(exact +
+                     (problem.accumulate ? testbed_.tensor(target).initial(results_.back()) : 0));
+  }
+
+  if (problem.pass != Pass::weight) return;
+  const Layout bias_layout{.channel = problem.bias_stride};
+  for (const Element& element : sample_of(bias_view(problem), bias_layout, affordable)) {
+    biases_.push_back(element.offset(bias_layout));
+    exact_.push_back(definition.bias_gradient(element.channel) +
+                     (problem.accumulate ? bias.initial(biases_.back()) : 0));
+  }
+}
+
+double ReferenceCheck::error_of(const Plan& plan) const {
+  testbed_.run(plan);
+  std::vector<double> values;
+  append_values(testbed_.tensor(written(plan.problem())), results_, values);
+  append_values(testbed_.bias(), biases_, values);
+  return relative_error(values, exact_);
+}
+
+}  // namespace faltung

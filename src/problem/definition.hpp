@@ -1,0 +1,138 @@
+// The formula in problem.hpp as plain loops in fp64, one element at a time. Every kernel is held
+// against it, so it is meant to be obvious, not fast.
+#pragma once
+
+#include <array>
+#include <cmath>
+
+#include "problem/shape.hpp"
+
+namespace faltung {
+
+using Position = std::array<int64_t, 3>;
+
+/// One element of an operand, by its place along the five axes of a View.
+struct Element {
+  int64_t outer = 0;
+  int64_t channel = 0;
+  Position position{};
+
+  [[nodiscard]] int64_t offset(const Layout& layout) const {
+    return outer * layout.outer + channel * layout.channel + position[0] * layout.spatial[0] +
+           position[1] * layout.spatial[1] + position[2] * layout.spatial[2];
+  }
+};
+
+/// Calls `visit(position)` for each position of an operand.
+template <class Visit>
+void for_each_position(const View& shape, const Visit& visit) {
+  for (int64_t d = 0; d < shape.sizes[2]; ++d) {
+    for (int64_t h = 0; h < shape.sizes[3]; ++h) {
+      for (int64_t w = 0; w < shape.sizes[4]; ++w) visit(Position{d, h, w});
+    }
+  }
+}
+
+/// `read(operand, offset)` gives the value of an element as a double.
+template <class Read>
+class Definition {
+ public:
+  Definition(const Problem& problem, Read read) : problem_(problem), read_(read) {}
+
+  /// The sum of products for an element of the operand that the pass writes, without the bias.
+  [[nodiscard]] double sum(const Element& element) const {
+    const Problem& p = problem_;
+    const auto& [outer, channel, position] = element;
+    double sum = 0;
+    // Adds the products over the index that the pass sums besides the positions.
+    const auto add = [&](const Position& i, const Position& r, const Position& o) {
+      if (p.pass == Pass::forward) {
+        const int64_t first = channel / p.out_channels * p.in_channels;
+        for (int64_t c = 0; c < p.in_channels; ++c) {
+          sum += get(Operand::x, {outer, first + c, i}) * get(Operand::w, {channel, c, r});
+        }
+      } else if (p.pass == Pass::data) {
+        const int64_t first = channel / p.in_channels * p.out_channels;
+        const int64_t c = channel % p.in_channels;
+        for (int64_t k = first; k < first + p.out_channels; ++k) {
+          sum += get(Operand::y, {outer, k, o}) * get(Operand::w, {k, c, r});
+        }
+      } else {
+        const int64_t c = outer / p.out_channels * p.in_channels + channel;
+        for (int64_t n = 0; n < p.batch; ++n) {
+          sum += get(Operand::x, {n, c, i}) * get(Operand::y, {n, outer, o});
+        }
+      }
+      return !std::isnan(sum);  // Nothing further could change a NaN.
+    };
+
+    Position i{};
+    Position r{};
+    Position o{};
+    const auto along = [&](int a, const auto& inner) {
+      return for_each_term(p.axes[a], position[a], i[a], r[a], o[a], inner);
+    };
+    along(kDepth, [&] {
+      return along(kHeight, [&] { return along(kWidth, [&] { return add(i, r, o); }); });
+    });
+    return sum;
+  }
+
+  /// The sum of one channel of the operand that the bias runs along.
+  [[nodiscard]] double bias_gradient(int64_t channel) const {
+    const Operand summed = biased(problem_);
+    double sum = 0;
+    for (int64_t n = 0; n < problem_.batch; ++n) {
+      for_each_position(view(problem_, summed),
+                        [&](const Position& at) { sum += get(summed, {n, channel, at}); });
+    }
+    return sum;
+  }
+
+ private:
+  [[nodiscard]] double get(Operand operand, const Element& element) const {
+    return read_(operand, element.offset(member(problem_, operand)));
+  }
+
+  /// Along one axis, tap r of output o meets input i = o*stride + r*dilation - pad. With the pass's
+  /// own index at `own`, this sets the three to each solution inside the tensors, and calls `visit`
+  /// until that returns false.
+  template <class Visit>
+  bool for_each_term(const Axis& axis, int64_t own, int64_t& i, int64_t& r, int64_t& o,
+                     const Visit& visit) const {
+    const auto& [in, out, kernel, stride, dilation, pad] = axis;
+    // Visits each index below `count` at which start + index*step lies from zero to below `end`.
+    const auto sweep = [](int64_t count, int64_t start, int64_t step, int64_t end, auto&& each) {
+      const int64_t last = std::min(count, ceil_div(end - start, step));
+      for (int64_t index = std::max<int64_t>(ceil_div(-start, step), 0); index < last; ++index) {
+        if (!each(index, start + index * step)) return false;
+      }
+      return true;
+    };
+    const auto meet = [&](int64_t input, int64_t tap, int64_t output) {
+      i = input;
+      r = tap;
+      o = output;
+      return visit();
+    };
+
+    if (problem_.pass == Pass::forward) {
+      return sweep(kernel, own * stride - pad, dilation, in,
+                   [&](int64_t tap, int64_t input) { return meet(input, tap, own); });
+    }
+    if (problem_.pass == Pass::weight) {
+      return sweep(out, own * dilation - pad, stride, in,
+                   [&](int64_t output, int64_t input) { return meet(input, own, output); });
+    }
+    // The windows that span the input, by the distance from the input to their last tap.
+    const int64_t reach = span(axis) - 1;
+    return sweep(out, reach - pad - own, stride, reach + 1, [&](int64_t output, int64_t rest) {
+      return rest % dilation != 0 || meet(own, kernel - 1 - rest / dilation, output);
+    });
+  }
+
+  const Problem& problem_;
+  Read read_;
+};
+
+}  // namespace faltung

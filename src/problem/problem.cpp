@@ -1,0 +1,104 @@
+// Checking a Problem, and bringing it to the one spelling under which it is cached.
+#include "faltung/problem.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "problem/limits.hpp"
+#include "problem/shape.hpp"
+#include "support/text.hpp"
+
+namespace faltung {
+namespace {
+
+void check_extents(const Problem& problem) {
+  in_range("batch", problem.batch, 0);
+  in_range("groups", problem.groups, 1);
+  in_range("in_channels", problem.in_channels, 0);
+  in_range("out_channels", problem.out_channels, 0);
+  if (!(Checked(problem.groups) * std::max(problem.in_channels, problem.out_channels)).value()) {
+    reject("groups", "at most 2^60 channels in all", concat(problem.groups, " groups"));
+  }
+  for (const Axis& axis : problem.axes) {
+    in_range("in", axis.in, 0);
+    in_range("out", axis.out, 0);
+    in_range("kernel", axis.kernel, 1);
+    in_range("stride", axis.stride, 1);
+    in_range("dilation", axis.dilation, 1);
+    in_range("pad", axis.pad, 0);
+    const Checked reach =
+        Checked(axis.out - 1) * axis.stride + Checked(axis.kernel - 1) * axis.dilation;
+    if (!reach.value()) {
+      reject("stride and dilation", "windows that end before position 2^60",
+             concat(axis.stride, " and ", axis.dilation));
+    }
+  }
+}
+
+void check_bias(const Problem& problem) {
+  if (problem.pass == Pass::weight || problem.bias == Bias::none) return;
+  if (biased(problem) != written(problem)) {
+    reject("bias", concat("none or ", to_string(written(problem)), ", which this pass writes"),
+           to_string(biased(problem)));
+  }
+}
+
+int checked_alignment(std::string_view name, int alignment) {
+  if (alignment < 1 || !std::has_single_bit(static_cast<unsigned>(alignment))) {
+    reject(concat("alignment of ", name), "a power of two", alignment);
+  }
+  return std::min(alignment, Layout::kFullAlignment);
+}
+
+void normalise_layout(Problem& problem, Operand operand) {
+  const View shape = view(problem, operand);
+  check_addressable(to_string(operand), shape.sizes, shape.strides, problem.dtype);
+  Layout& layout = member(problem, operand);
+  if (shape.elements() == 0) {
+    layout = {};
+    return;
+  }
+  layout.alignment = checked_alignment(to_string(operand), layout.alignment);
+  if (shape.sizes[0] == 1) layout.outer = 0;
+  if (shape.sizes[1] == 1) layout.channel = 0;
+  for (std::size_t i = 0; i < layout.spatial.size(); ++i) {
+    if (shape.sizes[2 + i] == 1) layout.spatial[i] = 0;
+  }
+}
+
+/// So that a sequence stored as (length, 1) meets the same kernels as one stored as (length).
+void move_unused_axes_first(Problem& problem) {
+  for (const int axis : {kHeight, kWidth, kHeight}) {
+    if (problem.axes[axis] != Axis{}) continue;
+    std::swap(problem.axes[axis], problem.axes[axis - 1]);
+    for (const Operand operand : kOperands) {
+      auto& strides = member(problem, operand).spatial;
+      std::swap(strides[axis], strides[axis - 1]);
+    }
+  }
+}
+
+}  // namespace
+
+Problem canonical(Problem problem) {
+  check_extents(problem);
+  check_bias(problem);
+  for (Axis& axis : problem.axes) {
+    if (axis.kernel == 1) axis.dilation = 1;
+    if (axis.out <= 1) axis.stride = 1;
+  }
+  for (const Operand operand : kOperands) normalise_layout(problem, operand);
+  move_unused_axes_first(problem);
+
+  const View bias = bias_view(problem);
+  check_addressable("bias", bias.sizes, bias.strides, problem.dtype);
+  if (bias.elements() == 0) problem.bias = Bias::none;
+  if (bias.elements() <= 1) problem.bias_stride = 1;
+  if (checked_alignment("bias", problem.bias_alignment) >= size_of(problem.dtype) ||
+      problem.bias == Bias::none) {
+    problem.bias_alignment = Layout::kFullAlignment;
+  }
+  return problem;
+}
+
+}  // namespace faltung

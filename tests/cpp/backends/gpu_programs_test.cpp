@@ -1,0 +1,193 @@
+// The GPU's own solvers are functions of a problem and of hardware, so they can be asked about GPUs
+// that are not there.
+#include <gtest/gtest.h>
+
+#include "backends/cpu/reference.hpp"
+#include "backends/gpu/execute.hpp"
+#include "backends/gpu/solvers.hpp"
+#include "harness/conformance.hpp"
+#include "harness/environment.hpp"
+#include "harness/problems.hpp"
+#include "problem/merging.hpp"
+
+namespace faltung::testing {
+namespace {
+
+using gpu::Hardware;
+using gpu::Program;
+using Programs = std::vector<std::pair<Problem, Program>>;
+
+/// With so few multiprocessors, even a small problem gives each block many jobs.
+constexpr std::array kSmallGpus{
+    Hardware{.capability = 90, .multiprocessors = 2},
+    Hardware{.capability = 86, .multiprocessors = 1, .shared_bytes = 99 << 10},
+    Hardware{.capability = 75, .multiprocessors = 1, .shared_bytes = 64 << 10},
+};
+
+/// A solver that takes none of this many random problems of one pass is taken to decline them all.
+constexpr int kMaxDraws = 3000;
+
+std::optional<std::pair<Problem, Program>> draw_program(const gpu::OwnSolver& solver, Pass pass,
+                                                        const Hardware& hardware,
+                                                        std::mt19937_64& engine) {
+  for (int draw = 0; draw < kMaxDraws; ++draw) {
+    const Problem problem = random_problem(engine);
+    if (is_empty(problem) || problem.pass != pass) continue;
+    const std::vector<Program> programs = gpu::programs_of(solver, problem, hardware).programs;
+    if (programs.empty()) continue;
+    Program program = programs[engine() % programs.size()];
+    program.options.insert(0, concat(solver.name, ' '));
+    return std::pair(problem, program);
+  }
+  return std::nullopt;
+}
+
+/// Random problems, each with one program. However few they are, every solver that runs on the
+/// hardware is there in every pass.
+Programs random_programs(const Hardware& hardware) {
+  std::mt19937_64 engine(setting("FALTUNG_TEST_SEED", 3) + hardware.capability);
+  Programs drawn;
+  for (const gpu::OwnSolver& solver : gpu::kOwnSolvers) {
+    if (solver.kind != Solver::Kind::own) continue;
+    for (int taken = 0; taken < std::max(samples() / 2, 3); ++taken) {
+      auto next = draw_program(solver, static_cast<Pass>(taken % 3), hardware, engine);
+      if (!next) {
+        // Only a solver that needs newer instructions may have nothing at all.
+        EXPECT_TRUE(taken == 0 && !solver.portable && hardware.capability != 90) << solver.name;
+        break;
+      }
+      drawn.push_back(*std::move(next));
+    }
+  }
+  return drawn;
+}
+
+class SmallGpu : public ::testing::TestWithParam<Hardware> {};
+
+TEST_P(SmallGpu, ProgramsFitTheHardware) {
+  for (const auto& [problem, program] : random_programs(GetParam())) {
+    SCOPED_TRACE(concat(program.options, " on ", to_string(problem)));
+    EXPECT_GT(program.cost, 0);
+    EXPECT_LT(program.cost, 1);
+    for (const gpu::Launch& launch : program.launches) {
+      EXPECT_GE(launch.blocks, 1);
+      EXPECT_LE(launch.threads, 1024);
+      EXPECT_LE(launch.shared_bytes, GetParam().shared_bytes);
+    }
+  }
+}
+
+void check_programs(const Programs& programs, const Hardware& hardware) {
+  const Device device = Device::cuda();
+  if (const std::string why = unavailable(device); !why.empty()) GTEST_SKIP() << why;
+  gpu::Gpu& native = gpu::Gpu::at(device);
+  const Hardware& real = native.hardware();
+  if (real.capability < hardware.capability || real.shared_bytes < hardware.shared_bytes ||
+      (hardware.capability == 90 && real.capability != 90)) {
+    GTEST_SKIP() << "this GPU cannot stand in for sm_" << hardware.capability;
+  }
+  // Before sm_80 the kernels have code of their own, which a later GPU can run as PTX.
+  gpu::Gpu as_turing(device, {native.target().compiler, "compute_75"});
+  gpu::Gpu& gpu = hardware.capability == 75 ? as_turing : native;
+
+  for_each_index(device, programs.size(), [&](std::size_t i) {
+    const Program& program = programs[i].second;
+    Candidate candidate{.recipe = program.options, .traits = {.tf32 = program.tf32}};
+    candidate.build = [&] { return gpu::executable(gpu, program); };
+    EXPECT_EQ(check_candidates(programs[i].first, device, std::span(&candidate, 1)), 1);
+  });
+}
+
+TEST_P(SmallGpu, ProgramsConformOnALargerOne) {
+  check_programs(random_programs(GetParam()), GetParam());
+}
+
+void add_all(const Problem& problem, const gpu::ProgramOffer& offered, Programs& programs) {
+  ASSERT_FALSE(offered.programs.empty()) << to_string(problem) << ": " << offered.refusal;
+  for (const Program& program : offered.programs) programs.emplace_back(problem, program);
+}
+
+/// The weight passes of transposed depthwise layers, which few random problems are.
+Programs programs_that_sum_x(const Hardware& hardware) {
+  Programs programs;
+  for (const char* layer : {"bf16 g=24 in=11x13x15 out=6x7x8 kernel=3 stride=2 pad=1",
+                            "f32 g=6 in=150x132 out=75x66 kernel=4 stride=2 pad=1 accumulate",
+                            "f16 g=16 in=16x30 out=8x10 kernel=2x3 stride=2x3",
+                            "f32 g=3 in=90x101 out=90x101 kernel=3 dilation=4 pad=4",
+                            "f64 g=5 in=39 out=41 kernel=2 pad=2",
+                            "bf16 g=8 in=20000 out=5000 kernel=70 stride=4 pad=3"}) {
+    for (const auto& [offer, order] : {std::pair(&gpu::offer_depthwise_planes, "first"),
+                                       std::pair(&gpu::offer_depthwise_pixels, "last")}) {
+      const Problem problem = canonical(
+          parse_problem(concat("weight ", layer, " n=2 c=1 k=1 bias=x x=", order, " y=", order)));
+      add_all(problem, offer(problem, hardware), programs);
+    }
+  }
+  return programs;
+}
+
+TEST(SmallGpuDepthwise, ABiasGradientOverXConforms) {
+  check_programs(programs_that_sum_x(kSmallGpus.front()), kSmallGpus.front());
+}
+
+TEST(SmallGpuDepthwise, ABiasGradientOverXNeedsTapsThatMeetEachElementOnce) {
+  for (const char* layer :
+       {"k=1 in=9 out=4 kernel=3 stride=2", "k=1 in=8 out=4 kernel=1 stride=2",
+        "k=1 in=8 out=4 kernel=3 stride=2 dilation=2 pad=2", "k=2 in=8 out=8 kernel=3 pad=1"}) {
+    const Problem problem = canonical(parse_problem(concat("weight f32 g=4 c=1 bias=x ", layer)));
+    const std::string refusal = gpu::offer_depthwise_planes(problem, kSmallGpus.front()).refusal;
+    EXPECT_NE(refusal.find("meet each element once"), std::string::npos) << layer;
+  }
+}
+
+/// Random problems are too narrow for its large tiles, and for sums that go round its ring.
+TEST(SmallGpuPointwise, WideProgramsConform) {
+  const Hardware& hardware = kSmallGpus.front();
+  Programs programs;
+  for (const char* pass : {"forward bf16 bias=y", "data f16 bias=x", "weight bf16 accumulate"}) {
+    for (const char* layer : {"n=9 c=500 k=250 in=2x20 out=2x20", "n=13 c=376 k=264 in=28 out=28",
+                              "n=35 c=130 k=381 in=6 out=6"}) {
+      const Problem problem = canonical(parse_problem(concat(pass, " kernel=1 ", layer)));
+      add_all(problem, gpu::offer_pointwise(problem, hardware), programs);
+    }
+  }
+  check_programs(programs, hardware);
+}
+
+INSTANTIATE_TEST_SUITE_P(Programs, SmallGpu, ::testing::ValuesIn(kSmallGpus),
+                         [](const auto& test) { return concat("sm_", test.param.capability); });
+
+std::string merged(std::string_view text) {
+  return to_string(canonical(gpu::with_merged_axes(canonical(parse_problem(text)))));
+}
+
+TEST(MergedAxes, MakePatchesAndPointwiseLayersPlainProducts) {
+  const auto plain = [](std::string_view text) {
+    return to_string(canonical(parse_problem(text)));
+  };
+  EXPECT_EQ(merged("forward bf16 n=5 c=3 k=8 in=2x4x4 out=1x1x1 kernel=2x4x4"),
+            plain("forward bf16 c=96 k=8 in=5 out=5 kernel=1 x=last y=last"));
+  EXPECT_EQ(merged("data f16 n=2 c=3 k=8 in=5x7 out=5x7 kernel=1"),
+            plain("data f16 n=2 c=3 k=8 in=35 out=35 kernel=1"));
+}
+
+TEST(MergedAxes, KeepTheSums) {
+  std::mt19937_64 engine(4);
+  int changed = 0;
+  for (int draw = 0; draw < 500; ++draw) {
+    Problem problem = random_problem(engine);
+    problem.dtype = DType::f64;
+    problem.bias = Bias::none;
+    if (is_empty(problem) || gpu::with_merged_axes(problem) == problem) continue;
+    ++changed;
+
+    const auto result = [&](const Problem& stated) {
+      return integers_after(problem, std::bind_front(cpu::reference, stated));
+    };
+    EXPECT_TRUE(result(gpu::with_merged_axes(problem)) == result(problem)) << to_string(problem);
+  }
+  EXPECT_GT(changed, 0);
+}
+
+}  // namespace
+}  // namespace faltung::testing

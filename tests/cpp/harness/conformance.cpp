@@ -1,0 +1,356 @@
+#include "harness/conformance.hpp"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <deque>
+#include <limits>
+#include <list>
+#include <map>
+#include <random>
+
+#include "backends/cpu/reference.hpp"
+#include "harness/environment.hpp"
+#include "harness/guarded.hpp"
+#include "harness/problems.hpp"
+#include "problem/scalars.hpp"
+#include "support/text.hpp"
+
+namespace faltung::testing {
+namespace {
+
+enum class Data : std::uint8_t {
+  integers,
+  sparse,
+  random,
+  outlier,  ///< The random data, with one huge value.
+  offset,
+  // The rest are integers with some values that are not finite.
+  non_finite,
+  overflowed,  ///< An eighth of one activation is infinite, or NaN.
+  all_nan,     ///< One activation is all NaN.
+  non_finite_weights,
+};
+
+constexpr std::array<std::string_view, 9> kDataNames{
+    "integers",          "sparse data",     "random data",     "data with one huge value",
+    "offset data",       "non-finite data", "overflowed data", "data that is all NaN",
+    "non-finite weights"};
+
+bool is_whole(Data data) { return data < Data::random || data > Data::offset; }
+bool is_finite(Data data) { return data < Data::non_finite; }
+
+double draw(Data data, std::mt19937_64& engine) {
+  const std::uint64_t bits = engine();
+  if (data == Data::sparse && bits / 7 % 8 != 0) return 0;
+  if (is_whole(data)) return static_cast<double>(bits % 7) - 3;
+  const double uniform = static_cast<double>(bits >> 11) * 0x1p-52 - 1;
+  // The scale keeps the longest sums within the range of f16.
+  return data == Data::offset ? (100 + uniform) / 1024 : uniform;
+}
+
+using Values = std::vector<double>;
+/// x, w, y and the bias, each in logical order.
+using AllValues = std::array<Values, 4>;
+constexpr std::size_t kBias = 3;
+/// A relative error over fewer values than this says more about cancellation than about a kernel.
+constexpr int64_t kMinForNorm = 8;
+
+double rounded(double value, DType dtype) {
+  return visit_dtype(dtype, [&]<class T>(T) { return static_cast<double>(static_cast<T>(value)); });
+}
+
+double error_bound(DType dtype, const Traits& traits) {
+  if (dtype == DType::f64) return 1e-12;
+  if (dtype == DType::bf16) return 8e-3;
+  return dtype == DType::f16 || traits.tf32 ? 1e-3 : 1e-5;
+}
+
+/// One problem's tensors on a device, with one kind of data and the reference's answer to it.
+class Trial {
+ public:
+  Trial(const Problem& problem, Device device) : problem_(problem), device_(device) {
+    for (const Operand operand : kOperands) {
+      const int alignment = member(problem, operand).alignment;
+      tensors_.emplace_back(view(problem, operand), problem.dtype, alignment, device);
+      member(operands_, operand) = tensors_.back().data();
+    }
+    tensors_.emplace_back(bias_view(problem), problem.dtype,
+                          std::min(problem.bias_alignment, size_of(problem.dtype)), device);
+    operands_.bias = tensors_.back().data();
+    outputs_.push_back(static_cast<std::size_t>(written(problem)));
+    if (problem.pass == Pass::weight) outputs_.push_back(kBias);
+  }
+
+  void load(Data data) {
+    data_ = data;
+    const std::size_t seed = std::hash<std::string>()(to_string(problem_));
+    // Where the pass reads two activations, these kinds of data spoil either one.
+    spoiled_ = is_activation(0) && (!is_activation(2) || seed % 2 == 0) ? 0 : 2;
+    if (data == Data::outlier) {
+      // A NaN in its place shows which results it reaches.
+      fill(seed, std::numeric_limits<double>::quiet_NaN());
+      reached_ = expected_;
+    }
+    fill(seed, problem_.dtype == DType::f16 ? 1e4 : 1e9);
+  }
+
+  /// Whether a plan is held to anything on the data that is loaded.
+  [[nodiscard]] bool applies_to(const Plan& plan) const {
+    // Vendors' data passes read zeros beyond the ends of y, as padding.
+    if (plan.traits().vendor && data_ == Data::non_finite_weights) return false;
+    if (plan.traits().vendor && plan.traits().transform && !is_finite(data_)) return false;
+    return data_ != Data::outlier || (!plan.traits().transform && plan.traits().deterministic);
+  }
+
+  /// What is wrong with a plan's results, or nothing.
+  std::string check(const Plan& plan) {
+    const AllValues results = run(plan, 0);
+    if (data_ == Data::random) clean_[&plan] = results;
+    for (std::size_t i = 0; i < tensors_.size(); ++i) {
+      if (!tensors_[i].intact()) return concat("it wrote outside ", name(i));
+      const bool is_output = std::count(outputs_.begin(), outputs_.end(), i) > 0;
+      if (!is_output && !same_bits(results.at(i), before_.at(i))) {
+        return concat("it changed ", name(i));
+      }
+      if (!is_output) continue;
+      const std::string fault = data_ == Data::outlier
+                                    ? compare_outside(i, results.at(i), clean_.at(&plan).at(i))
+                                    : compare(i, results.at(i), plan.traits());
+      if (!fault.empty()) return concat(name(i), ": ", fault);
+    }
+    if (!workspace_intact_) return "it wrote outside its workspace";
+    if (data_ == Data::random && plan.traits().deterministic) {
+      const AllValues again = run(plan, 3);
+      for (const std::size_t i : outputs_) {
+        if (!same_bits(results.at(i), again.at(i))) return "a second run gave other bits";
+      }
+    }
+    return {};
+  }
+
+ private:
+  static std::string_view name(std::size_t i) {
+    return i == kBias ? "bias" : to_string(kOperands.at(i));
+  }
+
+  static bool same_bits(const Values& a, const Values& b) {
+    return a.empty() || std::memcmp(a.data(), b.data(), a.size() * sizeof(double)) == 0;
+  }
+
+  [[nodiscard]] bool is_activation(std::size_t i) const {
+    return i != kBias && kOperands.at(i) != Operand::w && kOperands.at(i) != written(problem_);
+  }
+
+  void fill(std::size_t seed, double outlier) {
+    std::mt19937_64 engine(seed);
+    for (std::size_t i = 0; i < tensors_.size(); ++i) {
+      const View shape = i == kBias ? bias_view(problem_) : view(problem_, kOperands.at(i));
+      Values values(shape.elements());
+      for (double& value : values) value = draw(data_, engine);
+      std::mt19937_64 places(seed + i);
+      if (!values.empty()) spoil(i, values, places, outlier);
+      tensors_[i].write(values);
+      before_.at(i) = tensors_[i].read();  // As rounded, and as shared by a stride of zero.
+    }
+    run_reference();
+  }
+
+  void spoil(std::size_t tensor, Values& values, std::mt19937_64& engine, double outlier) const {
+    const double nan = std::numeric_limits<double>::quiet_NaN();
+    const auto any = [&]() -> double& { return values[engine() % values.size()]; };
+    if (data_ == Data::non_finite && is_activation(tensor)) {
+      any() = nan;
+      if (kOperands.at(tensor) == Operand::x) values[engine() % 2 * (values.size() - 1)] = HUGE_VAL;
+    }
+    if (data_ == Data::non_finite_weights && tensor == static_cast<std::size_t>(Operand::w)) {
+      any() = nan;
+      any() = HUGE_VAL;
+    }
+    if (tensor != spoiled_) return;
+    if (data_ == Data::outlier) any() = outlier;
+    if (data_ == Data::all_nan) std::ranges::fill(values, nan);
+    if (data_ != Data::overflowed) return;
+    const std::array kinds{HUGE_VAL, -HUGE_VAL, HUGE_VAL, engine() % 2 == 0 ? HUGE_VAL : nan};
+    for (std::size_t i = 0; i <= values.size() / 8; ++i) any() = kinds.at(i % kinds.size());
+  }
+
+  /// What is wrong with the results that the huge value does not reach, or nothing.
+  [[nodiscard]] std::string compare_outside(std::size_t tensor, const Values& got,
+                                            const Values& clean) const {
+    for (std::size_t i = 0; i < got.size(); ++i) {
+      if (std::isnan(reached_.at(tensor)[i]) || got[i] == clean[i]) continue;
+      return concat("element ", i, " moves from ", clean[i], " to ", got[i]);
+    }
+    return {};
+  }
+
+  void run_reference() {
+    Problem wide = problem_;
+    wide.dtype = DType::f64;
+    wide.bias_stride = 1;
+    expected_ = before_;
+    Operands operands{.bias = expected_[kBias].data()};
+    for (const Operand operand : kOperands) {
+      member(wide, operand) = dense_layout(wide, operand, Channels::first);
+      member(operands, operand) = expected_.at(static_cast<std::size_t>(operand)).data();
+    }
+    cpu::reference(wide, operands);
+  }
+
+  AllValues run(const Plan& plan, int threads) {
+    for (const std::size_t i : outputs_) {
+      tensors_[i].write(problem_.accumulate ? before_.at(i) : Values());
+    }
+    const int64_t words = ceil_div(static_cast<int64_t>(plan.workspace_size()), 8);
+    Guarded workspace({{1, 1, 1, 1, words}, {0, 0, 0, 0, 1}}, DType::f64, kWorkspaceAlignment,
+                      device_);
+    workspace.write({});
+    plan.run(operands_, {static_cast<std::byte*>(workspace.data()), plan.workspace_size()},
+             {.threads = threads});
+    workspace.read();
+    workspace_intact_ = workspace.intact();
+    AllValues results;
+    for (std::size_t i = 0; i < tensors_.size(); ++i) results.at(i) = tensors_[i].read();
+    return results;
+  }
+
+  /// Whether the tap of the weight with this index meets x's padding anywhere.
+  [[nodiscard]] bool meets_padding(std::size_t index) const {
+    auto rest = static_cast<int64_t>(index);
+    for (int a = kWidth; a >= kDepth; rest /= problem_.axes.at(a--).kernel) {
+      const Axis& axis = problem_.axes.at(a);
+      const int64_t first = rest % axis.kernel * axis.dilation - axis.pad;
+      if (first < 0 || first + (axis.out - 1) * axis.stride >= axis.in) return true;
+    }
+    return false;
+  }
+
+  /// Whether a non-finite y may or may not reach this weight gradient, by meeting x's padding.
+  [[nodiscard]] bool is_unspecified(std::size_t tensor, std::size_t index) const {
+    if (tensor != static_cast<std::size_t>(Operand::w) || !meets_padding(index)) return false;
+    const Values& y = before_[static_cast<std::size_t>(Operand::y)];
+    const View shape = view(problem_, Operand::y);
+    const int64_t plane = shape.sizes[2] * shape.sizes[3] * shape.sizes[4];
+    const int64_t channel = static_cast<int64_t>(index) / (problem_.in_channels * taps(problem_));
+    for (int64_t n = 0; n < problem_.batch; ++n) {
+      const auto first = y.begin() + (n * shape.sizes[1] + channel) * plane;
+      if (std::any_of(first, first + plane, [](double v) { return !std::isfinite(v); }))
+        return true;
+    }
+    return false;
+  }
+
+  /// What any plain sum keeps, however it rounds: whole numbers, zeros, and a positive sign.
+  [[nodiscard]] bool is_plausible(double got, double want) const {
+    if (data_ == Data::offset) return want == 0 ? got == 0 : got > 0;
+    if (!is_finite(data_) || !is_whole(data_)) return true;
+    return got == std::round(got) && (data_ != Data::sparse || want != 0 || got == 0);
+  }
+
+  [[nodiscard]] std::string compare(std::size_t tensor, const Values& got,
+                                    const Traits& traits) const {
+    const Values& expected = expected_.at(tensor);
+    const bool exact = is_whole(data_) && !traits.vendor && !traits.transform;
+    double error = 0;
+    double norm = 0;
+    int64_t counted = 0;
+    for (std::size_t i = 0; i < got.size(); ++i) {
+      const double want = expected[i];
+      if (std::isnan(got[i]) && !std::isnan(want) && is_unspecified(tensor, i)) continue;
+      if (!traits.transform && !is_plausible(got[i], want)) {
+        return concat("element ", i, " is ", got[i], ", where a plain sum gives ", want);
+      }
+      const bool differs = std::isfinite(want) != std::isfinite(got[i]) ||
+                           (exact && (std::isnan(want) ? !std::isnan(got[i])
+                                                       : got[i] != rounded(want, problem_.dtype)));
+      if (differs) return concat("element ", i, " is ", got[i], ", not ", want);
+      if (!std::isfinite(want)) continue;
+      error += (got[i] - want) * (got[i] - want);
+      norm += want * want;
+      counted += want != 0 ? 1 : 0;
+    }
+    // Integers make sums of order one or more, so even a few of them can be judged.
+    if (is_whole(data_)) norm = std::max(norm, 1.0 * kMinForNorm);
+    if (!is_whole(data_) && counted < kMinForNorm) return {};
+    const double relative = std::sqrt(error / norm);
+    if (relative <= error_bound(problem_.dtype, traits)) return {};
+    return concat("the relative error is ", relative);
+  }
+
+  Problem problem_;
+  Device device_;
+  Data data_ = Data::integers;
+  std::deque<Guarded> tensors_;
+  Operands operands_;
+  std::vector<std::size_t> outputs_;
+  AllValues before_;
+  AllValues expected_;
+  std::size_t spoiled_ = 0;
+  AllValues reached_;                       ///< NaN where the huge value has a part.
+  std::map<const Plan*, AllValues> clean_;  ///< Each plan's results on the random data.
+  bool workspace_intact_ = true;
+};
+
+}  // namespace
+
+int check_candidates(const Problem& problem, Device device, std::span<const Candidate> candidates) {
+  const auto report = [&](const std::string& recipe, std::string_view fault) {
+    ADD_FAILURE() << recipe << " on \"" << to_string(problem) << "\": " << fault;
+  };
+  std::list<Plan> plans;
+  for (const Candidate& candidate : candidates) {
+    try {
+      if (auto executable = candidate.build()) {
+        plans.emplace_back(problem, device, candidate, std::move(*executable));
+      }
+    } catch (const Error& error) {
+      report(candidate.recipe, error.what());
+    }
+  }
+  if (plans.empty()) return 0;
+  const auto built = static_cast<int>(plans.size());
+
+  Trial trial(problem, device);
+  for (std::size_t kind = 0; kind < kDataNames.size() && !plans.empty(); ++kind) {
+    const auto data = static_cast<Data>(kind);
+    // Whether such a weight meets the padding of x is unspecified, and the weight pass reads none.
+    if (data == Data::non_finite_weights && problem.pass != Pass::data) continue;
+    trial.load(data);
+    std::erase_if(plans, [&](const Plan& plan) {
+      const std::string fault = trial.applies_to(plan) ? trial.check(plan) : "";
+      if (!fault.empty()) report(plan.recipe(), concat("on ", kDataNames.at(kind), ", ", fault));
+      return !fault.empty();
+    });
+  }
+  return built;
+}
+
+int check_solver(const Solver& solver, Device device, int count, std::uint64_t seed) {
+  const int most_draws = 500 * std::max(count, 40);  // Some solvers take few of them.
+  // An adapter needs children. Any other solver is asked alone, which is quick.
+  const Planner planner(solver.kind == Solver::Kind::adapter ? default_solvers()
+                                                             : std::vector{solver});
+  std::mt19937_64 engine(seed);
+  std::vector<std::pair<Problem, Offer>> accepted;
+  for (int draw = 0; draw < most_draws && std::ssize(accepted) < count; ++draw) {
+    Problem problem = random_problem(engine);
+    if (solver.name == "align") problem = misaligned(problem, engine);
+    // With little workspace, even a small problem is split.
+    Policy policy = kAllowAll;
+    if (draw % 2 == 1) policy.max_workspace = static_cast<std::size_t>(bytes_moved(problem));
+    for (Explanation& answer : planner.explain(problem, device, policy)) {
+      if (answer.solver != solver.name || answer.offer.candidates.empty()) continue;
+      accepted.emplace_back(problem, std::move(answer.offer));
+    }
+  }
+  std::atomic<int> ran = 0;
+  for_each_index(device, accepted.size(), [&](std::size_t i) {
+    ran += check_candidates(accepted[i].first, device, accepted[i].second.candidates);
+  });
+  return ran;
+}
+
+}  // namespace faltung::testing

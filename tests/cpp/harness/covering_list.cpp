@@ -1,0 +1,104 @@
+#include "harness/covering_list.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <map>
+
+#include "backends/gpu/execute.hpp"
+#include "backends/gpu/families/elementwise/copy.hpp"
+#include "harness/problems.hpp"
+#include "support/text.hpp"
+
+namespace faltung::testing {
+namespace {
+
+constexpr int kDraws = 1500;
+constexpr std::array kTensorCoreFamilies{"/gemm_mma/", "/pointwise/", "/depthwise_toeplitz/"};
+
+using Traits = std::set<std::string>;
+
+/// One for each word or number in the kernel's template arguments, with its place among them.
+Traits traits_of(const gpu::KernelSource& source) {
+  std::string arguments = source.text.substr(source.text.find('<'));
+  std::ranges::replace_if(arguments, [](char c) { return std::isalnum(c) == 0; }, ' ');
+  Traits traits;
+  for (const std::string_view word : split(arguments, ' ')) {
+    if (word.empty()) continue;
+    const bool many = std::isdigit(word.front()) != 0 && word != "0" && word != "1";
+    traits.insert(concat(source.name, ' ', traits.size(), ' ', many ? "many" : word));
+  }
+  return traits;
+}
+
+std::map<gpu::KernelSource, Traits> draw_kernels(const gpu::Hardware& hardware) {
+  std::map<gpu::KernelSource, Traits> kernels;
+  const auto add = [&](const gpu::Program& program) {
+    for (const gpu::Launch& launch : program.launches) {
+      if (!kernels.contains(launch.source)) kernels[launch.source] = traits_of(launch.source);
+    }
+  };
+  std::mt19937_64 engine(1);
+  for (int draw = 0; draw < kDraws; ++draw) {
+    const Problem problem = random_problem(engine);
+    for (const gpu::OwnSolver& solver : gpu::kOwnSolvers) {
+      // The bias adapter gives the solver for empty problems a bias alone.
+      const bool alone = solver.kind == Solver::Kind::empty && problem.bias != Bias::none;
+      const Problem asked = alone ? canonical(bias_alone(problem)) : problem;
+      if (is_empty(asked) != (solver.kind == Solver::Kind::empty)) continue;
+      std::ranges::for_each(gpu::programs_of(solver, asked, hardware).programs, add);
+    }
+    if (is_empty(problem)) continue;
+    add(gpu::copy_program({problem.dtype, view(problem, Operand::x).sizes, problem.x,
+                           dense_layout(problem, Operand::x, Channels::last)}));
+    add(gpu::copy_program({problem.dtype, {1, 1, 1, 1, 2}, {.alignment = 1}, {}}));
+  }
+  return kernels;
+}
+
+/// A kernel's template is a function that starts a line, and takes the pointers and one more
+/// argument.
+std::set<std::string> kernel_names(bool portable_only) {
+  std::set<std::string> names;
+  for (const auto& [file, text] : gpu::kernel_files()) {
+    const std::string_view name = file;
+    if (portable_only && std::ranges::any_of(kTensorCoreFamilies, [&](const char* family) {
+          return name.find(family) != std::string_view::npos;
+        })) {
+      continue;
+    }
+    for (std::string_view line : split(text, '\n')) {
+      const std::size_t end = line.find("(const Pointers& pointers");
+      if (!line.starts_with("void ") || end == std::string_view::npos ||
+          std::ranges::count(line, ',') != 1 || !line.ends_with(") {")) {
+        continue;
+      }
+      names.insert(concat("faltung_", line.substr(0, end).substr(line.find(' ') + 1)));
+    }
+  }
+  return names;
+}
+
+}  // namespace
+
+std::set<gpu::KernelSource> covering_list(const gpu::Hardware& hardware) {
+  // Greedily: each round takes the kernel with the most traits that are still missing.
+  std::map<gpu::KernelSource, Traits> kernels = draw_kernels(hardware);
+  std::set<gpu::KernelSource> list;
+  while (!kernels.empty()) {
+    const auto [source, traits] =
+        *std::ranges::max_element(kernels, {}, [](const auto& each) { return each.second.size(); });
+    list.insert(source);
+    for (auto& [other, missing] : kernels) {
+      if (other.name != source.name) continue;
+      for (const std::string& trait : traits) missing.erase(trait);
+    }
+    std::erase_if(kernels, [](const auto& each) { return each.second.empty(); });
+  }
+  return list;
+}
+
+std::set<std::string> all_kernel_names() { return kernel_names(false); }
+
+std::set<std::string> portable_kernel_names() { return kernel_names(true); }
+
+}  // namespace faltung::testing

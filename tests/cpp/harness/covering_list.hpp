@@ -1,0 +1,20 @@
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "backends/gpu/runtime/compiler.hpp"
+#include "backends/gpu/runtime/hardware.hpp"
+
+namespace faltung::testing {
+
+/// A short list of kernels for this hardware, in which each template argument of each kernel takes
+/// every value that random problems give it. Of numbers, only 0, 1 and more are told apart.
+std::set<gpu::KernelSource> covering_list(const gpu::Hardware& hardware);
+
+/// The names of all kernels that there are templates for, read from the files themselves.
+std::set<std::string> all_kernel_names();
+/// Those without the ones that need tensor cores.
+std::set<std::string> portable_kernel_names();
+
+}  // namespace faltung::testing

@@ -1,0 +1,206 @@
+#include "harness/problems.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "cli/edge_cases.hpp"
+#include "harness/environment.hpp"
+#include "problem/shape.hpp"
+#include "support/text.hpp"
+
+namespace faltung::testing {
+namespace {
+
+constexpr std::array kPasses{Pass::forward, Pass::data, Pass::weight};
+constexpr std::array kDTypes{DType::f32, DType::bf16, DType::f16, DType::f64};
+/// Keeps the reference quick.
+constexpr double kMaxMultiplyAdds = 2e6;
+
+Bias bias_for(Pass pass, bool transposed) {
+  if (pass == Pass::weight) return transposed ? Bias::x : Bias::y;
+  return pass == Pass::forward ? Bias::y : Bias::x;
+}
+
+class Draw {
+ public:
+  explicit Draw(std::mt19937_64& engine) : engine_(engine) {}
+
+  Problem problem() {
+    Problem problem = extents();
+    problem.pass = one_of(kPasses);
+    problem.dtype = chance(15) ? DType::f64 : kDTypes.at(between(0, 2));
+    problem.accumulate = chance(30);
+    if (chance(50)) problem.bias = bias_for(problem.pass, chance(30));
+    if (chance(15)) problem.bias_stride = pick({2, -1, 3});
+
+    const Channels order = chance(50) ? Channels::first : Channels::last;
+    const bool mixed = chance(15);
+    const bool odd = chance(20);
+    for (const Operand operand : kOperands) {
+      const bool own_order = mixed || operand == Operand::w;
+      const Channels channels = own_order ? pick({Channels::first, Channels::last}) : order;
+      member(problem, operand) = odd && chance(60) ? odd_layout(problem, operand, channels)
+                                                   : dense_layout(problem, operand, channels);
+    }
+    return canonical(problem);
+  }
+
+ private:
+  int64_t between(int64_t least, int64_t most) {
+    return least + static_cast<int64_t>(engine_() % static_cast<std::uint64_t>(most - least + 1));
+  }
+  bool chance(int percent) { return between(0, 99) < percent; }
+  template <class Range>
+  auto one_of(const Range& values) -> typename Range::value_type {
+    return std::data(values)[engine_() % values.size()];
+  }
+  template <class T>
+  T pick(std::initializer_list<T> values) {
+    return one_of(values);
+  }
+
+  /// An axis with any padding at either end, which may leave a remainder or windows in padding.
+  Axis axis(int64_t most_in, int64_t kernel, int64_t stride, int64_t dilation) {
+    Axis axis{.in = between(1, most_in), .kernel = kernel, .stride = stride, .dilation = dilation};
+    if (chance(40)) axis.in = round_up(axis.in, pick({2, 4, 8}));
+    axis.pad = chance(60) ? (span(axis) - 1) / 2 : between(0, span(axis));
+    const int64_t after = chance(70) ? axis.pad : between(0, span(axis) + stride);
+    axis.out = std::max<int64_t>(floor_div(axis.in + axis.pad + after - span(axis), stride) + 1, 1);
+    return axis;
+  }
+
+  void draw_axes(Problem& problem, int rank, std::initializer_list<int> kernels) {
+    constexpr std::array<int64_t, 3> kMaxIn{700, 72, 20};
+    const int64_t most_in = kMaxIn.at(rank - 1) / pick({1, 1, 2, 4});
+    const bool uniform = chance(75);
+    int64_t kernel = 0;
+    int64_t stride = 0;
+    int64_t dilation = 0;
+    for (int i = 3 - rank; i < 3; ++i) {
+      if (kernel == 0 || !uniform) {
+        kernel = pick(kernels);
+        stride = chance(65) ? 1 : pick({2, 2, 2, 2, 3, 4});
+        dilation = chance(80) ? 1 : pick({2, 2, 3, 4, 12});
+      }
+      problem.axes.at(i) = axis(most_in, kernel, stride, dilation);
+    }
+  }
+
+  Problem extents() {
+    enum Family { kAny, kDense, kPointwise, kThin, kPatch, kGrouped, kDepthwise, kLarge, kEmpty };
+    Problem problem{.batch = chance(15) ? between(5, 40) : between(1, 4)};
+    const int rank = pick({1, 2, 2, 2, 3});
+    const auto width = [&] { return chance(50) ? 8 * between(1, 9) : between(2, 70); };
+    const Family family =
+        pick({kAny, kAny, kDense, kDense, kDense, kPointwise, kThin, kPatch, kGrouped, kGrouped,
+              kDepthwise, kDepthwise, kDepthwise, kLarge, kLarge, kEmpty});
+    problem.in_channels = width();
+    problem.out_channels = width();
+    draw_axes(problem, rank, {1, 2, 3, 3, 3, 3, 4, 5, 7});
+    switch (family) {
+      case kDense: break;
+      case kAny:
+        problem.groups = between(1, 3);
+        problem.in_channels = between(1, 5);
+        problem.out_channels = between(1, 5);
+        break;
+      case kThin: (chance(70) ? problem.in_channels : problem.out_channels) = between(1, 4); break;
+      case kPointwise:
+      case kPatch:
+        if (family == kPatch) problem.in_channels = between(1, 8);
+        for (int i = 3 - rank; i < 3; ++i) {
+          const int64_t side = family == kPatch ? between(2, 4) : 1;
+          Axis& axis = problem.axes.at(i);
+          axis = {.in = axis.in * side, .out = axis.in, .kernel = side, .stride = side};
+        }
+        break;
+      case kGrouped:
+        problem.groups = between(2, 9);
+        problem.in_channels = pick({2, 4, 4, 8, 12, 16, 24, 32});
+        problem.out_channels = problem.in_channels * pick({1, 1, 1, 2});
+        break;
+      case kLarge:
+        if (rank == 1) draw_axes(problem, rank, {7, 12, 15, 31, 33, 64, 128, 300});
+        if (rank == 2) draw_axes(problem, rank, {5, 7, 7, 7, 8, 9, 11, 13, 17, 31});
+        if (rank == 3) draw_axes(problem, rank, {3, 5, 7});
+        [[fallthrough]];
+      case kDepthwise:
+        problem.groups = chance(30) ? between(1, 5) : width();
+        problem.in_channels = 1;
+        problem.out_channels = chance(85) ? 1 : between(2, 3);
+        break;
+      case kEmpty:
+        problem.groups = between(1, 3);
+        *pick({&problem.batch, &problem.in_channels, &problem.out_channels}) = 0;
+        break;
+    }
+    return problem;
+  }
+
+  /// A slice of a larger tensor, perhaps permuted, flipped, misaligned or (if read) expanded.
+  Layout odd_layout(const Problem& problem, Operand operand, Channels channels) {
+    const View shape = view(problem, operand);
+    std::array<int, 5> order{4, 3, 2, 1, 0};
+    if (channels == Channels::last) order = {1, 4, 3, 2, 0};
+    if (chance(20)) std::swap(order.at(between(0, 4)), order.at(between(0, 4)));
+    View::Extents strides{};
+    int64_t next = chance(15) ? 2 : 1;
+    for (const int axis : order) {
+      strides.at(axis) = chance(6) ? -next : next;
+      if (operand != written(problem) && chance(4)) strides.at(axis) = 0;
+      if (shape.sizes.at(axis) > 1) next *= shape.sizes.at(axis) + (chance(25) ? pick({1, 8}) : 0);
+    }
+    const int alignment = std::max(pick({2, 4, 8, 16, 16}), size_of(problem.dtype));
+    return {strides[0], strides[1], {strides[2], strides[3], strides[4]}, alignment};
+  }
+
+  std::mt19937_64& engine_;
+};
+
+}  // namespace
+
+std::vector<Problem> edge_cases() {
+  std::vector<Problem> problems;
+  std::mt19937_64 engine(1);
+  for (std::vector<Problem>& variants : cli::edge_cases()) {
+    std::shuffle(variants.begin(), variants.end(), engine);
+    const auto count = static_cast<int64_t>(variants.size());
+    const int64_t kept = std::min(count, ceil_div(count * samples(), kDefaultSamples));
+    problems.insert(problems.end(), variants.begin(), variants.begin() + kept);
+  }
+  return problems;
+}
+
+Problem random_problem(std::mt19937_64& engine) {
+  while (true) {
+    const Problem problem = Draw(engine).problem();
+    const double size = bytes_moved(problem) / size_of(problem.dtype);
+    if (std::max(multiply_adds(problem), 4 * size) <= kMaxMultiplyAdds) return problem;
+  }
+}
+
+Problem misaligned(Problem problem, std::mt19937_64& engine) {
+  for (int* alignment : {&problem.x.alignment, &problem.w.alignment, &problem.y.alignment,
+                         &problem.bias_alignment}) {
+    if (engine() % 2 == 0) *alignment = engine() % 2 == 0 ? 1 : size_of(problem.dtype) / 2;
+  }
+  return canonical(problem);
+}
+
+std::array<std::vector<double>, 3> integers_after(
+    const Problem& problem, const std::function<void(const Operands&)>& solve) {
+  std::mt19937_64 values(1);
+  std::array<std::vector<double>, 3> tensors;
+  Operands operands;
+  for (const Operand operand : kOperands) {
+    const View shape = view(problem, operand);
+    std::vector<double>& tensor = tensors.at(static_cast<std::size_t>(operand));
+    tensor.resize(shape.max_offset() - shape.min_offset() + 1);
+    for (double& value : tensor) value = static_cast<double>(values() % 9);
+    member(operands, operand) = tensor.data() - shape.min_offset();
+  }
+  solve(operands);
+  return tensors;
+}
+
+}  // namespace faltung::testing
