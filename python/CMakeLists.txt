@@ -11,7 +11,7 @@ faltung_find_nanobind()
 set(package ${CMAKE_CURRENT_BINARY_DIR}/faltung)
 
 nanobind_add_module(faltung_core STABLE_ABI NB_SUPPRESS_WARNINGS binding/dlpack_runner.cpp
-                    binding/interpreter.cpp binding/module.cpp binding/prepared_call.cpp)
+                    binding/interpreter.cpp binding/module.cpp)
 target_link_libraries(faltung_core PRIVATE faltung_cli faltung_warnings)
 set_target_properties(faltung_core PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}
                       BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)

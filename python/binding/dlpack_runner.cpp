@@ -8,6 +8,7 @@
 #include "faltung/error.hpp"
 #include "huge_pages.hpp"
 #include "interpreter.hpp"
+#include "problem/shape.hpp"
 
 namespace faltung::python {
 
@@ -34,8 +35,9 @@ constexpr std::size_t kUsualWords = 128;
 /// Anything less may not hold a whole huge page.
 constexpr std::int64_t kHugePagesFrom = 4 << 20;
 
-std::uintptr_t address_of(const dltensor& tensor) {
-  return reinterpret_cast<std::uintptr_t>(tensor.data) + tensor.byte_offset;
+void* address_of(const dltensor& tensor) {
+  return reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(tensor.data) +
+                                 tensor.byte_offset);
 }
 
 bool is_on_cpu(const dltensor& tensor) {
@@ -88,9 +90,8 @@ nb::bytes DlpackRunner::signature(const nb::tuple& tensors, nb::handle options) 
       continue;
     }
     const dltensor view = read(tensor);
-    const auto misalignment = static_cast<int>(address_of(view) % Layout::kFullAlignment);
     words.insert(words.end(), {view.ndim, view.dtype.code, view.dtype.bits, view.device.device_type,
-                               view.device.device_id, misalignment});
+                               view.device.device_id, alignment_of(address_of(view))});
     words.insert(words.end(), view.shape, view.shape + view.ndim);
     words.insert(words.end(), view.strides, view.strides + view.ndim);
   }
@@ -98,7 +99,7 @@ nb::bytes DlpackRunner::signature(const nb::tuple& tensors, nb::handle options) 
   return nb::bytes(words.data(), words.size() * sizeof(std::int64_t));
 }
 
-void DlpackRunner::run(const PreparedCall& call, const nb::tuple& inputs, const nb::list& fresh,
+void DlpackRunner::run(const Call& call, const nb::tuple& inputs, const nb::list& fresh,
                        int threads) const {
   Context context{.threads = threads};
   const dltensor x = read(inputs[0]);
@@ -106,7 +107,7 @@ void DlpackRunner::run(const PreparedCall& call, const nb::tuple& inputs, const 
       table_->current_stream(x.device.device_type, x.device.device_id, &context.stream) != 0) {
     throw nb::python_error();
   }
-  std::vector<std::uintptr_t> addresses;
+  std::vector<void*> addresses;
   addresses.reserve(inputs.size() + fresh.size());
   for (const nb::handle input : inputs) {
     if (!input.is_none()) addresses.push_back(address_of(read(input)));
@@ -116,12 +117,12 @@ void DlpackRunner::run(const PreparedCall& call, const nb::tuple& inputs, const 
     const dltensor view = read(tensor);
     addresses.push_back(address_of(view));
     if (is_on_cpu(view) && bytes_of(view) >= kHugePagesFrom) {
-      prefer_huge_pages(static_cast<std::intptr_t>(addresses.back()), bytes_of(view));
+      prefer_huge_pages(reinterpret_cast<std::intptr_t>(addresses.back()), bytes_of(view));
     }
   }
-  std::byte* workspace = nullptr;
+  std::span<std::byte> workspace;
   if (call.workspace_size() > 0) {
-    workspace = reinterpret_cast<std::byte*>(addresses.back());
+    workspace = {static_cast<std::byte*>(addresses.back()), call.workspace_size()};
     addresses.pop_back();
   }
   without_gil([&] { call.run(addresses, workspace, context); });

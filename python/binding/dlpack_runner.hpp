@@ -5,7 +5,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
-#include "prepared_call.hpp"
+#include "api/call.hpp"
 
 namespace faltung::python {
 
@@ -21,7 +21,7 @@ class DlpackRunner {
 
   /// Runs on the framework's current stream. None stands for a tensor that the call was made
   /// without. `fresh` holds the results and then the workspace, all newly allocated.
-  void run(const PreparedCall& call, const nanobind::tuple& inputs, const nanobind::list& fresh,
+  void run(const Call& call, const nanobind::tuple& inputs, const nanobind::list& fresh,
            int threads) const;
 
  private:

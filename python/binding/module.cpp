@@ -17,6 +17,7 @@
 #include <variant>
 #include <vector>
 
+#include "api/call.hpp"
 #include "backends/backend.hpp"
 #include "cli/cli.hpp"
 #include "dlpack_runner.hpp"
@@ -24,7 +25,6 @@
 #include "faltung/faltung.hpp"
 #include "interpreter.hpp"
 #include "planner/offers/offers.hpp"
-#include "prepared_call.hpp"
 
 namespace faltung::python {
 namespace {
@@ -178,13 +178,13 @@ void bind_policy(nb::module_& module) {
 void plan_together(const std::vector<std::pair<Operation, NamedTensors>>& calls,
                    const ConvOptions& options, const Policy& policy, nb::callable borrow,
                    Address stream) {
-  std::vector<Step> steps;
+  std::vector<Problem> problems;
   for (const auto& [operation, tensors] : calls) {
-    std::ranges::move(lower(operation, tensors, options), std::back_inserter(steps));
+    for (const Step& step : lower(operation, tensors, options)) problems.push_back(step.problem);
   }
   const Device device = calls.at(0).second.at(0).second.device;
   plan_interruptibly(borrow, reinterpret_cast<void*>(stream), 0, [&](const Context& context) {
-    schedule(steps, device, {.policy = policy, .context = context});
+    Planner::global().plan(problems, device, policy, context);
   });
 }
 
@@ -199,28 +199,36 @@ void bind_call(nb::module_& module) {
       .def_prop_ro("recipe", &Plan::recipe)
       .def_prop_ro("vendor", [](const Plan& plan) { return plan.traits().vendor; });
 
-  nb::class_<PreparedCall>(module, "Call")
+  nb::class_<Call>(module, "Call")
       .def(
           "__init__",
-          [](PreparedCall* self, Operation operation, const NamedTensors& tensors,
+          [](Call* self, Operation operation, const NamedTensors& tensors,
              const ConvOptions& options, const Policy& policy, nb::callable borrow, Address stream,
              int threads) {
             const auto plan = [&](const Context& context) {
-              new (self)
-                  PreparedCall(operation, tensors, options, {.policy = policy, .context = context});
+              new (self) Call(operation, tensors, options, {.policy = policy, .context = context});
             };
             plan_interruptibly(borrow, reinterpret_cast<void*>(stream), threads, plan);
           },
           "operation"_a, "tensors"_a, "options"_a, "policy"_a, "borrow"_a, "stream"_a, "threads"_a)
       .def("run",
-           [](const PreparedCall& call, const std::vector<Address>& addresses, Address workspace,
+           [](const Call& call, const std::vector<Address>& addresses, Address workspace,
               Address stream, int threads) {
              const Context context{.stream = reinterpret_cast<void*>(stream), .threads = threads};
-             without_gil(
-                 [&] { call.run(addresses, reinterpret_cast<std::byte*>(workspace), context); });
+             std::vector<void*> pointers(addresses.size());
+             std::ranges::transform(addresses, pointers.begin(),
+                                    [](Address each) { return reinterpret_cast<void*>(each); });
+             const std::span scratch(reinterpret_cast<std::byte*>(workspace),
+                                     call.workspace_size());
+             without_gil([&] { call.run(pointers, scratch, context); });
            })
-      .def_prop_ro("workspace_size", &PreparedCall::workspace_size)
-      .def_prop_ro("plans", &PreparedCall::plans);
+      .def_prop_ro("workspace_size", &Call::workspace_size)
+      .def_prop_ro("plans", [](const Call& call) {
+        std::vector<Plan> plans;
+        plans.reserve(call.plans().size());
+        for (const auto& plan : call.plans()) plans.push_back(*plan);
+        return plans;
+      });
 
   nb::class_<DlpackRunner>(module, "DlpackRunner")
       .def(nb::init<nb::capsule>(), "api"_a)

@@ -10,10 +10,6 @@
 namespace faltung {
 namespace {
 
-bool has_elements(Argument argument) {
-  return argument.given() && std::count(argument->sizes.begin(), argument->sizes.end(), 0) == 0;
-}
-
 void check_well_formed(Argument argument) {
   const auto& [data, dtype, device, sizes, strides] = *argument.tensor;
   if (sizes.empty() || sizes.size() > 5) reject(argument.name, "1 to 5 axes", sizes.size());
@@ -24,7 +20,7 @@ void check_well_formed(Argument argument) {
     reject(argument.name, "sizes of at least 0", bracketed(sizes));
   }
   check_addressable(argument.name, sizes, strides, dtype);
-  if (has_elements(argument) && data == nullptr) {
+  if (has_elements(*argument.tensor) && data == nullptr) {
     reject(argument.name, "a pointer to its elements", "null");
   }
 }
@@ -53,19 +49,21 @@ void check_tensors(std::initializer_list<Argument> inputs,
   }
 
   for (const Argument output : outputs) {
-    if (!has_elements(output)) continue;
+    if (!output.given() || !has_elements(*output.tensor)) continue;
     if (overlaps_itself(*output.tensor)) {
       reject(
           output.name, "an output whose elements do not overlap",
           concat("sizes ", bracketed(output->sizes), " with strides ", bracketed(output->strides)));
     }
-    for (const Argument other : all) {
-      if (other.name != output.name && has_elements(other) &&
-          overlap(*output.tensor, *other.tensor)) {
-        reject(output.name, "an output with memory of its own",
-               concat("one that overlaps ", other.name));
-      }
-    }
+    for (const Argument other : all) require_apart(output, other);
+  }
+}
+
+void require_apart(Argument output, Argument other) {
+  if (other.name != output.name && has_elements(*output.tensor) && has_elements(*other.tensor) &&
+      overlap(*output.tensor, *other.tensor)) {
+    reject(output.name, "an output with memory of its own",
+           concat("one that overlaps ", other.name));
   }
 }
 

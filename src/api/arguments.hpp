@@ -1,6 +1,7 @@
 // The checks on a call's tensors that do not depend on what is computed.
 #pragma once
 
+#include <algorithm>
 #include <initializer_list>
 #include <string_view>
 
@@ -17,9 +18,14 @@ struct Argument {
   const Tensor* operator->() const { return tensor; }
 };
 
+inline bool has_elements(const Tensor& tensor) { return std::ranges::count(tensor.sizes, 0) == 0; }
+
 /// Throws ArgumentError unless the given tensors are well formed, share a dtype and a device, and
 /// no output shares memory with itself or with any other tensor.
 void check_tensors(std::initializer_list<Argument> inputs, std::initializer_list<Argument> outputs);
+
+/// Throws ArgumentError if two of a call's tensors share an element.
+void require_apart(Argument output, Argument other);
 
 /// Throws ArgumentError if `argument` is not given.
 void require(Argument argument, std::string_view purpose = {});

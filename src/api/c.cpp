@@ -8,13 +8,10 @@
 #include "api/call.hpp"
 #include "faltung/faltung.h"
 #include "problem/limits.hpp"
-#include "problem/shape.hpp"
 #include "support/text.hpp"
 
 struct faltung_plan {  // NOLINT(readability-identifier-naming)
-  faltung::Operation operation;
-  faltung::ConvOptions options;
-  faltung::Schedule schedule;
+  faltung::Call call;
   std::string recipe;
 };
 
@@ -179,42 +176,14 @@ class CallerContext final : private Allocator {
   faltung_context c_;
 };
 
-struct Lowered {
-  Operation operation;
-  ConvOptions options;
-  Device device;
-  std::vector<Step> steps;
-};
-
-Lowered lower(std::int32_t operation, const faltung_tensors* given,
-              const faltung_options* options) {
-  const NamedTensors tensors = to_tensors(given);
+ConvOptions to_options(const faltung_options* given, const NamedTensors& tensors) {
   std::size_t rank = 0;
   for (const auto& [name, tensor] : tensors) rank = std::max(rank, tensor.sizes.size());
-  Lowered call{.operation = to_enum("operation", operation, Operation::double_backward),
-               .options = to_options(options, rank),
-               .device = tensors.front().second.device};
-  call.steps = lower(call.operation, tensors, call.options);
-  return call;
+  return to_options(given, rank);
 }
 
-/// Checks all steps before the first is run, so that a mismatch touches no output.
-void require_fit(const Schedule& schedule, std::span<const Step> steps, Device device) {
-  if (steps.size() != schedule.plans.size()) {
-    reject("tensors", "those that the plan was made with", "others");
-  }
-  for (std::size_t i = 0; i < steps.size(); ++i) {
-    const Plan& plan = *schedule.plans[i];
-    Problem problem = steps[i].problem;
-    for (const Operand operand : kOperands) {
-      int& alignment = member(problem, operand).alignment;
-      alignment = std::min(alignment, member(plan.problem(), operand).alignment);
-    }
-    if (problem != plan.problem() || device != plan.device()) {
-      reject("tensors", concat('"', to_string(plan.problem()), "\" on ", to_string(plan.device())),
-             concat('"', to_string(problem), "\" on ", to_string(device)));
-    }
-  }
+Operation to_operation(std::int32_t operation) {
+  return to_enum("operation", operation, Operation::double_backward);
 }
 
 }  // namespace
@@ -240,9 +209,10 @@ faltung_status faltung_run(int32_t operation, const faltung_tensors* tensors,
                            const faltung_options* options, const faltung_policy* policy,
                            const faltung_context* context) {
   return guarded([&] {
-    const Lowered call = lower(operation, tensors, options);
+    const NamedTensors named = to_tensors(tensors);
     CallerContext caller(context);
-    run(call.steps, call.device, {.policy = to_policy(policy), .context = caller.get()});
+    run_once(to_operation(operation), named, to_options(options, named),
+             {.policy = to_policy(policy), .context = caller.get()});
   });
 }
 
@@ -251,14 +221,14 @@ faltung_status faltung_plan_create(int32_t operation, const faltung_tensors* ten
                                    const faltung_context* context, faltung_plan** plan) {
   return guarded([&] {
     *non_null("plan", plan) = nullptr;
-    const Lowered call = lower(operation, tensors, options);
+    const NamedTensors named = to_tensors(tensors);
     CallerContext caller(context);
-    const Schedule planned =
-        schedule(call.steps, call.device, {.policy = to_policy(policy), .context = caller.get()});
+    Call call(to_operation(operation), named, to_options(options, named),
+              {.policy = to_policy(policy), .context = caller.get()});
     std::vector<std::string> recipes;
-    recipes.reserve(planned.plans.size());
-    for (const auto& each : planned.plans) recipes.push_back(each->recipe());
-    *plan = new faltung_plan{call.operation, call.options, planned, join(recipes, "; ")};
+    recipes.reserve(call.plans().size());
+    for (const auto& each : call.plans()) recipes.push_back(each->recipe());
+    *plan = new faltung_plan{std::move(call), join(recipes, "; ")};
   });
 }
 
@@ -266,28 +236,14 @@ faltung_status faltung_plan_run(const faltung_plan* plan, const faltung_tensors*
                                 void* workspace, size_t workspace_size,
                                 const faltung_context* context) {
   return guarded([&] {
-    const Schedule& planned = non_null("plan", plan)->schedule;
-    const NamedTensors named = to_tensors(tensors);
-    const std::vector<Step> steps = lower(plan->operation, named, plan->options);
-    require_fit(planned, steps, named.front().second.device);
-    if (planned.workspace_size > 0 &&
-        (workspace_size < planned.workspace_size ||
-         reinterpret_cast<std::uintptr_t>(non_null("workspace", workspace)) % kWorkspaceAlignment !=
-             0)) {
-      reject("workspace",
-             concat(planned.workspace_size, " bytes, aligned to ", kWorkspaceAlignment),
-             concat(workspace_size, " at ", workspace));
-    }
-    CallerContext caller(context);
-    for (std::size_t i = 0; i < steps.size(); ++i) {
-      planned.plans[i]->run(steps[i].operands, {static_cast<std::byte*>(workspace), workspace_size},
-                            caller.get());
-    }
+    const Call& call = non_null("plan", plan)->call;
+    call.run(call.addresses_of(to_tensors(tensors)),
+             {static_cast<std::byte*>(workspace), workspace_size}, CallerContext(context).get());
   });
 }
 
 size_t faltung_plan_workspace_size(const faltung_plan* plan) {
-  return plan != nullptr ? plan->schedule.workspace_size : 0;
+  return plan != nullptr ? plan->call.workspace_size() : 0;
 }
 
 const char* faltung_plan_recipe(const faltung_plan* plan) {

@@ -40,6 +40,17 @@ bool search(std::span<const Term> terms, int64_t target, int& steps_left) {
   return false;
 }
 
+/// From the lowest byte of a tensor that has elements to just past its highest.
+std::pair<std::uintptr_t, std::uintptr_t> byte_range(const Tensor& tensor) {
+  const int size = size_of(tensor.dtype);
+  auto begin = reinterpret_cast<std::uintptr_t>(tensor.data);
+  std::uintptr_t end = begin + size;
+  for (std::size_t i = 0; i < tensor.sizes.size(); ++i) {
+    (tensor.strides[i] < 0 ? begin : end) += (tensor.sizes[i] - 1) * tensor.strides[i] * size;
+  }
+  return {begin, end};
+}
+
 class Equation {
  public:
   void add(int64_t stride, int64_t least, int64_t most) {
@@ -67,6 +78,10 @@ class Equation {
 }  // namespace
 
 bool overlap(const Tensor& a, const Tensor& b) {
+  const auto [a_begin, a_end] = byte_range(a);
+  const auto [b_begin, b_end] = byte_range(b);
+  if (a_end <= b_begin || b_end <= a_begin) return false;
+
   Equation equation;
   for (std::size_t i = 0; i < a.sizes.size(); ++i) {
     if (a.sizes[i] > 1) equation.add(a.strides[i], 0, a.sizes[i] - 1);

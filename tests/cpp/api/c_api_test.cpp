@@ -110,9 +110,33 @@ TEST_F(CApi, APlanRunsOnOtherTensorsOfItsShapeOnly) {
   tensors.x = &longer.tensor;
   tensors.w = &wider.tensor;
   expect_refusal(faltung_plan_run(plan, &tensors, nullptr, 0, nullptr),
-                 "tensors: expected \"forward");
+                 "x: expected f32 of sizes [1, 1, 4]");
+  tensors.w = &w.tensor;
 
-  const Signal other{{0, 1, 0, 0}};
+  // The tensors are checked anew at each run, since their addresses are new.
+  const auto expect_refused = [&](const faltung_tensor* input, const char* message) {
+    tensors.x = input;
+    expect_refusal(faltung_plan_run(plan, &tensors, nullptr, 0, nullptr), message);
+  };
+  expect_refused(nullptr, "x: expected a tensor");
+  faltung_tensor moved = x.tensor;
+  moved.data = nullptr;
+  expect_refused(&moved, "x: expected a pointer");
+  moved.data = const_cast<float*>(&longer.values[1]);
+  expect_refused(&moved, "x: expected an address aligned to 16 bytes");
+  moved.data = y.values.data();
+  expect_refused(&moved, "y: expected an output with memory of its own");
+  const std::array<int64_t, 3> every_other{9, 9, 2};
+  moved = x.tensor;
+  moved.strides = every_other.data();
+  expect_refused(&moved, "x: expected f32 of sizes [1, 1, 4] and strides [4, 4, 1]");
+  tensors.bias = &w.tensor;
+  expect_refused(&x.tensor, "bias: expected no tensor");
+  tensors.bias = nullptr;
+
+  Signal other{{0, 1, 0, 0}};
+  const std::array<int64_t, 3> free_strides{9, 0, 1};  // Axes of one element may have any.
+  other.tensor.strides = free_strides.data();
   tensors.x = &other.tensor;
   tensors.w = &w.tensor;
   ASSERT_EQ(faltung_plan_run(plan, &tensors, nullptr, 0, nullptr), FALTUNG_OK);
