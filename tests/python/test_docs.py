@@ -10,7 +10,7 @@ import pytest
 
 from cases import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 # The commands as this interpreter has them, whether or not they are installed.
 SHELL = f"""set -euo pipefail
