@@ -61,7 +61,7 @@ TEST(Fork, AChildPlansThoughAnotherThreadWasTuningAtTheFork) {
   std::atomic<bool> done = false;
   const std::jthread tuner([&] {
     for (std::int64_t i = 0; !done; ++i)
-      convolves(1 + i % 64, 9, {.policy = {.max_workspace = std::size_t(i)}});
+      convolves(1 + i % 64, 9, {.policy = {.max_workspace = static_cast<std::size_t>(i)}});
   });
   for (int i = 0; i < 20; ++i) {
     const pid_t child = fork();

@@ -27,7 +27,7 @@ TEST(Cudnn, OptionsAreReadOnlyAsTheyAreWritten) {
   }
 }
 
-TEST(Cudnn, AFavouriteIsOfferedAloneAtAnotherSizeAndABadOneIsIgnored) {
+TEST(Cudnn, AWantedRecipeIsOfferedAloneAtAnotherSizeAndABadOneIsIgnored) {
   const Device device = Device::cuda();
   if (const std::string why = unavailable(device); !why.empty()) GTEST_SKIP() << why;
   std::vector<Solver> solvers = default_solvers();

@@ -170,7 +170,7 @@ TEST_F(Tuner, AStoredReferenceIsTunedAnew) {
 }
 
 TEST_F(Tuner, AnInterruptEndsTheRaceAndKeepsNothing) {
-  struct Interrupted {};
+  struct Interrupted : std::exception {};
   static std::atomic<int>* runs_so_far = nullptr;
   runs_so_far = &runs;
   const auto check = [] {

@@ -12,6 +12,7 @@
 /// Defines `literal` for a struct, given all its fields in order. The structured binding fails to
 /// compile here if a field is missing, and the kernel fails to compile if a name is wrong.
 #define FALTUNG_LITERAL(Type, ...)                       \
+  /* NOLINTNEXTLINE(misc-use-internal-linkage) */        \
   inline std::string literal(const Type& value) {        \
     const auto& [__VA_ARGS__] = value;                   \
     return designated(#Type, #__VA_ARGS__, __VA_ARGS__); \
