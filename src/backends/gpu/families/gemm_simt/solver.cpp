@@ -72,8 +72,8 @@ kernels::SimtArguments arguments_of(const Problem& problem) {
   if (weight_pass) partials.w = dense_layout(problem, Operand::w, Channels::first);
   kernels::SimtArguments arguments{
       .problem = device_problem(problem),
-      .source = tensor_ref(problem, reversed ? Operand::y : Operand::x),
-      .target = tensor_ref(problem, reversed ? Operand::x : Operand::y),
+      .source = tensor_ref(problem, source_of(problem)),
+      .target = tensor_ref(problem, target_of(problem)),
       .w = tensor_ref(partials, Operand::w).strides,
       .right_group_stride = problem.out_channels * out_stride,
       .right_column_stride = reversed ? w.channel : out_stride,
@@ -162,7 +162,7 @@ ProgramOffer offer_gemm_simt(const Problem& problem, const Hardware& hardware) {
   const bool reversed = problem.pass == Pass::data;
   SimtConfig config{.weight_pass = weight_pass,
                     .reversed = reversed,
-                    .source_channels_last = last(reversed ? Operand::y : Operand::x),
+                    .source_channels_last = last(source_of(problem)),
                     .right_along_sum = weight_pass ? !last(Operand::y) : !reversed,
                     .lanes_along_columns = !weight_pass && last(written(problem))};
   std::vector<Schedule> schedules;

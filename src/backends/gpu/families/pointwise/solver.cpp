@@ -182,7 +182,7 @@ ProgramOffer offer_pointwise(const Problem& problem, const Hardware& hardware) {
   const bool reversed = problem.pass == Pass::data;
   const Problem merged = with_merged_axes(problem);
   const auto left = access_of(merged, weight_pass ? Operand::y : Operand::w);
-  const auto right = access_of(merged, reversed ? Operand::y : Operand::x);
+  const auto right = access_of(merged, source_of(problem));
   const auto result = weight_pass ? right : access_of(merged, written(problem));
   if (spatial_rank(merged) > 1 || !left || !right || !result) {
     return ProgramOffer::decline(
