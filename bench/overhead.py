@@ -6,6 +6,7 @@ from argparse import Namespace
 
 import torch
 
+import faltung
 from bench.machines import machine_of, sides_of
 from bench.table import Row, Table
 
@@ -27,4 +28,8 @@ def run(args: Namespace) -> int:
                 with side():
                     row[f"{side_name}_us"] = 1e6 * min(timer.repeat(10, _CALLS)) / _CALLS
             table.add(row)
+    arrays = {"torch": (x, w)} | ({} if x.is_cuda else {"numpy": (x.numpy(), w.numpy())})
+    for name, pair in arrays.items() if "faltung" in sides else ():
+        timer = timeit.Timer(functools.partial(faltung.conv, *pair, groups=8), settle)
+        table.add({"layer": name, "faltung_us": 1e6 * min(timer.repeat(10, _CALLS)) / _CALLS})
     return table.exit_code()

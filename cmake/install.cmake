@@ -8,12 +8,10 @@ add_library(faltung_shared SHARED ${FALTUNG_OBJECTS})
 target_link_libraries(faltung_shared PRIVATE faltung) # For what it links in turn.
 target_include_directories(faltung_shared INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(faltung_shared INTERFACE cxx_std_20)
-if(NOT APPLE)
-  # Hidden visibility alone would still let the standard library's templates out.
-  target_link_options(faltung_shared PRIVATE LINKER:--no-undefined
-                      LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map)
-endif()
-# Before 1.0, a minor release may change the C++ interface.
+# Hidden visibility alone would still let the standard library's templates out.
+target_link_options(faltung_shared PRIVATE LINKER:--no-undefined
+                    LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map)
+# The C++ structs grow between minor releases, so their programs must then be compiled again.
 set_target_properties(faltung_shared PROPERTIES OUTPUT_NAME faltung EXPORT_NAME faltung
                       VERSION ${PROJECT_VERSION}
                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}

@@ -6,24 +6,21 @@
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
              OPTIONAL_COMPONENTS Development.SABIModule)
-faltung_find_nanobind()
+faltung_find_python_packages()
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/faltung)
 
 nanobind_add_module(faltung_core STABLE_ABI NB_SUPPRESS_WARNINGS binding/dlpack_runner.cpp
-                    binding/interpreter.cpp binding/module.cpp)
+                    binding/interpreter.cpp binding/module.cpp binding/signature.cpp)
+target_include_directories(faltung_core SYSTEM PRIVATE ${dlpack_headers})
 target_link_libraries(faltung_core PRIVATE faltung_cli faltung_warnings)
 set_target_properties(faltung_core PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}
                       BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
-if(APPLE)
-  set_target_properties(faltung_core PROPERTIES INSTALL_RPATH @loader_path)
-else()
-  # A RUNPATH, unlike an RPATH, hides the interpreter's own library folder. In a conda environment
-  # the system's libstdc++ and OpenMP would then come in first, and a later `import torch` would fail.
-  target_link_options(faltung_core PRIVATE LINKER:--disable-new-dtags)
-  # The library's symbols stay inside, where another copy of it in the process cannot replace them.
-  target_link_options(faltung_core PRIVATE LINKER:--exclude-libs,ALL)
-endif()
+# A RUNPATH, unlike an RPATH, hides the interpreter's own library folder. In a conda environment the
+# system's libstdc++ and OpenMP would then come in first, and a later `import torch` would fail.
+target_link_options(faltung_core PRIVATE LINKER:--disable-new-dtags)
+# The library's symbols stay inside, where another copy of it in the process cannot replace them.
+target_link_options(faltung_core PRIVATE LINKER:--exclude-libs,ALL)
 install(TARGETS faltung_core LIBRARY DESTINATION faltung COMPONENT python EXCLUDE_FROM_ALL)
 
 # Distributions ship Highway only as a shared library, which the package then takes along.
@@ -35,11 +32,15 @@ if(highway_type STREQUAL "SHARED_LIBRARY")
   install(FILES ${highway} DESTINATION faltung COMPONENT python EXCLUDE_FROM_ALL)
 endif()
 
+nanobind_add_stub(faltung_stub MODULE _core OUTPUT ${package}/_core.pyi PYTHON_PATH ${package}
+                  DEPENDS faltung_core)
+install(FILES ${package}/_core.pyi DESTINATION faltung COMPONENT python EXCLUDE_FROM_ALL)
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} faltung/*.py
-     faltung/*.pyi faltung/py.typed)
+     faltung/py.typed)
 foreach(source IN LISTS sources)
   add_custom_command(OUTPUT ${source} DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${source}
                      COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/${source} ${source})
   list(APPEND copies ${CMAKE_CURRENT_BINARY_DIR}/${source})
 endforeach()
-add_custom_target(faltung_python ALL DEPENDS ${copies} faltung_core)
+add_custom_target(faltung_python ALL DEPENDS ${copies} faltung_stub)

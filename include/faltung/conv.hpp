@@ -81,7 +81,8 @@ struct Step {
 };
 
 /// Checks a call and returns the passes that it comes to, to be run in this order. This is for
-/// engines that plan ahead and own the workspace: give each step's problem to a Planner.
+/// engines that plan ahead and own the workspace: give each step's problem to a Planner. A
+/// tensor's `data` may be null here, which stands for a fully aligned address.
 FALTUNG_API std::vector<Step> lower(const ConvTensors& tensors, const ConvOptions& options = {});
 FALTUNG_API std::vector<Step> lower(const BackwardTensors& tensors,
                                     const ConvOptions& options = {});

@@ -32,6 +32,7 @@ enum { FALTUNG_FORWARD = 0, FALTUNG_BACKWARD = 1, FALTUNG_DOUBLE_BACKWARD = 2 };
 enum { FALTUNG_F32 = 0, FALTUNG_F64 = 1, FALTUNG_BF16 = 2, FALTUNG_F16 = 3 };
 enum { FALTUNG_CPU = 0, FALTUNG_CUDA = 1, FALTUNG_HIP = 2 };
 enum { FALTUNG_PADDING_COUNTS = 0, FALTUNG_PADDING_SAME = 1, FALTUNG_PADDING_CAUSAL = 2 };
+enum { FALTUNG_ZEROS = 0, FALTUNG_REFLECT = 1, FALTUNG_REPLICATE = 2, FALTUNG_CIRCULAR = 3 };
 enum { FALTUNG_SEARCH_ESTIMATE = 0, FALTUNG_SEARCH_MEASURE = 1, FALTUNG_SEARCH_EXHAUSTIVE = 2 };
 
 /// A view of the caller's memory.
@@ -76,9 +77,11 @@ typedef struct faltung_options {
   int32_t transposed;
   int32_t accumulate;  ///< Add to the outputs instead of overwriting them.
   int32_t reserved;
+  int32_t padding_mode[3];  ///< What the padding holds. Only FALTUNG_ZEROS if transposed.
+  int32_t reserved_too;
 } faltung_options;
 #define FALTUNG_OPTIONS_INIT \
-  {sizeof(faltung_options), {1, 1, 1}, {1, 1, 1}, {0}, {0}, {0}, 1, {0}, 0, 0, 0}
+  {sizeof(faltung_options), {1, 1, 1}, {1, 1, 1}, {0}, {0}, {0}, 1, {0}, 0, 0, 0, {0}, 0}
 
 /// What the planner may do; see faltung/policy.hpp.
 typedef struct faltung_policy {
@@ -127,7 +130,8 @@ FALTUNG_API faltung_status faltung_run(int32_t operation, const faltung_tensors*
                                        const faltung_options* options, const faltung_policy* policy,
                                        const faltung_context* context);
 
-/// Checks and plans, without reading or writing the tensors' elements. On failure *plan is null.
+/// Checks and plans. Of a tensor's `data` it takes only the alignment, and null stands for 16
+/// bytes. On failure *plan is null.
 FALTUNG_API faltung_status faltung_plan_create(int32_t operation, const faltung_tensors* tensors,
                                                const faltung_options* options,
                                                const faltung_policy* policy,

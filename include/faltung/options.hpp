@@ -11,7 +11,7 @@
 
 namespace faltung {
 
-/// The zeros around one axis: a count for both ends, a (before, after) pair, or a word.
+/// The padding around one axis: a count for both ends, a (before, after) pair, or a word.
 ///
 /// With span = dilation * (kernel - 1) + 1:
 ///
@@ -35,6 +35,14 @@ struct Padding {
   Padding(const char* word) : Padding(std::string_view(word)) {}
 };
 
+/// What the padding holds. Around `a b c d`, with three positions on either side:
+enum class PaddingMode : std::uint8_t {
+  zeros,      ///< 0 0 0 | a b c d | 0 0 0
+  reflect,    ///< d c b | a b c d | c b a
+  replicate,  ///< a a a | a b c d | d d d
+  circular,   ///< b c d | a b c d | a b c
+};
+
 /// One value that serves every spatial axis, or one for each.
 template <class T>
 struct PerAxis {
@@ -55,6 +63,7 @@ struct ConvOptions {
   /// Transposed only: extra outputs at the far end, fewer than the stride or the dilation.
   PerAxis<std::int64_t> output_padding = 0;
   bool accumulate = false;  ///< Add to the outputs instead of overwriting them.
+  PerAxis<PaddingMode> padding_mode = PaddingMode::zeros;  ///< Only zeros if transposed.
 };
 
 }  // namespace faltung

@@ -86,6 +86,8 @@ class FALTUNG_API Planner {
   [[nodiscard]] std::size_t cached_plans() const;
   /// Forgets all that is held in memory.
   void clear();
+  /// Goes up with each `clear`. Whoever keeps plans should then ask for them again.
+  [[nodiscard]] int generation() const;
 
  private:
   struct State;

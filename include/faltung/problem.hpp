@@ -2,7 +2,8 @@
 //
 //   T(x, w, y) = sum of  y[n, g, k, o] * w[g, k, c, r] * x[n, g, c, o*stride + r*dilation - pad]
 //
-// Positions outside x read as zero. A Problem says which derivative is wanted, and of what shape.
+// Positions outside x read as each axis's padding mode says. A Problem says which derivative is
+// wanted, and of what shape.
 #pragma once
 
 #include <array>
@@ -11,6 +12,7 @@
 #include <string>
 #include <string_view>
 
+#include "faltung/options.hpp"
 #include "faltung/tensor.hpp"
 
 namespace faltung {
@@ -34,7 +36,8 @@ struct Axis {
   std::int64_t kernel = 1;
   std::int64_t stride = 1;
   std::int64_t dilation = 1;
-  std::int64_t pad = 0;  ///< Zeros before x.
+  std::int64_t pad = 0;  ///< Positions of padding before x.
+  PaddingMode padding_mode = PaddingMode::zeros;
 
   bool operator==(const Axis&) const = default;
 };
@@ -73,8 +76,8 @@ struct Problem {
 };
 
 /// Checks a problem and returns its one canonical spelling, which is what solvers see: unused axes
-/// come first, a stride along an extent of one is zero, and an axis's stride and dilation are one
-/// where they have no effect. Throws ArgumentError.
+/// come first, a stride along an extent of one is zero, and an axis's stride, dilation and padding
+/// mode have their defaults where they have no effect. Throws ArgumentError.
 FALTUNG_API Problem canonical(Problem problem);
 
 /// The text form, such as "forward bf16 n=8 g=96 c=1 k=1 in=56x56 out=56x56 kernel=7x7 pad=3x3

@@ -16,6 +16,14 @@
 
 namespace faltung {
 
+/// What a problem may ask for beyond the plain formula.
+enum class Feature : std::uint8_t {
+  bias,           ///< The forward or data pass adds a bias.
+  bias_gradient,  ///< The weight pass writes the bias's gradient too.
+  accumulate,
+  padding_modes,  ///< Some axis is padded with other than zeros.
+};
+
 /// What a candidate does that a policy might forbid.
 struct Traits {
   bool vendor = false;        ///< Runs code that is not faltung's. Set by the planner.
@@ -66,7 +74,7 @@ struct Request {
   /// For adapters, which size their copies by it. Other solvers may leave it to the planner.
   std::size_t max_workspace = SIZE_MAX;
   /// If not empty, the planner is after the candidate with this recipe, as its solver wrote it. A
-  /// solver whose search is slow may offer that one alone. It may come from a damaged file.
+  /// solver may then skip its search, and offer that one alone. It may come from a damaged file.
   std::string wanted_recipe;
   /// Whether the policy allows a candidate with these traits. It is for a solver that must limit
   /// how many it offers; others leave that to the planner.
@@ -89,6 +97,8 @@ struct Solver {
   /// Optional. Names the outside code that its timings also depend on, such as "cuDNN 9.19.0", or
   /// throws Error to say why that is missing.
   std::function<std::string()> library;
+  /// It is never asked about a problem with any other feature. Adapters may supply those around it.
+  std::vector<Feature> supports;
 };
 
 /// The solvers that faltung comes with. Append to the list and give it to a Planner to add one.

@@ -1,7 +1,5 @@
 #include "interpreter.hpp"
 
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -126,13 +124,13 @@ void prepare_for_exit() {
   nb::set_leak_warnings(false);  // What a daemon thread holds is never freed.
 }
 
-nb::object exit_safe(nb::handle function) {
+nb::callable exit_safe(const nb::callable& function) {
   static PyMethodDef definition{"kernel", call, METH_VARARGS, nullptr};
-  return nb::steal(PyCFunction_New(&definition, function.ptr()));
+  return nb::steal<nb::callable>(PyCFunction_New(&definition, function.ptr()));
 }
 
-void plan_interruptibly(nb::handle borrow, void* stream, int threads,
-                        const std::function<void(const Context&)>& work) {
+void interruptibly(const Borrow& borrow, void* stream, int threads,
+                   const std::function<void(const Context&)>& work) {
   FrameworkAllocator allocator(borrow);
   without_gil([&] {
     const CountedAsPlanner counted;

@@ -7,6 +7,8 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 
 #include <exception>
 #include <functional>
@@ -21,7 +23,7 @@ namespace faltung::python {
 void prepare_for_exit();
 
 /// The same function, for C++ code that calls it on threads that Python may end.
-nanobind::object exit_safe(nanobind::handle function);
+nanobind::callable exit_safe(const nanobind::callable& function);
 
 /// Whatever goes wrong in the library comes out of this as an Error.
 template <class Work>
@@ -40,9 +42,14 @@ void without_gil(const Work& work) {
   }
 }
 
+/// Takes a count of bytes, and returns what owns so many and their address, or None.
+using Borrow =
+    nanobind::typed<nanobind::callable,
+                    std::optional<std::pair<nanobind::object, std::uintptr_t>>(std::size_t)>;
+
 /// Runs `work` without the GIL, in a context that a signal or Python's exit interrupts. Memory
-/// comes from `borrow`, which takes a count of bytes and returns an (owner, address) pair, or None.
-void plan_interruptibly(nanobind::handle borrow, void* stream, int threads,
-                        const std::function<void(const Context&)>& work);
+/// comes from `borrow`.
+void interruptibly(const Borrow& borrow, void* stream, int threads,
+                   const std::function<void(const Context&)>& work);
 
 }  // namespace faltung::python

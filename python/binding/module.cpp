@@ -1,13 +1,14 @@
 // faltung._core: the C++ library in terms of addresses, so that it links against no framework.
-// faltung/_core.pyi describes it to Python.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
-#include <nanobind/operators.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
+#include <nanobind/typing.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -17,7 +18,7 @@
 #include <variant>
 #include <vector>
 
-#include "api/call.hpp"
+#include "api/call_cache.hpp"
 #include "backends/backend.hpp"
 #include "cli/cli.hpp"
 #include "dlpack_runner.hpp"
@@ -25,6 +26,7 @@
 #include "faltung/faltung.hpp"
 #include "interpreter.hpp"
 #include "planner/offers/offers.hpp"
+#include "signature.hpp"
 
 namespace faltung::python {
 namespace {
@@ -106,7 +108,7 @@ void bind_tensor(nb::module_& module) {
       .def_static("cpu", &Device::cpu)
       .def_static("cuda", &Device::cuda, "index"_a)
       .def_static("hip", &Device::hip, "index"_a)
-      .def(nb::self == nb::self);  // NOLINT(misc-redundant-expression)
+      .def("__str__", [](Device self) { return to_string(self); });
 
   nb::class_<Tensor>(module, "Tensor")
       .def(
@@ -124,6 +126,12 @@ void bind_tensor(nb::module_& module) {
       .def_ro("strides", &Tensor::strides);
 
   module.def("from_dlpack", &from_dlpack, "array"_a);
+  module.def(
+      "dense_strides",
+      [](const Dims& sizes, bool last) {
+        return dense_strides(sizes, last ? Channels::last : Channels::first);
+      },
+      "sizes"_a, "last"_a);
   module.def("wait", &wait, "device"_a, "stream"_a, nb::call_guard<nb::gil_scoped_release>());
 }
 
@@ -132,17 +140,23 @@ void bind_options(nb::module_& module) {
       .def(
           "__init__",
           [](ConvOptions* self, Dims stride, const std::vector<AxisPadding>& padding, Dims dilation,
-             std::int64_t groups, bool transposed, Dims output_padding, bool accumulate) {
+             std::int64_t groups, bool transposed, Dims output_padding,
+             const std::vector<int>& padding_mode, bool accumulate) {
+            std::vector<PaddingMode> modes(padding_mode.size());
+            std::ranges::transform(padding_mode, modes.begin(), [](int mode) {
+              return static_cast<PaddingMode>(std::clamp(mode, -1, 255));
+            });
             new (self) ConvOptions{.stride = std::move(stride),
                                    .padding = to_paddings(padding),
                                    .dilation = std::move(dilation),
                                    .groups = groups,
                                    .transposed = transposed,
                                    .output_padding = std::move(output_padding),
-                                   .accumulate = accumulate};
+                                   .accumulate = accumulate,
+                                   .padding_mode = std::move(modes)};
           },
           "stride"_a, "padding"_a, "dilation"_a, "groups"_a, "transposed"_a, "output_padding"_a,
-          "accumulate"_a = false);
+          "padding_mode"_a, "accumulate"_a = false);
 
   module.def("output_sizes", &conv_output_sizes, "x_sizes"_a, "w_sizes"_a, "options"_a);
 }
@@ -176,16 +190,59 @@ void bind_policy(nb::module_& module) {
 }
 
 void plan_together(const std::vector<std::pair<Operation, NamedTensors>>& calls,
-                   const ConvOptions& options, const Policy& policy, nb::callable borrow,
+                   const ConvOptions& options, const Policy& policy, const Borrow& borrow,
                    Address stream) {
   std::vector<Problem> problems;
   for (const auto& [operation, tensors] : calls) {
     for (const Step& step : lower(operation, tensors, options)) problems.push_back(step.problem);
   }
   const Device device = calls.at(0).second.at(0).second.device;
-  plan_interruptibly(borrow, reinterpret_cast<void*>(stream), 0, [&](const Context& context) {
+  interruptibly(borrow, reinterpret_cast<void*>(stream), 0, [&](const Context& context) {
     Planner::global().plan(problems, device, policy, context);
   });
+}
+
+/// Unless its outputs are all `fresh`, they may overlap another tensor.
+void run_on(const Call& call, const std::vector<Address>& given, bool fresh, const Borrow& borrow,
+            Address stream) {
+  std::vector<void*> addresses(given.size());
+  std::ranges::transform(given, addresses.begin(),
+                         [](Address each) { return reinterpret_cast<void*>(each); });
+  interruptibly(borrow, reinterpret_cast<void*>(stream), 0, [&](const Context& context) {
+    if (!fresh) call.check(addresses);
+    call.run(addresses, context);
+  });
+}
+
+void bind_cache(nb::module_& module) {
+  module.def("signature", [](nb::handle value) -> std::optional<nb::bytes> {
+    Signature signature;
+    if (!add_value(signature, value)) return std::nullopt;
+    return nb::bytes(signature.bytes.data(), signature.bytes.size());
+  });
+
+  using Cache = CallCache<nb::object>;
+  nb::class_<Cache>(module, "CallCache")
+      .def(nb::init<std::size_t>(), "capacity"_a = Planner::kDefaultCapacity)
+      .def("find",
+           [](Cache& self, const nb::bytes& key) {
+             return nb::borrow<nb::any>(self.find({key.c_str(), key.size()}).value_or(nb::none()));
+           })
+      .def("keep", [](Cache& self, const nb::bytes& key, nb::object prepared) {
+        self.assign({key.c_str(), key.size()}, std::move(prepared));
+      });
+
+  nb::class_<Report::Tally>(module, "Tally")
+      .def_ro("rows", &Report::Tally::rows)
+      .def("count", [](Report::Tally& self) { ++self.calls; })
+      .def_prop_rw(
+          "calls", [](const Report::Tally& self) { return self.calls.load(); },
+          [](Report::Tally& self, std::int64_t calls) { self.calls = calls; });
+
+  nb::class_<Report>(module, "Report")
+      .def(nb::init<std::size_t>(), "capacity"_a = Planner::kDefaultCapacity)
+      .def("tally_for", &Report::tally_for, "rows"_a)
+      .def("tallies", &Report::tallies);
 }
 
 void bind_call(nb::module_& module) {
@@ -203,25 +260,16 @@ void bind_call(nb::module_& module) {
       .def(
           "__init__",
           [](Call* self, Operation operation, const NamedTensors& tensors,
-             const ConvOptions& options, const Policy& policy, nb::callable borrow, Address stream,
+             const ConvOptions& options, const Policy& policy, const Borrow& borrow, Address stream,
              int threads) {
             const auto plan = [&](const Context& context) {
               new (self) Call(operation, tensors, options, {.policy = policy, .context = context});
             };
-            plan_interruptibly(borrow, reinterpret_cast<void*>(stream), threads, plan);
+            interruptibly(borrow, reinterpret_cast<void*>(stream), threads, plan);
           },
           "operation"_a, "tensors"_a, "options"_a, "policy"_a, "borrow"_a, "stream"_a, "threads"_a)
-      .def("run",
-           [](const Call& call, const std::vector<Address>& addresses, Address workspace,
-              Address stream, int threads) {
-             const Context context{.stream = reinterpret_cast<void*>(stream), .threads = threads};
-             std::vector<void*> pointers(addresses.size());
-             std::ranges::transform(addresses, pointers.begin(),
-                                    [](Address each) { return reinterpret_cast<void*>(each); });
-             const std::span scratch(reinterpret_cast<std::byte*>(workspace),
-                                     call.workspace_size());
-             without_gil([&] { call.run(pointers, scratch, context); });
-           })
+      .def("run", &run_on, "addresses"_a, "fresh"_a, "borrow"_a, "stream"_a)
+      .def_prop_ro("is_provisional", &Call::is_provisional)
       .def_prop_ro("workspace_size", &Call::workspace_size)
       .def_prop_ro("plans", [](const Call& call) {
         std::vector<Plan> plans;
@@ -244,13 +292,15 @@ void bind_call(nb::module_& module) {
 
 NB_MODULE(_core, module) {
   using namespace faltung::python;
-  module.attr("__version__") = faltung_version();
+  module.attr("VERSION") = faltung_version();
   module.def("command_line", &faltung::cli::run);
-  module.def("exit_safe", &exit_safe, "function"_a);
+  module.def("exit_safe", &exit_safe,
+             nb::sig("def exit_safe(function: typing.Any, /) -> typing.Any"));
   prepare_for_exit();
   bind_errors(module);
   bind_tensor(module);
   bind_options(module);
   bind_policy(module);
   bind_call(module);
+  bind_cache(module);
 }

@@ -9,8 +9,10 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from faltung._arrays import conv, conv_backward, conv_double_backward, conv_transpose
-from faltung._core import ArgumentError, Error, OutOfMemoryError, UnsupportedError, __version__
+from faltung._core import VERSION, ArgumentError, Error, OutOfMemoryError, UnsupportedError
 from faltung._policy import Math
+
+__version__ = VERSION
 
 if TYPE_CHECKING:
     from faltung import torch as torch

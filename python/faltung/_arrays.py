@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Literal, TypeVar
 
-from faltung._array_call import ArrayCall
-from faltung._geometry import Padding, PerAxis, check_padding_mode, make_geometry
-from faltung._operations import BACKWARD, DOUBLE_BACKWARD, FORWARD, Operation
-from faltung._policy import PolicyArguments, make_policy
+from faltung._array_call import run
+from faltung._geometry import Padding, PaddingMode, PerAxis
+from faltung._operations import BACKWARD, DOUBLE_BACKWARD, FORWARD
+from faltung._policy import PolicyArguments
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -26,7 +26,7 @@ def conv(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
-    padding_mode: str = "zeros",
+    padding_mode: PaddingMode = "zeros",
     channels: Channels = "first",
     out: Array | None = None,
     accumulate: bool = False,
@@ -47,7 +47,7 @@ def conv(
             (before, after) pair.
         dilation: One integer, or one for each spatial axis.
         groups: The channels are split into this many convolutions side by side.
-        padding_mode: "zeros", or with a padded copy of x, "reflect", "replicate" or "circular".
+        padding_mode: "zeros", "reflect", "replicate" or "circular", or one for each spatial axis.
         channels: "last" moves the second axis of every array to the end, so that x is
             (batch, *spatial, channels) and w is (output channels, *kernel, channels / groups).
         out: The array to write, instead of a new one.
@@ -63,10 +63,9 @@ def conv(
         UnsupportedError: No solver that the policy allows takes the problem, or a driver or a
             library is missing.
     """
-    geometry = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    geometry = (stride, padding, dilation, False, 0, groups, padding_mode)
     outputs = {} if out is None else {"y": out}
-    call = (padding_mode, channels, accumulate, policy)
-    return _run(FORWARD, (x, w, bias), ["y"], outputs, geometry, *call)[0]
+    return run(FORWARD, (x, w, bias), ("y",), outputs, (geometry, channels, accumulate, policy))[0]
 
 
 def conv_transpose(
@@ -79,7 +78,7 @@ def conv_transpose(
     output_padding: PerAxis = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
-    padding_mode: str = "zeros",
+    padding_mode: PaddingMode = "zeros",
     channels: Channels = "first",
     out: Array | None = None,
     accumulate: bool = False,
@@ -95,11 +94,9 @@ def conv_transpose(
         output_padding: More outputs at the far end, fewer than the stride or the dilation.
         padding_mode: Only "zeros".
     """
-    geometry = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    geometry |= {"transposed": True, "output_padding": output_padding}
+    geometry = (stride, padding, dilation, True, output_padding, groups, padding_mode)
     outputs = {} if out is None else {"y": out}
-    call = (padding_mode, channels, accumulate, policy)
-    return _run(FORWARD, (x, w, bias), ["y"], outputs, geometry, *call)[0]
+    return run(FORWARD, (x, w, bias), ("y",), outputs, (geometry, channels, accumulate, policy))[0]
 
 
 def conv_backward(
@@ -114,7 +111,7 @@ def conv_backward(
     output_padding: PerAxis = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
-    padding_mode: str = "zeros",
+    padding_mode: PaddingMode = "zeros",
     channels: Channels = "first",
     out: Mapping[str, Array] | None = None,
     accumulate: bool = False,
@@ -130,10 +127,8 @@ def conv_backward(
     Returns:
         (dx, dw, db), with None for those that were not wanted.
     """
-    geometry = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    geometry |= {"transposed": transposed, "output_padding": output_padding}
-    call = (padding_mode, channels, accumulate, policy)
-    return _run(BACKWARD, (x, w, dy), wanted, out or {}, geometry, *call)
+    geometry = (stride, padding, dilation, transposed, output_padding, groups, padding_mode)
+    return run(BACKWARD, (x, w, dy), wanted, out or {}, (geometry, channels, accumulate, policy))
 
 
 def conv_double_backward(
@@ -151,7 +146,7 @@ def conv_double_backward(
     output_padding: PerAxis = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
-    padding_mode: str = "zeros",
+    padding_mode: PaddingMode = "zeros",
     channels: Channels = "first",
     out: Mapping[str, Array] | None = None,
     accumulate: bool = False,
@@ -165,26 +160,11 @@ def conv_double_backward(
     Returns:
         (ddy, dx, dw), the gradients at dy, x and w, with None for those that were not wanted.
     """
-    geometry = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    geometry |= {"transposed": transposed, "output_padding": output_padding}
-    call = (padding_mode, channels, accumulate, policy)
-    return _run(DOUBLE_BACKWARD, (x, w, dy, ddx, ddw, ddb), wanted, out or {}, geometry, *call)
-
-
-def _run(
-    operation: Operation,
-    inputs: Sequence[Any],
-    wanted: Collection[str] | None,
-    out: Mapping[str, Any],
-    options: Mapping[str, Any],
-    padding_mode: str,
-    channels: str,
-    accumulate: bool,
-    policy: PolicyArguments,
-) -> tuple[Any, ...]:
-    call = ArrayCall(operation, inputs, out, channels, accumulate, make_policy(policy))
-    geometry = make_geometry(inputs[1].shape, **options)
-    if wanted is None:
-        wanted = out.keys() or operation.outputs
-    results = call.run(wanted, geometry, check_padding_mode(padding_mode, geometry.transposed))
-    return tuple(results.get(name) for name in operation.outputs)
+    geometry = (stride, padding, dilation, transposed, output_padding, groups, padding_mode)
+    return run(
+        DOUBLE_BACKWARD,
+        (x, w, dy, ddx, ddw, ddb),
+        wanted,
+        out or {},
+        (geometry, channels, accumulate, policy),
+    )

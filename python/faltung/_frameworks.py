@@ -1,14 +1,16 @@
 """What DLPack leaves to each array library: making arrays, and the stream on which it works."""
 
+import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from faltung import _core, _nvidia
-from faltung._borders import Index
 from faltung._core import ArgumentError
 
 _DEFAULT_STREAM = 1  # As __dlpack__ names it.
+_WORKSPACE_ALIGNMENT = 64
+_CPU = _core.Device.cpu()
 _DTYPES = {
     "float32": _core.DType.f32,
     "float64": _core.DType.f64,
@@ -26,12 +28,16 @@ class Framework:
     def __init__(self, like: Any) -> None:
         self.like = like
         self.xp = sys.modules[self.module]
+        self._workspace: object = None
 
-    @classmethod
-    def owns(cls, array: object) -> bool:
-        return cls.module in sys.modules and isinstance(
-            array, getattr(sys.modules[cls.module], cls.array_type)
-        )
+    def take(self, name: str, array: Any) -> tuple[Any, _core.Tensor]:
+        """The array, or a copy that the library can address, and a view of that."""
+        if type(array) is not type(self.like) and _kind_of(array) is not type(self):
+            raise ArgumentError(
+                f"{name}: expected the kind of array that x is, got {type(array).__name__}"
+            )
+        array = self.addressable(self.plain(name, array))
+        return array, self.view(name, array)
 
     def plain(self, name: str, array: Any) -> Any:
         """The same memory as an ordinary array. Refuses one that means more than its values."""
@@ -65,6 +71,9 @@ class Framework:
             raise _unknown_kind(name, array)
         return tensor
 
+    def address(self, array: Any) -> int:
+        return self.view("x", array).address
+
     def check_writable(self, name: str, array: Any) -> None:
         if not array.flags.writeable:
             raise ArgumentError(
@@ -74,16 +83,33 @@ class Framework:
     def empty(self, shape: Sequence[int]) -> Any:
         return self.xp.empty(shape, self.like.dtype.newbyteorder("="))
 
-    def add_at(self, array: Any, index: Index, values: Any) -> Any:
-        array[index] += values
-        return array
+    def permuted(self, array: Any, axes: Sequence[int]) -> Any:
+        return array.transpose(axes)
+
+    def borrow(self, size: int) -> tuple[object, int] | None:
+        """What owns so many new bytes and their address, or None if there is no room."""
+        try:
+            block = self.empty([(size + _WORKSPACE_ALIGNMENT) // self.like.dtype.itemsize + 1])
+        except (MemoryError, RuntimeError):  # PyTorch and JAX raise the second.
+            return None
+        address = self.address(block)
+        return block, address + -address % _WORKSPACE_ALIGNMENT
+
+    def borrow_until_finished(self, size: int) -> tuple[object, int] | None:
+        """For a workspace, which JAX would hand out again while the work is only queued."""
+        self._workspace = loan = self.borrow(size)
+        return loan
 
     def begin(self) -> int:
         """Readies the device, and returns the stream to work on."""
         return 0
 
-    def finish(self, written: Sequence[Any]) -> None:
+    def finish(self, written: Iterable[Any]) -> None:
         """Lets the library know that work on these arrays has been queued."""
+
+    def write_back(self, array: Any, taken: Any) -> None:
+        if taken is not array and not self.xp.may_share_memory(array, taken):
+            self.plain("out", array)[...] = taken
 
     def _export(self, array: Any) -> object:
         return array
@@ -95,7 +121,6 @@ class _PyTorch(Framework):
 
     def plain(self, name: str, array: Any) -> Any:
         torch = self.xp
-        tracer = sys.modules.get("torch.fx.experimental.proxy_tensor")
         if array.requires_grad and torch.is_grad_enabled():
             raise ArgumentError(
                 f"{name}: expected a tensor that needs no gradient, got one that does. "
@@ -111,11 +136,8 @@ class _PyTorch(Framework):
             raise ArgumentError(
                 f"{name}: expected a plain strided tensor, got a {type(array).__name__} ({got})"
             )
-        if not array.is_floating_point():
-            raise _unknown_kind(name, array)
         if (
-            torch.jit.is_tracing()
-            or (tracer and tracer.get_proxy_mode())
+            (array is self.like and self._is_traced())
             or torch.func.debug_unwrap(array) is not array
             or torch.autograd.forward_ad.unpack_dual(array).tangent is not None
         ):
@@ -127,8 +149,15 @@ class _PyTorch(Framework):
             raise ArgumentError(f"{name}: expected unnamed axes, got {array.names}")
         return array
 
+    def _is_traced(self) -> bool:
+        tracer = sys.modules.get("torch.fx.experimental.proxy_tensor")
+        return self.xp.jit.is_tracing() or bool(tracer and tracer.get_proxy_mode())
+
     def addressable(self, array: Any) -> Any:
-        return array.resolve_neg()
+        return array.resolve_neg() if array.is_neg() else array
+
+    def address(self, array: Any) -> int:
+        return array.data_ptr()
 
     def check_writable(self, name: str, array: Any) -> None:
         pass
@@ -136,17 +165,27 @@ class _PyTorch(Framework):
     def empty(self, shape: Sequence[int]) -> Any:
         return self.like.new_empty(shape)
 
+    def permuted(self, array: Any, axes: Sequence[int]) -> Any:
+        return array.permute(axes)
+
+    def write_back(self, array: Any, taken: Any) -> None:
+        if taken is not array:
+            array[...] = taken
+
     def begin(self) -> int:
         if not self.like.is_cuda:
             return 0
         _nvidia.load_libraries(self.xp.version.cuda)
         return self.xp.cuda.current_stream(self.like.device).cuda_stream
 
-    def finish(self, written: Sequence[Any]) -> None:
+    def finish(self, written: Iterable[Any]) -> None:
         self.xp.autograd.graph.increment_version(written)
 
-    def _export(self, array: Any) -> object:
-        return self.xp.utils.dlpack.to_dlpack(array.detach())
+    def view(self, name: str, array: Any) -> _core.Tensor:
+        """Not through DLPack, whose export takes several times as long."""
+        return _core.Tensor(
+            array.data_ptr(), *kind_in_pytorch(name, array), array.shape, array.stride()
+        )
 
 
 class _CuPy(Framework):
@@ -202,19 +241,32 @@ class _Jax(Framework):
         # Nothing else refers to a new array yet, so filling it changes no value that was seen.
         return self.xp.empty(shape, self.like.dtype, device=self.like.device)
 
-    def add_at(self, array: Any, index: Index, values: Any) -> Any:
-        return array.at[index].add(values)
-
     def begin(self) -> int:
         if self.like.device.platform != "cpu":
             _nvidia.load_libraries()
         return 0
 
-    def finish(self, written: Sequence[Any]) -> None:
+    def finish(self, written: Iterable[Any]) -> None:
         _core.wait(self.view("x", self.like).device, 0)
 
     def _export(self, array: Any) -> object:
         return array.__dlpack__(stream=None if array.device.platform == "cpu" else _DEFAULT_STREAM)
+
+
+@functools.cache
+def _dtype_in_pytorch(dtype: object) -> _core.DType | None:
+    return _DTYPES.get(str(dtype).removeprefix("torch."))
+
+
+def kind_in_pytorch(name: str, tensor: Any) -> tuple[_core.DType, _core.Device]:
+    dtype = _dtype_in_pytorch(tensor.dtype)
+    if dtype is not None and tensor.is_cpu:
+        return dtype, _CPU
+    if dtype is None or not tensor.is_cuda:
+        raise _unknown_kind(name, tensor)
+    # A ROCm build calls AMD's GPUs "cuda" too, with the same streams and allocator.
+    gpu = _core.Device.hip if sys.modules["torch"].version.hip else _core.Device.cuda
+    return dtype, gpu(tensor.get_device())
 
 
 def _unknown_kind(name: str, array: Any) -> ArgumentError:
@@ -224,17 +276,21 @@ def _unknown_kind(name: str, array: Any) -> ArgumentError:
     )
 
 
-def framework_of(arrays: dict[str, Any]) -> Framework:
-    """That of the first array, which the others must share."""
-    (first, like), *_ = arrays.items()
-    kind = next((kind for kind in (Framework, _PyTorch, _CuPy, _Jax) if kind.owns(like)), None)
-    for name, array in arrays.items():
-        if kind is None or not kind.owns(array):
-            expected = (
-                f"the kind of array that {first} is"
-                if kind
-                else "a NumPy, PyTorch, CuPy or JAX array"
-            )
-            raise ArgumentError(f"{name}: expected {expected}, got {type(array).__name__}")
-    assert kind is not None
-    return kind(like)
+_kinds: dict[type, type[Framework]] = {}
+
+
+def _kind_of(array: Any) -> type[Framework] | None:
+    for kind in (Framework, _PyTorch, _CuPy, _Jax) if type(array) not in _kinds else ():
+        module = sys.modules.get(kind.module)
+        if module and isinstance(array, getattr(module, kind.array_type)):
+            _kinds[type(array)] = kind
+    return _kinds.get(type(array))
+
+
+def framework_of(x: Any) -> Framework:
+    kind = _kind_of(x)
+    if kind is None:
+        raise ArgumentError(
+            f"x: expected a NumPy, PyTorch, CuPy or JAX array, got {type(x).__name__}"
+        )
+    return kind(x)

@@ -13,14 +13,16 @@ from faltung._core import ArgumentError
 
 PerAxis = int | Sequence[int]
 Padding = int | str | Sequence[int | str | Sequence[int]]
+PaddingMode = str | Sequence[str]
 Pair = tuple[int, int]
 
 _WORDS = ("valid", "same", "causal")
 _MODES = ("zeros", "reflect", "replicate", "circular")
+ZEROS, REFLECT, REPLICATE, CIRCULAR = range(4)
 
 
 class Geometry(NamedTuple):
-    """One entry for each spatial axis, in the order of aten::convolution's arguments."""
+    """One entry for each spatial axis. The first six are aten::convolution's arguments."""
 
     stride: Sequence[int]
     padding: Sequence[Any]  # A (before, after) pair or a word.
@@ -28,6 +30,7 @@ class Geometry(NamedTuple):
     transposed: bool
     output_padding: Sequence[int]
     groups: int
+    padding_mode: Sequence[int] = (ZEROS,)  # One may stand for all.
 
     def to_core(self, accumulate: bool = False) -> _core.Options:
         return _core.Options(**self._asdict(), accumulate=accumulate)
@@ -35,13 +38,13 @@ class Geometry(NamedTuple):
 
 def make_geometry(
     w_sizes: Sequence[int],
-    *,
     stride: PerAxis,
     padding: Padding,
     dilation: PerAxis,
+    transposed: bool,
+    output_padding: PerAxis,
     groups: int,
-    transposed: bool = False,
-    output_padding: PerAxis = 0,
+    padding_mode: PaddingMode,
 ) -> Geometry:
     rank = len(w_sizes) - 2
     if not 1 <= rank <= 3:
@@ -56,16 +59,8 @@ def make_geometry(
             for v in _per_axis("output_padding", output_padding, rank)
         ],
         groups=_count("groups", groups, 1),
+        padding_mode=[_mode(v, transposed) for v in _per_axis("padding_mode", padding_mode, rank)],
     )
-
-
-def check_padding_mode(mode: str, transposed: bool) -> str:
-    """The mode in lower case."""
-    known = _MODES[:1] if transposed else _MODES
-    if not isinstance(mode, str) or mode.lower() not in known:
-        expected = "'zeros' for a transposed convolution" if transposed else f"one of {_MODES}"
-        raise ArgumentError(f"padding_mode: expected {expected}, got {mode!r}")
-    return mode.lower()
 
 
 def with_counts(geometry: Geometry, extents: Sequence[int], kernel: Sequence[int]) -> Geometry:
@@ -93,13 +88,13 @@ def with_counts(geometry: Geometry, extents: Sequence[int], kernel: Sequence[int
         else:
             total = before = span - 1
         padding[axis] = (before, total - before)
-    stride_, _, dilation, transposed, _, groups = geometry
-    return Geometry(stride_, padding, dilation, transposed, output_padding, groups)
+    stride_, _, dilation, transposed, _, groups, modes = geometry
+    return Geometry(stride_, padding, dilation, transposed, output_padding, groups, modes)
 
 
 def output_sizes(x_sizes: Sequence[int], w_sizes: Sequence[int], geometry: Geometry) -> list[int]:
     """For padding in pairs. Unlike the library's, this takes symbols, and checks nothing."""
-    strides, pairs, dilations, transposed, output_padding, groups = geometry
+    strides, pairs, dilations, transposed, output_padding, groups, _ = geometry
     sizes = [x_sizes[0], w_sizes[1] * groups if transposed else w_sizes[0]]
     for axis, (before, after) in enumerate(pairs):
         span = dilations[axis] * (w_sizes[2 + axis] - 1) + 1
@@ -129,6 +124,14 @@ def _count(name: str, value: Any, least: int) -> int:
     if not least <= count <= 2**60:
         raise ArgumentError(f"{name}: expected an integer from {least} to 2^60, got {value!r}")
     return count
+
+
+def _mode(word: Any, transposed: bool) -> int:
+    known = _MODES[:1] if transposed else _MODES
+    if not isinstance(word, str) or word.lower() not in known:
+        expected = "'zeros' for a transposed convolution" if transposed else f"one of {_MODES}"
+        raise ArgumentError(f"padding_mode: expected {expected}, got {word!r}")
+    return known.index(word.lower())
 
 
 def _axis_padding(value: Any) -> Pair | str:

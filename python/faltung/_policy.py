@@ -51,10 +51,6 @@ class Policy(NamedTuple):
             solvers=self.solvers,
         )
 
-    def within(self, workspace: int) -> "Policy":
-        """For when memory is short. Nothing is timed, since that takes memory too."""
-        return self._replace(max_workspace=workspace, search="estimate")
-
 
 def make_policy(arguments: PolicyArguments) -> Policy:
     """Checks a caller's keywords now, and not at the first convolution."""

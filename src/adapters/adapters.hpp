@@ -1,5 +1,9 @@
-// Adapters restate a problem so that more solvers can take it. All copies in the library live here.
+// Adapters restate a problem so that more solvers can take it. Each feature has one, and so works
+// on every backend.
 #pragma once
+
+#include <algorithm>
+#include <vector>
 
 #include "faltung/solver.hpp"
 
@@ -11,10 +15,27 @@ Offer offer_split(const Request& request);
 /// Copies the tensors whose addresses are not aligned to their elements, which no kernel takes.
 Offer offer_align(const Request& request);
 
+/// Gives the child a copy of x that includes its padding.
+Offer offer_pad(const Request& request);
+
+/// Has the child write to the workspace, and adds that to the outputs.
+Offer offer_accumulate(const Request& request);
+
 /// Copies operands into a dense, aligned layout around the child.
 Offer offer_relayout(const Request& request);
 
 /// Gives the bias, or its gradient, a pass of its own.
 Offer offer_separate_bias(const Request& request);
+
+/// Candidates that add to a rounded result, and so round twice, are worth having only in a gap.
+/// This keeps a vendor's if `better` has none of a vendor's, and any if `better` is empty.
+template <class Make>
+std::vector<Candidate> filling_gaps(const std::vector<Candidate>& better, const Make& make) {
+  const auto is_own = [](const Candidate& candidate) { return !candidate.traits.vendor; };
+  if (!std::ranges::all_of(better, is_own)) return {};
+  std::vector<Candidate> candidates = make();
+  if (!better.empty()) std::erase_if(candidates, is_own);
+  return candidates;
+}
 
 }  // namespace faltung

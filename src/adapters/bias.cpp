@@ -1,7 +1,7 @@
 // The separate-bias adapter, for solvers that cannot fuse a bias.
 //
 // The forward and data passes write the bias first and have the child accumulate onto it, so that
-// the result is still rounded only once. A vendor that cannot accumulate goes first instead.
+// the result is still rounded only once. A child that cannot accumulate goes first instead.
 #include <algorithm>
 
 #include "adapters/adapters.hpp"
@@ -18,11 +18,6 @@ Executable in_sequence(Executable first, Executable second) {
     second(operands, workspace, context);
   };
   return {run, workspace_size};
-}
-
-bool has_vendor(const std::vector<Candidate>& candidates) {
-  return std::any_of(candidates.begin(), candidates.end(),
-                     [](const Candidate& candidate) { return candidate.traits.vendor; });
 }
 
 /// Each candidate for the products, with the cheapest pass for the bias before or after it.
@@ -57,13 +52,13 @@ Offer offer_separate_bias(const Request& request) {
   if (!is_aligned(problem)) return Offer::decline("it needs aligned tensors");
 
   Offer offer{with_bias(request, /*bias_first=*/true), "no solver takes it without its bias"};
-  if (problem.pass == Pass::weight || problem.accumulate || has_vendor(offer.candidates) ||
-      has_vendor(request.candidates_for(problem))) {
-    return offer;
+  if (problem.pass == Pass::weight || problem.accumulate) return offer;
+  std::vector<Candidate> better = offer.candidates;
+  if (std::ranges::none_of(better, [](const Candidate& each) { return each.traits.vendor; })) {
+    std::ranges::move(request.candidates_for(problem), std::back_inserter(better));
   }
-  for (Candidate& candidate : with_bias(request, /*bias_first=*/false)) {
-    if (candidate.traits.vendor) offer.candidates.push_back(std::move(candidate));
-  }
+  std::ranges::move(filling_gaps(better, [&] { return with_bias(request, /*bias_first=*/false); }),
+                    std::back_inserter(offer.candidates));
   return offer;
 }
 

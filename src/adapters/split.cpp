@@ -59,6 +59,11 @@ std::vector<Piece> cut(const Problem& whole, int64_t limit, int64_t most_positio
       (view(whole, Operand::x).elements() + view(whole, Operand::y).elements()) / whole.batch *
       element;
   const int64_t positions = whole.axes[0].out * whole.axes[1].out * whole.axes[2].out;
+  // A cut through a sample would move the ends at which a padding mode turns or wraps round.
+  if (has_padding_modes(whole)) {
+    limit = std::max(limit, sample_bytes);
+    most_positions = std::max(most_positions, positions);
+  }
   const int64_t room = std::min(limit / sample_bytes, most_positions / positions);
   const int64_t batches = ceil_div(whole.batch, std::max<int64_t>(room, 1));
   const int64_t parts = std::max(ceil_div(sample_bytes, std::max<int64_t>(limit, 1)),

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/backend.hpp"
-#include "problem/shape.hpp"
+#include "adapters/margins.hpp"
 
 namespace faltung {
 namespace {
@@ -11,92 +10,99 @@ namespace {
 /// What starting a copy costs, in seconds.
 constexpr double kCopyLatency = 3e-6;
 
-/// One tensor that is copied.
-struct Staged {
-  void* Operands::* tensor;
-  Copy in;  ///< From the caller's layout to the child's.
-  bool read;
-  bool written;
-
-  [[nodiscard]] int64_t bytes() const { return View{in.sizes}.elements() * size_of(in.dtype); }
-  [[nodiscard]] std::size_t room() const { return round_up(bytes(), 256); }
+/// One copy. Each of its sides lies in a tensor of the caller's, or else in the workspace.
+struct Move {
+  PlacedCopy placed;
+  std::optional<Operand> from;
+  std::optional<Operand> to;
+  CopyFunction run;  ///< Set when the candidate is built.
 };
 
-Layout bias_layout(const Problem& problem) {
-  return {.channel = problem.bias_stride,
-          .alignment = std::min(problem.bias_alignment, size_of(problem.dtype))};
+struct Staging {
+  std::vector<std::pair<Operand, int64_t>> places;  ///< In the workspace, in bytes.
+  std::vector<Move> before;
+  std::vector<Move> after;
+  std::size_t bytes = 0;
+};
+
+Move reversed(const Move& move, bool accumulate) {
+  const auto& [copy, from, to] = move.placed;
+  return {{{copy.dtype, copy.sizes, copy.to, copy.from, accumulate}, to, from}, move.to, move.from};
 }
 
-std::vector<Staged> staged_tensors(const Problem& outer, const Problem& inner) {
-  std::vector<Staged> staged;
-  const auto add = [&](void* Operands::* tensor, const View& shape, const Layout& given,
-                       const Layout& wanted, bool written) {
-    if (given == wanted) return;
-    staged.push_back(
-        {tensor, {outer.dtype, shape.sizes, given, wanted}, !written || outer.accumulate, written});
-  };
-  add(&Operands::x, view(outer, Operand::x), outer.x, inner.x, outer.pass == Pass::data);
-  add(&Operands::w, view(outer, Operand::w), outer.w, inner.w, outer.pass == Pass::weight);
-  add(&Operands::y, view(outer, Operand::y), outer.y, inner.y, outer.pass == Pass::forward);
-  add(&Operands::bias, bias_view(outer), bias_layout(outer), bias_layout(inner),
-      outer.pass == Pass::weight);
-  return staged;
-}
+Staging staging_of(const Problem& outer, const Problem& inner) {
+  Staging staging;
+  for (const Operand operand : kOperands) {
+    const View shape = view(inner, operand);
+    const bool output = is_written(outer, operand);
+    const bool adds = output && outer.accumulate && !inner.accumulate;
+    const bool pads = operand == Operand::x && outer.axes != inner.axes;
+    const Copy plain{outer.dtype, shape.sizes, layout_of(outer, operand),
+                     layout_of(inner, operand)};
+    if (shape.elements() == 0 || (plain.from == plain.to && !adds && !pads)) continue;
 
-Executable wrap(Executable child, const std::vector<Staged>& staged, Backend& backend) {
-  struct Port {
-    void* Operands::* tensor;
-    std::size_t offset;     ///< In the workspace.
-    CopyFunction copy_in;   ///< Empty for an output that is overwritten.
-    CopyFunction copy_out;  ///< Empty for an input.
-  };
-  std::vector<Port> ports;
-  std::size_t used = 0;
-  for (const Staged& each : staged) {
-    const auto& [dtype, sizes, given, wanted] = each.in;
-    Port& port = ports.emplace_back(Port{.tensor = each.tensor, .offset = used});
-    if (each.read) port.copy_in = backend.build_copy(each.in);
-    if (each.written) port.copy_out = backend.build_copy({dtype, sizes, wanted, given});
-    used += each.room();
+    const auto place = static_cast<int64_t>(staging.bytes);
+    staging.places.emplace_back(operand, place);
+    staging.bytes += round_up(shape.elements() * size_of(outer.dtype), 256);
+    std::vector<Move> moves;
+    for (const auto& [copy, from, to] :
+         pads ? padding_copies(outer, shape) : std::vector{PlacedCopy{plain}}) {
+      moves.push_back(moves.empty() ? Move{{copy, from, place + to}, operand}
+                                    : Move{{copy, place + from, place + to}});
+    }
+    if (!output || inner.accumulate) std::ranges::copy(moves, std::back_inserter(staging.before));
+    for (std::size_t i = output ? moves.size() : 0; i-- > 0;) {
+      staging.after.push_back(reversed(moves[i], adds || i > 0));
+    }
   }
+  return staging;
+}
 
-  const auto run = [ports, used, run_child = std::move(child.run)](
+Executable wrap(Executable child, Staging staging, Backend& backend) {
+  for (std::vector<Move>* moves : {&staging.before, &staging.after}) {
+    for (Move& move : *moves) move.run = backend.build_copy(move.placed.copy);
+  }
+  const auto run = [staging, run_child = std::move(child.run)](
                        const Operands& operands, std::byte* workspace, const Context& context) {
+    const auto start_of = [&](std::optional<Operand> operand) {
+      return operand ? static_cast<std::byte*>(member(operands, *operand)) : workspace;
+    };
+    const auto copy_all = [&](const std::vector<Move>& moves) {
+      for (const auto& [placed, from, to, copy] : moves) {
+        copy(start_of(from) + placed.from, start_of(to) + placed.to, context);
+      }
+    };
     Operands inner = operands;
-    for (const auto& [tensor, offset, copy_in, copy_out] : ports) {
-      inner.*tensor = workspace + offset;
-      if (copy_in) copy_in(operands.*tensor, workspace + offset, context);
-    }
-    run_child(inner, workspace + used, context);
-    for (const auto& [tensor, offset, copy_in, copy_out] : ports) {
-      if (copy_out) copy_out(workspace + offset, operands.*tensor, context);
-    }
+    for (const auto& [operand, place] : staging.places) member(inner, operand) = workspace + place;
+    copy_all(staging.before);
+    run_child(inner, workspace + staging.bytes, context);
+    copy_all(staging.after);
   };
-  return {run, used + child.workspace_size};
+  return {run, staging.bytes + child.workspace_size};
 }
 
 }  // namespace
 
 Offer offer_staged(const Request& request, const Problem& inner) {
   Backend& backend = backend_of(request.device);
-  const std::vector<Staged> staged = staged_tensors(request.problem, inner);
-  std::size_t room = 0;
-  double seconds = 0;
-  for (const Staged& each : staged) {
-    room += each.room();
-    const int copies = each.read && each.written ? 2 : 1;
-    seconds +=
-        copies * (kCopyLatency + 2 * static_cast<double>(each.bytes()) / backend.bandwidth());
-  }
-  if (room > request.max_workspace)
+  const Staging staging = staging_of(request.problem, inner);
+  if (staging.bytes > request.max_workspace) {
     return Offer::decline("its copies would not fit in the workspace");
+  }
+  double seconds = 0;
+  for (const std::vector<Move>* moves : {&staging.before, &staging.after}) {
+    for (const Move& move : *moves) {
+      const int64_t bytes = View{move.placed.copy.sizes}.elements() * size_of(inner.dtype);
+      seconds += kCopyLatency + 2 * static_cast<double>(bytes) / backend.bandwidth();
+    }
+  }
 
   Offer offer{request.candidates_for(inner), "no solver takes the problem in another layout"};
   for (Candidate& candidate : offer.candidates) {
     candidate.cost += seconds;
-    candidate.build = [staged, &backend, build_child = std::move(candidate.build)] {
+    candidate.build = [staging, &backend, build_child = std::move(candidate.build)] {
       std::optional<Executable> child = build_child();
-      return child ? std::optional(wrap(std::move(*child), staged, backend)) : child;
+      return child ? std::optional(wrap(std::move(*child), staging, backend)) : child;
     };
   }
   return offer;

@@ -20,9 +20,6 @@ void check_well_formed(Argument argument) {
     reject(argument.name, "sizes of at least 0", bracketed(sizes));
   }
   check_addressable(argument.name, sizes, strides, dtype);
-  if (has_elements(*argument.tensor) && data == nullptr) {
-    reject(argument.name, "a pointer to its elements", "null");
-  }
 }
 
 void check_alike(Argument argument, Argument first) {
@@ -55,13 +52,15 @@ void check_tensors(std::initializer_list<Argument> inputs,
           output.name, "an output whose elements do not overlap",
           concat("sizes ", bracketed(output->sizes), " with strides ", bracketed(output->strides)));
     }
-    for (const Argument other : all) require_apart(output, other);
+    for (const Argument other : all) require_apart(output, output->data, other, other->data);
   }
 }
 
-void require_apart(Argument output, Argument other) {
-  if (other.name != output.name && has_elements(*output.tensor) && has_elements(*other.tensor) &&
-      overlap(*output.tensor, *other.tensor)) {
+void require_apart(Argument output, const void* output_data, Argument other,
+                   const void* other_data) {
+  if (other.name != output.name && output_data != nullptr && other_data != nullptr &&
+      has_elements(*output.tensor) && has_elements(*other.tensor) &&
+      overlap(*output.tensor, output_data, *other.tensor, other_data)) {
     reject(output.name, "an output with memory of its own",
            concat("one that overlaps ", other.name));
   }

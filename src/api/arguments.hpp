@@ -21,11 +21,12 @@ struct Argument {
 inline bool has_elements(const Tensor& tensor) { return std::ranges::count(tensor.sizes, 0) == 0; }
 
 /// Throws ArgumentError unless the given tensors are well formed, share a dtype and a device, and
-/// no output shares memory with itself or with any other tensor.
+/// no output shares memory with itself or with any other tensor. A tensor needs no address.
 void check_tensors(std::initializer_list<Argument> inputs, std::initializer_list<Argument> outputs);
 
-/// Throws ArgumentError if two of a call's tensors share an element.
-void require_apart(Argument output, Argument other);
+/// Throws ArgumentError if two of a call's tensors share an element at these addresses.
+void require_apart(Argument output, const void* output_data, Argument other,
+                   const void* other_data);
 
 /// Throws ArgumentError if `argument` is not given.
 void require(Argument argument, std::string_view purpose = {});

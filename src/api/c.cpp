@@ -5,7 +5,7 @@
 #include <new>
 #include <string>
 
-#include "api/call.hpp"
+#include "api/call_cache.hpp"
 #include "faltung/faltung.h"
 #include "problem/limits.hpp"
 #include "support/text.hpp"
@@ -119,14 +119,17 @@ NamedTensors to_tensors(const faltung_tensors* given) {
 /// `rank` is that of the tensors. Where it is out of range, checking them will say so.
 ConvOptions to_options(const faltung_options* given, std::size_t rank) {
   using S = faltung_options;
-  const S c = read("options", given, FALTUNG_OPTIONS_INIT, &S::stride, &S::dilation,
-                   &S::padding_before, &S::padding_after, &S::output_padding, &S::groups,
-                   &S::padding_rule, &S::transposed, &S::accumulate, &S::reserved);
+  const S c =
+      read("options", given, FALTUNG_OPTIONS_INIT, &S::stride, &S::dilation, &S::padding_before,
+           &S::padding_after, &S::output_padding, &S::groups, &S::padding_rule, &S::transposed,
+           &S::accumulate, &S::reserved, &S::padding_mode, &S::reserved_too);
   const std::size_t axes = std::clamp<std::size_t>(rank, 3, 5) - 2;
   std::vector<Padding> padding;
+  std::vector<PaddingMode> modes;
   for (std::size_t i = 0; i < axes; ++i) {
     padding.emplace_back(c.padding_before[i], c.padding_after[i]).rule =
         to_enum("padding_rule", c.padding_rule[i], Padding::Rule::causal);
+    modes.push_back(to_enum("padding_mode", c.padding_mode[i], PaddingMode::circular));
   }
   return {.stride = Dims(c.stride, c.stride + axes),
           .padding = std::move(padding),
@@ -134,7 +137,8 @@ ConvOptions to_options(const faltung_options* given, std::size_t rank) {
           .groups = c.groups,
           .transposed = c.transposed != 0,
           .output_padding = Dims(c.output_padding, c.output_padding + axes),
-          .accumulate = c.accumulate != 0};
+          .accumulate = c.accumulate != 0,
+          .padding_mode = std::move(modes)};
 }
 
 Policy to_policy(const faltung_policy* given) {

@@ -24,10 +24,6 @@ Tensors gather(const NamedTensors& named) {
   return tensors;
 }
 
-Planner& planner_of(const Execution& execution) {
-  return execution.planner != nullptr ? *execution.planner : Planner::global();
-}
-
 std::optional<std::size_t> index_of(const NamedTensors& tensors, std::string_view name) {
   const auto found = std::ranges::find(tensors, name, &NamedTensors::value_type::first);
   return found == tensors.end() ? std::nullopt
@@ -59,34 +55,48 @@ std::vector<Step> lower(Operation operation, const NamedTensors& tensors,
 
 Call::Call(Operation operation, NamedTensors tensors, const ConvOptions& options,
            const Execution& execution)
-    : tensors_(std::move(tensors)), uses_(tensors_.size()) {
+    : tensors_(std::move(tensors)),
+      policy_(execution.policy),
+      planner_(execution.planner != nullptr ? execution.planner : &Planner::global()),
+      uses_(tensors_.size()) {
   std::vector<Problem> problems;
   for (const Step& step : lower(operation, tensors_, options)) {
-    const Problem& problem = problems.emplace_back(step.problem);
-    const auto use = [&](std::string_view name, int alignment, bool written) {
-      const std::optional<std::size_t> index = index_of(tensors_, name);
-      if (!index) return index;
-      uses_[*index].alignment = std::max(uses_[*index].alignment, alignment);
-      uses_[*index].written |= written;
-      return index;
-    };
+    problems.push_back(step.problem);
     Roles& roles = roles_.emplace_back();
     for (const Operand operand : kOperands) {
-      member(roles, operand) = use(member(step.names, operand), member(problem, operand).alignment,
-                                   operand == written(problem));
+      const std::optional<std::size_t> index = index_of(tensors_, member(step.names, operand));
+      if (!index) continue;
+      roles[static_cast<std::size_t>(operand)] = index;
+      Use& use = uses_[*index];
+      use.alignment = std::max(use.alignment, layout_of(step.problem, operand).alignment);
+      use.written |= is_written(step.problem, operand);
     }
-    roles.bias = use(step.names.bias, std::min(problem.bias_alignment, size_of(problem.dtype)),
-                     problem.pass == Pass::weight);
   }
   if (problems.empty()) return;
-  plans_ = planner_of(execution).plan(problems, tensors_.front().second.device, execution.policy,
-                                      execution.context);
+  const Device device = tensors_.front().second.device;
+  plans_ = planner_->plan(problems, device, policy_, execution.context);
+  provisional_ = !backend_of(device).can_time(execution.context);
 }
 
 std::size_t Call::workspace_size() const {
   std::size_t size = 0;
   for (const auto& plan : plans_) size = std::max(size, plan->workspace_size());
   return size;
+}
+
+void Call::check(Addresses addresses) const {
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    const auto& [name, tensor] = tensors_[i];
+    if (uses_[i].alignment == 0 || !has_elements(tensor)) continue;
+    if (addresses[i] == nullptr) reject(name, "a pointer to its elements", "null");
+    if (alignment_of(addresses[i]) < uses_[i].alignment) {
+      reject(name, concat("an address aligned to ", uses_[i].alignment, " bytes"), addresses[i]);
+    }
+    for (std::size_t j = 0; uses_[i].written && j < tensors_.size(); ++j) {
+      require_apart({name, &tensor}, addresses[i], {tensors_[j].first, &tensors_[j].second},
+                    addresses[j]);
+    }
+  }
 }
 
 std::vector<void*> Call::addresses_of(const NamedTensors& tensors) const {
@@ -101,22 +111,12 @@ std::vector<void*> Call::addresses_of(const NamedTensors& tensors) const {
     const Tensor& planned = tensors_[*index].second;
     if (!is_like(tensor, planned)) reject(name, describe(planned), describe(tensor));
     addresses[*index] = tensor.data;
-    if (!has_elements(tensor)) continue;
-    if (tensor.data == nullptr) reject(name, "a pointer to its elements", "null");
-    if (const int wanted = uses_[*index].alignment; alignment_of(tensor.data) < wanted) {
-      reject(name, concat("an address aligned to ", wanted, " bytes"), tensor.data);
-    }
   }
-  for (const auto& [name, tensor] : tensors) {
-    if (!uses_[*index_of(tensors_, name)].written) continue;
-    for (const auto& [other_name, other] : tensors)
-      require_apart({name, &tensor}, {other_name, &other});
-  }
+  check(addresses);
   return addresses;
 }
 
-void Call::run(std::span<void* const> addresses, std::span<std::byte> workspace,
-               const Context& context) const {
+void Call::run(Addresses addresses, std::span<std::byte> workspace, const Context& context) const {
   if (addresses.size() != tensors_.size()) {
     reject("addresses", concat(tensors_.size()), addresses.size());
   }
@@ -127,48 +127,42 @@ void Call::run(std::span<void* const> addresses, std::span<std::byte> workspace,
     reject("workspace", concat(needed, " bytes, aligned to ", kWorkspaceAlignment),
            concat(workspace.size(), " at ", static_cast<void*>(workspace.data())));
   }
-  const auto at = [&](std::optional<std::size_t> index) {
-    return index ? addresses[*index] : nullptr;
-  };
   for (std::size_t i = 0; i < plans_.size(); ++i) {
-    const auto& [x, w, y, bias] = roles_[i];
-    plans_[i]->run({at(x), at(w), at(y), at(bias)}, workspace, context);
+    Operands operands;
+    for (const Operand operand : kOperands) {
+      if (const auto index = roles_[i][static_cast<std::size_t>(operand)]) {
+        member(operands, operand) = addresses[*index];
+      }
+    }
+    plans_[i]->run(operands, workspace, context);
   }
 }
 
-std::optional<Call> Call::with_less_workspace(Execution execution) const try {
-  execution.policy.search = Search::estimate;
-  execution.policy.max_workspace = workspace_size() / 4;
+void Call::run(Addresses addresses, const Context& context) const {
+  if (workspace_size() == 0) return run(addresses, {}, context);
+  std::optional<Buffer> workspace;
+  try {
+    workspace.emplace(workspace_size(), plans_.front()->device(), context);
+  } catch (const OutOfMemoryError&) {
+    // Under `deterministic`, another plan would give other bits.
+    const auto lean = policy_.deterministic ? std::nullopt : with_less_workspace(context);
+    if (!lean) throw;
+    return lean->run(addresses, context);
+  }
+  run(addresses, workspace->bytes(), context);
+}
+
+std::optional<Call> Call::with_less_workspace(const Context& context) const try {
   Call lean = *this;
+  lean.policy_.search = Search::estimate;
+  lean.policy_.max_workspace = workspace_size() / 4;
   for (auto& plan : lean.plans_) {
-    if (plan->workspace_size() <= execution.policy.max_workspace) continue;
-    plan = planner_of(execution).plan(plan->problem(), plan->device(), execution.policy,
-                                      execution.context);
+    if (plan->workspace_size() <= lean.policy_.max_workspace) continue;
+    plan = planner_->plan(plan->problem(), plan->device(), lean.policy_, context);
   }
   return lean;
 } catch (const UnsupportedError&) {
   return std::nullopt;
-}
-
-void run_once(Operation operation, const NamedTensors& tensors, const ConvOptions& options,
-              const Execution& execution) {
-  Call call(operation, tensors, options, execution);
-  if (call.plans().empty()) return;
-  std::optional<Buffer> workspace;
-  while (!workspace) {
-    try {
-      workspace.emplace(call.workspace_size(), tensors.front().second.device, execution.context);
-    } catch (const OutOfMemoryError&) {
-      if (execution.policy.deterministic) throw;  // Another plan would give other bits.
-      std::optional<Call> lean = call.with_less_workspace(execution);
-      if (!lean) throw;
-      call = *std::move(lean);
-    }
-  }
-  std::vector<void*> addresses(tensors.size());
-  std::ranges::transform(tensors, addresses.begin(),
-                         [](const auto& each) { return each.second.data; });
-  call.run(addresses, workspace->bytes(), execution.context);
 }
 
 }  // namespace faltung

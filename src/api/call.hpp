@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "faltung/conv.hpp"
+#include "problem/operands.hpp"
 
 namespace faltung {
 
@@ -28,47 +29,50 @@ std::vector<Step> lower(Operation operation, const NamedTensors& tensors,
 /// runs on any addresses. The C, C++ and Python interfaces all go through it.
 class Call {
  public:
-  /// Of the tensors' addresses it keeps only the alignment. It does not touch their elements.
+  /// Of a tensor's address it takes only the alignment, and null stands for the full one.
   Call(Operation operation, NamedTensors tensors, const ConvOptions& options,
        const Execution& execution);
 
   /// One for each pass. They run one after another, and so share a workspace.
   [[nodiscard]] std::span<const std::shared_ptr<const Plan>> plans() const { return plans_; }
   [[nodiscard]] std::size_t workspace_size() const;
+  /// Whether it was planned during a graph's capture, when nothing can be timed. It should then
+  /// not be kept for later calls.
+  [[nodiscard]] bool is_provisional() const { return provisional_; }
 
-  /// Where these tensors lie, in the order that `run` takes. Throws ArgumentError unless they are
-  /// like those that the call was made with, at least as aligned, and no output overlaps another.
+  /// One for each tensor that the call was made with, in their order.
+  using Addresses = std::span<void* const>;
+
+  /// Throws ArgumentError if an address is null or less aligned than was planned for, or if an
+  /// output overlaps another tensor. `run` takes that for granted, as fresh outputs allow.
+  void check(Addresses addresses) const;
+  /// The checked addresses of these tensors, which must be like those that the call was made with.
   [[nodiscard]] std::vector<void*> addresses_of(const NamedTensors& tensors) const;
 
-  /// `addresses` stand for the tensors that the call was made with, in their order. A caller that
-  /// does not have them from `addresses_of` must know that they would pass its checks.
-  void run(std::span<void* const> addresses, std::span<std::byte> workspace,
-           const Context& context) const;
-
-  /// The call with at most a quarter of the workspace, planned by estimate. Nothing if some pass
-  /// cannot do with that.
-  [[nodiscard]] std::optional<Call> with_less_workspace(Execution execution) const;
+  void run(Addresses addresses, std::span<std::byte> workspace, const Context& context) const;
+  /// Runs in a workspace from the context's allocator. If there is no room for that and the policy
+  /// is not deterministic, it plans again by estimate with less, down to none.
+  void run(Addresses addresses, const Context& context) const;
 
  private:
   /// For each operand of a pass, the index of the tensor that plays it.
-  struct Roles {
-    std::optional<std::size_t> x, w, y, bias;
-  };
+  using Roles = std::array<std::optional<std::size_t>, kOperands.size()>;
   /// What the passes ask of one tensor.
   struct Use {
     int alignment = 0;  ///< Zero if no pass touches it.
     bool written = false;
   };
 
+  /// With at most a quarter of the workspace. Nothing if some pass cannot do with that.
+  [[nodiscard]] std::optional<Call> with_less_workspace(const Context& context) const;
+
   NamedTensors tensors_;
+  Policy policy_;
+  Planner* planner_;
   std::vector<Use> uses_;
   std::vector<Roles> roles_;
   std::vector<std::shared_ptr<const Plan>> plans_;
+  bool provisional_ = false;
 };
-
-/// Makes a call and runs it, in a workspace from the context's allocator. If there is no room for
-/// that and the policy is not deterministic, it plans again with less, down to none.
-void run_once(Operation operation, const NamedTensors& tensors, const ConvOptions& options,
-              const Execution& execution);
 
 }  // namespace faltung

@@ -1,6 +1,6 @@
 #include "faltung/conv.hpp"
 
-#include "api/call.hpp"
+#include "api/call_cache.hpp"
 #include "api/fields.hpp"
 #include "api/geometry.hpp"
 

@@ -14,6 +14,7 @@ struct AxisOptions {
   int64_t dilation;
   Padding padding;
   int64_t output_padding;
+  PaddingMode padding_mode;
 };
 
 template <class T>
@@ -38,7 +39,11 @@ AxisOptions options_along(const ConvOptions& options, std::size_t axis, std::siz
       .stride = in_range("stride", entry("stride", options.stride, axis, rank), 1),
       .dilation = in_range("dilation", entry("dilation", options.dilation, axis, rank), 1),
       .padding = entry("padding", options.padding, axis, rank),
-      .output_padding = entry("output_padding", options.output_padding, axis, rank)};
+      .output_padding = entry("output_padding", options.output_padding, axis, rank),
+      .padding_mode = entry("padding_mode", options.padding_mode, axis, rank)};
+  if (options.transposed && along.padding_mode != PaddingMode::zeros) {
+    reject("padding_mode", "zeros for a transposed convolution", "another");
+  }
   in_range("padding", along.padding.before, 0);
   in_range("padding", along.padding.after, 0);
   if (in_range("output_padding", along.output_padding, 0) == 0) return along;
@@ -159,7 +164,10 @@ Geometry resolve_geometry(NamedSizes input, NamedSizes weight, const ConvOptions
   for (std::size_t i = 0; i < rank; ++i) {
     const AxisOptions along = options_along(options, i, rank);
     Axis& axis = problem.axes[3 - rank + i];
-    axis = {.kernel = weight.sizes[2 + i], .stride = along.stride, .dilation = along.dilation};
+    axis = {.kernel = weight.sizes[2 + i],
+            .stride = along.stride,
+            .dilation = along.dilation,
+            .padding_mode = along.padding_mode};
     const int64_t span =
         fitting("dilation", Checked(axis.kernel - 1) * axis.dilation + 1, axis.dilation);
     if (options.transposed) {

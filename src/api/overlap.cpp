@@ -41,9 +41,9 @@ bool search(std::span<const Term> terms, int64_t target, int& steps_left) {
 }
 
 /// From the lowest byte of a tensor that has elements to just past its highest.
-std::pair<std::uintptr_t, std::uintptr_t> byte_range(const Tensor& tensor) {
+std::pair<std::uintptr_t, std::uintptr_t> byte_range(const Tensor& tensor, const void* data) {
   const int size = size_of(tensor.dtype);
-  auto begin = reinterpret_cast<std::uintptr_t>(tensor.data);
+  auto begin = reinterpret_cast<std::uintptr_t>(data);
   std::uintptr_t end = begin + size;
   for (std::size_t i = 0; i < tensor.sizes.size(); ++i) {
     (tensor.strides[i] < 0 ? begin : end) += (tensor.sizes[i] - 1) * tensor.strides[i] * size;
@@ -77,9 +77,9 @@ class Equation {
 
 }  // namespace
 
-bool overlap(const Tensor& a, const Tensor& b) {
-  const auto [a_begin, a_end] = byte_range(a);
-  const auto [b_begin, b_end] = byte_range(b);
+bool overlap(const Tensor& a, const void* a_data, const Tensor& b, const void* b_data) {
+  const auto [a_begin, a_end] = byte_range(a, a_data);
+  const auto [b_begin, b_end] = byte_range(b, b_data);
   if (a_end <= b_begin || b_end <= a_begin) return false;
 
   Equation equation;
@@ -89,8 +89,8 @@ bool overlap(const Tensor& a, const Tensor& b) {
   for (std::size_t i = 0; i < b.sizes.size(); ++i) {
     if (b.sizes[i] > 1) equation.add(b.strides[i], 1 - b.sizes[i], 0);
   }
-  const auto bytes = static_cast<int64_t>(reinterpret_cast<std::uintptr_t>(b.data) -
-                                          reinterpret_cast<std::uintptr_t>(a.data));
+  const auto bytes = static_cast<int64_t>(reinterpret_cast<std::uintptr_t>(b_data) -
+                                          reinterpret_cast<std::uintptr_t>(a_data));
   // Where the two are not aligned alike, an element of one lies across two places of the other.
   const int size = size_of(a.dtype);
   return equation.can_equal(floor_div(bytes, size)) ||

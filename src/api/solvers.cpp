@@ -10,11 +10,21 @@ namespace faltung {
 std::vector<Solver> default_solvers() {
   std::vector<Solver> solvers = cpu::solvers();
   for (Solver& solver : gpu::solvers()) solvers.push_back(std::move(solver));
-  // An adapter may wrap those after it.
-  solvers.push_back({.name = "split", .kind = Solver::Kind::adapter, .offer = offer_split});
-  solvers.push_back({.name = "align", .kind = Solver::Kind::adapter, .offer = offer_align});
-  solvers.push_back({.name = "relayout", .kind = Solver::Kind::adapter, .offer = offer_relayout});
-  solvers.push_back({.name = "bias", .kind = Solver::Kind::adapter, .offer = offer_separate_bias});
+  // An adapter may wrap those after it. It supports what it supplies itself, or hands on.
+  using enum Feature;
+  const std::vector linear{bias, bias_gradient, accumulate};
+  const std::vector padded{bias, bias_gradient, accumulate, padding_modes};
+  for (Solver adapter : {
+           Solver{.name = "split", .offer = offer_split, .supports = padded},
+           Solver{.name = "align", .offer = offer_align, .supports = padded},
+           Solver{.name = "pad", .offer = offer_pad, .supports = padded},
+           Solver{.name = "accumulate", .offer = offer_accumulate, .supports = linear},
+           Solver{.name = "relayout", .offer = offer_relayout, .supports = linear},
+           Solver{.name = "bias", .offer = offer_separate_bias, .supports = linear},
+       }) {
+    adapter.kind = Solver::Kind::adapter;
+    solvers.push_back(std::move(adapter));
+  }
   return solvers;
 }
 

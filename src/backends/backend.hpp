@@ -11,12 +11,14 @@
 
 namespace faltung {
 
-/// A copy of one operand between two layouts.
+/// A copy of one operand between two layouts. The two sides share no element.
 struct Copy {
   DType dtype = DType::f32;
   View::Extents sizes{};
   Layout from;
   Layout to;
+  bool accumulate =
+      false;  ///< Add to what is there. Both sides are then aligned to their elements.
 };
 
 using CopyFunction = std::function<void(const void* from, void* to, const Context&)>;

@@ -30,7 +30,7 @@ std::vector<Problem> variants_of(Problem problem, bool transposed) {
     for (const DType dtype : {DType::f32, DType::bf16, DType::f16, DType::f64}) {
       problem.dtype = dtype;
       for (const Channels channels : {Channels::first, Channels::last}) {
-        for (const Operand operand : kOperands) {
+        for (const Operand operand : kFactors) {
           member(problem, operand) = dense_layout(problem, operand, channels);
         }
         for (const bool accumulate : {false, true}) {

@@ -13,23 +13,11 @@ namespace {
 
 constexpr std::size_t kMaxFaults = 10;
 
-/// Problems are ASCII, so whatever else a UTF-16 file holds is in a comment or is a mistake.
-std::string from_utf16(std::string_view bytes) {
-  const bool little_endian = bytes.front() == '\xff';
-  std::string text;
-  for (std::size_t i = 2; i + 1 < bytes.size(); i += 2) {
-    const auto low = static_cast<unsigned char>(bytes[i + (little_endian ? 0 : 1)]);
-    const auto high = static_cast<unsigned char>(bytes[i + (little_endian ? 1 : 0)]);
-    text += high == 0 && low < 0x80 ? static_cast<char>(low) : '?';
-  }
-  return text;
-}
-
-std::string normalised(std::string_view bytes) {
-  // A log that can be read as it is may still start with any bytes.
-  const bool utf16 = (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) &&
-                     bytes.find(kLogMark) == std::string_view::npos;
-  std::string text = without_escapes(utf16 ? from_utf16(bytes) : bytes);
+std::string normalised(std::string text) {
+  // Problems are ASCII. No UTF-8 holds these bytes, and without them ASCII in UTF-16 reads the
+  // same.
+  std::erase_if(text, [](char byte) { return byte == '\0' || byte == '\xfe' || byte == '\xff'; });
+  text = without_escapes(text);
   constexpr std::array<std::pair<std::string_view, std::string_view>, 4> kSpellings{{
       {"\r\n", "\n"},
       {"\xef\xbb\xbf", ""},  // A byte order mark, which joined files have in the middle too.
@@ -119,7 +107,7 @@ class Reader {
 }  // namespace
 
 std::vector<Problem> parse_problem_file(std::string_view name, std::string_view bytes) {
-  const std::string contents = normalised(bytes);
+  const std::string contents = normalised(std::string(bytes));
   const std::vector<Line> lines = lines_of(contents);
   const bool is_log = std::ranges::any_of(lines, [](const Line& line) {
     return has_log_mark(line) && !logged_problems(line.text).empty();

@@ -1,21 +1,8 @@
-#include <algorithm>
-
 #include "faltung/planner.hpp"
 #include "problem/shape.hpp"
 #include "support/text.hpp"
 
 namespace faltung {
-namespace {
-
-void check_pointer(std::string_view name, const void* pointer, const View& shape, int alignment) {
-  if (shape.elements() == 0) return;
-  if (pointer == nullptr) reject(name, "a pointer", "null");
-  if (alignment_of(pointer) < alignment) {
-    reject(name, concat("an address aligned to ", alignment, " bytes"), pointer);
-  }
-}
-
-}  // namespace
 
 Plan::Plan(const Problem& problem, Device device, const Candidate& candidate, Executable executable)
     : problem_(problem),
@@ -27,11 +14,13 @@ Plan::Plan(const Problem& problem, Device device, const Candidate& candidate, Ex
 void Plan::run(const Operands& operands, std::span<std::byte> workspace,
                const Context& context) const {
   for (const Operand operand : kOperands) {
-    check_pointer(to_string(operand), member(operands, operand), view(problem_, operand),
-                  member(problem_, operand).alignment);
+    const void* const pointer = member(operands, operand);
+    const int alignment = layout_of(problem_, operand).alignment;
+    if (pointer != nullptr && alignment_of(pointer) >= alignment) continue;
+    if (view(problem_, operand).elements() == 0) continue;
+    if (pointer == nullptr) reject(to_string(operand), "a pointer", "null");
+    reject(to_string(operand), concat("an address aligned to ", alignment, " bytes"), pointer);
   }
-  check_pointer("bias", operands.bias, bias_view(problem_),
-                std::min(problem_.bias_alignment, size_of(problem_.dtype)));
   if (workspace.size() < workspace_size()) {
     reject("workspace", concat(workspace_size(), " bytes"), workspace.size());
   }

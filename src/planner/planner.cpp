@@ -1,7 +1,7 @@
 // The planner: which way of choosing serves a problem now, and what is kept of the choice.
 #include "faltung/planner.hpp"
 
-#include <algorithm>
+#include <atomic>
 #include <future>
 
 #include "backends/backend.hpp"
@@ -10,6 +10,7 @@
 #include "planner/store/compile_budget.hpp"
 #include "planner/store/recall.hpp"
 #include "planner/store/store.hpp"
+#include "planner/store/validity.hpp"
 #include "planner/tuning/autotuner.hpp"
 #include "planner/verify/first_verified.hpp"
 #include "support/log.hpp"
@@ -30,36 +31,6 @@ struct PendingPlan {
   std::optional<Autotuner> autotuner;
   Stopwatch stopwatch;
 };
-
-TuningKey tuning_key_of(std::span<const Solver> solvers, const PlanKey& key,
-                        const Context& context) {
-  const auto& [problem, device, policy, threads] = key;
-  std::vector<std::string> names;
-  for (const Solver& solver : solvers) {
-    if (solver.kind == Solver::Kind::adapter) continue;
-    if (!refusal_before_asking(solver, problem, device, policy).empty()) continue;
-    try {
-      const std::string library = solver.library ? concat(" (", solver.library(), ')') : "";
-      names.push_back(concat(solver.name, '/', solver.revision, library));
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): without its library it takes no part.
-    }
-  }
-  Math math = policy.math;
-  math.tf32 = math.tf32 && problem.dtype == DType::f32;
-  return {backend_of(device).description(context), join(names, ", "), math, policy.max_workspace};
-}
-
-/// The key, and those whose math allows more. A kernel that was the fastest there, and needs
-/// nothing that this key forbids, would be the fastest here too.
-std::vector<TuningKey> as_lenient_as(const TuningKey& tuning_key) {
-  std::vector<TuningKey> keys;
-  for (const Math math : {Math{false, false}, {false, true}, {true, false}, {true, true}}) {
-    if ((tuning_key.math.tf32 && !math.tf32) || (tuning_key.math.transforms && !math.transforms))
-      continue;
-    keys.emplace_back(tuning_key).math = math;
-  }
-  return keys;
-}
 
 [[noreturn]] void fail(const PlanKey& key, const std::vector<Explanation>& offers) {
   std::string message =
@@ -133,30 +104,32 @@ struct Planner::State {
   /// Sets the plan from a stored result, if there is one for this problem or a similar one.
   void recall(PendingPlan& pending, const TuningKey& tuning_key) {
     const PlanKey& key = pending.key;
-    const std::optional<TuningRecord> record =
-        store.find(tuning_key, key.problem, key.policy.search);
+    std::optional<TuningRecord> record = store.find(tuning_key, key.problem, key.policy.search);
     if (record && record->problem == key.problem) {
       pending.plan = rebuild(record->recipe, solvers, key);
+    } else if (auto stored = as_on_disk(key, tuning_key)) {
+      pending.plan = stored->first;
+      stored->second.tuning_key = tuning_key;
+      store.remember(stored->second);  // For other sizes to borrow.
     } else if (record) {
       const Stopwatch stopwatch;
       const bool no_compile = !compile_budget.charge_borrower(record->problem);
       pending.plan = borrow(*record, solvers, key, no_compile);
       if (pending.plan) pending.depth = CheckDepth::brief;
       compile_budget.spend(stopwatch.seconds());
-    } else {
-      pending.plan = as_on_disk(key, tuning_key);
     }
   }
 
-  /// The plan that the folder has for this very problem, or null.
-  [[nodiscard]] PlanPointer as_on_disk(const PlanKey& key, const TuningKey& tuning_key) const {
-    for (const TuningKey& each : as_lenient_as(tuning_key)) {
+  /// A result in the folder that holds for this very problem, and its plan.
+  std::optional<std::pair<PlanPointer, TuningRecord>> as_on_disk(const PlanKey& key,
+                                                                 const TuningKey& tuning_key) {
+    for (const TuningKey& each : related_keys(tuning_key, store.solver_lists(tuning_key.device))) {
       const std::optional<TuningRecord> record =
           store.on_disk(each, key.problem, key.policy.search);
-      if (!record) continue;
-      if (PlanPointer plan = rebuild(record->recipe, solvers, key)) return plan;
+      if (!record || has_new_rival(*record, solvers, key)) continue;
+      if (PlanPointer plan = rebuild(record->recipe, solvers, key)) return {{plan, *record}};
     }
-    return nullptr;
+    return std::nullopt;
   }
 
   /// While a graph is being captured nothing can be timed, and a vendor's first call can break the
@@ -185,6 +158,7 @@ struct Planner::State {
   LruCache<PlanKey, PlanPointer, PlanKeyHash> plans;
   TuningStore store;
   CompileBudget compile_budget;
+  std::atomic<int> generation = 0;
 };
 
 Planner::Planner(std::vector<Solver> solvers, std::size_t capacity,
@@ -257,6 +231,9 @@ void Planner::clear() {
   state_->plans.clear();
   state_->store.clear();
   state_->compile_budget.clear();
+  ++state_->generation;
 }
+
+int Planner::generation() const { return state_->generation; }
 
 }  // namespace faltung

@@ -45,14 +45,10 @@ Problem stand_in_for(Problem problem) {
   for (const Operand operand : kOperands) {
     const View shape = view(problem, operand);
     if (!is_sparse(shape)) continue;
-    const auto [outer, channel, depth, height, width] = closed_up(shape, problem.dtype);
-    Layout& layout = member(problem, operand);
-    layout = {outer, channel, {depth, height, width}, layout.alignment};
+    const int alignment = layout_of(problem, operand).alignment;
+    set_layout(problem, operand, layout_with(closed_up(shape, problem.dtype), alignment));
   }
-  if (is_sparse(bias_view(problem))) {
-    problem.bias_stride = closed_up(bias_view(problem), problem.dtype)[1];
-  }
-  return problem;
+  return canonical(problem);
 }
 
 }  // namespace faltung

@@ -76,16 +76,13 @@ std::vector<double> ScratchTensor::read(int64_t first, int64_t count) const {
 
 Testbed::Testbed(const Problem& problem, Device device, const Context& context)
     : device_(device), context_(context) {
-  const auto add = [&](const View& shape, int alignment) {
-    return tensors_.emplace_back(shape, problem.dtype, alignment, tensors_.size(), device, context)
-        .data();
-  };
   for (const Operand operand : kOperands) {
-    member(operands_, operand) = add(view(problem, operand), member(problem, operand).alignment);
+    const ScratchTensor& added = tensors_.emplace_back(view(problem, operand), problem.dtype,
+                                                       layout_of(problem, operand).alignment,
+                                                       tensors_.size(), device, context);
+    member(operands_, operand) = added.data();
+    if (is_written(problem, operand)) outputs_.push_back(&added);
   }
-  operands_.bias = add(bias_view(problem), problem.bias_alignment);
-  outputs_.push_back(&tensor(written(problem)));
-  if (problem.pass == Pass::weight) outputs_.push_back(&bias());
 }
 
 const ScratchTensor& Testbed::tensor(Operand operand) const {

@@ -61,7 +61,6 @@ class Testbed {
   Testbed(const Problem& problem, Device device, const Context& context);
 
   [[nodiscard]] const ScratchTensor& tensor(Operand operand) const;
-  [[nodiscard]] const ScratchTensor& bias() const { return tensors_.back(); }
 
   /// Runs a plan once, on outputs that are reset first. This and `time` throw OutOfMemoryError if
   /// there is no room for its workspace.
@@ -76,7 +75,7 @@ class Testbed {
 
   Device device_;
   Context context_;
-  std::deque<ScratchTensor> tensors_;  // x, w, y and the bias.
+  std::deque<ScratchTensor> tensors_;  // In the order of kOperands.
   std::vector<const ScratchTensor*> outputs_;
   Operands operands_;
 };

@@ -2,8 +2,10 @@
 // against it, so it is meant to be obvious, not fast.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 
 #include "problem/shape.hpp"
 
@@ -33,13 +35,45 @@ void for_each_position(const View& shape, const Visit& visit) {
   }
 }
 
+/// Calls `visit(element)` for each element of an operand.
+template <class Visit>
+void for_each_element(const View& shape, const Visit& visit) {
+  for (int64_t outer = 0; outer < shape.sizes[0] && shape.elements() > 0; ++outer) {
+    for (int64_t channel = 0; channel < shape.sizes[1]; ++channel) {
+      for_each_position(shape, [&](const Position& at) { visit(Element{outer, channel, at}); });
+    }
+  }
+}
+
+/// The position in x whose value the padded axis has at `position`, for any mode but zeros.
+constexpr int64_t unpadded(const Axis& axis, int64_t position) {
+  if (axis.padding_mode == PaddingMode::circular) return floor_mod(position, axis.in);
+  if (axis.padding_mode == PaddingMode::replicate || axis.in == 1) {
+    return std::clamp<int64_t>(position, 0, axis.in - 1);
+  }
+  const int64_t phase = floor_mod(position, 2 * (axis.in - 1));
+  return std::min(phase, 2 * (axis.in - 1) - phase);
+}
+
 /// `read(operand, offset)` gives the value of an element as a double.
 template <class Read>
 class Definition {
  public:
-  Definition(const Problem& problem, Read read) : problem_(problem), read_(read) {}
+  Definition(const Problem& problem, Read read) : problem_(problem), read_(read) {
+    std::ranges::transform(kOperands, layouts_.begin(), std::bind_front(layout_of, problem));
+  }
 
-  /// The sum of products for an element of the operand that the pass writes, without the bias.
+  /// What the pass leaves in an element of an operand that it writes, before rounding.
+  [[nodiscard]] double result(Operand operand, const Element& element) const {
+    double value = operand == Operand::bias ? bias_gradient(element.channel) : sum(element);
+    if (problem_.pass != Pass::weight && problem_.bias != Bias::none) {
+      value += get(Operand::bias, {.channel = element.channel});
+    }
+    return problem_.accumulate ? get(operand, element) + value : value;
+  }
+
+ private:
+  /// The sum of products for an element of the factor that the pass writes.
   [[nodiscard]] double sum(const Element& element) const {
     const Problem& p = problem_;
     const auto& [outer, channel, position] = element;
@@ -89,9 +123,8 @@ class Definition {
     return sum;
   }
 
- private:
   [[nodiscard]] double get(Operand operand, const Element& element) const {
-    return read_(operand, element.offset(member(problem_, operand)));
+    return read_(operand, element.offset(layouts_[static_cast<std::size_t>(operand)]));
   }
 
   /// Along one axis, tap r of output o meets input i = o*stride + r*dilation - pad. With the pass's
@@ -100,7 +133,11 @@ class Definition {
   template <class Visit>
   bool for_each_term(const Axis& axis, int64_t own, int64_t& i, int64_t& r, int64_t& o,
                      const Visit& visit) const {
-    const auto& [in, out, kernel, stride, dilation, pad] = axis;
+    const auto& [in, out, kernel, stride, dilation, pad, mode] = axis;
+    // The positions that hold values of x: its own, and the padding's unless that is zeros.
+    const int64_t low = mode == PaddingMode::zeros ? 0 : -pad;
+    const int64_t high =
+        mode == PaddingMode::zeros ? in : in + std::max<int64_t>(trailing_pad(axis), 0);
     // Visits each index below `count` at which start + index*step lies from zero to below `end`.
     const auto sweep = [](int64_t count, int64_t start, int64_t step, int64_t end, auto&& each) {
       const int64_t last = std::min(count, ceil_div(end - start, step));
@@ -110,29 +147,39 @@ class Definition {
       return true;
     };
     const auto meet = [&](int64_t input, int64_t tap, int64_t output) {
-      i = input;
+      i = input >= 0 && input < axis.in ? input : unpadded(axis, input);
       r = tap;
       o = output;
       return visit();
     };
 
     if (problem_.pass == Pass::forward) {
-      return sweep(kernel, own * stride - pad, dilation, in,
-                   [&](int64_t tap, int64_t input) { return meet(input, tap, own); });
+      return sweep(kernel, own * stride - pad - low, dilation, high - low,
+                   [&](int64_t tap, int64_t place) { return meet(low + place, tap, own); });
     }
     if (problem_.pass == Pass::weight) {
-      return sweep(out, own * dilation - pad, stride, in,
-                   [&](int64_t output, int64_t input) { return meet(input, own, output); });
+      return sweep(out, own * dilation - pad - low, stride, high - low,
+                   [&](int64_t output, int64_t place) { return meet(low + place, own, output); });
     }
-    // The windows that span the input, by the distance from the input to their last tap.
+    // The windows that span a position, by the distance from there to their last tap.
     const int64_t reach = span(axis) - 1;
-    return sweep(out, reach - pad - own, stride, reach + 1, [&](int64_t output, int64_t rest) {
-      return rest % dilation != 0 || meet(own, kernel - 1 - rest / dilation, output);
-    });
+    const auto windows_over = [&](int64_t position) {
+      return sweep(out, reach - pad - position, stride, reach + 1,
+                   [&](int64_t output, int64_t rest) {
+                     return rest % dilation != 0 || meet(own, kernel - 1 - rest / dilation, output);
+                   });
+    };
+    for (int64_t position = low; position < high; ++position) {
+      if (position == 0) position = in;  // Only the padding can repeat the element.
+      if (position < high && unpadded(axis, position) == own && !windows_over(position))
+        return false;
+    }
+    return windows_over(own);
   }
 
   const Problem& problem_;
   Read read_;
+  std::array<Layout, kOperands.size()> layouts_;
 };
 
 }  // namespace faltung

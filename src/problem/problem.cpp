@@ -43,6 +43,20 @@ void check_bias(const Problem& problem) {
   }
 }
 
+void normalise_padding_mode(Axis& axis, const Problem& problem) {
+  if (axis.padding_mode == PaddingMode::zeros) return;
+  if (axis.padding_mode > PaddingMode::circular) {
+    reject("padding_mode", "one of the four modes", static_cast<int>(axis.padding_mode));
+  }
+  if (axis.out == 0 || (axis.pad == 0 && trailing_pad(axis) <= 0)) {
+    axis.padding_mode = PaddingMode::zeros;
+  } else if (axis.in == 0) {
+    reject("x", "some elements along each axis that is padded with its own values", "none");
+  } else if (problem.bias == Bias::x) {
+    reject("padding_mode", "zeros, with a bias along x", "another");
+  }
+}
+
 int checked_alignment(std::string_view name, int alignment) {
   if (alignment < 1 || !std::has_single_bit(static_cast<unsigned>(alignment))) {
     reject(concat("alignment of ", name), "a power of two", alignment);
@@ -71,7 +85,7 @@ void move_unused_axes_first(Problem& problem) {
   for (const int axis : {kHeight, kWidth, kHeight}) {
     if (problem.axes[axis] != Axis{}) continue;
     std::swap(problem.axes[axis], problem.axes[axis - 1]);
-    for (const Operand operand : kOperands) {
+    for (const Operand operand : kFactors) {
       auto& strides = member(problem, operand).spatial;
       std::swap(strides[axis], strides[axis - 1]);
     }
@@ -87,10 +101,14 @@ Problem canonical(Problem problem) {
     if (axis.kernel == 1) axis.dilation = 1;
     if (axis.out <= 1) axis.stride = 1;
   }
-  for (const Operand operand : kOperands) normalise_layout(problem, operand);
+  for (const Operand operand : kFactors) normalise_layout(problem, operand);
+  for (Axis& axis : problem.axes) {
+    normalise_padding_mode(axis, problem);
+    if (is_empty(problem)) axis.padding_mode = PaddingMode::zeros;
+  }
   move_unused_axes_first(problem);
 
-  const View bias = bias_view(problem);
+  const View bias = view(problem, Operand::bias);
   check_addressable("bias", bias.sizes, bias.strides, problem.dtype);
   if (bias.elements() == 0) problem.bias = Bias::none;
   if (bias.elements() <= 1) problem.bias_stride = 1;

@@ -1,9 +1,10 @@
 // The text form of a Problem, which logs, errors, tests and stored files share:
 //
 //   PASS DTYPE n=N g=G c=C k=K in=AXES out=AXES kernel=AXES stride=AXES dilation=AXES pad=AXES
-//              x=LAYOUT w=LAYOUT y=LAYOUT bias=x|y bias_stride=S accumulate
+//              padding_mode=MODES x=LAYOUT w=LAYOUT y=LAYOUT bias=x|y bias_stride=S accumulate
 //
-// AXES is one value for each axis, such as 56x56, or one for all. LAYOUT is `first`, `last` or the
+// AXES is one value for each axis, such as 56x56, or one for all. MODES is the same with
+// commas, such as zeros,circular. LAYOUT is `first`, `last` or the
 // strides, such as 600,1,60,6, with `@4` after it if the address is less than fully aligned.
 // The bias has such a mark only if its address is not aligned to its elements.
 #include <algorithm>
@@ -12,6 +13,7 @@
 #include <iterator>
 #include <map>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "faltung/problem.hpp"
@@ -22,7 +24,8 @@ namespace faltung {
 namespace {
 
 constexpr std::array<std::string_view, 3> kPassNames{"forward", "data", "weight"};
-constexpr std::array kDTypes{DType::f32, DType::f64, DType::bf16, DType::f16};
+constexpr std::array<std::string_view, 4> kDTypeNames{"f32", "f64", "bf16", "f16"};
+constexpr std::array<std::string_view, 4> kModeNames{"zeros", "reflect", "replicate", "circular"};
 
 struct CountField {
   std::string_view name;
@@ -74,6 +77,18 @@ int64_t parse_integer(std::string_view field, std::string_view text) {
   return value;
 }
 
+/// The enumerator that has the word's place among `names`.
+template <class Enum>
+Enum parse_word(std::string_view field, std::string_view word,
+                std::span<const std::string_view> names) {
+  const auto found = std::ranges::find(names, word);
+  if (found == names.end()) {
+    reject(field, concat(join(names.first(names.size() - 1), ", "), " or ", names.back()),
+           concat('"', word, '"'));
+  }
+  return static_cast<Enum>(found - names.begin());
+}
+
 Dims parse_integers(std::string_view field, std::string_view text, char separator) {
   Dims values;
   for (const std::string_view part : split(text, separator)) {
@@ -122,14 +137,26 @@ class Fields {
   void require_none_left() const {
     if (values_.empty()) return;
     reject("problem",
-           "the fields n, g, c, k, in, out, kernel, stride, dilation, pad, x, w, y, bias, "
-           "bias_stride and accumulate",
+           "the fields n, g, c, k, in, out, kernel, stride, dilation, pad, padding_mode, x, w, y, "
+           "bias, bias_stride and accumulate",
            concat('"', values_.begin()->first, '"'));
   }
 
  private:
   std::map<std::string, std::string> values_;
 };
+
+/// Sets one field of the axes in use, from a value for each or one for all.
+template <class Value>
+void set_axes(Problem& problem, std::size_t rank, std::string_view name, Value Axis::* field,
+              const std::vector<Value>& values) {
+  if (values.size() != 1 && values.size() != rank) {
+    reject(name, concat("one value or ", rank), values.size());
+  }
+  for (std::size_t i = 0; i < rank; ++i) {
+    problem.axes[3 - rank + i].*field = values[values.size() == 1 ? 0 : i];
+  }
+}
 
 /// Returns the rank, which `in` sets.
 std::size_t parse_axes(Fields& fields, Problem& problem) {
@@ -141,13 +168,14 @@ std::size_t parse_axes(Fields& fields, Problem& problem) {
     const Dims values = parse_integers(field.name, *text, 'x');
     if (rank == 0) rank = values.size();
     if (rank > 3) reject(field.name, "one to three axes", rank);
-    if (values.size() != 1 && values.size() != rank) {
-      reject(field.name, concat("one value or ", rank), values.size());
-    }
-    for (std::size_t i = 0; i < rank; ++i) {
-      problem.axes[3 - rank + i].*field.value = values[values.size() == 1 ? 0 : i];
-    }
+    set_axes(problem, rank, field.name, field.value, values);
   }
+  const std::string words = fields.take("padding_mode").value_or("zeros");
+  std::vector<PaddingMode> modes;
+  for (const std::string_view word : split(words, ',')) {
+    modes.push_back(parse_word<PaddingMode>("padding_mode", word, kModeNames));
+  }
+  set_axes(problem, rank, "padding_mode", &Axis::padding_mode, modes);
   return rank;
 }
 
@@ -198,7 +226,14 @@ std::string to_string(const Problem& problem) {
       text += concat(' ', field.name, '=', join(values, "x"));
     }
   }
-  for (const Operand operand : kOperands) {
+  if (has_padding_modes(problem)) {
+    std::vector<std::string_view> modes;
+    for (const Axis& axis : std::span(problem.axes).last(spatial_rank(problem))) {
+      modes.push_back(kModeNames.at(static_cast<std::size_t>(axis.padding_mode)));
+    }
+    text += concat(" padding_mode=", join(modes, ","));
+  }
+  for (const Operand operand : kFactors) {
     text += concat(' ', to_string(operand), '=', layout_text(problem, operand));
   }
   if (problem.bias != Bias::none) {
@@ -212,17 +247,8 @@ std::string to_string(const Problem& problem) {
 Problem parse_problem(std::string_view text) {
   std::vector<std::string> words = words_of(text);
   words.resize(std::max<std::size_t>(words.size(), 2));
-  Problem problem;
-
-  const auto* pass = std::find(kPassNames.begin(), kPassNames.end(), words[0]);
-  if (pass == kPassNames.end()) {
-    reject("pass", "forward, data or weight", concat('"', words[0], '"'));
-  }
-  problem.pass = static_cast<Pass>(pass - kPassNames.begin());
-  const auto* dtype = std::find_if(kDTypes.begin(), kDTypes.end(),
-                                   [&](DType known) { return to_string(known) == words[1]; });
-  if (dtype == kDTypes.end()) reject("dtype", "f32, f64, bf16 or f16", concat('"', words[1], '"'));
-  problem.dtype = *dtype;
+  Problem problem{.pass = parse_word<Pass>("pass", words[0], kPassNames),
+                  .dtype = parse_word<DType>("dtype", words[1], kDTypeNames)};
 
   Fields fields;
   std::for_each(words.begin() + 2, words.end(), [&](const auto& word) { fields.add(word); });
@@ -231,7 +257,7 @@ Problem parse_problem(std::string_view text) {
   }
   const std::size_t rank = parse_axes(fields, problem);
   canonical(problem);  // The dense layouts below multiply the extents, so check those first.
-  for (const Operand operand : kOperands) {
+  for (const Operand operand : kFactors) {
     const std::string layout = fields.take(to_string(operand)).value_or("first");
     member(problem, operand) = parse_layout(layout, problem, operand, rank);
   }

@@ -5,51 +5,6 @@
 
 namespace faltung {
 
-std::string_view to_string(Operand operand) {
-  if (operand == Operand::x) return "x";
-  return operand == Operand::w ? "w" : "y";
-}
-
-int64_t View::elements() const {
-  if (std::find(sizes.begin(), sizes.end(), 0) != sizes.end()) return 0;
-  int64_t count = 1;
-  for (const int64_t size : sizes) count *= size;
-  return count;
-}
-
-int64_t View::min_offset() const {
-  int64_t offset = 0;
-  for (std::size_t i = 0; i < sizes.size(); ++i) {
-    offset += (sizes[i] - 1) * std::min<int64_t>(strides[i], 0);
-  }
-  return offset;
-}
-
-int64_t View::max_offset() const {
-  int64_t offset = 0;
-  for (std::size_t i = 0; i < sizes.size(); ++i) {
-    offset += (sizes[i] - 1) * std::max<int64_t>(strides[i], 0);
-  }
-  return offset;
-}
-
-View view(const Problem& problem, Operand operand) {
-  const auto& [d, h, w] = problem.axes;
-  const int64_t x_channels = problem.groups * problem.in_channels;
-  const int64_t y_channels = problem.groups * problem.out_channels;
-  const Layout& layout = member(problem, operand);
-  const auto& [along_d, along_h, along_w] = layout.spatial;
-  const View::Extents strides{layout.outer, layout.channel, along_d, along_h, along_w};
-  if (operand == Operand::x) return {{problem.batch, x_channels, d.in, h.in, w.in}, strides};
-  if (operand == Operand::y) return {{problem.batch, y_channels, d.out, h.out, w.out}, strides};
-  return {{y_channels, problem.in_channels, d.kernel, h.kernel, w.kernel}, strides};
-}
-
-View bias_view(const Problem& problem) {
-  const int64_t channels = problem.bias == Bias::none ? 0 : view(problem, biased(problem)).sizes[1];
-  return {{1, channels, 1, 1, 1}, {0, problem.bias_stride, 0, 0, 0}};
-}
-
 Layout dense_layout(const Problem& problem, Operand operand, Channels channels) {
   const View shape = view(problem, operand);
   if (shape.elements() == 0) return {};
@@ -83,8 +38,9 @@ int alignment_of(const void* pointer) {
 }
 
 bool is_aligned(const Problem& problem) {
-  return std::min({problem.x.alignment, problem.w.alignment, problem.y.alignment,
-                   problem.bias_alignment}) >= size_of(problem.dtype);
+  return std::ranges::all_of(kOperands, [&](Operand operand) {
+    return layout_of(problem, operand).alignment >= size_of(problem.dtype);
+  });
 }
 
 int spatial_rank(const Problem& problem) {
@@ -97,7 +53,7 @@ int64_t taps(const Problem& problem) {
 }
 
 bool is_empty(const Problem& problem) {
-  return std::any_of(kOperands.begin(), kOperands.end(),
+  return std::any_of(kFactors.begin(), kFactors.end(),
                      [&](Operand operand) { return view(problem, operand).elements() == 0; });
 }
 
@@ -113,7 +69,7 @@ double multiply_adds(const Problem& problem) {
 
 double bytes_moved(const Problem& problem) {
   double elements = 0;
-  for (const Operand operand : kOperands) {
+  for (const Operand operand : kFactors) {
     const int trips = problem.accumulate && operand == written(problem) ? 2 : 1;
     elements += trips * static_cast<double>(view(problem, operand).elements());
   }

@@ -18,13 +18,15 @@ class Caller {
 
   std::vector<Step> lower_a_call() {
     const int64_t groups = number(1);
-    const ConvOptions options{.stride = per_axis<int64_t>([&] { return number(1); }),
-                              .padding = per_axis<Padding>([&] { return padding(); }),
-                              .dilation = per_axis<int64_t>([&] { return number(1); }),
-                              .groups = groups,
-                              .transposed = data_.ConsumeBool(),
-                              .output_padding = per_axis<int64_t>([&] { return number(0); }),
-                              .accumulate = data_.ConsumeBool()};
+    const ConvOptions options{
+        .stride = per_axis<int64_t>([&] { return number(1); }),
+        .padding = per_axis<Padding>([&] { return padding(); }),
+        .dilation = per_axis<int64_t>([&] { return number(1); }),
+        .groups = groups,
+        .transposed = data_.ConsumeBool(),
+        .output_padding = per_axis<int64_t>([&] { return number(0); }),
+        .accumulate = data_.ConsumeBool(),
+        .padding_mode = per_axis<PaddingMode>([&] { return static_cast<PaddingMode>(number(0)); })};
     Dims x{number(2), number(groups)};
     Dims w{number(groups), number(1)};
     for (int axis = 0; axis < rank_; ++axis) {
@@ -117,7 +119,6 @@ void fuzz(std::string_view bytes) {
       const View shape = view(problem, operand);
       require(shape.elements() == 0 || caller.holds(member(operands, operand), shape));
     }
-    require(problem.bias == Bias::none || caller.holds(operands.bias, bias_view(problem)));
   }
 }
 

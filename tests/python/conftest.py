@@ -1,6 +1,5 @@
 import os
 import tempfile
-from collections import OrderedDict
 from collections.abc import Iterator
 
 import pytest
@@ -49,4 +48,5 @@ def plain_pytorch() -> Iterator[None]:
 @pytest.fixture
 def unprepared(monkeypatch: pytest.MonkeyPatch) -> None:
     """faltung.torch starts with no call prepared, and keeps none that the test prepares."""
-    monkeypatch.setattr(faltung.torch._calls, "_prepared", OrderedDict())
+    monkeypatch.setattr(faltung.torch._calls, "_cache", faltung._core.CallCache())
+    monkeypatch.setattr(faltung.torch._calls, "_report", faltung._core.Report())

@@ -321,3 +321,21 @@ def test_an_array_that_jax_is_tracing_is_refused():
     jax = pytest.importorskip("jax")
     with pytest.raises(faltung.ArgumentError, match="x: expected a concrete array"):
         jax.jit(faltung.conv)(X, W)
+
+
+def test_a_repeated_call_is_prepared_once_and_checked_every_time(monkeypatch):
+    made, make = [], faltung._core.Call
+    monkeypatch.setattr(faltung._core, "Call", lambda *a: made.append(a) or make(*a))
+    monkeypatch.setattr(faltung._array_call, "_cache", faltung._core.CallCache())
+    x, w = np.ones((1, 1, 4)), np.full((1, 1, 1), 2.0)
+    for scale in (1, 2, 3):
+        y = faltung.conv(scale * x, w, stride=[np.int64(1)], out=np.empty_like(x))
+        assert (y == 2 * scale).all()
+    assert len(made) == 1
+    with pytest.raises(faltung.ArgumentError, match="overlaps x"):
+        faltung.conv(x, w, stride=[np.int64(1)], out=x)
+
+    faltung.conv(x, w, stride=1, vendor=True)
+    for equal_but_wrong in ({"stride": 1.0, "vendor": True}, {"stride": 1, "vendor": 1}):
+        with pytest.raises(faltung.ArgumentError):
+            faltung.conv(x, w, **equal_but_wrong)

@@ -147,7 +147,7 @@ def test_the_array_functions_make_do_too_unless_the_bits_are_fixed(layer, monkey
     faltung.conv(x, w)
     monkeypatch.setattr(_frameworks.Framework, "empty", only_results)
     assert_within(torch.tensor(faltung.conv(x, w)), torch.tensor(exact), BOUNDS[torch.float32])
-    with pytest.raises(faltung.OutOfMemoryError, match="no room for a workspace"):
+    with pytest.raises(faltung.OutOfMemoryError, match="could not allocate"):
         faltung.conv(x, w, deterministic=True)
 
 

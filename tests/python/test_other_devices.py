@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 
 import faltung
-from faltung import _core
 from faltung._operations import FORWARD
 from faltung._policy import Policy
 from faltung.torch import _prepare
@@ -34,7 +33,7 @@ def rocm(monkeypatch):
 
 
 def test_the_gpus_of_a_rocm_build_are_hip_devices_with_its_streams(rocm):
-    assert _prepare._kind_of("x", rocm)[1] == _core.Device.hip(1)
+    assert str(_prepare.kind_in_pytorch("x", rocm)[1]) == "hip:1"
     assert _prepare.current_stream(rocm) == 101
 
 

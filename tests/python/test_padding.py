@@ -7,9 +7,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch.autograd import grad, gradcheck, gradgradcheck
+from torch.utils.flop_counter import FlopCounterMode
 
 import faltung
 from cases import BOUNDS, assert_within, channels_last
+from faltung import _core
+from faltung._geometry import make_geometry, output_sizes, with_counts
 
 NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 MODES = ["zeros", *NUMPY_MODES]
@@ -107,6 +110,43 @@ def test_a_folded_gradient_goes_to_out_and_accumulates():
     assert (dx.tolist(), dw.item()) == ([[[3, 1, 2]]], 6)
 
 
+@both_functions("conv")
+def test_each_axis_has_its_own_mode(function, device):
+    x, w = torch.randn(2, 3, 4, 5, 6).double(), torch.randn(2, 3, 2, 3, 3).double()
+    modes = ("replicate", "zeros", "circular")
+    wide = x
+    for axis, mode in enumerate(modes):
+        wide = padded(wide, [(2, 2) if a == axis else (0, 0) for a in range(3)], mode)
+    y = function(x.to(device), w.to(device), padding=2, padding_mode=modes)
+    assert_within(y.cpu(), F.conv3d(wide, w), 1e-12)
+
+
+@pytest.mark.parametrize("mode", NUMPY_MODES)
+def test_the_operators_of_pytorch_give_the_same_gradients(mode):
+    def loss(x, w):
+        options = {"padding": [(5, 1), (1, 2)], "padding_mode": (mode, "zeros"), "groups": 2}
+        return faltung.torch.conv(x, w, **options).sin().sum()
+
+    x, w, _ = leaves("cpu")
+    with FlopCounterMode(display=False):
+        theirs = grad(loss(x, w), (x, w))
+    torch.testing.assert_close(grad(loss(x, w), (x, w)), theirs)
+
+
+def test_the_sizes_for_symbols_are_those_of_the_library():
+    words = ["same", "causal", (0, 0), (3, 1)]
+    for extent, kernel, stride, dilation, padding, transposed in itertools.product(
+        range(9), (1, 2, 3), (1, 2, 5), (1, 2), words, (False, True)
+    ):
+        x, w = (1, 1, extent), (1, 1, kernel)
+        geometry = make_geometry(w, stride, [padding], dilation, transposed, 0, 1, "zeros")
+        try:
+            expected = _core.output_sizes(x, w, geometry.to_core())
+        except faltung.ArgumentError:
+            continue
+        assert output_sizes(x, w, with_counts(geometry, x[2:], w[2:])) == expected, geometry
+
+
 def test_a_kernel_may_be_larger_than_an_input_that_wraps():
     y = faltung.conv(np.array([[1.0, 2.0]]), np.ones((1, 1, 5)), padding=2, padding_mode="circular")
     assert y.tolist() == [[7, 8]]
@@ -118,6 +158,7 @@ def differentiable_cases():
     return {
         "words": lambda *t: conv(*t, **words),
         "reflect": lambda *t: conv(*t, padding=[(4, 0), 1], padding_mode="reflect", groups=2),
+        "mixed": lambda *t: conv(*t, padding=2, padding_mode=("zeros", "circular"), groups=2),
         "transposed": lambda *t: transpose(*t, **words),
     }
 
@@ -179,6 +220,14 @@ def test_torch_functions_compile_whole_and_for_any_size(name):
 def test_the_operator_passes_the_checks_of_pytorch(transposed):
     x, w, bias = leaves("cpu")
     x = channels_last(x.detach()).requires_grad_()
-    geometry = ([1, 2], [1, 0, 2, 1], [2, 1], transposed, [0, int(transposed)], 2)
+    geometry = (
+        [1, 2],
+        [1, 0, 2, 1],
+        [2, 1],
+        transposed,
+        [0, int(transposed)],
+        2,
+        [0, 1 - transposed],
+    )
     outcomes = torch.library.opcheck(torch.ops.faltung.conv.default, (x, w, bias, *geometry))
     assert set(outcomes.values()) == {"SUCCESS"}

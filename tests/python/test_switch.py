@@ -224,7 +224,8 @@ def test_transforms_are_off_unless_asked_for(policies):
 
 
 def test_a_repeated_call_is_prepared_once_and_the_cache_is_bounded(policies, monkeypatch):
-    monkeypatch.setattr(_calls, "CAPACITY", 4)
+    monkeypatch.setattr(_calls, "_cache", faltung._core.CallCache(3))
+    monkeypatch.setattr(_calls, "_report", faltung._core.Report(4))
     with faltung.torch.enabled(search="estimate"):
         for length in range(1, 11):
             for _ in range(3):

@@ -1,8 +1,8 @@
 """faltung::conv and faltung::conv_backward, the operators behind `faltung.torch.conv`.
 
-Their geometry is that of aten::convolution, except that padding holds two counts for each axis:
-before and after. Of dx, dw and db, the second returns just those that are wanted, since an operator
-cannot return None. Their derivatives are in _derivatives.py.
+They take a Geometry's fields, except that padding holds two counts for each axis: before and after.
+Of dx, dw and db, the second returns just those that are wanted, since an operator cannot return
+None. Their derivatives are in _derivatives.py.
 """
 
 import itertools
@@ -21,7 +21,7 @@ from faltung.torch._request import switches
 
 _GEOMETRY = (
     "int[] stride, SymInt[] padding, int[] dilation, bool transposed, int[] output_padding, "
-    "int groups"
+    "int groups, int[] padding_mode"
 )
 
 library = _kernels.new_library("faltung", "DEF")

@@ -17,7 +17,7 @@ from faltung.torch._custom_ops import conv, conv_backward, in_pairs
 
 Gradients = tuple[Tensor | None, ...]
 
-_NO_GEOMETRY_GRADIENTS = (None,) * 6
+_NO_GEOMETRY_GRADIENTS = (None,) * 7
 
 
 class _Conv(Function):
@@ -52,16 +52,16 @@ class _Conv(Function):
 
     @staticmethod
     def vmap(info: Any, axes: Sequence[Any], *arguments: Any) -> tuple[Tensor, int]:
-        x, w, bias, *geometry, groups = arguments
+        x, w, bias, *geometry, groups, modes = arguments
         size = info.batch_size
         if size == 0:
             return torch.vmap(_custom_ops.conv_in_pytorch, tuple(axes))(*arguments), 0
         if axes[1] is None and axes[2] is None:
-            y = conv(_merge(x, axes[0], size, 0), w, bias, *geometry, groups)
+            y = conv(_merge(x, axes[0], size, 0), w, bias, *geometry, groups, modes)
             return _split(y, size, 0), 0
         x, w = _merge(x, axes[0], size, 1), _merge(w, axes[1], size, 0)
         bias = None if bias is None else _merge(bias, axes[2], size, 0)
-        return _split(conv(x, w, bias, *geometry, groups * size), size, 1), 1
+        return _split(conv(x, w, bias, *geometry, groups * size, modes), size, 1), 1
 
 
 class _ConvBackward(Function):
@@ -103,14 +103,14 @@ class _ConvBackward(Function):
 
     @staticmethod
     def vmap(info: Any, axes: Sequence[Any], *arguments: Any) -> tuple[Any, Any]:
-        x, w, dy, wanted, *geometry, groups = arguments
+        x, w, dy, wanted, *geometry, groups, modes = arguments
         size = info.batch_size
         if size == 0:
             empty = torch.vmap(_custom_ops.conv_backward_in_pytorch, tuple(axes))(*arguments)
             return tuple(empty), (0,) * len(empty)
         x, dy = _merge(x, axes[0], size, 1), _merge(dy, axes[2], size, 1)
         w = _merge(w, axes[1], size, 0)
-        gradients = conv_backward(x, w, dy, wanted, *geometry, groups * size)
+        gradients = conv_backward(x, w, dy, wanted, *geometry, groups * size, modes)
         places = tuple(itertools.compress((1, 0, 0), wanted))
         return tuple(_split(g, size, at) for g, at in zip(gradients, places, strict=True)), places
 

@@ -56,7 +56,7 @@ def leave(request: Request, reason: str) -> Prepared:
 
 def leave_for_now(request: Request, reason: str) -> Prepared:
     left = leave(request, reason)
-    left.lifetime = _CALLS_UNTIL_RETRY
+    left.calls_left = _CALLS_UNTIL_RETRY
     return left
 
 

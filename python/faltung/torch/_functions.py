@@ -8,20 +8,11 @@ from torch import Tensor
 from torch.fx import Proxy
 from torch.overrides import handle_torch_function
 
-from faltung import _borders
 from faltung._core import ArgumentError
-from faltung._geometry import (
-    Geometry,
-    Padding,
-    PerAxis,
-    check_padding_mode,
-    make_geometry,
-    with_counts,
-)
+from faltung._geometry import Geometry, Padding, PaddingMode, PerAxis, make_geometry, with_counts
 from faltung.torch import _composite, _custom_ops, _derivatives, _private
-from faltung.torch._layouts import is_channels_last
-from faltung.torch._prepare import DTYPES
 
+_DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 _HAS_OPERATORS = not _private.missing
 if _HAS_OPERATORS:
     _custom_ops.register()
@@ -37,7 +28,7 @@ def conv(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
-    padding_mode: str = "zeros",
+    padding_mode: PaddingMode = "zeros",
 ) -> Tensor:
     """`faltung.conv` for wherever `F.conv2d` works: autograd, torch.func, compilers and exporters.
 
@@ -45,15 +36,11 @@ def conv(
     under the drop-in's policy if it is. Traces, exports, and tensors that faltung has no kernels
     for get PyTorch's own operators instead.
     """
-    options: dict[str, Any] = {
-        "stride": stride,
-        "padding": padding,
-        "dilation": dilation,
-        "groups": groups,
-    }
     if any(isinstance(tensor, Proxy) for tensor in (x, w, bias)):
+        options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
         return _record(conv, x, w, bias, padding_mode=padding_mode, **options)
-    return _convolve(x, w, bias, make_geometry(w.shape, **options), padding_mode)
+    geometry = make_geometry(w.shape, stride, padding, dilation, False, 0, groups, padding_mode)
+    return _convolve(x, w, bias, geometry)
 
 
 def conv_transpose(
@@ -66,14 +53,15 @@ def conv_transpose(
     output_padding: PerAxis = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
-    padding_mode: str = "zeros",
+    padding_mode: PaddingMode = "zeros",
 ) -> Tensor:
     """`faltung.conv_transpose`, in the same way as `faltung.torch.conv`."""
-    options: dict[str, Any] = {"stride": stride, "padding": padding, "dilation": dilation}
-    options |= {"output_padding": output_padding, "groups": groups}
     if any(isinstance(tensor, Proxy) for tensor in (x, w, bias)):
-        return _record(conv_transpose, x, w, bias, padding_mode=padding_mode, **options)
-    return _convolve(x, w, bias, make_geometry(w.shape, transposed=True, **options), padding_mode)
+        options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+        options |= {"output_padding": output_padding, "padding_mode": padding_mode}
+        return _record(conv_transpose, x, w, bias, **options)
+    rest = (output_padding, groups, padding_mode)
+    return _convolve(x, w, bias, make_geometry(w.shape, stride, padding, dilation, True, *rest))
 
 
 def _record(function: Any, *tensors: Any, **options: Any) -> Tensor:
@@ -81,23 +69,22 @@ def _record(function: Any, *tensors: Any, **options: Any) -> Tensor:
     return handle_torch_function(function, tensors, *tensors, **options)
 
 
-def _convolve(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry, mode: str) -> Tensor:
+def _convolve(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
     if x.dim() == w.dim() - 1:
-        return _convolve(x.unsqueeze(0), w, bias, geometry, mode).squeeze(0)
+        return _convolve(x.unsqueeze(0), w, bias, geometry).squeeze(0)
     if x.dim() != w.dim():
         raise ArgumentError(
             f"x: expected {w.dim()} axes, as w has, or one fewer without a batch, got {x.dim()}"
         )
-    mode = check_padding_mode(mode, geometry.transposed)
     tensors = [x, w] if bias is None else [x, w, bias]
     if not _is_for_faltung(tensors):
-        return _in_pytorch(x, w, bias, geometry, mode)
+        return _in_pytorch(x, w, bias, geometry)
     if not all(tensor.is_complex() for tensor in tensors):
         bias = None if bias is None else _autocast(bias)
-        return _in_faltung(_autocast(x), _autocast(w), bias, geometry, mode)
+        return _in_faltung(_autocast(x), _autocast(w), bias, geometry)
 
     def product(x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
-        return _in_faltung(x, w, bias, geometry, mode)
+        return _in_faltung(x, w, bias, geometry)
 
     real_bias, imaginary_bias = (None, None) if bias is None else (bias.real, bias.imag)
     return torch.complex(
@@ -115,7 +102,7 @@ def _is_for_faltung(tensors: list[Tensor]) -> bool:
         return False
     return all(
         (tensor.is_cpu or tensor.is_cuda)
-        and (tensor.dtype in DTYPES or tensor.is_complex())
+        and (tensor.dtype in _DTYPES or tensor.is_complex())
         and tensor.layout == torch.strided
         and _is_plain(type(tensor))
         for tensor in tensors
@@ -129,24 +116,16 @@ def _is_plain(kind: type[Tensor]) -> bool:
     return kind.__torch_dispatch__ is Tensor.__torch_dispatch__
 
 
-def _in_faltung(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry, mode: str) -> Tensor:
+def _in_faltung(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
     stride, padding, *rest = with_counts(geometry, x.shape[2:], w.shape[2:])
-    if mode == "zeros":
-        counts = [count for pair in padding for count in pair]
-    else:
-        counts = [0, 0] * len(padding)
-        if is_channels_last(x):
-            x = _borders.pad(torch, x.movedim(1, -1), 1, padding, mode).contiguous().movedim(-1, 1)
-        else:
-            x = _borders.pad(torch, x, 2, padding, mode).contiguous()
-    return _custom_ops.conv(x, w, bias, stride, counts, *rest)
+    return _custom_ops.conv(x, w, bias, stride, [n for pair in padding for n in pair], *rest)
 
 
-def _in_pytorch(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry, mode: str) -> Tensor:
-    stride, asked, dilation, transposed, _, groups = geometry
+def _in_pytorch(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
+    stride, asked, dilation, transposed, _, groups, modes = geometry
     kernel = [operator.index(size) for size in w.shape[2:]]  # The tracer gives sizes as tensors.
-    _, pairs, _, _, output_padding, _ = with_counts(geometry, x.shape[2:], kernel)
-    pairs, copies = list(pairs), mode != "zeros"
+    _, pairs, _, _, output_padding, *_ = with_counts(geometry, x.shape[2:], kernel)
+    pairs, copies = list(pairs), False
     for axis, word in enumerate(asked):
         if word == "same" and stride[axis] > 1 and not transposed:
             # This follows x's size, and a convolution's own padding is a constant of a trace. A
@@ -154,8 +133,8 @@ def _in_pytorch(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry, m
             before = pairs[axis][0]
             pairs[axis], copies = (before, dilation[axis] * (kernel[axis] - 1) - before), True
     if copies:
-        x, pairs = _composite.pad(x, pairs, mode), [(0, 0)] * len(pairs)
-    geometry = Geometry(stride, pairs, dilation, transposed, output_padding, groups)
+        x, pairs = _composite.pad(x, pairs, modes), [(0, 0)] * len(pairs)
+    geometry = Geometry(stride, pairs, dilation, transposed, output_padding, groups, modes)
     return _composite.conv(x, w, bias, geometry)
 
 

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from faltung._workspace import Loan
 from faltung.torch import _private
 from faltung.torch._prepared import Block
+
+# Less than this is not worth the search: each refusal makes a GPU's allocator empty its cache.
+_LEAST = 1 << 20
 
 
 def allocate(blocks: Sequence[Block | None], gpu: int | None) -> list[Tensor | None]:
@@ -24,7 +26,7 @@ def bytes_block(size: int) -> Block:
     return (size,), (1,), torch.uint8
 
 
-def borrow(gpu: int | None, size: int) -> Loan | None:
+def borrow(gpu: int | None, size: int) -> tuple[object, int] | None:
     try:
         (block,) = allocate([bytes_block(size)], gpu)
     except RuntimeError:
@@ -32,3 +34,11 @@ def borrow(gpu: int | None, size: int) -> Loan | None:
     assert block is not None
     with _private.no_torch_function():
         return block, block.data_ptr()
+
+
+def room_below(refused: int, gpu: int | None) -> int:
+    """A size that can be had where this one could not. It may be zero."""
+    size = refused // 2
+    while size >= _LEAST and not borrow(gpu, size):
+        size //= 2
+    return size if size >= _LEAST else 0

@@ -10,23 +10,13 @@ from torch import Tensor
 
 from faltung import _core, _nvidia
 from faltung._core import ArgumentError, OutOfMemoryError, UnsupportedError
+from faltung._frameworks import kind_in_pytorch
 from faltung._operations import BACKWARD, FORWARD, SHAPED_LIKE, Operation
 from faltung._policy import Policy
 from faltung.torch import _fallback, _memory
 from faltung.torch._layouts import Layout, layouts_like_inputs
 from faltung.torch._prepared import Block, Entry, Prepared, Request
 from faltung.torch._pytorch_layouts import layouts_like_pytorch
-
-DTYPES = {
-    torch.float32: _core.DType.f32,
-    torch.float64: _core.DType.f64,
-    torch.bfloat16: _core.DType.bf16,
-    torch.float16: _core.DType.f16,
-}
-
-# The library checks addresses for alignment and overlap, and follows none while it plans. So the
-# results are not allocated for it, but placed at multiples of this, beyond any size or address.
-_FAR = 1 << 60
 
 Views = list[tuple[str, _core.Tensor]]
 
@@ -82,7 +72,7 @@ def _plan_or_leave(request: Request, layouts: Mapping[str, Layout]) -> Prepared:
         left = _leave(request, error)
         prepared = _last_resort(request, layouts) or left
     if _is_capturing(request.x):
-        prepared.lifetime = 0  # Nothing can be timed or checked during a graph's capture.
+        prepared.calls_left = 0  # Nothing can be timed or checked during a graph's capture.
     return prepared
 
 
@@ -132,7 +122,7 @@ def _plan(request: Request, layouts: Mapping[str, Layout]) -> Prepared:
     entries: list[Entry] = [
         (plan.problem, "vendor" if plan.vendor else "own", plan.recipe) for plan in call.plans
     ]
-    return Prepared(call, tuple(entries), blocks, gpu)
+    return Prepared(call, entries, blocks, gpu)
 
 
 def _wanted(
@@ -155,28 +145,15 @@ def _backward_to_come(request: Request, layouts: Mapping[str, Layout]) -> Views:
 
 def _views(tensors: Mapping[str, Tensor]) -> Views:
     return [
-        (name, _core.Tensor(tensor.data_ptr(), *_kind_of(name, tensor), *Layout.of(tensor)))
+        (name, _core.Tensor(tensor.data_ptr(), *kind_in_pytorch(name, tensor), *Layout.of(tensor)))
         for name, tensor in tensors.items()
     ]
 
 
 def _views_to_come(like: Tensor, layouts: Mapping[str, Layout]) -> Views:
     return [
-        (name, _core.Tensor(place * _FAR, *_kind_of(name, like), *layout))
-        for place, (name, layout) in enumerate(layouts.items(), 1)
+        (name, _core.Tensor(0, *kind_in_pytorch(name, like), *layouts[name])) for name in layouts
     ]
-
-
-def _kind_of(name: str, tensor: Tensor) -> tuple[_core.DType, _core.Device]:
-    if tensor.dtype not in DTYPES:
-        raise ArgumentError(f"{name}: expected f32, f64, bf16 or f16, got {tensor.dtype}")
-    if tensor.is_cpu:
-        return DTYPES[tensor.dtype], _core.Device.cpu()
-    if not tensor.is_cuda:
-        raise ArgumentError(f"{name}: expected a CPU, or an NVIDIA or AMD GPU, got {tensor.device}")
-    # A ROCm build calls AMD's GPUs "cuda" too, with the same streams and allocator.
-    gpu = _core.Device.hip if torch.version.hip else _core.Device.cuda
-    return DTYPES[tensor.dtype], gpu(tensor.get_device())
 
 
 def current_stream(tensor: Tensor) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import torch
@@ -47,14 +47,15 @@ class Request(NamedTuple):
 @dataclass(slots=True)
 class Prepared:
     call: _core.Call | None  # None leaves the call to PyTorch.
-    entries: tuple[Entry, ...]  # For the report.
+    entries: Sequence[Entry]  # For the report.
     blocks: Sequence[Block | None] = ()  # Each result, and then the workspace. None if not needed.
     gpu: int | None = None  # Its index.
-    lifetime: float = math.inf  # After this many calls it is prepared again.
-    count: int = 0
+    calls_left: float = math.inf  # After so many it is prepared again.
     is_last_resort: bool = False  # If this fails too, the call goes to PyTorch after all.
 
     # While the workspace does not fit, calls go by a plan that needs no more than `room`.
     room: int = 0
     lean_calls_left: int = 0
     shortages: int = 0
+
+    tally: _core.Tally = field(init=False)  # Its calls, in the report.

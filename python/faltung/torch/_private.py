@@ -21,7 +21,7 @@ def _find(name: str) -> Any:
         return None
 
 
-def _exchange_through(api: object) -> Any:
+def _exchange_through(api: Any) -> Any:
     try:
         return api and _core.DlpackRunner(api)
     except _core.Error:

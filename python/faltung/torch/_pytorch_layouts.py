@@ -36,7 +36,7 @@ def backend_of(like: Tensor, x: Layout, w: Layout, geometry: Geometry) -> Backen
         x, w, geometry = _as_images(x, w, geometry)
     # Nothing reads through these, so they may claim more memory than `like` has.
     stand_ins = [_private.reinterpret_tensor(like, *layout, 0) for layout in (x, w)]
-    stride, padding, *rest = geometry
+    stride, padding, *rest, _ = geometry
     backend = _private.select_conv_backend(*stand_ins, None, stride, [p for p, _ in padding], *rest)
     memory_format = _private.backend_memory_format(*stand_ins, backend)
     return Backend(backend.name, memory_format != torch.contiguous_format)
@@ -60,7 +60,7 @@ def layouts_like_pytorch(
 
 def _as_images(x: Layout, w: Layout, geometry: Geometry) -> tuple[Layout, Layout, Geometry]:
     """PyTorch runs a sequence as an image of one row."""
-    stride, padding, dilation, transposed, extra, groups = geometry
+    stride, padding, dilation, transposed, extra, groups, _ = geometry
     geometry = Geometry(
         [1, *stride], [(0, 0), *padding], [1, *dilation], transposed, [0, *extra], groups
     )
@@ -166,7 +166,7 @@ def _second_dx(like: Tensor, given: Mapping[str, Layout], geometry: Geometry) ->
 
 def _second_dw(like: Tensor, given: Mapping[str, Layout], geometry: Geometry) -> Layout:
     """The batch plays the channels, and the stride the dilation. Groups run one at a time."""
-    stride, padding, dilation, transposed, extra, groups = geometry
+    stride, padding, dilation, transposed, extra, groups, _ = geometry
     ddx, dy = given["ddx"].swapped(), given["dy"].swapped()
     ddx, dy = (each.resized(0, each.sizes[0] // groups) for each in (ddx, dy))
     dy = _as_filter(like, dy)

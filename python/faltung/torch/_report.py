@@ -1,10 +1,10 @@
 """What ran, problem by problem."""
 
 from collections import Counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from faltung.torch import _calls
-from faltung.torch._prepared import Code, Entry
+from faltung.torch._prepared import Code
 
 
 class Row(NamedTuple):
@@ -38,8 +38,8 @@ class Report(tuple[Row, ...]):
 
 def report() -> Report:
     """What has run since faltung was last switched on, in the order in which it was first seen."""
-    counts: Counter[Entry] = Counter()
-    for prepared in _calls.prepared_calls():
-        for entry in prepared.entries if prepared.count else ():
-            counts[entry] += prepared.count
+    counts: Counter[tuple[str, Any, str]] = Counter()
+    for tally in _calls.tallies():
+        for entry in tally.rows if tally.calls else ():
+            counts[entry] += tally.calls
     return Report(Row(*entry, calls) for entry, calls in counts.items())

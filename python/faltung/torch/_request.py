@@ -49,13 +49,13 @@ def make_request(
 
 def in_full(geometry: Sequence[Any], rank: int) -> Geometry:
     """With an entry for each axis where one stood for all, and with the padding in pairs."""
-    stride, padding, dilation, transposed, output_padding, groups = geometry
+    stride, padding, dilation, transposed, output_padding, groups, *modes = geometry
     padding = [each if isinstance(each, tuple) else (each, each) for each in padding]
     stride, padding, dilation, output_padding = (
         [*each] * rank if len(each) == 1 else each
         for each in (stride, padding, dilation, output_padding)
     )
-    return Geometry(stride, padding, dilation, transposed, output_padding, groups)
+    return Geometry(stride, padding, dilation, transposed, output_padding, groups, *modes)
 
 
 def _mixes_channels(request: Request) -> bool:

@@ -1,59 +1,20 @@
 // The host as a device: memory, copies and a stopwatch.
 #include <algorithm>
-#include <chrono>
 #include <cstring>
 #include <fstream>
 #include <new>
 
+#include "backends/cpu/copy.hpp"
 #include "backends/cpu/cpu.hpp"
 #include "backends/cpu/threads.hpp"
-#include "problem/scalars.hpp"
 #include "support/fork.hpp"
+#include "support/stopwatch.hpp"
 #include "support/text.hpp"
 
 namespace faltung::cpu {
 namespace {
 
-/// Either side may be unaligned, so elements move as bytes.
-template <int kSize>
-void copy_elements(const Copy& copy, const std::byte* from, std::byte* to) {
-  const auto offset = [](const Layout& layout, int64_t n, int64_t c, int64_t d, int64_t h) {
-    return n * layout.outer + c * layout.channel + d * layout.spatial[kDepth] +
-           h * layout.spatial[kHeight];
-  };
-  const auto& [batch, channels, depth, height, width] = copy.sizes;
-  for (int64_t row = 0; row < batch * depth * height; ++row) {
-    const int64_t n = row / (depth * height);
-    for (int64_t c = 0; c < channels; ++c) {
-      const std::byte* source =
-          from + kSize * offset(copy.from, n, c, row / height % depth, row % height);
-      std::byte* target = to + kSize * offset(copy.to, n, c, row / height % depth, row % height);
-      if (copy.from.spatial[kWidth] == 1 && copy.to.spatial[kWidth] == 1) {
-        std::memcpy(target, source, kSize * width);
-        continue;
-      }
-      for (int64_t w = 0; w < width; ++w) {
-        std::memcpy(target + kSize * w * copy.to.spatial[kWidth],
-                    source + kSize * w * copy.from.spatial[kWidth], kSize);
-      }
-    }
-  }
-}
-
-/// A copy between two equal layouts without gaps is one of a single row.
-Copy with_longest_rows(const Copy& copy) {
-  const auto strides = [](const Layout& layout) {
-    const auto [depth, height, width] = layout.spatial;
-    return View::Extents{layout.outer, layout.channel, depth, height, width};
-  };
-  const View to{copy.sizes, strides(copy.to)};
-  if (strides(copy.from) != to.strides || to.min_offset() < 0 || to.max_offset() >= to.elements()) {
-    return copy;
-  }
-  const Layout row{.spatial = {0, 0, 1}};
-  return {copy.dtype, {1, 1, 1, 1, to.elements()}, row, row};
-}
-
+/// As the kernel spells it, since stored tuning results hold this text.
 std::string model_name() {
   std::ifstream info("/proc/cpuinfo");
   for (std::string line; std::getline(info, line);) {
@@ -76,7 +37,7 @@ class Host final : public Backend {
   [[nodiscard]] std::string description(const Context& context) const override {
     return concat(made_once([] { return model_name(); }), ", threads=", threads_of(context));
   }
-  /// That of copy_elements, which is one thread's scalar loop and so far below the memory's.
+  /// What a copy between two layouts reaches at worst, with memory that is new to the process.
   [[nodiscard]] double bandwidth() const override { return 2.5e9; }
 
   void upload(const void* host, void* device, std::size_t bytes, const Context&) override {
@@ -91,20 +52,13 @@ class Host final : public Backend {
       std::memcpy(&device[done], block.data(), std::min(block.size(), device.size() - done));
     }
   }
-  [[nodiscard]] CopyFunction build_copy(const Copy& copy) override {
-    return [copy = with_longest_rows(copy)](const void* from, void* to, const Context&) {
-      visit_dtype(copy.dtype, [&]<class T>(T) {
-        copy_elements<sizeof(T)>(copy, static_cast<const std::byte*>(from),
-                                 static_cast<std::byte*>(to));
-      });
-    };
-  }
+  [[nodiscard]] CopyFunction build_copy(const Copy& copy) override { return copier_for(copy); }
 
   [[nodiscard]] bool can_time(const Context&) const override { return true; }
   double time(const std::function<void()>& work, const Context&) override {
-    const auto start = std::chrono::steady_clock::now();
+    const Stopwatch stopwatch;
     work();
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    return stopwatch.seconds();
   }
 };
 

@@ -14,6 +14,14 @@ Offer offer_reference(const Request& request) {
   constexpr double kSecondsPerResult = 5e-8;
   constexpr double kHandicap = 1e-2;
   const Problem problem = request.problem;
+  // The data pass searches all the padding for repeats of each element.
+  constexpr int64_t kMaxMargin = 1 << 20;
+  for (const Axis& axis : problem.axes) {
+    if (axis.padding_mode != PaddingMode::zeros &&
+        std::max(axis.pad, trailing_pad(axis)) > kMaxMargin) {
+      return Offer::decline("it takes a padding mode over up to 2^20 positions");
+    }
+  }
   const auto results = static_cast<double>(view(problem, written(problem)).elements());
   const auto run = [problem](const Operands& operands, std::byte*, const Context&) {
     reference(problem, operands);

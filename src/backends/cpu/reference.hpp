@@ -12,31 +12,23 @@ class Reference {
   Reference(const Problem& problem, const Operands& operands)
       : problem_(problem), operands_(operands), definition_(problem, {operands}) {}
 
-  /// An element of the operand that the pass writes.
-  [[nodiscard]] T& target(const Element& element) const {
-    const Operand operand = written(problem_);
-    return static_cast<T*>(member(operands_, operand))[element.offset(member(problem_, operand))];
+  /// An element of an operand that the pass writes.
+  [[nodiscard]] T& target(Operand operand, const Element& element) const {
+    return static_cast<T*>(
+        member(operands_, operand))[element.offset(layout_of(problem_, operand))];
   }
 
   /// What the pass leaves there: a sum in fp64, rounded once.
-  [[nodiscard]] T result(const Element& element) const {
-    const bool adds_bias = problem_.pass != Pass::weight && problem_.bias != Bias::none;
-    const double start = adds_bias ? static_cast<double>(bias(element.channel)) : 0;
-    return onto(target(element), start + definition_.sum(element));
+  [[nodiscard]] T result(Operand operand, const Element& element) const {
+    return static_cast<T>(definition_.result(operand, element));
   }
 
   void run() const {
-    const View shape = view(problem_, written(problem_));
-    const int64_t rows = shape.elements() == 0 ? 0 : shape.sizes[0] * shape.sizes[1];
-    for (int64_t row = 0; row < rows; ++row) {
-      for_each_position(shape, [&](const Position& position) {
-        const Element element{row / shape.sizes[1], row % shape.sizes[1], position};
-        target(element) = result(element);
+    for (const Operand operand : kOperands) {
+      if (!is_written(problem_, operand)) continue;
+      for_each_element(view(problem_, operand), [&](const Element& element) {
+        target(operand, element) = result(operand, element);
       });
-    }
-    if (problem_.pass != Pass::weight) return;
-    for (int64_t channel = 0; channel < bias_view(problem_).elements(); ++channel) {
-      bias(channel) = onto(bias(channel), definition_.bias_gradient(channel));
     }
   }
 
@@ -48,14 +40,6 @@ class Reference {
       return static_cast<double>(static_cast<const T*>(member(operands, operand))[offset]);
     }
   };
-
-  [[nodiscard]] T& bias(int64_t channel) const {
-    return static_cast<T*>(operands_.bias)[channel * problem_.bias_stride];
-  }
-
-  [[nodiscard]] T onto(const T& old, double sum) const {
-    return static_cast<T>(problem_.accumulate ? static_cast<double>(old) + sum : sum);
-  }
 
   const Problem& problem_;
   const Operands& operands_;

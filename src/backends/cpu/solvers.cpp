@@ -11,21 +11,34 @@ namespace faltung::cpu {
 
 std::vector<Solver> solvers() {
   using Kind = Solver::Kind;
+  using enum Feature;
   std::vector<Solver> list{
-      {.name = "cpu.depthwise", .offer = offer_depthwise},
-      {.name = "cpu.depthwise_weight", .offer = offer_depthwise_weight},
-      {.name = "cpu.gemm", .offer = offer_gemm},
-      {.name = "cpu.gemm_weight", .offer = offer_gemm_weight},
-      {.name = "cpu.winograd", .offer = offer_winograd},
-      {.name = "cpu.winograd_weight", .offer = offer_winograd_weight},
+      {.name = "cpu.depthwise", .offer = offer_depthwise, .supports = {bias, accumulate}},
+      {.name = "cpu.depthwise_weight",
+       .offer = offer_depthwise_weight,
+       .supports = {bias_gradient, accumulate}},
+      {.name = "cpu.gemm", .offer = offer_gemm, .supports = {bias, accumulate}},
+      {.name = "cpu.gemm_weight",
+       .offer = offer_gemm_weight,
+       .supports = {bias_gradient, accumulate}},
+      // Winograd starts again by plain sums on meeting a NaN, and could not take back what it
+      // added.
+      {.name = "cpu.winograd", .offer = offer_winograd, .supports = {bias}},
+      {.name = "cpu.winograd_weight", .offer = offer_winograd_weight, .supports = {bias_gradient}},
 #ifdef FALTUNG_ONEDNN
       {.name = "cpu.onednn",
        .kind = Kind::vendor,
        .offer = offer_onednn,
-       .library = onednn_version},
+       .library = onednn_version,
+       .supports = {bias, bias_gradient}},
 #endif
-      {.name = "cpu.reference", .offer = offer_reference},
-      {.name = "cpu.empty", .kind = Kind::empty, .offer = offer_empty},
+      {.name = "cpu.reference",
+       .offer = offer_reference,
+       .supports = {bias, bias_gradient, accumulate, padding_modes}},
+      {.name = "cpu.empty",
+       .kind = Kind::empty,
+       .offer = offer_empty,
+       .supports = {bias, bias_gradient, accumulate}},
   };
   for (Solver& solver : list) solver.device = Device::Kind::cpu;
   return list;

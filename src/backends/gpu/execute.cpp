@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/gpu/solvers.hpp"
 #include "support/text.hpp"
 
 namespace faltung::gpu {
@@ -48,17 +49,17 @@ Executable executable(Gpu& gpu, const Program& program) {
   return {run, program.workspace_size};
 }
 
-ProgramOffer programs_of(const OwnSolver& solver, const Problem& problem,
-                         const Hardware& hardware) {
-  if (solver.portable || hardware.capability >= kAmpere) return solver.offer(problem, hardware);
+ProgramOffer Programs::on(const Hardware& hardware, const Problem& problem,
+                          const Recipe& wanted) const {
+  if (portable || hardware.capability >= kAmpere) return family(problem, hardware, wanted);
   return ProgramOffer::decline(
       hardware.capability == 0 ? "it needs NVIDIA's PTX instructions"
                                : concat("it needs sm_80 or later, not sm_", hardware.capability));
 }
 
-Offer offer_candidates(const OwnSolver& solver, const Request& request) {
+Offer Programs::operator()(const Request& request) const {
   Gpu& gpu = Gpu::at(request.device);
-  ProgramOffer offered = programs_of(solver, request.problem, gpu.hardware());
+  ProgramOffer offered = on(gpu.hardware(), request.problem, Recipe(request.wanted_recipe));
   Offer offer = Offer::decline(offered.refusal);
   for (Program& program : offered.programs) {
     Candidate candidate{

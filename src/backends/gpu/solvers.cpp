@@ -7,44 +7,56 @@
 #include "backends/gpu/vendors/cudnn/api.hpp"
 #include "backends/gpu/vendors/cudnn/solver.hpp"
 #include "backends/gpu/vendors/miopen/solver.hpp"
-#include "support/text.hpp"
 
 namespace faltung::gpu {
-namespace {
 
-void add_own_solvers(std::vector<Solver>& list, Device::Kind device, std::string_view prefix) {
-  for (const OwnSolver& own : kOwnSolvers) {
-    list.push_back({.name = concat(prefix, '.', own.name),
-                    .kind = own.kind,
-                    .device = device,
-                    .offer = std::bind_front(offer_candidates, own),
-                    .revision = own.revision,
-                    .library = [device] { return compiler_version(device); }});
+// A row here is all that tests, benchmarks and tuning need.
+std::vector<Solver> own_solvers(Device::Kind device) {
+  using enum Feature;
+  const auto portable = [](Family* family) { return Programs{family, /*portable=*/true}; };
+  const std::vector linear{bias, bias_gradient, accumulate};
+  std::vector<Solver> list{
+      {.name = "depthwise_planes", .offer = portable(offer_depthwise_planes), .supports = linear},
+      {.name = "depthwise_pixels", .offer = portable(offer_depthwise_pixels), .supports = linear},
+      {.name = "depthwise_bands", .offer = Programs{offer_depthwise_toeplitz}, .supports = linear},
+      {.name = "gemm", .offer = Programs{offer_gemm_mma}, .supports = {bias, accumulate}},
+      {.name = "pointwise", .offer = Programs{offer_pointwise}, .supports = {bias, accumulate}},
+      {.name = "tiled", .offer = portable(offer_gemm_simt), .supports = {bias, accumulate}},
+      {.name = "direct", .offer = portable(offer_direct), .supports = linear},
+      {.name = "empty",
+       .kind = Solver::Kind::empty,
+       .offer = portable(offer_elementwise),
+       .supports = linear},
+  };
+  for (Solver& solver : list) {
+    solver.name.insert(0, device == Device::Kind::cuda ? "cuda." : "hip.");
+    solver.device = device;
+    solver.library = [device] { return compiler_version(device); };
   }
+  return list;
 }
-
-}  // namespace
 
 Backend& backend(Device device) { return Gpu::at(device); }
 
 int device_count(Device::Kind kind) { return driver_for(kind).device_count(); }
 
 std::vector<Solver> solvers() {
-  std::vector<Solver> list;
-  add_own_solvers(list, Device::Kind::cuda, "cuda");
+  std::vector<Solver> list = own_solvers(Device::Kind::cuda);
   list.push_back({.name = "cuda.cublaslt",
                   .kind = Solver::Kind::vendor,
                   .device = Device::Kind::cuda,
                   .offer = cublaslt::offer,
-                  .library = cublaslt::version});
+                  .library = cublaslt::version,
+                  .supports = {Feature::accumulate}});
   list.push_back({.name = "cuda.cudnn",
                   .kind = Solver::Kind::vendor,
                   .device = Device::Kind::cuda,
                   .offer = cudnn::offer,
-                  .library = cudnn::version});
+                  .library = cudnn::version,
+                  .supports = {Feature::accumulate}});
   if (!amd_is_wanted()) return list;
 
-  add_own_solvers(list, Device::Kind::hip, "hip");
+  std::ranges::move(own_solvers(Device::Kind::hip), std::back_inserter(list));
   list.push_back({.name = "hip.miopen",
                   .kind = Solver::Kind::vendor,
                   .device = Device::Kind::hip,

@@ -1,44 +1,39 @@
 // The GPU's own solvers.
 #pragma once
 
-#include <array>
+#include <vector>
 
 #include "backends/gpu/codegen/program.hpp"
 #include "faltung/solver.hpp"
 
 namespace faltung::gpu {
 
-ProgramOffer offer_depthwise_planes(const Problem& problem, const Hardware& hardware);
-ProgramOffer offer_depthwise_pixels(const Problem& problem, const Hardware& hardware);
-ProgramOffer offer_depthwise_toeplitz(const Problem& problem, const Hardware& hardware);
-ProgramOffer offer_gemm_mma(const Problem& problem, const Hardware& hardware);
-ProgramOffer offer_pointwise(const Problem& problem, const Hardware& hardware);
-ProgramOffer offer_gemm_simt(const Problem& problem, const Hardware& hardware);
-ProgramOffer offer_direct(const Problem& problem, const Hardware& hardware);
-ProgramOffer offer_elementwise(const Problem& problem, const Hardware& hardware);
+/// Unless `wanted` is open, a family may offer only the program with those options.
+using Family = ProgramOffer(const Problem&, const Hardware&, const Recipe& wanted);
 
-/// A solver whose candidates are programs. Each is listed as `cuda.NAME`, and as `hip.NAME`.
-struct OwnSolver {
-  const char* name;
-  ProgramOffer (*offer)(const Problem&, const Hardware&);
-  Solver::Kind kind = Solver::Kind::own;
+Family offer_depthwise_planes;
+Family offer_depthwise_pixels;
+Family offer_depthwise_toeplitz;
+Family offer_gemm_mma;
+Family offer_pointwise;
+Family offer_gemm_simt;
+Family offer_direct;
+Family offer_elementwise;
+
+/// The `offer` of a solver whose candidates are a family's programs.
+struct Programs {
+  Family* family;
   /// Its kernels use only what device/amdgcn.cuh has too, so they run on AMD's GPUs, and on
   /// NVIDIA's before sm_80.
   bool portable = false;
-  int revision = 1;  ///< As in Solver.
+
+  /// What the family offers, if the hardware has the instructions that its kernels use.
+  [[nodiscard]] ProgramOffer on(const Hardware& hardware, const Problem& problem,
+                                const Recipe& wanted = Recipe()) const;
+  Offer operator()(const Request& request) const;
 };
 
-/// A row here is all that tests, benchmarks and tuning need.
-inline constexpr std::array kOwnSolvers{
-    OwnSolver{.name = "depthwise_planes", .offer = offer_depthwise_planes, .portable = true},
-    OwnSolver{.name = "depthwise_pixels", .offer = offer_depthwise_pixels, .portable = true},
-    OwnSolver{.name = "depthwise_bands", .offer = offer_depthwise_toeplitz},
-    OwnSolver{.name = "gemm", .offer = offer_gemm_mma},
-    OwnSolver{.name = "pointwise", .offer = offer_pointwise},
-    OwnSolver{.name = "tiled", .offer = offer_gemm_simt, .portable = true},
-    OwnSolver{.name = "direct", .offer = offer_direct, .portable = true},
-    OwnSolver{
-        .name = "empty", .offer = offer_elementwise, .kind = Solver::Kind::empty, .portable = true},
-};
+/// They are named `cuda.NAME` or `hip.NAME`.
+std::vector<Solver> own_solvers(Device::Kind device);
 
 }  // namespace faltung::gpu

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "problem/accuracy.hpp"
-#include "problem/shape.hpp"
+#include "problem/features.hpp"
 #include "support/log.hpp"
 #include "support/text.hpp"
 
@@ -64,6 +64,11 @@ class OfferCollector {
   [[nodiscard]] Offer ask(std::size_t row, const Problem& problem) const {
     const Solver& solver = solvers_[row];
     // These are not in refusal_before_asking, since the solver may still serve behind an adapter.
+    for (const auto& [feature, name, is_in] : kFeatures) {
+      if (is_in(problem) && std::ranges::count(solver.supports, feature) == 0) {
+        return Offer::decline(concat("it does not support ", name));
+      }
+    }
     if (const int64_t most = most_terms_for_vendors(problem.dtype);
         solver.kind == Solver::Kind::vendor && most_terms(problem) > most) {
       return Offer::decline(concat("a vendor's sum of over ", most, " products may be inaccurate"));

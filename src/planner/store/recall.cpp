@@ -12,16 +12,20 @@ namespace {
 /// chain.
 constexpr double kBorrowedCostRatio = 1.5;
 
-/// Only the solvers that a recipe names are asked, which makes a warm start and a new size quick.
+/// Only the solvers that a recipe names are asked, and only for that recipe's options. With
+/// `own_search`, faltung's own solvers offer their usual list instead.
 std::vector<Candidate> candidates_of_chain(const std::string& recipe,
-                                           std::span<const Solver> solvers, const PlanKey& key) {
+                                           std::span<const Solver> solvers, const PlanKey& key,
+                                           bool own_search) {
   const std::string chain = solver_chain(recipe);
   std::vector<Solver> named;
   std::ranges::copy_if(solvers, std::back_inserter(named), [&](const Solver& solver) {
     return solver.kind == Solver::Kind::empty || chain.find(solver.name) != std::string::npos;
   });
-  auto candidates =
-      ranked(gather_offers(named, key.problem, key.device, key.policy, options_of(recipe)));
+  const bool open =
+      own_search && std::ranges::count(named, Solver::Kind::vendor, &Solver::kind) == 0;
+  auto candidates = ranked(
+      gather_offers(named, key.problem, key.device, key.policy, open ? "" : options_of(recipe)));
   std::erase_if(candidates, [&](const Candidate& candidate) {
     return solver_chain(candidate.recipe) != chain;
   });
@@ -32,7 +36,8 @@ std::vector<Candidate> candidates_of_chain(const std::string& recipe,
 /// size badly. In that case the other candidates of the same solver chain come first.
 std::vector<Candidate> candidates_like(const std::string& recipe, std::span<const Solver> solvers,
                                        const PlanKey& key) {
-  std::vector<Candidate> candidates = candidates_of_chain(recipe, solvers, key);
+  std::vector<Candidate> candidates =
+      candidates_of_chain(recipe, solvers, key, /*own_search=*/true);
   const auto unsuitable = std::ranges::find_if(candidates, [&](const Candidate& each) {
     return each.cost > kBorrowedCostRatio * candidates.front().cost;
   });
@@ -50,7 +55,9 @@ PlanPointer first_ready(std::vector<Candidate> candidates, const PlanKey& key) {
 
 PlanPointer rebuild(const std::string& recipe, std::span<const Solver> solvers,
                     const PlanKey& key) {
-  const std::vector<Candidate> candidates = candidates_of_chain(recipe, solvers, key);
+  // The pieces of a split differ in size, and the recipe is that of the first.
+  const bool has_pieces = recipe.find("split(") != std::string::npos;
+  const std::vector<Candidate> candidates = candidates_of_chain(recipe, solvers, key, has_pieces);
   const auto same = std::ranges::find(candidates, recipe, &Candidate::recipe);
   return same != candidates.end() ? try_build(*same, key) : nullptr;
 }

@@ -21,7 +21,7 @@
 
 namespace faltung {
 
-/// All that decides the winner, apart from the problem. A result holds only under an equal key.
+/// All that decides the winner, apart from the problem.
 struct TuningKey {
   std::string device;
   std::string solvers;  ///< Those that the policy lets take part, with their versions.

@@ -1,7 +1,7 @@
 #include "planner/store/store.hpp"
 
 #include <algorithm>
-#include <cmath>
+#include <set>
 
 #include "problem/shape.hpp"
 #include "support/text.hpp"
@@ -11,6 +11,7 @@ namespace {
 
 constexpr std::uintmax_t kDiskLimit = 64 << 20;
 constexpr std::size_t kMaxSimilar = 32;
+constexpr std::size_t kMaxClasses = 4096;
 /// A result for this many times more or fewer positions says too little about a problem.
 constexpr double kMaxSizeRatio = 4;
 
@@ -19,7 +20,7 @@ std::string shape_class_of(const TuningKey& tuning_key, const Problem& problem) 
   shared.batch = 1;
   for (Axis& axis : shared.axes) axis.in = axis.out = 1;
   std::string orders;
-  for (const Operand operand : kOperands) {
+  for (const Operand operand : kFactors) {
     const Channels order = nearest_order(problem, operand);
     orders += concat(static_cast<int>(order), is_dense(problem, operand, order));
     member(shared, operand) = {.alignment = member(problem, operand).alignment};
@@ -55,7 +56,9 @@ std::optional<TuningRecord> nearest(const std::vector<TuningRecord>& similar,
 }  // namespace
 
 TuningStore::TuningStore(const std::filesystem::path& folder, std::size_t capacity)
-    : disk_(folder.empty() ? folder : folder / "tuning", kDiskLimit), by_shape_class_(capacity) {}
+    : disk_(folder.empty() ? folder : folder / "tuning", kDiskLimit),
+      by_shape_class_(capacity),
+      lists_by_device_(capacity) {}
 
 std::optional<TuningRecord> TuningStore::find(const TuningKey& tuning_key, const Problem& problem,
                                               Search search) {
@@ -86,7 +89,20 @@ std::optional<TuningRecord> TuningStore::on_disk(const TuningKey& tuning_key,
   return record;
 }
 
-void TuningStore::add(const TuningRecord& record) {
+std::vector<std::string> TuningStore::solver_lists(const std::string& device) {
+  if (auto known = lists_by_device_.find(device)) return *std::move(known);
+  std::set<std::string> lists;
+  // All results of a shape class have the same list.
+  for (const auto& shape_class : disk_.list({}, kMaxClasses)) {
+    for (const auto& name : disk_.list(shape_class, 1)) {
+      const std::optional<TuningRecord> record = read(name);
+      if (record && record->tuning_key.device == device) lists.insert(record->tuning_key.solvers);
+    }
+  }
+  return lists_by_device_.insert(device, {lists.begin(), lists.end()});
+}
+
+void TuningStore::remember(const TuningRecord& record) {
   const std::string shape_class = shape_class_of(record.tuning_key, record.problem);
   // Two threads here at once may lose one result from memory, which at most costs tuning it again.
   std::vector<TuningRecord> similar =
@@ -94,7 +110,17 @@ void TuningStore::add(const TuningRecord& record) {
   if (similar.size() == kMaxSimilar) similar.erase(similar.begin());
   similar.push_back(record);
   by_shape_class_.assign(shape_class, std::move(similar));
-  disk_.write(file_of(shape_class, record.problem), to_string(record));
+}
+
+void TuningStore::add(const TuningRecord& record) {
+  remember(record);
+  disk_.write(file_of(shape_class_of(record.tuning_key, record.problem), record.problem),
+              to_string(record));
+}
+
+void TuningStore::clear() {
+  by_shape_class_.clear();
+  lists_by_device_.clear();
 }
 
 std::optional<TuningRecord> TuningStore::read(const std::filesystem::path& name) const {

@@ -28,15 +28,22 @@ class TuningStore {
   /// The problem's own result, if it is in the folder and from a search at least as thorough.
   [[nodiscard]] std::optional<TuningRecord> on_disk(const TuningKey& tuning_key,
                                                     const Problem& problem, Search search) const;
+  /// The lists of solvers among which the folder's results for a device were raced. The folder is
+  /// searched for them once.
+  std::vector<std::string> solver_lists(const std::string& device);
+
+  /// `add` also writes to the folder.
+  void remember(const TuningRecord& record);
   void add(const TuningRecord& record);
   /// Forgets what is in memory.
-  void clear() { by_shape_class_.clear(); }
+  void clear();
 
  private:
   [[nodiscard]] std::optional<TuningRecord> read(const std::filesystem::path& name) const;
 
   DiskCache disk_;
   LruCache<std::string, std::vector<TuningRecord>> by_shape_class_;
+  LruCache<std::string, std::vector<std::string>> lists_by_device_;
 };
 
 }  // namespace faltung

@@ -68,34 +68,23 @@ ReferenceCheck::ReferenceCheck(const Problem& problem, Device device, const Cont
   });
   const double affordable =
       multiply_adds / (kCostOfResult + static_cast<double>(most_terms(problem)));
-  const ScratchTensor& bias = testbed_.bias();
-
-  const Operand target = written(problem);
-  const Layout& layout = member(problem, target);
-  for (const Element& element : sample_of(view(problem, target), layout, affordable)) {
-    results_.push_back(element.offset(layout));
-    double exact = definition.sum(element);
-    if (problem.pass != Pass::weight && problem.bias != Bias::none) {
-      exact += bias.initial(element.channel * problem.bias_stride);
+  for (const Operand operand : kOperands) {
+    if (!is_written(problem, operand)) continue;
+    auto& offsets = offsets_.emplace_back(operand, std::vector<int64_t>()).second;
+    const Layout layout = layout_of(problem, operand);
+    for (const Element& element : sample_of(view(problem, operand), layout, affordable)) {
+      offsets.push_back(element.offset(layout));
+      exact_.push_back(definition.result(operand, element));
     }
-    exact_.push_back(exact +
-                     (problem.accumulate ? testbed_.tensor(target).initial(results_.back()) : 0));
-  }
-
-  if (problem.pass != Pass::weight) return;
-  const Layout bias_layout{.channel = problem.bias_stride};
-  for (const Element& element : sample_of(bias_view(problem), bias_layout, affordable)) {
-    biases_.push_back(element.offset(bias_layout));
-    exact_.push_back(definition.bias_gradient(element.channel) +
-                     (problem.accumulate ? bias.initial(biases_.back()) : 0));
   }
 }
 
 double ReferenceCheck::error_of(const Plan& plan) const {
   testbed_.run(plan);
   std::vector<double> values;
-  append_values(testbed_.tensor(written(plan.problem())), results_, values);
-  append_values(testbed_.bias(), biases_, values);
+  for (const auto& [operand, offsets] : offsets_) {
+    append_values(testbed_.tensor(operand), offsets, values);
+  }
   return relative_error(values, exact_);
 }
 

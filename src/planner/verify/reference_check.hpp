@@ -23,9 +23,9 @@ class ReferenceCheck {
 
  private:
   Testbed testbed_;
-  std::vector<int64_t> results_;  // Offsets in the operand that is written, rising.
-  std::vector<int64_t> biases_;   // The same in the bias, if its gradient is written.
-  std::vector<double> exact_;     // For both in turn.
+  // The sample of each operand that is written, by rising offset.
+  std::vector<std::pair<Operand, std::vector<int64_t>>> offsets_;
+  std::vector<double> exact_;  // For all of those in turn.
 };
 
 }  // namespace faltung

@@ -196,6 +196,30 @@ TEST(Api, EachAxisHasItsOwnPadding) {
   EXPECT_EQ(conv_output_sizes({2, 3, 5, 7, 9}, {4, 3, 3, 3, 3}, video), (Dims{2, 4, 5, 4, 8}));
 }
 
+TEST(Api, EachAxisHasItsOwnPaddingMode) {
+  const std::vector<float> x{1, 2, 3, 4};
+  const float w = 1;
+  std::vector<float> y(9);
+  conv({.x = Tensor::view(x.data(), {1, 1, 2, 2}),
+        .w = Tensor::view(&w, {1, 1, 1, 1}),
+        .y = Tensor::view(y.data(), {1, 1, 3, 3})},
+       {.padding = {Padding(1, 0), Padding(0, 1)},
+        .padding_mode = {PaddingMode::zeros, PaddingMode::circular}});
+  EXPECT_EQ(y, (std::vector<float>{0, 0, 0, 1, 2, 1, 3, 4, 3}));
+}
+
+TEST(Api, ClearingThePlannerReachesTheCallsThatWereKept) {
+  const float x = 2;
+  float y = 0;
+  for (int round = 0; round < 2; ++round) {
+    Planner::global().clear();
+    conv({.x = Tensor::view(&x, {1, 1, 1}),
+          .w = Tensor::view(&x, {1, 1, 1}),
+          .y = Tensor::view(&y, {1, 1, 1})});
+    EXPECT_EQ(Planner::global().cached_plans(), 1);
+  }
+}
+
 TEST(Api, AnEmptyBatchGivesZeroWeightAndBiasGradients) {
   const Array x = Array::filled({0, 2, 5});
   const Array dy = Array::filled({0, 3, 3});

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdlib>
@@ -96,6 +97,48 @@ TEST_F(CApi, TakesStridesAndPadding) {
   EXPECT_EQ(sizes, (std::array<int64_t, 3>{1, 1, 8}));
 }
 
+TEST_F(CApi, TakesPaddingModes) {
+  const Signal wide{std::vector<float>(7)};
+  tensors.y = &wide.tensor;
+  options.padding_before[0] = options.padding_after[0] = 2;
+  const std::vector<std::vector<float>> expected{{0, 10, 21, 32, 43, 4, 0},
+                                                 {23, 12, 21, 32, 43, 34, 23},
+                                                 {11, 11, 21, 32, 43, 44, 44},
+                                                 {43, 14, 21, 32, 43, 14, 21}};
+  for (const int mode : {FALTUNG_ZEROS, FALTUNG_REFLECT, FALTUNG_REPLICATE, FALTUNG_CIRCULAR}) {
+    options.padding_mode[0] = mode;
+    ASSERT_EQ(run(), FALTUNG_OK);
+    EXPECT_EQ(wide.values, expected.at(mode));
+  }
+  options.transposed = 1;
+  expect_refusal(run(), "padding_mode: expected zeros for a transposed convolution");
+  options.padding_mode[0] = 4;
+  expect_refusal(run(), "padding_mode: expected a constant from 0 to 3");
+}
+
+TEST_F(CApi, APlanIsMadeFromShapesAlone) {
+  faltung_tensor x_shape = x.tensor;
+  x_shape.data = nullptr;
+  tensors.x = &x_shape;
+  faltung_plan* plan = nullptr;
+  ASSERT_EQ(faltung_plan_create(FALTUNG_FORWARD, &tensors, nullptr, nullptr, nullptr, &plan),
+            FALTUNG_OK);
+  expect_refusal(faltung_plan_run(plan, &tensors, nullptr, 0, nullptr), "x: expected a pointer");
+  tensors.x = &x.tensor;
+  EXPECT_EQ(faltung_plan_run(plan, &tensors, nullptr, 0, nullptr), FALTUNG_OK);
+  EXPECT_EQ(y.values, (std::vector<float>{21, 32, 43}));
+  faltung_plan_destroy(plan);
+}
+
+TEST_F(CApi, ACallThatComesAgainIsStillChecked) {
+  ASSERT_EQ(run(), FALTUNG_OK);
+  std::ranges::fill(y.values, 7);
+  y.tensor.data = x.values.data();
+  expect_refusal(run(), "y: expected an output with memory of its own");
+  y.tensor.data = nullptr;
+  expect_refusal(run(), "y: expected a pointer");
+}
+
 TEST_F(CApi, APlanRunsOnOtherTensorsOfItsShapeOnly) {
   faltung_plan* plan = nullptr;
   policy.solvers = "cpu.reference";
@@ -167,7 +210,7 @@ TEST_F(CApi, NoStructSizeGivesPartOfAField) {
   };
   sweep(x.tensor, {32, 40, 44, 48, 52});
   sweep(tensors, {40, 48, 56, 64, 72, 80, 88, 96});
-  sweep(options, {8, 32, 56, 80, 104, 128, 136, 148, 152, 156});
+  sweep(options, {8, 32, 56, 80, 104, 128, 136, 148, 152, 156, 160, 172});
   sweep(policy, {8, 16, 24, 28, 32, 36, 40, 44});
   sweep(context, {8, 16, 32, 40, 44});
 }

@@ -90,7 +90,7 @@ int64_t results_that_one_element_reaches(const Problem& problem, const Executabl
   const Operand source = problem.pass == Pass::data ? Operand::y : Operand::x;
   std::deque<Guarded> tensors;
   Operands operands;
-  for (const Operand operand : kOperands) {
+  for (const Operand operand : kFactors) {
     const View shape = view(problem, operand);
     std::vector<double> values(shape.elements());
     for (std::size_t i = 0; i < values.size(); ++i) {

@@ -6,6 +6,7 @@
 #include "backends/gpu/execute.hpp"
 #include "backends/gpu/solvers.hpp"
 #include "harness/conformance.hpp"
+#include "harness/covering_list.hpp"
 #include "harness/environment.hpp"
 #include "harness/problems.hpp"
 #include "problem/merging.hpp"
@@ -27,13 +28,13 @@ constexpr std::array kSmallGpus{
 /// A solver that takes none of this many random problems of one pass is taken to decline them all.
 constexpr int kMaxDraws = 3000;
 
-std::optional<std::pair<Problem, Program>> draw_program(const gpu::OwnSolver& solver, Pass pass,
+std::optional<std::pair<Problem, Program>> draw_program(const Solver& solver, Pass pass,
                                                         const Hardware& hardware,
                                                         std::mt19937_64& engine) {
   for (int draw = 0; draw < kMaxDraws; ++draw) {
     const Problem problem = random_problem(engine);
     if (is_empty(problem) || problem.pass != pass) continue;
-    const std::vector<Program> programs = gpu::programs_of(solver, problem, hardware).programs;
+    const std::vector<Program> programs = programs_of(solver, problem, hardware);
     if (programs.empty()) continue;
     Program program = programs[engine() % programs.size()];
     program.options.insert(0, concat(solver.name, ' '));
@@ -47,13 +48,15 @@ std::optional<std::pair<Problem, Program>> draw_program(const gpu::OwnSolver& so
 Programs random_programs(const Hardware& hardware) {
   std::mt19937_64 engine(setting("FALTUNG_TEST_SEED", 3) + hardware.capability);
   Programs drawn;
-  for (const gpu::OwnSolver& solver : gpu::kOwnSolvers) {
+  for (const Solver& solver : gpu::own_solvers(Device::Kind::cuda)) {
     if (solver.kind != Solver::Kind::own) continue;
     for (int taken = 0; taken < std::max(samples() / 2, 3); ++taken) {
       auto next = draw_program(solver, static_cast<Pass>(taken % 3), hardware, engine);
       if (!next) {
         // Only a solver that needs newer instructions may have nothing at all.
-        EXPECT_TRUE(taken == 0 && !solver.portable && hardware.capability != 90) << solver.name;
+        EXPECT_TRUE(taken == 0 && !solver.offer.target<gpu::Programs>()->portable &&
+                    hardware.capability != 90)
+            << solver.name;
         break;
       }
       drawn.push_back(*std::move(next));
@@ -75,6 +78,45 @@ TEST_P(SmallGpu, ProgramsFitTheHardware) {
       EXPECT_LE(launch.shared_bytes, GetParam().shared_bytes);
     }
   }
+}
+
+bool same_launches(const Program& a, const Program& b) {
+  return std::ranges::equal(a.launches, b.launches, [](const auto& left, const auto& right) {
+    return std::tie(left.source, left.blocks, left.threads, left.shared_bytes) ==
+           std::tie(right.source, right.blocks, right.threads, right.shared_bytes);
+  });
+}
+
+TEST_P(SmallGpu, ARecipeGivesItsProgramBack) {
+  std::mt19937_64 engine(5);
+  int rebuilt = 0;
+  for (int draw = 0; draw < 150; ++draw) {
+    const Problem problem = random_problem(engine);
+    for (const Solver& solver : gpu::own_solvers(Device::Kind::cuda)) {
+      if (is_empty(problem) || solver.kind != Solver::Kind::own) continue;
+      for (const Program& program : programs_of(solver, problem, GetParam())) {
+        const std::vector<Program> again =
+            programs_of(solver, problem, GetParam(), program.options);
+        const auto same = std::ranges::find(again, program.options, &Program::options);
+        EXPECT_TRUE(same != again.end() && same_launches(*same, program))
+            << solver.name << '[' << program.options << "] on " << to_string(problem);
+        ++rebuilt;
+      }
+    }
+  }
+  EXPECT_GT(rebuilt, 300);
+}
+
+TEST(Recipes, OneThatTheCostModelWouldNotOfferIsStillRebuilt) {
+  const Problem problem =
+      parse_problem("forward bf16 n=64 c=256 k=256 in=28x28 out=28x28 kernel=1");
+  const gpu::Recipe narrow("tile=128x64");
+  const auto has_it = [&](const gpu::Recipe& wanted) {
+    const auto programs = gpu::offer_pointwise(problem, {.capability = 90}, wanted).programs;
+    return std::ranges::count(programs, narrow.text(), &Program::options) == 1;
+  };
+  EXPECT_FALSE(has_it(gpu::Recipe()));
+  EXPECT_TRUE(has_it(narrow));
 }
 
 void check_programs(const Programs& programs, const Hardware& hardware) {
@@ -120,7 +162,7 @@ Programs programs_that_sum_x(const Hardware& hardware) {
                                        std::pair(&gpu::offer_depthwise_pixels, "last")}) {
       const Problem problem = canonical(
           parse_problem(concat("weight ", layer, " n=2 c=1 k=1 bias=x x=", order, " y=", order)));
-      add_all(problem, offer(problem, hardware), programs);
+      add_all(problem, offer(problem, hardware, gpu::Recipe()), programs);
     }
   }
   return programs;
@@ -135,7 +177,8 @@ TEST(SmallGpuDepthwise, ABiasGradientOverXNeedsTapsThatMeetEachElementOnce) {
        {"k=1 in=9 out=4 kernel=3 stride=2", "k=1 in=8 out=4 kernel=1 stride=2",
         "k=1 in=8 out=4 kernel=3 stride=2 dilation=2 pad=2", "k=2 in=8 out=8 kernel=3 pad=1"}) {
     const Problem problem = canonical(parse_problem(concat("weight f32 g=4 c=1 bias=x ", layer)));
-    const std::string refusal = gpu::offer_depthwise_planes(problem, kSmallGpus.front()).refusal;
+    const std::string refusal =
+        gpu::offer_depthwise_planes(problem, kSmallGpus.front(), gpu::Recipe()).refusal;
     EXPECT_NE(refusal.find("meet each element once"), std::string::npos) << layer;
   }
 }
@@ -148,7 +191,7 @@ TEST(SmallGpuPointwise, WideProgramsConform) {
     for (const char* layer : {"n=9 c=500 k=250 in=2x20 out=2x20", "n=13 c=376 k=264 in=28 out=28",
                               "n=35 c=130 k=381 in=6 out=6"}) {
       const Problem problem = canonical(parse_problem(concat(pass, " kernel=1 ", layer)));
-      add_all(problem, gpu::offer_pointwise(problem, hardware), programs);
+      add_all(problem, gpu::offer_pointwise(problem, hardware, gpu::Recipe()), programs);
     }
   }
   check_programs(programs, hardware);

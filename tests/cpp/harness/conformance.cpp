@@ -68,20 +68,25 @@ double error_bound(DType dtype, const Traits& traits) {
   return dtype == DType::f16 || traits.tf32 ? 1e-3 : 1e-5;
 }
 
+/// Whether an adapter adds to 16-bit results, so that whole numbers may round differently.
+bool rounds_twice(const Plan& plan) {
+  const auto has = [&](const char* adapter) {
+    return plan.recipe().find(adapter) != std::string::npos;
+  };
+  return size_of(plan.problem().dtype) == 2 &&
+         (has("accumulate(") || (has("pad(") && plan.problem().pass == Pass::data));
+}
+
 /// One problem's tensors on a device, with one kind of data and the reference's answer to it.
 class Trial {
  public:
   Trial(const Problem& problem, Device device) : problem_(problem), device_(device) {
     for (const Operand operand : kOperands) {
-      const int alignment = member(problem, operand).alignment;
-      tensors_.emplace_back(view(problem, operand), problem.dtype, alignment, device);
+      if (is_written(problem, operand)) outputs_.push_back(tensors_.size());
+      tensors_.emplace_back(view(problem, operand), problem.dtype,
+                            layout_of(problem, operand).alignment, device);
       member(operands_, operand) = tensors_.back().data();
     }
-    tensors_.emplace_back(bias_view(problem), problem.dtype,
-                          std::min(problem.bias_alignment, size_of(problem.dtype)), device);
-    operands_.bias = tensors_.back().data();
-    outputs_.push_back(static_cast<std::size_t>(written(problem)));
-    if (problem.pass == Pass::weight) outputs_.push_back(kBias);
   }
 
   void load(Data data) {
@@ -118,7 +123,7 @@ class Trial {
       if (!is_output) continue;
       const std::string fault = data_ == Data::outlier
                                     ? compare_outside(i, results.at(i), clean_.at(&plan).at(i))
-                                    : compare(i, results.at(i), plan.traits());
+                                    : compare(i, results.at(i), plan);
       if (!fault.empty()) return concat(name(i), ": ", fault);
     }
     if (!workspace_intact_) return "it wrote outside its workspace";
@@ -132,22 +137,20 @@ class Trial {
   }
 
  private:
-  static std::string_view name(std::size_t i) {
-    return i == kBias ? "bias" : to_string(kOperands.at(i));
-  }
+  static std::string_view name(std::size_t i) { return to_string(kOperands.at(i)); }
 
   static bool same_bits(const Values& a, const Values& b) {
     return a.empty() || std::memcmp(a.data(), b.data(), a.size() * sizeof(double)) == 0;
   }
 
   [[nodiscard]] bool is_activation(std::size_t i) const {
-    return i != kBias && kOperands.at(i) != Operand::w && kOperands.at(i) != written(problem_);
+    return i != kBias && kFactors.at(i) != Operand::w && kFactors.at(i) != written(problem_);
   }
 
   void fill(std::size_t seed, double outlier) {
     std::mt19937_64 engine(seed);
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
-      const View shape = i == kBias ? bias_view(problem_) : view(problem_, kOperands.at(i));
+      const View shape = view(problem_, kOperands.at(i));
       Values values(shape.elements());
       for (double& value : values) value = draw(data_, engine);
       std::mt19937_64 places(seed + i);
@@ -163,7 +166,7 @@ class Trial {
     const auto any = [&]() -> double& { return values[engine() % values.size()]; };
     if (data_ == Data::non_finite && is_activation(tensor)) {
       any() = nan;
-      if (kOperands.at(tensor) == Operand::x) values[engine() % 2 * (values.size() - 1)] = HUGE_VAL;
+      if (kFactors.at(tensor) == Operand::x) values[engine() % 2 * (values.size() - 1)] = HUGE_VAL;
     }
     if (data_ == Data::non_finite_weights && tensor == static_cast<std::size_t>(Operand::w)) {
       any() = nan;
@@ -193,7 +196,7 @@ class Trial {
     wide.bias_stride = 1;
     expected_ = before_;
     Operands operands{.bias = expected_[kBias].data()};
-    for (const Operand operand : kOperands) {
+    for (const Operand operand : kFactors) {
       member(wide, operand) = dense_layout(wide, operand, Channels::first);
       member(operands, operand) = expected_.at(static_cast<std::size_t>(operand)).data();
     }
@@ -250,10 +253,11 @@ class Trial {
     return got == std::round(got) && (data_ != Data::sparse || want != 0 || got == 0);
   }
 
-  [[nodiscard]] std::string compare(std::size_t tensor, const Values& got,
-                                    const Traits& traits) const {
+  [[nodiscard]] std::string compare(std::size_t tensor, const Values& got, const Plan& plan) const {
+    const Traits& traits = plan.traits();
     const Values& expected = expected_.at(tensor);
-    const bool exact = is_whole(data_) && !traits.vendor && !traits.transform;
+    const bool exact =
+        is_whole(data_) && !traits.vendor && !traits.transform && !rounds_twice(plan);
     double error = 0;
     double norm = 0;
     int64_t counted = 0;
@@ -331,13 +335,22 @@ int check_candidates(const Problem& problem, Device device, std::span<const Cand
 int check_solver(const Solver& solver, Device device, int count, std::uint64_t seed) {
   const int most_draws = 500 * std::max(count, 40);  // Some solvers take few of them.
   // An adapter needs children. Any other solver is asked alone, which is quick.
-  const Planner planner(solver.kind == Solver::Kind::adapter ? default_solvers()
-                                                             : std::vector{solver});
+  std::vector<Solver> solvers =
+      solver.kind == Solver::Kind::adapter ? default_solvers() : std::vector{solver};
+  for (Solver& each : solvers) {
+    // This adapter steps in only where no kernel accumulates.
+    if (solver.name == "accumulate" && each.kind != Solver::Kind::adapter)
+      std::erase(each.supports, Feature::accumulate);
+  }
+  const Planner planner(solvers);
+  const bool takes_modes = std::ranges::count(solver.supports, Feature::padding_modes) > 0;
   std::mt19937_64 engine(seed);
   std::vector<std::pair<Problem, Offer>> accepted;
   for (int draw = 0; draw < most_draws && std::ssize(accepted) < count; ++draw) {
     Problem problem = random_problem(engine);
     if (solver.name == "align") problem = misaligned(problem, engine);
+    if (takes_modes && (solver.name == "pad" || draw % 4 == 1))
+      problem = with_padding_modes(problem, engine);
     // With little workspace, even a small problem is split.
     Policy policy = kAllowAll;
     if (draw % 2 == 1) policy.max_workspace = static_cast<std::size_t>(bytes_moved(problem));

@@ -7,6 +7,7 @@
 #include "backends/gpu/execute.hpp"
 #include "backends/gpu/families/elementwise/copy.hpp"
 #include "harness/problems.hpp"
+#include "problem/features.hpp"
 #include "support/text.hpp"
 
 namespace faltung::testing {
@@ -37,19 +38,20 @@ std::map<gpu::KernelSource, Traits> draw_kernels(const gpu::Hardware& hardware) 
       if (!kernels.contains(launch.source)) kernels[launch.source] = traits_of(launch.source);
     }
   };
+  const std::vector<Solver> solvers = gpu::own_solvers(Device::Kind::cuda);
   std::mt19937_64 engine(1);
   for (int draw = 0; draw < kDraws; ++draw) {
     const Problem problem = random_problem(engine);
-    for (const gpu::OwnSolver& solver : gpu::kOwnSolvers) {
+    for (const Solver& solver : solvers) {
       // The bias adapter gives the solver for empty problems a bias alone.
       const bool alone = solver.kind == Solver::Kind::empty && problem.bias != Bias::none;
       const Problem asked = alone ? canonical(bias_alone(problem)) : problem;
       if (is_empty(asked) != (solver.kind == Solver::Kind::empty)) continue;
-      std::ranges::for_each(gpu::programs_of(solver, asked, hardware).programs, add);
+      std::ranges::for_each(programs_of(solver, asked, hardware), add);
     }
     if (is_empty(problem)) continue;
     add(gpu::copy_program({problem.dtype, view(problem, Operand::x).sizes, problem.x,
-                           dense_layout(problem, Operand::x, Channels::last)}));
+                           dense_layout(problem, Operand::x, Channels::last), problem.accumulate}));
     add(gpu::copy_program({problem.dtype, {1, 1, 1, 1, 2}, {.alignment = 1}, {}}));
   }
   return kernels;
@@ -79,6 +81,14 @@ std::set<std::string> kernel_names(bool portable_only) {
 }
 
 }  // namespace
+
+std::vector<gpu::Program> programs_of(const Solver& solver, const Problem& problem,
+                                      const gpu::Hardware& hardware, std::string_view recipe) {
+  for (const FeatureRow& row : kFeatures) {
+    if (row.is_in(problem) && std::ranges::count(solver.supports, row.feature) == 0) return {};
+  }
+  return solver.offer.target<gpu::Programs>()->on(hardware, problem, gpu::Recipe(recipe)).programs;
+}
 
 std::set<gpu::KernelSource> covering_list(const gpu::Hardware& hardware) {
   // Greedily: each round takes the kernel with the most traits that are still missing.

@@ -3,10 +3,13 @@
 #include <set>
 #include <string>
 
-#include "backends/gpu/runtime/compiler.hpp"
-#include "backends/gpu/runtime/hardware.hpp"
+#include "backends/gpu/solvers.hpp"
 
 namespace faltung::testing {
+
+/// What one of gpu::own_solvers offers, and nothing where the planner would not ask it.
+std::vector<gpu::Program> programs_of(const Solver& solver, const Problem& problem,
+                                      const gpu::Hardware& hardware, std::string_view recipe = {});
 
 /// A short list of kernels for this hardware, in which each template argument of each kernel takes
 /// every value that random problems give it. Of numbers, only 0, 1 and more are told apart.

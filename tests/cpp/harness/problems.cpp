@@ -36,7 +36,7 @@ class Draw {
     const Channels order = chance(50) ? Channels::first : Channels::last;
     const bool mixed = chance(15);
     const bool odd = chance(20);
-    for (const Operand operand : kOperands) {
+    for (const Operand operand : kFactors) {
       const bool own_order = mixed || operand == Operand::w;
       const Channels channels = own_order ? pick({Channels::first, Channels::last}) : order;
       member(problem, operand) = odd && chance(60) ? odd_layout(problem, operand, channels)
@@ -187,12 +187,18 @@ Problem misaligned(Problem problem, std::mt19937_64& engine) {
   return canonical(problem);
 }
 
+Problem with_padding_modes(Problem problem, std::mt19937_64& engine) {
+  if (problem.bias == Bias::x) problem.bias = Bias::none;
+  for (Axis& axis : problem.axes) axis.padding_mode = static_cast<PaddingMode>(engine() % 4);
+  return canonical(problem);
+}
+
 std::array<std::vector<double>, 3> integers_after(
     const Problem& problem, const std::function<void(const Operands&)>& solve) {
   std::mt19937_64 values(1);
   std::array<std::vector<double>, 3> tensors;
   Operands operands;
-  for (const Operand operand : kOperands) {
+  for (const Operand operand : kFactors) {
     const View shape = view(problem, operand);
     std::vector<double>& tensor = tensors.at(static_cast<std::size_t>(operand));
     tensor.resize(shape.max_offset() - shape.min_offset() + 1);

@@ -18,6 +18,8 @@ std::vector<Problem> edge_cases();
 Problem random_problem(std::mt19937_64& engine);
 /// The problem with some of its addresses not aligned to their elements.
 Problem misaligned(Problem problem, std::mt19937_64& engine);
+/// The same with any padding mode on each axis.
+Problem with_padding_modes(Problem problem, std::mt19937_64& engine);
 
 /// The memory of x, w and y after `solve` has run on small integers in f64, whose sums are exact.
 std::array<std::vector<double>, 3> integers_after(

@@ -5,7 +5,9 @@
 
 #include "backends/backend.hpp"
 #include "faltung/planner.hpp"
+#include "harness/covering_list.hpp"
 #include "harness/scratch_folder.hpp"
+#include "planner/offers/recipe.hpp"
 #include "planner/store/store.hpp"
 
 namespace faltung::testing {
@@ -44,11 +46,29 @@ TEST(ReleasedStores, TheCpuResultsServeWithNoTuning) {
   for (TuningRecord result : results_in(sample("cpu"))) {
     result.tuning_key.device = backend_of(Device::cpu()).description(context);
     TuningStore(folder.path(), Planner::kDefaultCapacity).add(result);
-    Planner planner(default_solvers(), Planner::kDefaultCapacity, folder.path());
+    std::vector<Solver> solvers = default_solvers();
+    solvers.push_back(
+        {.name = "later", .offer = [](const Request&) { return Offer::decline("no"); }});
+    Planner planner(solvers, Planner::kDefaultCapacity, folder.path());
     EXPECT_TRUE(planner.has_stored(result.problem, Device::cpu(), policy, context));
     EXPECT_EQ(planner.plan(result.problem, Device::cpu(), policy, context)->recipe(),
               result.recipe);
   }
+}
+
+TEST(ReleasedStores, TheGpuRecipesGiveTheirProgramsBack) {
+  int own = 0;
+  for (const TuningRecord& result : results_in(sample("h100"))) {
+    for (const Solver& solver : gpu::own_solvers(Device::Kind::cuda)) {
+      if (solver_chain(result.recipe) != solver.name) continue;
+      const std::string options = options_of(result.recipe);
+      const auto programs = programs_of(solver, result.problem, {.capability = 90}, options);
+      ASSERT_EQ(programs.size(), 1) << result.recipe;
+      EXPECT_EQ(programs.front().options, options);
+      ++own;
+    }
+  }
+  EXPECT_GT(own, 0);
 }
 
 }  // namespace

@@ -48,7 +48,10 @@ class Tuner : public ::testing::Test {
       }
       return result;
     };
-    return {.name = std::move(name), .kind = kind, .offer = offer};
+    return {.name = std::move(name),
+            .kind = kind,
+            .offer = offer,
+            .supports = {Feature::bias, Feature::accumulate}};
   }
 
   /// Plans in a new planner, as a new process would, and says whether anything was timed.
@@ -110,13 +113,38 @@ TEST_F(Tuner, AResultHoldsOnlyUnderItsKey) {
   EXPECT_FALSE(tunes(problem, {.vendor = false}));  // The same solvers.
   EXPECT_TRUE(tunes(problem, {.math = {.tf32 = true}}));
   EXPECT_TRUE(tunes(problem, {.math = {.transforms = true}}));
-  EXPECT_TRUE(tunes(problem, {.solvers = "a"}));
   EXPECT_TRUE(tunes(problem, {.max_workspace = 5}));
   EXPECT_TRUE(tunes(problem, {}, {.threads = 77}));
   solvers.front().revision = 2;
   EXPECT_TRUE(tunes(problem));
   solvers.front().library = [] { return "Lib 2"; };
   EXPECT_TRUE(tunes(problem));
+}
+
+TEST_F(Tuner, ANewSolverDiscardsOnlyTheResultsOfProblemsThatItTakes) {
+  const Problem other = layer(2, 50, "g=2");
+  EXPECT_TRUE(tunes(layer(2, 50)) && tunes(other));
+  solvers.push_back({.name = "c", .offer = [offer = solver("").offer](const Request& request) {
+                       return request.problem.groups == 2 ? offer(request)
+                                                          : Offer::decline("it needs groups");
+                     }});
+  EXPECT_TRUE(tunes(other));
+  Planner planner(solvers, Planner::kDefaultCapacity, folder.path());
+  EXPECT_FALSE(tunes_in(planner, layer(2, 50)));
+  EXPECT_FALSE(tunes_in(planner, layer(3, 50)));
+}
+
+TEST_F(Tuner, AResultOutlivesAPatchReleaseAndTheRemovalOfALoser) {
+  std::string version = "Lib 9.19.0";
+  solvers.front().library = [&] { return version; };
+  EXPECT_TRUE(tunes(layer(2, 50)));
+  store_winner("a[tall]");
+  version = "Lib 9.19.12";
+  EXPECT_FALSE(tunes(layer(2, 50)));
+  EXPECT_FALSE(tunes(layer(2, 50), {.solvers = "a"}));
+  EXPECT_TRUE(tunes(layer(2, 50), {.solvers = "b"}));
+  version = "Lib 9.1.0";
+  EXPECT_TRUE(tunes(layer(2, 50)));
 }
 
 TEST_F(Tuner, AResultServesAStricterMathIfItsWinnerTakesNoShortcut) {
@@ -260,10 +288,14 @@ TEST_F(Tuner, ASolverLearnsWhichRecipeThePlannerIsAfter) {
   tunes(layer(2, 50));
   EXPECT_EQ(wanted_recipe, "");
   store_winner("b[tall]");
-  for (const Problem& problem : {layer(2, 50), layer(3, 50)}) {
-    tunes(problem);
-    EXPECT_EQ(std::exchange(wanted_recipe, ""), "tall");
-  }
+  tunes(layer(2, 50));
+  EXPECT_EQ(wanted_recipe, "tall");
+  // At another size an own solver's tile must stand comparison. A vendor's search is too slow.
+  tunes(layer(3, 50));
+  EXPECT_EQ(wanted_recipe, "");
+  solvers.back().kind = Solver::Kind::vendor;
+  tunes(layer(3, 50));
+  EXPECT_EQ(wanted_recipe, "tall");
 }
 
 TEST_F(Tuner, SizesThatKeepCompilingBorrowTheFallback) {

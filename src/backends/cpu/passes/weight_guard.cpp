@@ -94,9 +94,9 @@ class WeightGuard {
         if (!is_on_border(position)) return;
         for (int64_t n = 0; n < problem_.batch; ++n) {
           const Element element{n, channel, position};
-          const T value = reference.result(element);
+          const T value = reference.result(Operand::x, element);
           if (!std::isnan(static_cast<double>(value)))
-            values.emplace_back(&reference.target(element), value);
+            values.emplace_back(&reference.target(Operand::x, element), value);
         }
       });
     }

@@ -172,14 +172,4 @@ void each_row(const Piece& piece, const Region& region, Visitor visit) {
   }
 }
 
-/// The operands of a forward or data pass, by their roles.
-struct Roles {
-  Roles(Pass pass, const Operands& operands)
-      : source(pass == Pass::data ? operands.y : operands.x),
-        target(pass == Pass::data ? operands.x : operands.y) {}
-
-  void* source;
-  void* target;
-};
-
 }  // namespace faltung::cpu

@@ -2,7 +2,6 @@
 // or in the target itself where that holds the right type in the right order.
 #pragma once
 
-#include "backends/cpu/threads.hpp"
 #include "backends/cpu/tiles/arrangement.hpp"
 #include "backends/cpu/tiles/transfer.hpp"
 
@@ -50,38 +49,6 @@ class TargetLayout {
   Index tensor_steps_;
   Arrangement arrangement_;
   std::array<int64_t, 3> phase_strides_{};
-};
-
-/// One thread's target tile.
-template <class T>
-class TargetTile {
- public:
-  TargetTile(const TargetLayout& layout, void* tensor, bool accumulate)
-      : layout_(layout), tensor_(tensor), accumulate_(accumulate), scratch_(layout.elements()) {}
-
-  [[nodiscard]] T* sums(const Region& region) const {
-    return layout_.in_place() ? static_cast<T*>(tensor_) + layout_.corner(region) : scratch_.data();
-  }
-  /// Whether even a kernel's first write must add to what is there.
-  [[nodiscard]] bool adds() const { return accumulate_ && layout_.in_place(); }
-
-  /// Lists what is written once the kernels are through with a region: its own part of the tensor,
-  /// or the next one's if they write in place.
-  void announce(const Region& region, const std::optional<Region>& next,
-                Lookahead& lookahead) const {
-    if (!layout_.in_place()) return layout_.announce(tensor_, region, lookahead);
-    if (next) layout_.announce(tensor_, *next, lookahead);
-  }
-
-  void store(const Region& region) const {
-    if (!layout_.in_place()) layout_.store(scratch_.data(), tensor_, region, accumulate_);
-  }
-
- private:
-  const TargetLayout& layout_;
-  void* tensor_;
-  bool accumulate_;
-  Scratch<T> scratch_;
 };
 
 }  // namespace faltung::cpu

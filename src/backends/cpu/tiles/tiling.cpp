@@ -1,6 +1,9 @@
 #include "backends/cpu/tiles/tiling.hpp"
 
+#include <unistd.h>
+
 #include "backends/cpu/threads.hpp"
+#include "support/fork.hpp"
 
 namespace faltung::cpu {
 namespace {
@@ -94,6 +97,13 @@ class Search {
 
 }  // namespace
 
+double cache_bytes() {
+  // Half, since two threads may share a core; but no less than most of the smallest in common use.
+  return made_once([] {
+    return std::max(static_cast<double>(sysconf(_SC_LEVEL2_CACHE_SIZE)) / 2, 320.0 * 1024);
+  });
+}
+
 int64_t Grid::count(std::span<const int> loops) const {
   int64_t tiles = 1;
   for (const int loop : loops) tiles *= count(loop);
@@ -129,7 +139,7 @@ int64_t Grid::number(const Region& region, std::span<const int> loops) const {
 double Estimate::seconds() const {
   // Threads drift apart, so even an equal share ends with some waiting on part of a task.
   const double rounds = static_cast<double>(ceil_div(tasks, planned_threads())) + 0.3;
-  const double surcharge = kSurchargePerCache * std::max(bytes / kCacheBytes - 1, 0.0);
+  const double surcharge = kSurchargePerCache * std::max(bytes / cache_bytes() - 1, 0.0);
   const double start = tasks > 1 ? kCyclesToStartThreads : 0;
   return (start + rounds * task_cycles * (1 + surcharge)) / kCyclesPerSecond;
 }

@@ -42,8 +42,8 @@ inline constexpr std::array<int, 3> kFilterLoops{kSources, kTargets, kGroups};
 /// The loop that the forward and data passes sum over, a chunk at a time.
 inline constexpr std::array<int, 1> kChunkLoop{kSources};
 
-/// Most of the smallest L2 in common use.
-inline constexpr double kCacheBytes = 320 << 10;
+/// The part of the L2 cache that one thread may count on.
+double cache_bytes();
 
 /// What a model says of one size of tile.
 struct Estimate {

@@ -107,26 +107,4 @@ class BiasLayout {
   int64_t elements_;
 };
 
-/// One thread's tile of the bias.
-template <class T>
-class BiasTile {
- public:
-  BiasTile(const BiasLayout& layout, const Problem& problem, const Operands& operands)
-      : layout_(layout),
-        tensor_(problem.bias == Bias::none ? nullptr : operands.bias),
-        scratch_(layout.elements()) {}
-
-  /// Null if the problem has no bias.
-  const T* load(const Region& region) {
-    if (tensor_ == nullptr) return nullptr;
-    layout_.transfer(region.size).load(layout_.corner(tensor_, region), scratch_.data());
-    return scratch_.data();
-  }
-
- private:
-  const BiasLayout& layout_;
-  void* tensor_;
-  Scratch<T> scratch_;
-};
-
 }  // namespace faltung::cpu

@@ -35,11 +35,11 @@ kernels::DeviceProblem device_problem(const Problem& problem) {
                                 .x = strides(problem.x),
                                 .w = strides(problem.w),
                                 .y = strides(problem.y),
-                                .bias_stride = problem.bias_stride,
-                                .bias = problem.bias != Bias::none,
-                                .accumulate = problem.accumulate};
+                                .epilogue = {.bias_stride = problem.bias_stride,
+                                             .bias = problem.bias != Bias::none,
+                                             .accumulate = problem.accumulate}};
   for (int i = 0; i < 3; ++i) {
-    const auto& [in, out, kernel, stride, dilation, pad] = problem.axes.at(i);
+    const auto& [in, out, kernel, stride, dilation, pad, zeros] = problem.axes.at(i);
     result.axes[i] = {in, out, kernel, stride, dilation, pad};
   }
   return result;

@@ -1,6 +1,6 @@
 // An own GPU solver is a pure function from a problem and a description of the hardware to
 // programs: lists of kernel launches, as plain data. So it can be examined and compiled without a
-// GPU, and runtime/ alone talks to the driver.
+// GPU, and execute.cpp alone talks to the driver.
 #pragma once
 
 #include <cstring>
@@ -8,6 +8,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "backends/gpu/codegen/recipe.hpp"
 #include "backends/gpu/device/arguments.hpp"
 #include "backends/gpu/runtime/compiler.hpp"
 #include "backends/gpu/runtime/hardware.hpp"

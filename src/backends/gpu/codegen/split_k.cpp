@@ -13,7 +13,7 @@ constexpr int64_t kSplitsPerLane = 4;
 constexpr int64_t kEnoughThreads = 64 << 10;
 
 int64_t sums_of(const Problem& problem) {
-  return view(problem, Operand::w).elements() + bias_view(problem).elements();
+  return view(problem, Operand::w).elements() + view(problem, Operand::bias).elements();
 }
 
 }  // namespace
@@ -33,7 +33,7 @@ void add_split_k_reduction(Program& program, const Problem& problem, int64_t spl
                            const Hardware& hardware) {
   const int lanes = split_k_lanes(sums_of(problem), splits);
   const kernels::SplitKArguments arguments{.problem = device_problem(problem),
-                                           .biases = bias_view(problem).elements(),
+                                           .biases = view(problem, Operand::bias).elements(),
                                            .splits = static_cast<int>(splits),
                                            .lanes = lanes};
   program.launches.push_back(

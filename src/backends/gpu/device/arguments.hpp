@@ -45,7 +45,14 @@ constexpr bool within(int at, int extent) {
   return static_cast<unsigned>(at) < static_cast<unsigned>(extent);
 }
 
-/// A Problem, field for field.
+/// What becomes of a sum of products. The weight pass writes the bias instead of reading it.
+struct EpilogueArguments {
+  Long bias_stride;
+  bool bias;
+  bool accumulate;
+};
+
+/// A Problem whose padding is zeros.
 struct DeviceProblem {
   struct Axis {
     Long in, out, kernel, stride, dilation, pad;
@@ -54,9 +61,7 @@ struct DeviceProblem {
   Long batch, groups, in_channels, out_channels;
   Axis axes[3];
   Strides x, w, y;
-  Long bias_stride;
-  bool bias;
-  bool accumulate;
+  EpilogueArguments epilogue;
 
   [[nodiscard]] constexpr Long taps() const {
     return axes[0].kernel * axes[1].kernel * axes[2].kernel;

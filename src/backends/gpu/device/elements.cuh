@@ -91,8 +91,9 @@ Sum<T> read(const T* element) {
   return Pack<T, 1>::load(element)[0];
 }
 
+/// Stores a gradient of the weight pass. The other passes store through an Epilogue.
 template <class T>
-void write(T* element, Sum<T> sum, bool accumulate) {
+void write_gradient(T* element, Sum<T> sum, bool accumulate) {
   if (accumulate) sum += read(element);
   Pack<T, 1>::of(&sum).store(element);
 }

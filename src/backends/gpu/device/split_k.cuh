@@ -34,10 +34,10 @@ void reduce_split_k(const Pointers& pointers, const SplitKArguments& arguments) 
   }
 
   if (lane != 0 || index >= sums) return;
-  T* const target = index < weights
-                        ? Weight::at(p, index).address<T>(pointers, p)
-                        : static_cast<T*>(pointers.bias) + (index - weights) * p.bias_stride;
-  write(target, sum, p.accumulate);
+  T* const target =
+      index < weights ? Weight::at(p, index).address<T>(pointers, p)
+                      : static_cast<T*>(pointers.bias) + (index - weights) * p.epilogue.bias_stride;
+  write_gradient(target, sum, p.epilogue.accumulate);
 }
 
 }  // namespace faltung::gpu::kernels

@@ -3,7 +3,7 @@
 // tuned kernels fall back on it where the zeros that they fill in have met a non-finite value.
 #pragma once
 
-#include "backends/gpu/device/elements.cuh"
+#include "backends/gpu/device/epilogue.cuh"
 
 namespace faltung::gpu::kernels {
 
@@ -105,7 +105,7 @@ Sum<T> window_sum(const Pointers& pointers, const DeviceProblem& p, Long n, Long
     }
     return true;
   });
-  if (p.bias) sum.add(read(static_cast<const T*>(pointers.bias) + channel * p.bias_stride));
+  sum.add(Epilogue<T>(pointers, p.epilogue).bias(channel));
   return sum.total();
 }
 
@@ -123,8 +123,10 @@ bool write_element(const Pointers& pointers, const DeviceProblem& p, Long index,
   if (n >= p.batch) return false;
 
   const Strides& to = kForward ? p.y : p.x;
-  write(static_cast<T*>(kForward ? pointers.y : pointers.x) + to.at(n, first + channel, at),
-        window_sum<T, kForward>(pointers, p, n, first + channel, at), p.accumulate);
+  T* const target = static_cast<T*>(kForward ? pointers.y : pointers.x);
+  Epilogue<T>(pointers, p.epilogue)
+      .store(target + to.at(n, first + channel, at),
+             window_sum<T, kForward>(pointers, p, n, first + channel, at));
   return true;
 }
 

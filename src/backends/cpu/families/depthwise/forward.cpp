@@ -9,9 +9,8 @@
 #include "backends/cpu/passes/candidate.hpp"
 #include "backends/cpu/passes/weight_guard.hpp"
 #include "backends/cpu/solvers.hpp"
-#include "backends/cpu/tiles/target.hpp"
+#include "backends/cpu/tiles/epilogue.hpp"
 #include "backends/cpu/tiles/tiling.hpp"
-#include "backends/cpu/tiles/weights.hpp"
 #include "support/text.hpp"
 
 namespace faltung::cpu {
@@ -120,33 +119,31 @@ class Depthwise {
     const Problem& problem = scheme_.problem;
     const auto loops = scheme_.task_loops();
     share_tasks(grid.count(loops), context, [&](Tasks& tasks) {
-      const Roles roles(problem.pass, operands);
-      SourceTile source(source_, roles.source);
-      const TargetTile<T> target(target_, roles.target, problem.accumulate);
+      SourceTile source(source_, member(operands, source_of(problem)));
       WeightTile<T> weights(weights_, operands.w);
-      BiasTile<T> bias(bias_, problem, operands);
+      const Epilogue<T> epilogue(target_, bias_, problem, operands);
       Tables tables;
       Lookahead lookahead;
       while (const auto task = tasks.next()) {
         const Region region = grid.select(grid.whole(), loops, *task);
         const std::optional<Region> next = grid.select(grid.whole(), loops, tasks.peek());
         lookahead.restart();
-        target.announce(region, next, lookahead);
+        epilogue.announce(region, next, lookahead);
         if (next) source.announce(*next, lookahead);
         lookahead.set_pace();
         list_chains(region, tables);
         compute(region, {.source = source.load<T>(region),
                          .weights = weights.load(region),
-                         .bias = bias.load(region),
-                         .target = target.sums(region),
+                         .bias = epilogue.bias(region),
+                         .target = epilogue.sums(region),
                          .chains = tables.chains,
                          .runs = tables.runs,
                          .source_step = link_ * source_.step(walk_.along),
                          .target_step = link_ * target_.step(walk_.along),
                          .planar = scheme_.planar,
-                         .add = target.adds(),
+                         .add = epilogue.adds(),
                          .lookahead = &lookahead});
-        target.store(region);
+        epilogue.finish(region);
       }
     });
   }

@@ -11,10 +11,9 @@
 #include "backends/cpu/passes/candidate.hpp"
 #include "backends/cpu/passes/weight_guard.hpp"
 #include "backends/cpu/solvers.hpp"
+#include "backends/cpu/tiles/epilogue.hpp"
 #include "backends/cpu/tiles/source.hpp"
-#include "backends/cpu/tiles/target.hpp"
 #include "backends/cpu/tiles/tiling.hpp"
-#include "backends/cpu/tiles/weights.hpp"
 #include "support/text.hpp"
 
 namespace faltung::cpu {
@@ -242,22 +241,20 @@ class Gemm {
     Worker(const Gemm& gemm, const Operands& operands, const T* shared_weights)
         : gemm_(gemm),
           shared_weights_(shared_weights),
-          source_(gemm.source_, Roles(gemm.scheme_.problem.pass, operands).source),
-          target_(gemm.target_, Roles(gemm.scheme_.problem.pass, operands).target,
-                  gemm.scheme_.problem.accumulate),
+          source_(gemm.source_, member(operands, source_of(gemm.scheme_.problem))),
           weights_(gemm.weights_, operands.w),
-          bias_(gemm.bias_, gemm.scheme_.problem, operands) {}
+          epilogue_(gemm.target_, gemm.bias_, gemm.scheme_.problem, operands) {}
 
     void compute(const Region& task, const std::optional<Region>& next) {
       const Grid& grid = gemm_.scheme_.grid;
       for (int64_t chunk = 0; chunk < grid.count(kSources); ++chunk) {
         const Region region = grid.select(task, kChunkLoop, chunk);
         const Factors factors{source_.load<T>(region), weights(region),
-                              chunk == 0 ? bias_.load(region) : nullptr};
+                              chunk == 0 ? epilogue_.bias(region) : nullptr};
         look_ahead(task, chunk, next);
         for (const Part& part : gemm_.parts_) compute_part(part, region, factors);
       }
-      target_.store(task);
+      epilogue_.finish(task);
     }
 
    private:
@@ -276,7 +273,7 @@ class Gemm {
     void look_ahead(const Region& task, int64_t chunk, const std::optional<Region>& next) {
       const Grid& grid = gemm_.scheme_.grid;
       lookahead_.restart();
-      if (chunk + 1 == grid.count(kSources)) target_.announce(task, next, lookahead_);
+      if (chunk + 1 == grid.count(kSources)) epilogue_.announce(task, next, lookahead_);
       if (const std::optional<Region> coming = grid.chunk_after(task, chunk, next)) {
         source_.announce(*coming, lookahead_);
         if (shared_weights_ == nullptr) {
@@ -292,7 +289,7 @@ class Gemm {
       const Scheme& scheme = gemm_.scheme_;
       const bool whole_chunk = region.size[kSources] == scheme.grid.tile[kSources];
       Product<T> product{.steps = whole_chunk ? part.steps : part.last_steps,
-                         .add = region.first[kSources] > 0 || target_.adds(),
+                         .add = region.first[kSources] > 0 || epilogue_.adds(),
                          .lookahead = &lookahead_};
 
       Ragged ragged =
@@ -307,7 +304,7 @@ class Gemm {
 
       product.a = factors.source;
       product.b = factors.weights;
-      product.c = target_.sums(region);
+      product.c = epilogue_.sums(region);
       (scheme.planar ? product.row_bias : product.column_bias) = factors.bias;
       product.batch = {.count = region.size[kGroups],
                        .a = gemm_.source_.stride(kGroup),
@@ -324,9 +321,8 @@ class Gemm {
     const Gemm& gemm_;
     const T* shared_weights_;
     SourceTile source_;
-    TargetTile<T> target_;
     WeightTile<T> weights_;
-    BiasTile<T> bias_;
+    Epilogue<T> epilogue_;
     Lookahead lookahead_;
     std::vector<Line> pixels_;
     std::vector<Line> channels_;
@@ -368,7 +364,7 @@ void add_candidates(Scheme scheme, Offer& offer) {
                               static_cast<double>(grid.extents[kSources]) *
                               static_cast<double>(grid.extents[kTargets]);
   scheme.shared_weights =
-      !scheme.planar && filter_bytes > kCacheBytes && grid.count(kPixelLoops) > 1;
+      !scheme.planar && filter_bytes > cache_bytes() && grid.count(kPixelLoops) > 1;
   if (scheme.shared_weights) add();
 }
 

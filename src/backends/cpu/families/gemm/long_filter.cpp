@@ -98,16 +98,6 @@ std::optional<Cut> cut(const Problem& whole) {
   return cut;
 }
 
-/// Calls `visit(element)` for each element of an operand.
-template <class Visit>
-void for_each_element(const View& shape, const Visit& visit) {
-  for (int64_t outer = 0; outer < shape.sizes[0]; ++outer) {
-    for (int64_t channel = 0; channel < shape.sizes[1]; ++channel) {
-      for_each_position(shape, [&](const Position& at) { visit(Element{outer, channel, at}); });
-    }
-  }
-}
-
 /// T is the type of the caller's elements, and Inner that of the pieces'.
 template <class T, class Inner>
 class PieceByPiece {
@@ -118,14 +108,14 @@ class PieceByPiece {
   [[nodiscard]] std::size_t workspace_size() const {
     std::size_t most = 0;
     for (const Executable& kernel : kernels_) most = std::max(most, kernel.workspace_size);
-    for (const Operand operand : kOperands) most += copy_bytes(operand);
+    for (const Operand operand : kFactors) most += copy_bytes(operand);
     return most;
   }
 
   void run(const Operands& operands, std::byte* workspace, const Context& context) const {
     const Operand target = written(outer_);
     Operands inner = operands;
-    for (const Operand operand : kOperands) {
+    for (const Operand operand : kFactors) {
       if (!kWidens) break;
       member(inner, operand) = std::exchange(workspace, workspace + copy_bytes(operand));
       if (operand == target) continue;
@@ -202,7 +192,7 @@ Executable build(const Problem& outer, const Problem& inner, const Cut& cut,
 Problem widened(Problem problem) {
   if (size_of(problem.dtype) > 2 || problem.pass == Pass::weight) return problem;
   problem.dtype = DType::f32;
-  for (const Operand operand : kOperands) {
+  for (const Operand operand : kFactors) {
     member(problem, operand) = dense_layout(problem, operand, nearest_order(problem, operand));
   }
   return problem;

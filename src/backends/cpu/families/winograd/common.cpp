@@ -35,7 +35,6 @@ const char* winograd_refusal(const Problem& problem) {
   if (std::min(problem.in_channels, problem.out_channels) < kMinChannels) {
     return "with under 8 channels in a group, the transforms cost more than they save";
   }
-  if (problem.accumulate) return "could not take back what it had added on meeting a NaN";
   return nullptr;
 }
 

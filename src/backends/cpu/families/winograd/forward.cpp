@@ -12,9 +12,8 @@
 #include "backends/cpu/families/gemm/offset_tables.hpp"
 #include "backends/cpu/families/winograd/common.hpp"
 #include "backends/cpu/solvers.hpp"
-#include "backends/cpu/tiles/target.hpp"
+#include "backends/cpu/tiles/epilogue.hpp"
 #include "backends/cpu/tiles/tiling.hpp"
-#include "backends/cpu/tiles/weights.hpp"
 #include "support/text.hpp"
 
 namespace faltung::cpu {
@@ -59,7 +58,7 @@ std::vector<Tiling> tilings(const Scheme& scheme) {
     const double targets = patches * count(kGroups) * static_cast<double>(columns);
     const double passing_bytes = (filters + targets + sources) * kPoints * vector_bytes;
     const double spilled = std::clamp(
-        (passing_bytes + (chunks - 1) * sources * kPoints * vector_bytes) / kCacheBytes - 1, 0.0,
+        (passing_bytes + (chunks - 1) * sources * kPoints * vector_bytes) / cache_bytes() - 1, 0.0,
         1.0);
 
     const auto sharers = static_cast<double>(
@@ -175,9 +174,8 @@ class Winograd {
           grid_(plan.scheme_.grid),
           weights_tensor_(operands.w),
           shared_filters_(shared_filters),
-          source_(plan.source_.source(), Roles(plan.scheme_.problem.pass, operands).source),
-          target_(plan.target_, Roles(plan.scheme_.problem.pass, operands).target, false),
-          bias_(plan.bias_, plan.scheme_.problem, operands),
+          source_(plan.source_.source(), member(operands, source_of(plan.scheme_.problem))),
+          epilogue_(plan.target_, plan.bias_, plan.scheme_.problem, operands),
           weights_(plan.weights_.elements()),
           source_points_(grid_.count(kSources) * plan.source_.points().elements()),
           own_filters_(plan.scheme_.shared_filters ? 0 : plan.filters_.elements()),
@@ -220,7 +218,7 @@ class Winograd {
 
     void look_ahead(const Region& task, int64_t chunk, const std::optional<Region>& next) {
       lookahead_.restart();
-      if (chunk + 1 == grid_.count(kSources)) target_.announce(task, next, lookahead_);
+      if (chunk + 1 == grid_.count(kSources)) epilogue_.announce(task, next, lookahead_);
       if (const std::optional<Region> coming = grid_.chunk_after(task, chunk, next)) {
         // Tasks with later targets find the source's points already made.
         if (coming->first[kTargets] == 0) source_.announce(*coming, lookahead_);
@@ -259,21 +257,21 @@ class Winograd {
 
     bool finish(const Region& task) {
       const TargetLayout& target = plan_.target_;
-      const float* bias = bias_.load(task);
+      const float* bias = epilogue_.bias(task);
       // Whole groups follow one another with no gap, and are transformed as one.
       const bool joined = task.size[kTargets] == plan_.tile_[kTargets];
       bool finite = true;
       for (int64_t g = 0; g < (joined ? 1 : task.size[kGroups]); ++g) {
         finite &= plan_.transforms_.points_to_target(
             {.from = sums_.data() + g * plan_.columns_,
-             .to = target_.sums(task) + g * plan_.columns_,
+             .to = epilogue_.sums(task) + g * plan_.columns_,
              .from_strides = plan_.sums_.strides(),
              .to_strides = {target.phase_stride(kHeight), target.phase_stride(kWidth)},
              .squares = target_squares_,
              .vectors = std::ssize(columns_) * (joined ? task.size[kGroups] : 1),
              .bias = bias ? bias + g * plan_.columns_ : nullptr});
       }
-      target_.store(task);
+      epilogue_.finish(task);
       return finite;
     }
 
@@ -282,8 +280,7 @@ class Winograd {
     void* weights_tensor_;
     const float* shared_filters_;
     SourceTile source_;
-    TargetTile<float> target_;
-    BiasTile<float> bias_;
+    Epilogue<float> epilogue_;
     Scratch<float> weights_;
     Scratch<float> source_points_;
     Scratch<float> own_filters_;

@@ -36,7 +36,8 @@ std::vector<Tiling> tilings(const PatchScheme& scheme) {
     const double factors =
         patches * count(kGroups) * (slices * count(kSources) + count(kTargets)) / scheme.lanes();
     const double sums = count(kGroups) * static_cast<double>(rows) * static_cast<double>(columns);
-    const double spilled = std::clamp((factors + sums) * square_bytes / kCacheBytes - 1, 0.0, 1.0);
+    const double spilled =
+        std::clamp((factors + sums) * square_bytes / cache_bytes() - 1, 0.0, 1.0);
 
     const WeightLayout filters(stencil, scheme.weight_format(), tile);
     const int64_t splits = SplitSum::splits_for(grid);

@@ -128,10 +128,7 @@ struct StencilArguments {
   TensorRef source;
   TensorRef target;
   Strides w;
-  Long bias_stride;
   int channels;  ///< Of the target.
-  bool bias;
-  bool accumulate;
   WorkGrid threads;
   WorkGrid grid;
   int jobs;            ///< In each channel: tiles, or boxes of tiles.

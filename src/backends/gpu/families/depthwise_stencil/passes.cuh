@@ -72,13 +72,11 @@ class StencilForward {
   using Work = ThreadWork<kStencil, kChannelsFastest>;
 
   /// A barrier must follow.
-  StencilForward(const Pointers& pointers, const Work& thread_work) : work_(thread_work) {
-    const StencilArguments& arguments = thread_work.arguments;
+  StencilForward(const Pointers& pointers, const Work& thread_work)
+      : work_(thread_work), epilogue_(pointers, thread_work.arguments.problem.epilogue) {
 #pragma unroll
     for (int c = 0; c < kStencil.channels; ++c) {
-      const T* const bias = static_cast<const T*>(pointers.bias);
-      const bool has_bias = arguments.bias && thread_work.active;
-      bias_[c] = has_bias ? read(bias + (thread_work.channel + c) * arguments.bias_stride) : 0;
+      bias_[c] = epilogue_.bias(thread_work.channel + c, thread_work.active);
     }
     stage_weights(static_cast<const T*>(pointers.w));
   }
@@ -105,8 +103,7 @@ class StencilForward {
       correlate(tile, source, origin, weights + k * s.tap_blocks() * s.block_pitch());
       source.first += source.channel;
     }
-    if (work_.arguments.accumulate) tile.add(target, position);
-    tile.store(target, position);
+    tile.store(target, position, epilogue_);
   }
 
   void finish(const Pointers& /*pointers*/) const {}
@@ -145,6 +142,7 @@ class StencilForward {
   }
 
   const Work& work_;
+  Epilogue<T> epilogue_;
   Sum<T> bias_[kStencil.channels];
   bool finite_ = true;  ///< False if this thread staged a weight that is not finite.
 };
@@ -186,7 +184,7 @@ class StencilWeightGrad {
             if (is_covering(tap / kStencil.channels)) covered[tap % kStencil.channels] += element;
           }
         });
-    if (!work_.arguments.bias || tap_block > 0) return;
+    if (!work_.arguments.problem.epilogue.bias || tap_block > 0) return;
     if constexpr (s.sums_source) {
       add_to_bias(covered);
     } else {
@@ -269,11 +267,11 @@ class StencilWeightGrad {
     const Long weights = Long{arguments.channels} * s.taps();
     Sum<T>* const partials =
         static_cast<Sum<T>*>(pointers.workspace) +
-        work_.block.tile * (weights + (arguments.bias ? arguments.channels : 0));
+        work_.block.tile * (weights + (arguments.problem.epilogue.bias ? arguments.channels : 0));
     const int tap_block = block_of(owner.tap_block);
     int in_block = index / s.channels;
     if (in_block == s.block_taps()) {
-      if (arguments.bias && tap_block == 0) partials[weights + channel] = sum;
+      if (arguments.problem.epilogue.bias && tap_block == 0) partials[weights + channel] = sum;
       return;
     }
     Point tap = first_tap(tap_block);

@@ -27,12 +27,13 @@ int widest_pack(const Problem& problem) {
   return dividing_power_of_two(multiples, alignment / size_of(problem.dtype));
 }
 
-std::vector<Tiling> tilings_of(const Problem& problem) {
+std::vector<Tiling> tilings_of(const Problem& problem, const Recipe& wanted) {
   std::vector<Tiling> tilings;
   kernels::Stencil base = untiled(problem);
   const int widest = widest_pack(problem);
   for (base.channels = std::max(widest / 8, 1); base.channels <= widest; base.channels *= 2) {
-    for_each_tiling(problem, base, [&](const kernels::Stencil& stencil) {
+    if (!wanted.allows("pack", base.channels)) continue;
+    for_each_tiling(problem, base, wanted, [&](const kernels::Stencil& stencil) {
       tilings.emplace_back(problem, stencil, kInstructionsPerAccess);
     });
   }
@@ -117,7 +118,8 @@ Program program_of(const Schedule& schedule, const Problem& problem, const Hardw
 }  // namespace
 }  // namespace stencil
 
-ProgramOffer offer_depthwise_pixels(const Problem& problem, const Hardware& hardware) {
+ProgramOffer offer_depthwise_pixels(const Problem& problem, const Hardware& hardware,
+                                    const Recipe& wanted) {
   using namespace stencil;
   if (std::string reason = refusal(problem); !reason.empty()) return ProgramOffer::decline(reason);
   if (problem.y.channel != 1 || (problem.groups > 1 && problem.x.channel != 1)) {
@@ -128,7 +130,7 @@ ProgramOffer offer_depthwise_pixels(const Problem& problem, const Hardware& hard
     return ProgramOffer::decline("it takes pixels up to 2^20 elements apart");
   }
 
-  const std::vector<Tiling> tilings = tilings_of(problem);
+  const std::vector<Tiling> tilings = tilings_of(problem, wanted);
   const int64_t channels = view(problem, target_of(problem)).sizes[1];
   std::vector<Schedule> schedules;
   for (const Tiling& tiling : tilings) {
@@ -138,13 +140,13 @@ ProgramOffer offer_depthwise_pixels(const Problem& problem, const Hardware& hard
       for (const int threads : {128, 256}) {
         for (const int block_lanes : block_lane_choices(tiling, threads / channel_lanes)) {
           const Lanes lanes{channel_lanes, block_lanes, threads / (channel_lanes * block_lanes)};
-          add_schedules(problem, hardware, tiling, lanes, schedules);
+          if (lanes.suit(wanted)) add_schedules(problem, hardware, tiling, lanes, schedules);
         }
       }
     }
   }
 
-  return shortlist(std::move(schedules), [&](const Schedule& schedule) {
+  return shortlist(std::move(schedules), wanted, [&](const Schedule& schedule) {
     return program_of(schedule, problem, hardware);
   });
 }

@@ -41,12 +41,12 @@ bool has_dense_samples(const Problem& problem, Operand operand) {
   return layout == dense;
 }
 
-std::vector<Tiling> tilings_of(const Problem& problem) {
+std::vector<Tiling> tilings_of(const Problem& problem, const Recipe& wanted) {
   const int chunk = kChunkBytes / size_of(problem.dtype);
   const int64_t source_width = view(problem, source_of(problem)).sizes[4];
   const int64_t target_width = view(problem, target_of(problem)).sizes[4];
   std::vector<Tiling> tilings;
-  for_each_tiling(problem, untiled(problem), [&](kernels::Stencil stencil) {
+  for_each_tiling(problem, untiled(problem), wanted, [&](kernels::Stencil stencil) {
     if (const kernels::StencilAxis& width = stencil.axes[kWidth]; width.step == 1) {
       const int64_t moves =
           width.outputs / width.up * width.down | (width.tap_blocks() > 1 ? width.advance() : 0);
@@ -245,14 +245,15 @@ Program program_of(const PlanesSchedule& schedule, const Problem& problem,
 }  // namespace
 }  // namespace stencil
 
-ProgramOffer offer_depthwise_planes(const Problem& problem, const Hardware& hardware) {
+ProgramOffer offer_depthwise_planes(const Problem& problem, const Hardware& hardware,
+                                    const Recipe& wanted) {
   using namespace stencil;
   if (std::string reason = refusal(problem); !reason.empty()) return ProgramOffer::decline(reason);
   if (!has_dense_samples(problem, Operand::x) || !has_dense_samples(problem, Operand::y)) {
     return ProgramOffer::decline("x and y are not dense, aligned and channels-first");
   }
 
-  const std::vector<Tiling> tilings = tilings_of(problem);
+  const std::vector<Tiling> tilings = tilings_of(problem, wanted);
   std::vector<PlanesSchedule> schedules;
   for (const Tiling& tiling : tilings) {
     // Whole chunks can go out from registers. So must sums that are added to what is there.
@@ -260,12 +261,13 @@ ProgramOffer offer_depthwise_planes(const Problem& problem, const Hardware& hard
     const bool staged = problem.pass == Pass::weight || !(whole_chunks || problem.accumulate);
     for (const BoxPlan& plan : box_plans_of(problem, tiling)) {
       for (const Lanes& lanes : lane_choices(tiling, plan)) {
+        if (!lanes.suit(wanted)) continue;
         add_schedules(problem, hardware, {{&tiling, lanes}, plan, staged}, schedules);
       }
     }
   }
 
-  return shortlist(std::move(schedules), [&](const PlanesSchedule& schedule) {
+  return shortlist(std::move(schedules), wanted, [&](const PlanesSchedule& schedule) {
     return program_of(schedule, problem, hardware);
   });
 }

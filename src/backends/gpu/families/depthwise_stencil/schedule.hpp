@@ -19,6 +19,10 @@ struct Lanes {
   [[nodiscard]] int threads() const {
     return static_cast<int>(round_up(int64_t{channels} * tap_blocks * tiles, kWarp));
   }
+  [[nodiscard]] bool suit(const Recipe& wanted) const {
+    return wanted.allows("lanes", channels, 2) && wanted.allows("lanes", tap_blocks, 1) &&
+           wanted.allows("lanes", tiles);
+  }
 };
 
 /// A tiling spread over threads and blocks.

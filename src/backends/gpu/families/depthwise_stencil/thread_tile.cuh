@@ -4,7 +4,7 @@
 // load.
 #pragma once
 
-#include "backends/gpu/device/elements.cuh"
+#include "backends/gpu/device/epilogue.cuh"
 #include "backends/gpu/families/depthwise_stencil/config.hpp"
 
 namespace faltung::gpu::kernels {
@@ -38,13 +38,11 @@ class Patch {
     Mask mask;
 
     bool holds(int pack) const { return (mask.words[pack / 32] >> pack % 32 & 1) != 0; }
+    T* address(int pack) const { return first + Index{pack * kSpacing} * kPixel; }
     Pack<T, kPack> load(int pack) const {
       Pack<T, kPack> values{};
-      if (holds(pack)) values = Pack<T, kPack>::load(first + Index{pack * kSpacing} * kPixel);
+      if (holds(pack)) values = Pack<T, kPack>::load(address(pack));
       return values;
-    }
-    void store(int pack, const Sum<T>* sums) const {
-      if (holds(pack)) Pack<T, kPack>::of(sums).store(first + Index{pack * kSpacing} * kPixel);
     }
   };
 
@@ -100,15 +98,6 @@ struct Tile {
   Sum<T> values[kStencil.outputs() * kChannels];
 
   template <class Target>
-  void add(const Target& target, const Point& position) {
-    for_each_pack(target, position, [&](const auto& row, int index, Sum<T>* sums) {
-      const auto pack = row.load(index);
-#pragma unroll
-      for (int i = 0; i < kPack; ++i) sums[i] += pack[i];
-    });
-  }
-
-  template <class Target>
   void load(const Target& target, const Point& position) {
     for_each_pack(target, position, [&](const auto& row, int index, Sum<T>* sums) {
       const auto pack = row.load(index);
@@ -118,9 +107,15 @@ struct Tile {
   }
 
   template <class Target>
-  void store(const Target& target, const Point& position) {
-    for_each_pack(target, position,
-                  [&](const auto& row, int index, Sum<T>* sums) { row.store(index, sums); });
+  void store(const Target& target, const Point& position, const Epilogue<T>& epilogue) {
+    if (epilogue.has_inputs()) {
+      for_each_pack(target, position, [&](const auto& row, int index, Sum<T>* sums) {
+        if (row.holds(index)) epilogue.template add_inputs<kPack>(sums, row.address(index));
+      });
+    }
+    for_each_pack(target, position, [&](const auto& row, int index, Sum<T>* sums) {
+      if (row.holds(index)) epilogue.template result<kPack>(sums).store(row.address(index));
+    });
   }
 
  private:

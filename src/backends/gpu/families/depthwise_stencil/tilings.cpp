@@ -126,13 +126,17 @@ Stencil untiled(const Problem& problem) {
   return stencil;
 }
 
-void for_each_tiling(const Problem& problem, const Stencil& base,
+void for_each_tiling(const Problem& problem, const Stencil& base, const Recipe& wanted,
                      const std::function<void(const Stencil&)>& visit) {
   const View target = view(problem, target_of(problem));
   const auto choices = [&](int a) {
     auto axes = axis_choices(base.axes[a], a, spatial_rank(problem), target.sizes.at(2 + a));
-    // The first block of taps sums the bias gradient.
     std::erase_if(axes, [&](const StencilAxis& axis) {
+      if (!wanted.allows("tile", axis.outputs, kWidth - a) ||
+          !wanted.allows("taps", axis.taps, kWidth - a)) {
+        return true;
+      }
+      // The first block of taps sums the bias gradient.
       return base.sums_source && axis.first_covering_tap() + axis.down > axis.taps;
     });
     return axes;

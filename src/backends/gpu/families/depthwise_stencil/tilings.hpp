@@ -18,7 +18,7 @@ std::string refusal(const Problem& problem);
 kernels::Stencil untiled(const Problem& problem);
 
 /// Calls `visit` with `base` in every tiling that a thread's registers might hold.
-void for_each_tiling(const Problem& problem, const kernels::Stencil& base,
+void for_each_tiling(const Problem& problem, const kernels::Stencil& base, const Recipe& wanted,
                      const std::function<void(const kernels::Stencil&)>& visit);
 
 /// The tiles that cover an extent.

@@ -142,10 +142,8 @@ struct ToeplitzArguments {
   TensorRef source;
   TensorRef target;
   Strides w;
-  Long bias_stride;
   int batch;
   int channels;
-  bool bias;
   FastDivmod channel_groups;
   FastDivmod boxes[3];  ///< Along each axis. A job is one box.
   int jobs;

@@ -19,10 +19,9 @@ class ToeplitzForward {
   /// A barrier must follow.
   ToeplitzForward(const Pointers& pointers, const ToeplitzArguments& arguments,
                   const ToeplitzWarp<kConfig>& warp)
-      : warp_(warp) {
+      : warp_(warp), epilogue_(pointers, arguments.problem.epilogue, kConfig.accumulate) {
     const int channel = min(warp.first_channel + warp.channel, arguments.channels - 1);
-    const T* const bias = static_cast<const T*>(pointers.bias);
-    bias_ = arguments.bias ? read(bias + channel * arguments.bias_stride) : 0;
+    bias_ = epilogue_.bias(channel);
     write_tables(static_cast<const T*>(pointers.w) + channel * arguments.w.outer, arguments.w);
   }
 
@@ -43,11 +42,7 @@ class ToeplitzForward {
     for (int first = warp_.tile * kTileRows; first < b.matrix_rows();
          first += b.tile_warps * kTileRows) {
       float sums[kMatrices][kChunks][4] = {};
-      for_each_pair(first, sums, [&](T* place, float* pair) {
-        const auto old = b.accumulate ? Pack<T, 2>::load(place) : Pack<T, 2>{};
-        pair[0] = b.accumulate ? bias_ + old[0] : bias_;
-        pair[1] = b.accumulate ? bias_ + old[1] : bias_;
-      });
+      for_each_pair(first, sums, [&](T*, float* pair) { pair[0] = pair[1] = bias_; });
       multiply(first, sums);
 
       // Hazard: the band's zeros turn a non-finite element into NaN outside its window.
@@ -58,10 +53,11 @@ class ToeplitzForward {
         const int end = min(first + kTileRows, b.matrix_rows());
 #pragma unroll 1
         for (int row = first; row < end; row += kMatrixRows)
-          ToeplitzRepair<T, kConfig>(warp_, row).run(bias_);
+          ToeplitzRepair<T, kConfig>(warp_, row).run(epilogue_, bias_);
         continue;
       }
-      for_each_pair(first, sums, [](T* place, float* pair) { Pack<T, 2>::of(pair).store(place); });
+      for_each_pair(first, sums,
+                    [&](T* place, float* pair) { epilogue_.template store<2>(place, pair); });
     }
   }
 
@@ -137,6 +133,7 @@ class ToeplitzForward {
   }
 
   const ToeplitzWarp<kConfig>& warp_;
+  Epilogue<T> epilogue_;
   float bias_;
   bool finite_ = true;  ///< False if this thread put a weight that is not finite into the tables.
 };

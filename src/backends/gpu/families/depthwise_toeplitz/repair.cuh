@@ -11,6 +11,7 @@
 // products are one infinity. Otherwise the sum is NaN.
 #pragma once
 
+#include "backends/gpu/device/epilogue.cuh"
 #include "backends/gpu/families/depthwise_toeplitz/rows.cuh"
 
 namespace faltung::gpu::kernels {
@@ -22,7 +23,7 @@ class ToeplitzRepair {
       : warp_(warp), first_row_(first_row) {}
 
   /// A whole warp calls this. It writes the rows to the target box.
-  void run(float bias) {
+  void run(const Epilogue<T>& epilogue, float bias) {
     Sums sums = {};
     Sums counts;
 #pragma unroll 1
@@ -41,7 +42,7 @@ class ToeplitzRepair {
       }
       if (product == kBalance && !any_in_warp(clean)) break;
     }
-    store(sums, bias);
+    store(sums, epilogue, bias);
   }
 
  private:
@@ -107,7 +108,7 @@ class ToeplitzRepair {
     for (unsigned& word : band.words) word = signed_unit(word, at_least(word, 1));
   }
 
-  void store(const Sums& sums, float bias) const {
+  void store(const Sums& sums, const Epilogue<T>& epilogue, float bias) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const Row row(warp_.channel, first_row_ + 8 * half + warp_.lane / 4);
@@ -115,10 +116,8 @@ class ToeplitzRepair {
 #pragma unroll
       for (int chunk = 0; chunk < kChunks; ++chunk) {
         T* const place = row.target() + chunk * kChunkColumns + warp_.lane % 4 * 2;
-        const auto old = kConfig.accumulate ? Pack<T, 2>::load(place) : Pack<T, 2>{};
-        const float pair[2] = {sums[chunk][2 * half] + bias + old[0],
-                               sums[chunk][2 * half + 1] + bias + old[1]};
-        Pack<T, 2>::of(pair).store(place);
+        float pair[2] = {sums[chunk][2 * half] + bias, sums[chunk][2 * half + 1] + bias};
+        epilogue.template store<2>(place, pair);
       }
     }
   }

@@ -203,10 +203,8 @@ Program program_of(const Schedule& schedule, const Problem& problem, const Hardw
       .source = tensor_ref(problem, source_of(problem)),
       .target = tensor_ref(problem, target_of(problem)),
       .w = tensor_ref(problem, Operand::w).strides,
-      .bias_stride = problem.bias_stride,
       .batch = static_cast<int>(problem.batch),
       .channels = static_cast<int>(problem.groups),
-      .bias = problem.bias != Bias::none,
       .channel_groups = ceil_div(problem.groups, config.target.channels),
       .boxes = {boxes_along(problem, config, 0), boxes_along(problem, config, 1),
                 boxes_along(problem, config, 2)},
@@ -233,7 +231,8 @@ Program program_of(const Schedule& schedule, const Problem& problem, const Hardw
 }  // namespace
 }  // namespace toeplitz
 
-ProgramOffer offer_depthwise_toeplitz(const Problem& problem, const Hardware& hardware) {
+ProgramOffer offer_depthwise_toeplitz(const Problem& problem, const Hardware& hardware,
+                                      const Recipe& wanted) {
   using namespace toeplitz;
   if (std::string reason = depthwise_refusal(problem); !reason.empty())
     return ProgramOffer::decline(reason);
@@ -253,10 +252,10 @@ ProgramOffer offer_depthwise_toeplitz(const Problem& problem, const Hardware& ha
   }
 
   std::vector<Schedule> schedules;
-  for_each_config(problem, [&](const ToeplitzConfig& config) {
+  for_each_config(problem, wanted, [&](const ToeplitzConfig& config) {
     add_schedules(problem, hardware, config, schedules);
   });
-  return shortlist(std::move(schedules), [&](const Schedule& schedule) {
+  return shortlist(std::move(schedules), wanted, [&](const Schedule& schedule) {
     return program_of(schedule, problem, hardware);
   });
 }

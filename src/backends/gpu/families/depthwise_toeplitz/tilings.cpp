@@ -28,10 +28,12 @@ bool is_channels_last(const Problem& problem, Operand operand) {
 
 class Enumeration {
  public:
-  Enumeration(const Problem& problem, const std::function<void(const ToeplitzConfig&)>& visit)
+  Enumeration(const Problem& problem, const Recipe& wanted,
+              const std::function<void(const ToeplitzConfig&)>& visit)
       : problem_(problem),
         source_(view(problem, source_of(problem))),
         target_(view(problem, target_of(problem))),
+        wanted_(wanted),
         visit_(visit) {
     config_.reversed = problem.pass == Pass::data;
     config_.accumulate = problem.accumulate && problem.pass != Pass::weight;
@@ -95,6 +97,11 @@ class Enumeration {
   }
 
   void channels() {
+    const SmemPlanes& box = config_.target;
+    const int rank = spatial_rank(problem_);
+    for (int i = 0; i <= rank; ++i) {
+      if (!wanted_.allows("box", i < rank ? box.extent[kWidth - i] : box.samples, i)) return;
+    }
     double elements = 0;
     for (const SmemPlanes& planes : {config_.source, config_.target}) {
       elements += 1.0 * planes.samples * planes.extent[0] * planes.extent[1] * planes.pitch;
@@ -107,6 +114,7 @@ class Enumeration {
       counts.insert(static_cast<int>(std::min<int64_t>(count, problem_.groups)));
     }
     for (const int count : counts) {
+      if (!wanted_.allows("warps", count, 2) || !wanted_.allows("tile", config_.chunks)) continue;
       set_units(config_.source, source_of(problem_), count);
       set_units(config_.target, target_of(problem_), count);
       if (problem_.pass == Pass::weight) {
@@ -165,6 +173,7 @@ class Enumeration {
   const Problem& problem_;
   View source_;
   View target_;
+  const Recipe& wanted_;
   const std::function<void(const ToeplitzConfig&)>& visit_;
   ToeplitzConfig config_;
 };
@@ -177,9 +186,9 @@ bool can_load_planes(const Problem& problem, Operand operand) {
          member(problem, operand).spatial[kWidth] == 1;
 }
 
-void for_each_config(const Problem& problem,
+void for_each_config(const Problem& problem, const Recipe& wanted,
                      const std::function<void(const ToeplitzConfig&)>& visit) {
-  Enumeration(problem, visit).widths();
+  Enumeration(problem, wanted, visit).widths();
 }
 
 }  // namespace faltung::gpu::toeplitz

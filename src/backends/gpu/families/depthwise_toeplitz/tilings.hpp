@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "backends/gpu/codegen/recipe.hpp"
 #include "backends/gpu/families/depthwise_toeplitz/config.hpp"
 #include "problem/shape.hpp"
 
@@ -12,7 +13,7 @@ namespace faltung::gpu::toeplitz {
 bool can_load_planes(const Problem& problem, Operand operand);
 
 /// Calls `visit` with each shape that might suit a problem of stride one.
-void for_each_config(const Problem& problem,
+void for_each_config(const Problem& problem, const Recipe& wanted,
                      const std::function<void(const kernels::ToeplitzConfig&)>& visit);
 
 }  // namespace faltung::gpu::toeplitz

@@ -17,7 +17,7 @@ class ToeplitzWeightGrad {
 
   ToeplitzWeightGrad(const Pointers& /*pointers*/, const ToeplitzArguments& arguments,
                      const ToeplitzWarp<kConfig>& warp)
-      : warp_(warp), sums_bias_(arguments.bias && warp.tap_block == 0) {}
+      : warp_(warp), sums_bias_(arguments.problem.epilogue.bias && warp.tap_block == 0) {}
 
   void work() {
     constexpr ToeplitzConfig b = kConfig;
@@ -49,9 +49,10 @@ class ToeplitzWeightGrad {
     const int channel = warp_.first_channel + warp_.channel;
     if (channel >= arguments.channels) return;
     const Long weights = Long{arguments.channels} * b.filter_rows() * b.axes[2].kernel;
-    float* const partials = static_cast<float*>(pointers.workspace) +
-                            (Long{warp_.split} * b.tile_warps + warp_.tile) *
-                                (weights + (arguments.bias ? arguments.channels : 0));
+    float* const partials =
+        static_cast<float*>(pointers.workspace) +
+        (Long{warp_.split} * b.tile_warps + warp_.tile) *
+            (weights + (arguments.problem.epilogue.bias ? arguments.channels : 0));
     float* const exchange =
         reinterpret_cast<float*>(shared_memory()) + warp_.index * b.exchange_size();
 

@@ -28,7 +28,7 @@ void direct_weight(const Pointers& pointers, const DirectWeightArguments& argume
         weight_gradient<T>(pointers, p, weight, begin, min(begin + share, p.positions()));
     if (threadIdx.x != 0) continue;
     if (arguments.splits == 1) {
-      write(weight.address<T>(pointers, p), sum, p.accumulate);
+      write_gradient(weight.address<T>(pointers, p), sum, p.epilogue.accumulate);
     } else {
       static_cast<Sum<T>*>(pointers.workspace)[job] = sum;
     }

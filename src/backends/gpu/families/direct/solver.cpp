@@ -60,7 +60,8 @@ Program weight_program(const Problem& problem, int64_t splits, const Hardware& h
 
 }  // namespace
 
-ProgramOffer offer_direct(const Problem& problem, const Hardware& hardware) {
+ProgramOffer offer_direct(const Problem& problem, const Hardware& hardware,
+                          const Recipe& /*wanted*/) {
   if (problem.pass != Pass::weight) return {{activation_program(problem, hardware)}};
 
   Problem weights_alone = problem;
@@ -74,7 +75,8 @@ ProgramOffer offer_direct(const Problem& problem, const Hardware& hardware) {
   if (problem.bias == Bias::none) return offered;
 
   // The bias gradient is a pass of its own, in a form that needs no workspace.
-  const Program bias = offer_elementwise(canonical(bias_alone(problem)), hardware).programs.front();
+  const Program bias =
+      offer_elementwise(canonical(bias_alone(problem)), hardware, Recipe()).programs.front();
   for (Program& program : offered.programs) {
     program.launches.push_back(bias.launches.front());
     program.cost += bias.cost;

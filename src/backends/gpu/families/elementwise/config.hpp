@@ -14,9 +14,8 @@ struct Walk {
 };
 
 struct FillArguments {
-  Walk walk;  ///< From the bias, to the tensor.
-  bool bias;
-  bool accumulate;
+  Walk walk;  ///< From the channel's index, to the tensor.
+  EpilogueArguments epilogue;
 };
 
 struct TransposeArguments {

@@ -22,10 +22,6 @@ constexpr int kThreads = 256;
 constexpr int kTileBytes = 16 << 10;
 constexpr int64_t kTileSide = 64;
 
-View::Extents strides_of(const Layout& layout) {
-  return {layout.outer, layout.channel, layout.spatial[0], layout.spatial[1], layout.spatial[2]};
-}
-
 /// The matrix that is read, if the walk is a batch of dense transposes.
 std::optional<kernels::TransposeArguments> as_transpose(const kernels::Walk& walk) {
   const kernels::Long rows = walk.sizes[4];
@@ -92,14 +88,16 @@ Program copy_program(const Copy& copy) {
   if (!aligned) return walk_program(walker, "copy_bytes", walker.config(), copy.dtype);
   // Weights are many small matrices, for which a tile each would be wasted.
   if (const auto matrix = as_transpose(walker.walk());
-      matrix && matrix->rows * matrix->columns >= 4LL * kThreads) {
+      matrix && !copy.accumulate && matrix->rows * matrix->columns >= 4LL * kThreads) {
     return {.launches = {transpose_launch(copy, *matrix, count)}};
   }
   const int run =
       std::min(walker.longest_run(&kernels::Walk::from, copy.dtype, copy.from.alignment),
                walker.longest_run(&kernels::Walk::to, copy.dtype, copy.to.alignment));
   walker.take_runs(run);
-  return walk_program(walker, "copy", concat(walker.config(), ", ", run), copy.dtype);
+  return walk_program(walker, "copy",
+                      concat(walker.config(), ", ", run, ", ", std::boolalpha, copy.accumulate),
+                      copy.dtype);
 }
 
 }  // namespace faltung::gpu

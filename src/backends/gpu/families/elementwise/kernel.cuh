@@ -3,7 +3,7 @@
 // are adjacent along the walk's fastest axis.
 #pragma once
 
-#include "backends/gpu/device/elements.cuh"
+#include "backends/gpu/device/epilogue.cuh"
 #include "backends/gpu/families/elementwise/config.hpp"
 
 namespace faltung::gpu::kernels {
@@ -31,16 +31,24 @@ Offsets locate(const Walk& walk, Long step) {
 
 inline Long global_thread() { return Long{blockIdx.x} * blockDim.x + threadIdx.x; }
 
-/// From x to y.
-template <class T, int kAxes, class Index, int kRun>
+/// Writes x to y, or adds it.
+template <class T, int kAxes, class Index, int kRun, bool kAccumulate>
 void copy(const Pointers& pointers, const Walk& walk) {
   if (global_thread() >= walk.count) return;
   const Offsets at = locate<kAxes, Index>(walk, global_thread());
-  Pack<T, kRun>::load(static_cast<const T*>(pointers.x) + at.from)
-      .store(static_cast<T*>(pointers.y) + at.to);
+  T* const target = static_cast<T*>(pointers.y) + at.to;
+  auto pack = Pack<T, kRun>::load(static_cast<const T*>(pointers.x) + at.from);
+  if constexpr (kAccumulate) {
+    const auto old = Pack<T, kRun>::load(target);
+    Sum<T> sums[kRun];
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) sums[i] = old[i] + pack[i];
+    pack = Pack<T, kRun>::of(sums);
+  }
+  pack.store(target);
 }
 
-/// The same one byte at a time, for addresses that are not aligned to their elements.
+/// A plain copy one byte at a time, for addresses that are not aligned to their elements.
 template <class T, int kAxes, class Index>
 void copy_bytes(const Pointers& pointers, const Walk& walk) {
   struct Bytes {
@@ -57,18 +65,11 @@ template <class T, int kAxes, class Index, int kRun, bool kAcrossChannels,
 void fill(const Pointers& pointers, const FillArguments& arguments) {
   if (global_thread() >= arguments.walk.count) return;
   const Offsets at = locate<kAxes, Index>(arguments.walk, global_thread());
-  T* const target = static_cast<T*>(pointers.*kTarget) + at.to;
-  const T* const bias = static_cast<const T*>(pointers.bias);
-  const Long bias_step = kAcrossChannels ? arguments.walk.from[4] / kRun : 0;
-
-  Pack<T, kRun> old{};
-  if (arguments.accumulate) old = Pack<T, kRun>::load(target);
-  Sum<T> values[kRun];
+  const Epilogue<T> epilogue(pointers, arguments.epilogue);
+  Sum<T> sums[kRun];
 #pragma unroll
-  for (int i = 0; i < kRun; ++i) {
-    values[i] = old[i] + (arguments.bias ? read(bias + at.from + i * bias_step) : 0);
-  }
-  Pack<T, kRun>::of(values).store(target);
+  for (int i = 0; i < kRun; ++i) sums[i] = epilogue.bias(at.from + (kAcrossChannels ? i : 0));
+  epilogue.template store<kRun>(static_cast<T*>(pointers.*kTarget) + at.to, sums);
 }
 
 /// A block sums one split of a few channels. Its fastest lanes go along memory: across channels if
@@ -111,7 +112,7 @@ void channel_sum(const Pointers& pointers, const ChannelSumArguments& arguments)
     if (lane != 0 || channel >= arguments.channels) continue;
     if (arguments.splits == 1) {
       T* const bias = static_cast<T*>(pointers.bias);
-      write(bias + (channel + c) * arguments.bias_stride, sum, arguments.accumulate);
+      write_gradient(bias + (channel + c) * arguments.bias_stride, sum, arguments.accumulate);
     } else {
       static_cast<Sum<T>*>(pointers.workspace)[split * arguments.channels + channel + c] = sum;
     }

@@ -24,8 +24,7 @@ void add_fill(Program& program, const Problem& problem, const Hardware& hardware
   const bool bias = problem.bias != Bias::none && problem.pass != Pass::weight;
   if (shape.elements() == 0 || (problem.accumulate && !bias)) return;
 
-  const View::Extents bias_strides{0, bias ? problem.bias_stride : 0, 0, 0, 0};
-  Walker walker({shape.sizes, bias_strides}, shape.strides, &kernels::Walk::to);
+  Walker walker({shape.sizes, {0, bias ? 1 : 0, 0, 0, 0}}, shape.strides, &kernels::Walk::to);
   const int run =
       walker.longest_run(&kernels::Walk::to, problem.dtype, member(problem, target).alignment);
   walker.take_runs(run);
@@ -36,7 +35,8 @@ void add_fill(Program& program, const Problem& problem, const Hardware& hardware
            {"families/elementwise/kernel.cuh", "fill", "FillArguments", problem.dtype, config}),
        .blocks = ceil_div(walker.walk().count, kThreads),
        .threads = kThreads,
-       .arguments = as_bytes(kernels::FillArguments{walker.walk(), bias, problem.accumulate})});
+       .arguments = as_bytes(kernels::FillArguments{
+           walker.walk(), {problem.bias_stride, bias, problem.accumulate}})});
   program.cost += kLaunchSeconds + bytes_moved(problem) / hardware.bandwidth;
 }
 
@@ -100,7 +100,7 @@ class ChannelSum {
     shape.sizes[1] = 1;
     return shape;
   }
-  [[nodiscard]] int64_t channels() const { return bias_view(problem_).elements(); }
+  [[nodiscard]] int64_t channels() const { return view(problem_, Operand::bias).elements(); }
   [[nodiscard]] int64_t blocks() const {
     return ceil_div(channels(), across_ ? channel_lanes_ * run_ : 1);
   }
@@ -114,7 +114,8 @@ class ChannelSum {
 
 }  // namespace
 
-ProgramOffer offer_elementwise(const Problem& problem, const Hardware& hardware) {
+ProgramOffer offer_elementwise(const Problem& problem, const Hardware& hardware,
+                               const Recipe& /*wanted*/) {
   Program whole;
   add_fill(whole, problem, hardware);
   if (problem.pass != Pass::weight || problem.bias == Bias::none) return {{whole}};

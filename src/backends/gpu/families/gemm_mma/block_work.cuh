@@ -1,6 +1,7 @@
 // Which part of an implicit GEMM a block has, and where its jobs and k-tiles lie in the tensors.
 #pragma once
 
+#include "backends/gpu/device/epilogue.cuh"
 #include "backends/gpu/families/gemm_mma/tile_loader.cuh"
 
 namespace faltung::gpu::kernels {
@@ -24,6 +25,9 @@ class BlockWork {
   int jobs() const { return (arguments.jobs - split_ - 1) / arguments.splits + 1; }
   int batch() const { return static_cast<int>(arguments.problem.batch); }
   T* target() const { return static_cast<T*>(kConfig.reversed ? pointers.x : pointers.y); }
+  Epilogue<T> epilogue() const {
+    return {pointers, arguments.problem.epilogue, kConfig.accumulate};
+  }
 
   int first_target_channel() const {
     return bundle_ * arguments.bundle * arguments.target_channels +

@@ -4,7 +4,7 @@
 
 #include "backends/gpu/device/mma.cuh"
 #include "backends/gpu/device/pipeline.cuh"
-#include "backends/gpu/families/gemm_mma/epilogue.cuh"
+#include "backends/gpu/families/gemm_mma/store.cuh"
 
 namespace faltung::gpu::kernels {
 
@@ -17,12 +17,10 @@ class GemmForward {
   /// Lays out the bias as the sums lie.
   void prepare() const {
     constexpr Columns columns = kConfig.columns;
-    const DeviceProblem& p = work_.arguments.problem;
     if (threadIdx.x >= kColumns) return;
     const int channel = columns.channel(columns.of_operand(threadIdx.x));
-    const T* const from = static_cast<const T*>(work_.pointers.bias) +
-                          (work_.first_target_channel() + channel) * p.bias_stride;
-    bias()[threadIdx.x] = p.bias && channel < work_.target_channels() ? read(from) : 0;
+    bias()[threadIdx.x] = work_.epilogue().bias(work_.first_target_channel() + channel,
+                                                channel < work_.target_channels());
   }
 
   void produce(int producer) const {
@@ -85,7 +83,7 @@ class GemmForward {
         product.template add<g.steps()>(load, weights(k_tile, state));
         state.consumer_release();
       }
-      Epilogue<T, kConfig>(work_, job).store(product.sums);
+      JobStore<T, kConfig>(work_, job).store(product.sums);
     }
   }
 

@@ -113,16 +113,15 @@ class Repair {
   }
 
   void put(const Window& window, int channel, float sum) const {
-    write(work_.target() + (kForward ? p_.y : p_.x).at(window.sample, channel, window.at), sum,
-          kConfig.accumulate);
+    work_.epilogue().store(
+        work_.target() + (kForward ? p_.y : p_.x).at(window.sample, channel, window.at), sum);
   }
 
   /// The results of a window that meets nothing, as those between the taps of a long stride.
   void write_bias(const Window& window) const {
-    const T* const bias = static_cast<const T*>(work_.pointers.bias);
 #pragma unroll 1
     for (int channel = origin_.channel; channel < end_channel_; ++channel) {
-      put(window, channel, p_.bias ? read(bias + channel * p_.bias_stride) : 0);
+      put(window, channel, work_.epilogue().bias(channel));
     }
   }
 

@@ -33,9 +33,6 @@ struct Schedule {
 
 std::string refusal(const Problem& problem) {
   if (problem.dtype == DType::f64) return "it does not take f64";
-  if (problem.pass == Pass::weight && problem.bias != Bias::none) {
-    return "it does not sum a bias gradient";
-  }
   if (problem.groups > 1 && has_one_channel_per_group(problem) && problem.out_channels <= 2) {
     return "depthwise layers have better kernels";
   }
@@ -53,7 +50,7 @@ std::string refusal(const Problem& problem) {
 }
 
 /// The quickest number of splits, among those that fill the GPU a whole number of times.
-Schedule schedule_of(const Tiling& tiling, const Hardware& hardware) {
+Schedule schedule_of(const Tiling& tiling, const Hardware& hardware, const Recipe& wanted) {
   const JobCounts job = JobCounts::of(tiling);
   Schedule best{.tiling = tiling, .seconds = std::numeric_limits<double>::infinity()};
   const int64_t jobs = tiling.jobs();
@@ -63,7 +60,8 @@ Schedule schedule_of(const Tiling& tiling, const Hardware& hardware) {
         ceil_div(jobs, std::max<int64_t>(waves * at_once / tiling.blocks_per_split(), 1));
     if (tiling.weight_pass()) length = std::min(length, kMaxStepsInSum / tiling.steps());
     const int64_t splits = ceil_div(jobs, length);
-    if (jobs > kMaxCount || length * tiling.k_tiles() > kMaxCount ||
+    if (!wanted.allows("splits", splits) || jobs > kMaxCount ||
+        length * tiling.k_tiles() > kMaxCount ||
         workspace_bytes(tiling, splits) / kernels::kChunkBytes > kMaxCount) {
       continue;
     }
@@ -78,7 +76,8 @@ Schedule schedule_of(const Tiling& tiling, const Hardware& hardware) {
 }  // namespace
 }  // namespace gemm
 
-ProgramOffer offer_gemm_mma(const Problem& problem, const Hardware& hardware) {
+ProgramOffer offer_gemm_mma(const Problem& problem, const Hardware& hardware,
+                            const Recipe& wanted) {
   using namespace gemm;
   if (std::string reason = refusal(problem); !reason.empty()) return ProgramOffer::decline(reason);
 
@@ -87,14 +86,16 @@ ProgramOffer offer_gemm_mma(const Problem& problem, const Hardware& hardware) {
   std::vector<Schedule> schedules;
   double best = std::numeric_limits<double>::infinity();
   for (const Lowering& lowering : lowerings) {
-    for_each_tiling(merged, lowering, hardware, [&](const Tiling& tiling) {
-      const Schedule schedule = schedule_of(tiling, hardware);
-      best = std::min(best, schedule.seconds);
+    if (!wanted.allows("bundle", lowering.bundle) || !wanted.allows("fold", lowering.fold))
+      continue;
+    for_each_tiling(merged, lowering, hardware, wanted, [&](const Tiling& tiling) {
+      const Schedule schedule = schedule_of(tiling, hardware, wanted);
+      if (wanted.is_open()) best = std::min(best, schedule.seconds);
       if (schedule.seconds < kHopeless * best) schedules.push_back(schedule);
     });
     std::erase_if(schedules, [&](const Schedule& s) { return s.seconds > kHopeless * best; });
   }
-  return shortlist(std::move(schedules), [](const Schedule& schedule) {
+  return shortlist(std::move(schedules), wanted, [](const Schedule& schedule) {
     Program program = program_of(schedule.tiling, schedule.splits);
     program.cost = schedule.seconds;
     return program;

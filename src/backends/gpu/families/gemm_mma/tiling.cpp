@@ -113,9 +113,10 @@ bool share_memory(Tiling& tiling, const Hardware& hardware) {
 class Enumeration {
  public:
   Enumeration(const Problem& problem, const Lowering& lowering, const Hardware& hardware,
-              const std::function<void(const Tiling&)>& visit)
+              const Recipe& wanted, const std::function<void(const Tiling&)>& visit)
       : lowering_(lowering),
         hardware_(hardware),
+        wanted_(wanted),
         visit_(visit),
         source_(AccessWidth::of(problem, lowering.source(), lowering.source_channels)),
         target_(AccessWidth::of(problem, lowering.target(), lowering.target_channels)),
@@ -134,13 +135,19 @@ class Enumeration {
   }
 
   void run() {
+    if (!allows_along_axes("cell", gemm_.columns.cell)) return;
     const std::set<KTile> k_tiles = k_tiles_of(lowering_, gemm_.source.width);
     for (const auto& [channels, count] : column_choices()) {
+      if (!wanted_.allows("tile", count)) continue;
       gemm_.columns.channels = channels;
       gemm_.columns.count = count;
       for (const KTile& k_tile : k_tiles) {
         std::ranges::copy(k_tile.part, gemm_.part);
         gemm_.source.planes = k_tile.planes;
+        if (!wanted_.allows("stage", int64_t{k_tile.planes} * gemm_.source.width) ||
+            !allows_along_axes("stage", gemm_.part, 1)) {
+          continue;
+        }
         if (tiling_.weight_pass()) {
           weight_grad_pipelines();
         } else {
@@ -152,6 +159,14 @@ class Enumeration {
   }
 
  private:
+  [[nodiscard]] bool allows_along_axes(std::string_view option, const int (&values)[3],
+                                       int width_place = 0) const {
+    for (int i = 0; !wanted_.is_open() && i < spatial_rank(*tiling_.problem); ++i) {
+      if (!wanted_.allows(option, values[kWidth - i], width_place + i)) return false;
+    }
+    return true;
+  }
+
   /// Channels and columns. Further columns of zeros may buy wider stores.
   [[nodiscard]] std::set<std::pair<int, int>> column_choices() const {
     const int positions = lowering_.cell_positions();
@@ -214,12 +229,16 @@ class Enumeration {
   }
 
   void boxes(int capacity) {
+    if (!wanted_.allows("tile", gemm_.pipeline.rows(), 1) ||
+        !wanted_.allows("teams", gemm_.pipeline.consumers, 1)) {
+      return;
+    }
     std::vector<Box>& boxes = boxes_[capacity];
     if (boxes.empty()) boxes = good_boxes(*tiling_.problem, lowering_, capacity);
     for (const Box& box : boxes) {
       gemm_.samples = box.samples;
       std::ranges::copy(box.cells, gemm_.box);
-      if (!might_fit()) continue;
+      if (!allows_along_axes("box", gemm_.box) || !might_fit()) continue;
       if (tiling_.weight_pass()) {
         lay_out_target(tiling_, target_);
       } else {
@@ -252,13 +271,17 @@ class Enumeration {
       if (!share_memory(tiling_, hardware_)) return;
       for (const int producers : {1, 2}) {
         gemm_.pipeline.producers = producers;
-        if (share_registers(tiling_)) visit_(tiling_);
+        if (wanted_.allows("teams", producers) && wanted_.allows("teams", resident_blocks, 2) &&
+            share_registers(tiling_)) {
+          visit_(tiling_);
+        }
       }
     }
   }
 
   const Lowering& lowering_;
   const Hardware& hardware_;
+  const Recipe& wanted_;
   const std::function<void(const Tiling&)>& visit_;
   AccessWidth source_;
   AccessWidth target_;
@@ -270,8 +293,8 @@ class Enumeration {
 }  // namespace
 
 void for_each_tiling(const Problem& problem, const Lowering& lowering, const Hardware& hardware,
-                     const std::function<void(const Tiling&)>& visit) {
-  Enumeration(problem, lowering, hardware, visit).run();
+                     const Recipe& wanted, const std::function<void(const Tiling&)>& visit) {
+  Enumeration(problem, lowering, hardware, wanted, visit).run();
 }
 
 }  // namespace faltung::gpu::gemm

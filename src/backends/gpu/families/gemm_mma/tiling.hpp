@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "backends/gpu/codegen/recipe.hpp"
 #include "backends/gpu/families/gemm_mma/lowering.hpp"
 #include "backends/gpu/runtime/hardware.hpp"
 
@@ -44,6 +45,6 @@ struct Tiling {
 
 /// Calls `visit` with each tiling that is worth an estimate and fits the hardware.
 void for_each_tiling(const Problem& problem, const Lowering& lowering, const Hardware& hardware,
-                     const std::function<void(const Tiling&)>& visit);
+                     const Recipe& wanted, const std::function<void(const Tiling&)>& visit);
 
 }  // namespace faltung::gpu::gemm

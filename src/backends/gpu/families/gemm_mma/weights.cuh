@@ -225,7 +225,7 @@ void unpack_gradient(const Pointers& pointers, const GemmWeightsArguments& argum
       known += part == part ? part : 0;
     }
     if (sum == sum || known != known) {
-      write(address + i * stride, sum, p.accumulate);
+      write_gradient(address + i * stride, sum, p.epilogue.accumulate);
     } else {
       suspects |= 1U << i;
     }
@@ -236,7 +236,7 @@ void unpack_gradient(const Pointers& pointers, const GemmWeightsArguments& argum
 #pragma unroll 1
   for (int i = 0; i < count; ++i) {
     if ((suspects >> i & 1) != 0)
-      write(address + i * stride, collected[i * blockDim.x], p.accumulate);
+      write_gradient(address + i * stride, collected[i * blockDim.x], p.epilogue.accumulate);
   }
 }
 

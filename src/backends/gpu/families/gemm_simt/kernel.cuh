@@ -7,6 +7,7 @@
 // takes the sites of one phase of the stride, and only the taps that reach them.
 #pragma once
 
+#include "backends/gpu/device/epilogue.cuh"
 #include "backends/gpu/device/window_sum.cuh"
 #include "backends/gpu/families/gemm_simt/config.hpp"
 
@@ -212,13 +213,13 @@ class TiledProduct {
 
   void store() const {
     const DeviceProblem& p = arguments_.problem;
+    const Epilogue<T> epilogue(pointers_, p.epilogue);
 #pragma unroll
     for (int j = 0; j < kColumns; ++j) {
       const int column = first_column_ + column_lane_.index(j);
       if (column >= arguments_.target_channels) continue;
       const Long channel = Long{group_} * arguments_.target_channels + column;
-      const S bias =
-          p.bias ? read(static_cast<const T*>(pointers_.bias) + channel * p.bias_stride) : 0;
+      const S bias = epilogue.bias(channel);
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
         const Coordinate& row = rows()[row_lane_.index(i)];
@@ -228,8 +229,8 @@ class TiledProduct {
           partials[channel * arguments_.w.outer + row.other] = sums_[i][j];
         } else {
           T* const target = static_cast<T*>(kConfig.reversed ? pointers_.x : pointers_.y);
-          write(target + channel * arguments_.target.strides.channel + row.other,
-                sums_[i][j] + bias, p.accumulate);
+          epilogue.store(target + channel * arguments_.target.strides.channel + row.other,
+                         sums_[i][j] + bias);
         }
       }
     }
@@ -237,7 +238,7 @@ class TiledProduct {
 
   /// Works the data pass's tile out again, with only the terms that lie inside y.
   void store_directly() const {
-    const DeviceProblem& p = arguments_.problem;
+    const Epilogue<T> epilogue(pointers_, arguments_.problem.epilogue);
     const TensorRef& side = arguments_.source;
     const T* const y = static_cast<const T*>(pointers_.y) +
                        Long{group_} * arguments_.source_channels.value * side.strides.channel;
@@ -250,15 +251,16 @@ class TiledProduct {
                          group_ * arguments_.right_group_stride +
                          column * arguments_.right_column_stride;
       const Long channel = Long{group_} * arguments_.target_channels + column;
-      S sum = p.bias ? read(static_cast<const T*>(pointers_.bias) + channel * p.bias_stride) : 0;
+      S sum = epilogue.bias(channel);
 #pragma unroll 1
       for (int index = 0; index < coordinates_.terms() && sum == sum; ++index) {
         const Coordinate term = coordinates_.term(index);
         if (meets_source(row, term))
           sum += read(y + (Long{row.source} + term.source)) * read(w + term.other);
       }
-      write(static_cast<T*>(pointers_.x) + channel * arguments_.target.strides.channel + row.other,
-            sum, p.accumulate);
+      epilogue.store(
+          static_cast<T*>(pointers_.x) + channel * arguments_.target.strides.channel + row.other,
+          sum);
     }
   }
 

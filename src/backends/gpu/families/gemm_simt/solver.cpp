@@ -40,13 +40,10 @@ struct Schedule {
 };
 
 std::string refusal(const Problem& problem) {
-  if (problem.pass == Pass::weight && problem.bias != Bias::none) {
-    return "it does not sum a bias gradient";
-  }
   if (problem.pass != Pass::weight && most_terms(problem) > kLongestSum) {
     return "it sums up to 2^15 products for each result";
   }
-  for (const Operand operand : kOperands) {
+  for (const Operand operand : kFactors) {
     const View shape = view(problem, operand);
     if (std::max(shape.elements(), shape.max_offset() - shape.min_offset()) > kMaxOffset) {
       return "it counts elements up to 2^30";
@@ -153,7 +150,8 @@ Program program_of(const Schedule& schedule, const Problem& problem, const Hardw
 
 }  // namespace
 
-ProgramOffer offer_gemm_simt(const Problem& problem, const Hardware& hardware) {
+ProgramOffer offer_gemm_simt(const Problem& problem, const Hardware& hardware,
+                             const Recipe& wanted) {
   if (std::string reason = refusal(problem); !reason.empty()) return ProgramOffer::decline(reason);
   const auto last = [&](Operand operand) {
     return nearest_order(problem, operand) == Channels::last;
@@ -174,7 +172,7 @@ ProgramOffer offer_gemm_simt(const Problem& problem, const Hardware& hardware) {
       if (schedule.workload.blocks <= kMaxBlocks) schedules.push_back(schedule);
     }
   }
-  return shortlist(std::move(schedules), [&](const Schedule& schedule) {
+  return shortlist(std::move(schedules), wanted, [&](const Schedule& schedule) {
     return program_of(schedule, problem, hardware);
   });
 }

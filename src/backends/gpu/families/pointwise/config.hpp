@@ -89,8 +89,7 @@ struct PointwiseArguments {
   FastDivmod column_tiles;
   int jobs;     ///< Tiles times splits.
   int k_tiles;  ///< In one job.
-  Long bias_stride;
-  bool bias;
+  EpilogueArguments epilogue;
 };
 
 }  // namespace faltung::gpu::kernels

@@ -5,6 +5,7 @@
 // only four bytes, lets tiles span samples, and sums the weight gradient over the batch.
 #pragma once
 
+#include "backends/gpu/device/epilogue.cuh"
 #include "backends/gpu/device/mma.cuh"
 #include "backends/gpu/device/pipeline.cuh"
 #include "backends/gpu/families/pointwise/config.hpp"
@@ -166,7 +167,9 @@ class PointwiseWorker {
     constexpr SwizzledTile kStoreStaging = PointwiseConfig::kStoreStaging;
     constexpr int kVector = kConfig.result_vector;
     constexpr unsigned kLanes = kStrip / kVector;
+    const Epilogue<T> epilogue(pointers_, arguments_.epilogue, /*accumulate=*/false);
     const MatrixView& matrix = arguments_.result;
+    const auto bias_of = [&](int row) { return epilogue.bias(row, row < matrix.lines); };
     const unsigned thread = fresh_thread_index();
     const unsigned lane = thread % 32;
     char* const staging =
@@ -186,9 +189,9 @@ class PointwiseWorker {
 #pragma unroll
         for (int i = 0; i < kStrip / 2; i += 2) {
           const float* const pair = &sums[m][strip / 2 + i];
-          *reinterpret_cast<unsigned*>(staging +
-                                       kStoreStaging.moved(put, i / 2 % 2 * 8, i / 4 * 8)) =
-              T::pair(pair[0] + bias[i / 2 % 2], pair[1] + bias[i / 2 % 2]);
+          const float biased[2] = {pair[0] + bias[i / 2 % 2], pair[1] + bias[i / 2 % 2]};
+          epilogue.template result<2>(biased).store(
+              reinterpret_cast<T*>(staging + kStoreStaging.moved(put, i / 2 % 2 * 8, i / 4 * 8)));
         }
         await_warp();
 
@@ -203,11 +206,6 @@ class PointwiseWorker {
         }
       }
     }
-  }
-
-  float bias_of(int row) const {
-    if (!arguments_.bias || row >= arguments_.result.lines) return 0;
-    return read(static_cast<const T*>(pointers_.bias) + row * arguments_.bias_stride);
   }
 
   const Pointers& pointers_;

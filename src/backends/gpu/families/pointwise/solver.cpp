@@ -73,9 +73,8 @@ std::string refusal(const Problem& problem) {
   if (size_of(problem.dtype) != 2) return "it takes only bf16 and f16";
   if (!is_pointwise(problem) || problem.groups > 1)
     return "it takes only ungrouped pointwise layers";
-  if (weight_pass && problem.bias != Bias::none) return "it does not sum a bias gradient";
   if (weight_pass && problem.in_channels % 2 != 0) return "it sums pairs of channels";
-  if (!weight_pass && problem.accumulate) return "it does not accumulate";
+  if (!weight_pass && problem.accumulate) return "it accumulates only in the weight pass";
   if (std::max(problem.in_channels, problem.out_channels) > kMaxTermsInSum) {
     return "it takes up to 2^17 channels";
   }
@@ -175,7 +174,8 @@ Program program_of(const Schedule& schedule, const Problem& problem, const Hardw
 
 }  // namespace
 
-ProgramOffer offer_pointwise(const Problem& problem, const Hardware& hardware) {
+ProgramOffer offer_pointwise(const Problem& problem, const Hardware& hardware,
+                             const Recipe& wanted) {
   if (hardware.capability != 90) return ProgramOffer::decline("it needs sm_90a");
   if (std::string reason = refusal(problem); !reason.empty()) return ProgramOffer::decline(reason);
   const bool weight_pass = problem.pass == Pass::weight;
@@ -202,14 +202,13 @@ ProgramOffer offer_pointwise(const Problem& problem, const Hardware& hardware) {
                         .arguments = {.left = left->matrix,
                                       .right = right->matrix,
                                       .result = result->matrix,
-                                      .bias_stride = problem.bias_stride,
-                                      .bias = problem.bias != Bias::none}};
+                                      .epilogue = device_problem(problem).epilogue}};
       if (share_resources(schedule.shape, hardware) && divide_work(schedule, problem, hardware)) {
         schedules.push_back(schedule);
       }
     }
   }
-  return shortlist(std::move(schedules), [&](const Schedule& schedule) {
+  return shortlist(std::move(schedules), wanted, [&](const Schedule& schedule) {
     return program_of(schedule, problem, hardware);
   });
 }

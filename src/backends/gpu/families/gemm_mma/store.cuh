@@ -8,12 +8,12 @@
 namespace faltung::gpu::kernels {
 
 template <class T, GemmConfig kConfig>
-class Epilogue {
+class JobStore {
  public:
   static constexpr int kMatrices = kConfig.pipeline.matrices;
   using Sums = float[kMatrices][kConfig.columns.count / 2];
 
-  Epilogue(const BlockWork<T, kConfig>& work, int job)
+  JobStore(const BlockWork<T, kConfig>& work, int job)
       : work_(work),
         ref_(work.arguments.target),
         job_(job),
@@ -131,12 +131,9 @@ class Epilogue {
   void put(const Step& row, const Step& column, float (&values)[kCount]) const {
     T* const to = address(row, column);
     const bool wanted = inside(row, column);
-    if (kConfig.accumulate && wanted) {
-      const auto old = Pack<T, kCount>::load(to);
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) values[i] += old[i];
-    }
-    const auto pack = Pack<T, kCount>::of(values);
+    const Epilogue<T> epilogue = work_.epilogue();
+    if (wanted) epilogue.template add_inputs<kCount>(values, to);
+    const auto pack = epilogue.template result<kCount>(values);
     if (wanted) pack.store(to);
   }
 

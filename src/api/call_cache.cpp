@@ -1,0 +1,84 @@
+#include "api/call_cache.hpp"
+
+#include <algorithm>
+
+#include "problem/shape.hpp"
+
+namespace faltung {
+namespace {
+
+/// The bindings stop compiling when a struct gains a field that would be left out here.
+void add_to(Signature& signature, const ConvOptions& options, const Policy& policy) {
+  const auto& [stride, padding, dilation, groups, transposed, output_padding, accumulate, modes] =
+      options;
+  const auto& [search, deterministic, math, max_workspace, vendor, solvers] = policy;
+  const auto& [tf32, transforms] = math;
+  for (const auto* list : {&stride, &dilation, &output_padding}) signature.add(list->values);
+  signature.add(padding.values.size(), modes.values.size(), groups, transposed, accumulate,
+                static_cast<int>(search), deterministic, tf32, transforms, max_workspace, vendor);
+  for (const auto& [rule, before, after] : padding.values)
+    signature.add(static_cast<int>(rule), before, after);
+  for (const PaddingMode mode : modes.values) signature.add(static_cast<int>(mode));
+  signature.add(solvers);
+}
+
+}  // namespace
+
+void Signature::add(std::string_view text) {
+  add(text.size());
+  bytes += text;
+}
+
+void Signature::add(std::span<const int64_t> list) {
+  add(std::string_view{reinterpret_cast<const char*>(list.data()), list.size_bytes()});
+}
+
+void Signature::add(const Tensor& tensor) {
+  const auto& [data, dtype, device, sizes, strides] = tensor;
+  add(alignment_of(data), static_cast<int>(dtype), static_cast<int>(device.kind), device.index);
+  add(sizes);
+  add(strides);
+}
+
+std::shared_ptr<Report::Tally> Report::tally_for(const std::vector<Row>& rows) {
+  const std::scoped_lock lock(mutex_);
+  const auto known = std::ranges::find(tallies_, rows, &Tally::rows);
+  if (known != tallies_.end()) return *known;
+  const auto is_held = [](const auto& tally) { return tally.use_count() > 1; };
+  const auto oldest = std::ranges::find_if_not(tallies_, is_held);
+  if (tallies_.size() >= capacity_ && oldest != tallies_.end()) tallies_.erase(oldest);
+  return tallies_.emplace_back(new Tally{rows});
+}
+
+std::vector<std::shared_ptr<Report::Tally>> Report::tallies() const {
+  const std::scoped_lock lock(mutex_);
+  return tallies_;
+}
+
+void run_once(Operation operation, const NamedTensors& tensors, const ConvOptions& options,
+              const Execution& execution) {
+  auto& cache =
+      made_once([] { return CallCache<std::shared_ptr<const Call>>(Planner::kDefaultCapacity); });
+  // A caller's own planner may be gone by the next call, so only it keeps its plans.
+  const bool keeps = execution.planner == nullptr;
+  Signature signature;
+  signature.add(static_cast<int>(operation), keeps ? Planner::global().generation() : -1,
+                execution.context.threads);
+  add_to(signature, options, execution.policy);
+  std::vector<void*> addresses;
+  for (const auto& [name, tensor] : tensors) {
+    signature.add(name);
+    signature.add(tensor);
+    addresses.push_back(tensor.data);
+  }
+
+  std::shared_ptr<const Call> call = cache.find(signature.bytes).value_or(nullptr);
+  if (!call) {
+    call = std::make_shared<const Call>(operation, tensors, options, execution);
+    if (keeps && !call->is_provisional()) cache.insert(signature.bytes, call);
+  }
+  call->check(addresses);
+  call->run(addresses, execution.context);
+}
+
+}  // namespace faltung

@@ -1,0 +1,63 @@
+// The epilogue: all that lies between a tile's sums of products and the target. Every tuned kernel
+// of the forward and data passes starts its sums from `bias`, keeps them at `sums`, and then calls
+// `finish`, while the tile is still in the cache. A fused activation belongs there.
+#pragma once
+
+#include "backends/cpu/tiles/target.hpp"
+#include "backends/cpu/tiles/weights.hpp"
+
+namespace faltung::cpu {
+
+/// Each thread has one. T is the type of the sums.
+template <class T>
+class Epilogue {
+ public:
+  Epilogue(const TargetLayout& target, const BiasLayout& bias, const Problem& problem,
+           const Operands& operands)
+      : target_layout_(target),
+        bias_layout_(bias),
+        target_(member(operands, target_of(problem))),
+        bias_(problem.bias == Bias::none ? nullptr : operands.bias),
+        accumulate_(problem.accumulate),
+        sums_(target.elements()),
+        biases_(bias.elements()) {}
+
+  /// The bias of a region's channels, or null if the problem has none.
+  [[nodiscard]] const T* bias(const Region& region) const {
+    if (bias_ == nullptr) return nullptr;
+    bias_layout_.transfer(region.size).load(bias_layout_.corner(bias_, region), biases_.data());
+    return biases_.data();
+  }
+
+  [[nodiscard]] T* sums(const Region& region) const {
+    return in_place() ? static_cast<T*>(target_) + target_layout_.corner(region) : sums_.data();
+  }
+  /// Whether even a kernel's first write must add to what is there.
+  [[nodiscard]] bool adds() const { return accumulate_ && in_place(); }
+
+  /// Lists what is written once the kernels are through with a region: its own part of the target,
+  /// or the next one's if they write in place.
+  void announce(const Region& region, const std::optional<Region>& next,
+                Lookahead& lookahead) const {
+    if (!in_place()) return target_layout_.announce(target_, region, lookahead);
+    if (next) target_layout_.announce(target_, *next, lookahead);
+  }
+
+  /// Rounds and stores a region's sums, unless they are in place already.
+  void finish(const Region& region) const {
+    if (!in_place()) target_layout_.store(sums_.data(), target_, region, accumulate_);
+  }
+
+ private:
+  [[nodiscard]] bool in_place() const { return target_layout_.in_place(); }
+
+  const TargetLayout& target_layout_;
+  const BiasLayout& bias_layout_;
+  void* target_;
+  void* bias_;
+  bool accumulate_;
+  Scratch<T> sums_;
+  Scratch<T> biases_;
+};
+
+}  // namespace faltung::cpu

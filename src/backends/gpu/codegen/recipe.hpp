@@ -1,0 +1,50 @@
+// The options of a stored recipe, such as "async,box=2x8x16,splits=44", as a guide through a
+// family's enumeration of its tilings. Each loop there skips the choices that the recipe rules out,
+// so a warm start searches nothing, and finds its kernel however the cost model ranks it.
+#pragma once
+
+#include <charconv>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "faltung/tensor.hpp"
+#include "support/text.hpp"
+
+namespace faltung::gpu {
+
+class Recipe {
+ public:
+  /// With no text it rules nothing out. Other text may come from a damaged file.
+  explicit Recipe(std::string_view text = {}) : text_(text) {
+    for (const std::string_view option : split(text, ',')) {
+      Dims& numbers = numbers_[std::string(option.substr(0, option.find('=')))];
+      const char* const end = std::to_address(option.end());
+      for (const char* at = std::to_address(option.begin()); at != end;) {
+        std::int64_t number = 0;
+        const char* const next = std::from_chars(at, end, number).ptr;
+        if (next != at) numbers.insert(numbers.begin(), number);
+        at = std::max(next, at + 1);
+      }
+    }
+  }
+
+  [[nodiscard]] bool is_open() const { return text_.empty(); }
+  [[nodiscard]] const std::string& text() const { return text_; }
+
+  /// False if the option has another number in that place, counted from its last, which is 0. So
+  /// along the axes, the width is in place 0 and the depth in place 2.
+  [[nodiscard]] bool allows(std::string_view option, std::int64_t number,
+                            std::size_t place = 0) const {
+    if (is_open()) return true;
+    const auto found = numbers_.find(option);
+    return found == numbers_.end() || place >= found->second.size() ||
+           found->second[place] == number;
+  }
+
+ private:
+  std::string text_;
+  std::map<std::string, Dims, std::less<>> numbers_;  // From the last to the first.
+};
+
+}  // namespace faltung::gpu

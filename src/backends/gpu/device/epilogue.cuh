@@ -1,0 +1,61 @@
+// The epilogue: all that lies between a sum of products and the element that a forward or data pass
+// stores. Every kernel, and every repair of a NaN, takes these three steps:
+//
+//   bias          what a channel's sums start from
+//   add_inputs    what is read for each element: its old value, if the pass accumulates
+//   result        the rounding, before which a fused activation belongs
+//
+// They are apart so that a kernel can load the bias once, and have all of a tile's reads under way
+// before its first store.
+#pragma once
+
+#include "backends/gpu/device/elements.cuh"
+
+namespace faltung::gpu::kernels {
+
+template <class T>
+class Epilogue {
+ public:
+  /// A kernel that is compiled for one case of `accumulate` passes that constant.
+  Epilogue(const Pointers& pointers, const EpilogueArguments& arguments, bool accumulate)
+      : pointers_(pointers), arguments_(arguments), accumulate_(accumulate) {}
+  Epilogue(const Pointers& pointers, const EpilogueArguments& arguments)
+      : Epilogue(pointers, arguments, arguments.accumulate) {}
+
+  /// Reads nothing unless the channel `exists`.
+  Sum<T> bias(Long channel, bool exists = true) const {
+    const T* const bias = static_cast<const T*>(pointers_.bias);
+    return arguments_.bias && exists ? read(bias + channel * arguments_.bias_stride) : 0;
+  }
+
+  bool has_inputs() const { return accumulate_; }
+
+  /// For N adjacent elements, whose old values lie at `place`.
+  template <int N>
+  void add_inputs(Sum<T>* sums, const T* place) const {
+    if (!accumulate_) return;
+    const auto old = Pack<T, N>::load(place);
+#pragma unroll
+    for (int i = 0; i < N; ++i) sums[i] += old[i];
+  }
+
+  template <int N>
+  Pack<T, N> result(const Sum<T>* sums) const {
+    return Pack<T, N>::of(sums);
+  }
+
+  /// The last two steps and the store, for sums that have their bias.
+  template <int N>
+  void store(T* place, Sum<T>* sums) const {
+    add_inputs<N>(sums, place);
+    result<N>(sums).store(place);
+  }
+  void store(T* place, Sum<T> sum) const { store<1>(place, &sum); }
+
+ private:
+  const Pointers& pointers_;
+  const EpilogueArguments& arguments_;
+  bool accumulate_;
+};
+
+}  // namespace faltung::gpu::kernels
