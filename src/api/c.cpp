@@ -7,7 +7,6 @@
 
 #include "api/call_cache.hpp"
 #include "faltung/faltung.h"
-#include "problem/limits.hpp"
 #include "support/text.hpp"
 
 struct faltung_plan {  // NOLINT(readability-identifier-naming)

@@ -4,7 +4,6 @@
 // of them from tensors shaped like the other two. For an ordinary convolution the input plays x and
 // the output y; for a transposed one they swap, and that is the only difference.
 #include <algorithm>
-#include <optional>
 
 #include "api/arguments.hpp"
 #include "api/geometry.hpp"

@@ -33,6 +33,12 @@ inline int64_t most_terms(const Problem& problem) {
   return terms;
 }
 
+/// The longest running sums that faltung lets a GPU kernel keep in f32. Longer ones are split.
+/// Tensor cores round theirs towards zero at each step, so their error grows with the steps.
+inline constexpr int64_t kMaxPlainTerms = 1 << 15;
+inline constexpr int64_t kMaxTensorCoreSteps = 1 << 13;
+inline constexpr int64_t kMaxTensorCoreTerms = 16 * kMaxTensorCoreSteps;  ///< In 16 bits.
+
 /// A vendor's kernel may add all the products in one chain of f32, whose error grows with its
 /// length: as the square root on plain adders, and in proportion on tensor cores, which round
 /// towards zero. Past these lengths, that can break the dtype's bound.

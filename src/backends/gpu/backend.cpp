@@ -7,7 +7,6 @@
 #include "backends/gpu/families/elementwise/copy.hpp"
 #include "backends/gpu/runtime/cuda.hpp"
 #include "backends/gpu/runtime/kernel_cache.hpp"
-#include "support/text.hpp"
 
 namespace faltung::gpu {
 namespace {

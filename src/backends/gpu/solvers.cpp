@@ -1,6 +1,5 @@
 #include "backends/gpu/gpu.hpp"
 
-#include "backends/gpu/execute.hpp"
 #include "backends/gpu/solvers.hpp"
 #include "backends/gpu/vendors/cublaslt/api.hpp"
 #include "backends/gpu/vendors/cublaslt/solver.hpp"

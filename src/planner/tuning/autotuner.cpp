@@ -1,12 +1,11 @@
 #include "planner/tuning/autotuner.hpp"
 
 #include <algorithm>
-#include <limits>
 #include <map>
 #include <set>
 
 #include "planner/offers/build.hpp"
-#include "planner/offers/offers.hpp"
+#include "planner/offers/recipe.hpp"
 #include "planner/verify/cross_check.hpp"
 #include "support/log.hpp"
 #include "support/stopwatch.hpp"

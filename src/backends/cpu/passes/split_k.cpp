@@ -1,7 +1,5 @@
 #include "backends/cpu/passes/split_k.hpp"
 
-#include "backends/cpu/tiles/arrangement.hpp"
-
 namespace faltung::cpu {
 
 int64_t SplitSum::splits_for(const Grid& grid) {

@@ -3,7 +3,6 @@
 #include "backends/cpu/families/gemm/kernel.hpp"
 
 #include <array>
-#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/families/gemm/kernel.cpp"

@@ -1,7 +1,5 @@
 #include "backends/cpu/families/winograd/common.hpp"
 
-#include "backends/cpu/families/gemm/offset_tables.hpp"
-
 namespace faltung::cpu {
 namespace {
 

@@ -4,6 +4,7 @@
 
 #include "backends/gpu/codegen/literal.hpp"
 #include "backends/gpu/codegen/split_k.hpp"
+#include "problem/accuracy.hpp"
 #include "support/text.hpp"
 
 namespace faltung::gpu::kernels {
@@ -15,9 +16,6 @@ FALTUNG_LITERAL(Stencil, axes, reversed, multiplier, channels, source_run, targe
 
 namespace faltung::gpu::stencil {
 namespace {
-
-/// One thread's running sums in the weight pass take at most about this many terms each.
-constexpr int64_t kMaxTerms = 1 << 15;
 
 /// One field of each axis in use, such as "4x8".
 std::string along_axes(const Problem& problem, const kernels::Stencil& stencil,
@@ -42,7 +40,7 @@ std::vector<int64_t> Schedule::split_lengths(const Problem& problem, const Hardw
   const int64_t groups = channel_groups(problem) * block_groups();
   const int64_t terms = problem.batch * tiling->tile_count() * tiling->stencil.outputs();
   const int64_t fewest =
-      problem.pass == Pass::weight ? ceil_div(terms, lanes.tiles * kMaxTerms) : 1;
+      problem.pass == Pass::weight ? ceil_div(terms, lanes.tiles * kMaxPlainTerms) : 1;
   std::vector<int64_t> lengths;
   for (const int64_t waves : {1, 2, 4, 8, 32}) {
     const int64_t splits = std::max(waves * at_once / groups, fewest);

@@ -10,6 +10,7 @@
 #include "backends/gpu/model/shortlist.hpp"
 #include "backends/gpu/model/workload.hpp"
 #include "backends/gpu/solvers.hpp"
+#include "problem/accuracy.hpp"
 #include "support/text.hpp"
 
 namespace faltung::gpu::kernels {
@@ -33,8 +34,6 @@ using kernels::ToeplitzConfig;
 /// With fewer, plain multiply-adds keep up with memory, unless the layout changes on the way.
 constexpr int64_t kMinTaps = 20;
 constexpr int kSpareRegisters = 36;
-/// Tensor cores round their running sums towards zero, so no chain of them is longer than this.
-constexpr int64_t kMaxProductsInSum = 4096;
 constexpr int kUnitInstructions = 22;
 constexpr int kJobInstructions = 60;
 
@@ -178,7 +177,7 @@ void add_schedules(const Problem& problem, const Hardware& hardware, const Toepl
   workload.reread_bytes = reread_bytes(problem, schedule);
   for (const int64_t waves : {1, 2, 3, 4, 8}) {
     int64_t length = ceil_div(schedule.jobs, std::max<int64_t>(waves * at_once / groups, 1));
-    if (weight_pass) length = std::min(length, ceil_div(kMaxProductsInSum, chain));
+    if (weight_pass) length = std::min(length, ceil_div(kMaxTensorCoreSteps / 2, chain));
     if (length == schedule.jobs_per_split) continue;
     schedule.jobs_per_split = length;
     const auto jobs = static_cast<double>(length);

@@ -1,6 +1,5 @@
 #include "backends/gpu/families/gemm_mma/program.hpp"
 
-#include <algorithm>
 #include <span>
 
 #include "backends/gpu/codegen/literal.hpp"

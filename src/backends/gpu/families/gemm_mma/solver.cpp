@@ -6,6 +6,7 @@
 #include "backends/gpu/families/gemm_mma/program.hpp"
 #include "backends/gpu/model/shortlist.hpp"
 #include "backends/gpu/solvers.hpp"
+#include "problem/accuracy.hpp"
 #include "problem/merging.hpp"
 
 namespace faltung::gpu {
@@ -15,8 +16,6 @@ namespace {
 constexpr int64_t kMaxCount = 1 << 29;
 constexpr int64_t kMaxStride = 256;
 constexpr int64_t kMaxTaps = 1 << 14;
-/// Tensor cores round their running sums towards zero, so the weight pass splits longer ones.
-constexpr int64_t kMaxStepsInSum = 8192;
 
 struct Schedule {
   Tiling tiling;
@@ -58,7 +57,7 @@ Schedule schedule_of(const Tiling& tiling, const Hardware& hardware, const Recip
   for (const int64_t waves : {1, 2, 3, 5}) {
     int64_t length =
         ceil_div(jobs, std::max<int64_t>(waves * at_once / tiling.blocks_per_split(), 1));
-    if (tiling.weight_pass()) length = std::min(length, kMaxStepsInSum / tiling.steps());
+    if (tiling.weight_pass()) length = std::min(length, kMaxTensorCoreSteps / tiling.steps());
     const int64_t splits = ceil_div(jobs, length);
     if (!wanted.allows("splits", splits) || jobs > kMaxCount ||
         length * tiling.k_tiles() > kMaxCount ||

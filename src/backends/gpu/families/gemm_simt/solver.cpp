@@ -27,8 +27,6 @@ using kernels::SimtConfig;
 constexpr int kThreads = kSimtSide * kSimtSide;
 constexpr int64_t kMaxPosition = kernels::Coordinate::kNowhere / 4;
 constexpr int64_t kMaxOffset = 1 << 30;
-/// A longer chain of f32 additions would come close to the bound on the error.
-constexpr int64_t kLongestSum = 1 << 15;
 
 struct Schedule {
   SimtConfig config;
@@ -40,7 +38,7 @@ struct Schedule {
 };
 
 std::string refusal(const Problem& problem) {
-  if (problem.pass != Pass::weight && most_terms(problem) > kLongestSum) {
+  if (problem.pass != Pass::weight && most_terms(problem) > kMaxPlainTerms) {
     return "it sums up to 2^15 products for each result";
   }
   for (const Operand operand : kFactors) {
@@ -119,7 +117,7 @@ Schedule schedule_of(const Problem& problem, const Hardware& hardware, const Sim
     const int64_t at_once =
         int64_t{workload.blocks_per_multiprocessor(hardware)} * hardware.multiprocessors;
     length = ceil_div(arguments.sites, std::max<int64_t>(2 * at_once / workload.blocks, 1));
-    length = std::min(round_up(length, kSimtSide), kLongestSum);
+    length = std::min(round_up(length, kSimtSide), kMaxPlainTerms);
     arguments.sites_per_split = static_cast<int>(length);
     arguments.parts = ceil_div(arguments.sites, length);
   }

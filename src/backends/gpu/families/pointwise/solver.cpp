@@ -10,6 +10,7 @@
 #include "backends/gpu/model/shortlist.hpp"
 #include "backends/gpu/model/workload.hpp"
 #include "backends/gpu/solvers.hpp"
+#include "problem/accuracy.hpp"
 #include "problem/merging.hpp"
 
 namespace faltung::gpu::kernels {
@@ -26,8 +27,6 @@ using kernels::kStrip;
 using kernels::PointwiseConfig;
 
 constexpr int64_t kMaxCount = 1 << 29;
-/// Tensor cores round their running sums towards zero, so a longer one must be split.
-constexpr int64_t kMaxTermsInSum = 1 << 17;
 /// Copies of less than a chunk pass through the L1 cache, and need room there.
 constexpr int kCacheRoom = 64 << 10;
 constexpr int kMinStages = 3;
@@ -75,7 +74,7 @@ std::string refusal(const Problem& problem) {
     return "it takes only ungrouped pointwise layers";
   if (weight_pass && problem.in_channels % 2 != 0) return "it sums pairs of channels";
   if (!weight_pass && problem.accumulate) return "it accumulates only in the weight pass";
-  if (std::max(problem.in_channels, problem.out_channels) > kMaxTermsInSum) {
+  if (std::max(problem.in_channels, problem.out_channels) > kMaxTensorCoreTerms) {
     return "it takes up to 2^17 channels";
   }
   if (view(problem, Operand::x).elements() / problem.in_channels > kMaxCount ||
@@ -130,7 +129,7 @@ bool divide_work(Schedule& schedule, const Problem& problem, const Hardware& har
   int64_t k_tiles = all_k_tiles;
   if (shape.weight_pass) {
     k_tiles = ceil_div(k_tiles, std::max<int64_t>(hardware.multiprocessors / tiles, 1));
-    k_tiles = std::min(k_tiles, kMaxTermsInSum / kStrip);
+    k_tiles = std::min(k_tiles, kMaxTensorCoreTerms / kStrip);
   }
   schedule.splits = ceil_div(all_k_tiles, k_tiles);
   if (tiles * schedule.splits > kMaxCount) return false;
