@@ -9,14 +9,14 @@
 
 namespace faltung {
 
+/// Restates a padding mode as zeros, or as no padding at all.
+Offer offer_pad(const Request& request);
+
 /// Runs the child on one piece of a very large problem after another.
 Offer offer_split(const Request& request);
 
 /// Copies the tensors whose addresses are not aligned to their elements, which no kernel takes.
 Offer offer_align(const Request& request);
-
-/// Gives the child a copy of x that includes its padding.
-Offer offer_pad(const Request& request);
 
 /// Has the child write to the workspace, and adds that to the outputs.
 Offer offer_accumulate(const Request& request);
@@ -26,6 +26,19 @@ Offer offer_relayout(const Request& request);
 
 /// Gives the bias, or its gradient, a pass of its own.
 Offer offer_separate_bias(const Request& request);
+
+/// A problem on parts of another's x and y.
+struct Piece {
+  Problem problem;
+  std::int64_t x_offset = 0;  ///< In bytes.
+  std::int64_t y_offset = 0;
+
+  [[nodiscard]] Operands within(Operands whole) const {
+    whole.x = static_cast<std::byte*>(whole.x) + x_offset;
+    whole.y = static_cast<std::byte*>(whole.y) + y_offset;
+    return whole;
+  }
+};
 
 /// Candidates that add to a rounded result, and so round twice, are worth having only in a gap.
 /// This keeps a vendor's if `better` has none of a vendor's, and any if `better` is empty.

@@ -5,7 +5,6 @@
 #include "adapters/adapters.hpp"
 #include "adapters/staging.hpp"
 #include "problem/shape.hpp"
-#include "support/text.hpp"
 
 namespace faltung {
 namespace {
@@ -25,39 +24,6 @@ Offer offer_align(const Request& request) {
     if (layout_of(inner, operand).alignment < size_of(inner.dtype)) make_dense(inner, operand);
   }
   return offer_staged(request, canonical(inner));
-}
-
-Offer offer_pad(const Request& request) {
-  Problem inner = request.problem;
-  if (!has_padding_modes(inner)) return Offer::decline("the padding is zeros");
-  if (!is_aligned(inner)) return Offer::decline(kUnaligned);
-  Checked bytes = Checked(inner.batch) * (inner.groups * inner.in_channels) * size_of(inner.dtype);
-  for (Axis& axis : inner.axes) {
-    if (axis.padding_mode != PaddingMode::zeros) {
-      axis.in += axis.pad + std::max<int64_t>(trailing_pad(axis), 0);
-      axis.pad = 0;
-      axis.padding_mode = PaddingMode::zeros;
-    }
-    bytes = bytes * axis.in;
-  }
-  if (!bytes.value()) return Offer::decline("its copy would pass 2^60 bytes");
-  if (inner.pass == Pass::data) inner.accumulate = false;
-  inner.x = dense_layout(inner, Operand::x, nearest_order(request.problem, Operand::x));
-  if (inner.batch > 1) return offer_staged(request, inner);
-
-  // The split adapter cuts such a problem only along the batch. A sample is cut once it is padded.
-  Request with_split = request;
-  with_split.candidates_for = [&](const Problem& child) {
-    Request whole = request;
-    whole.problem = canonical(child);
-    std::vector<Candidate> candidates = request.candidates_for(child);
-    for (Candidate& candidate : offer_split(whole).candidates) {
-      candidate.recipe = concat("split(", candidate.recipe, ')');
-      candidates.push_back(std::move(candidate));
-    }
-    return candidates;
-  };
-  return offer_staged(with_split, inner);
 }
 
 Offer offer_accumulate(const Request& request) {

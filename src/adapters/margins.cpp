@@ -6,14 +6,6 @@
 namespace faltung {
 namespace {
 
-/// Positions `to` and on take the values of `from`, `from + step` and on.
-struct Run {
-  int64_t to;
-  int64_t from;
-  int64_t step;
-  int64_t length;
-};
-
 /// The runs that fill `width` positions after an axis's end. Past one reflection each mode is
 /// periodic, so a run repeats as many whole periods as are there, and their lengths double.
 std::vector<Run> runs_after(const Axis& axis, int64_t width) {

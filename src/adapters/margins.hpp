@@ -7,6 +7,14 @@
 
 namespace faltung {
 
+/// Along one axis, positions `to` and on take the values of `from`, `from + step` and on.
+struct Run {
+  int64_t to;
+  int64_t from;
+  int64_t step;
+  int64_t length;
+};
+
 /// A copy, and where its two sides start, in bytes from the start of their tensors.
 struct PlacedCopy {
   Copy copy;

@@ -21,12 +21,6 @@ namespace {
 constexpr int64_t kLargestPiece = int64_t{1} << 31;
 constexpr int64_t kMaxPieces = 256;
 
-struct Piece {
-  Problem problem;
-  int64_t x_offset = 0;  ///< In bytes.
-  int64_t y_offset = 0;
-};
-
 int alignment_after(const Layout& layout, int64_t offset) {
   return static_cast<int>(std::gcd(offset, layout.alignment));
 }
@@ -59,11 +53,6 @@ std::vector<Piece> cut(const Problem& whole, int64_t limit, int64_t most_positio
       (view(whole, Operand::x).elements() + view(whole, Operand::y).elements()) / whole.batch *
       element;
   const int64_t positions = whole.axes[0].out * whole.axes[1].out * whole.axes[2].out;
-  // A cut through a sample would move the ends at which a padding mode turns or wraps round.
-  if (has_padding_modes(whole)) {
-    limit = std::max(limit, sample_bytes);
-    most_positions = std::max(most_positions, positions);
-  }
   const int64_t room = std::min(limit / sample_bytes, most_positions / positions);
   const int64_t batches = ceil_div(whole.batch, std::max<int64_t>(room, 1));
   const int64_t parts = std::max(ceil_div(sample_bytes, std::max<int64_t>(limit, 1)),
@@ -149,11 +138,8 @@ std::optional<Executable> build(const Division& division, const std::vector<Cand
   const auto run = [division, built, partials](const Operands& operands, std::byte* workspace,
                                                const Context& context) {
     for (std::size_t i = 0; i < division.pieces.size(); ++i) {
-      const Piece& piece = division.pieces[i];
-      const Operands part{.x = static_cast<std::byte*>(operands.x) + piece.x_offset,
-                          .w = partials > 0 ? workspace + i * division.partial_bytes : operands.w,
-                          .y = static_cast<std::byte*>(operands.y) + piece.y_offset,
-                          .bias = operands.bias};
+      Operands part = division.pieces[i].within(operands);
+      if (partials > 0) part.w = workspace + i * division.partial_bytes;
       built[division.problem_of[i]].run(part, workspace + partials, context);
     }
     if (partials > 0)

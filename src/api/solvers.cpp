@@ -15,9 +15,9 @@ std::vector<Solver> default_solvers() {
   const std::vector linear{bias, bias_gradient, accumulate};
   const std::vector padded{bias, bias_gradient, accumulate, padding_modes};
   for (Solver adapter : {
-           Solver{.name = "split", .offer = offer_split, .supports = padded},
-           Solver{.name = "align", .offer = offer_align, .supports = padded},
            Solver{.name = "pad", .offer = offer_pad, .supports = padded},
+           Solver{.name = "split", .offer = offer_split, .supports = linear},
+           Solver{.name = "align", .offer = offer_align, .supports = linear},
            Solver{.name = "accumulate", .offer = offer_accumulate, .supports = linear},
            Solver{.name = "relayout", .offer = offer_relayout, .supports = linear},
            Solver{.name = "bias", .offer = offer_separate_bias, .supports = linear},

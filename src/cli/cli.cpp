@@ -22,7 +22,8 @@ constexpr const char* kFooter =
     R"(A problem is one pass of one layer, as FALTUNG_LOG=1 and faltung.torch.report() show it:
 
   forward|data|weight  f32|f64|bf16|f16  n=BATCH g=GROUPS c=IN k=OUT (channels in each group)
-  in=56x56 out=56x56 kernel=7x7 [stride= dilation= pad=] [x= w= y=first|last] [bias=y] [accumulate]
+  in=56x56 out=56x56 kernel=7x7 [stride= dilation= pad= padding_mode=]
+  [x= w= y=first|last] [bias=y] [accumulate]
 
 Examples:
   faltung info

@@ -18,14 +18,21 @@ std::vector<Candidate> candidates_of_chain(const std::string& recipe,
                                            std::span<const Solver> solvers, const PlanKey& key,
                                            bool own_search) {
   const std::string chain = solver_chain(recipe);
-  std::vector<Solver> named;
-  std::ranges::copy_if(solvers, std::back_inserter(named), [&](const Solver& solver) {
-    return solver.kind == Solver::Kind::empty || chain.find(solver.name) != std::string::npos;
-  });
-  const bool open =
-      own_search && std::ranges::count(named, Solver::Kind::vendor, &Solver::kind) == 0;
+  const auto names = [&](std::string_view word) { return chain.find(word) != std::string::npos; };
+  // Where an adapter has cut the problem, the recipe is only that of the first piece.
+  const bool has_pieces = names("split(") || names("in_place");
+  std::vector<Solver> asked;
+  bool open = own_search || has_pieces;
+  for (const Solver& solver : solvers) {
+    const bool named = names(solver.name);
+    open &= !named || solver.kind != Solver::Kind::vendor;
+    if (named || solver.kind == Solver::Kind::empty ||
+        (has_pieces && solver.kind != Solver::Kind::vendor)) {
+      asked.push_back(solver);
+    }
+  }
   auto candidates = ranked(
-      gather_offers(named, key.problem, key.device, key.policy, open ? "" : options_of(recipe)));
+      gather_offers(asked, key.problem, key.device, key.policy, open ? "" : options_of(recipe)));
   std::erase_if(candidates, [&](const Candidate& candidate) {
     return solver_chain(candidate.recipe) != chain;
   });
@@ -55,9 +62,8 @@ PlanPointer first_ready(std::vector<Candidate> candidates, const PlanKey& key) {
 
 PlanPointer rebuild(const std::string& recipe, std::span<const Solver> solvers,
                     const PlanKey& key) {
-  // The pieces of a split differ in size, and the recipe is that of the first.
-  const bool has_pieces = recipe.find("split(") != std::string::npos;
-  const std::vector<Candidate> candidates = candidates_of_chain(recipe, solvers, key, has_pieces);
+  const std::vector<Candidate> candidates =
+      candidates_of_chain(recipe, solvers, key, /*own_search=*/false);
   const auto same = std::ranges::find(candidates, recipe, &Candidate::recipe);
   return same != candidates.end() ? try_build(*same, key) : nullptr;
 }

@@ -68,13 +68,15 @@ double error_bound(DType dtype, const Traits& traits) {
   return dtype == DType::f16 || traits.tf32 ? 1e-3 : 1e-5;
 }
 
-/// Whether an adapter adds to 16-bit results, so that whole numbers may round differently.
+/// Whether an adapter adds to finished results. Whole numbers may then round differently in 16
+/// bits, and in place a margin's zeros can make NaN of an infinite gradient.
 bool rounds_twice(const Plan& plan) {
   const auto has = [&](const char* adapter) {
     return plan.recipe().find(adapter) != std::string::npos;
   };
-  return size_of(plan.problem().dtype) == 2 &&
-         (has("accumulate(") || (has("pad(") && plan.problem().pass == Pass::data));
+  const Problem& problem = plan.problem();
+  if (size_of(problem.dtype) > 2) return has("in_place") && problem.pass == Pass::weight;
+  return has("accumulate(") || has("in_place") || (has("pad(") && problem.pass == Pass::data);
 }
 
 /// One problem's tensors on a device, with one kind of data and the reference's answer to it.
@@ -356,6 +358,9 @@ int check_solver(const Solver& solver, Device device, int count, std::uint64_t s
     if (draw % 2 == 1) policy.max_workspace = static_cast<std::size_t>(bytes_moved(problem));
     for (Explanation& answer : planner.explain(problem, device, policy)) {
       if (answer.solver != solver.name || answer.offer.candidates.empty()) continue;
+      // Each of these candidates has kernels for all its margins too.
+      std::vector<Candidate>& offered = answer.offer.candidates;
+      if (offered.front().recipe.starts_with("pad(in_place")) offered.resize(1);
       accepted.emplace_back(problem, std::move(answer.offer));
     }
   }

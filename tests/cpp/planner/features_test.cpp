@@ -7,6 +7,7 @@
 #include "backends/cpu/reference.hpp"
 #include "harness/conformance.hpp"
 #include "harness/environment.hpp"
+#include "harness/scratch_folder.hpp"
 #include "planner/offers/offers.hpp"
 #include "support/text.hpp"
 
@@ -86,16 +87,29 @@ TEST_P(PaddingModes, MayBeManyTimesAsWideAsTheInput) {
   }
 }
 
-TEST_P(PaddingModes, ABatchWhoseCopyDoesNotFitIsCutIntoSamples) {
-  for (const char* pass : {"forward", "data", "weight"}) {
-    check(concat(pass, " f32 n=5 c=4 k=4 in=30x30 out=30x30 kernel=3 pad=1 padding_mode=circular"),
-          {.max_workspace = 40 << 10, .vendor = false}, "split(pad(");
+TEST_P(PaddingModes, NeedNoWorkspace) {
+  for (const char* mode : {"reflect,circular", "replicate,reflect"}) {
+    for (const char* pass : {"forward bias=y", "data accumulate", "weight bias=y"}) {
+      const auto words = split(pass, ' ');
+      const Problem problem = parse_problem(concat(
+          words[0], " f32 n=2 c=4 k=4 in=9x3 out=5x11 kernel=5x2 stride=2x1 pad=2x5 padding_mode=",
+          mode, ' ', words[1]));
+      const Policy policy{.search = Search::estimate, .max_workspace = 0};
+      const auto plan = Planner().plan(problem, GetParam(), policy);
+      EXPECT_THAT(plan->recipe(), ::testing::StartsWith("pad(in_place, "));
+      check(to_string(problem), policy, plan->recipe());
+    }
   }
 }
 
-TEST_P(PaddingModes, ASampleIsCutOnceItIsPadded) {
-  check("forward f32 c=1 k=16 in=40x40 out=40x40 kernel=3 pad=1 padding_mode=reflect",
-        {.max_workspace = 64 << 10, .vendor = false}, "pad(split(");
+TEST(PaddingModesInPlace, AreFoundAgainInTheStore) {
+  const ScratchFolder folder;
+  const Problem problem =
+      parse_problem("data f32 g=4 in=9x9 out=9x9 kernel=3 pad=1 padding_mode=reflect");
+  const Policy policy{.max_workspace = 0};
+  Planner planner(default_solvers(), Planner::kDefaultCapacity, folder.path());
+  planner.plan(problem, Device::cpu(), policy);
+  EXPECT_TRUE(planner.has_stored(problem, Device::cpu(), policy));
 }
 
 INSTANTIATE_TEST_SUITE_P(Features, PaddingModes, ::testing::Values(Device::cpu(), Device::cuda()),
