@@ -66,7 +66,7 @@ def run(
         addresses.append(framework.address(array))
         results[name] = array if axes is None else framework.permuted(array, axes)
     prepared.call.run(addresses, not out, framework.borrow_until_finished, stream)
-    framework.finish(results.values())
+    framework.finish()
     for name, array in out.items():
         framework.write_back(array, held[name])
     return tuple(map(results.get, operation.outputs))

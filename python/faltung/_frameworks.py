@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from faltung import _core, _nvidia
@@ -104,10 +104,11 @@ class Framework:
         """Readies the device, and returns the stream to work on."""
         return 0
 
-    def finish(self, written: Iterable[Any]) -> None:
-        """Lets the library know that work on these arrays has been queued."""
+    def finish(self) -> None:
+        """Comes once the work has been queued."""
 
     def write_back(self, array: Any, taken: Any) -> None:
+        """Completes an output of the caller's, for which `take` gave `taken`."""
         if taken is not array and not self.xp.may_share_memory(array, taken):
             self.plain("out", array)[...] = taken
 
@@ -127,9 +128,8 @@ class _PyTorch(Framework):
                 "Detach it, or use faltung.torch.conv, which autograd can follow"
             )
         if (
-            array.is_meta
-            or array.is_nested
-            or array.layout != torch.strided
+            array.is_nested
+            or array.layout is not torch.strided
             or type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
         ):
             got = "nested" if array.is_nested else array.type()
@@ -171,15 +171,13 @@ class _PyTorch(Framework):
     def write_back(self, array: Any, taken: Any) -> None:
         if taken is not array:
             array[...] = taken
+        self.xp.autograd.graph.increment_version(array)
 
     def begin(self) -> int:
         if not self.like.is_cuda:
             return 0
         _nvidia.load_libraries(self.xp.version.cuda)
-        return self.xp.cuda.current_stream(self.like.device).cuda_stream
-
-    def finish(self, written: Iterable[Any]) -> None:
-        self.xp.autograd.graph.increment_version(written)
+        return self.xp.cuda.current_stream(self.like.get_device()).cuda_stream
 
     def view(self, name: str, array: Any) -> _core.Tensor:
         """Not through DLPack, whose export takes several times as long."""
@@ -246,7 +244,7 @@ class _Jax(Framework):
             _nvidia.load_libraries()
         return 0
 
-    def finish(self, written: Iterable[Any]) -> None:
+    def finish(self) -> None:
         _core.wait(self.view("x", self.like).device, 0)
 
     def _export(self, array: Any) -> object:
