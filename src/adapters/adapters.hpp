@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
 #include "faltung/solver.hpp"
@@ -26,6 +27,11 @@ Offer offer_relayout(const Request& request);
 
 /// Gives the bias, or its gradient, a pass of its own.
 Offer offer_separate_bias(const Request& request);
+
+/// The alignment that is left so many bytes into a tensor.
+inline int alignment_after(const Layout& layout, std::int64_t offset) {
+  return static_cast<int>(std::gcd(offset, layout.alignment));
+}
 
 /// A problem on parts of another's x and y.
 struct Piece {

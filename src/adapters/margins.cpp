@@ -1,7 +1,8 @@
 #include "adapters/margins.hpp"
 
 #include <algorithm>
-#include <numeric>
+
+#include "adapters/adapters.hpp"
 
 namespace faltung {
 namespace {
@@ -43,7 +44,7 @@ std::vector<Run> runs_around(const Axis& axis, int64_t padded_extent) {
 std::vector<PlacedCopy> padding_copies(const Problem& problem, const View& padded) {
   const int size = size_of(problem.dtype);
   const auto layout_at = [](const View::Extents& strides, int64_t bytes) {
-    return layout_with(strides, static_cast<int>(std::gcd(bytes, Layout::kFullAlignment)));
+    return layout_with(strides, alignment_after({}, bytes));
   };
   // The box that has been filled so far. It starts as x, and grows along one axis at a time.
   View::Extents sizes = view(problem, Operand::x).sizes;

@@ -5,7 +5,6 @@
 // margin then adds what it would have added: it is a thin problem of its own, whose x is a view of
 // the real one that may run backwards, or stand still.
 #include <algorithm>
-#include <numeric>
 
 #include "adapters/adapters.hpp"
 #include "adapters/margins.hpp"
@@ -18,7 +17,6 @@ namespace {
 constexpr std::size_t kMaxPieces = 1024;
 /// Each piece rounds what it adds to. In 16 bits, more would come close to the bound on the error.
 constexpr int64_t kMaxRoundings = 16;
-constexpr int64_t kMaxMargin = 1 << 20;
 
 /// Nothing if it would pass the limit on a tensor's size.
 std::optional<Problem> with_padded_copy(const Problem& problem) {
@@ -70,8 +68,8 @@ std::optional<Piece> narrowed(Piece piece, int along, const Run& run) {
       (run.from + skipped * run.step) * problem.x.spatial[along] * size_of(problem.dtype);
   piece.y_offset += first * problem.y.spatial[along] * size_of(problem.dtype);
   problem.x.spatial[along] *= run.step;
-  problem.x.alignment = static_cast<int>(std::gcd(piece.x_offset, problem.x.alignment));
-  problem.y.alignment = static_cast<int>(std::gcd(piece.y_offset, problem.y.alignment));
+  problem.x.alignment = alignment_after(problem.x, piece.x_offset);
+  problem.y.alignment = alignment_after(problem.y, piece.y_offset);
   problem.bias = Bias::none;
   problem.accumulate = true;
   return piece;
@@ -85,7 +83,7 @@ std::vector<Piece> pieces_of(const Problem& whole) {
   for (int a = 0; a < 3; ++a) {
     const Axis& axis = whole.axes[a];
     if (axis.padding_mode == PaddingMode::zeros) continue;
-    if (std::max(axis.pad, trailing_pad(axis)) > kMaxMargin) return {};
+    if (has_vast_margin(axis)) return {};
     const std::size_t earlier = pieces.size();
     const std::vector<Run> runs = views_of_padding(axis, whole.pass == Pass::data);
     // As a rule, a result meets the runs of one end only.

@@ -6,7 +6,6 @@
 // The pieces of a weight pass each write a partial sum to the workspace. Adding those is a problem
 // that the library has already: the bias gradient of a tensor whose samples are the partial sums.
 #include <algorithm>
-#include <numeric>
 #include <optional>
 #include <vector>
 
@@ -20,10 +19,6 @@ namespace {
 /// The most bytes of x and y together in one piece, which keeps each below 2^31 elements.
 constexpr int64_t kLargestPiece = int64_t{1} << 31;
 constexpr int64_t kMaxPieces = 256;
-
-int alignment_after(const Layout& layout, int64_t offset) {
-  return static_cast<int>(std::gcd(offset, layout.alignment));
-}
 
 /// Narrows a piece to the windows from `begin` to `end` along one axis. In the data pass it writes
 /// the part of x in which they start, and so also reads the earlier windows that reach into that.

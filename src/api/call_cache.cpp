@@ -22,6 +22,29 @@ void add_to(Signature& signature, const ConvOptions& options, const Policy& poli
   signature.add(solvers);
 }
 
+std::shared_ptr<const Call> call_for(Operation operation, const NamedTensors& tensors,
+                                     const ConvOptions& options, const Execution& execution) {
+  const auto make = [&] {
+    return std::make_shared<const Call>(operation, tensors, options, execution);
+  };
+  // A caller's own planner may be gone by the next call, so only it keeps its plans.
+  if (execution.planner != nullptr) return make();
+
+  Signature signature;
+  signature.add(static_cast<int>(operation), Planner::global().generation(),
+                execution.context.threads);
+  add_to(signature, options, execution.policy);
+  for (const auto& [name, tensor] : tensors) {
+    signature.add(name);
+    signature.add(tensor);
+  }
+  auto& cache =
+      made_once([] { return CallCache<std::shared_ptr<const Call>>(Planner::kDefaultCapacity); });
+  if (auto known = cache.find(signature.bytes)) return *std::move(known);
+  std::shared_ptr<const Call> call = make();
+  return call->is_provisional() ? call : cache.insert(signature.bytes, call);
+}
+
 }  // namespace
 
 void Signature::add(std::string_view text) {
@@ -57,26 +80,10 @@ std::vector<std::shared_ptr<Report::Tally>> Report::tallies() const {
 
 void run_once(Operation operation, const NamedTensors& tensors, const ConvOptions& options,
               const Execution& execution) {
-  auto& cache =
-      made_once([] { return CallCache<std::shared_ptr<const Call>>(Planner::kDefaultCapacity); });
-  // A caller's own planner may be gone by the next call, so only it keeps its plans.
-  const bool keeps = execution.planner == nullptr;
-  Signature signature;
-  signature.add(static_cast<int>(operation), keeps ? Planner::global().generation() : -1,
-                execution.context.threads);
-  add_to(signature, options, execution.policy);
-  std::vector<void*> addresses;
-  for (const auto& [name, tensor] : tensors) {
-    signature.add(name);
-    signature.add(tensor);
-    addresses.push_back(tensor.data);
-  }
-
-  std::shared_ptr<const Call> call = cache.find(signature.bytes).value_or(nullptr);
-  if (!call) {
-    call = std::make_shared<const Call>(operation, tensors, options, execution);
-    if (keeps && !call->is_provisional()) cache.insert(signature.bytes, call);
-  }
+  const std::shared_ptr<const Call> call = call_for(operation, tensors, options, execution);
+  std::vector<void*> addresses(tensors.size());
+  std::ranges::transform(tensors, addresses.begin(),
+                         [](const auto& each) { return each.second.data; });
   call->check(addresses);
   call->run(addresses, execution.context);
 }

@@ -1,4 +1,4 @@
-// Keeping calls, so that one which comes again is neither checked nor planned; and counting them.
+// Keeping calls, so that one which comes again is neither lowered nor planned; and counting them.
 #pragma once
 
 #include <atomic>

@@ -55,6 +55,12 @@ constexpr int64_t unpadded(const Axis& axis, int64_t position) {
   return std::min(phase, 2 * (axis.in - 1) - phase);
 }
 
+/// Whether a padding mode reaches over 2^20 positions, too far to go through them one by one.
+constexpr bool has_vast_margin(const Axis& axis) {
+  return axis.padding_mode != PaddingMode::zeros &&
+         std::max(axis.pad, trailing_pad(axis)) > 1 << 20;
+}
+
 /// `read(operand, offset)` gives the value of an element as a double.
 template <class Read>
 class Definition {

@@ -37,7 +37,7 @@ class Host final : public Backend {
   [[nodiscard]] std::string description(const Context& context) const override {
     return concat(made_once([] { return model_name(); }), ", threads=", threads_of(context));
   }
-  /// What a copy between two layouts reaches at worst, with memory that is new to the process.
+  /// A cautious guess for a copy between two layouts.
   [[nodiscard]] double bandwidth() const override { return 2.5e9; }
 
   void upload(const void* host, void* device, std::size_t bytes, const Context&) override {

@@ -15,12 +15,8 @@ Offer offer_reference(const Request& request) {
   constexpr double kHandicap = 1e-2;
   const Problem problem = request.problem;
   // The data pass searches all the padding for repeats of each element.
-  constexpr int64_t kMaxMargin = 1 << 20;
-  for (const Axis& axis : problem.axes) {
-    if (axis.padding_mode != PaddingMode::zeros &&
-        std::max(axis.pad, trailing_pad(axis)) > kMaxMargin) {
-      return Offer::decline("it takes a padding mode over up to 2^20 positions");
-    }
+  if (std::ranges::any_of(problem.axes, has_vast_margin)) {
+    return Offer::decline("it takes a padding mode over up to 2^20 positions");
   }
   const auto results = static_cast<double>(view(problem, written(problem)).elements());
   const auto run = [problem](const Operands& operands, std::byte*, const Context&) {
