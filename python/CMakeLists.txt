@@ -10,8 +10,8 @@ faltung_find_python_packages()
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/faltung)
 
-nanobind_add_module(faltung_core STABLE_ABI NB_SUPPRESS_WARNINGS binding/dlpack_runner.cpp
-                    binding/interpreter.cpp binding/module.cpp binding/signature.cpp)
+file(GLOB_RECURSE binding CONFIGURE_DEPENDS binding/*.cpp)
+nanobind_add_module(faltung_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${binding})
 target_include_directories(faltung_core SYSTEM PRIVATE ${dlpack_headers})
 target_link_libraries(faltung_core PRIVATE faltung_cli faltung_warnings)
 set_target_properties(faltung_core PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <filesystem>
 #include <memory>
@@ -27,6 +28,13 @@ class FALTUNG_API Plan {
   [[nodiscard]] const Traits& traits() const { return traits_; }
   [[nodiscard]] std::size_t workspace_size() const { return executable_.workspace_size; }
 
+  /// Whether it only serves until Search::background has found the winner.
+  [[nodiscard]] bool is_stopgap() const { return outdated_ != nullptr; }
+  /// Whether it is a stopgap, and the planner should be asked again. It still runs.
+  [[nodiscard]] bool is_outdated() const { return is_stopgap() && *outdated_; }
+  /// A copy that is a stopgap, and is outdated once the flag is set.
+  [[nodiscard]] Plan until(std::shared_ptr<const std::atomic<bool>> outdated) const;
+
   /// Runs the plan, or on a GPU queues it. Never allocates device memory, compiles or synchronises.
   /// Throws ArgumentError if a pointer is missing or less aligned than the problem says, or if the
   /// workspace is short.
@@ -39,6 +47,7 @@ class FALTUNG_API Plan {
   std::string recipe_;
   Traits traits_;
   Executable executable_;
+  std::shared_ptr<const std::atomic<bool>> outdated_;
 };
 
 /// One solver's answer, after the policy has had its say.
@@ -67,6 +76,9 @@ class FALTUNG_API Planner {
 
   /// The best plan that the policy allows. Timing runs on scratch tensors from the context's
   /// allocator. Throws UnsupportedError, with every solver's reason, if there is none.
+  ///
+  /// While the context's stream is being captured into a graph, it gives no stopgap: it waits, and
+  /// times on a stream and in memory of its own.
   std::shared_ptr<const Plan> plan(const Problem& problem, Device device, const Policy& policy = {},
                                    const Context& context = {});
   /// A plan for each problem. Their kernels are compiled at the same time, which is quicker than
@@ -74,6 +86,14 @@ class FALTUNG_API Planner {
   std::vector<std::shared_ptr<const Plan>> plan(std::span<const Problem> problems, Device device,
                                                 const Policy& policy = {},
                                                 const Context& context = {});
+
+  /// Whether a call of `plan` with Search::background would now do some timing. Whoever keeps plans
+  /// should then ask for them again, or the tuning stands still. It takes nanoseconds.
+  [[nodiscard]] bool wants_turn(Device device) const;
+  /// How many problems are being tuned in the background.
+  [[nodiscard]] std::size_t backlog() const;
+  /// Returns once every problem that has been given a stopgap on this device has its winner.
+  void finish_tuning(Device device, const Context& context = {});
 
   /// Every solver's candidates or its reason for declining, in the order of the solver list.
   [[nodiscard]] std::vector<Explanation> explain(const Problem& problem, Device device,

@@ -11,6 +11,9 @@ enum class Search : std::uint8_t {
   estimate,    ///< Trust the cost estimates and time nothing.
   measure,     ///< Time a short list, within a time budget.
   exhaustive,  ///< Time every candidate that has a chance.
+  /// As `measure`, but without the wait. A stopgap serves while other threads compile, and later
+  /// calls each time a few candidates, until the winner takes over.
+  background,
 };
 
 /// Arithmetic shortcuts that a plan may take.

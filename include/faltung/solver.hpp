@@ -53,7 +53,8 @@ struct Candidate {
   /// that the candidate cannot run.
   std::function<std::optional<Executable>()> build;
   std::string solver;  ///< The one that does the arithmetic. Set by the planner.
-  /// Whether `build` may have to run a compiler. The planner then needs a better reason to call it.
+  /// Whether `build` may have to run a compiler, other than for one of the few kernels that all
+  /// problems share. The planner then needs a better reason to call it.
   bool compiles = false;
 };
 
@@ -79,6 +80,8 @@ struct Request {
   /// Whether the policy allows a candidate with these traits. It is for a solver that must limit
   /// how many it offers; others leave that to the planner.
   std::function<bool(const Traits&)> allows = [](const Traits&) { return true; };
+  /// The planner is after a stopgap: one candidate, soon, that compiles nothing. It is a hint.
+  bool in_haste = false;
 };
 
 struct Solver {

@@ -11,6 +11,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "support/tasks.hpp"
+
 namespace faltung::python {
 namespace {
 
@@ -55,6 +57,7 @@ void begin_exit() {
 
 /// The compilers and vendors' libraries that a planner calls are torn down right after this.
 void wait_for_planners() {
+  stop_tasks();
   const auto deadline = std::chrono::steady_clock::now() + kLongestWait;
   while (planners > 0 && std::chrono::steady_clock::now() < deadline) {
     std::this_thread::sleep_for(1ms);
@@ -95,8 +98,7 @@ class FrameworkAllocator final : public Allocator {
   void* allocate(std::size_t bytes, Device /*device*/, void* /*stream*/) override {
     leave_if_exiting();
     const Locked locked;
-    const nb::object result = nb::steal(call(borrow_.ptr(), nb::make_tuple(bytes).ptr()));
-    if (!result.is_valid()) throw nb::python_error();
+    const nb::object result = call_python(borrow_, nb::make_tuple(bytes));
     auto loan = nb::cast<std::optional<std::pair<nb::object, std::uintptr_t>>>(result);
     if (!loan) return nullptr;
     auto* block = reinterpret_cast<void*>(loan->second);
@@ -122,6 +124,12 @@ void prepare_for_exit() {
   Py_AtExit(wait_for_planners);
   pthread_atfork(nullptr, nullptr, [] { planners = own_planners; });
   nb::set_leak_warnings(false);  // What a daemon thread holds is never freed.
+}
+
+nb::object call_python(nb::handle function, nb::handle arguments) {
+  PyObject* const result = call(function.ptr(), arguments.ptr());
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
 }
 
 nb::callable exit_safe(const nb::callable& function) {

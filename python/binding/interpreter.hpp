@@ -22,6 +22,9 @@ namespace faltung::python {
 /// Call it once, on import.
 void prepare_for_exit();
 
+/// `function(*arguments)`, on a thread that Python may end meanwhile.
+nanobind::object call_python(nanobind::handle function, nanobind::handle arguments);
+
 /// The same function, for C++ code that calls it on threads that Python may end.
 nanobind::callable exit_safe(const nanobind::callable& function);
 

@@ -21,12 +21,13 @@
 #include "api/call_cache.hpp"
 #include "backends/backend.hpp"
 #include "cli/cli.hpp"
-#include "dlpack_runner.hpp"
+#include "errors.hpp"
 #include "faltung/faltung.h"
 #include "faltung/faltung.hpp"
 #include "interpreter.hpp"
 #include "planner/offers/offers.hpp"
 #include "signature.hpp"
+#include "torch/kernel.hpp"
 
 namespace faltung::python {
 namespace {
@@ -85,16 +86,6 @@ std::optional<Tensor> from_dlpack(nb::handle exported) {
 /// Returns once the stream's work is done, which is when a stopwatch behind it can be read.
 void wait(Device device, Address stream) {
   backend_of(device).time([] {}, {.stream = reinterpret_cast<void*>(stream)});
-}
-
-void bind_errors(nb::module_& module) {
-  // Later translators are asked first, so a base class comes before those derived from it.
-  const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
-  const nb::exception<ArgumentError> argument(module, "ArgumentError",
-                                              nb::make_tuple(error, nb::handle(PyExc_ValueError)));
-  const nb::exception<UnsupportedError> unsupported(module, "UnsupportedError", error);
-  const nb::exception<OutOfMemoryError> memory(
-      module, "OutOfMemoryError", nb::make_tuple(error, nb::handle(PyExc_MemoryError)));
 }
 
 void bind_tensor(nb::module_& module) {
@@ -165,7 +156,8 @@ void bind_policy(nb::module_& module) {
   nb::enum_<Search>(module, "Search")
       .value("estimate", Search::estimate)
       .value("measure", Search::measure)
-      .value("exhaustive", Search::exhaustive);
+      .value("exhaustive", Search::exhaustive)
+      .value("background", Search::background);
 
   module.attr("DEFAULT_MAX_WORKSPACE") = Policy::kDefaultMaxWorkspace;
 
@@ -228,6 +220,7 @@ void bind_cache(nb::module_& module) {
            [](Cache& self, const nb::bytes& key) {
              return nb::borrow<nb::any>(self.find({key.c_str(), key.size()}).value_or(nb::none()));
            })
+      .def("clear", &Cache::clear)
       .def("keep", [](Cache& self, const nb::bytes& key, nb::object prepared) {
         self.assign({key.c_str(), key.size()}, std::move(prepared));
       });
@@ -269,7 +262,10 @@ void bind_call(nb::module_& module) {
           },
           "operation"_a, "tensors"_a, "options"_a, "policy"_a, "borrow"_a, "stream"_a, "threads"_a)
       .def("run", &run_on, "addresses"_a, "fresh"_a, "borrow"_a, "stream"_a)
-      .def_prop_ro("is_provisional", &Call::is_provisional)
+      .def("is_stale",
+           [](const Call& call, Address stream) {
+             return call.is_stale([=] { return reinterpret_cast<void*>(stream); });
+           })
       .def_prop_ro("workspace_size", &Call::workspace_size)
       .def_prop_ro("plans", [](const Call& call) {
         std::vector<Plan> plans;
@@ -278,11 +274,15 @@ void bind_call(nb::module_& module) {
         return plans;
       });
 
-  nb::class_<DlpackRunner>(module, "DlpackRunner")
-      .def(nb::init<nb::capsule>(), "api"_a)
-      .def("signature", &DlpackRunner::signature)
-      .def("run", &DlpackRunner::run);
-
+  module.def(
+      "finish_tuning",
+      [](Device device, const Borrow& borrow, Address stream) {
+        interruptibly(borrow, reinterpret_cast<void*>(stream), 0, [&](const Context& context) {
+          Planner::global().finish_tuning(device, context);
+        });
+      },
+      "device"_a, "borrow"_a, "stream"_a);
+  module.def("backlog", [] { return Planner::global().backlog(); });
   module.def("plan_together", &plan_together, "calls"_a, "options"_a, "policy"_a, "borrow"_a,
              "stream"_a);
 }
@@ -303,4 +303,5 @@ NB_MODULE(_core, module) {
   bind_policy(module);
   bind_call(module);
   bind_cache(module);
+  bind_torch(module);
 }

@@ -3,10 +3,12 @@
 import signal
 import sys
 
-from faltung import _core, _nvidia
+from faltung import _core, _nvidia, _run
 
 
 def main() -> int:
+    if sys.argv[1:2] == ["run"]:
+        return _run.run(sys.argv[2:])
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's handler would wait for the C++ to end.
     _nvidia.load_libraries()
     return _core.command_line(sys.argv[1:])

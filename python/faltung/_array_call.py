@@ -55,9 +55,9 @@ def run(
     stream = framework.begin()
     signature = _core.signature((operation.outputs, views, wanted, options))
     prepared: _Prepared | None = signature and _cache.find(signature)  # type: ignore[assignment]
-    if prepared is None:
+    if prepared is None or prepared.call.is_stale(stream):
         prepared = _prepare(operation, views, wanted, options, framework, stream)
-        if signature and not prepared.call.is_provisional:
+        if signature:
             _cache.keep(signature, prepared)
 
     results, addresses = dict(out), [view.address for view in views.values()]

@@ -163,7 +163,7 @@ class _PyTorch(Framework):
         pass
 
     def empty(self, shape: Sequence[int]) -> Any:
-        return self.like.new_empty(shape)
+        return self.like.new_empty(size=shape)
 
     def permuted(self, array: Any, axes: Sequence[int]) -> Any:
         return array.permute(axes)

@@ -1,11 +1,12 @@
 """What a caller allows the planner, as the keyword arguments that every entry point takes."""
 
+import sys
 from typing import Literal, NamedTuple, TypedDict
 
 from faltung import _core
 from faltung._core import ArgumentError
 
-Search = Literal["estimate", "measure", "exhaustive"]
+Search = Literal["estimate", "measure", "exhaustive", "background"]
 
 
 class Math(NamedTuple):
@@ -33,7 +34,7 @@ class PolicyArguments(TypedDict, total=False):
 
 
 class Policy(NamedTuple):
-    search: Search = "measure"
+    search: Search | Literal[""] = ""  # Empty is "measure", unless a drop-in chooses otherwise.
     deterministic: bool = False
     math: Math = Math()
     max_workspace: int = _core.DEFAULT_MAX_WORKSPACE
@@ -42,7 +43,7 @@ class Policy(NamedTuple):
 
     def to_core(self) -> _core.Policy:
         return _core.Policy(
-            search=_core.Search[self.search],
+            search=_core.Search[self.search or "measure"],
             deterministic=self.deterministic,
             tf32=bool(self.math.tf32),
             transforms=bool(self.math.transforms),
@@ -65,12 +66,13 @@ def make_policy(arguments: PolicyArguments) -> Policy:
             raise ArgumentError(f"{name}: expected {expected}, got {value!r}")
 
     policy = Policy(**arguments)
-    if policy.search not in _core.Search.__members__:
+    if "search" in arguments and policy.search not in _core.Search.__members__:
         raise ArgumentError(
-            f"search: expected 'estimate', 'measure' or 'exhaustive', got {policy.search!r}"
+            "search: expected 'estimate', 'measure', 'exhaustive' or 'background', "
+            f"got {policy.search!r}"
         )
     if not 0 <= policy.max_workspace < 2**64:
         raise ArgumentError(f"max_workspace: expected a count of bytes, got {policy.max_workspace}")
     if policy.solvers:
         _core.check_solver_patterns(policy.solvers)
-    return policy
+    return policy._replace(max_workspace=min(policy.max_workspace, sys.maxsize))

@@ -7,6 +7,7 @@
 
 #include "api/call_cache.hpp"
 #include "faltung/faltung.h"
+#include "planner/key.hpp"
 #include "support/text.hpp"
 
 struct faltung_plan {  // NOLINT(readability-identifier-naming)
@@ -144,7 +145,7 @@ Policy to_policy(const faltung_policy* given) {
   using S = faltung_policy;
   const S c = read("policy", given, FALTUNG_POLICY_INIT, &S::max_workspace, &S::solvers, &S::search,
                    &S::deterministic, &S::tf32, &S::transforms, &S::vendor, &S::reserved);
-  return {.search = to_enum("search", c.search, Search::exhaustive),
+  return {.search = to_enum("search", c.search, Search::background),
           .deterministic = c.deterministic != 0,
           .math = {.tf32 = c.tf32 != 0, .transforms = c.transforms != 0},
           .max_workspace = c.max_workspace,
@@ -226,8 +227,9 @@ faltung_status faltung_plan_create(int32_t operation, const faltung_tensors* ten
     *non_null("plan", plan) = nullptr;
     const NamedTensors named = to_tensors(tensors);
     CallerContext caller(context);
-    Call call(to_operation(operation), named, to_options(options, named),
-              {.policy = to_policy(policy), .context = caller.get()});
+    Execution execution{.policy = to_policy(policy), .context = caller.get()};
+    if (is_in_background(execution.policy)) execution.policy.search = Search::measure;
+    Call call(to_operation(operation), named, to_options(options, named), execution);
     std::vector<std::string> recipes;
     recipes.reserve(call.plans().size());
     for (const auto& each : call.plans()) recipes.push_back(each->recipe());

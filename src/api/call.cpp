@@ -7,6 +7,7 @@
 #include "api/arguments.hpp"
 #include "api/fields.hpp"
 #include "backends/backend.hpp"
+#include "planner/key.hpp"
 #include "support/text.hpp"
 
 namespace faltung {
@@ -75,7 +76,16 @@ Call::Call(Operation operation, NamedTensors tensors, const ConvOptions& options
   if (problems.empty()) return;
   const Device device = tensors_.front().second.device;
   plans_ = planner_->plan(problems, device, policy_, execution.context);
-  provisional_ = !backend_of(device).can_time(execution.context);
+}
+
+bool Call::is_stale(const std::function<void*()>& stream) const {
+  if (!is_in_background(policy_) || plans_.empty()) return false;
+  if (std::ranges::any_of(plans_, &Plan::is_outdated)) return true;
+  const Device device = plans_.front()->device();
+  const bool has_stopgap = std::ranges::any_of(plans_, &Plan::is_stopgap);
+  const bool wants_turn = planner_->wants_turn(device);
+  if (!has_stopgap && !wants_turn) return false;
+  return backend_of(device).is_capturing({.stream = stream()}) ? has_stopgap : wants_turn;
 }
 
 std::size_t Call::workspace_size() const {

@@ -36,9 +36,9 @@ class Call {
   /// One for each pass. They run one after another, and so share a workspace.
   [[nodiscard]] std::span<const std::shared_ptr<const Plan>> plans() const { return plans_; }
   [[nodiscard]] std::size_t workspace_size() const;
-  /// Whether it was planned during a graph's capture, when nothing can be timed. It should then
-  /// not be kept for later calls.
-  [[nodiscard]] bool is_provisional() const { return provisional_; }
+  /// Whether it should be made anew before it runs: background tuning has a better plan or wants a
+  /// turn, or a stopgap would be captured into a graph. The stream is seldom asked for.
+  [[nodiscard]] bool is_stale(const std::function<void*()>& stream) const;
 
   /// One for each tensor that the call was made with, in their order.
   using Addresses = std::span<void* const>;
@@ -72,7 +72,6 @@ class Call {
   std::vector<Use> uses_;
   std::vector<Roles> roles_;
   std::vector<std::shared_ptr<const Plan>> plans_;
-  bool provisional_ = false;
 };
 
 }  // namespace faltung

@@ -40,9 +40,12 @@ std::shared_ptr<const Call> call_for(Operation operation, const NamedTensors& te
   }
   auto& cache =
       made_once([] { return CallCache<std::shared_ptr<const Call>>(Planner::kDefaultCapacity); });
-  if (auto known = cache.find(signature.bytes)) return *std::move(known);
-  std::shared_ptr<const Call> call = make();
-  return call->is_provisional() ? call : cache.insert(signature.bytes, call);
+  std::shared_ptr<const Call> call = cache.find(signature.bytes).value_or(nullptr);
+  if (!call || call->is_stale([&] { return execution.context.stream; })) {
+    call = make();
+    cache.assign(signature.bytes, call);
+  }
+  return call;
 }
 
 }  // namespace

@@ -41,8 +41,14 @@ class Backend : public Allocator {
                             const Context&) = 0;
   [[nodiscard]] virtual CopyFunction build_copy(const Copy& copy) = 0;
 
-  /// False while the stream is being captured into a graph.
-  [[nodiscard]] virtual bool can_time(const Context&) const = 0;
+  /// Whether the stream is being captured into a graph.
+  [[nodiscard]] virtual bool is_capturing(const Context&) const { return false; }
+  /// Calls `work` with a context in which plans really run: this one, or during a capture one with
+  /// a new stream and the device's own memory.
+  virtual void outside_capture(const Context& context,
+                               const std::function<void(const Context&)>& work) {
+    work(context);
+  }
   /// The seconds that the device spends on what `work` runs or queues.
   virtual double time(const std::function<void()>& work, const Context&) = 0;
 };

@@ -133,10 +133,14 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
   tune.add_option("--search", arguments.search, "How hard to look; exhaustive by default")
       ->check(CLI::IsMember({"measure", "exhaustive"}));
   add_target_options(tune, arguments);
+  app.add_subcommand("run", "Run a PyTorch program with faltung turned on")->prefix_command();
 }
 
 Table execute(const std::string& command, const Arguments& arguments) {
   if (command == "info") return info();
+  if (command == "run") {
+    throw ArgumentError("run: this command is the Python package's. Use `python -m faltung run`");
+  }
   Target target = arguments.target;
   target.device = parse_device(arguments.device);
   if (command == "tune") {

@@ -1,61 +1,39 @@
-// Lets a caller end one call's planning, which is spread over many threads.
+// What the planner owes a caller who waits for it: a way out, and a sign of life.
 #pragma once
 
 #include <algorithm>
-#include <atomic>
 #include <chrono>
-#include <future>
-#include <semaphore>
 #include <thread>
 
 #include "faltung/context.hpp"
+#include "planner/progress.hpp"
+#include "support/stopwatch.hpp"
 
 namespace faltung {
 
-/// Made on the caller's thread. It must outlive the threads that work for the call.
+/// For the caller's thread alone.
 class Interrupt {
  public:
-  /// How long a wait lasts between two checks.
-  static constexpr std::chrono::milliseconds kPollInterval{10};
+  explicit Interrupt(const Context& context, Progress* progress = nullptr)
+      : check_(context.check_interrupt), progress_(progress) {}
 
-  explicit Interrupt(const Context& context) : check_(context.check_interrupt) {}
-
-  /// On the caller's thread, throws whatever the context's check does. Does nothing on others.
+  /// Throws whatever the context's check does.
   void poll() {
-    if (check_ == nullptr || std::this_thread::get_id() != caller_) return;
-    try {
-      check_();
-    } catch (...) {
-      interrupted_ = true;
-      throw;
-    }
+    if (progress_ != nullptr) progress_->show();
+    if (check_ != nullptr) check_();
   }
 
-  /// `future.get()`, polling meanwhile.
-  template <class T>
-  T await(std::future<T>& future) {
-    while (future.wait_for(kPollInterval) == std::future_status::timeout) poll();
-    return future.get();
-  }
-
-  /// `compile()`, or an empty result after an interrupt. A compiler cannot be stopped, so only as
-  /// many run at once as there are cores, and an interrupt waits for those alone.
-  template <class Compile>
-  auto unless_interrupted(const Compile& compile) {
-    struct Turn {
-      std::counting_semaphore<>& cores;
-      ~Turn() { cores.release(); }
-    };
-    cores_.acquire();
-    const Turn turn{cores_};
-    return interrupted_ ? decltype(compile())() : compile();
+  /// Polls, and sleeps for a small part of the time that the caller has waited so far.
+  void pause() {
+    poll();
+    const double seconds = std::clamp(waited_.seconds() / 16, 20e-6, 5e-3);
+    std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
   }
 
  private:
   void (*check_)();
-  std::thread::id caller_ = std::this_thread::get_id();
-  std::atomic<bool> interrupted_ = false;
-  std::counting_semaphore<> cores_{std::max(std::thread::hardware_concurrency(), 2U)};
+  Progress* progress_;
+  Stopwatch waited_;
 };
 
 }  // namespace faltung

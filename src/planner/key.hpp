@@ -7,6 +7,10 @@
 
 namespace faltung {
 
+inline bool is_in_background(const Policy& policy) {
+  return policy.search == Search::background && !policy.deterministic;
+}
+
 /// All that a plan is chosen for.
 struct PlanKey {
   Problem problem;  ///< Canonical.
@@ -16,6 +20,7 @@ struct PlanKey {
 
   static PlanKey of(const Problem& problem, Device device, const Policy& policy, int threads) {
     PlanKey key{canonical(problem), device, policy};
+    if (policy.search == Search::background) key.policy.search = Search::measure;
     if (policy.deterministic) key.policy.search = Search::estimate;
     if (key.measures() && device.kind == Device::Kind::cpu) key.threads = threads;
     return key;

@@ -11,6 +11,12 @@ Plan::Plan(const Problem& problem, Device device, const Candidate& candidate, Ex
       traits_(candidate.traits),
       executable_(std::move(executable)) {}
 
+Plan Plan::until(std::shared_ptr<const std::atomic<bool>> outdated) const {
+  Plan stopgap = *this;
+  stopgap.outdated_ = std::move(outdated);
+  return stopgap;
+}
+
 void Plan::run(const Operands& operands, std::span<std::byte> workspace,
                const Context& context) const {
   for (const Operand operand : kOperands) {

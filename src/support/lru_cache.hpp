@@ -6,6 +6,7 @@
 #include <optional>
 #include <unordered_map>
 #include <utility>
+#include <vector>
 
 #include "support/fork.hpp"
 
@@ -28,6 +29,21 @@ class LruCache {
   /// Returns the value that is kept: the earlier one, if another thread was first.
   Value insert(const Key& key, Value value) { return put(key, std::move(value), false); }
   void assign(const Key& key, Value value) { put(key, std::move(value), true); }
+
+  void erase(const Key& key) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = entries_.find(key);
+    if (found == entries_.end()) return;
+    order_.erase(found->second.place);
+    entries_.erase(found);
+  }
+
+  [[nodiscard]] std::vector<Key> keys() const {
+    const std::scoped_lock lock(mutex_);
+    std::vector<Key> all;
+    for (const Key* key : order_) all.push_back(*key);
+    return all;
+  }
 
   [[nodiscard]] std::size_t size() const {
     const std::scoped_lock lock(mutex_);

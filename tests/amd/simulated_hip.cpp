@@ -161,6 +161,23 @@ hipError_t hipMemcpyAsync(void* to, const void* from, size_t bytes, hipMemcpyKin
   return status(sound, "a copy lies within device memory, and infers its direction");
 }
 
+hipError_t hipStreamCreateWithFlags(hipStream_t* stream, unsigned flags) {
+  *stream = reinterpret_cast<hipStream_t>(new char);
+  return status(flags == hipStreamNonBlocking, "a new stream does not wait for the default one");
+}
+
+hipError_t hipStreamDestroy(hipStream_t stream) {
+  delete reinterpret_cast<char*>(stream);
+  return hipSuccess;
+}
+
+hipError_t hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode* mode) {
+  thread_local hipStreamCaptureMode current = hipStreamCaptureModeGlobal;
+  std::swap(*mode, current);
+  return status(current != hipStreamCaptureModeThreadLocal,
+                "a capture mode is one that faltung means");
+}
+
 hipError_t hipStreamSynchronize(hipStream_t stream) { return not_captured(stream); }
 
 hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus* capture) {

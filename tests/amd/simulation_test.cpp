@@ -143,12 +143,12 @@ TEST_F(Amd, APlanThatDiffersFromTheReferenceIsDropped) {
 }
 
 TEST_F(Amd, NoUncheckedPlanEntersAGraph) {
-  Planner planner({solver_named("hip.miopen")});
   const Context capturing{.stream = simulation::capturing_stream()};
-  EXPECT_THAT([&] { planner.plan(layer(), kDevice, {}, capturing); },
-              ThrowsMessage<Error>(HasSubstr("cannot be checked")));
-  const auto checked = planner.plan(layer(), kDevice);
-  EXPECT_EQ(planner.plan(layer(), kDevice, {}, capturing), checked);
+  EXPECT_NO_THROW(Planner({solver_named("hip.miopen")}).plan(layer(), kDevice, {}, capturing));
+  ::testing::internal::CaptureStderr();
+  EXPECT_THAT([&] { Planner({solver_named("hip.direct")}).plan(layer(), kDevice, {}, capturing); },
+              ThrowsMessage<Error>(HasSubstr("no plan agrees with the reference")));
+  ::testing::internal::GetCapturedStderr();
 }
 
 TEST_F(Amd, TheCheckCommandTellsRightFromWrong) {

@@ -93,6 +93,7 @@ class AnyNvrtc : public OtherGpu {};
 
 /// The whole planner, with its timing and its check, on layers that the reference can afford.
 TEST_P(AnyNvrtc, PlansWithoutAWarning) {
+  setenv("FALTUNG_QUIET", "1", /*replace=*/1);  // Compiling takes seconds.
   CaptureStderr();
   Planner planner(with_right_results(own_solvers()));
   EXPECT_NO_THROW(planner.plan(parse_problem(kSmall), kDevice));

@@ -27,6 +27,7 @@ struct Engine {
   std::int64_t number;
   std::vector<int> notes{};
   int plan_status = 0;
+  bool compiles = false;
 };
 
 struct Machine {

@@ -34,6 +34,7 @@ struct Module {
 std::list<Module> modules;
 /// One more than the current device, or zero.
 thread_local std::intptr_t context = 0;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 CUresult status(bool holds, const std::string& rule) {
   return require(holds, rule) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
@@ -47,6 +48,7 @@ int current_device() {
 const stub::Gpu& current_gpu() { return machine().gpus.at(current_device()); }
 
 CUresult not_captured(CUstream stream) {
+  require(capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED, "no wait ends another thread's capture");
   return status(stream != stub::capturing_stream(), "nothing waits for a capturing stream");
 }
 
@@ -178,6 +180,21 @@ CUresult cuMemFree(CUdeviceptr block) { return deallocate(block); }
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream /*stream*/) {
   std::memcpy(reinterpret_cast<void*>(to), reinterpret_cast<const void*>(from), bytes);
   return status(context != 0, "a context is current");
+}
+
+CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+  *stream = reinterpret_cast<CUstream>(new char);
+  return status(flags == CU_STREAM_NON_BLOCKING, "a new stream does not wait for the default one");
+}
+
+CUresult cuStreamDestroy(CUstream stream) {
+  delete reinterpret_cast<char*>(stream);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  std::swap(*mode, capture_mode);
+  return CUDA_SUCCESS;
 }
 
 CUresult cuStreamSynchronize(CUstream stream) { return not_captured(stream); }

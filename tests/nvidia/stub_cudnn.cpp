@@ -86,6 +86,10 @@ cudnnStatus_t cudnnBackendGetAttribute(void* const descriptor, cudnnBackendAttri
       *count = std::ssize(self.engine.notes);
       std::ranges::copy(self.engine.notes, static_cast<int*>(values));
       break;
+    case CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE:
+      *count = self.engine.compiles ? 1 : 0;
+      *static_cast<int*>(values) = CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION;
+      break;
     case CUDNN_ATTR_ENGINECFG_ENGINE: at(values).engine = self.engine; break;
     case CUDNN_ATTR_ENGINE_GLOBAL_INDEX: *static_cast<int64_t*>(values) = self.engine.number; break;
     case CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE: *static_cast<int64_t*>(values) = 0; break;

@@ -25,7 +25,7 @@ Numbers offered(const std::string& problem, int gpu = 0, const Policy& policy = 
   const std::vector solvers{solver_named("cuda.cudnn")};
   Numbers numbers;
   for (const Candidate& candidate : ranked(gather_offers(
-           solvers, parse_problem(problem), Device::cuda(gpu), policy, wanted_recipe))) {
+           solvers, parse_problem(problem), Device::cuda(gpu), policy, {wanted_recipe}))) {
     numbers.push_back(std::stoi(candidate.recipe.substr(candidate.recipe.find('=') + 1)));
   }
   std::ranges::sort(numbers);
@@ -51,6 +51,37 @@ TEST_F(Nvidia, CudnnsEnginesAreTimedOnlyWhereTheyHaveBeenChecked) {
   // Nor does a recipe that won at another size get round that.
   EXPECT_THAT(offered(concat("forward f32", kImage), 1, {}, "engine=3"), ElementsAre(1));
   EXPECT_THAT(offered("forward f16 c=8 k=8 in=8 out=8 kernel=3 pad=2", 1), IsEmpty());
+}
+
+TEST_F(Nvidia, AStopgapIsCudnnsFirstChoiceAndNoGraphCapturesOne) {
+  install({.gpus = {kH100}, .engines = {{1}, {2}}});
+  Planner planner(with_right_results(solvers_like({"cuda.cudnn", "cuda.tiled", "cuda.empty"})));
+  const Problem problem =
+      parse_problem(concat("forward f32", kImage, " x=last w=last y=last bias=y"));
+  const Policy policy{.search = Search::background};
+  const auto stopgap = planner.plan(problem, kDevice, policy);
+  EXPECT_TRUE(stopgap->is_stopgap());
+  EXPECT_EQ(stopgap->recipe(), "bias(cuda.cudnn[engine=1])");
+  EXPECT_EQ(stub::machine().launches, 0);
+
+  const Context capturing{.stream = stub::capturing_stream()};
+  EXPECT_FALSE(planner.plan(problem, kDevice, policy, capturing)->is_stopgap());
+  EXPECT_THAT(stub::machine().engines_run, ElementsAre(1, 2));
+  EXPECT_TRUE(stopgap->is_outdated());
+}
+
+TEST_F(Nvidia, WithoutAVendorTheStopgapIsTheKernelThatAllProblemsShare) {
+  install({{kH100}});
+  const Problem problem = parse_problem(concat("forward f16", kImage));
+  const auto stopgap =
+      Planner(own_solvers()).plan(problem, kDevice, {.search = Search::background});
+  EXPECT_EQ(stopgap->recipe(), "cuda.direct");
+}
+
+TEST_F(Nvidia, NoEngineThatCompilesIsOffered) {
+  install({.gpus = {kH100, kRtx3090}, .engines = {{.number = 1, .compiles = true}, {2}}});
+  for (const int gpu : {0, 1})
+    EXPECT_THAT(offered(concat("forward f32", kImage), gpu), ElementsAre(2));
 }
 
 TEST_F(Nvidia, EachPolicyGetsTheFirstEngineThatItAllows) {

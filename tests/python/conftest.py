@@ -11,6 +11,7 @@ from cases import LIBRARY_WARNING, needs_gpu
 _cache = tempfile.TemporaryDirectory()
 os.environ.setdefault("FALTUNG_CACHE_DIR", _cache.name)
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX shares the GPU.
+os.environ["FALTUNG_QUIET"] = "1"  # On a slow machine any test may wait for two seconds.
 os.environ["PYTHONWARNINGS"] = "error:faltung failed"  # For the programs that tests start.
 
 
@@ -46,7 +47,9 @@ def plain_pytorch() -> Iterator[None]:
 
 
 @pytest.fixture
-def unprepared(monkeypatch: pytest.MonkeyPatch) -> None:
+def unprepared(monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
     """faltung.torch starts with no call prepared, and keeps none that the test prepares."""
-    monkeypatch.setattr(faltung.torch._calls, "_cache", faltung._core.CallCache())
-    monkeypatch.setattr(faltung.torch._calls, "_report", faltung._core.Report())
+    monkeypatch.setattr(faltung.torch._report, "_tallies", faltung._core.Report())
+    faltung.torch._native.context.cache.clear()
+    yield
+    faltung.torch._native.context.cache.clear()

@@ -10,7 +10,6 @@ from torch import nn
 import faltung
 from cases import BOUNDS, Case, assert_served, assert_within, run_program
 from faltung import _core
-from faltung.torch import _calls
 
 pytestmark = pytest.mark.usefixtures("unprepared")
 
@@ -45,7 +44,7 @@ def test_a_layer_that_no_solver_takes_goes_to_pytorch(function, device):
     report = faltung.torch.report()
     assert codes() == {"pytorch"}
     assert all("no solver can run" in row.recipe for row in report)
-    assert f"\n  {device}." in str(report)
+    assert f"  {device}." in str(report)
 
 
 def test_so_does_its_double_backward():
@@ -70,30 +69,30 @@ def test_one_warning_says_if_that_is_most_of_a_model(served, warned):
 
 def break_planning(monkeypatch):
     def fail(*_):
-        raise faltung.Error("something broke")
+        raise faltung.Error("addresses: something broke")
 
     monkeypatch.setattr(_core, "Call", fail)
 
 
 def break_running(monkeypatch):
-    class DlpackRunner:
-        signature = _calls._runner.signature
+    """Each call is handed a tensor too few."""
+    make = _core.Runnable
 
-        def run(self, *_):
-            raise faltung.Error("something broke")
+    def without_results(context, call, threads, allocate, blocks, *rest, **more):
+        return make(context, call, threads, allocate, [None, blocks[-1]], *rest, **more)
 
-    monkeypatch.setattr(_calls, "_runner", DlpackRunner())
+    monkeypatch.setattr(_core, "Runnable", without_results)
 
 
 @pytest.mark.parametrize("damage", [break_planning, break_running])
 @pytest.mark.parametrize("function", [F.conv2d, faltung.torch.conv], ids=["drop-in", "conv"])
 def test_a_fault_warns_once_and_the_call_goes_to_pytorch(damage, function, monkeypatch):
     damage(monkeypatch)
-    with pytest.warns(RuntimeWarning, match="faltung failed on forward.*something broke") as caught:
+    with pytest.warns(RuntimeWarning, match="faltung failed on forward.*addresses: ") as caught:
         assert_trains_as_pytorch(function)
     assert len(caught) == 1
-    rows = {(row.code, row.recipe) for row in faltung.torch.report()}
-    assert rows == {("pytorch", "faltung failed: something broke")}
+    rows = {(row.code, row.recipe[:25]) for row in faltung.torch.report()}
+    assert rows == {("pytorch", "faltung failed: addresses")}
 
 
 def test_a_fault_fails_any_test_that_does_not_expect_one(monkeypatch):

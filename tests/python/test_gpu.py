@@ -87,7 +87,7 @@ def test_a_forward_pass_that_autograd_records_tunes_its_backward_too(
 ):
     script = f"""
 import torch, faltung
-faltung.torch.enable()
+faltung.torch.enable(search="measure")
 torch.set_grad_enabled({recording})
 torch.nn.Conv2d(8, 8, 3, groups=8).cuda()(torch.ones(2, 8, 9, 9).cuda().requires_grad_())
 """

@@ -10,7 +10,8 @@ import faltung
 from faltung._operations import FORWARD
 from faltung._policy import Policy
 from faltung.torch import _prepare
-from faltung.torch._request import make_request, switches
+from faltung.torch._native import Switches
+from faltung.torch._request import make_request
 
 
 class OnSecondGpu(torch.Tensor):
@@ -27,19 +28,19 @@ def rocm(monkeypatch):
     monkeypatch.setattr(torch.version, "hip", "6.3.0")
     monkeypatch.setattr(torch.version, "cuda", None)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda i: Mock(cuda_stream=100 + i))
-    monkeypatch.setattr(_prepare, "_is_capturing", lambda _: False)
     monkeypatch.delenv("FALTUNG_AMD", raising=False)
     return torch.ones(2, 2, 3, 3).as_subclass(OnSecondGpu)
 
 
 def test_the_gpus_of_a_rocm_build_are_hip_devices_with_its_streams(rocm):
     assert str(_prepare.kind_in_pytorch("x", rocm)[1]) == "hip:1"
-    assert _prepare.current_stream(rocm) == 101
+    assert _prepare.current_stream(rocm.get_device()) == 101
 
 
 def test_without_opting_in_they_are_left_to_pytorch(rocm):
     geometry = ([1, 1], [0, 0], [1, 1], False, [0, 0], 1)
-    request = make_request(FORWARD, (rocm, rocm, None), geometry, [True], Policy(), switches())
+    switches = Switches(Policy(), None, 1, False, False, True, True, None)
+    request = make_request(FORWARD, (rocm, rocm, None), geometry, [True], switches)
     ((_, code, reason),) = _prepare.prepare_like_pytorch(request).entries
     assert code == "pytorch"
     assert "FALTUNG_AMD=1" in reason

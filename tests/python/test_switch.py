@@ -11,7 +11,7 @@ import torch.nn.functional as F
 
 import faltung
 from cases import BOUNDS, assert_served, assert_within, run_program
-from faltung.torch import _calls, _prepare
+from faltung.torch import _prepare, _report
 
 OPERATORS = ("_convolution", "convolution_backward", "_convolution_double_backward")
 
@@ -223,13 +223,13 @@ def test_transforms_are_off_unless_asked_for(policies):
     assert [policy.math.transforms for policy in policies] == [False, False]
 
 
-def test_a_repeated_call_is_prepared_once_and_the_cache_is_bounded(policies, monkeypatch):
-    monkeypatch.setattr(_calls, "_cache", faltung._core.CallCache(3))
-    monkeypatch.setattr(_calls, "_report", faltung._core.Report(4))
+def test_a_repeated_call_is_prepared_once_and_the_report_is_bounded(policies, monkeypatch):
+    monkeypatch.setattr(_report, "_tallies", faltung._core.Report(4))
     with faltung.torch.enabled(search="estimate"):
         for length in range(1, 11):
             for _ in range(3):
                 F.conv1d(torch.ones(1, 1, length), torch.ones(1, 1, 1))
+            faltung.torch._native.context.cache.clear()  # It holds on to its calls' counts.
     assert len(policies) == 10
     assert [row.calls for row in faltung.torch.report()] == [3] * 4
 
@@ -288,17 +288,107 @@ def test_what_is_not_covered_goes_to_pytorch_and_is_reported():
     assert "torch.int64" in row.recipe
 
 
-def test_report_counts_each_pass_and_prints_as_a_table():
+def test_report_counts_each_pass_and_prints_the_sizes_of_a_layer_together():
     layer = torch.nn.Conv2d(3, 4, 3)
     with faltung.torch.enabled(solvers="cpu.reference"):
-        for _ in range(12):
-            layer(torch.ones(1, 3, 5, 5, requires_grad=True)).sum().backward()
+        for side in [5, 6, 7] * 4:
+            layer(torch.ones(1, 3, side, side, requires_grad=True)).sum().backward()
 
     assert_served()
-    header, *lines = str(faltung.torch.report()).splitlines()
-    assert header == "calls  code  recipe         problem"
-    assert sorted(line[:32] for line in lines) == [
-        "   12  own   cpu.reference  data",
-        "   12  own   cpu.reference  forw",
-        "   12  own   cpu.reference  weig",
+    assert [row.calls for row in faltung.torch.report()] == [4] * 9
+    assert str(faltung.torch.report()).splitlines() == [
+        "layer, and each pass       calls  code     solver, or reason",
+        "f32 g=1 c=3 k=4 kernel=3x3, at n=1 in=5x5 and 2 other sizes",
+        "  forward                     12  own      cpu.reference",
+        "  data                        12  own      cpu.reference",
+        "  weight                      12  own      cpu.reference",
     ]
+
+
+def test_no_line_of_a_report_is_wider_than_100_columns():
+    x, w = torch.ones(1, 10, 12, 12, 12), torch.ones(10, 10, 3, 3, 3)
+    with faltung.torch.enabled(search="estimate"):
+        faltung.torch.conv(x, w, stride=2, dilation=2, padding=2, padding_mode="replicate")
+        with faltung.torch.enabled(solvers=",".join(["cpu.depthwise*"] * 9)):
+            F.conv3d(x, w)
+    assert {row.code for row in faltung.torch.report()} == {"own", "pytorch"}
+    assert max(map(len, str(faltung.torch.report()).splitlines())) <= 100
+
+
+def test_a_disabled_block_restores_the_dispatcher_and_keeps_the_report():
+    before = dispatch_tables()
+    with faltung.torch.enabled():
+        convolve()
+        with faltung.torch.disabled():
+            assert dispatch_tables() == before
+            convolve()
+        convolve()
+    assert calls() == 2
+
+
+def test_blocks_may_end_in_any_order():
+    on, off = faltung.torch.enabled(), faltung.torch.disabled()
+    for step in (on.__enter__, off.__enter__, lambda: on.__exit__(None, None, None)):
+        step()
+    off.__exit__(None, None, None)
+    convolve()
+    assert not faltung.torch.report()
+
+
+def test_switching_is_safe_while_other_threads_convolve():
+    program = """
+        import threading, torch, faltung.torch
+        from concurrent.futures import ThreadPoolExecutor
+        done = threading.Event()
+        def convolve():
+            x, w = torch.ones(1, 2, 4), torch.ones(2, 2, 3, requires_grad=True)
+            while not done.is_set():
+                (dw,) = torch.autograd.grad(torch.conv1d(x, w).sum(), w)
+                assert (dw == 2).all()
+        def switch():
+            for _ in range(300):
+                with faltung.torch.enabled(search="estimate"), faltung.torch.disabled():
+                    done.wait(1e-4)
+                faltung.torch.enable()
+                done.wait(1e-4)
+                faltung.torch.disable()
+        with ThreadPoolExecutor(5) as pool:
+            convolving = [pool.submit(convolve) for _ in range(3)]
+            try:
+                [each.result() for each in [pool.submit(switch) for _ in range(2)]]
+            finally:
+                done.set()
+            [each.result() for each in convolving]
+            before = faltung.torch.report()
+            torch.conv1d(torch.ones(1, 1, 1), torch.ones(1, 1, 1))
+            assert faltung.torch.report() == before
+    """
+    run_program(program, PYTHONWARNINGS="error::RuntimeWarning")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_cached_call_runs_no_python(dtype, device):
+    x = torch.ones(2, 8, 6, 6, device=device, dtype=dtype)
+    w = torch.ones(8, 1, 3, 3, device=device, dtype=dtype, requires_grad=True)
+    frames = []
+    with faltung.torch.enabled(search="estimate"), torch.autograd.set_multithreading_enabled(False):
+        for profile in (None, lambda frame, *_: frames.append(frame.f_code.co_filename)):
+            sys.setprofile(profile)
+            torch.autograd.grad(F.conv2d(x, w, groups=8).sum(), w)
+            sys.setprofile(None)
+    assert calls() == 4
+    assert frames
+    assert not [name for name in frames if name.startswith(str(Path(faltung.__file__).parent))]
+
+
+@pytest.mark.usefixtures("unprepared")
+def test_the_profiler_shows_each_call_by_name():
+    layer = torch.nn.Conv2d(3, 4, 3)
+    with faltung.torch.enabled(solvers="cpu.reference"), torch.profiler.profile() as profile:
+        for _ in range(2):
+            layer(torch.ones(1, 3, 5, 5, requires_grad=True)).sum().backward()
+    assert {each.key: each.count for each in profile.key_averages() if "faltung" in each.key} == {
+        "faltung::plan": 2,
+        "faltung::forward cpu.reference": 2,
+        "faltung::backward cpu.reference + cpu.reference": 2,
+    }

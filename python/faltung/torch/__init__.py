@@ -8,8 +8,23 @@ print(faltung.torch.report())
 """
 
 from faltung.torch import _requirement  # noqa: F401
+from faltung.torch._compare import compare
+from faltung.torch._comparison import Comparison
 from faltung.torch._functions import conv, conv_transpose
+from faltung.torch._prepare import wait
 from faltung.torch._report import Report, report
-from faltung.torch._switch import disable, enable, enabled
+from faltung.torch._switch import disable, disabled, enable, enabled
 
-__all__ = ["Report", "conv", "conv_transpose", "disable", "enable", "enabled", "report"]
+__all__ = [
+    "Comparison",
+    "Report",
+    "compare",
+    "conv",
+    "conv_transpose",
+    "disable",
+    "disabled",
+    "enable",
+    "enabled",
+    "report",
+    "wait",
+]

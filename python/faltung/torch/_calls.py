@@ -1,11 +1,11 @@
-"""Running an operation on PyTorch tensors.
+"""Running an operation on PyTorch's tensors.
 
-All that depends only on a call's signature is worked out once, and kept. What is left for each call
-is to look that up, allocate the results as Inductor's code does, and hand the tensors over.
+A kernel in C++ serves each call whose signature is in the cache. This file is what it falls back
+on: the first call, one that is left to PyTorch, and one for which memory is short.
 """
 
-import functools
 import itertools
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,120 +13,122 @@ import torch
 from torch import Tensor
 
 from faltung import _core
-from faltung._operations import Operation
-from faltung._policy import Policy
-from faltung.torch import _fallback, _memory, _private
+from faltung.torch import _kernels, _memory, _private, _report
+from faltung.torch._native import Switches, context
 from faltung.torch._prepare import recover
 from faltung.torch._prepared import Prepared, Request
-from faltung.torch._request import Switches, make_request
+from faltung.torch._report_text import solvers_in
 
 Results = tuple[Tensor | None, ...]
+Prepare = Callable[[Request], Prepared]
 
 # A lean plan serves twice as many calls after each shortage, up to two to this power. Asking for
 # the full workspace in vain is slow, since a GPU's allocator first empties its cache.
 _MOST_DOUBLINGS = 8
-# Fewer calls than this say nothing about a model.
-_FEWEST_TO_WARN_OF = 8
 
-_runner: _core.DlpackRunner = _private.exchange
-_cache = _core.CallCache()
-_report = _core.Report()
 _numbers = itertools.count()
-_left_calls = 0
 
 
-def run(
-    prepare: Callable[[Request], Prepared],
-    operation: Operation,
-    inputs: tuple[Any, ...],
-    geometry: Sequence[Any],
-    wanted: Sequence[bool],
-    policy: Policy,
-    switches: Switches,
+def make_kernel(
+    positions: Sequence[int],
+    request_of: Callable[..., Request | None],
+    prepare: Prepare,
+    in_pytorch: Callable[..., Any],
+    operator: object = None,
+) -> Callable[..., Any]:
+    """A function for the dispatcher. It returns one result as it is, and several as a tuple.
+
+    Args:
+        positions: Where the operation's inputs stand among the arguments.
+        request_of: Takes the Switches and then the arguments. None passes the call by.
+        prepare: Plans a request that has not been seen.
+        in_pytorch: Takes the arguments of each call that faltung does not run.
+        operator: The one of PyTorch's that takes these arguments, if an observer is to see them.
+    """
+
+    def serve(
+        key: bytes | None, values: Any, failure: Exception | None, arguments: Sequence[Any]
+    ) -> Any:
+        switches = Switches(*values)
+        with _private.no_torch_function():
+            request = request_of(switches, *arguments)
+            results = request and _run(prepare, request, key, failure)
+            if request and operator and switches.observer:
+                switches.observer(operator, request, arguments, results, in_pytorch)
+        if results is None:
+            return in_pytorch(*arguments)
+        return results[0] if len(results) == 1 else results
+
+    _kernels.hide_from_compiler(serve)
+    return context.kernel(next(_numbers), positions, serve)
+
+
+def _run(
+    prepare: Prepare, request: Request, key: bytes | None, failure: Exception | None = None
 ) -> Results | None:
-    """The operation's results, or None if the call is one for PyTorch."""
-    threads = torch.get_num_threads()
-    setting = _number_of(prepare, operation, policy, switches, threads)
-    key = _runner.signature(inputs, (geometry, wanted, setting))
-    prepared: Prepared | None = _cache.find(key)
-    if prepared is None or prepared.calls_left <= 0:
-        with _private.no_torch_function():
-            prepared = prepare(make_request(operation, inputs, geometry, wanted, policy, switches))
-        _remember(key, prepared)
+    """None if the call is one for PyTorch. With a failure, the cached call has just been tried."""
+    inputs = list(request.inputs.values())
+    prepared: Prepared | None = context.cache.find(key) if key else None
+    if prepared is None or (failure is None and _is_stale(prepared, inputs)):
+        prepared, failure = context.profiled("faltung::plan", lambda: prepare(request)), None
+        assert prepared is not None
+        _keep(key, request, prepared)
 
-    if prepared.call is None:
-        _count_as_left(prepared)
+    while (runnable := prepared.runnable) and runnable.calls_to_skip <= 0:
+        outcome = failure or runnable.run(inputs)
+        failure = None
+        if isinstance(outcome, tuple):
+            return outcome
+        if isinstance(outcome, _core.Error):
+            prepared = recover(request, outcome, prepared)
+            _keep(key, request, prepared)
+        elif prepared.blocks[-1] is None:
+            raise outcome
+        else:
+            runnable.calls_to_skip = _begin_shortage(prepared)
+
+    if runnable is None:
+        prepared.calls_left -= 1
+        _report.count_as_left(prepared)
         return None
-
-    fresh = None if prepared.lean_calls_left > 0 else _allocate(prepared)
-    if fresh is None:
-        prepared.lean_calls_left -= 1
-        # Nothing is timed, since that takes memory too.
-        leaner = policy._replace(max_workspace=prepared.room, search="estimate")
-        return run(prepare, operation, inputs, geometry, wanted, leaner, switches)
-
-    try:
-        _runner.run(prepared.call, inputs, fresh, threads)
-    except _core.Error as error:
-        fresh.clear()
-        with _private.no_torch_function():
-            request = make_request(operation, inputs, geometry, wanted, policy, switches)
-            _remember(key, recover(request, error, prepared))
-        return run(prepare, operation, inputs, geometry, wanted, policy, switches)
-    prepared.tally.count()
-    return tuple(fresh[:-1])
+    runnable.calls_to_skip -= 1
+    # Nothing is timed, since that takes memory too.
+    leaner = request.policy._replace(max_workspace=prepared.room, search="estimate")
+    return _run(
+        prepare, request._replace(policy=leaner), key and b"%b in %d" % (key, prepared.room)
+    )
 
 
-@functools.lru_cache
-def _number_of(*_setting: object) -> int:
-    """Stands in a signature for what seldom changes, since Python hashes that more quickly."""
-    return next(_numbers)
+def _is_stale(prepared: Prepared, inputs: Sequence[Tensor]) -> bool:
+    return prepared.runnable.is_stale(inputs) if prepared.runnable else prepared.calls_left <= 0
 
 
-def _allocate(prepared: Prepared) -> list[Tensor | None] | None:
-    """The results and the workspace. None if only the results fit, which begins a shortage."""
-    try:
-        return _memory.allocate(prepared.blocks, prepared.gpu)
-    except RuntimeError:
-        *results, workspace = prepared.blocks
-        if workspace is None:
-            raise
+def _begin_shortage(prepared: Prepared) -> int:
+    """After an allocation has failed. Returns for how many calls a leaner plan is to serve."""
+    *results, workspace = prepared.blocks
     held = _memory.allocate(results, prepared.gpu)  # Where this raises, PyTorch would too.
+    assert workspace is not None
     prepared.room = _memory.room_below(workspace[0][0], prepared.gpu)
     del held
-    prepared.lean_calls_left = 2 ** min(prepared.shortages, _MOST_DOUBLINGS)
     prepared.shortages += 1
-    return None
+    return 2 ** min(prepared.shortages - 1, _MOST_DOUBLINGS)
 
 
-def _remember(key: bytes, prepared: Prepared) -> None:
+def _keep(key: bytes | None, request: Request, prepared: Prepared) -> None:
     prepared.tally = _report.tally_for(prepared.entries)
-    _cache.keep(key, prepared)
-
-
-def _count_as_left(prepared: Prepared) -> None:
-    global _left_calls
-    prepared.calls_left -= 1
-    prepared.tally.count()
-    _left_calls += 1
-    is_due = _left_calls >= _FEWEST_TO_WARN_OF and _left_calls.bit_count() == 1
-    if is_due and 2 * _left_calls > (total := sum(each.calls for each in tallies())):
-        ((problem, _, reason),) = prepared.entries
-        _fallback.warn_once(
-            "faltung leaves most convolutions to PyTorch",
-            f": {_left_calls} of {total} calls so far. faltung.torch.report() has each reason. "
-            f"That of {problem} is: {reason}",
+    if prepared.call is not None:
+        solvers = (solvers_in(recipe) for _, _, recipe in prepared.entries)
+        # Nsight's tools name their library in this variable.
+        in_nsight = prepared.gpu is not None and "NVTX_INJECTION64_PATH" in os.environ
+        prepared.runnable = _core.Runnable(
+            context,
+            prepared.call,
+            request.threads,
+            _memory.allocator(prepared.gpu),
+            prepared.blocks,
+            prepared.tally,
+            name=f"faltung::{request.operation.kind.name} {' + '.join(solvers)}",
+            nvtx=(torch.cuda.nvtx.range_push, torch.cuda.nvtx.range_pop) if in_nsight else None,
         )
-
-
-def tallies() -> list[_core.Tally]:
-    return _report.tallies()
-
-
-def start_afresh() -> None:
-    """Empties the report, and lets each warning come once more."""
-    global _left_calls
-    _left_calls = 0
-    _fallback.forget_warnings()
-    for tally in tallies():
-        tally.calls = 0
+    if key:
+        context.cache.keep(key, prepared)

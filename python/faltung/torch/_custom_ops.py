@@ -13,11 +13,13 @@ import torch
 from torch import Tensor
 
 from faltung._geometry import Geometry, output_sizes
-from faltung._operations import BACKWARD, FORWARD, Operation
-from faltung.torch import _calls, _composite, _kernels, _private, _switch
+from faltung._operations import BACKWARD, FORWARD
+from faltung.torch import _calls, _composite, _kernels, _private
 from faltung.torch._layouts import Layout, layouts_like_inputs
+from faltung.torch._native import Switches
 from faltung.torch._prepare import prepare_native
-from faltung.torch._request import switches
+from faltung.torch._prepared import Request
+from faltung.torch._request import make_request
 
 _GEOMETRY = (
     "int[] stride, SymInt[] padding, int[] dilation, bool transposed, int[] output_padding, "
@@ -56,33 +58,21 @@ def is_counting_flops() -> bool:
     return any(type(mode).__module__ == "torch.utils.flop_counter" for mode in modes)
 
 
-def _conv(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
-    results = _run(FORWARD, (x, w, bias), geometry, [True])
-    if results is None:
-        return _conv_fake(x, w, bias, *geometry).copy_(conv_in_pytorch(x, w, bias, *geometry))
-    return results[0]
+def _conv_request(switches: Switches, *arguments: Any) -> Request:
+    return make_request(FORWARD, arguments[:3], in_pairs(arguments[3:]), [True], switches)
 
 
-def _conv_backward(
-    x: Tensor, w: Tensor, dy: Tensor, wanted: list[bool], *geometry: Any
-) -> list[Tensor]:
-    results = _run(BACKWARD, (x, w, dy), geometry, wanted)
-    if results is None:
-        arguments: tuple[Any, ...] = (x, w, dy, wanted, *geometry)
-        pairs = zip(
-            _conv_backward_fake(*arguments), conv_backward_in_pytorch(*arguments), strict=True
-        )
-        return [ours.copy_(theirs) for ours, theirs in pairs]
-    return results
+def _conv_backward_request(switches: Switches, *arguments: Any) -> Request:
+    return make_request(BACKWARD, arguments[:3], in_pairs(arguments[4:]), arguments[3], switches)
 
 
-def _run(
-    operation: Operation, inputs: tuple[Any, ...], geometry: Sequence[Any], wanted: Sequence[bool]
-) -> list[Tensor] | None:
-    results = _calls.run(
-        prepare_native, operation, inputs, in_pairs(geometry), wanted, _switch.policy(), switches()
-    )
-    return None if results is None else [result for result in results if result is not None]
+def _conv_left(*arguments: Any) -> Tensor:
+    return _conv_fake(*arguments).copy_(conv_in_pytorch(*arguments))
+
+
+def _conv_backward_left(*arguments: Any) -> list[Tensor]:
+    pairs = zip(_conv_backward_fake(*arguments), conv_backward_in_pytorch(*arguments), strict=True)
+    return [ours.copy_(theirs) for ours, theirs in pairs]
 
 
 def _layouts(x: Tensor, w: Tensor, geometry: Sequence[Any]) -> dict[str, Layout]:
@@ -103,6 +93,14 @@ def _conv_backward_fake(
 def register() -> None:
     torch.library.register_fake(conv, _conv_fake, lib=library)
     torch.library.register_fake(conv_backward, _conv_backward_fake, lib=library)
+    forward = _calls.make_kernel((0, 1, 2), _conv_request, prepare_native, _conv_left)
+    all_three = _calls.make_kernel(
+        (0, 1, 2), _conv_backward_request, prepare_native, _conv_backward_left
+    )
+
+    def backward(*arguments: Any) -> list[Tensor]:
+        return [gradient for gradient in all_three(*arguments) if gradient is not None]
+
     for device in ("CPU", "CUDA"):
-        _kernels.register(library, "conv", device, _conv)
-        _kernels.register(library, "conv_backward", device, _conv_backward)
+        library.impl("conv", forward, device)
+        _kernels.register(library, "conv_backward", device, backward)

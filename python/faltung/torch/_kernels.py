@@ -19,11 +19,18 @@ def new_library(namespace: str, kind: str) -> torch.library.Library:
     return library
 
 
+def hide_from_compiler(function: Callable[..., Any]) -> None:
+    """At a graph break torch.compile traces the next Python frame that it meets, even a kernel's.
+
+    Unlike torch.compiler.disable, this costs nothing at each call, and imports nothing.
+    """
+    skip = _private.frame_action_skip
+    _private.set_code_exec_strategy(function.__code__, _private.FrameExecStrategy(skip, skip))
+
+
 def register(
     library: torch.library.Library, name: str, key: str, kernel: Callable[..., Any], **options: bool
 ) -> None:
-    # At a graph break torch.compile traces the next Python frame that it meets, which may be a
-    # kernel's. Unlike torch.compiler.disable, this mark costs nothing at each call.
-    skip = _private.frame_action_skip
-    _private.set_code_exec_strategy(kernel.__code__, _private.FrameExecStrategy(skip, skip))
+    """For a kernel that is written in Python."""
+    hide_from_compiler(kernel)
     library.impl(name, _core.exit_safe(kernel), key, **options)

@@ -1,6 +1,7 @@
 """Memory from PyTorch's allocators. It bypasses the dispatcher, so no mode observes it."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -12,14 +13,15 @@ from faltung.torch._prepared import Block
 _LEAST = 1 << 20
 
 
+def allocator(gpu: int | None) -> Callable[..., Tensor]:
+    """It takes a block's fields. On a GPU, that must be the current one."""
+    return _private.empty_strided_cpu if gpu is None else _private.empty_strided_cuda
+
+
 def allocate(blocks: Sequence[Block | None], gpu: int | None) -> list[Tensor | None]:
     """Raises RuntimeError if there is no room: on a CPU it is no torch.OutOfMemoryError."""
-    if gpu is None:
-        return [each and _private.empty_strided_cpu(*each) for each in blocks]
-    if gpu == _private.current_gpu():
-        return [each and _private.empty_strided_cuda(*each) for each in blocks]
-    with torch.cuda.device(gpu):
-        return allocate(blocks, gpu)
+    with contextlib.nullcontext() if gpu is None else torch.cuda.device(gpu):
+        return [each and allocator(gpu)(*each) for each in blocks]
 
 
 def bytes_block(size: int) -> Block:

@@ -6,123 +6,152 @@ calls: that is what the tracer records, and so what a traced module runs. The th
 PyTorch, and is replaced above autograd.
 """
 
+import collections
+import functools
+import threading
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
 
+from faltung import _core
 from faltung._operations import BACKWARD, DOUBLE_BACKWARD, FORWARD
-from faltung._policy import Policy
-from faltung.torch import _calls, _double_backward, _kernels, _private
+from faltung.torch import _calls, _double_backward, _kernels, _native, _private
 from faltung.torch._calls import Results
 from faltung.torch._layouts import Layout
+from faltung.torch._native import Switches
 from faltung.torch._prepare import prepare_like_pytorch
+from faltung.torch._prepared import Request
 from faltung.torch._pytorch_layouts import layouts_like_pytorch
-from faltung.torch._request import in_full, switches
+from faltung.torch._request import in_full, make_request
 
 aten = torch.ops.aten
 
 _DEVICES = ("CPU", "CUDA")
+_FIRST_ORDER = ("_convolution", "convolution_backward")
+
+# PyTorch's own kernels, by operator and device.
+_originals: dict[tuple[str, str], Any] = {}
+# A thread may be in a kernel that has just been removed, and still be waiting for the GIL. These
+# references keep the latest ones alive.
+_removed: collections.deque[object] = collections.deque(maxlen=1024)
 
 # The dispatcher passes PyTorch's long argument lists by position. In each of them, `geometry` is
 # stride, padding, dilation, transposed, output_padding and groups.
 
 
 class Overrides:
-    """In force from construction until `remove`. If construction fails, nothing has changed."""
+    """In the dispatcher from construction until `remove`. If construction fails, nothing is.
 
-    def __init__(self, policy: Policy) -> None:
-        self.policy = policy
-        self._keys = {
-            d: _private.DispatchKeySet(getattr(_private.DispatchKey, d)) for d in _DEVICES
-        }
-        self._pytorch = {
-            (name, device): torch.library.get_kernel(f"aten::{name}", device)
-            for name in ("_convolution", "convolution_backward")
-            for device in _DEVICES
-        }
+    While the drop-in is off, they hand every call to PyTorch.
+    """
+
+    def __init__(self) -> None:
+        for name in _FIRST_ORDER:
+            for device in _DEVICES:
+                _originals[name, device] = torch.library.get_kernel(f"aten::{name}", device)
         self._library = _kernels.new_library("aten", "IMPL")
         try:
             self._register()
         except BaseException:
-            self.remove()
+            _private.destroy_library(self._library)
             raise
 
+    @staticmethod
+    def can_be_removed() -> bool:
+        """Not under a thread that convolves: PyTorch reads its table of kernels without a lock."""
+        # Autograd's own threads, which Python calls dummies, only work for one of the others.
+        threads = (each for each in threading.enumerate() if not each.name.startswith("Dummy-"))
+        others = {thread.ident for thread in threads} - {threading.get_ident()}
+        return others.isdisjoint(_core.convolving_threads())
+
     def remove(self) -> None:
+        for device in _DEVICES:
+            keys = dict.fromkeys(_FIRST_ORDER, device)
+            keys["_convolution_double_backward"] = f"Autograd{device}"
+            _removed.extend(torch.library.get_kernel(f"aten::{n}", key) for n, key in keys.items())
         _private.destroy_library(self._library)
 
     def _register(self) -> None:
+        forward, backward, _ = _make_kernels()
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
             for device in _DEVICES:
-                _kernels.register(self._library, "_convolution", device, self._forward)
-                _kernels.register(self._library, "convolution_backward", device, self._backward)
+                self._library.impl("_convolution", forward, device)
+                self._library.impl("convolution_backward", backward, device)
                 _kernels.register(
                     self._library,
                     "_convolution_double_backward",
                     f"Autograd{device}",
-                    self._double_backward,
+                    _double_backward_kernel,
                     with_keyset=True,
                 )
 
-    def _forward(self, x: Tensor, w: Tensor, bias: Tensor | None, *rest: Any) -> Tensor | None:
-        # After the geometry come cuDNN's switches: benchmark, deterministic, enabled and TF32.
-        results = _calls.run(
-            prepare_like_pytorch,
-            FORWARD,
-            (x, w, bias),
-            rest[:6],
-            (True,),
-            self.policy,
-            switches(rest[7], rest[8], rest[9]),
-        )
+
+@functools.cache
+def _make_kernels() -> list[Any]:
+    def first_order(name: str, positions: Sequence[int], request_of: Any) -> Any:
+        original, operator = functools.partial(_leave_to_pytorch, name), getattr(aten, name).default
+        return _calls.make_kernel(positions, request_of, prepare_like_pytorch, original, operator)
+
+    return [
+        first_order("_convolution", (0, 1, 2), _forward_request),
+        first_order("convolution_backward", (1, 2, 0), _backward_request),
+        _calls.make_kernel(range(6), _second_request, prepare_like_pytorch, lambda *_: None),
+    ]
+
+
+def _forward_request(switches: Switches, *arguments: Any) -> Request | None:
+    x, w, bias, *geometry, _benchmark, deterministic, cudnn, tf32 = arguments
+    # A traced module brings the switches of its tracing. The stricter of each pair holds.
+    switches = switches._replace(
+        cudnn_deterministic=switches.cudnn_deterministic or deterministic,
+        cudnn=switches.cudnn and cudnn,
+        precision=switches.precision if tf32 else None,
+    )
+    return switches.policy and make_request(FORWARD, (x, w, bias), geometry, [True], switches)
+
+
+def _backward_request(switches: Switches, *arguments: Any) -> Request | None:
+    dy, x, w, _bias_sizes, *geometry, wanted = arguments
+    return switches.policy and make_request(BACKWARD, (x, w, dy), geometry, wanted, switches)
+
+
+def _second_request(switches: Switches, *arguments: Any) -> Request | None:
+    *geometry, wanted = arguments[6:]
+    inputs = arguments[:6]
+    return switches.policy and make_request(DOUBLE_BACKWARD, inputs, geometry, wanted, switches)
+
+
+def _leave_to_pytorch(name: str, *arguments: Any) -> Any:
+    with _private.no_torch_function():
+        device = "CUDA" if arguments[0].is_cuda else "CPU"
+        keys = torch.DispatchKeySet(getattr(torch.DispatchKey, device))
+        return _originals[name, device].call_boxed(keys, *arguments)
+
+
+def _double_backward_kernel(keys: Any, *arguments: Any) -> Results:
+    ddx, ddw, ddb, dy, w, x, *geometry, wanted = arguments
+    inputs = (x, w, dy, ddx, ddw, ddb)
+    wanted = _double_backward.with_terms(inputs, wanted)
+    below_autograd = (keys & _private.after_autograd_keyset).highestPriorityTypeId()
+    is_plain = below_autograd in (torch.DispatchKey.CPU, torch.DispatchKey.CUDA)
+    results = None
+    with _private.no_torch_function():
+        # Without ddx and ddw, PyTorch's answer is a view of ddb.
+        if _native.drop_in.policy is None or (ddx is None and ddw is None):
+            pass
+        elif is_plain and not _double_backward.is_differentiated(inputs):
+            results = _make_kernels()[2](*inputs, *geometry, wanted)
+        elif not is_plain:
+            results = _in_operators(inputs, geometry, wanted)
+        elif x.numel() and w.numel():
+            results = _in_operators(inputs, geometry, wanted)
+            results = _with_strides_of_pytorch(results, inputs, geometry, wanted)
         if results is None:
-            return self._leave_to_pytorch("_convolution", x, w, bias, *rest)
-        return results[0]
-
-    def _backward(self, dy: Tensor, x: Tensor, w: Tensor, bias_sizes: Any, *rest: Any) -> Results:
-        results = _calls.run(
-            prepare_like_pytorch, BACKWARD, (x, w, dy), rest[:6], rest[6], self.policy, switches()
-        )
-        if results is None:
-            return self._leave_to_pytorch("convolution_backward", dy, x, w, bias_sizes, *rest)
-        return results
-
-    def _double_backward(self, keys: Any, *arguments: Any) -> Results:
-        ddx, ddw, ddb, dy, w, x, *geometry, wanted = arguments
-        inputs = (x, w, dy, ddx, ddw, ddb)
-        wanted = _double_backward.with_terms(inputs, wanted)
-        below_autograd = (keys & _private.after_autograd_keyset).highestPriorityTypeId()
-        is_plain = below_autograd in (_private.DispatchKey.CPU, _private.DispatchKey.CUDA)
-        results = None
-        with _private.no_torch_function():
-            if ddx is None and ddw is None:
-                pass  # PyTorch's answer is a view of ddb.
-            elif is_plain and not _double_backward.is_differentiated(inputs):
-                results = _calls.run(
-                    prepare_like_pytorch,
-                    DOUBLE_BACKWARD,
-                    inputs,
-                    geometry,
-                    wanted,
-                    self.policy,
-                    switches(),
-                )
-            elif not is_plain:
-                results = _in_operators(inputs, geometry, wanted)
-            elif x.numel() and w.numel():
-                results = _in_operators(inputs, geometry, wanted)
-                results = _with_strides_of_pytorch(results, inputs, geometry, wanted)
-            if results is None:
-                return _private.convolution_double_backward.decompose(*arguments)
-        return results
-
-    def _leave_to_pytorch(self, name: str, first: Tensor, *rest: Any) -> Any:
-        with _private.no_torch_function():
-            device = "CUDA" if first.is_cuda else "CPU"
-            return self._pytorch[name, device].call_boxed(self._keys[device], first, *rest)
+            return _private.convolution_double_backward.decompose(*arguments)
+    return results
 
 
 def _in_operators(inputs: Sequence[Any], geometry: Sequence[Any], wanted: list[bool]) -> Results:

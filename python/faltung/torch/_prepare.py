@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import os
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -20,6 +21,16 @@ from faltung.torch._pytorch_layouts import layouts_like_pytorch
 
 Views = list[tuple[str, _core.Tensor]]
 
+# The devices on which tuning may be under way, by a GPU's index or None.
+_in_background: dict[int | None, _core.Device] = {}
+os.register_at_fork(after_in_child=_in_background.clear)
+
+
+def wait() -> None:
+    """Returns once every layer that has been met is tuned, so that later calls run the winners."""
+    for gpu, device in list(_in_background.items()):
+        _core.finish_tuning(device, functools.partial(_memory.borrow, gpu), current_stream(gpu))
+
 
 def prepare_like_pytorch(request: Request) -> Prepared:
     """For the drop-in. Where faltung declines, PyTorch has an answer or the expected error."""
@@ -30,7 +41,7 @@ def prepare_like_pytorch(request: Request) -> Prepared:
         _check(request)
         if _fallback.is_faster_in_pytorch(request):
             return _fallback.leave(request, "it has this processor's 16-bit instructions")
-        operation, inputs, geometry, wanted, _ = request
+        operation, inputs, geometry, wanted, *_ = request
         return _plan_or_leave(request, layouts_like_pytorch(operation, inputs, geometry, wanted))
     except ArgumentError as error:
         return _fallback.leave(request, str(error))
@@ -65,15 +76,12 @@ def _check(request: Request) -> list[int]:
 
 def _plan_or_leave(request: Request, layouts: Mapping[str, Layout]) -> Prepared:
     try:
-        prepared = _plan(request, layouts)
+        return _plan(request, layouts)
     except ArgumentError:
         raise
     except _core.Error as error:
         left = _leave(request, error)
-        prepared = _last_resort(request, layouts) or left
-    if _is_capturing(request.x):
-        prepared.calls_left = 0  # Nothing can be timed or checked during a graph's capture.
-    return prepared
+        return _last_resort(request, layouts) or left
 
 
 def _leave(request: Request, error: _core.Error) -> Prepared:
@@ -99,21 +107,23 @@ def _last_resort(request: Request, layouts: Mapping[str, Layout]) -> Prepared | 
 
 
 def _plan(request: Request, layouts: Mapping[str, Layout]) -> Prepared:
-    operation, inputs, geometry, wanted, policy = request
+    operation, inputs, geometry, wanted, policy, threads = request
     x = request.x
     gpu = x.get_device() if x.is_cuda else None
     if x.is_cuda and torch.version.cuda:
         _nvidia.load_libraries(torch.version.cuda)
     borrow = functools.partial(_memory.borrow, gpu)
-    setting = (geometry.to_core(), policy.to_core(), borrow, current_stream(x))
+    setting = (geometry.to_core(), policy.to_core(), borrow, current_stream(gpu))
 
     results = _wanted(operation, wanted, layouts)
     views = _views(inputs) + _views_to_come(x, results)
-    if x.is_cuda and not _is_capturing(x) and (backward := _backward_to_come(request, layouts)):
+    if policy.search == "background" and not policy.deterministic:
+        _in_background[gpu] = views[0][1].device
+    elif x.is_cuda and (backward := _backward_to_come(request, layouts)):
         # Then all three passes compile at once. What fails here fails again if it is really asked.
         with contextlib.suppress(_core.Error):
             _core.plan_together([(operation.kind, views), (BACKWARD.kind, backward)], *setting)
-    call = _core.Call(operation.kind, views, *setting, torch.get_num_threads())
+    call = _core.Call(operation.kind, views, *setting, threads)
 
     blocks: list[Block | None] = [
         (*results[name], x.dtype) if name in results else None for name in operation.outputs
@@ -156,12 +166,5 @@ def _views_to_come(like: Tensor, layouts: Mapping[str, Layout]) -> Views:
     ]
 
 
-def current_stream(tensor: Tensor) -> int:
-    return torch.cuda.current_stream(tensor.get_device()).cuda_stream if tensor.is_cuda else 0
-
-
-def _is_capturing(x: Tensor) -> bool:
-    if not x.is_cuda:
-        return False
-    with torch.cuda.device(x.device):
-        return torch.cuda.is_current_stream_capturing()
+def current_stream(gpu: int | None) -> int:
+    return 0 if gpu is None else torch.cuda.current_stream(gpu).cuda_stream

@@ -24,6 +24,7 @@ class Request(NamedTuple):
     geometry: Geometry  # Its padding comes in pairs.
     wanted: Sequence[bool]
     policy: Policy  # With PyTorch's switches applied.
+    threads: int
 
     @property
     def x(self) -> Tensor:
@@ -55,7 +56,8 @@ class Prepared:
 
     # While the workspace does not fit, calls go by a plan that needs no more than `room`.
     room: int = 0
-    lean_calls_left: int = 0
     shortages: int = 0
 
+    # These two are set when it is kept.
     tally: _core.Tally = field(init=False)  # Its calls, in the report.
+    runnable: _core.Runnable | None = None

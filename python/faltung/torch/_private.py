@@ -8,8 +8,6 @@ from typing import Any
 
 import torch
 
-from faltung import _core
-
 missing: list[str] = []
 
 
@@ -21,16 +19,7 @@ def _find(name: str) -> Any:
         return None
 
 
-def _exchange_through(api: Any) -> Any:
-    try:
-        return api and _core.DlpackRunner(api)
-    except _core.Error:
-        missing.append("version 1 of DLPack's exchange functions")
-        return None
-
-
 # Tensors, without the dispatcher. No mode, tracer or subclass sees these.
-exchange = _exchange_through(_find("Tensor.__dlpack_c_exchange_api__"))
 empty_strided_cpu = _find("_C._dynamo.guards._empty_strided_cpu")
 empty_strided_cuda = _find("_C._dynamo.guards._empty_strided_cuda")
 reinterpret_tensor = _find("_C._dynamo.guards._reinterpret_tensor")
@@ -39,24 +28,17 @@ reinterpret_tensor = _find("_C._dynamo.guards._reinterpret_tensor")
 select_conv_backend = _find("_C._select_conv_backend")
 backend_memory_format = _find("_C._conv_determine_backend_memory_format")
 
-# Its switches. The public getters are much slower.
+# Its switches. The public getters are written in Python.
 deterministic_algorithms = _find("_C._get_deterministic_algorithms")
 cudnn_deterministic = _find("_C._get_cudnn_deterministic")
 cudnn_enabled = _find("_C._get_cudnn_enabled")
 mkldnn_enabled = _find("_C._get_mkldnn_enabled")
 fp32_precision = _find("_C._get_fp32_precision_getter")
 
-# Only a build for GPUs has this.
-if torch.backends.cuda.is_built():
-    current_gpu = _find("_C._cuda_getDevice")
-
 # The dispatcher.
-DispatchKey = _find("_C.DispatchKey")
-DispatchKeySet = _find("_C.DispatchKeySet")
 after_autograd_keyset = _find("_C._after_autograd_keyset")
 below_autograd = _find("_C._AutoDispatchBelowAutograd")
 destroy_library = _find("library.Library._destroy")
-_find("ops.aten._convolution.default")
 convolution_double_backward = _find("ops.aten._convolution_double_backward.default")
 
 # What may be watching a call.

@@ -6,21 +6,8 @@ from typing import Any
 from faltung._geometry import Geometry
 from faltung._operations import Operation
 from faltung._policy import Policy
-from faltung.torch import _private
+from faltung.torch._native import Switches
 from faltung.torch._prepared import Request
-
-Switches = tuple[bool, bool, bool, bool, bool]
-
-
-def switches(deterministic: bool = False, cudnn: bool = True, tf32: bool = True) -> Switches:
-    """Every switch of PyTorch's that planning follows. A call may bring stricter ones."""
-    return (
-        _private.deterministic_algorithms(),
-        deterministic or _private.cudnn_deterministic(),
-        cudnn and _private.cudnn_enabled(),
-        _private.mkldnn_enabled(),
-        tf32 and _private.fp32_precision("cuda", "conv") == "tf32",
-    )
 
 
 def make_request(
@@ -28,21 +15,24 @@ def make_request(
     inputs: Sequence[Any],
     geometry: Sequence[Any],
     wanted: Sequence[bool],
-    policy: Policy,
     switches: Switches,
 ) -> Request:
     named = {name: t for name, t in zip(operation.inputs, inputs, strict=True) if t is not None}
     x, w = inputs[:2]
-    request = Request(operation, named, in_full(geometry, w.dim() - 2), wanted, policy)
+    policy = switches.policy or Policy()
+    geometry = in_full(geometry, w.dim() - 2)
+    request = Request(operation, named, geometry, wanted, policy, switches.threads)
 
-    deterministic, cudnn_deterministic, cudnn, mkldnn, tf32 = switches
-    if deterministic or (x.is_cuda and cudnn_deterministic):
+    if not policy.search:
+        policy = policy._replace(search="background" if x.is_cuda else "measure")
+    if switches.deterministic or (x.is_cuda and switches.cudnn_deterministic):
         policy = policy._replace(deterministic=True)
-    if not (cudnn if x.is_cuda else mkldnn):
+    if not (switches.cudnn if x.is_cuda else switches.mkldnn):
         policy = policy._replace(vendor=False)
     # With one channel on either side of a group, a layer is a filter of signals or a depthwise one.
     # cuDNN keeps those in full f32, whatever the switch says.
-    if policy.math.tf32 is None and x.is_cuda and cudnn and tf32 and _mixes_channels(request):
+    tf32 = switches.cudnn and switches.precision == "tf32"
+    if policy.math.tf32 is None and tf32 and _mixes_channels(request):
         policy = policy._replace(math=policy.math._replace(tf32=True))
     return request._replace(policy=policy)
 

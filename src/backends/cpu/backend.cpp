@@ -54,7 +54,6 @@ class Host final : public Backend {
   }
   [[nodiscard]] CopyFunction build_copy(const Copy& copy) override { return copier_for(copy); }
 
-  [[nodiscard]] bool can_time(const Context&) const override { return true; }
   double time(const std::function<void()>& work, const Context&) override {
     const Stopwatch stopwatch;
     work();

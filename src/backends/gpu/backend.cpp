@@ -11,9 +11,9 @@
 namespace faltung::gpu {
 namespace {
 
-using Event = std::unique_ptr<void, Driver::Result (*)(Driver::Handle)>;
+using Owned = std::unique_ptr<void, Driver::Result (*)(Driver::Handle)>;
 
-Event make_event(const Driver& driver) {
+Owned make_event(const Driver& driver) {
   Driver::Handle event = nullptr;
   driver.check(driver.create_event(&event, 0), "create an event");
   return {event, driver.destroy_event};
@@ -46,11 +46,13 @@ Gpu::Gpu(Device device, Target target)
 Gpu::Scope::Scope(const Gpu& gpu) : gpu_(gpu) {
   const Driver& driver = gpu.driver_;
   driver.check(driver.selected(&before_), "tell the current device");
-  if (before_ == gpu.selection_) return;
-  driver.check(driver.select(gpu.selection_), "switch to the device");
+  if (before_ != gpu.selection_)
+    driver.check(driver.select(gpu.selection_), "switch to the device");
+  driver.exchange_capture_mode(&capture_mode_);
 }
 
 Gpu::Scope::~Scope() {
+  gpu_.driver_.exchange_capture_mode(&capture_mode_);
   if (before_ != gpu_.selection_) gpu_.driver_.select(before_);
 }
 
@@ -70,9 +72,13 @@ Driver::Handle Gpu::function(const KernelSource& source) {
   }
 }
 
-bool Gpu::knows(const KernelSource& source) {
-  const std::scoped_lock lock(mutex_);
-  return functions_.contains(source);
+bool Gpu::has(const KernelSource& source) {
+  std::unique_lock lock(mutex_);
+  if (const auto entry = functions_.find(source); entry != functions_.end()) {
+    return entry->second.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  }
+  lock.unlock();
+  return KernelCache::global().has(source, target_);
 }
 
 Driver::Handle Gpu::load(const KernelSource& source) const {
@@ -90,7 +96,7 @@ Driver::Handle Gpu::load(const KernelSource& source) const {
 void* Gpu::allocate(std::size_t bytes, Device /*device*/, void* stream) {
   const Scope scope(*this);
   void* block = nullptr;
-  if (!description_.memory_pools && !can_time({.stream = stream})) {
+  if (!description_.memory_pools && is_capturing({.stream = stream})) {
     throw UnsupportedError("this GPU has no memory pools, so a captured graph cannot allocate");
   }
   const Driver::Result result = description_.memory_pools
@@ -146,16 +152,28 @@ CopyFunction Gpu::build_copy(const Copy& copy) {
   };
 }
 
-bool Gpu::can_time(const Context& context) const {
+bool Gpu::is_capturing(const Context& context) const {
   const Scope scope(*this);
   int status = 0;
-  return driver_.capture_status(context.stream, &status) == Driver::kSuccess && status == 0;
+  return driver_.capture_status(context.stream, &status) != Driver::kSuccess || status != 0;
+}
+
+void Gpu::outside_capture(const Context& context, const std::function<void(const Context&)>& work) {
+  if (!is_capturing(context)) return work(context);
+  const Scope scope(*this);
+  Driver::Handle stream = nullptr;
+  driver_.check(driver_.create_stream(&stream, Driver::kNonBlockingStream), "create a stream");
+  const Owned owner(stream, driver_.destroy_stream);
+  // The caller's allocator would give out the graph's memory, which may hold another graph's
+  // values.
+  work({.stream = stream, .check_interrupt = context.check_interrupt});
+  driver_.check(driver_.synchronize(stream), "finish its work");
 }
 
 double Gpu::time(const std::function<void()>& work, const Context& context) {
   const Scope scope(*this);
-  const Event start = make_event(driver_);
-  const Event end = make_event(driver_);
+  const Owned start = make_event(driver_);
+  const Owned end = make_event(driver_);
   driver_.check(driver_.record_event(start.get(), context.stream), "record an event");
   work();
   driver_.check(driver_.record_event(end.get(), context.stream), "record an event");

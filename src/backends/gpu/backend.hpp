@@ -23,7 +23,8 @@ class Gpu final : public Backend {
   /// Another view of a GPU, with kernels of its own. They may be PTX for an older architecture.
   Gpu(Device device, Target target);
 
-  /// Makes the GPU the current one in this thread for a while.
+  /// Makes the GPU the current one in this thread for a while. Meanwhile the thread may load code,
+  /// allocate and wait, even if some stream is being captured into a graph.
   class Scope {
    public:
     explicit Scope(const Gpu& gpu);
@@ -34,6 +35,7 @@ class Gpu final : public Backend {
    private:
     const Gpu& gpu_;
     Driver::Selection before_ = 0;
+    int capture_mode_ = Driver::kRelaxedCapture;
   };
 
   [[nodiscard]] const Driver& driver() const { return driver_; }
@@ -42,8 +44,8 @@ class Gpu final : public Backend {
 
   /// Compiles and loads a kernel, once. It is never unloaded, since a captured graph may hold it.
   Driver::Handle function(const KernelSource& source);
-  /// Whether `function` has been asked for it.
-  [[nodiscard]] bool knows(const KernelSource& source);
+  /// Whether `function` would return without a compiler: the kernel is loaded, or is on disk.
+  [[nodiscard]] bool has(const KernelSource& source);
 
   void* allocate(std::size_t bytes, Device device, void* stream) override;
   void deallocate(void* block, Device device, void* stream) noexcept override;
@@ -56,7 +58,9 @@ class Gpu final : public Backend {
   void fill_pattern(std::span<const std::byte> block, std::span<std::byte> device,
                     const Context& context) override;
   [[nodiscard]] CopyFunction build_copy(const Copy& copy) override;
-  [[nodiscard]] bool can_time(const Context& context) const override;
+  [[nodiscard]] bool is_capturing(const Context& context) const override;
+  void outside_capture(const Context& context,
+                       const std::function<void(const Context&)>& work) override;
   double time(const std::function<void()>& work, const Context& context) override;
 
  private:

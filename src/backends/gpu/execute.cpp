@@ -64,8 +64,10 @@ Offer Programs::operator()(const Request& request) const {
   for (Program& program : offered.programs) {
     Candidate candidate{
         .recipe = program.options, .traits = {.tf32 = program.tf32}, .cost = program.cost};
-    candidate.compiles = std::ranges::any_of(
-        program.launches, [&](const Launch& launch) { return !gpu.knows(launch.source); });
+    candidate.compiles =
+        !general && std::ranges::any_of(program.launches, [&](const Launch& launch) {
+          return !gpu.has(launch.source);
+        });
     candidate.build = [&gpu, program = std::move(program)] { return executable(gpu, program); };
     offer.candidates.push_back(std::move(candidate));
   }

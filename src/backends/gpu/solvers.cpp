@@ -13,6 +13,7 @@ namespace faltung::gpu {
 std::vector<Solver> own_solvers(Device::Kind device) {
   using enum Feature;
   const auto portable = [](Family* family) { return Programs{family, /*portable=*/true}; };
+  const auto general = [](Family* family) { return Programs{family, true, /*general=*/true}; };
   const std::vector linear{bias, bias_gradient, accumulate};
   std::vector<Solver> list{
       {.name = "depthwise_planes", .offer = portable(offer_depthwise_planes), .supports = linear},
@@ -21,10 +22,10 @@ std::vector<Solver> own_solvers(Device::Kind device) {
       {.name = "gemm", .offer = Programs{offer_gemm_mma}, .supports = {bias, accumulate}},
       {.name = "pointwise", .offer = Programs{offer_pointwise}, .supports = {bias, accumulate}},
       {.name = "tiled", .offer = portable(offer_gemm_simt), .supports = {bias, accumulate}},
-      {.name = "direct", .offer = portable(offer_direct), .supports = linear},
+      {.name = "direct", .offer = general(offer_direct), .supports = linear},
       {.name = "empty",
        .kind = Solver::Kind::empty,
-       .offer = portable(offer_elementwise),
+       .offer = general(offer_elementwise),
        .supports = linear},
   };
   for (Solver& solver : list) {

@@ -26,6 +26,8 @@ struct Programs {
   /// Its kernels use only what device/amdgcn.cuh has too, so they run on AMD's GPUs, and on
   /// NVIDIA's before sm_80.
   bool portable = false;
+  /// A few kernels serve all its problems, so that compiling them hardly counts.
+  bool general = false;
 
   /// What the family offers, if the hardware has the instructions that its kernels use.
   [[nodiscard]] ProgramOffer on(const Hardware& hardware, const Problem& problem,

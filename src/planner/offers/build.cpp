@@ -1,6 +1,8 @@
 #include "planner/offers/build.hpp"
 
 #include "planner/offers/offers.hpp"
+#include "support/log.hpp"
+#include "support/text.hpp"
 
 namespace faltung {
 
@@ -20,6 +22,25 @@ PlanPointer first_buildable(std::span<const Candidate> candidates, const PlanKey
     if (PlanPointer plan = try_build(candidate, key)) return plan;
   }
   return nullptr;
+}
+
+void refuse(const PlanKey& key, const std::vector<Explanation>& offers) {
+  std::string message =
+      concat("no solver can run \"", to_string(key.problem), "\" on ", to_string(key.device), ':');
+  for (const auto& [solver, offer] : offers) {
+    message += concat("\n  ", solver, ": ",
+                      offer.candidates.empty()
+                          ? offer.refusal
+                          : concat("no candidate could be built within a workspace of ",
+                                   key.policy.max_workspace, " bytes"));
+  }
+  throw UnsupportedError(message);
+}
+
+void log_plan(const Plan& plan, std::string_view how, double seconds) {
+  if (!logging()) return;
+  log(concat(to_string(plan.problem()), "  # ", plan.recipe(), ", ", how, " in ", 1e3 * seconds,
+             " ms"));
 }
 
 }  // namespace faltung

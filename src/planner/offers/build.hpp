@@ -17,4 +17,10 @@ PlanPointer try_build(const Candidate& candidate, const PlanKey& key);
 /// The first that can be built, or null. The candidates come cheapest first.
 PlanPointer first_buildable(std::span<const Candidate> candidates, const PlanKey& key);
 
+/// Throws UnsupportedError, with each solver's reason.
+[[noreturn]] void refuse(const PlanKey& key, const std::vector<Explanation>& offers);
+
+/// The line in the log that `faltung tune` reads.
+void log_plan(const Plan& plan, std::string_view how, double seconds);
+
 }  // namespace faltung

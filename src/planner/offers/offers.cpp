@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "problem/accuracy.hpp"
 #include "problem/features.hpp"
@@ -42,20 +43,29 @@ std::string_view policy_refusal(const Traits& traits, const Policy& policy) {
 class OfferCollector {
  public:
   OfferCollector(std::span<const Solver> solvers, Device device, const Policy& policy,
-                 const std::string& wanted_recipe)
-      : solvers_(solvers), device_(device), policy_(policy), wanted_recipe_(wanted_recipe) {}
+                 const Wish& wish)
+      : solvers_(solvers), device_(device), policy_(policy), wish_(wish) {}
 
   /// Adapters before `first_adapter` are not asked. An adapter's children so come only from the
   /// adapters after it, which ends the recursion and yields each chain in one order.
   [[nodiscard]] std::vector<Explanation> ask_all(const Problem& problem,
                                                  std::size_t first_adapter) const {
+    std::vector<std::size_t> rows(solvers_.size());
+    std::iota(rows.begin(), rows.end(), 0);
+    const auto is_adapter = [&](std::size_t row) {
+      return solvers_[row].kind == Solver::Kind::adapter;
+    };
+    // In haste the first offer is taken. A later adapter's has fewer others inside it.
+    if (wish_.in_haste) std::reverse(std::ranges::find_if(rows, is_adapter), rows.end());
+
     std::vector<Explanation> answers;
-    for (std::size_t row = 0; row < solvers_.size(); ++row) {
+    for (const std::size_t row : rows) {
+      if (is_adapter(row) && row < first_adapter) continue;
       const Solver& solver = solvers_[row];
-      if (solver.kind == Solver::Kind::adapter && row < first_adapter) continue;
       const std::string refusal = refusal_before_asking(solver, problem, device_, policy_);
       answers.push_back(
           {solver.name, refusal.empty() ? ask(row, problem) : Offer::decline(refusal)});
+      if (wish_.in_haste && !answers.back().offer.candidates.empty()) break;
     }
     return answers;
   }
@@ -84,8 +94,8 @@ class OfferCollector {
     };
     Offer offer;
     try {
-      offer = solver.offer(
-          {problem, device_, candidates_for, policy_.max_workspace, wanted_recipe_, allows});
+      offer = solver.offer({problem, device_, candidates_for, policy_.max_workspace, wish_.recipe,
+                            allows, wish_.in_haste});
     } catch (const Error& error) {
       report_failure(solver.name, problem, error);
       return Offer::decline(error.what());
@@ -114,7 +124,7 @@ class OfferCollector {
   std::span<const Solver> solvers_;
   Device device_;
   const Policy& policy_;
-  const std::string& wanted_recipe_;
+  const Wish& wish_;
 };
 
 }  // namespace
@@ -155,9 +165,8 @@ std::string refusal_before_asking(const Solver& solver, const Problem& problem, 
 }
 
 std::vector<Explanation> gather_offers(std::span<const Solver> solvers, const Problem& problem,
-                                       Device device, const Policy& policy,
-                                       const std::string& wanted_recipe) {
-  return OfferCollector(solvers, device, policy, wanted_recipe).ask_all(problem, 0);
+                                       Device device, const Policy& policy, const Wish& wish) {
+  return OfferCollector(solvers, device, policy, wish).ask_all(problem, 0);
 }
 
 std::vector<Candidate> ranked(const std::vector<Explanation>& offers) {

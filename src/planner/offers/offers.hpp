@@ -21,11 +21,15 @@ void report_failure(const std::string& solver, const Problem& problem, const Err
 std::string refusal_before_asking(const Solver& solver, const Problem& problem, Device device,
                                   const Policy& policy);
 
-/// Every solver's answer to a canonical problem, with full recipes and traits. For `wanted_recipe`,
-/// see Request.
+/// What narrows a search: Request's `wanted_recipe` and `in_haste`.
+struct Wish {
+  std::string recipe;
+  bool in_haste = false;  ///< No solver is asked after the first that offers something.
+};
+
+/// Every solver's answer to a canonical problem, with full recipes and traits.
 std::vector<Explanation> gather_offers(std::span<const Solver> solvers, const Problem& problem,
-                                       Device device, const Policy& policy,
-                                       const std::string& wanted_recipe = {});
+                                       Device device, const Policy& policy, const Wish& wish = {});
 
 /// All the candidates in these answers, cheapest first. Ties keep the solvers' order.
 std::vector<Candidate> ranked(const std::vector<Explanation>& offers);

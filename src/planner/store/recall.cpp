@@ -1,9 +1,9 @@
 #include "planner/store/recall.hpp"
 
 #include <algorithm>
-#include <functional>
 
 #include "planner/offers/offers.hpp"
+#include "planner/store/validity.hpp"
 
 namespace faltung {
 namespace {
@@ -11,6 +11,8 @@ namespace {
 /// A borrowed recipe comes first if its estimate is within this of the best on the same solver
 /// chain.
 constexpr double kBorrowedCostRatio = 1.5;
+/// A kernel that is ready comes before one that compiles, if its estimate is within this.
+constexpr double kReadyCostRatio = 1.2;
 
 /// Only the solvers that a recipe names are asked, and only for that recipe's options. With
 /// `own_search`, faltung's own solvers offer their usual list instead.
@@ -32,54 +34,65 @@ std::vector<Candidate> candidates_of_chain(const std::string& recipe,
     }
   }
   auto candidates = ranked(
-      gather_offers(asked, key.problem, key.device, key.policy, open ? "" : options_of(recipe)));
+      gather_offers(asked, key.problem, key.device, key.policy, {open ? "" : options_of(recipe)}));
   std::erase_if(candidates, [&](const Candidate& candidate) {
     return solver_chain(candidate.recipe) != chain;
   });
   return candidates;
 }
 
-/// The recipe was tuned for another size, so its tile may not be offered here, or may suit this
-/// size badly. In that case the other candidates of the same solver chain come first.
-std::vector<Candidate> candidates_like(const std::string& recipe, std::span<const Solver> solvers,
-                                       const PlanKey& key) {
-  std::vector<Candidate> candidates =
-      candidates_of_chain(recipe, solvers, key, /*own_search=*/true);
-  const auto unsuitable = std::ranges::find_if(candidates, [&](const Candidate& each) {
-    return each.cost > kBorrowedCostRatio * candidates.front().cost;
-  });
-  std::stable_partition(candidates.begin(), unsuitable,
-                        [&](const Candidate& each) { return each.recipe == recipe; });
+std::vector<Candidate> offered_again(const std::string& recipe, std::span<const Solver> solvers,
+                                     const PlanKey& key) {
+  auto candidates = candidates_of_chain(recipe, solvers, key, /*own_search=*/false);
+  std::erase_if(candidates, [&](const Candidate& each) { return each.recipe != recipe; });
   return candidates;
-}
-
-PlanPointer first_ready(std::vector<Candidate> candidates, const PlanKey& key) {
-  std::erase_if(candidates, std::mem_fn(&Candidate::compiles));
-  return first_buildable(candidates, key);
 }
 
 }  // namespace
 
 PlanPointer rebuild(const std::string& recipe, std::span<const Solver> solvers,
                     const PlanKey& key) {
-  const std::vector<Candidate> candidates =
-      candidates_of_chain(recipe, solvers, key, /*own_search=*/false);
-  const auto same = std::ranges::find(candidates, recipe, &Candidate::recipe);
-  return same != candidates.end() ? try_build(*same, key) : nullptr;
+  return first_buildable(offered_again(recipe, solvers, key), key);
 }
 
-PlanPointer borrow(const TuningRecord& record, std::span<const Solver> solvers, const PlanKey& key,
-                   bool no_compile) {
-  const std::vector<Candidate> candidates = candidates_like(record.recipe, solvers, key);
-  if (no_compile) {
-    if (PlanPointer plan = first_ready(candidates, key)) return plan;
-    if (record.fallback != record.recipe) {
-      if (PlanPointer plan = first_ready(candidates_like(record.fallback, solvers, key), key)) {
-        return plan;
-      }
+std::vector<Candidate> candidates_like(const std::string& recipe, std::span<const Solver> solvers,
+                                       const PlanKey& key) {
+  auto candidates = candidates_of_chain(recipe, solvers, key, /*own_search=*/true);
+  const double least = candidates.empty() ? 0 : candidates.front().cost;
+  // The recipe's tile may not be offered for this size, or may suit it badly.
+  const auto is_the_winner = [&](const Candidate& each) {
+    return each.recipe == recipe && each.cost <= kBorrowedCostRatio * least;
+  };
+  std::ranges::stable_partition(candidates, is_the_winner);
+  std::ranges::stable_partition(candidates, [&](const Candidate& each) {
+    return !each.compiles && (is_the_winner(each) || each.cost <= kReadyCostRatio * least);
+  });
+  return candidates;
+}
+
+Recollection recall_from_disk(TuningStore& store, const TuningKey& tuning_key,
+                              std::span<const Solver> solvers, const PlanKey& key) {
+  for (const TuningKey& each : related_keys(tuning_key, store.solver_lists(tuning_key.device))) {
+    std::optional<TuningRecord> record = store.on_disk(each, key.problem, key.policy.search);
+    if (!record || has_new_rival(*record, solvers, key)) continue;
+    if (auto candidates = offered_again(record->recipe, solvers, key); !candidates.empty()) {
+      record->tuning_key = tuning_key;
+      store.remember(*record);  // For other sizes to borrow.
+      return {std::move(candidates)};
     }
   }
-  return first_buildable(candidates, key);
+  return {};
+}
+
+Recollection recall(TuningStore& store, const TuningKey& tuning_key,
+                    std::span<const Solver> solvers, const PlanKey& key) {
+  const std::optional<TuningRecord> record = store.find(tuning_key, key.problem, key.policy.search);
+  if (record && record->problem == key.problem) {
+    return {offered_again(record->recipe, solvers, key)};
+  }
+  Recollection own = recall_from_disk(store, tuning_key, solvers, key);
+  if (!own.candidates.empty() || !record) return own;
+  return {candidates_like(record->recipe, solvers, key), /*is_borrowed=*/true};
 }
 
 }  // namespace faltung

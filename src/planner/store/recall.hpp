@@ -4,16 +4,29 @@
 #include <span>
 
 #include "planner/offers/build.hpp"
-#include "planner/store/record.hpp"
+#include "planner/store/store.hpp"
 
 namespace faltung {
 
 /// A stored recipe is only a hint: it is followed just as far as the solvers offer it again now,
 /// and else gives null.
 PlanPointer rebuild(const std::string& recipe, std::span<const Solver> solvers, const PlanKey& key);
-/// The same for another size's result. With `no_compile`, nothing is compiled if a kernel of the
-/// winner's solver chain, or of the fallback's, is ready.
-PlanPointer borrow(const TuningRecord& record, std::span<const Solver> solvers, const PlanKey& key,
-                   bool no_compile);
+
+/// The candidates of the recipe's solver chain for another size, the likeliest first.
+std::vector<Candidate> candidates_like(const std::string& recipe, std::span<const Solver> solvers,
+                                       const PlanKey& key);
+
+/// What a store has to say about a problem.
+struct Recollection {
+  std::vector<Candidate> candidates;  ///< The likeliest first. Empty if it must be tuned.
+  bool is_borrowed = false;           ///< From another size.
+};
+
+/// Follows a result in the folder that holds for this very problem.
+Recollection recall_from_disk(TuningStore& store, const TuningKey& tuning_key,
+                              std::span<const Solver> solvers, const PlanKey& key);
+/// Follows the problem's own result, or else that of a similar size.
+Recollection recall(TuningStore& store, const TuningKey& tuning_key,
+                    std::span<const Solver> solvers, const PlanKey& key);
 
 }  // namespace faltung

@@ -28,7 +28,7 @@ std::string to_string(const TuningRecord& record) {
       record.search == Search::exhaustive ? "exhaustive" : "measure",
       to_string(record.problem),
       record.recipe,
-      record.fallback};
+      record.standby};
   std::string text = concat(kHeader, '\n');
   for (std::size_t i = 0; i < values.size(); ++i) text += concat(kLabels[i], values[i], '\n');
   return text;
@@ -45,7 +45,7 @@ std::optional<TuningRecord> parse_record(std::string_view text) {
     if (!lines[i + 1].starts_with(kLabels[i])) return std::nullopt;
     values[i] = lines[i + 1].substr(kLabels[i].size());
   }
-  const auto& [device, solvers, math, workspace, search, problem, recipe, fallback] = values;
+  const auto& [device, solvers, math, workspace, search, problem, recipe, standby] = values;
   if (std::find(kMaths.begin(), kMaths.end(), math) == kMaths.end()) return std::nullopt;
 
   TuningRecord record;
@@ -55,7 +55,7 @@ std::optional<TuningRecord> parse_record(std::string_view text) {
                             .transforms = math.ends_with("transforms")};
   record.search = search == "exhaustive" ? Search::exhaustive : Search::measure;
   record.recipe = recipe;
-  record.fallback = fallback;
+  record.standby = standby;
   const char* const end = std::to_address(workspace.end());
   const auto number =
       std::from_chars(std::to_address(workspace.begin()), end, record.tuning_key.max_workspace);

@@ -35,10 +35,8 @@ struct TuningRecord {
   TuningKey tuning_key;
   Search search = Search::measure;
   Problem problem;
-  std::string recipe;  ///< The winner's.
-  /// What other sizes borrow instead, if they cannot wait for a compiler. It is stored as
-  /// `standby`.
-  std::string fallback;
+  std::string recipe;   ///< The winner's.
+  std::string standby;  ///< A second choice. The format has it, but planning does not use it.
 
   bool operator==(const TuningRecord&) const = default;
 };

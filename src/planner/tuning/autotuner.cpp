@@ -1,15 +1,14 @@
 #include "planner/tuning/autotuner.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "planner/offers/build.hpp"
 #include "planner/offers/recipe.hpp"
 #include "planner/verify/cross_check.hpp"
-#include "support/log.hpp"
-#include "support/stopwatch.hpp"
-#include "support/text.hpp"
 
 namespace faltung {
 namespace {
@@ -18,25 +17,23 @@ namespace {
 struct Effort {
   double cost_ratio;      ///< To the best estimate of all.
   double compiled_ratio;  ///< To the best own kernel's, for one that takes a compilation.
-  double deferred_ratio;  ///< To the first round's best time, for one that takes a compilation.
+  double measured_ratio;  ///< To the vendors' best time, for one that takes a compilation.
   double detour_ratio;    ///< To a vendor's best estimate, for its other solver chains.
   int per_chain;          ///< Candidates timed for each chain of adapters and solver.
-  double seconds;         ///< No timing starts this long after the start of its round.
+  double seconds;         ///< For timing one solver's candidates.
 };
 constexpr Effort kMeasure{.cost_ratio = 4,
                           .compiled_ratio = 1.5,
-                          .deferred_ratio = 1.1,
+                          .measured_ratio = 1.1,
                           .detour_ratio = 2,
                           .per_chain = 10,
                           .seconds = 1};
 constexpr Effort kExhaustive{.cost_ratio = 100,
                              .compiled_ratio = 100,
-                             .deferred_ratio = 100,
+                             .measured_ratio = 100,
                              .detour_ratio = 100,
                              .per_chain = 64,
                              .seconds = 60};
-/// With an estimate this far ahead of every vendor's, a candidate is compiled at once.
-constexpr double kClearLead = 2.5;
 /// A candidate that was left out is timed after all if its estimate is this far below the best
 /// time.
 constexpr double kSurprise = 2;
@@ -74,80 +71,62 @@ std::vector<Candidate> short_list(std::span<const Candidate> candidates, const E
   return list;
 }
 
-/// All but the vendors' ready kernels wait for the second round, if there are two.
-bool waits(const Candidate& candidate) { return candidate.compiles || !candidate.traits.vendor; }
-
 }  // namespace
 
-Autotuner::Autotuner(std::span<const Candidate> candidates, const PlanKey& key,
-                     Interrupt& interrupt)
-    : key_(key), interrupt_(interrupt), candidates_(candidates.begin(), candidates.end()) {
-  std::vector<Candidate> first = short_list(candidates, effort_of(key));
-  if (const auto vendor = std::ranges::find_if_not(candidates, waits);
-      vendor != candidates.end() && std::ranges::all_of(first, waits) &&
-      can_be_fallback(vendor->cost, candidates.front().cost)) {
-    fallback_ = vendor->recipe;
-  }
-
-  const auto is_rival = [&](const Candidate& each) {
-    return !waits(each) && each.cost < kClearLead * first.front().cost;
-  };
-  if (std::ranges::any_of(first, &Candidate::compiles) && std::ranges::any_of(first, is_rival)) {
-    std::ranges::copy_if(first, std::back_inserter(deferred_), waits);
-    std::erase_if(first, waits);
-  }
-  built_ = await(start(first));
+Autotuner::Autotuner(std::vector<Candidate> candidates, const PlanKey& key, TaskGroup& tasks)
+    : key_(key),
+      tasks_(tasks),
+      candidates_(std::move(candidates)),
+      untried_(short_list(candidates_, effort_of(key))) {
+  const auto ready = std::ranges::find(candidates_, false, &Candidate::compiles);
+  tasks_.set_priority(ready != candidates_.end() ? ready->cost : 0);
+  start_builds();
 }
 
-void Autotuner::run_first_round(const Context& context) {
+bool Autotuner::can_advance() const {
+  return std::ranges::all_of(builds_, is_ready<BuiltCandidate>);
+}
+
+bool Autotuner::advance(Turn& turn) {
+  for (auto& build : std::exchange(builds_, {})) {
+    if (BuiltCandidate built = build.get(); built.plan) built_.push_back(std::move(built));
+  }
   if (candidates_.size() == 1 && built_.size() == 1) {
-    timings_.push_back({built_.front(), {}});  // It wins without a run.
-    return;
+    timings_.push_back({built_.front()});  // It wins without a run.
+    return true;
   }
-  time_built(context);
-  const double limit = effort_of(key_).deferred_ratio * best_time(timings_);
-  std::erase_if(deferred_,
-                [&](const Candidate& each) { return each.compiles && each.cost > limit; });
-  builds_ = start(deferred_);
+  if (!built_.empty()) time_candidates(built_, timings_, effort_of(key_).seconds, turn);
+  if (!timings_.empty() && !untried_.empty()) tasks_.set_priority(best_time(timings_));
+  return built_.empty() && !start_builds();
 }
 
-Outcome Autotuner::run_second_round(const Context& context) {
-  built_ = await(std::move(builds_));
-  time_built(context);
-  built_ = await(start(challengers()));
-  time_built(context);
+PlanPointer Autotuner::winner() {
   cross_check(timings_);
-  Outcome outcome = pick_fastest(std::move(timings_));
-  if (!fallback_.empty()) outcome.fallback = fallback_;
-  return outcome;
+  return pick_fastest(timings_);
 }
 
-Autotuner::Builds Autotuner::start(std::span<const Candidate> candidates) const {
-  Builds builds;
-  for (const Candidate& candidate : candidates) {
-    builds.push_back(
-        std::async(std::launch::async, [candidate, key = key_, &interrupt = interrupt_] {
-          const auto build = [&] { return try_build(candidate, key); };
-          return BuiltCandidate{candidate.compiles ? interrupt.unless_interrupted(build) : build(),
-                                candidate.solver};
-        }));
-  }
-  return builds;
-}
+bool Autotuner::start_builds() {
+  const auto start = [&](const Candidate& candidate) {
+    builds_.push_back(tasks_.run([candidate, key = key_] {
+      return BuiltCandidate{try_build(candidate, key), candidate.solver};
+    }));
+  };
+  const auto ready = std::ranges::stable_partition(untried_, &Candidate::compiles);
+  std::ranges::for_each(ready, start);
+  untried_.erase(ready.begin(), ready.end());
+  if (!builds_.empty()) return true;
 
-/// Those that could be built.
-std::vector<BuiltCandidate> Autotuner::await(Builds builds) const {
-  const Stopwatch stopwatch;
-  std::vector<BuiltCandidate> built_candidates;
-  for (std::future<BuiltCandidate>& build : builds) {
-    if (BuiltCandidate built = interrupt_.await(build); built.plan) {
-      built_candidates.push_back(std::move(built));
-    }
+  double vendors_time = std::numeric_limits<double>::infinity();
+  for (const auto& [built, measurement, spent] : timings_) {
+    if (built.plan->traits().vendor) vendors_time = std::min(vendors_time, measurement.seconds);
   }
-  if (!builds.empty()) {
-    log(concat("#   built ", built_candidates.size(), " in ", 1e3 * stopwatch.seconds(), " ms"));
+  for (const Candidate& candidate : std::exchange(untried_, {})) {
+    if (candidate.cost <= effort_of(key_).measured_ratio * vendors_time) start(candidate);
   }
-  return built_candidates;
+  if (builds_.empty() && !std::exchange(challenged_, true)) {
+    for (const Candidate& candidate : challengers()) start(candidate);
+  }
+  return !builds_.empty();
 }
 
 /// The best of each solver that has not been timed, if its estimate promises far more.
@@ -162,16 +141,6 @@ std::vector<Candidate> Autotuner::challengers() const {
     if (seen.insert(candidate.solver).second) challengers.push_back(candidate);
   }
   return challengers;
-}
-
-void Autotuner::time_built(const Context& context) {
-  if (built_.empty()) return;
-  try {
-    time_candidates(built_, effort_of(key_).seconds, context, interrupt_, timings_);
-  } catch (const OutOfMemoryError& error) {
-    log(concat("#   not timed: ", error.what()));
-    deferred_.clear();
-  }
 }
 
 }  // namespace faltung

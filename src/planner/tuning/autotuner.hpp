@@ -1,49 +1,48 @@
 // Choosing by measurement: which candidates are built and timed, and when.
 //
-// Compiling a kernel takes far longer than timing one. So where the estimates are close, the
-// vendors' ready kernels run in a first round, and the others are compiled for a second round only
-// if their estimates can match the time that was measured.
+// Compiling a kernel takes far longer than timing one. So the kernels that are ready are timed
+// first, and another is compiled only if its estimate can match the vendors' best time.
 //
 // Estimates only choose what is timed first. If the best time is far above the estimate of a
 // candidate that was left out, one of them was wrong, and that candidate is timed too.
 #pragma once
 
+#include <deque>
 #include <future>
-#include <span>
-#include <string>
 #include <vector>
 
 #include "planner/key.hpp"
 #include "planner/tuning/timing.hpp"
+#include "support/tasks.hpp"
 
 namespace faltung {
 
 class Autotuner {
  public:
-  /// Builds the first round's candidates, in parallel. Nothing runs on the device yet.
-  /// Candidates come cheapest first.
-  Autotuner(std::span<const Candidate> candidates, const PlanKey& key, Interrupt& interrupt);
+  /// The candidates come cheapest first. They are built by `tasks`, whose priority it sets to the
+  /// time of the best that is ready: the slower a stopgap is, the sooner it is replaced.
+  Autotuner(std::vector<Candidate> candidates, const PlanKey& key, TaskGroup& tasks);
 
-  /// Leaves the second round's candidates building in the background.
-  void run_first_round(const Context& context);
-  /// No winner if there is no candidate, or no memory to time them in.
-  Outcome run_second_round(const Context& context);
+  /// False while it waits for the builds.
+  [[nodiscard]] bool can_advance() const;
+  /// Times what has been built, and starts the next builds. Returns true once there are none.
+  /// Throws OutOfMemoryError, and may then be called again.
+  bool advance(Turn& turn);
+  /// The fastest so far whose result is not outvoted. Null if none has run.
+  [[nodiscard]] std::shared_ptr<const Plan> winner();
 
  private:
-  using Builds = std::vector<std::future<BuiltCandidate>>;
-
-  [[nodiscard]] Builds start(std::span<const Candidate> candidates) const;
-  [[nodiscard]] std::vector<BuiltCandidate> await(Builds builds) const;
-  void time_built(const Context& context);
+  /// Returns false if no candidate is left that is worth it.
+  bool start_builds();
   [[nodiscard]] std::vector<Candidate> challengers() const;
 
   PlanKey key_;
-  Interrupt& interrupt_;
+  TaskGroup& tasks_;
   std::vector<Candidate> candidates_;
-  std::string fallback_;  // By estimate, if no vendor is close enough to be timed.
-  std::vector<Candidate> deferred_;
-  Builds builds_;
-  std::vector<BuiltCandidate> built_;  // Built, and not yet timed.
+  std::vector<Candidate> untried_;  // What is left of the short list.
+  bool challenged_ = false;
+  std::vector<std::future<BuiltCandidate>> builds_;
+  std::deque<BuiltCandidate> built_;  // Not yet timed.
   std::vector<Timing> timings_;
 };
 

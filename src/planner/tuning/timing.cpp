@@ -4,10 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cmath>
-#include <functional>
 #include <limits>
-#include <thread>
 
 #include "planner/offers/offers.hpp"
 #include "support/log.hpp"
@@ -29,10 +26,7 @@ constexpr double kFarBehind = 4;
 class TimingLock {
  public:
   explicit TimingLock(Interrupt& interrupt) {
-    while (holder.exchange(getpid()) == getpid()) {
-      interrupt.poll();
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    }
+    while (holder.exchange(getpid()) == getpid()) interrupt.pause();
   }
   ~TimingLock() { holder = 0; }
   TimingLock(const TimingLock&) = delete;
@@ -49,7 +43,7 @@ double score(const Timing& timing) {
 bool is_given_up(const std::string& chain, std::span<const Timing> timings) {
   const double best = best_time(timings);
   int losses = 0;
-  for (const auto& [built, measurement] : timings) {
+  for (const auto& [built, measurement, spent] : timings) {
     if (solver_chain(built.plan->recipe()) != chain) continue;
     if (measurement.seconds < kFarBehind * best) return false;
     ++losses;
@@ -57,13 +51,24 @@ bool is_given_up(const std::string& chain, std::span<const Timing> timings) {
   return losses >= kMaxLosses;
 }
 
+double spent_on(const std::string& solver, std::span<const Timing> timings) {
+  double seconds = 0;
+  for (const Timing& timing : timings) seconds += timing.built.solver == solver ? timing.spent : 0;
+  return seconds;
+}
+
 /// Other work on a CPU may slow all the first candidates and then stop, which would favour a late
 /// one. So those that ran before the leader run again after it.
-void rerun_early_ones(std::span<Timing> timings, const Testbed& testbed,
-                      const std::function<bool()>& out_of_time) {
+void rerun_early_ones(std::span<Timing> timings, const Testbed& testbed, double solver_seconds,
+                      Interrupt& interrupt) {
   const auto leader = std::ranges::min_element(timings, {}, score);
-  for (auto early = timings.begin(); early != leader && !out_of_time(); ++early) {
-    if (early->measurement.seconds > kFarBehind * leader->measurement.seconds) continue;
+  for (auto early = timings.begin(); early != leader; ++early) {
+    interrupt.poll();
+    if (early->measurement.seconds > kFarBehind * leader->measurement.seconds ||
+        spent_on(early->built.solver, timings) > solver_seconds) {
+      continue;
+    }
+    early->spent *= 2;
     try {
       Measurement again = testbed.time(*early->built.plan, leader->measurement.seconds);
       log(concat("#   ", again.seconds * 1e6, " us  ", early->built.plan->recipe(), ", again"));
@@ -81,45 +86,38 @@ double best_time(std::span<const Timing> timings) {
   return best;
 }
 
-void time_candidates(std::span<const BuiltCandidate> built_candidates, double seconds,
-                     const Context& context, Interrupt& interrupt, std::vector<Timing>& timings) {
-  const TimingLock lock(interrupt);
-  const Stopwatch stopwatch;
-  const std::size_t earlier = timings.size();
-  const auto out_of_time = [&] {
-    interrupt.poll();
-    return timings.size() > earlier && stopwatch.seconds() > seconds;
-  };
-
-  const Plan& first = *built_candidates.front().plan;
-  Testbed testbed(first.problem(), first.device(), context);
-  for (const BuiltCandidate& built : built_candidates) {
-    if (out_of_time()) break;
-    if (is_given_up(solver_chain(built.plan->recipe()), timings)) continue;
-    try {
-      timings.push_back({built, testbed.time(*built.plan, best_time(timings))});
-      const Measurement& measurement = timings.back().measurement;
-      log(concat("#   ", measurement.seconds * 1e6, " us  ", built.plan->recipe(), ", host ",
-                 measurement.host_seconds * 1e6, " us"));
-    } catch (const Error& error) {
-      report_failure(built.solver, first.problem(), error);
+void time_candidates(std::deque<BuiltCandidate>& queue, std::vector<Timing>& timings,
+                     double solver_seconds, Turn& turn) {
+  const TimingLock lock(turn.interrupt);
+  const Problem problem = queue.front().plan->problem();
+  const Device device = queue.front().plan->device();
+  const Testbed testbed(problem, device, turn.context);
+  for (; !queue.empty() && turn.seconds > 0; queue.pop_front()) {
+    turn.interrupt.poll();
+    const BuiltCandidate& built = queue.front();
+    if (spent_on(built.solver, timings) > solver_seconds ||
+        is_given_up(solver_chain(built.plan->recipe()), timings)) {
+      continue;
     }
+    const Stopwatch stopwatch;
+    try {
+      const Measurement measurement = testbed.time(*built.plan, best_time(timings));
+      timings.push_back({built, measurement, stopwatch.seconds()});
+      log(concat("#   ", measurement.seconds * 1e6, " us  ", built.plan->recipe(), ", host ",
+                 measurement.host_seconds * 1e6, " us, timed in ", 1e3 * stopwatch.seconds(),
+                 " ms"));
+    } catch (const Error& error) {
+      report_failure(built.solver, problem, error);
+    }
+    turn.seconds -= stopwatch.seconds();
   }
-  if (first.device().kind == Device::Kind::cpu) rerun_early_ones(timings, testbed, out_of_time);
+  if (device.kind == Device::Kind::cpu && queue.empty()) {
+    rerun_early_ones(timings, testbed, solver_seconds, turn.interrupt);
+  }
 }
 
-Outcome pick_fastest(std::vector<Timing> timings) {
-  if (timings.empty()) return {};
-  std::stable_sort(timings.begin(), timings.end(),
-                   [](const Timing& a, const Timing& b) { return score(a) < score(b); });
-
-  const Timing& winner = timings.front();
-  const auto vendors = std::find_if(timings.begin(), timings.end(), [&](const Timing& each) {
-    return each.built.plan->traits().vendor &&
-           can_be_fallback(each.measurement.seconds, winner.measurement.seconds);
-  });
-  const Timing& fallback = vendors != timings.end() ? *vendors : winner;
-  return {winner.built.plan, fallback.built.plan->recipe()};
+std::shared_ptr<const Plan> pick_fastest(std::span<const Timing> timings) {
+  return timings.empty() ? nullptr : std::ranges::min_element(timings, {}, score)->built.plan;
 }
 
 }  // namespace faltung

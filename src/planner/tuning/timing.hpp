@@ -1,7 +1,7 @@
 // Timing some plans for one problem, and picking the fastest.
 #pragma once
 
-#include <algorithm>
+#include <deque>
 #include <memory>
 #include <span>
 #include <string>
@@ -21,29 +21,26 @@ struct BuiltCandidate {
 struct Timing {
   BuiltCandidate built;
   Measurement measurement;
+  double spent = 0;  ///< The seconds that measuring took.
 };
 
-struct Outcome {
-  std::shared_ptr<const Plan> winner;  ///< Null if none could be run.
-  /// The recipe of the fastest vendor's plan if that can be a fallback, or else the winner's.
-  std::string fallback;
+/// The caller's thread, lent to the tuner.
+struct Turn {
+  Context context;
+  Interrupt& interrupt;
+  double seconds;  ///< What is left of it. No timing starts once that is used up.
 };
 
-/// A vendor has nothing to compile for a new size, which saves about a second. That is worth it
-/// unless its kernel is both much slower and long.
-constexpr bool can_be_fallback(double vendors_seconds, double winners_seconds) {
-  return vendors_seconds <= std::max(2 * winners_seconds, winners_seconds + 1e-3);
-}
-
-/// Times the candidates in order on scratch tensors, and adds them to the timings of earlier
-/// rounds. Starts none after `seconds`. Throws OutOfMemoryError if there is no room for the
-/// tensors.
-void time_candidates(std::span<const BuiltCandidate> built_candidates, double seconds,
-                     const Context& context, Interrupt& interrupt, std::vector<Timing>& timings);
+/// Times candidates from the front of the queue on scratch tensors, and moves them to `timings`.
+/// One is dropped if its solver's others have taken `solver_seconds`. Throws OutOfMemoryError if
+/// there is no room for the tensors.
+void time_candidates(std::deque<BuiltCandidate>& queue, std::vector<Timing>& timings,
+                     double solver_seconds, Turn& turn);
 
 /// Infinite if there is no timing.
 double best_time(std::span<const Timing> timings);
 
-Outcome pick_fastest(std::vector<Timing> timings);
+/// Null if there is no timing.
+std::shared_ptr<const Plan> pick_fastest(std::span<const Timing> timings);
 
 }  // namespace faltung

@@ -14,8 +14,8 @@ enum class CheckDepth : std::uint8_t {
   brief,  ///< For another size of a tuned layer. A program may meet new sizes in every step.
 };
 
-/// The chosen plan if it agrees with the reference. Otherwise each other solver chain's best is
-/// tried, cheapest first. Throws Error if none agrees, and UnsupportedError if nothing can run now.
+/// The chosen plan if the hardware is tested, or the plan agrees with the reference. Otherwise each
+/// other solver chain's best is tried, cheapest first. Throws Error if none agrees.
 PlanPointer first_verified(const PlanPointer& chosen, std::span<const Solver> solvers,
                            const PlanKey& key, CheckDepth depth, const Context& context,
                            Interrupt& interrupt);

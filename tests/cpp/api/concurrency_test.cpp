@@ -46,6 +46,22 @@ TEST(Concurrency, ManyThreadsShareOnePlannerWhileItTunesAndEvicts) {
   EXPECT_LE(planner.cached_plans(), 5);
 }
 
+TEST(Concurrency, ManyThreadsTuneInTheBackgroundOrWaitForIt) {
+  Planner planner;
+  std::vector<std::jthread> threads;
+  threads.reserve(4);
+  for (int thread = 0; thread < 4; ++thread) {
+    threads.emplace_back([&, thread] {
+      for (int i = 0; i < 12 || planner.backlog() > 0; ++i) {
+        const Search search = thread == 0 && i % 4 == 3 ? Search::measure : Search::background;
+        const Execution execution{{.search = search}, {.threads = 1}, &planner};
+        EXPECT_TRUE(convolves(1 + i % 6, 3 + i % 4, execution));
+        if (thread == 1 && i == 1) planner.finish_tuning(Device::cpu());
+      }
+    });
+  }
+}
+
 TEST(Fork, AChildRunsOldAndNewPlansAfterItsParentUsedThreads) {
   const Execution execution{.context = {.threads = 2}};
   ASSERT_TRUE(convolves(32, 40, execution));

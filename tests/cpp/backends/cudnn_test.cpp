@@ -33,7 +33,7 @@ TEST(Cudnn, AWantedRecipeIsOfferedAloneAtAnotherSizeAndABadOneIsIgnored) {
   std::vector<Solver> solvers = default_solvers();
   std::erase_if(solvers, [](const Solver& solver) { return solver.name != "cuda.cudnn"; });
   const auto ask = [&](const Problem& problem, const std::string& wanted_recipe) {
-    return gather_offers(solvers, problem, device, kAllowAll, wanted_recipe).front().offer;
+    return gather_offers(solvers, problem, device, kAllowAll, {wanted_recipe}).front().offer;
   };
 
   for (const std::string pass : {"forward", "data", "weight"}) {
@@ -47,7 +47,7 @@ TEST(Cudnn, AWantedRecipeIsOfferedAloneAtAnotherSizeAndABadOneIsIgnored) {
       GTEST_SKIP() << "here the heuristics always choose";
     }
     const auto ready = std::ranges::find_if(
-        all.candidates, [](const Candidate& each) { return !each.compiles && each.build(); });
+        all.candidates, [](const Candidate& each) { return each.build().has_value(); });
     ASSERT_NE(ready, all.candidates.end());
 
     const Offer alone = ask(other, options_of(ready->recipe));

@@ -58,11 +58,10 @@ class Tuner : public ::testing::Test {
   }
 
   /// Makes the one stored result name another winner.
-  void store_winner(const std::string& winner, const std::string& fallback = "") {
+  void store_winner(const std::string& winner) {
     const std::filesystem::path file = folder.files().at(0);
     TuningRecord record = parse_record(read_file(file)).value();
     record.recipe = winner;
-    record.fallback = fallback.empty() ? winner : fallback;
     std::ofstream(file) << to_string(record);
   }
 

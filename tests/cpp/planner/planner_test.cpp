@@ -8,6 +8,7 @@
 #include "backends/backend.hpp"
 #include "faltung/faltung.hpp"
 #include "planner/offers/offers.hpp"
+#include "support/process.hpp"
 #include "support/text.hpp"
 
 namespace faltung::testing {
@@ -108,6 +109,7 @@ TEST(Planner, DropsThePlanThatWasUsedLongestAgo) {
 }
 
 TEST(Planner, BuildsItsCandidatesAtTheSameTime) {
+  if (share_of_cores() < 2) GTEST_SKIP() << "there is one core";
   std::atomic<int> started = 0;
   std::promise<void> both_started;
   const auto build = [&, both = both_started.get_future().share()] {

@@ -1,10 +1,7 @@
 // What the planner remembers, where that holds, and what other sizes borrow.
 #include <gmock/gmock.h>
 
-#include <thread>
-
 #include "harness/tuner.hpp"
-#include "planner/store/recall.hpp"
 
 namespace faltung::testing {
 namespace {
@@ -159,36 +156,21 @@ TEST_F(Tuner, ASolverLearnsWhichRecipeThePlannerIsAfter) {
   EXPECT_EQ(wanted_recipe, "tall");
 }
 
-TEST_F(Tuner, SizesThatKeepCompilingBorrowTheFallback) {
+TEST_F(Tuner, AnotherSizeTakesAKernelThatIsReadyIfItsEstimateIsClose) {
   tunes(layer(2, 50));
-  store_winner("a[tall]", "b[wide]");
-  solvers.front().offer = [offer = solvers.front().offer](const Request& request) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(300));
-    Offer result = offer(request);
-    for (Candidate& candidate : result.candidates) candidate.compiles = true;
-    return result;
-  };
-  Planner planner(solvers, Planner::kDefaultCapacity, folder.path());
-  for (int length = 51; length < 56; ++length) {
-    EXPECT_FALSE(tunes_in(planner, layer(2, length)));
-    EXPECT_EQ(recipe, length < 54 ? "a[tall]" : "b[wide]");
-  }
-  tunes_in(planner, layer(2, 50));
-  EXPECT_EQ(recipe, "a[tall]");  // The size that was tuned keeps its winner.
-}
-
-TEST_F(Tuner, InHasteAReadyKernelOnTheWinnersRouteComesFirst) {
-  tunes(layer(2, 50));
-  store_winner("a[wide]", "b[wide]");
-  const TuningRecord record = parse_record(read_file(folder.files().at(0))).value();
-  solvers.front().offer = [offer = solvers.front().offer](const Request& request) {
+  store_winner("a[wide]");
+  double ready_cost = 0;
+  solvers.front().offer = [&, offer = solvers.front().offer](const Request& request) {
     Offer result = offer(request);
     result.candidates.front().compiles = true;
+    result.candidates.back().cost = ready_cost;
     return result;
   };
-  const PlanKey key = PlanKey::of(layer(2, 51), Device::cpu(), {}, 0);
-  EXPECT_EQ(borrow(record, solvers, key, /*no_compile=*/false)->recipe(), "a[wide]");
-  EXPECT_EQ(borrow(record, solvers, key, /*no_compile=*/true)->recipe(), "a[tall]");
+  for (const auto& [cost, winner] : {std::pair{1.1, "a[tall]"}, {1.4, "a[wide]"}}) {
+    ready_cost = cost;
+    EXPECT_FALSE(tunes(layer(2, 51)));
+    EXPECT_EQ(recipe, winner);
+  }
 }
 
 TEST_F(Tuner, OnlyTheStoredWinnerIsAskedAgain) {

@@ -9,6 +9,7 @@
 
 #include "harness/tuner.hpp"
 #include "planner/tuning/timing.hpp"
+#include "support/process.hpp"
 
 namespace faltung::testing {
 namespace {
@@ -64,7 +65,7 @@ TEST_F(Tuner, AnInterruptWaitsForNoCompilationThatHasNotStarted) {
   static std::atomic<bool> interrupted;
   started = 0;
   interrupted = false;
-  const int cores = static_cast<int>(std::max(std::thread::hardware_concurrency(), 2U));
+  const int cores = share_of_cores();
   const auto build = [] {
     ++started;
     interrupted.wait(false);
@@ -85,57 +86,25 @@ TEST_F(Tuner, AnInterruptWaitsForNoCompilationThatHasNotStarted) {
   EXPECT_LE(started, cores);
 }
 
-TEST_F(Tuner, AVendorThatIsTooSlowToBeTimedIsTheFallbackIfItsKernelIsShort) {
-  const auto priced = [](Solver solver, double cost) {
-    solver.offer = [offer = solver.offer, cost](const Request& request) {
-      Offer result = offer(request);
-      for (Candidate& candidate : result.candidates) candidate.cost = cost;
-      return result;
-    };
-    return solver;
-  };
-  const auto fallback = [&](double vendors_estimate) {
-    const ScratchFolder store;
-    Planner({priced(solver("own"), 1e-5),
-             priced(solver("vendor", Solver::Kind::vendor), vendors_estimate)},
-            Planner::kDefaultCapacity, store.path())
-        .plan(layer(2, 50), Device::cpu());
-    return parse_record(read_file(store.files().at(0))).value().fallback;
-  };
-  EXPECT_EQ(fallback(9e-4), "vendor[wide]");
-  EXPECT_THAT(fallback(2e-3), ::testing::StartsWith("own"));
-}
-
-BuiltCandidate built(const char* name, bool vendor) {
-  const Candidate candidate{.recipe = name, .traits = {.vendor = vendor}};
+BuiltCandidate built(const char* name) {
+  const Candidate candidate{.recipe = name};
   return {std::make_shared<Plan>(layer(1, 1), Device::cpu(), candidate, Executable{}), name};
 }
 
-TEST(PickFastest, TheFastestWinsAndAVendorWithinTwiceItsTimeIsTheFallback) {
-  const BuiltCandidate own = built("own", false);
-  const BuiltCandidate vendor = built("vendor", true);
-  const auto outcome = [&](double vendors_seconds) {
-    const auto [winner, fallback] =
-        pick_fastest({{vendor, {vendors_seconds, {7}}}, {own, {1, {7}}}});
-    return concat(winner->recipe(), ", ", fallback);
-  };
-  EXPECT_EQ(outcome(0.9), "vendor, vendor");
-  EXPECT_EQ(outcome(1.9), "own, vendor");
-  EXPECT_EQ(outcome(2.1), "own, own");
-}
-
 TEST(PickFastest, OfTwoThatAreLevelTheOneThatSparesTheHostWins) {
-  const BuiltCandidate light = built("light", false);
-  const BuiltCandidate heavy = built("heavy", false);
+  const BuiltCandidate light = built("light");
+  const BuiltCandidate heavy = built("heavy");
   const auto winner = [&](double lights_seconds) {
-    return pick_fastest({{heavy, {50, {7}, 30}}, {light, {lights_seconds, {7}, 5}}})
-        .winner->recipe();
+    return pick_fastest(
+               std::vector<Timing>{{heavy, {50, {7}, 30}}, {light, {lights_seconds, {7}, 5}}})
+        ->recipe();
   };
   EXPECT_EQ(winner(51), "light");
   EXPECT_EQ(winner(55), "heavy");
 }
 
 TEST_F(Tuner, ProblemsThatAreAskedTogetherAreBuiltTogether) {
+  if (share_of_cores() < 2) GTEST_SKIP() << "there is one core";
   // Each build waits for the other's, so one after another would leave the first alone.
   std::array<std::promise<void>, 2> started;
   const std::array others{started[1].get_future(), started[0].get_future()};
@@ -198,7 +167,7 @@ TEST_F(Tuner, AKernelIsCompiledOnlyIfItCouldMatchAVendorsTime) {
   // The vendor's run takes more than a picosecond, and less than an hour.
   EXPECT_TRUE(is_compiled(1e-12, 2e-12));
   EXPECT_FALSE(is_compiled(3600, 2 * 3600));
-  EXPECT_TRUE(is_compiled(3600, 3 * 3600));  // A clear lead waits for no timing.
+  EXPECT_TRUE(is_compiled(3600, 5 * 3600));  // A vendor that is far behind is not timed.
 }
 
 TEST_F(Tuner, AWrongResultIsOutvoted) {

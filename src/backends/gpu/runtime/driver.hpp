@@ -29,6 +29,8 @@ class Driver {
 
   static constexpr Result kSuccess = 0;
   static constexpr Result kOutOfMemory = 2;
+  static constexpr unsigned kNonBlockingStream = 1;
+  static constexpr int kRelaxedCapture = 2;
 
   struct Description {
     std::string name;
@@ -100,6 +102,11 @@ class Driver {
   Result (*allocate_now)(void**, std::size_t) = find("cuMemAlloc_v2", "hipMalloc");
   Result (*free_now)(void*) = find("cuMemFree_v2", "hipFree");
 
+  Result (*create_stream)(Handle*, unsigned flags) = find("cuStreamCreate",
+                                                          "hipStreamCreateWithFlags");
+  Result (*destroy_stream)(Handle) = find("cuStreamDestroy_v2", "hipStreamDestroy");
+  Result (*exchange_capture_mode)(int*) = find("cuThreadExchangeStreamCaptureMode",
+                                               "hipThreadExchangeStreamCaptureMode");
   Result (*synchronize)(Handle stream) = find("cuStreamSynchronize", "hipStreamSynchronize");
   Result (*capture_status)(Handle stream, int*) = find("cuStreamIsCapturing",
                                                        "hipStreamIsCapturing");

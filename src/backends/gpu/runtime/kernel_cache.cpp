@@ -1,12 +1,20 @@
 #include "backends/gpu/runtime/kernel_cache.hpp"
 
 #include "faltung/cache.hpp"
+#include "support/log.hpp"
+#include "support/stopwatch.hpp"
 #include "support/text.hpp"
 
 namespace faltung::gpu {
 namespace {
 
 constexpr std::uintmax_t kDiskLimit = 1 << 30;
+
+std::string key_of(const KernelSource& source, const Target& target) {
+  const auto& [compiler, architecture] = target;
+  return digest(
+      concat(compiler->fingerprint(), architecture, '\n', source.name, '\n', source.text));
+}
 
 }  // namespace
 
@@ -18,10 +26,12 @@ KernelCache& KernelCache::global() {
   return *cache;
 }
 
+bool KernelCache::has(const KernelSource& source, const Target& target) const {
+  return disk_.read(key_of(source, target)).has_value();
+}
+
 std::string KernelCache::code(const KernelSource& source, const Target& target) {
-  const auto& [compiler, architecture] = target;
-  const std::string key =
-      digest(concat(compiler->fingerprint(), architecture, '\n', source.name, '\n', source.text));
+  const std::string key = key_of(source, target);
   // The checksum covers the key, so a sound file under the wrong name fails too.
   const auto header = [&](const std::string& code) {
     return concat("faltung kernel 1 ", digest(key + code), '\n');
@@ -31,7 +41,9 @@ std::string KernelCache::code(const KernelSource& source, const Target& target) 
     std::string code = stored->substr(stored->find('\n') + 1);
     if (*stored == header(code) + code) return code;
   }
-  std::string code = compiler->compile(source, architecture);
+  const Stopwatch stopwatch;
+  std::string code = target.compiler->compile(source, target.architecture);
+  log(concat("#   compiled ", source.name, " in ", 1e3 * stopwatch.seconds(), " ms"));
   disk_.write(key, header(code) + code);
   return code;
 }

@@ -18,6 +18,8 @@ class KernelCache {
   /// The one in cache_folder().
   static KernelCache& global();
 
+  /// Whether `code` would find a file for it.
+  [[nodiscard]] bool has(const KernelSource& source, const Target& target) const;
   /// What the target's compiler would return. A stored kernel is used only if its checksum matches,
   /// and no other user could have written it.
   std::string code(const KernelSource& source, const Target& target);

@@ -1,0 +1,82 @@
+#include "runnable.hpp"
+
+#include <functional>
+#include <numeric>
+
+#include "../errors.hpp"
+#include "../interpreter.hpp"
+#include "huge_pages.hpp"
+
+namespace faltung::python {
+namespace {
+
+namespace nb = nanobind;
+
+/// Anything less may not hold a whole huge page.
+constexpr std::int64_t kHugePagesFrom = 4 << 20;
+
+void* address_of_fresh(const DLTensor& tensor) {
+  if (is_on_cpu(tensor.device)) {
+    const int64_t bytes = std::accumulate(tensor.shape, tensor.shape + tensor.ndim,
+                                          int64_t{tensor.dtype.bits / 8}, std::multiplies());
+    const auto address = reinterpret_cast<std::intptr_t>(address_of(tensor));
+    if (bytes >= kHugePagesFrom) prefer_huge_pages(address, bytes);
+  }
+  return address_of(tensor);
+}
+
+nb::object allocate_and_run(const Runnable& self, std::span<const DLTensor> inputs) {
+  const TorchInterface& torch = *self.torch;
+  const DLDevice device = inputs.front().device;
+  const TorchInterface::Scope on_device = torch.on_device(device);
+  std::vector<void*> addresses;
+  addresses.reserve(inputs.size() + self.blocks.size());
+  for (const DLTensor& input : inputs) addresses.push_back(address_of(input));
+
+  const auto allocate = [&](const nb::object& block) {
+    if (block.is_none()) return block;
+    nb::object tensor = call_python(self.allocate, block);
+    addresses.push_back(address_of_fresh(torch.read(tensor)));
+    return tensor;
+  };
+  const Py_ssize_t count = std::ssize(self.blocks) - 1;
+  nb::object results = nb::steal(PyTuple_New(count));
+  for (Py_ssize_t i = 0; i < count; ++i) {
+    PyTuple_SetItem(results.ptr(), i, allocate(self.blocks[i]).release().ptr());
+  }
+  std::span<std::byte> workspace;
+  const nb::object workspace_owner = allocate(self.blocks.back());
+  if (!workspace_owner.is_none()) {
+    workspace = {static_cast<std::byte*>(addresses.back()), self.call.workspace_size()};
+    addresses.pop_back();
+  }
+
+  const Context context{.stream = torch.current_stream(device), .threads = self.threads};
+  without_gil([&] { self.call.run(addresses, workspace, context); });
+  ++self.tally->calls;
+  return results;
+}
+
+}  // namespace
+
+bool Runnable::is_stale(DLDevice device) const {
+  return call.is_stale([&] { return torch->current_stream(device); });
+}
+
+nb::object Runnable::run(std::span<const DLTensor> inputs) const {
+  const TorchInterface::Scope range = torch->named(name.c_str());
+  if (nvtx) call_python(nvtx->first, nb::make_tuple(name));
+  nb::object outcome;
+  try {
+    outcome = allocate_and_run(*this, inputs);
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_RuntimeError)) throw;
+    outcome = nb::borrow(error.value());
+  } catch (const Error& error) {
+    outcome = to_python(error);
+  }
+  if (nvtx) call_python(nvtx->second, nb::tuple());
+  return outcome;
+}
+
+}  // namespace faltung::python
