@@ -18,7 +18,17 @@ from pathlib import Path
 import torch
 
 import faltung
-from bench import chart, double_backward, fixed_bits, layers, overflow, overhead, scaling, steps
+from bench import (
+    chart,
+    double_backward,
+    fixed_bits,
+    layers,
+    overflow,
+    overhead,
+    scaling,
+    startup,
+    steps,
+)
 from bench.suite import MODES, BenchError
 
 
@@ -30,7 +40,11 @@ def _common_arguments() -> argparse.ArgumentParser:
     add("--alone", action="store_true", help="time faltung only")
     add("--csv", type=Path, metavar="FILE", help="also write the rows here, each as it is done")
     add = parser.add_argument_group("faltung's policy").add_argument
-    add("--search", choices=["estimate", "measure", "exhaustive"], default="measure")
+    add(
+        "--search",
+        choices=["estimate", "measure", "exhaustive", "background"],
+        help="by default the drop-in's for models, and measure for layers",
+    )
     add("--no-vendor", dest="vendor", action="store_false", help="own kernels only")
     add("--solvers", default="", metavar="PATTERNS", help="such as 'cuda.depthwise*,cuda.cudnn'")
     add("--deterministic", action="store_true")
@@ -63,6 +77,7 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
         ("overflow", overflow, [common, rows]),
         ("scaling", scaling, [common]),
         ("steps", steps, [common]),
+        ("startup", startup, [common]),
         ("overhead", overhead, [common]),
         ("chart", chart, []),
     ]:
@@ -85,12 +100,13 @@ def main(argv: list[str]) -> int:
         if args.threads:
             torch.set_num_threads(args.threads)
         args.policy = {
-            "search": args.search,
             "vendor": args.vendor,
             "solvers": args.solvers,
             "deterministic": args.deterministic,
             "math": faltung.Math(transforms=args.transforms),
         }
+        if args.search or args.run not in (steps.run, startup.run, overhead.run):
+            args.policy["search"] = args.search or "measure"
     try:
         return args.run(args)
     except (BenchError, OSError) as error:

@@ -1,5 +1,6 @@
 """A wrong result must not be timed."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -49,6 +50,13 @@ def switch_branches_on(model: torch.nn.Module) -> None:
         for parameter in model.parameters():
             if parameter.abs().max() < 1e-3:
                 parameter.uniform_(0.1, 0.3)
+
+
+def lift_clipping(model: torch.nn.Module) -> None:
+    """Untrained layers saturate ReLU6, and then rounding to bf16 alone changes whole gradients."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.ReLU6):
+            module.max_val = math.inf
 
 
 def check_gradients(

@@ -3,6 +3,7 @@
 import functools
 import timeit
 from argparse import Namespace
+from collections.abc import Callable
 
 import torch
 
@@ -11,6 +12,7 @@ from bench.machines import machine_of, sides_of
 from bench.table import Row, Table
 
 _CALLS = 200  # Few enough that a GPU's queue never fills and makes the host wait.
+_TURNS = 5
 
 
 def run(args: Namespace) -> int:
@@ -19,14 +21,24 @@ def run(args: Namespace) -> int:
     table = Table({"layer": -10} | {f"{side}_us": 10 for side in sides}, args.csv)
     x = torch.randn(1, 8, 3, 3, device=args.device)
     settle = torch.cuda.synchronize if x.is_cuda else "pass"
-    for name, groups in (("dense", 1), ("depthwise", 8)):
-        w = torch.randn(8, 8 // groups, 3, 3, device=args.device)
-        timer = timeit.Timer(functools.partial(torch.conv2d, x, w, groups=groups), settle)
-        row: Row = {"layer": name}
+    w = torch.randn(8, 1, 3, 3, device=args.device)
+    dense = torch.randn(8, 8, 3, 3, device=args.device)
+    leaves = (x.clone().requires_grad_(), dense.clone().requires_grad_())
+    dy = torch.randn(1, 8, 1, 1, device=args.device)
+    calls: dict[str, Callable[[], object]] = {
+        "dense": functools.partial(torch.conv2d, x, dense),
+        "depthwise": functools.partial(torch.conv2d, x, w, groups=8),
+        "autograd": lambda: torch.autograd.grad(torch.conv2d(*leaves), leaves, dy),
+    }
+    for name, call in calls.items():
+        timer, row = timeit.Timer(call, settle), Row(layer=name)
         with table.attempt(name):
-            for side_name, side in sides.items():
+            for side_name, side in list(sides.items()) * _TURNS:
                 with side():
-                    row[f"{side_name}_us"] = 1e6 * min(timer.repeat(10, _CALLS)) / _CALLS
+                    call()
+                    faltung.torch.wait()
+                    least = 1e6 * min(timer.repeat(3, _CALLS)) / _CALLS
+                row[f"{side_name}_us"] = min(least, float(row.get(f"{side_name}_us", least)))
             table.add(row)
     arrays = {"torch": (x, w)} | ({} if x.is_cuda else {"numpy": (x.numpy(), w.numpy())})
     for name, pair in arrays.items() if "faltung" in sides else ():

@@ -2,8 +2,6 @@
 
 import argparse
 import statistics
-import time
-from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -48,13 +46,7 @@ def network() -> nn.Module:
     )
 
 
-@dataclass
-class Outcome:
-    accuracy: float
-    step_seconds: float
-
-
-def train(name: str, images: Tensor, labels: Tensor, epochs: int) -> Outcome:
+def train(name: str, images: Tensor, labels: Tensor, epochs: int) -> nn.Module:
     torch.manual_seed(0)
     test, training = torch.randperm(len(images))[: -(len(images) % BATCH)].tensor_split(
         [TEST_IMAGES]
@@ -64,26 +56,28 @@ def train(name: str, images: Tensor, labels: Tensor, epochs: int) -> Outcome:
     steps = epochs * len(training) // BATCH
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 4e-3, total_steps=steps)
 
-    seconds = []
     for epoch in range(epochs):
         losses = []
         for batch in training[torch.randperm(len(training))].split(BATCH):
-            start = time.perf_counter()
-            loss = F.cross_entropy(model(images[batch]), labels[batch])
-            optimizer.zero_grad()
-            loss.backward()
+            losses.append(find_gradients(model, images[batch], labels[batch]))
             optimizer.step()
             schedule.step()
-            losses.append(loss.item())  # On a GPU, this waits for the step to end.
-            seconds.append(time.perf_counter() - start)
         print(
             f"{name}: epoch {epoch + 1} of {epochs}, loss {statistics.mean(losses):.4f}", flush=True
         )
 
     with torch.no_grad():
         guesses = torch.cat([model(images[batch]).argmax(1) for batch in test.split(BATCH)])
-    accuracy = (guesses == labels[test]).float().mean().item()
-    return Outcome(accuracy, statistics.median(seconds))
+    print(f"{name}: {(guesses == labels[test]).float().mean():.1%} of the test digits right\n")
+    return model
+
+
+def find_gradients(model: nn.Module, images: Tensor, labels: Tensor) -> float:
+    """Returns the loss."""
+    model.zero_grad()
+    loss = F.cross_entropy(model(images), labels)
+    loss.backward()
+    return loss.item()
 
 
 def main() -> None:
@@ -97,14 +91,12 @@ def main() -> None:
     images = F.interpolate(images.unsqueeze(1), size=56, mode="bilinear")
     labels = torch.tensor(digits.target, device=args.device)
 
-    theirs = train("PyTorch", images, labels, args.epochs)
+    train("PyTorch", images, labels, args.epochs)
     faltung.torch.enable()  # The only change.
-    ours = train("faltung", images, labels, args.epochs)
+    model = train("faltung", images, labels, args.epochs)
 
-    print(f"\n{faltung.torch.report()}\n")
-    for name, outcome in (("PyTorch", theirs), ("faltung", ours)):
-        print(f"{name}: {outcome.accuracy:.1%} right, {1e3 * outcome.step_seconds:.1f} ms a step")
-    print(f"Speed-up on {args.device}: {theirs.step_seconds / ours.step_seconds:.2f}x")
+    batch = images[:BATCH], labels[:BATCH]
+    print(faltung.torch.compare(lambda: find_gradients(model, *batch), model))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import csv
 import math
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -10,9 +11,10 @@ import torch
 from torch import nn
 
 import faltung
-from bench import checks, layers, steps
+from bench import checks, layers, startup
 from bench.__main__ import main
 from bench.suite import BenchError, Layer
+from bench.trainings import TRAININGS, Training
 from cases import ShuffledFilter, aten
 
 SUITE = """\
@@ -103,15 +105,14 @@ class Residual(nn.Module):
 def step_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", SimpleNamespace(create_model=lambda _: Residual()))
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)  # The command sets it.
-    trainings = [
-        steps.Training("tiny", "first", 2, 16),
-        steps.Training("tiny", "last", 2, 16, True),
-    ]
-    monkeypatch.setitem(steps._TRAININGS, "cpu", trainings)
+    tiny = Training("tiny", "first", (2, 3, 16, 16))
+    monkeypatch.setitem(TRAININGS, "cpu", [tiny, replace(tiny, channels="last", penalty=True)])
     return ["steps", "--device", "cpu", "--search", "estimate"]
 
 
-@pytest.mark.parametrize("options", [["--steps", "2"], ["--steps", "0", "--alone"]], ids=str)
+@pytest.mark.parametrize(
+    "options", [["--steps", "2"], ["--steps", "1", "--alone", "--sides", "8", "20"]], ids=str
+)
 def test_every_training_that_is_timed_gets_a_row(options, step_command, tmp_path):
     assert main([*step_command, *options, "--csv", str(tmp_path / "steps.csv")]) == 0
     rows = read(tmp_path / "steps.csv")
@@ -122,3 +123,10 @@ def test_a_training_with_a_shuffled_filter_fails(step_command, monkeypatch, caps
     monkeypatch.setattr(faltung.torch, "enabled", lambda **_: ShuffledFilter())
     assert main([*step_command, "--steps", "1"]) == 1
     assert capsys.readouterr().out.count("FAILED: BenchError: the gradient of") == 2
+
+
+def test_a_run_is_near_its_final_speed_only_after_its_last_slow_stretch():
+    row = startup.summary([3.0] + [0.1] * 20 + [0.2] * 10 + [0.1] * 40)
+    assert row == pytest.approx(
+        {"first_s": 3, "near_final_s": 6.8, "tuned_s": 9, "final_ms": 100}, abs=0.11
+    )

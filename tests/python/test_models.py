@@ -80,7 +80,7 @@ def test_one_shuffled_filter_in_a_residual_branch_is_noticed(name):
         assert_trains_as_pytorch(name, ShuffledFilter())
 
     model = pytest.importorskip("timm").create_model(name)
-    arguments = (model, torch.randn(2, 3, 96, 96), torch.tensor([1, 5]), False)
+    arguments = (model, torch.randn(2, 3, 96, 96), False)
     steps.check(*arguments, faltung.torch.enabled)
     with pytest.raises(BenchError, match="the gradient of"):
         steps.check(*arguments, ShuffledFilter)
