@@ -15,15 +15,14 @@ namespace {
 
 // In seconds.
 constexpr double kQuietWait = 2;
-constexpr double kLongestGap = 1;
 constexpr double kRedrawInterval = 0.2;
 
 constexpr const char* kEraseLine = "\r\033[K";
 
-/// The waits that came just before this one.
+/// The waits that have ended, on any thread.
 struct Series {
   std::atomic<double> end = 0;
-  std::atomic<double> seconds = 0;
+  std::atomic<double> seconds = 0;  ///< Less the time between them.
   std::atomic<std::size_t> passes = 0;
 } series;
 
@@ -32,21 +31,20 @@ std::atomic<bool> has_written_line = false;
 }  // namespace
 
 Progress::Progress(std::size_t passes) : passes_(passes), start_(seconds_now()) {
-  if (start_ - series.end <= kLongestGap) return;
-  series.seconds = 0;
-  series.passes = 0;
+  series.seconds = std::max(series.seconds - (start_ - series.end), 0.0);
+  if (series.seconds == 0) series.passes = 0;
 }
 
 Progress::~Progress() {
-  series.end = seconds_now();
-  series.seconds += series.end - start_;
+  const double now = seconds_now();
+  series.seconds += now - std::max(start_, series.end.exchange(now));
   series.passes += done_;
   if (shown_at_ > 0) std::fputs(kEraseLine, stderr);
 }
 
 void Progress::show() {
   const double now = seconds_now();
-  const double waited = series.seconds + now - start_;
+  const double waited = series.seconds + now - std::max(start_, series.end.load());
   if (waited < kQuietWait || now - shown_at_ < kRedrawInterval) return;
   if (!is_first_rank() || is_switched_on("FALTUNG_QUIET")) return;
   if (isatty(STDERR_FILENO) == 1 && !logging()) {

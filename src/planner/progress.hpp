@@ -1,7 +1,7 @@
 // Telling the user, on standard error, why the program stands still.
 //
-// A first step waits for one layer after another, so waits that follow closely count as one. After
-// two seconds a terminal gets a line that keeps changing, and anything else one line in all.
+// A first step waits for one layer after another, so waits add up, less the time between them.
+// After two seconds a terminal gets a line that keeps changing, and anything else one line in all.
 #pragma once
 
 #include <algorithm>

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -333,6 +334,18 @@ def test_blocks_may_end_in_any_order():
     off.__exit__(None, None, None)
     convolve()
     assert not faltung.torch.report()
+
+
+def test_no_kernel_is_taken_from_under_a_thread_that_convolves():
+    before = dispatch_tables()
+    with ThreadPoolExecutor(1) as pool:
+        with faltung.torch.enabled():
+            pool.submit(convolve).result()
+        assert dispatch_tables() != before
+        assert (pool.submit(convolve).result() == 72).all()
+    assert calls() == 1
+    faltung.torch.disable()
+    assert dispatch_tables() == before
 
 
 def test_switching_is_safe_while_other_threads_convolve():
