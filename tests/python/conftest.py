@@ -36,8 +36,10 @@ def gpu(request: pytest.FixtureRequest) -> str:
 
 
 @pytest.fixture(autouse=True)
-def plain_pytorch() -> Iterator[None]:
+def plain_pytorch(monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
     """Every test starts seeded, without TF32, and with faltung off."""
+    # Otherwise a short test would see only stopgaps. Programs that tests start keep the default.
+    monkeypatch.setattr(faltung.torch._request, "GPU_SEARCH", "measure")
     torch.manual_seed(0)
     torch.backends.cudnn.allow_tf32 = False
     threads = torch.get_num_threads()

@@ -36,6 +36,13 @@ def test_it_names_each_module_and_finds_the_results_close(training, device):
     assert max(map(len, text.splitlines())) <= 100
 
 
+def test_a_compiled_model_keeps_its_names():
+    model = nn.Sequential(nn.Conv1d(2, 4, 3), nn.Conv1d(4, 2, 3))
+    model = torch.compile(model, backend="aot_eager")
+    result = faltung.torch.compare(lambda: model(torch.ones(1, 2, 9)).sum().backward(), model)
+    assert [each.name for each in result.modules] == ["0", "1"]
+
+
 def test_a_wrong_result_shows_with_its_module(training, monkeypatch):
     serve = faltung.torch._calls._run
 

@@ -80,14 +80,19 @@ class _Observer:
         self.calls: Counter[tuple[str, _Call]] = Counter()  # With the name of their module.
         self.difference, self.where = 0.0, ""
         self._open: list[str] = []  # The modules whose forward is running.
-        self._users: dict[int, str] = {}  # By the address of their weights.
+        # Modules by the address of a weight: the one that used it last, and the one that owns it.
+        # Compiled code runs no hooks, so there only the second is known.
+        self._users: dict[int, str] = {}
+        self._owners: dict[int, str] = {}
 
     @contextlib.contextmanager
     def watching(self, model: nn.Module | None) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             for name, module in model.named_modules() if model is not None else ():
+                plain = name.replace("_orig_mod", "").replace("..", ".").strip(".")
+                self._owners |= {w.data_ptr(): plain for w in _plain_parameters(module)}
                 if not isinstance(module, torch.jit.ScriptModule):
-                    enter = functools.partial(self._enter, name)
+                    enter = functools.partial(self._enter, plain)
                     stack.enter_context(module.register_forward_pre_hook(enter))
                     stack.enter_context(module.register_forward_hook(self._leave, always_call=True))
             drop_in.observer = self._see
@@ -108,10 +113,11 @@ class _Observer:
         results: Sequence[Tensor | None] | None,
         in_pytorch: Callable[..., Any],
     ) -> None:
+        address = request.w.data_ptr()
         if request.operation is FORWARD:
-            self._users[request.w.data_ptr()] = self._open[-1] if self._open else ""
+            self._users[address] = self._open[-1] if self._open else ""
         unnamed = f"({'x'.join(map(str, request.w.shape))} weights)"
-        name = self._users.get(request.w.data_ptr()) or unnamed
+        name = self._users.get(address) or self._owners.get(address) or unnamed
         self.calls[name, (operator, tuple(map(_frozen, arguments)))] += 1
         if results is None:
             return
@@ -120,6 +126,11 @@ class _Observer:
         for result, ours, other in zip(request.operation.outputs, results, theirs, strict=True):
             if ours is not None and (difference := _difference(ours, other)) > self.difference:
                 self.difference, self.where = difference, f"{result} of {name}"
+
+
+def _plain_parameters(module: nn.Module) -> list[nn.Parameter]:
+    """A sharded or a lazy one has no address."""
+    return [each for each in module.parameters(recurse=False) if type(each) is nn.Parameter]
 
 
 def _frozen(argument: Any) -> Any:

@@ -5,9 +5,11 @@ from typing import Any
 
 from faltung._geometry import Geometry
 from faltung._operations import Operation
-from faltung._policy import Policy
+from faltung._policy import Policy, Search
 from faltung.torch._native import Switches
 from faltung.torch._prepared import Request
+
+GPU_SEARCH: Search = "background"
 
 
 def make_request(
@@ -24,7 +26,7 @@ def make_request(
     request = Request(operation, named, geometry, wanted, policy, switches.threads)
 
     if not policy.search:
-        policy = policy._replace(search="background" if x.is_cuda else "measure")
+        policy = policy._replace(search=GPU_SEARCH if x.is_cuda else "measure")
     if switches.deterministic or (x.is_cuda and switches.cudnn_deterministic):
         policy = policy._replace(deterministic=True)
     if not (switches.cudnn if x.is_cuda else switches.mkldnn):
