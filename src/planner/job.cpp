@@ -104,7 +104,7 @@ bool Job::step(Turn& turn) {
   if (autotuner_ && (is_waiting() || !tune(*autotuner_, turn))) return false;
   if (!plan_) refuse(key_, offers_);
   plan_ = first_verified(plan_, solvers_, key_, depth_, turn.context, turn.interrupt);
-  if (result_) {
+  if (result_ && !is_cut_short_) {
     result_->recipe = result_->standby = plan_->recipe();
     store_.add(*result_);
   }
@@ -121,6 +121,7 @@ bool Job::tune(Autotuner& autotuner, Turn& turn) {
       turn.seconds = 0;
       return false;
     }
+    is_cut_short_ = true;
   }
   plan_ = autotuner.winner();
   autotuner_.reset();

@@ -65,6 +65,7 @@ class Job {
   std::optional<TuningRecord> result_;
   CheckDepth depth_ = CheckDepth::full;
   int shortages_ = 0;
+  bool is_cut_short_ = false;  // Some candidates were not timed, so the result is not stored.
   PlanPointer plan_;
   std::exception_ptr failure_;
 

@@ -23,7 +23,7 @@ from faltung.torch._prepared import Request
 
 # Each side runs at least this often, and then until the seconds or the most rounds are used up.
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 15
-_SECONDS_FOR_STEPS, _SECONDS_FOR_A_CALL = 2.0, 0.1
+_SECONDS_FOR_STEPS, _SECONDS_FOR_A_CALL = 2.0, 0.05
 # A short call is run several times at once, so that neither waking a CPU's threads nor waiting for
 # a GPU counts for much.
 _MOST_RUNS, _SECONDS_FOR_RUNS = 16, 0.01
@@ -155,11 +155,13 @@ def _difference(ours: Tensor, theirs: Tensor) -> float:
 def _time_modules(
     calls: Counter[tuple[str, _Call]], sides: Sequence[Policy | None]
 ) -> list[ModuleTimes]:
-    seconds = {call: _time_call(call, sides) for call in dict.fromkeys(call for _, call in calls)}
+    distinct = dict.fromkeys(call for _, call in calls)
+    # A shared machine can be slow for seconds on end, so the better of two passes counts.
+    first, second = ({call: _time_call(call, sides) for call in distinct} for _ in range(2))
     modules: dict[str, ModuleTimes] = {}
     for (name, call), count in calls.items():
         _, pytorch, faltung = modules.get(name, (name, 0.0, 0.0))
-        before, after = seconds[call]
+        before, after = map(min, first[call], second[call])
         modules[name] = ModuleTimes(name, pytorch + count * before, faltung + count * after)
     return list(modules.values())
 

@@ -30,6 +30,16 @@ bool eventually(const Condition& condition) {
   return true;
 }
 
+struct Full : Allocator {
+  void* allocate(std::size_t /*bytes*/, Device /*device*/, void* /*stream*/) override {
+    ++refusals;
+    return nullptr;
+  }
+  void deallocate(void* /*block*/, Device /*device*/, void* /*stream*/) noexcept override {}
+
+  int refusals = 0;
+};
+
 /// A vendor that is ready but slow, and an own kernel that is quick but must be compiled.
 class InBackground : public Tuner {
  protected:
@@ -205,20 +215,22 @@ TEST_F(InBackground, AnInterruptedTurnLosesNothing) {
 }
 
 TEST_F(InBackground, WithNoRoomToTimeTheEstimateDecidesAndNothingIsStored) {
-  struct Full : Allocator {
-    void* allocate(std::size_t /*bytes*/, Device /*device*/, void* /*stream*/) override {
-      ++refusals;
-      return nullptr;
-    }
-    void deallocate(void* /*block*/, Device /*device*/, void* /*stream*/) noexcept override {}
-    int refusals = 0;
-  } full;
+  Full full;
   compiler_is_free = true;
   ASSERT_TRUE(eventually([&] {
     return !planner->plan(layer(2, 50), kCpu, kBackground, {.allocator = &full})->is_stopgap();
   }));
   EXPECT_EQ(ask()->recipe(), "own");
   EXPECT_GT(full.refusals, 1);
+  EXPECT_TRUE(folder.files().empty());
+}
+
+TEST_F(InBackground, NorIsTheWinnerAmongTheFewThatThereWasRoomFor) {
+  ASSERT_TRUE(eventually([&] { return ask() && compilations == 1; }));
+  compiler_is_free = true;
+  Full full;
+  planner->finish_tuning(kCpu, {.allocator = &full});
+  EXPECT_EQ(ask()->recipe(), "vendor");
   EXPECT_TRUE(folder.files().empty());
 }
 
