@@ -54,11 +54,12 @@ def run(args: Namespace) -> int:
 
 
 def _measure(training: Training, sides: Mapping[str, Side], args: Namespace) -> Row:
-    model, x = training.make_model(args.device), training.make_input(args.device)
+    model = training.make_model(args.device)
     measure = _at_changing_sizes if args.sides else _after_tuning
     seconds = measure(training, model, sides, args)
-    if args.sides:  # The usual size would be a new one, and be tuned for the check alone.
-        x = replace(training, sizes=(*training.sizes[:2], *args.sides)).make_input(args.device)
+    # With changing sizes the usual one would be new, and be tuned for the check alone.
+    sizes = (*training.sizes[:2], *args.sides) if args.sides else training.sizes
+    x = replace(training, sizes=sizes).make_input(args.device)
     check(model, x, training.penalty, sides["faltung"])
 
     row: Row = {"model": str(training), "batch": str(training.sizes[0])}

@@ -46,11 +46,6 @@ Job::Job(const PlanKey& key, std::span<const Solver> solvers, TuningStore& store
   task_ = tasks_.run([this] { return search(); });
 }
 
-void Job::hurry() {
-  hurried_ = true;
-  tasks_.hurry();
-}
-
 PlanPointer Job::search() {
   if (tuning_key_) {
     const auto [candidates, is_borrowed] = recall(store_, *tuning_key_, solvers_, key_);
@@ -117,7 +112,7 @@ bool Job::tune(Autotuner& autotuner, Turn& turn) {
     if (!autotuner.advance(turn)) return false;
   } catch (const OutOfMemoryError& error) {
     log(concat("#   not timed: ", error.what()));
-    if (!hurried_ && ++shortages_ < kMaxShortages) {
+    if (!tasks_.is_hurried() && ++shortages_ < kMaxShortages) {
       turn.seconds = 0;
       return false;
     }

@@ -29,7 +29,7 @@ class Job {
   [[nodiscard]] const PlanKey& key() const { return key_; }
   [[nodiscard]] double priority() const { return tasks_.priority(); }
   /// Somebody waits for it.
-  void hurry();
+  void hurry() { tasks_.hurry(); }
   /// Whether it can never finish, since the process has forked or begun to exit.
   [[nodiscard]] bool is_stopped() const { return tasks_.is_stopped(); }
 
@@ -69,7 +69,6 @@ class Job {
   PlanPointer plan_;
   std::exception_ptr failure_;
 
-  std::atomic<bool> hurried_ = false;
   std::atomic<bool> done_ = false;
   TaskGroup tasks_;  // Last, so that its tasks end before what they use.
 };

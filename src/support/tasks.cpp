@@ -42,12 +42,12 @@ struct TaskPool {
   void work() {
     std::ignore = nice(kNiceness);  // On Linux it holds for this thread alone.
     const auto rank = [](const Task& task) {
-      return std::pair(task.group->hurried_.load(), task.group->priority());
+      return std::pair(task.group->is_hurried(), task.group->priority());
     };
     std::unique_lock lock(mutex);
     while (!queue.empty() && !stopped) {
       const auto next = std::ranges::max_element(queue, {}, rank);
-      if (!next->group->hurried_ && seconds_now() < postponed_until) {
+      if (!next->group->is_hurried() && seconds_now() < postponed_until) {
         lock.unlock();
         std::this_thread::sleep_for(5ms);
         lock.lock();

@@ -36,6 +36,7 @@ class TaskGroup {
   [[nodiscard]] double priority() const { return priority_; }
   /// Somebody waits for these tasks, so from now on they go before any priority.
   void hurry() { hurried_ = true; }
+  [[nodiscard]] bool is_hurried() const { return hurried_; }
 
   /// Whether its tasks will never run: after `stop_tasks`, or in the child of a fork.
   [[nodiscard]] bool is_stopped() const;

@@ -92,15 +92,6 @@ PyObject* enter(PyObject* kernel, PyObject* arguments) noexcept {
       [&] { return (*nb::inst_ptr<Kernel>(kernel))(nb::borrow<nb::tuple>(arguments)); });
 }
 
-std::vector<DLTensor> read_all(const TorchInterface& torch,
-                               const std::vector<nb::handle>& tensors) {
-  std::vector<DLTensor> views;
-  for (const nb::handle tensor : tensors) {
-    if (!tensor.is_none()) views.push_back(torch.read(tensor));
-  }
-  return views;
-}
-
 void bind_context(nb::module_& module) {
   nb::class_<KernelContext>(module, "KernelContext")
       .def(
@@ -135,9 +126,6 @@ void bind_context(nb::module_& module) {
 
 void bind_runnable(nb::module_& module) {
   using Tensors = nb::typed<nb::sequence, nb::any>;
-  const auto inputs_of = [](const Runnable& self, const Tensors& tensors) {
-    return read_all(*self.torch, nb::cast<std::vector<nb::handle>>(tensors));
-  };
   nb::class_<Runnable>(module, "Runnable")
       .def(
           "__init__",
@@ -152,12 +140,12 @@ void bind_runnable(nb::module_& module) {
           "context"_a, "call"_a, "threads"_a, "allocate"_a, "blocks"_a, "tally"_a, "name"_a,
           "nvtx"_a.none(), nb::keep_alive<1, 2>())
       .def_rw("calls_to_skip", &Runnable::calls_to_skip)
-      .def("is_stale",
-           [=](const Runnable& self, const Tensors& tensors) {
-             return self.is_stale(inputs_of(self, tensors).at(0).device);
-           })
-      .def("run", [=](const Runnable& self, const Tensors& tensors) {
-        return nb::borrow<nb::any>(self.run(inputs_of(self, tensors)));
+      .def("is_stale", [](const Runnable& self,
+                          nb::handle x) { return self.is_stale(self.torch->read(x).device); })
+      .def("run", [](const Runnable& self, const Tensors& tensors) {
+        std::vector<DLTensor> inputs;
+        for (const nb::handle tensor : tensors) inputs.push_back(self.torch->read(tensor));
+        return nb::borrow<nb::any>(self.run(inputs));
       });
 }
 

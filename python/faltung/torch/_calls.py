@@ -69,7 +69,7 @@ def _run(
     """None if the call is one for PyTorch. With a failure, the cached call has just been tried."""
     inputs = list(request.inputs.values())
     prepared: Prepared | None = context.cache.find(key) if key else None
-    if prepared is None or (failure is None and _is_stale(prepared, inputs)):
+    if prepared is None or (failure is None and _is_stale(prepared, request.x)):
         prepared, failure = context.profiled("faltung::plan", lambda: prepare(request)), None
         assert prepared is not None
         _keep(key, request, prepared)
@@ -99,8 +99,8 @@ def _run(
     )
 
 
-def _is_stale(prepared: Prepared, inputs: Sequence[Tensor]) -> bool:
-    return prepared.runnable.is_stale(inputs) if prepared.runnable else prepared.calls_left <= 0
+def _is_stale(prepared: Prepared, x: Tensor) -> bool:
+    return prepared.runnable.is_stale(x) if prepared.runnable else prepared.calls_left <= 0
 
 
 def _begin_shortage(prepared: Prepared) -> int:
