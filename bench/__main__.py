@@ -23,6 +23,7 @@ from bench import (
     double_backward,
     fixed_bits,
     layers,
+    norms,
     overflow,
     overhead,
     scaling,
@@ -49,6 +50,8 @@ def _common_arguments() -> argparse.ArgumentParser:
     add("--solvers", default="", metavar="PATTERNS", help="such as 'cuda.depthwise*,cuda.cudnn'")
     add("--deterministic", action="store_true")
     add("--transforms", action=argparse.BooleanOptionalAction, default=False, help="allow Winograd")
+    add("--no-norms", dest="norms", action="store_false", help="leave the norms to PyTorch")
+    add("--no-fuse", dest="fuse", action="store_false", help="leave compiled graphs alone")
     return parser
 
 
@@ -75,6 +78,7 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
         ("double-backward", double_backward, [common, rows]),
         ("fixed-bits", fixed_bits, [common, rows]),
         ("overflow", overflow, [common, rows]),
+        ("norms", norms, [common]),
         ("scaling", scaling, [common]),
         ("steps", steps, [common]),
         ("startup", startup, [common]),
@@ -100,6 +104,8 @@ def main(argv: list[str]) -> int:
         if args.threads:
             torch.set_num_threads(args.threads)
         args.policy = {
+            "norms": args.norms,
+            "fuse": args.fuse,
             "vendor": args.vendor,
             "solvers": args.solvers,
             "deterministic": args.deterministic,

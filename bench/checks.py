@@ -14,6 +14,7 @@ _TF32_TOLERANCE = 3e-3
 # Between two sound runs of a whole model, roundings flip some ReLUs. In bf16 that moves a gradient
 # by up to a fifth. One shuffled filter moves some gradient by about its own size.
 _MODEL_TOLERANCES = {torch.float32: 0.05, torch.bfloat16: 0.4}
+_STATISTICS_TOLERANCE = 0.05
 
 
 def _tolerance(tensor: Tensor) -> float:
@@ -67,3 +68,12 @@ def check_gradients(
         error = float((reference.double() - ours[name]).norm() / reference.double().norm())
         if not error <= _MODEL_TOLERANCES[arithmetic]:
             raise BenchError(f"the gradient of {name} differs from PyTorch's by {error:.2g}")
+
+
+def check_statistics(ours: torch.nn.Module, theirs: torch.nn.Module) -> None:
+    """Each running variance, after the same steps on both sides."""
+    for (name, reference), result in zip(theirs.named_buffers(), ours.buffers(), strict=True):
+        if name.endswith("running_var"):
+            error = float((reference - result).norm() / reference.norm())
+            if not error <= _STATISTICS_TOLERANCE:
+                raise BenchError(f"{name} differs from PyTorch's by {error:.2g}")

@@ -37,7 +37,7 @@ class Machine(ABC):
     def __init__(self, rounds: int) -> None:
         self.rounds = rounds
         self._noise: dict[torch.dtype, Tensor] = {}
-        self._limits: dict[torch.dtype, tuple[float, float]] = {}
+        self._rates: dict[torch.dtype, float] = {}
 
     @abstractmethod
     def name(self) -> str: ...
@@ -80,21 +80,23 @@ class Machine(ABC):
         """The seconds that any one pass needs for its bytes or for its arithmetic."""
         # Few CPUs multiply 16-bit numbers, and the others have no reason to be slower than in f32.
         dtype = torch.float32 if self.device == "cpu" and mode.dtype.itemsize == 2 else mode.dtype
-        if dtype not in self._limits:
-            self._limits[dtype] = self._measure_limits(dtype)
-        bandwidth, rate = self._limits[dtype]
-        return max(layer.elements * mode.dtype.itemsize / bandwidth, layer.multiply_adds / rate)
+        if dtype not in self._rates:
+            side = self._matrix_side
+            matrix = torch.randn(side, side, dtype=dtype, device=self.device)
+            self._rates[dtype] = side**3 / self._seconds(lambda _: matrix @ matrix)
+        size = layer.elements * mode.dtype.itemsize
+        return max(size / self.bandwidth, layer.multiply_adds / self._rates[dtype])
 
-    def _measure_limits(self, dtype: torch.dtype) -> tuple[float, float]:
-        """Bytes a second in a large copy, and multiply-adds a second in a large matrix product."""
+    @functools.cached_property
+    def bandwidth(self) -> float:
+        """Bytes a second in a large copy."""
         source = torch.ones(self._copy_bytes // 4, device=self.device)
         target = torch.empty_like(source)
-        matrix = torch.randn(self._matrix_side, self._matrix_side, dtype=dtype, device=self.device)
-        works: list[Work] = [lambda _: torch.neg(source, out=target), lambda _: matrix @ matrix]
-        for work in works:
-            work({})
-        copy, product = self.measure({"": contextlib.nullcontext}, works, [{}, {}])[""]
-        return 2 * self._copy_bytes / copy, self._matrix_side**3 / product
+        return 2 * self._copy_bytes / self._seconds(lambda _: torch.neg(source, out=target))
+
+    def _seconds(self, work: Work) -> float:
+        work({})
+        return self.measure({"": contextlib.nullcontext}, [work], [{}, {}])[""][0]
 
 
 class Cpu(Machine):

@@ -6,7 +6,7 @@ import itertools
 import random
 import statistics
 from argparse import ArgumentParser, Namespace
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -44,6 +44,8 @@ def run(args: Namespace) -> int:
     torch.backends.cudnn.benchmark = not (args.sides or args.alone)
 
     columns = [*(f"{side}_ms" for side in sides), "speedup"]
+    if args.device == "cuda" and not args.sides:
+        columns += (f"{side}_MB" for side in sides)
     table = Table({"model": -32, "batch": 5} | {name: len(name) for name in columns}, args.csv)
     for training in chosen:
         with table.attempt(str(training)):
@@ -55,8 +57,11 @@ def run(args: Namespace) -> int:
 
 def _measure(training: Training, sides: Mapping[str, Side], args: Namespace) -> Row:
     model = training.make_model(args.device)
-    measure = _at_changing_sizes if args.sides else _after_tuning
-    seconds = measure(training, model, sides, args)
+    peaks: dict[str, float] = {}
+    if args.sides:
+        seconds = _at_changing_sizes(training, model, sides, args)
+    else:
+        seconds, peaks = _after_tuning(training, model, sides, args)
     # With changing sizes the usual one would be new, and be tuned for the check alone.
     sizes = (*training.sizes[:2], *args.sides) if args.sides else training.sizes
     x = replace(training, sizes=sizes).make_input(args.device)
@@ -66,12 +71,13 @@ def _measure(training: Training, sides: Mapping[str, Side], args: Namespace) -> 
     row |= {f"{name}_ms": 1e3 * each for name, each in seconds.items()}
     if "pytorch" in sides:
         row["speedup"] = seconds["pytorch"] / seconds["faltung"]
-    return row
+    return row | {f"{name}_MB": each / 1e6 for name, each in peaks.items()}
 
 
 def _after_tuning(
     training: Training, model: nn.Module, sides: Mapping[str, Side], args: Namespace
-) -> dict[str, float]:
+) -> tuple[dict[str, float], dict[str, float]]:
+    """Each side's seconds, and on a GPU the most bytes that its step allocates."""
     x = training.make_input(args.device)
     models: dict[str, Any] = {name: copy.deepcopy(model) for name in sides}
     if args.compiled:
@@ -82,13 +88,29 @@ def _after_tuning(
         with sides[name]():
             return time_step(models[name], x, training.penalty)
 
-    for name, _ in itertools.product(sides, range(_WARM_UP)):
-        one_step(name)
+    peaks = {}
+    for name, step in itertools.product(sides, range(_WARM_UP)):
+        # A replay allocates nothing, so under CUDA graphs it is the capture that counts.
+        is_watched = x.is_cuda and step == _WARM_UP - 1 - args.compiled
+        models[name].zero_grad()
+        with _peak_memory(peaks, name) if is_watched else contextlib.nullcontext():
+            one_step(name)
         if not args.compiled:  # There the capture must see to it.
             faltung.torch.wait()
     rounds = [[one_step(name) for name in sides] for _ in range(args.steps)]
+    if len(models) == 2:
+        checks.check_statistics(models["faltung"], models["pytorch"])
     typical = min if args.device == "cpu" else statistics.median
-    return {name: typical(each) for name, *each in zip(sides, *rounds, strict=True)}
+    return {name: typical(each) for name, *each in zip(sides, *rounds, strict=True)}, peaks
+
+
+@contextlib.contextmanager
+def _peak_memory(peaks: dict[str, float], name: str) -> Iterator[None]:
+    torch.compiler.cudagraph_mark_step_begin()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    yield
+    peaks[name] = torch.cuda.max_memory_allocated() - before
 
 
 class _Compiled(nn.Module):

@@ -43,6 +43,31 @@ enum class PaddingMode : std::uint8_t {
   circular,   ///< b c d | a b c d | a b c
 };
 
+/// A function of each element z.
+struct Activation {
+  enum class Kind : std::uint8_t {
+    none,
+    relu,        ///< max(z, 0)
+    relu6,       ///< min(max(z, 0), 6)
+    leaky_relu,  ///< z if that is positive, and else slope * z
+    silu,        ///< z * sigmoid(z)
+    gelu,        ///< z * P(a standard normal variable is below z)
+    hardswish,   ///< z * relu6(z + 3) / 6
+  };
+
+  Kind kind = Kind::none;
+  double slope = 0;  ///< Of leaky_relu.
+
+  Activation() = default;
+  Activation(Kind kind, double slope = 0) : kind(kind), slope(slope) {}
+  /// From the name of a kind. Throws ArgumentError for any other word.
+  FALTUNG_API Activation(std::string_view name, double slope = 0.01);
+  Activation(const char* name, double slope = 0.01) : Activation(std::string_view(name), slope) {}
+
+  explicit operator bool() const { return kind != Kind::none; }
+  bool operator==(const Activation&) const = default;
+};
+
 /// One value that serves every spatial axis, or one for each.
 template <class T>
 struct PerAxis {

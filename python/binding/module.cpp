@@ -25,6 +25,8 @@
 #include "faltung/faltung.h"
 #include "faltung/faltung.hpp"
 #include "interpreter.hpp"
+#include "norm.hpp"
+#include "planner/norms/norms.hpp"
 #include "planner/offers/offers.hpp"
 #include "signature.hpp"
 #include "torch/kernel.hpp"
@@ -278,6 +280,7 @@ void bind_call(nb::module_& module) {
       "finish_tuning",
       [](Device device, const Borrow& borrow, Address stream) {
         interruptibly(borrow, reinterpret_cast<void*>(stream), 0, [&](const Context& context) {
+          finish_norms(context);
           Planner::global().finish_tuning(device, context);
         });
       },
@@ -302,6 +305,7 @@ NB_MODULE(_core, module) {
   bind_options(module);
   bind_policy(module);
   bind_call(module);
+  bind_norm(module);
   bind_cache(module);
   bind_torch(module);
 }

@@ -2,6 +2,8 @@
 
 #include <nanobind/stl/string_view.h>
 
+#include <bit>
+
 namespace faltung::python {
 
 namespace nb = nanobind;
@@ -25,6 +27,10 @@ bool add_value(Signature& signature, nb::handle value, int depth) {
   if (int64_t number = 0;
       (type == &PyLong_Type || PyIndex_Check(value.ptr()) != 0) && nb::try_cast(value, number)) {
     signature.add(number);
+    return true;
+  }
+  if (type == &PyFloat_Type) {
+    signature.add(std::bit_cast<int64_t>(nb::cast<double>(value)));
     return true;
   }
   if (nb::isinstance<nb::tuple>(value)) return add_items(nb::borrow<nb::tuple>(value));

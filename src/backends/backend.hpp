@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "backends/norm.hpp"
 #include "faltung/context.hpp"
 #include "problem/shape.hpp"
 
@@ -40,6 +41,8 @@ class Backend : public Allocator {
   virtual void fill_pattern(std::span<const std::byte> block, std::span<std::byte> device,
                             const Context&) = 0;
   [[nodiscard]] virtual CopyFunction build_copy(const Copy& copy) = 0;
+  /// Throws UnsupportedError.
+  [[nodiscard]] virtual NormCandidate offer_norm(const Norm& norm) = 0;
 
   /// Whether the stream is being captured into a graph.
   [[nodiscard]] virtual bool is_capturing(const Context&) const { return false; }

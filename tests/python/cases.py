@@ -25,6 +25,9 @@ BOUNDS = {torch.float64: 1e-12, torch.float32: 1e-5, torch.float16: 1e-3, torch.
 
 LIBRARY_WARNING = "# faltung warning:"
 
+# Inductor otherwise spends a minute on probing the C++ compiler and precompiling headers.
+QUICK_START = {"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False}
+
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 needs_tracer = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="needs torch.jit.trace")
 

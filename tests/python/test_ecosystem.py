@@ -9,10 +9,7 @@ from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 import faltung
-from cases import BOUNDS, assert_served, assert_within
-
-# Inductor otherwise spends a minute on probing the C++ compiler and precompiling headers.
-QUICK_START = {"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False}
+from cases import BOUNDS, QUICK_START, assert_served, assert_within
 
 
 def assert_unchanged(use, device, bound=BOUNDS[torch.float32]):

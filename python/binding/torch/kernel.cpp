@@ -1,8 +1,10 @@
 #include "kernel.hpp"
 
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 #include <nanobind/typing.h>
 
@@ -57,8 +59,10 @@ std::vector<DLTensor> read_inputs(const Kernel& kernel, const nb::tuple& argumen
 bool add_options(const Kernel& kernel, const nb::tuple& arguments, Signature& signature) {
   std::size_t position = 0;
   for (const nb::handle argument : arguments) {
-    const bool is_tensor = std::ranges::count(kernel.positions, position++) > 0;
-    if (!is_tensor && !add_value(signature, argument)) return false;
+    const bool is_option = std::ranges::count(kernel.positions, position) == 0 &&
+                           std::ranges::count(kernel.number_positions, position) == 0;
+    if (is_option && !add_value(signature, argument)) return false;
+    ++position;
   }
   return true;
 }
@@ -114,13 +118,13 @@ void bind_context(nb::module_& module) {
       .def(
           "kernel",
           [](KernelContext& self, int64_t number, std::vector<std::size_t> positions,
-             nb::object serve) {
+             std::vector<std::size_t> number_positions, nb::object serve) {
             static PyMethodDef definition{"kernel", enter, METH_VARARGS, nullptr};
             const nb::object kernel =
-                nb::cast(Kernel{&self, number, std::move(positions), std::move(serve)});
+                nb::cast(Kernel{&self, number, std::move(positions), std::move(number_positions), std::move(serve)});
             return nb::steal<nb::any>(PyCFunction_New(&definition, kernel.ptr()));
           },
-          "number"_a, "positions"_a, "serve"_a, nb::keep_alive<0, 1>());
+          "number"_a, "positions"_a, "number_positions"_a, "serve"_a, nb::keep_alive<0, 1>());
   const nb::class_<Kernel> kernel(module, "Kernel");
 }
 
@@ -129,10 +133,11 @@ void bind_runnable(nb::module_& module) {
   nb::class_<Runnable>(module, "Runnable")
       .def(
           "__init__",
-          [](Runnable* self, const KernelContext& context, const Call& call, int threads,
+          [](Runnable* self, const KernelContext& context, std::variant<Call*, NormCall*> given, int threads,
              nb::object allocate, std::vector<nb::object> blocks,
              std::shared_ptr<Report::Tally> tally, std::string name, decltype(self->nvtx) nvtx) {
-            new (self) Runnable{&context.torch,    call,
+            auto call = std::visit([](auto* each) -> decltype(self->call) { return *each; }, given);
+            new (self) Runnable{&context.torch,    std::move(call),
                                 threads,           std::move(allocate),
                                 std::move(blocks), std::move(tally),
                                 std::move(name),   std::move(nvtx)};
@@ -142,10 +147,10 @@ void bind_runnable(nb::module_& module) {
       .def_rw("calls_to_skip", &Runnable::calls_to_skip)
       .def("is_stale", [](const Runnable& self,
                           nb::handle x) { return self.is_stale(self.torch->read(x).device); })
-      .def("run", [](const Runnable& self, const Tensors& tensors) {
+      .def("run", [](const Runnable& self, const Tensors& tensors, const Numbers& numbers) {
         std::vector<DLTensor> inputs;
         for (const nb::handle tensor : tensors) inputs.push_back(self.torch->read(tensor));
-        return nb::borrow<nb::any>(self.run(inputs));
+        return nb::borrow<nb::any>(self.run(inputs, numbers));
       });
 }
 
@@ -168,7 +173,10 @@ nb::object Kernel::operator()(const nb::tuple& arguments) const {
   if (const auto prepared = has_signature ? context->cache.find(signature.bytes) : std::nullopt) {
     nb::object owner;
     if (const Runnable* runnable = runnable_of(*prepared, inputs.front().device, owner)) {
-      nb::object outcome = runnable->run(inputs);
+      Numbers numbers{};
+      std::ranges::transform(number_positions, numbers.begin(),
+                             [&](std::size_t at) { return nb::cast<double>(arguments[at]); });
+      nb::object outcome = runnable->run(inputs, numbers);
       if (nb::isinstance<nb::tuple>(outcome)) {
         return runnable->blocks.size() == 2 ? nb::object(nb::borrow<nb::tuple>(outcome)[0])
                                             : outcome;

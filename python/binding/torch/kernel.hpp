@@ -30,6 +30,8 @@ struct Kernel {
   KernelContext* context;
   int64_t number;                      ///< Tells its signatures from other kernels'.
   std::vector<std::size_t> positions;  ///< Of the inputs among the arguments, x first.
+  /// Of the Numbers, as far as it has any. They are no part of a signature.
+  std::vector<std::size_t> number_positions;
   /// Serves every other call. It gets the signature, or None if there is none; the switches'
   /// values; the RuntimeError with which the cached call has just failed, or None; and the
   /// arguments.

@@ -25,7 +25,7 @@ void* address_of_fresh(const DLTensor& tensor) {
   return address_of(tensor);
 }
 
-nb::object allocate_and_run(const Runnable& self, std::span<const DLTensor> inputs) {
+nb::object allocate_and_run(const Runnable& self, std::span<const DLTensor> inputs, const Numbers& numbers) {
   const TorchInterface& torch = *self.torch;
   const DLDevice device = inputs.front().device;
   const TorchInterface::Scope on_device = torch.on_device(device);
@@ -47,12 +47,19 @@ nb::object allocate_and_run(const Runnable& self, std::span<const DLTensor> inpu
   std::span<std::byte> workspace;
   const nb::object workspace_owner = allocate(self.blocks.back());
   if (!workspace_owner.is_none()) {
-    workspace = {static_cast<std::byte*>(addresses.back()), self.call.workspace_size()};
+    workspace = {static_cast<std::byte*>(addresses.back()),
+                 std::visit([](const auto& call) { return call.workspace_size(); }, self.call)};
     addresses.pop_back();
   }
 
   const Context context{.stream = torch.current_stream(device), .threads = self.threads};
-  without_gil([&] { self.call.run(addresses, workspace, context); });
+  without_gil([&] {
+    if (const auto* norm = std::get_if<NormCall>(&self.call)) {
+      const auto [eps, momentum] = numbers;
+      return norm->run(addresses, momentum, eps, workspace, context);
+    }
+    std::get<Call>(self.call).run(addresses, workspace, context);
+  });
   ++self.tally->calls;
   return results;
 }
@@ -60,15 +67,16 @@ nb::object allocate_and_run(const Runnable& self, std::span<const DLTensor> inpu
 }  // namespace
 
 bool Runnable::is_stale(DLDevice device) const {
-  return call.is_stale([&] { return torch->current_stream(device); });
+  const Call* const convolution = std::get_if<Call>(&call);
+  return convolution != nullptr && convolution->is_stale([&] { return torch->current_stream(device); });
 }
 
-nb::object Runnable::run(std::span<const DLTensor> inputs) const {
+nb::object Runnable::run(std::span<const DLTensor> inputs, const Numbers& numbers) const {
   const TorchInterface::Scope range = torch->named(name.c_str());
   if (nvtx) call_python(nvtx->first, nb::make_tuple(name));
   nb::object outcome;
   try {
-    outcome = allocate_and_run(*this, inputs);
+    outcome = allocate_and_run(*this, inputs, numbers);
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_RuntimeError)) throw;
     outcome = nb::borrow(error.value());

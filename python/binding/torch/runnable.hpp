@@ -1,4 +1,4 @@
-// A Call with all else that it takes to run it on PyTorch's tensors.
+// A Call or a NormCall, with all else that it takes to run it on PyTorch's tensors.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -7,12 +7,17 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "api/call_cache.hpp"
+#include "api/norm_call.hpp"
 #include "interface.hpp"
 
 namespace faltung::python {
+
+/// A norm's eps and momentum.
+using Numbers = std::array<double, 2>;
 
 struct Runnable {
   /// Whether the call should be prepared anew, for tensors on this device. See Call::is_stale.
@@ -21,10 +26,10 @@ struct Runnable {
   /// Allocates the results and runs on PyTorch's current stream. The inputs are those that the call
   /// was made with, x first. Returns a tuple with None for each result that is not wanted. If the
   /// allocation or the run fails, it returns that RuntimeError instead.
-  [[nodiscard]] nanobind::object run(std::span<const DLTensor> inputs) const;
+  [[nodiscard]] nanobind::object run(std::span<const DLTensor> inputs, const Numbers& numbers) const;
 
   const TorchInterface* torch;
-  Call call;
+  std::variant<Call, NormCall> call;
   int threads;
   nanobind::object allocate;             ///< Takes one of the blocks' tuples as its arguments.
   std::vector<nanobind::object> blocks;  ///< The results' and then the workspace's. None if unused.

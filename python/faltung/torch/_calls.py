@@ -16,11 +16,10 @@ from faltung import _core
 from faltung.torch import _kernels, _memory, _private, _report
 from faltung.torch._native import Switches, context
 from faltung.torch._prepare import recover
-from faltung.torch._prepared import Prepared, Request
+from faltung.torch._prepared import AnyRequest, NormRequest, Prepared
 from faltung.torch._report_text import solvers_in
 
 Results = tuple[Tensor | None, ...]
-Prepare = Callable[[Request], Prepared]
 
 # A lean plan serves twice as many calls after each shortage, up to two to this power. Asking for
 # the full workspace in vain is slow, since a GPU's allocator first empties its cache.
@@ -31,10 +30,11 @@ _numbers = itertools.count()
 
 def make_kernel(
     positions: Sequence[int],
-    request_of: Callable[..., Request | None],
-    prepare: Prepare,
+    request_of: Callable[..., AnyRequest | None],
+    prepare: Callable[[AnyRequest], Prepared],
     in_pytorch: Callable[..., Any],
     operator: object = None,
+    number_positions: Sequence[int] = (),
 ) -> Callable[..., Any]:
     """A function for the dispatcher. It returns one result as it is, and several as a tuple.
 
@@ -44,6 +44,7 @@ def make_kernel(
         prepare: Plans a request that has not been seen.
         in_pytorch: Takes the arguments of each call that faltung does not run.
         operator: The one of PyTorch's that takes these arguments, if an observer is to see them.
+        number_positions: Where a norm's eps and momentum stand, as far as it has them.
     """
 
     def serve(
@@ -60,11 +61,14 @@ def make_kernel(
         return results[0] if len(results) == 1 else results
 
     _kernels.hide_from_compiler(serve)
-    return context.kernel(next(_numbers), positions, serve)
+    return context.kernel(next(_numbers), positions, number_positions, serve)
 
 
 def _run(
-    prepare: Prepare, request: Request, key: bytes | None, failure: Exception | None = None
+    prepare: Callable[[AnyRequest], Prepared],
+    request: AnyRequest,
+    key: bytes | None,
+    failure: Exception | None = None,
 ) -> Results | None:
     """None if the call is one for PyTorch. With a failure, the cached call has just been tried."""
     inputs = list(request.inputs.values())
@@ -75,7 +79,7 @@ def _run(
         _keep(key, request, prepared)
 
     while (runnable := prepared.runnable) and runnable.calls_to_skip <= 0:
-        outcome = failure or runnable.run(inputs)
+        outcome = failure or runnable.run(inputs, request.numbers)
         failure = None
         if isinstance(outcome, tuple):
             return outcome
@@ -89,7 +93,9 @@ def _run(
 
     if runnable is None:
         prepared.calls_left -= 1
-        _report.count_as_left(prepared)
+        prepared.tally.count()
+        if not isinstance(request, NormRequest):
+            _report.note_as_left(prepared)
         return None
     runnable.calls_to_skip -= 1
     # Nothing is timed, since that takes memory too.
@@ -114,8 +120,8 @@ def _begin_shortage(prepared: Prepared) -> int:
     return 2 ** min(prepared.shortages - 1, _MOST_DOUBLINGS)
 
 
-def _keep(key: bytes | None, request: Request, prepared: Prepared) -> None:
-    prepared.tally = _report.tally_for(prepared.entries)
+def _keep(key: bytes | None, request: AnyRequest, prepared: Prepared) -> None:
+    prepared.tally = _report.tally_for(prepared.entries, isinstance(request, NormRequest))
     if prepared.call is not None:
         solvers = (solvers_in(recipe) for _, _, recipe in prepared.entries)
         # Nsight's tools name their library in this variable.
@@ -127,7 +133,7 @@ def _keep(key: bytes | None, request: Request, prepared: Prepared) -> None:
             _memory.allocator(prepared.gpu),
             prepared.blocks,
             prepared.tally,
-            name=f"faltung::{request.operation.kind.name} {' + '.join(solvers)}",
+            name=f"faltung::{request.name} {' + '.join(solvers)}",
             nvtx=(torch.cuda.nvtx.range_push, torch.cuda.nvtx.range_pop) if in_nsight else None,
         )
     if key:

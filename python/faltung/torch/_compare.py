@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from faltung._operations import BACKWARD, FORWARD
-from faltung._policy import Policy
+from faltung._operations import FORWARD
 from faltung.torch import _report, _switch
 from faltung.torch._comparison import Comparison, ModuleTimes
 from faltung.torch._layouts import Layout
 from faltung.torch._native import drop_in
 from faltung.torch._prepare import wait
-from faltung.torch._prepared import Request
+from faltung.torch._prepared import NormRequest, Request
+from faltung.torch._switch import Settings
 
 # Each side runs at least this often, and then until the seconds or the most rounds are used up.
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 15
@@ -38,19 +38,20 @@ def compare(step: Callable[[], object], model: nn.Module | None = None) -> Compa
 
     Args:
         step: One step of training or inference.
-        model: Gives its modules' names to the convolutions.
+        model: Gives its modules' names to the convolutions and norms.
     """
     if not callable(step) or isinstance(step, nn.Module):
         raise TypeError(f"step: expected a function without arguments, got {type(step).__name__}")
     if model is not None and not isinstance(model, nn.Module):
         raise TypeError(f"model: expected a torch.nn.Module, got {type(model).__name__}")
-    sides = (None, drop_in.policy or Policy())
+    sides = (None, _switch.in_force() or Settings())
     with _report.set_aside():
         pytorch, faltung = _time_sides(step, sides, _SECONDS_FOR_STEPS)
         observer = _Observer()
         with _report.set_aside(), _switch.under(sides[1]), observer.watching(model):
             step()
-            left = [row for row in _report.report() if row.code == "pytorch"]
+            ran = _report.report()
+            left = [row for row in (*ran, *ran.norms) if row.code == "pytorch"]
         modules = _time_modules(observer.calls, sides)
     return Comparison(pytorch, faltung, modules, observer.difference, observer.where, left)
 
@@ -108,23 +109,35 @@ class _Observer:
     def _see(
         self,
         operator: Any,
-        request: Request,
+        request: Request | NormRequest,
         arguments: Sequence[Any],
         results: Sequence[Tensor | None] | None,
         in_pytorch: Callable[..., Any],
     ) -> None:
-        address = request.w.data_ptr()
-        if request.operation is FORWARD:
-            self._users[address] = self._open[-1] if self._open else ""
-        unnamed = f"({'x'.join(map(str, request.w.shape))} weights)"
-        name = self._users.get(address) or self._owners.get(address) or unnamed
+        if isinstance(request, NormRequest):
+            # A norm may have no weight, but its backward pass gets the same x.
+            known, is_forward, outputs = request.x, not request.backward, list(request.results)
+            weight, unnamed = request.inputs.get("weight", known), f"norm of {known.shape[1]} channels"
+        else:
+            known, is_forward = request.w, request.operation is FORWARD
+            outputs = list(request.operation.outputs)
+            weight, unnamed = known, f"{'x'.join(map(str, known.shape))} weights"
+        if is_forward:
+            self._users[known.data_ptr()] = self._open[-1] if self._open else ""
+        name = self._users.get(known.data_ptr()) or self._owners.get(weight.data_ptr())
+        name = name or f"({unnamed})"
         self.calls[name, (operator, tuple(map(_frozen, arguments)))] += 1
         if results is None:
             return
-        theirs = in_pytorch(*arguments)
-        theirs = theirs if request.operation is BACKWARD else (theirs,)
-        for result, ours, other in zip(request.operation.outputs, results, theirs, strict=True):
-            if ours is not None and (difference := _difference(ours, other)) > self.difference:
+
+        # The running statistics are not to move twice.
+        running = {id(t): t.clone() for n, t in request.inputs.items() if n.startswith("running")}
+        theirs = in_pytorch(*(running.get(id(each), each) for each in arguments))
+        theirs = theirs if len(outputs) > 1 else (theirs,)
+        for result, ours, other in zip(outputs, results, theirs, strict=True):
+            if ours is None or result.lstrip("_") in ("mean", "invstd", "reserve"):
+                continue
+            if (difference := _difference(ours, other)) > self.difference:
                 self.difference, self.where = difference, f"{result} of {name}"
 
 
@@ -153,7 +166,7 @@ def _difference(ours: Tensor, theirs: Tensor) -> float:
 
 
 def _time_modules(
-    calls: Counter[tuple[str, _Call]], sides: Sequence[Policy | None]
+    calls: Counter[tuple[str, _Call]], sides: Sequence[Settings | None]
 ) -> list[ModuleTimes]:
     distinct = dict.fromkeys(call for _, call in calls)
     # A shared machine can be slow for seconds on end, so the better of two passes counts.
@@ -166,7 +179,7 @@ def _time_modules(
     return list(modules.values())
 
 
-def _time_call(call: _Call, sides: Sequence[Policy | None]) -> list[float]:
+def _time_call(call: _Call, sides: Sequence[Settings | None]) -> list[float]:
     operator, frozen = call
     arguments = [each.make() if isinstance(each, _StandIn) else each for each in frozen]
     runs = 1
@@ -180,22 +193,22 @@ def _time_call(call: _Call, sides: Sequence[Policy | None]) -> list[float]:
 
 
 def _time_sides(
-    work: Callable[[], object], sides: Sequence[Policy | None], seconds: float
+    work: Callable[[], object], sides: Sequence[Settings | None], seconds: float
 ) -> list[float]:
     """The median on each side. They take turns, after a run each that tunes."""
-    for policy in sides:
-        _timed(work, policy)
+    for side in sides:
+        _timed(work, side)
     wait()
     rounds: list[list[float]] = []
     while len(rounds) < _MOST_ROUNDS and (
         len(rounds) < _FEWEST_ROUNDS or sum(map(sum, rounds)) < seconds
     ):
-        rounds.append([_timed(work, policy) for policy in sides])
+        rounds.append([_timed(work, side) for side in sides])
     return [statistics.median(side) for side in zip(*rounds, strict=True)]
 
 
-def _timed(work: Callable[[], object], policy: Policy | None) -> float:
-    with _switch.under(policy):
+def _timed(work: Callable[[], object], side: Settings | None) -> float:
+    with _switch.under(side):
         _synchronize()
         start = time.perf_counter()
         work()

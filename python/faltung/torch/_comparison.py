@@ -11,7 +11,7 @@ _NUMBERS_WIDTH = 34
 
 
 class ModuleTimes(NamedTuple):
-    """One module's convolutions in one step, forward and backward."""
+    """One module's convolutions and norms in one step, forward and backward."""
 
     name: str
     pytorch_seconds: float
@@ -25,7 +25,7 @@ class Comparison:
     Attributes:
         pytorch_seconds: The median step without faltung.
         faltung_seconds: The median step with it.
-        modules: Each module's convolutions, timed apart from the step.
+        modules: Each module's convolutions and norms, timed apart from the step.
         difference: The largest relative L2 distance between a result of faltung's and PyTorch's
             result for the same tensors.
         difference_in: Which result of which module that was.
@@ -45,7 +45,7 @@ class Comparison:
 
     @property
     def share(self) -> float:
-        """The part of PyTorch's step that is convolution, which is all that faltung can touch."""
+        """The part of PyTorch's step that faltung can touch: its convolutions and norms."""
         return min(sum(each.pytorch_seconds for each in self.modules) / self.pytorch_seconds, 1)
 
     def __repr__(self) -> str:
@@ -55,7 +55,7 @@ class Comparison:
         rows = [ModuleTimes("The whole step", self.pytorch_seconds, self.faltung_seconds)]
         if self.modules:
             _, before, after = zip(*self.modules, strict=True)
-            name = f"Its convolutions (about {self.share:.0%} of PyTorch's step)"
+            name = f"Its convolutions and norms (about {self.share:.0%} of PyTorch's step)"
             rows.append(ModuleTimes(name, sum(before), sum(after)))
             rows += (each._replace(name=f"  {each.name}") for each in self.modules)
         width = min(max(len(row.name) for row in rows), WIDTH - _NUMBERS_WIDTH)

@@ -43,6 +43,23 @@ def conv_backward(
     return [gradient for gradient, want in zip((dx, dw, db), wanted, strict=True) if want]
 
 
+def activate(z: Tensor, name: str, slope: float) -> Tensor:
+    if name == "leaky_relu":
+        return F.leaky_relu(z, slope)
+    return z if name == "none" else getattr(F, name)(z)
+
+
+def activation_gradient(dy: Tensor, z: Tensor, name: str, slope: float) -> Tensor:
+    aten = torch.ops.aten
+    if name == "relu":
+        return aten.threshold_backward(dy, z, 0)
+    if name == "relu6":
+        return aten.hardtanh_backward(dy, z, 0, 6)
+    if name == "leaky_relu":
+        return aten.leaky_relu_backward(dy, z, slope, False)
+    return dy if name == "none" else getattr(aten, f"{name}_backward")(dy, z)
+
+
 def pad(x: Tensor, pairs: Sequence[Pair], modes: Sequence[int]) -> Tensor:
     """Nothing here branches on a size, so a trace of it holds for any length."""
     for axis, (pair, mode) in enumerate(zip(pairs, modes, strict=True), 2):

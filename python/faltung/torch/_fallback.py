@@ -5,10 +5,12 @@ import warnings
 
 import torch
 
+from faltung import _core
+from faltung._core import OutOfMemoryError, UnsupportedError
 from faltung._operations import BACKWARD, DOUBLE_BACKWARD
 from faltung._policy import Policy
 from faltung.torch._layouts import Layout
-from faltung.torch._prepared import Prepared, Request
+from faltung.torch._prepared import NormRequest, Prepared, Request
 from faltung.torch._pytorch_layouts import backend_of
 
 FAULT = "faltung failed"
@@ -50,17 +52,26 @@ def is_unsafe_in_pytorch(request: Request) -> bool:
     )
 
 
-def leave(request: Request, reason: str) -> Prepared:
+def leave(request: Request | NormRequest, reason: str) -> Prepared:
     return Prepared(None, ((str(request), "pytorch", reason),))
 
 
-def leave_for_now(request: Request, reason: str) -> Prepared:
+def leave_for_now(request: Request | NormRequest, reason: str, calls: int = _CALLS_UNTIL_RETRY) -> Prepared:
     left = leave(request, reason)
-    left.calls_left = _CALLS_UNTIL_RETRY
+    left.calls_left = calls
     return left
 
 
-def warn_of_fault(request: Request, error: Exception) -> None:
+def leave_after(request: Request | NormRequest, error: _core.Error) -> Prepared:
+    if isinstance(error, OutOfMemoryError):
+        return leave_for_now(request, str(error))
+    if isinstance(error, UnsupportedError):
+        return leave(request, str(error))
+    warn_of_fault(request, error)
+    return leave(request, f"{FAULT}: {error}")
+
+
+def warn_of_fault(request: object, error: Exception) -> None:
     warn_once(FAULT, f" on {request}, and works around it. Please report this: {error}")
 
 

@@ -12,13 +12,14 @@ from faltung._policy import Policy
 from faltung.torch import _private
 
 # The policy is None while it is off. An observer is told of each call that the drop-in serves.
-drop_in = types.SimpleNamespace(policy=None, observer=None)
+drop_in = types.SimpleNamespace(policy=None, norms=False, fuse=False, observer=None)
 
 
 class Switches(NamedTuple):
     """All that a call depends on beside its arguments."""
 
     policy: Policy | None
+    norms: bool
     observer: Callable[..., None] | None  # It has no signature, so no call then is a cached one.
     threads: int
     deterministic: bool
@@ -32,6 +33,7 @@ def _make_context() -> Any:
     # A cached call asks each of these, so none is written in Python.
     getters = [
         functools.partial(getattr, drop_in, "policy"),
+        functools.partial(getattr, drop_in, "norms"),
         functools.partial(getattr, drop_in, "observer"),
         torch.get_num_threads,
         _private.deterministic_algorithms,

@@ -1,4 +1,4 @@
-"""The three operators that the drop-in replaces in PyTorch's dispatcher.
+"""The three convolution operators that the drop-in replaces in PyTorch's dispatcher.
 
 The first two sit on the device keys, below autograd, autocast, vmap and the compiler, so all of
 those keep working as they are. The forward one is aten::_convolution, which aten::convolution
@@ -6,10 +6,7 @@ calls: that is what the tracer records, and so what a traced module runs. The th
 PyTorch, and is replaced above autograd.
 """
 
-import collections
 import functools
-import threading
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +16,7 @@ from faltung import _core
 from faltung._operations import BACKWARD, DOUBLE_BACKWARD, FORWARD
 from faltung.torch import _calls, _double_backward, _kernels, _native, _private
 from faltung.torch._calls import Results
+from faltung.torch._dispatcher import DEVICES, Override, operator_named, original
 from faltung.torch._layouts import Layout
 from faltung.torch._native import Switches
 from faltung.torch._prepare import prepare_like_pytorch
@@ -28,72 +26,32 @@ from faltung.torch._request import in_full, make_request
 
 aten = torch.ops.aten
 
-_DEVICES = ("CPU", "CUDA")
-_FIRST_ORDER = ("_convolution", "convolution_backward")
-
-# PyTorch's own kernels, by operator and device.
-_originals: dict[tuple[str, str], Any] = {}
-# A thread may be in a kernel that has just been removed, and still be waiting for the GIL. These
-# references keep the latest ones alive.
-_removed: collections.deque[object] = collections.deque(maxlen=1024)
-
 # The dispatcher passes PyTorch's long argument lists by position. In each of them, `geometry` is
 # stride, padding, dilation, transposed, output_padding and groups.
 
 
-class Overrides:
-    """In the dispatcher from construction until `remove`. If construction fails, nothing is.
-
-    While the drop-in is off, they hand every call to PyTorch.
-    """
-
-    def __init__(self) -> None:
-        for name in _FIRST_ORDER:
-            for device in _DEVICES:
-                _originals[name, device] = torch.library.get_kernel(f"aten::{name}", device)
-        self._library = _kernels.new_library("aten", "IMPL")
-        try:
-            self._register()
-        except BaseException:
-            _private.destroy_library(self._library)
-            raise
-
-    @staticmethod
-    def can_be_removed() -> bool:
-        """Not under a thread that convolves: PyTorch reads its table of kernels without a lock."""
-        # Autograd's own threads, which Python calls dummies, only work for one of the others.
-        threads = (each for each in threading.enumerate() if not each.name.startswith("Dummy-"))
-        others = {thread.ident for thread in threads} - {threading.get_ident()}
-        return others.isdisjoint(_core.convolving_threads())
-
-    def remove(self) -> None:
-        for device in _DEVICES:
-            keys = dict.fromkeys(_FIRST_ORDER, device)
-            keys["_convolution_double_backward"] = f"Autograd{device}"
-            _removed.extend(torch.library.get_kernel(f"aten::{n}", key) for n, key in keys.items())
-        _private.destroy_library(self._library)
-
-    def _register(self) -> None:
-        forward, backward, _ = _make_kernels()
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            for device in _DEVICES:
-                self._library.impl("_convolution", forward, device)
-                self._library.impl("convolution_backward", backward, device)
-                _kernels.register(
-                    self._library,
-                    "_convolution_double_backward",
-                    f"Autograd{device}",
-                    _double_backward_kernel,
-                    with_keyset=True,
-                )
+def overrides() -> list[Override]:
+    """While the drop-in is off, they hand every call to PyTorch."""
+    forward, backward, _ = _make_kernels()
+    _kernels.hide_from_compiler(_double_backward_kernel)
+    second = _core.exit_safe(_double_backward_kernel)
+    return [
+        override
+        for device in DEVICES
+        for override in (
+            Override("_convolution", device, forward),
+            Override("convolution_backward", device, backward),
+            Override("_convolution_double_backward", f"Autograd{device}", second, with_keyset=True),
+        )
+    ]
 
 
 @functools.cache
 def _make_kernels() -> list[Any]:
     def first_order(name: str, positions: Sequence[int], request_of: Any) -> Any:
-        original, operator = functools.partial(_leave_to_pytorch, name), getattr(aten, name).default
-        return _calls.make_kernel(positions, request_of, prepare_like_pytorch, original, operator)
+        return _calls.make_kernel(
+            positions, request_of, prepare_like_pytorch, original(name), operator_named(name)
+        )
 
     return [
         first_order("_convolution", (0, 1, 2), _forward_request),
@@ -122,13 +80,6 @@ def _second_request(switches: Switches, *arguments: Any) -> Request | None:
     *geometry, wanted = arguments[6:]
     inputs = arguments[:6]
     return switches.policy and make_request(DOUBLE_BACKWARD, inputs, geometry, wanted, switches)
-
-
-def _leave_to_pytorch(name: str, *arguments: Any) -> Any:
-    with _private.no_torch_function():
-        device = "CUDA" if arguments[0].is_cuda else "CPU"
-        keys = torch.DispatchKeySet(getattr(torch.DispatchKey, device))
-        return _originals[name, device].call_boxed(keys, *arguments)
 
 
 def _double_backward_kernel(keys: Any, *arguments: Any) -> Results:

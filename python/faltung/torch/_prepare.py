@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from faltung import _core, _nvidia
-from faltung._core import ArgumentError, OutOfMemoryError, UnsupportedError
+from faltung._core import ArgumentError
 from faltung._frameworks import kind_in_pytorch
 from faltung._operations import BACKWARD, FORWARD, SHAPED_LIKE, Operation
 from faltung._policy import Policy
 from faltung.torch import _fallback, _memory
 from faltung.torch._layouts import Layout, layouts_like_inputs
-from faltung.torch._prepared import Block, Entry, Prepared, Request
+from faltung.torch._prepared import Block, Entry, NormRequest, Prepared, Request
 from faltung.torch._pytorch_layouts import layouts_like_pytorch
 
 Views = list[tuple[str, _core.Tensor]]
@@ -52,10 +52,22 @@ def prepare_native(request: Request) -> Prepared:
     return _plan_or_leave(request, layouts_like_inputs(request.x, request.w, _check(request)))
 
 
-def recover(request: Request, error: _core.Error, failed: Prepared) -> Prepared:
+def prepare_norm(request: NormRequest) -> Prepared:
+    """Where faltung declines, PyTorch has an answer or the expected error."""
+    if request.refusal:
+        return _fallback.leave(request, request.refusal)
+    try:
+        return _plan_norm(request)
+    except ArgumentError as error:
+        return _fallback.leave(request, str(error))
+    except _core.Error as error:
+        return _fallback.leave_after(request, error)
+
+
+def recover(request: Request | NormRequest, error: _core.Error, failed: Prepared) -> Prepared:
     """What takes the place of a prepared call that failed to run."""
-    left = _leave(request, error)
-    if failed.is_last_resort:
+    left = _fallback.leave_after(request, error)
+    if failed.is_last_resort or isinstance(request, NormRequest):
         return left
     results = zip(request.operation.outputs, failed.blocks, strict=False)
     return _last_resort(request, {n: Layout(*block[:2]) for n, block in results if block}) or left
@@ -80,17 +92,8 @@ def _plan_or_leave(request: Request, layouts: Mapping[str, Layout]) -> Prepared:
     except ArgumentError:
         raise
     except _core.Error as error:
-        left = _leave(request, error)
+        left = _fallback.leave_after(request, error)
         return _last_resort(request, layouts) or left
-
-
-def _leave(request: Request, error: _core.Error) -> Prepared:
-    if isinstance(error, OutOfMemoryError):
-        return _fallback.leave_for_now(request, str(error))
-    if isinstance(error, UnsupportedError):
-        return _fallback.leave(request, str(error))
-    _fallback.warn_of_fault(request, error)
-    return _fallback.leave(request, f"{_fallback.FAULT}: {error}")
 
 
 def _last_resort(request: Request, layouts: Mapping[str, Layout]) -> Prepared | None:
@@ -109,17 +112,13 @@ def _last_resort(request: Request, layouts: Mapping[str, Layout]) -> Prepared | 
 def _plan(request: Request, layouts: Mapping[str, Layout]) -> Prepared:
     operation, inputs, geometry, wanted, policy, threads = request
     x = request.x
-    gpu = x.get_device() if x.is_cuda else None
-    if x.is_cuda and torch.version.cuda:
-        _nvidia.load_libraries(torch.version.cuda)
+    gpu = _open_device(x, policy)
     borrow = functools.partial(_memory.borrow, gpu)
     setting = (geometry.to_core(), policy.to_core(), borrow, current_stream(gpu))
 
     results = _wanted(operation, wanted, layouts)
     views = _views(inputs) + _views_to_come(x, results)
-    if policy.search == "background" and not policy.deterministic:
-        _in_background[gpu] = views[0][1].device
-    elif x.is_cuda and (backward := _backward_to_come(request, layouts)):
+    if x.is_cuda and not _is_in_background(policy) and (backward := _backward_to_come(request, layouts)):
         # Then all three passes compile at once. What fails here fails again if it is really asked.
         with contextlib.suppress(_core.Error):
             _core.plan_together([(operation.kind, views), (BACKWARD.kind, backward)], *setting)
@@ -133,6 +132,46 @@ def _plan(request: Request, layouts: Mapping[str, Layout]) -> Prepared:
         (plan.problem, "vendor" if plan.vendor else "own", plan.recipe) for plan in call.plans
     ]
     return Prepared(call, entries, blocks, gpu)
+
+
+def _plan_norm(request: NormRequest) -> Prepared:
+    x, policy = request.x, request.policy
+    kind = kind_in_pytorch("x", x)
+    passed_over = ("", _core.Tensor(0, *kind, [], []))
+    views = [
+        passed_over if name.startswith("_") else _views({name: tensor})[0]
+        for name, tensor in request.inputs.items()
+    ]
+    for name, block in request.results.items():
+        if block is not None and name.startswith("_"):
+            views.append(passed_over)
+        elif block is not None:
+            views += _views_to_come(x.new_empty(0, dtype=block[2]), {name: Layout(*block[:2])})
+
+    gpu = _open_device(x, policy)
+    activation = _core.Activation(*request.activation)
+    options = _core.NormOptions(request.backward, request.statistics, request.group_size, activation)
+    borrow = functools.partial(_memory.borrow, gpu)
+    call = _core.NormCall.make(views, options, policy.to_core(), borrow, current_stream(gpu))
+    if call is None:
+        return _fallback.leave_for_now(request, "its kernels were still being compiled", calls=1)
+    workspace = _memory.bytes_block(call.workspace_size) if call.workspace_size else None
+    blocks = [*request.results.values(), workspace]
+    return Prepared(call, [(call.problem, "own", call.recipe)], blocks, gpu)
+
+
+def _open_device(x: Tensor, policy: Policy) -> int | None:
+    """Returns the index of x's GPU."""
+    gpu = x.get_device() if x.is_cuda else None
+    if x.is_cuda and torch.version.cuda:
+        _nvidia.load_libraries(torch.version.cuda)
+    if _is_in_background(policy):
+        _in_background[gpu] = kind_in_pytorch("x", x)[1]
+    return gpu
+
+
+def _is_in_background(policy: Policy) -> bool:
+    return policy.search == "background" and not policy.deterministic
 
 
 def _wanted(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -35,6 +35,14 @@ class Request(NamedTuple):
         return self.inputs["w"]
 
     @property
+    def name(self) -> str:
+        return self.operation.kind.name
+
+    @property
+    def numbers(self) -> tuple[float, float]:
+        return 0, 0
+
+    @property
     def fewest_channels(self) -> int:
         """The input or the output channels of one group, whichever are fewer."""
         return min(self.w.shape[0] // self.geometry.groups, self.w.shape[1])
@@ -42,12 +50,42 @@ class Request(NamedTuple):
     def __str__(self) -> str:
         shapes = (f"{name}={'x'.join(map(str, t.shape))}" for name, t in self.inputs.items())
         dtype = str(self.x.dtype).removeprefix("torch.")
-        return " ".join([self.operation.kind.name, dtype, *shapes])
+        return " ".join([self.name, dtype, *shapes])
+
+
+class NormRequest(NamedTuple):
+    """Its tensors have the names of NormOperand. One that starts with "_" is passed over."""
+
+    backward: bool
+    statistics: _core.Statistics
+    inputs: dict[str, Tensor]  # Those that were given. The first has x's sizes and layout.
+    results: dict[str, Block | None]  # None if it is not wanted.
+    numbers: tuple[float, float]  # eps and the momentum.
+    policy: Policy
+    threads: int
+    group_size: int = 1
+    activation: tuple[str, float] = ("none", 0)  # Its name and its slope.
+    refusal: str = ""  # If there is one, the call is PyTorch's.
+
+    @property
+    def x(self) -> Tensor:
+        return next(iter(self.inputs.values()))
+
+    @property
+    def name(self) -> str:
+        return "norm_backward" if self.backward else "norm"
+
+    def __str__(self) -> str:
+        dtype, sizes = str(self.x.dtype).removeprefix("torch."), "x".join(map(str, self.x.shape))
+        return f"{'backward' if self.backward else 'forward'} {dtype} norm x={sizes}"
+
+
+AnyRequest = TypeVar("AnyRequest", Request, NormRequest)
 
 
 @dataclass(slots=True)
 class Prepared:
-    call: _core.Call | None  # None leaves the call to PyTorch.
+    call: _core.Call | _core.NormCall | None  # None leaves the call to PyTorch.
     entries: Sequence[Entry]  # For the report.
     blocks: Sequence[Block | None] = ()  # Each result, and then the workspace. None if not needed.
     gpu: int | None = None  # Its index.

@@ -27,6 +27,7 @@ reinterpret_tensor = _find("_C._dynamo.guards._reinterpret_tensor")
 # PyTorch's own choices.
 select_conv_backend = _find("_C._select_conv_backend")
 backend_memory_format = _find("_C._conv_determine_backend_memory_format")
+cudnn_reserve_size: Any = torch.backends.cudnn.is_available() and _find("_C._get_cudnn_batch_norm_reserve_space_size")  # type: ignore[no-untyped-call]
 
 # Its switches. The public getters are written in Python.
 deterministic_algorithms = _find("_C._get_deterministic_algorithms")
@@ -54,6 +55,7 @@ _find("autograd.forward_ad._current_level")
 _MISREADS_EXPORT = torch.__version__ < "2.13"
 if _MISREADS_EXPORT:
     _find("compiler._is_exporting_flag")
+InductorBackend = _find("_TorchCompileInductorWrapper")
 frame_action_skip = _find("_C._dynamo.eval_frame._FrameAction.SKIP")
 FrameExecStrategy = _find("_C._dynamo.eval_frame._FrameExecStrategy")
 set_code_exec_strategy = _find("_C._dynamo.eval_frame.set_code_exec_strategy")

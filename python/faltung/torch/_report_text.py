@@ -55,7 +55,8 @@ def _parts(problem: str) -> tuple[str, str, str]:
     fields = dict(word.partition("=")[::2] for word in words)
     heading = [word for word in words if word.partition("=")[0] not in _VARYING]
     if "n" not in fields:  # It was left to PyTorch, and gives the shapes of its tensors.
-        return name, " ".join([*heading, f"w={fields['w']}"]), f"x={fields['x']}"
+        weights = [f"w={fields['w']}"] if "w" in fields else []
+        return name, " ".join(heading + weights), f"x={fields['x']}"
     return name, " ".join(heading), f"n={fields['n']} in={fields['in']}"
 
 

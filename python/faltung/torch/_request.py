@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from torch import Tensor
+
 from faltung._geometry import Geometry
 from faltung._operations import Operation
 from faltung._policy import Policy, Search
@@ -21,22 +23,27 @@ def make_request(
 ) -> Request:
     named = {name: t for name, t in zip(operation.inputs, inputs, strict=True) if t is not None}
     x, w = inputs[:2]
-    policy = switches.policy or Policy()
+    policy = policy_for(x, switches)
     geometry = in_full(geometry, w.dim() - 2)
     request = Request(operation, named, geometry, wanted, policy, switches.threads)
 
-    if not policy.search:
-        policy = policy._replace(search=GPU_SEARCH if x.is_cuda else "measure")
-    if switches.deterministic or (x.is_cuda and switches.cudnn_deterministic):
-        policy = policy._replace(deterministic=True)
-    if not (switches.cudnn if x.is_cuda else switches.mkldnn):
-        policy = policy._replace(vendor=False)
     # With one channel on either side of a group, a layer is a filter of signals or a depthwise one.
     # cuDNN keeps those in full f32, whatever the switch says.
     tf32 = switches.cudnn and switches.precision == "tf32"
     if policy.math.tf32 is None and tf32 and _mixes_channels(request):
         policy = policy._replace(math=policy.math._replace(tf32=True))
     return request._replace(policy=policy)
+
+
+def policy_for(x: Tensor, switches: Switches) -> Policy:
+    policy = switches.policy or Policy()
+    if not policy.search:
+        policy = policy._replace(search=GPU_SEARCH if x.is_cuda else "measure")
+    if switches.deterministic or (x.is_cuda and switches.cudnn_deterministic):
+        policy = policy._replace(deterministic=True)
+    if not (switches.cudnn if x.is_cuda else switches.mkldnn):
+        policy = policy._replace(vendor=False)
+    return policy
 
 
 def in_full(geometry: Sequence[Any], rank: int) -> Geometry:

@@ -6,6 +6,7 @@
 
 #include "backends/cpu/copy.hpp"
 #include "backends/cpu/cpu.hpp"
+#include "backends/cpu/families/norm/phases.hpp"
 #include "backends/cpu/threads.hpp"
 #include "support/fork.hpp"
 #include "support/stopwatch.hpp"
@@ -53,6 +54,7 @@ class Host final : public Backend {
     }
   }
   [[nodiscard]] CopyFunction build_copy(const Copy& copy) override { return copier_for(copy); }
+  [[nodiscard]] NormCandidate offer_norm(const Norm& norm) override { return norm_candidate(norm); }
 
   double time(const std::function<void()>& work, const Context&) override {
     const Stopwatch stopwatch;

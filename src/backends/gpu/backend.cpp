@@ -152,6 +152,8 @@ CopyFunction Gpu::build_copy(const Copy& copy) {
   };
 }
 
+NormCandidate Gpu::offer_norm(const Norm& norm) { return norm_candidate(*this, norm); }
+
 bool Gpu::is_capturing(const Context& context) const {
   const Scope scope(*this);
   int status = 0;

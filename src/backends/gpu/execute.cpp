@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/gpu/families/norm/config.hpp"
+#include "backends/gpu/families/norm/program.hpp"
 #include "backends/gpu/solvers.hpp"
 #include "support/text.hpp"
 
@@ -12,41 +14,75 @@ namespace {
 /// Kernels that are not portable use tensor cores and asynchronous copies as Ampere has them.
 constexpr int kAmpere = 80;
 
-struct LoadedLaunch {
-  Driver::Handle function;
-  Driver::Grid grid;
-  bool dependent_launch;
-  std::vector<std::byte> arguments;
-};
-
-}  // namespace
-
-Executable executable(Gpu& gpu, const Program& program) {
-  std::vector<LoadedLaunch> launches;
-  for (const Launch& launch : program.launches) {
-    if (launch.blocks > kMaxBlocks) throw UnsupportedError("the problem is too large for one grid");
-    launches.push_back(
-        {gpu.function(launch.source),
-         {static_cast<unsigned>(launch.blocks), static_cast<unsigned>(launch.threads),
-          static_cast<unsigned>(launch.shared_bytes)},
-         launch.dependent_launch && gpu.hardware().dependent_launch,
-         launch.arguments});
+/// A program whose kernels are on the GPU.
+class LoadedProgram {
+ public:
+  LoadedProgram(Gpu& gpu, const Program& program) : gpu_(gpu) {
+    for (const Launch& launch : program.launches) {
+      if (launch.blocks > kMaxBlocks) throw UnsupportedError("the problem is too large for one grid");
+      launches_.push_back(
+          {gpu.function(launch.source),
+           {static_cast<unsigned>(launch.blocks), static_cast<unsigned>(launch.threads),
+            static_cast<unsigned>(launch.shared_bytes)},
+           launch.dependent_launch && gpu.hardware().dependent_launch,
+           launch.arguments});
+    }
   }
-  const auto run = [&gpu, launches](const Operands& operands, std::byte* workspace,
-                                    const Context& context) {
-    const Driver& driver = gpu.driver();
-    const Gpu::Scope scope(gpu);
-    kernels::Pointers pointers{operands.x, operands.w, operands.y, operands.bias, workspace};
-    for (const LoadedLaunch& launch : launches) {
-      std::array<void*, 2> parameters{&pointers, const_cast<std::byte*>(launch.arguments.data())};
+
+  /// `pointers` is each kernel's first parameter.
+  void launch(void* pointers, const Context& context) const {
+    const Driver& driver = gpu_.driver();
+    const Gpu::Scope scope(gpu_);
+    for (const LoadedLaunch& launch : launches_) {
+      std::array<void*, 2> parameters{pointers, const_cast<std::byte*>(launch.arguments.data())};
       const auto start =
           launch.dependent_launch ? &Driver::launch_dependent : &Driver::launch_in_order;
       const Driver::Result result =
           (driver.*start)(launch.function, launch.grid, context.stream, parameters.data());
       if (result != Driver::kSuccess) driver.fail_as(Failure::fault, result, "launch a kernel");
     }
+  }
+
+ private:
+  struct LoadedLaunch {
+    Driver::Handle function;
+    Driver::Grid grid;
+    bool dependent_launch;
+    std::vector<std::byte> arguments;
+  };
+
+  const Gpu& gpu_;
+  std::vector<LoadedLaunch> launches_;
+};
+
+}  // namespace
+
+Executable executable(Gpu& gpu, const Program& program) {
+  const auto run = [loaded = LoadedProgram(gpu, program)](
+                       const Operands& operands, std::byte* workspace, const Context& context) {
+    kernels::Pointers pointers{operands.x, operands.w, operands.y, operands.bias, workspace};
+    loaded.launch(&pointers, context);
   };
   return {run, program.workspace_size};
+}
+
+NormCandidate norm_candidate(Gpu& gpu, const Norm& norm) {
+  const Program program = norm_program(norm, gpu.hardware());
+  NormCandidate candidate{.recipe = concat(gpu.hardware().capability > 0 ? "cuda" : "hip", ".norm[",
+                                           program.options, ']'),
+                          .workspace_size = program.workspace_size};
+  for (const Launch& launch : program.launches) {
+    auto& compile = candidate.kernels[launch.source.text];
+    if (!gpu.has(launch.source)) compile = [&gpu, source = launch.source] { gpu.function(source); };
+  }
+  candidate.build = [&gpu, program] {
+    return [loaded = LoadedProgram(gpu, program)](const NormOperands& operands,
+                                                  std::byte* workspace, const Context& context) {
+      kernels::NormPointers pointers{operands, workspace};
+      loaded.launch(&pointers, context);
+    };
+  };
+  return candidate;
 }
 
 ProgramOffer Programs::on(const Hardware& hardware, const Problem& problem,

@@ -11,6 +11,7 @@
 #include "backends/cpu/simd/processor.hpp"
 #include "harness/conformance.hpp"
 #include "harness/environment.hpp"
+#include "harness/norms.hpp"
 #include "problem/scalars.hpp"
 
 namespace faltung::testing {
@@ -39,6 +40,13 @@ TEST_P(CpuTarget, EveryKernelConforms) {
     if (solver.kind == Solver::Kind::vendor || solver.name == "cpu.reference") continue;
     EXPECT_GT(check_solver(solver, Device::cpu(), (samples() + 3) / 4, GetParam()), 0)
         << solver.name;
+  }
+}
+
+TEST_P(CpuTarget, NormsConform) {
+  std::mt19937_64 engine(GetParam());
+  for (int i = 0; i < samples() / 2; ++i) {
+    check_norm(random_norm(engine), Device::cpu(), static_cast<NormData>(i % 4), i);
   }
 }
 

@@ -6,6 +6,8 @@
 
 #include "backends/gpu/execute.hpp"
 #include "backends/gpu/families/elementwise/copy.hpp"
+#include "backends/gpu/families/norm/program.hpp"
+#include "harness/norms.hpp"
 #include "harness/problems.hpp"
 #include "problem/features.hpp"
 #include "support/text.hpp"
@@ -40,6 +42,7 @@ std::map<gpu::KernelSource, Traits> draw_kernels(const gpu::Hardware& hardware) 
   };
   const std::vector<Solver> solvers = gpu::own_solvers(Device::Kind::cuda);
   std::mt19937_64 engine(1);
+  std::mt19937_64 norm_engine(1);
   for (int draw = 0; draw < kDraws; ++draw) {
     const Problem problem = random_problem(engine);
     for (const Solver& solver : solvers) {
@@ -49,6 +52,7 @@ std::map<gpu::KernelSource, Traits> draw_kernels(const gpu::Hardware& hardware) 
       if (is_empty(asked) != (solver.kind == Solver::Kind::empty)) continue;
       std::ranges::for_each(programs_of(solver, asked, hardware), add);
     }
+    add(gpu::norm_program(random_norm(norm_engine), hardware));
     if (is_empty(problem)) continue;
     add(gpu::copy_program({problem.dtype, view(problem, Operand::x).sizes, problem.x,
                            dense_layout(problem, Operand::x, Channels::last), problem.accumulate}));
@@ -69,8 +73,8 @@ std::set<std::string> kernel_names(bool portable_only) {
       continue;
     }
     for (std::string_view line : split(text, '\n')) {
-      const std::size_t end = line.find("(const Pointers& pointers");
-      if (!line.starts_with("void ") || end == std::string_view::npos ||
+      const std::size_t end = line.find("(const ");
+      if (!line.starts_with("void ") || line.find("Pointers& pointers") == std::string_view::npos ||
           std::ranges::count(line, ',') != 1 || !line.ends_with(") {")) {
         continue;
       }

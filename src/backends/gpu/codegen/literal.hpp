@@ -6,7 +6,9 @@
 #include <string_view>
 #include <vector>
 
+#include "backends/gpu/device/arguments.hpp"
 #include "backends/gpu/device/pipeline.hpp"
+#include "problem/activation.hpp"
 #include "support/text.hpp"
 
 /// Defines `literal` for a struct, given all its fields in order. The structured binding fails to
@@ -22,6 +24,9 @@ namespace faltung::gpu::kernels {
 
 inline std::string literal(int value) { return std::to_string(value); }
 inline std::string literal(bool value) { return value ? "true" : "false"; }
+inline std::string literal(ActivationKind kind) {
+  return concat("ActivationKind::", to_string(static_cast<Activation::Kind>(kind)));
+}
 
 template <class T, std::size_t kCount>
 std::string literal(const T (&values)[kCount]) {

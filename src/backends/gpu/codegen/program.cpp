@@ -5,12 +5,12 @@
 namespace faltung::gpu {
 
 KernelSource instantiate(const Instantiation& instantiation) {
-  const auto& [file, function, arguments, dtype, config, resident_threads] = instantiation;
+  const auto& [file, function, arguments, dtype, config, resident_threads, pointers] = instantiation;
   const std::string name = concat("faltung_", function);
   return {name, concat("#include \"backends/gpu/", file, "\"\n",    //
                        "using namespace faltung::gpu::kernels;\n",  //
                        "extern \"C\" __global__ void __launch_bounds__(", resident_threads, ", 1) ",
-                       name, "(const Pointers pointers, const ", arguments, " arguments) {\n  ",
+                       name, "(const ", pointers, " pointers, const ", arguments, " arguments) {\n  ",
                        function, '<', to_string(dtype), config.empty() ? "" : ", ", config,
                        ">(pointers, arguments);\n}\n")};
 }

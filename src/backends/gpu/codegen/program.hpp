@@ -29,6 +29,7 @@ struct Instantiation {
   std::string config;  ///< Further template arguments, as C++, or nothing.
   /// No block is larger, and registers are limited so that a multiprocessor holds this many.
   int resident_threads = 1024;
+  std::string_view pointers = "Pointers";  ///< The type of the first parameter.
 };
 
 KernelSource instantiate(const Instantiation& instantiation);

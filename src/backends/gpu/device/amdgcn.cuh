@@ -23,6 +23,7 @@ inline unsigned floats_to_f16x2(float low, float high) {
 inline unsigned opaque(unsigned value) { return value; }
 
 /// No launch starts early.
+inline void launch_dependents() {}
 inline void grid_dependency_wait() {}
 
 inline int fresh_thread_index() { return threadIdx.x; }

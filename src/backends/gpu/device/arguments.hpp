@@ -45,6 +45,9 @@ constexpr bool within(int at, int extent) {
   return static_cast<unsigned>(at) < static_cast<unsigned>(extent);
 }
 
+/// Activation::Kind, in the same order.
+enum class ActivationKind : unsigned char { none, relu, relu6, leaky_relu, silu, gelu, hardswish };
+
 /// What becomes of a sum of products. The weight pass writes the bias instead of reading it.
 struct EpilogueArguments {
   Long bias_stride;

@@ -1,0 +1,77 @@
+"""Putting kernels in the place of PyTorch's own, and taking them out again."""
+
+import collections
+import functools
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from faltung import _core
+from faltung.torch import _kernels, _private
+
+DEVICES = ("CPU", "CUDA")
+
+# PyTorch's own kernels, by operator and dispatch key.
+_originals: dict[tuple[str, str], Any] = {}
+# A thread may be in a kernel that has just been removed, and still be waiting for the GIL. These
+# references keep the latest ones alive.
+_removed: collections.deque[object] = collections.deque(maxlen=1024)
+
+
+class Override(NamedTuple):
+    name: str  # Of an operator in aten, with its overload if that is not the default.
+    key: str
+    kernel: Callable[..., Any]
+    with_keyset: bool = False
+
+
+class Overrides:
+    """In the dispatcher from construction until `remove`. If construction fails, nothing is."""
+
+    def __init__(self, overrides: Sequence[Override]) -> None:
+        self._overrides = overrides
+        for name, key, *_ in overrides:
+            if key in DEVICES:
+                _originals[name, key] = torch.library.get_kernel(f"aten::{name}", key)
+        self._library = _kernels.new_library("aten", "IMPL")
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+                for name, key, kernel, with_keyset in overrides:
+                    self._library.impl(name, kernel, key, with_keyset=with_keyset)
+        except BaseException:
+            _private.destroy_library(self._library)
+            raise
+
+    @staticmethod
+    def can_be_removed() -> bool:
+        """Not under a thread that convolves: PyTorch reads its table of kernels without a lock."""
+        # Autograd's own threads, which Python calls dummies, only work for one of the others.
+        threads = (each for each in threading.enumerate() if not each.name.startswith("Dummy-"))
+        others = {thread.ident for thread in threads} - {threading.get_ident()}
+        return others.isdisjoint(_core.convolving_threads())
+
+    def remove(self) -> None:
+        for name, key, *_ in self._overrides:
+            _removed.append(torch.library.get_kernel(f"aten::{name}", key))
+        _private.destroy_library(self._library)
+
+
+def operator_named(name: str) -> Any:
+    packet, _, overload = name.partition(".")
+    return getattr(getattr(torch.ops.aten, packet), overload or "default")
+
+
+def original(name: str) -> Callable[..., Any]:
+    """PyTorch's own kernel for an operator that has been overridden on the devices' keys."""
+    return functools.partial(_call_original, name)
+
+
+def _call_original(name: str, *arguments: Any) -> Any:
+    with _private.no_torch_function():
+        device = "CUDA" if arguments[0].is_cuda else "CPU"
+        keys = torch.DispatchKeySet(getattr(torch.DispatchKey, device))
+        return _originals[name, device].call_boxed(keys, *arguments)

@@ -1,0 +1,97 @@
+"""Entering faltung's two passes into one compilation.
+
+The first sees PyTorch's functions whole, before autograd. The second sees the forward and the
+backward graph, each in operators, just before Inductor generates code.
+"""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import fx
+from torch._dynamo.guards import GuardBuilder, install_guard
+from torch._dynamo.source import AttrSource
+from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._inductor import config, custom_graph_pass
+from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
+
+from faltung.torch import _native
+from faltung.torch._fusion import epilogues, norms
+
+Rewrite = Callable[[fx.Graph], None]
+
+# Under these a graph's tensors carry more than the fused operators know of.
+_TRANSFORMS = ("functorch", "forward_ad", "dual_level", "autograd.grad", "autograd_grad")
+
+
+def patches_for(module: fx.GraphModule, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings of Inductor's to change for one graph. `options` are those that already are."""
+
+    def setting(name: str) -> Any:
+        return options.get(name, getattr(config, name))
+
+    targets = [_name_of(node.target) for graph in _graphs(module) for node in graph.nodes]
+    if (
+        not any("conv" in target or "_norm" in target for target in targets)
+        or any(word in target for target in targets for word in _TRANSFORMS)
+        # Code that is to run without Python cannot call faltung's operators.
+        or setting("cpp_wrapper")
+    ):
+        return {}
+    _compile_again_if_changed("fuse", "norms")
+    if not _native.drop_in.fuse:
+        return {}
+    rewrites = {
+        "pre_grad_custom_pass": [norms.fuse] if _native.drop_in.norms else [],
+        "post_grad_custom_post_pass": [norms.take_in_sums, epilogues.fuse],
+    }
+    return {slot: _after(setting(slot), ours) for slot, ours in rewrites.items() if ours}
+
+
+def _name_of(target: Any) -> str:
+    return f"{target.__module__}.{getattr(target, '__name__', '')}" if callable(target) else ""
+
+
+def _graphs(module: Any) -> Iterator[fx.Graph]:
+    """With those of its higher-order operators, such as activation checkpointing."""
+    return (each.graph for each in module.modules() if isinstance(each, fx.GraphModule))
+
+
+def _compile_again_if_changed(*switches: str) -> None:
+    drop_in = AttrSource(InstructionTranslator.current_tx().import_source(_native.__name__), "drop_in")
+    for name in switches:
+        install_guard(AttrSource(drop_in, name).make_guard(GuardBuilder.CONSTANT_MATCH))
+
+
+def _after(theirs: Any, ours: list[Rewrite]) -> Any:
+    """One pass that runs whatever a user has put into a slot, and then faltung's."""
+    first = list(theirs) if isinstance(theirs, list | tuple) else [theirs] if theirs else []
+    aware = getattr(custom_graph_pass, "CustomInferenceAwareGraphPass", ())
+    if any(isinstance(each, aware) for each in first):
+        return theirs
+    chain = _Chain(first, ours)
+    # Inductor keeps no code that a pass without an identity has touched.
+    has_identity = all(isinstance(each, CustomGraphPass) and each.uuid() for each in first)
+    return chain if has_identity else chain.__call__
+
+
+class _Chain(CustomGraphPass):
+    def __init__(self, theirs: list[Any], ours: list[Rewrite]) -> None:
+        self.theirs, self.ours = theirs, ours
+
+    def __call__(self, graph: fx.Graph) -> None:
+        for rewrite in self.theirs:
+            rewrite(graph)
+        for rewrite in self.ours:
+            rewrite(graph)
+
+    def uuid(self) -> Any:
+        names = [_name_of(each) for each in self.ours]
+        return (*(each.uuid() for each in self.theirs), *names, _digest())
+
+
+@functools.cache
+def _digest() -> bytes:
+    """Of all that decides what the passes leave in a graph."""
+    return get_hash_for_files(tuple(sorted(map(str, Path(_native.__file__).parent.rglob("*.py")))))

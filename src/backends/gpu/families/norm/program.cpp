@@ -1,0 +1,237 @@
+// Tiling a norm, and listing its launches.
+#include "backends/gpu/families/norm/program.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <numeric>
+
+#include "backends/gpu/codegen/literal.hpp"
+#include "backends/gpu/families/norm/config.hpp"
+#include "backends/norm.hpp"
+
+namespace faltung::gpu::kernels {
+
+FALTUNG_LITERAL(NormWalk, run, planes, ragged)
+FALTUNG_LITERAL(NormMath, activation, x, residual, y, more_dy, dresidual, dx)
+
+}  // namespace faltung::gpu::kernels
+
+namespace faltung::gpu {
+namespace {
+
+using enum NormOperand;
+
+int64_t knob(const char* name, int64_t fallback) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::atoll(text) : fallback;
+}
+
+constexpr int64_t kThreads = 256;
+/// Steps are counted in 32 bits, and a grid's stride is added to them.
+constexpr int64_t kMaxSteps = 1 << 30;
+
+int64_t floor_power(int64_t count) {
+  return static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(std::max<int64_t>(count, 1))));
+}
+
+/// The matrices and the blocks of tile.cuh.
+struct Tiling {
+  kernels::NormWalk walk{};
+  int64_t columns = 1;
+  int64_t steps = 1;
+  int64_t plane_steps = 1;
+  int64_t column_lanes = 1;
+  int64_t step_lanes = 1;
+
+  [[nodiscard]] int64_t width() const { return column_lanes * (walk.planes ? 1 : walk.run); }
+  [[nodiscard]] int64_t column_blocks() const { return ceil_div(columns, width()); }
+  [[nodiscard]] int threads() const { return static_cast<int>(column_lanes * step_lanes); }
+  [[nodiscard]] int64_t steps_per_thread() const { return ceil_div(steps, step_lanes); }
+};
+
+int longest_run(int64_t elements, DType dtype) {
+  return dividing_power_of_two(elements, Layout::kFullAlignment / size_of(dtype));
+}
+
+Tiling tile_planes(const Norm& norm) {
+  const int64_t kMaxThreads = knob("FX_PT", 512);
+  const int run = longest_run(norm.elements_of(x), norm.dtype);
+  // A plane starts at a multiple of this many elements into a pack.
+  const int64_t phase = std::gcd(norm.positions, run);
+  Tiling tiling{.walk = {.run = run, .planes = true, .ragged = phase < run},
+                .columns = norm.channels,
+                .plane_steps = ceil_div(norm.positions + run - phase, run)};
+  tiling.steps = norm.batch / norm.slices() * tiling.plane_steps;
+  // Eight lanes read one line of memory. More are used once each has several packs.
+  const int64_t line = std::min<int64_t>(floor_power(2 * tiling.steps - 1), 8);
+  tiling.step_lanes = std::clamp(floor_power(tiling.steps / knob("FX_PS", 8)), line, kMaxThreads);
+
+  // A block has whole groups, unless a thread would then have a long way to go.
+  const int64_t group = norm.group_size;
+  const int64_t lanes_in_group = std::min(tiling.step_lanes, floor_power(kMaxThreads / group));
+  const bool whole = group * line <= kMaxThreads && tiling.steps <= knob("FX_GS", 32) * lanes_in_group;
+  if (whole) tiling.step_lanes = lanes_in_group;
+  const int64_t unit = whole ? group : 1;
+  tiling.column_lanes = unit * std::clamp<int64_t>(kThreads / (unit * tiling.step_lanes), 1,
+                                                   norm.channels / unit);
+  return tiling;
+}
+
+Tiling tile_pixels(const Norm& norm) {
+  const int64_t pixels = norm.batch / norm.slices() * norm.positions;
+  const int run = longest_run(pixels * norm.channels, norm.dtype);
+  const int64_t fold = run / std::gcd(norm.channels, run);
+  Tiling tiling{.walk = {.run = run}, .columns = fold * norm.channels, .steps = pixels / fold};
+
+  // A narrow block leaves fewer partials. Its rows are whole sectors of two packs.
+  const int64_t packs = tiling.columns / run;
+  const int64_t most = knob("FX_W", 16);
+  tiling.column_lanes =
+      packs <= knob("FX_W1", 32) ? packs : round_up(ceil_div(packs, ceil_div(packs, most)), 2);
+  tiling.step_lanes = kThreads / tiling.column_lanes;
+  return tiling;
+}
+
+class NormProgram {
+ public:
+  NormProgram(const Norm& norm, const Hardware& hardware)
+      : norm_(norm),
+        hardware_(hardware),
+        tiling_(norm.order == Channels::first && norm.positions > 1 ? tile_planes(norm)
+                                                                    : tile_pixels(norm)),
+        splits_(splits_to_sum()),
+        workspace_(norm, has_partials(norm) ? splits_ * tiling_.columns / norm.channels : 0,
+                   sum_size(norm.dtype)) {
+    if (std::max(tiling_.steps, norm.slices() * tiling_.columns) > kMaxSteps) {
+      throw UnsupportedError("the norm has too many channels, or too many elements in one");
+    }
+  }
+
+  [[nodiscard]] Program program() const {
+    Program program{.options = tiling_.walk.planes ? "planes" : "pixels",
+                    .launches = norm_.backward ? backward() : forward(),
+                    .workspace_size = workspace_.bytes};
+    if (norm_.trains()) program.options += is_whole() ? ",whole" : concat(",splits=", splits_);
+    return program;
+  }
+
+ private:
+  [[nodiscard]] std::vector<Launch> forward() const {
+    if (!norm_.trains()) return {over_tiles("norm_apply", splits_to_apply())};
+    if (is_whole()) return {over_tiles("norm_forward", 1)};
+    return {over_tiles("norm_moments", splits_), merge(workspace_.layout),
+            dependent(over_tiles("norm_apply", splits_to_apply()))};
+  }
+
+  [[nodiscard]] std::vector<Launch> backward() const {
+    const bool applies = norm_.trains() && norm_.has(dx);
+    std::vector launches{
+        over_tiles(applies && is_whole() ? "norm_backward" : "norm_products", splits_)};
+    if (applies && !is_whole()) {
+      launches.push_back(merge(workspace_.layout));
+      launches.push_back(dependent(over_tiles("norm_gradient", splits_to_apply())));
+    }
+    if (merges_parameters_apart(norm_)) launches.push_back(merge(workspace_.layout.by_channel()));
+    return launches;
+  }
+
+  [[nodiscard]] int64_t tiles() const { return norm_.slices() * tiling_.column_blocks(); }
+
+  [[nodiscard]] bool is_whole() const {
+    const bool is_folded = tiling_.columns > norm_.channels;
+    return splits_ == 1 && (tiling_.column_blocks() == 1 ||
+                            (!is_folded && tiling_.width() % norm_.group_size == 0));
+  }
+
+  /// Enough to give each multiprocessor so many threads, if each still gets so many steps.
+  [[nodiscard]] int64_t splits_for(int64_t threads, int64_t steps) const {
+    const int64_t blocks = threads / round_up(tiling_.threads(), 32) * hardware_.multiprocessors;
+    return std::max<int64_t>(std::min(blocks / tiles(), tiling_.steps_per_thread() / steps), 1);
+  }
+
+  [[nodiscard]] int64_t splits_to_sum() const {
+    if (!has_partials(norm_)) return splits_to_apply();
+    // Rather than pay for three launches, a block reads so much twice, the second time from cache.
+    if (tiling_.steps_per_thread() <= knob("FX_WHOLE", 16)) return 1;
+    if (!tiling_.walk.planes) return splits_for(knob("FX_XS", 512), knob("FX_XM", 8));
+    if (tiling_.steps_per_thread() <= knob("FX_WHOLE2", 32) && 2 * tiles() >= hardware_.multiprocessors) return 1;
+    return splits_for(knob("FX_SS", 4096), knob("FX_SM", 16));
+  }
+
+  [[nodiscard]] int64_t splits_to_apply() const {
+    return splits_for(knob("FX_AS", 4096), knob("FX_AM", 8));
+  }
+
+  [[nodiscard]] kernels::NormMath math() const {
+    const bool needs_z = !norm_.backward || (norm_.activation && !norm_.has(y));
+    return {.activation = static_cast<kernels::ActivationKind>(norm_.activation.kind),
+            .x = needs_z || norm_.trains() || norm_.has(dweight),
+            .residual = needs_z && norm_.has(residual),
+            .y = norm_.backward && norm_.activation && norm_.has(y),
+            .more_dy = norm_.has(more_dy),
+            .dresidual = norm_.has(dresidual),
+            .dx = norm_.has(dx) && !norm_.trains()};
+  }
+
+  [[nodiscard]] Launch over_tiles(std::string_view function, int64_t splits) const {
+    std::string config = literal(tiling_.walk);
+    if (function != "norm_moments") config += ", " + literal(math());
+    const kernels::NormArguments arguments{
+        .sets = workspace_.layout,
+        .partials_offset = workspace_.partials_offset,
+        .slope = norm_.activation.slope,
+        .positions = norm_.positions,
+        .slice_elements = norm_.elements_of(x) / norm_.slices(),
+        .columns = static_cast<int>(tiling_.columns),
+        .steps = static_cast<int>(tiling_.steps),
+        .plane_steps = tiling_.plane_steps,
+        .column_blocks = tiling_.column_blocks(),
+        .splits = splits,
+        .column_lanes = tiling_.column_lanes,
+        .step_lanes = tiling_.step_lanes};
+    // Threads need more registers for a whole pack of columns, or for masks.
+    const int resident_threads = static_cast<int>(tiling_.walk.planes && !tiling_.walk.ragged ? knob("FX_PR", 1024) : knob("FX_XR", 512));
+    const int64_t numbers = tiling_.width() * std::max<int64_t>(3 * tiling_.step_lanes, 6);
+    Launch launch{.source = instantiate({"families/norm/kernel.cuh", function, "NormArguments", norm_.dtype,
+                                   config, resident_threads, "NormPointers"}),
+            .blocks = tiles() * splits,
+            .threads = tiling_.threads(),
+            .shared_bytes = static_cast<int>(numbers * sum_size(norm_.dtype)),
+            .arguments = as_bytes(arguments)};
+    launch.source.text.insert(0, concat("#define FX_U1 ", knob("FX_U1", 8), "\n#define FX_U2 ", knob("FX_U2", 4), "\n#define FX_U3 ", knob("FX_U3", 4), "\n#define FX_U4 ", knob("FX_U4", 2), "\n#define FX_REV ", knob("FX_REV", 1), "\n"));
+    return launch;
+  }
+
+  [[nodiscard]] Launch merge(const SetLayout& layout) const {
+    const int64_t lanes = std::min(floor_power(layout.partials_per_set() / 2), kThreads);
+    const int64_t sets_per_block = kThreads / lanes;
+    return dependent(
+        {.source = instantiate({"families/norm/merge.cuh", "norm_merge", "MergeArguments",
+                                norm_.dtype, kernels::literal(norm_.backward), 1024, "NormPointers"}),
+         .blocks = ceil_div(layout.sets, sets_per_block),
+         .threads = kThreads,
+         .shared_bytes = static_cast<int>(3 * kThreads * sum_size(norm_.dtype)),
+         .arguments = as_bytes(kernels::MergeArguments{layout, workspace_.partials_offset,
+                                                       static_cast<int>(sets_per_block)})});
+  }
+
+  static Launch dependent(Launch launch) {
+    launch.dependent_launch = knob("FX_PDL", 1) != 0;
+    return launch;
+  }
+
+  const Norm& norm_;
+  const Hardware& hardware_;
+  Tiling tiling_;
+  int64_t splits_;  // Of the phase that sums.
+  NormWorkspace workspace_;
+};
+
+}  // namespace
+
+Program norm_program(const Norm& norm, const Hardware& hardware) {
+  return NormProgram(norm, hardware).program();
+}
+
+}  // namespace faltung::gpu

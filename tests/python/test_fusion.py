@@ -1,0 +1,240 @@
+"""Under torch.compile: what is fused, what is left alone, and that neither changes a result."""
+
+import copy
+import itertools
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch._inductor import config as inductor
+from torch.utils.checkpoint import checkpoint
+
+import faltung
+from cases import BOUNDS, QUICK_START, assert_within, run_program
+
+ACTIVATIONS = {
+    "relu": nn.ReLU(inplace=True),
+    "relu6": nn.ReLU6(),
+    "leaky_relu(0.2)": nn.LeakyReLU(0.2, inplace=True),
+    "silu": nn.SiLU(inplace=True),
+    "gelu": nn.GELU(),
+    "hardswish": nn.Hardswish(),
+}
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+    with inductor.patch(QUICK_START):
+        yield
+
+
+class Net(nn.Module):
+    def __init__(self, forward, **layers):
+        super().__init__()
+        self.run = forward
+        for name, layer in layers.items():
+            self.add_module(name, layer)
+
+    def forward(self, x):
+        return self.run(self, x)
+
+
+def bottleneck(self, x):
+    """As torchvision writes it, with the skip's norm after the branch's."""
+    y = self.norms[0](self.convs[0](x)).relu_()
+    y = self.norms[1](self.convs[1](y))
+    y += self.norms[2](self.convs[2](x))
+    y = F.relu(y, inplace=True)
+    z = self.norms[3](self.convs[3](y))
+    z += y
+    return z.relu()
+
+
+def resnet():
+    convs = nn.ModuleList(nn.Conv2d(8, 8, 3, padding=1, bias=False) for _ in range(4))
+    return Net(bottleneck, convs=convs, norms=nn.ModuleList(nn.BatchNorm2d(8) for _ in range(4)))
+
+
+def steps(model, forward, inputs):
+    """Every result, gradient and running statistic of a step on each input."""
+    results = {}
+    for step, x in enumerate(inputs):
+        wanted = {"x": x.detach().requires_grad_(), **dict(model.named_parameters())}
+        y = forward(wanted["x"])
+        noise = torch.randn(y.shape, generator=torch.Generator().manual_seed(step)).to(y)
+        gradients = torch.autograd.grad(y, list(wanted.values()), noise)
+        results[f"y {step}"] = y.clone()
+        results |= {f"d{name} {step}": g.clone() for name, g in zip(wanted, gradients, strict=True)}
+    return results | dict(model.named_buffers())
+
+
+def fused(model, device, sizes=((3, 8, 9, 10),), last=False, settings=None, **options):
+    """Holds the compiled model against eager PyTorch in fp64. Returns the forward norms that ran."""
+    for parameter in model.parameters():
+        if parameter.dim() == 1:
+            nn.init.uniform_(parameter, 1, 3)
+    layout = torch.channels_last if last else torch.contiguous_format
+    model = model.to(device, torch.float64).to(memory_format=layout)
+    inputs = [torch.randn(s, device=device).double().to(memory_format=layout) for s in sizes]
+    twin = copy.deepcopy(model)
+    exact = steps(twin, twin, inputs)
+    with faltung.torch.enabled(search="estimate", **settings or {}):
+        ours = steps(model, torch.compile(model, fullgraph=True, **options), inputs)
+        norms = faltung.torch.report().norms
+    for name, result in ours.items():
+        torch.testing.assert_close(result, exact[name], rtol=1e-9, atol=1e-9, msg=name)
+    assert ours["y 0"].stride() == exact["y 0"].stride()
+    rows = (row.problem.split(" n=")[0].split() for row in norms if row.code == "own")
+    return {" ".join([words[2], *words[4:]]) for words in rows if words[0] == "forward"}
+
+
+RESNET = {"batch_norm relu", "batch_norm", "batch_norm residual relu"}
+
+
+@pytest.mark.parametrize("last", [False, True])
+def test_a_residual_block(last, device):
+    assert fused(resnet(), device, [(3, 8, 9, 10)] * 2, last) == RESNET
+
+
+def test_every_activation_after_every_norm_with_and_without_a_residual(device):
+    def forward(self, x):
+        for i, (norm, activation) in enumerate(zip(self.norms, self.activations, strict=True)):
+            x = activation(norm(x) + x if i >= len(ACTIVATIONS) else norm(x))
+        return x
+
+    kinds = {
+        "batch_norm": lambda: nn.BatchNorm2d(8, momentum=0.3),
+        "instance_norm": lambda: nn.InstanceNorm2d(8),
+        "group_norm g=2": lambda: nn.GroupNorm(2, 8),
+    }
+    cases = list(zip(itertools.cycle(kinds), itertools.product(["", " residual"], ACTIVATIONS)))
+    model = Net(
+        forward,
+        norms=nn.ModuleList(kinds[kind]() for kind, _ in cases),
+        activations=nn.ModuleList(ACTIVATIONS[name] for _, (_, name) in cases),
+    )
+    assert fused(model, device) == {f"{kind}{residual} {name}" for kind, (residual, name) in cases}
+
+
+def test_what_another_node_sees_is_not_fused_away(device):
+    def forward(self, x):
+        kept = self.norms[0](x)  # It has two users.
+        x = kept.relu() * kept
+        skip = x.sin()
+        alias = skip.view(-1)
+        skip += self.norms[1](x)  # Its alias sees the sum.
+        late = self.norms[2](alias.view_as(x))
+        x = x + 1  # This runs before the activation.
+        x = self.norms[3](x * late.relu()) + x.mean((2, 3), keepdim=True)  # It is broadcast.
+        return F.gelu(self.norms[4](x), approximate="tanh")
+
+    model = Net(forward, norms=nn.ModuleList(nn.BatchNorm2d(8) for _ in range(5)))
+    assert fused(model, device) == {"batch_norm"}
+
+
+def test_a_fused_result_may_be_overwritten(device):
+    model = Net(lambda self, x: F.leaky_relu(self.norm(x) + x).mul_(2), norm=nn.BatchNorm2d(8))
+    assert fused(model, device) == {"batch_norm residual leaky_relu(0.01)"}
+
+
+def test_dynamic_shapes(device):
+    sizes = [(3, 8, 9, 10), (5, 8, 12, 7)]
+    norms = nn.ModuleList([nn.BatchNorm2d(8), nn.GroupNorm(2, 8)])
+    model = Net(lambda self, x: F.relu(self.norms[1](F.silu(self.norms[0](x))) + x), norms=norms)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        found = fused(model, device, sizes, dynamic=True)
+    assert found == {"batch_norm silu", "group_norm g=2 residual relu"}
+
+
+def test_activation_checkpointing(device):
+    inner = nn.Sequential(nn.Conv2d(8, 8, 3), nn.GroupNorm(2, 8), nn.SiLU(), nn.Conv2d(8, 8, 1))
+    model = Net(lambda self, x: checkpoint(self.inner, x, use_reentrant=False), inner=inner)
+    assert fused(model, device) == {"group_norm g=2 silu"}
+    assert [row.calls for row in faltung.torch.report().norms] == [2, 1]
+
+
+def test_cuda_graphs(gpu):
+    assert fused(resnet(), gpu, [(3, 8, 9, 10)] * 4, mode="reduce-overhead") == RESNET
+
+
+def test_a_call_that_faltung_cannot_run_goes_by_the_formula(device):
+    model = nn.Sequential(resnet(), nn.GroupNorm(2, 8), nn.SiLU())
+    assert not fused(model, device, settings={"max_workspace": 0})
+    assert {row.code for row in faltung.torch.report().norms} == {"pytorch"}
+
+
+@pytest.mark.parametrize("switch", ["fuse", "norms"])
+def test_opting_out(switch, device):
+    assert not fused(resnet(), device, settings={switch: False})
+
+
+def test_a_graph_follows_the_switch(device):
+    compiled = torch.compile(nn.Sequential(nn.GroupNorm(2, 8), nn.ReLU()).to(device))
+    x = torch.randn(2, 8, 5, device=device)
+    with faltung.torch.enabled(), torch.no_grad():
+        compiled(x)
+        with faltung.torch.disabled():
+            compiled(x)
+        compiled(x)
+        assert [row.calls for row in faltung.torch.report().norms] == [2]
+
+
+def test_autocast(device):
+    model = nn.Sequential(
+        *(nn.Conv2d(8, 8, 1), nn.GroupNorm(2, 8), nn.SiLU(), nn.Dropout(0)),
+        *(nn.Conv2d(8, 8, 3), nn.BatchNorm2d(8), nn.GELU(), nn.GroupNorm(4, 8)),
+    ).to(device)
+    inputs = [torch.randn(4, 8, 12, 12, device=device)]
+    twin, autocast = copy.deepcopy(model), torch.autocast(device, torch.bfloat16)
+    theirs = steps(twin, autocast(twin), inputs)
+    with faltung.torch.enabled(search="estimate"):
+        ours = steps(model, autocast(torch.compile(model)), inputs)
+        assert "bf16 group_norm c=8 g=2 silu" in str(faltung.torch.report())
+    del ours["d4.bias 0"]  # The next norm takes it away, so its gradient is noise.
+    for name, result in ours.items():
+        assert result.dtype == theirs[name].dtype
+        assert_within(result, theirs[name], 4 * BOUNDS[torch.bfloat16], name)
+
+
+def test_a_users_own_passes_run_first(device):
+    seen = []
+
+    def to_silu(graph):
+        for node in graph.find_nodes(op="call_function", target=F.relu):
+            node.target = F.silu
+
+    compiled = torch.compile(
+        lambda x: F.relu(F.group_norm(x, 2)), options={"post_grad_custom_post_pass": seen.append}
+    )
+    x = torch.randn(2, 8, 5, device=device)
+    with faltung.torch.enabled(), inductor.patch(pre_grad_custom_pass=to_silu):
+        y = compiled(x)
+        assert "g=2 silu" in str(faltung.torch.report())
+    assert seen
+    assert_within(y, F.silu(F.group_norm(x, 2)), BOUNDS[torch.float32])
+
+
+def test_function_transforms_inside_a_graph_are_left_alone(device):
+    gradient = torch.func.grad(lambda x: F.group_norm(x, 2).relu().pow(3).sum())
+    x = torch.randn(2, 8, 5, device=device, dtype=torch.float64)
+    exact = gradient(x)
+    with faltung.torch.enabled():
+        assert_within(torch.compile(gradient, fullgraph=True)(x), exact, 1e-10)
+
+
+def test_the_compile_caches_keep_fused_and_plain_code_apart(tmp_path):
+    program = """
+        import sys, torch, faltung.torch
+        from torch._dynamo.utils import counters
+        faltung.torch.enable(fuse=sys.argv[1] == "fuse")
+        model = torch.nn.Sequential(torch.nn.GroupNorm(2, 8), torch.nn.ReLU())
+        torch.compile(model, options={"cpp.vec_isa_ok": False})(torch.ones(2, 8, 5)).sum().backward()
+        print(counters["aot_autograd"]["autograd_cache_hit"], len(faltung.torch.report().norms))
+    """
+    printed = [
+        run_program(program, way, TORCHINDUCTOR_CACHE_DIR=str(tmp_path)).split()
+        for way in ("fuse", "fuse", "plain")
+    ]
+    assert printed == [["0", "2"], ["1", "2"], ["0", "0"]]
