@@ -19,10 +19,12 @@
 
 namespace faltung {
 
+/// y = activation(conv(x, w) + bias + residual)
 struct ConvTensors {
   Tensor x, w;
   Tensor bias;  ///< Optional.
   Tensor y;     ///< Written.
+  Tensor residual;  ///< Optional. It has y's sizes.
 };
 
 struct BackwardTensors {
@@ -72,7 +74,7 @@ FALTUNG_API void conv_double_backward(const DoubleBackwardTensors& tensors,
 struct Step {
   /// Which tensor of the call plays each part, such as "dy". Empty where none does.
   struct Names {
-    std::string_view x, w, y, bias;
+    std::string_view x, w, y, bias, residual;
   };
 
   Problem problem;

@@ -34,6 +34,15 @@ enum { FALTUNG_CPU = 0, FALTUNG_CUDA = 1, FALTUNG_HIP = 2 };
 enum { FALTUNG_PADDING_COUNTS = 0, FALTUNG_PADDING_SAME = 1, FALTUNG_PADDING_CAUSAL = 2 };
 enum { FALTUNG_ZEROS = 0, FALTUNG_REFLECT = 1, FALTUNG_REPLICATE = 2, FALTUNG_CIRCULAR = 3 };
 enum {
+  FALTUNG_NO_ACTIVATION = 0,
+  FALTUNG_RELU = 1,
+  FALTUNG_RELU6 = 2,
+  FALTUNG_LEAKY_RELU = 3,
+  FALTUNG_SILU = 4,
+  FALTUNG_GELU = 5,
+  FALTUNG_HARDSWISH = 6
+};
+enum {
   FALTUNG_SEARCH_ESTIMATE = 0,
   FALTUNG_SEARCH_MEASURE = 1,
   FALTUNG_SEARCH_EXHAUSTIVE = 2,
@@ -58,7 +67,7 @@ typedef struct faltung_tensor {
 /// The tensors of a call. Those that are not given, or not wanted, are null.
 ///
 ///   operation                 reads                       writes
-///   FALTUNG_FORWARD           x, w, bias                  y
+///   FALTUNG_FORWARD           x, w, bias, residual        y
 ///   FALTUNG_BACKWARD          x, w, dy                    dx, dw, db
 ///   FALTUNG_DOUBLE_BACKWARD   x, w, dy, ddx, ddw, ddb     ddy, dx, dw
 typedef struct faltung_tensors {
@@ -66,8 +75,9 @@ typedef struct faltung_tensors {
   const faltung_tensor *x, *w, *bias, *y;
   const faltung_tensor *dx, *dw, *db, *dy;
   const faltung_tensor *ddx, *ddw, *ddb, *ddy;
+  const faltung_tensor* residual;  ///< Is added to y before the activation.
 } faltung_tensors;
-#define FALTUNG_TENSORS_INIT {sizeof(faltung_tensors), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
+#define FALTUNG_TENSORS_INIT {sizeof(faltung_tensors), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
 
 /// Each array has one entry for each spatial axis, from index 0. The rest are ignored.
 typedef struct faltung_options {
@@ -83,10 +93,11 @@ typedef struct faltung_options {
   int32_t accumulate;  ///< Add to the outputs instead of overwriting them.
   int32_t reserved;
   int32_t padding_mode[3];  ///< What the padding holds. Only FALTUNG_ZEROS if transposed.
-  int32_t reserved_too;
+  int32_t activation;  ///< Of y. Only for FALTUNG_FORWARD, and not with `accumulate`.
+  double slope;  ///< Of FALTUNG_LEAKY_RELU.
 } faltung_options;
 #define FALTUNG_OPTIONS_INIT \
-  {sizeof(faltung_options), {1, 1, 1}, {1, 1, 1}, {0}, {0}, {0}, 1, {0}, 0, 0, 0, {0}, 0}
+  {sizeof(faltung_options), {1, 1, 1}, {1, 1, 1}, {0}, {0}, {0}, 1, {0}, 0, 0, 0, {0}, 0, 0.01}
 
 /// What the planner may do; see faltung/policy.hpp.
 typedef struct faltung_policy {

@@ -89,6 +89,8 @@ struct ConvOptions {
   PerAxis<std::int64_t> output_padding = 0;
   bool accumulate = false;  ///< Add to the outputs instead of overwriting them.
   PerAxis<PaddingMode> padding_mode = PaddingMode::zeros;  ///< Only zeros if transposed.
+  /// Of the forward operation's result. The derivatives refuse one, and so does `accumulate`.
+  Activation activation;
 };
 
 }  // namespace faltung

@@ -9,6 +9,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -71,6 +72,10 @@ struct Problem {
   std::int64_t bias_stride = 1;
   bool accumulate = false;  ///< Add to what is written, the weight pass's bias included.
   int bias_alignment = Layout::kFullAlignment;  ///< It matters only below the size of an element.
+  /// These two are for a forward or data pass that does not accumulate. It then writes
+  /// activation(products + bias + residual). The residual has the sizes of what is written.
+  std::optional<Layout> residual;
+  Activation activation;
 
   bool operator==(const Problem&) const = default;
 };
@@ -93,6 +98,7 @@ struct Operands {
   void* w = nullptr;
   void* y = nullptr;
   void* bias = nullptr;
+  void* residual = nullptr;
 };
 
 }  // namespace faltung

@@ -22,6 +22,8 @@ enum class Feature : std::uint8_t {
   bias_gradient,  ///< The weight pass writes the bias's gradient too.
   accumulate,
   padding_modes,  ///< Some axis is padded with other than zeros.
+  residual,
+  activation,
 };
 
 /// What a candidate does that a policy might forbid.

@@ -5,6 +5,7 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
@@ -129,12 +130,15 @@ void bind_tensor(nb::module_& module) {
 }
 
 void bind_options(nb::module_& module) {
+  nb::class_<Activation>(module, "Activation")
+      .def(nb::init<std::string_view, double>(), "name"_a, "slope"_a);
+
   nb::class_<ConvOptions>(module, "Options")
       .def(
           "__init__",
           [](ConvOptions* self, Dims stride, const std::vector<AxisPadding>& padding, Dims dilation,
              std::int64_t groups, bool transposed, Dims output_padding,
-             const std::vector<int>& padding_mode, bool accumulate) {
+             const std::vector<int>& padding_mode, bool accumulate, const Activation& activation) {
             std::vector<PaddingMode> modes(padding_mode.size());
             std::ranges::transform(padding_mode, modes.begin(), [](int mode) {
               return static_cast<PaddingMode>(std::clamp(mode, -1, 255));
@@ -146,10 +150,11 @@ void bind_options(nb::module_& module) {
                                    .transposed = transposed,
                                    .output_padding = std::move(output_padding),
                                    .accumulate = accumulate,
-                                   .padding_mode = std::move(modes)};
+                                   .padding_mode = std::move(modes),
+.activation = activation};
           },
           "stride"_a, "padding"_a, "dilation"_a, "groups"_a, "transposed"_a, "output_padding"_a,
-          "padding_mode"_a, "accumulate"_a = false);
+          "padding_mode"_a, "accumulate"_a, "activation"_a);
 
   module.def("output_sizes", &conv_output_sizes, "x_sizes"_a, "w_sizes"_a, "options"_a);
 }

@@ -3,12 +3,10 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include "api/norm_call.hpp"
 #include "interpreter.hpp"
-#include "problem/activation.hpp"
 
 namespace faltung::python {
 
@@ -16,10 +14,6 @@ namespace nb = nanobind;
 using namespace nb::literals;
 
 void bind_norm(nb::module_& module) {
-  nb::class_<Activation>(module, "Activation")
-      .def(nb::init<std::string_view, double>(), "name"_a, "slope"_a)
-      .def_prop_ro("has_slope_in_result", &has_slope_in_result);
-
   nb::enum_<Statistics>(module, "Statistics")
       .value("none", Statistics::none)
       .value("fixed", Statistics::fixed)

@@ -10,14 +10,15 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from faltung import _core
+from faltung._activation import Activation, make_activation
 from faltung._core import ArgumentError
 from faltung._frameworks import Framework, framework_of
 from faltung._geometry import make_geometry
 from faltung._operations import SHAPED_LIKE, Operation
 from faltung._policy import PolicyArguments, make_policy
 
-# As the caller gave them: make_geometry's arguments, channels, accumulate, and the policy.
-Options = tuple[tuple[Any, ...], str, bool, PolicyArguments]
+# As the caller gave them: make_geometry's arguments, channels, accumulate, the activation and the policy.
+Options = tuple[tuple[Any, ...], str, bool, Activation, PolicyArguments]
 
 _cache = _core.CallCache()
 
@@ -100,7 +101,7 @@ def _prepare(
     framework: Framework,
     stream: int,
 ) -> _Prepared:
-    geometry, channels, accumulate, policy_arguments = options
+    geometry, channels, accumulate, activation, policy_arguments = options
     policy = make_policy(policy_arguments).to_core()
     if channels not in ("first", "last"):
         raise ArgumentError(f"channels: expected 'first' or 'last', got {channels!r}")
@@ -109,7 +110,7 @@ def _prepare(
         raise ArgumentError(
             f"x: expected {w_rank} axes, as w has, or one fewer without a batch, got {x_rank}"
         )
-    settings = make_geometry(given["w"].sizes, *geometry).to_core(bool(accumulate))
+    settings = make_geometry(given["w"].sizes, *geometry).to_core(bool(accumulate), make_activation(activation))
     for name in wanted:
         _check_is_result(name, operation)
         if accumulate and name not in given:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Literal, TypeVar
 
+from faltung._activation import Activation
 from faltung._array_call import run
 from faltung._geometry import Padding, PaddingMode, PerAxis
-from faltung._operations import BACKWARD, DOUBLE_BACKWARD, FORWARD
+from faltung._operations import BACKWARD, DOUBLE_BACKWARD, FUSED
 from faltung._policy import PolicyArguments
 
 if TYPE_CHECKING:
@@ -27,6 +28,8 @@ def conv(
     dilation: PerAxis = 1,
     groups: int = 1,
     padding_mode: PaddingMode = "zeros",
+    activation: Activation = None,
+    residual: Array | None = None,
     channels: Channels = "first",
     out: Array | None = None,
     accumulate: bool = False,
@@ -48,10 +51,13 @@ def conv(
         dilation: One integer, or one for each spatial axis.
         groups: The channels are split into this many convolutions side by side.
         padding_mode: "zeros", "reflect", "replicate" or "circular", or one for each spatial axis.
+        activation: Of the result: "relu", "relu6", "silu", "gelu", "hardswish", or
+            ("leaky_relu", slope).
+        residual: An array of the result's sizes, which is added before the activation.
         channels: "last" moves the second axis of every array to the end, so that x is
             (batch, *spatial, channels) and w is (output channels, *kernel, channels / groups).
         out: The array to write, instead of a new one.
-        accumulate: Add to `out` instead of overwriting it.
+        accumulate: Add to `out` instead of overwriting it. Not with an activation or a residual.
         **policy: search, deterministic, math, max_workspace, vendor and solvers, as in
             `faltung.torch.enable`.
 
@@ -64,8 +70,9 @@ def conv(
             library is missing.
     """
     geometry = (stride, padding, dilation, False, 0, groups, padding_mode)
+    options = (geometry, channels, accumulate, activation, policy)
     outputs = {} if out is None else {"y": out}
-    return run(FORWARD, (x, w, bias), ("y",), outputs, (geometry, channels, accumulate, policy))[0]
+    return run(FUSED, (x, w, bias, residual), ("y",), outputs, options)[0]
 
 
 def conv_transpose(
@@ -79,6 +86,8 @@ def conv_transpose(
     dilation: PerAxis = 1,
     groups: int = 1,
     padding_mode: PaddingMode = "zeros",
+    activation: Activation = None,
+    residual: Array | None = None,
     channels: Channels = "first",
     out: Array | None = None,
     accumulate: bool = False,
@@ -95,8 +104,9 @@ def conv_transpose(
         padding_mode: Only "zeros".
     """
     geometry = (stride, padding, dilation, True, output_padding, groups, padding_mode)
+    options = (geometry, channels, accumulate, activation, policy)
     outputs = {} if out is None else {"y": out}
-    return run(FORWARD, (x, w, bias), ("y",), outputs, (geometry, channels, accumulate, policy))[0]
+    return run(FUSED, (x, w, bias, residual), ("y",), outputs, options)[0]
 
 
 def conv_backward(
@@ -128,7 +138,7 @@ def conv_backward(
         (dx, dw, db), with None for those that were not wanted.
     """
     geometry = (stride, padding, dilation, transposed, output_padding, groups, padding_mode)
-    return run(BACKWARD, (x, w, dy), wanted, out or {}, (geometry, channels, accumulate, policy))
+    return run(BACKWARD, (x, w, dy), wanted, out or {}, (geometry, channels, accumulate, None, policy))
 
 
 def conv_double_backward(
@@ -166,5 +176,5 @@ def conv_double_backward(
         (x, w, dy, ddx, ddw, ddb),
         wanted,
         out or {},
-        (geometry, channels, accumulate, policy),
+        (geometry, channels, accumulate, None, policy),
     )

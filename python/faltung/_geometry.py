@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from faltung import _core
+from faltung._activation import NONE, Named
 from faltung._core import ArgumentError
 
 PerAxis = int | Sequence[int]
@@ -32,8 +33,10 @@ class Geometry(NamedTuple):
     groups: int
     padding_mode: Sequence[int] = (ZEROS,)  # One may stand for all.
 
-    def to_core(self, accumulate: bool = False) -> _core.Options:
-        return _core.Options(**self._asdict(), accumulate=accumulate)
+    def to_core(self, accumulate: bool = False, activation: Named = NONE) -> _core.Options:
+        return _core.Options(
+            **self._asdict(), accumulate=accumulate, activation=_core.Activation(*activation)
+        )
 
 
 def make_geometry(

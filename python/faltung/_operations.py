@@ -13,6 +13,7 @@ class Operation:
 
 
 FORWARD = Operation(_core.Operation.forward, ("x", "w", "bias"), ("y",))
+FUSED = Operation(_core.Operation.forward, ("x", "w", "bias", "residual"), ("y",))
 BACKWARD = Operation(_core.Operation.backward, ("x", "w", "dy"), ("dx", "dw", "db"))
 DOUBLE_BACKWARD = Operation(
     _core.Operation.double_backward, ("x", "w", "dy", "ddx", "ddw", "ddb"), ("ddy", "dx", "dw")
@@ -22,6 +23,6 @@ DOUBLE_BACKWARD = Operation(
 SHAPED_LIKE = {
     **dict.fromkeys(["x", "dx", "ddx"], "x"),
     **dict.fromkeys(["w", "dw", "ddw"], "w"),
-    **dict.fromkeys(["y", "dy", "ddy"], "y"),
+    **dict.fromkeys(["y", "dy", "ddy", "residual"], "y"),
     **dict.fromkeys(["bias", "db", "ddb"], "bias"),
 }

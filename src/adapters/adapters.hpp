@@ -10,6 +10,9 @@
 
 namespace faltung {
 
+/// Gives the residual and the activation a pass of their own.
+Offer offer_separate_epilogue(const Request& request);
+
 /// Restates a padding mode as zeros, or as no padding at all.
 Offer offer_pad(const Request& request);
 

@@ -44,8 +44,8 @@ Offer offer_relayout(const Request& request) {
   std::vector<Problem> seen{request.problem};
   for (const Channels channels : {Channels::last, Channels::first}) {
     Problem inner = request.problem;
-    for (const Operand operand : kFactors) {
-      member(inner, operand) = dense_layout(inner, operand, channels);
+    for (const Operand operand : kSpatialOperands) {
+      set_layout(inner, operand, dense_layout(inner, operand, channels));
     }
     if (std::ranges::find(seen, inner) != seen.end()) continue;
     seen.push_back(inner);

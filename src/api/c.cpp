@@ -104,10 +104,10 @@ NamedTensors to_tensors(const faltung_tensors* given) {
   using S = faltung_tensors;
   const S c =
       read("tensors", non_null("tensors", given), FALTUNG_TENSORS_INIT, &S::x, &S::w, &S::bias,
-           &S::y, &S::dx, &S::dw, &S::db, &S::dy, &S::ddx, &S::ddw, &S::ddb, &S::ddy);
+           &S::y, &S::dx, &S::dw, &S::db, &S::dy, &S::ddx, &S::ddw, &S::ddb, &S::ddy, &S::residual);
   const std::initializer_list<std::pair<const char*, const faltung_tensor*>> all{
       {"x", c.x},   {"w", c.w},   {"bias", c.bias}, {"y", c.y},     {"dx", c.dx},   {"dw", c.dw},
-      {"db", c.db}, {"dy", c.dy}, {"ddx", c.ddx},   {"ddw", c.ddw}, {"ddb", c.ddb}, {"ddy", c.ddy}};
+      {"db", c.db}, {"dy", c.dy}, {"ddx", c.ddx},   {"ddw", c.ddw}, {"ddb", c.ddb}, {"ddy", c.ddy}, {"residual", c.residual}};
   NamedTensors tensors;
   for (const auto& [name, tensor] : all) {
     if (tensor != nullptr) tensors.emplace_back(name, to_tensor(name, *tensor));
@@ -122,7 +122,7 @@ ConvOptions to_options(const faltung_options* given, std::size_t rank) {
   const S c =
       read("options", given, FALTUNG_OPTIONS_INIT, &S::stride, &S::dilation, &S::padding_before,
            &S::padding_after, &S::output_padding, &S::groups, &S::padding_rule, &S::transposed,
-           &S::accumulate, &S::reserved, &S::padding_mode, &S::reserved_too);
+           &S::accumulate, &S::reserved, &S::padding_mode, &S::activation, &S::slope);
   const std::size_t axes = std::clamp<std::size_t>(rank, 3, 5) - 2;
   std::vector<Padding> padding;
   std::vector<PaddingMode> modes;
@@ -138,7 +138,8 @@ ConvOptions to_options(const faltung_options* given, std::size_t rank) {
           .transposed = c.transposed != 0,
           .output_padding = Dims(c.output_padding, c.output_padding + axes),
           .accumulate = c.accumulate != 0,
-          .padding_mode = std::move(modes)};
+          .padding_mode = std::move(modes),
+ .activation = {to_enum("activation", c.activation, Activation::Kind::hardswish), c.slope}};
 }
 
 Policy to_policy(const faltung_policy* given) {

@@ -1,6 +1,7 @@
 #include "api/call_cache.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "problem/shape.hpp"
 
@@ -9,7 +10,7 @@ namespace {
 
 /// The bindings stop compiling when a struct gains a field that would be left out here.
 void add_to(Signature& signature, const ConvOptions& options, const Policy& policy) {
-  const auto& [stride, padding, dilation, groups, transposed, output_padding, accumulate, modes] =
+  const auto& [stride, padding, dilation, groups, transposed, output_padding, accumulate, modes, activation] =
       options;
   const auto& [search, deterministic, math, max_workspace, vendor, solvers] = policy;
   const auto& [tf32, transforms] = math;
@@ -19,6 +20,7 @@ void add_to(Signature& signature, const ConvOptions& options, const Policy& poli
   for (const auto& [rule, before, after] : padding.values)
     signature.add(static_cast<int>(rule), before, after);
   for (const PaddingMode mode : modes.values) signature.add(static_cast<int>(mode));
+  signature.add(static_cast<int>(activation.kind), std::bit_cast<int64_t>(activation.slope));
   signature.add(solvers);
 }
 

@@ -22,7 +22,8 @@ inline constexpr auto kFields<ConvTensors> =
     std::to_array<Field<ConvTensors>>({{"x", &ConvTensors::x},
                                        {"w", &ConvTensors::w},
                                        {"bias", &ConvTensors::bias},
-                                       {"y", &ConvTensors::y}});
+                                       {"y", &ConvTensors::y},
+{"residual", &ConvTensors::residual}});
 
 template <>
 inline constexpr auto kFields<BackwardTensors> =

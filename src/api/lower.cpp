@@ -8,6 +8,7 @@
 #include "api/arguments.hpp"
 #include "api/geometry.hpp"
 #include "faltung/conv.hpp"
+#include "problem/activation.hpp"
 #include "problem/shape.hpp"
 #include "support/text.hpp"
 
@@ -22,6 +23,7 @@ struct Term {
   Argument input, weight, output;
   Argument bias;      ///< Read if the output is written, and written if the weight is.
   bool adds = false;  ///< Onto what an earlier step wrote.
+  Argument residual;
 };
 
 Argument first_given(std::initializer_list<Argument> arguments) {
@@ -53,6 +55,12 @@ Problem alone(Argument argument, Operand operand) {
   for (std::size_t i = 2; i < sizes.size(); ++i)
     problem.axes[3 + i - sizes.size()].*extent = sizes[i];
   return problem;
+}
+
+void require_no_activation(const ConvOptions& options) {
+  if (!options.activation) return;
+  reject("activation", "none in a derivative, whose dy is taken before the activation",
+         to_string(canonical(options.activation)));
 }
 
 /// Checks that the tensors of a call fit together, and turns terms into steps.
@@ -118,6 +126,12 @@ class Lowering {
       step.operands.bias = term.bias->data;
       step.names.bias = term.bias.name;
     }
+    if (term.residual.given()) {
+      problem.residual = layout_of(term.residual);
+      step.operands.residual = term.residual->data;
+      step.names.residual = term.residual.name;
+    }
+    problem.activation = options_.activation;
     step.problem = canonical(problem);
     steps_.push_back(step);
   }
@@ -137,11 +151,12 @@ std::vector<Step> lower(const ConvTensors& tensors, const ConvOptions& options) 
   const Argument w{"w", &tensors.w};
   const Argument bias{"bias", &tensors.bias};
   const Argument y{"y", &tensors.y};
+  const Argument residual{"residual", &tensors.residual};
   for (const Argument argument : {x, w, y}) require(argument);
-  check_tensors({x, w, bias}, {y});
+  check_tensors({x, w, bias, residual}, {y});
 
-  Lowering lowering({{x}, {w}, {y}, {bias}}, options);
-  lowering.add({.writes = Part::output, .input = x, .weight = w, .output = y, .bias = bias});
+  Lowering lowering({{x}, {w}, {y, residual}, {bias}}, options);
+  lowering.add({.writes = Part::output, .input = x, .weight = w, .output = y, .bias = bias, .residual = residual});
   return std::move(lowering).steps();
 }
 
@@ -152,6 +167,7 @@ std::vector<Step> lower(const BackwardTensors& tensors, const ConvOptions& optio
   const Argument dx{"dx", &tensors.dx};
   const Argument dw{"dw", &tensors.dw};
   const Argument db{"db", &tensors.db};
+  require_no_activation(options);
   require(dy);
   if (dx.given()) require(w, "dx");
   if (dw.given()) require(x, "dw");
@@ -175,6 +191,7 @@ std::vector<Step> lower(const DoubleBackwardTensors& tensors, const ConvOptions&
   const Argument ddy{"ddy", &tensors.ddy};
   const Argument dx{"dx", &tensors.dx};
   const Argument dw{"dw", &tensors.dw};
+  require_no_activation(options);
   if (ddy.given() && ddx.given()) require(w, "ddy from ddx");
   if (ddy.given() && ddw.given()) require(x, "ddy from ddw");
   if (dx.given() && ddw.given()) require(dy, "dx from ddw");

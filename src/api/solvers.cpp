@@ -14,12 +14,16 @@ std::vector<Solver> default_solvers() {
   using enum Feature;
   const std::vector linear{bias, bias_gradient, accumulate};
   const std::vector padded{bias, bias_gradient, accumulate, padding_modes};
+  const std::vector fused{bias, bias_gradient, accumulate, residual, activation};
   for (Solver adapter : {
+           Solver{.name = "epilogue",
+                  .offer = offer_separate_epilogue,
+                  .supports = {bias, padding_modes, residual, activation}},
            Solver{.name = "pad", .offer = offer_pad, .supports = padded},
            Solver{.name = "split", .offer = offer_split, .supports = linear},
            Solver{.name = "align", .offer = offer_align, .supports = linear},
            Solver{.name = "accumulate", .offer = offer_accumulate, .supports = linear},
-           Solver{.name = "relayout", .offer = offer_relayout, .supports = linear},
+           Solver{.name = "relayout", .offer = offer_relayout, .supports = fused},
            Solver{.name = "bias", .offer = offer_separate_bias, .supports = linear},
        }) {
     adapter.kind = Solver::Kind::adapter;

@@ -37,7 +37,7 @@ std::string to_string(const Activation& activation) {
   if (activation.kind != Activation::Kind::leaky_relu) return text;
   std::array<char, 32> digits{};
   std::to_chars(digits.begin(), digits.end(), activation.slope);
-  return concat(text, '(', digits.data(), ')');
+  return concat(text, " slope=", digits.data());
 }
 
 Activation canonical(Activation activation) {

@@ -9,7 +9,7 @@
 namespace faltung {
 
 std::string_view to_string(Activation::Kind kind);
-/// Such as "silu" or "leaky_relu(0.1)".
+/// Such as "silu" or "leaky_relu slope=0.1".
 std::string to_string(const Activation& activation);
 
 /// With a slope of zero for a kind that has none. Throws ArgumentError.

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <functional>
 
+#include "problem/activation.hpp"
 #include "problem/shape.hpp"
 
 namespace faltung {
@@ -75,7 +76,8 @@ class Definition {
     if (problem_.pass != Pass::weight && problem_.bias != Bias::none) {
       value += get(Operand::bias, {.channel = element.channel});
     }
-    return problem_.accumulate ? get(operand, element) + value : value;
+    if (problem_.residual) value += get(Operand::residual, element);
+    return problem_.accumulate ? get(operand, element) + value : activate(problem_.activation, value);
   }
 
  private:

@@ -22,13 +22,15 @@ inline constexpr auto kFeatures = std::to_array<FeatureRow>({
      [](const Problem& p) { return p.bias != Bias::none && p.pass == Pass::weight; }},
     {Feature::accumulate, "accumulating", [](const Problem& p) { return p.accumulate; }},
     {Feature::padding_modes, "padding modes", has_padding_modes},
+    {Feature::residual, "a residual", [](const Problem& p) { return p.residual.has_value(); }},
+    {Feature::activation, "an activation", [](const Problem& p) { return bool{p.activation}; }},
 });
 
 /// This stops compiling when Problem or Axis gains a field, which every solver would silently
 /// ignore. Give the field a row in kFeatures, and then name it here.
 constexpr void every_field_is_plain_or_a_feature(const Problem& problem) {
   [[maybe_unused]] const auto& [pass, dtype, batch, groups, in_channels, out_channels, axes, x, w,
-                                y, bias, bias_stride, accumulate, bias_alignment] = problem;
+                                y, bias, bias_stride, accumulate, bias_alignment, residual, activation] = problem;
   [[maybe_unused]] const auto& [in, out, kernel, stride, dilation, pad, padding_mode] = axes[0];
 }
 

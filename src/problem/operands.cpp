@@ -5,7 +5,7 @@
 namespace faltung {
 
 std::string_view to_string(Operand operand) {
-  return std::array{"x", "w", "y", "bias"}.at(static_cast<std::size_t>(operand));
+  return std::array{"x", "w", "y", "bias", "residual"}.at(static_cast<std::size_t>(operand));
 }
 
 int64_t View::elements() const {
@@ -41,6 +41,8 @@ View view(const Problem& problem, Operand operand) {
     case Operand::y: return {{problem.batch, y_channels, d.out, h.out, w.out}, strides};
     case Operand::w:
       return {{y_channels, problem.in_channels, d.kernel, h.kernel, w.kernel}, strides};
+    case Operand::residual:
+      return problem.residual ? View{view(problem, written(problem)).sizes, strides} : View();
     case Operand::bias: break;
   }
   const int64_t channels = problem.bias == Bias::x ? x_channels : y_channels;
@@ -48,6 +50,7 @@ View view(const Problem& problem, Operand operand) {
 }
 
 Layout layout_of(const Problem& problem, Operand operand) {
+  if (operand == Operand::residual) return problem.residual.value_or(Layout());
   if (operand != Operand::bias) return member(problem, operand);
   return {.channel = problem.bias_stride,
           .alignment = std::min(problem.bias_alignment, size_of(problem.dtype))};
@@ -57,6 +60,8 @@ void set_layout(Problem& problem, Operand operand, const Layout& layout) {
   if (operand == Operand::bias) {
     problem.bias_stride = layout.channel;
     problem.bias_alignment = layout.alignment;
+  } else if (operand == Operand::residual) {
+    if (problem.residual) problem.residual = layout;
   } else {
     member(problem, operand) = layout;
   }

@@ -12,10 +12,12 @@
 
 namespace faltung {
 
-enum class Operand : std::uint8_t { x, w, y, bias };
-inline constexpr std::array kOperands{Operand::x, Operand::w, Operand::y, Operand::bias};
+enum class Operand : std::uint8_t { x, w, y, bias, residual };
+inline constexpr std::array kOperands{Operand::x, Operand::w, Operand::y, Operand::bias, Operand::residual};
 /// The three that the formula multiplies. Every problem has them.
 inline constexpr std::array kFactors{Operand::x, Operand::w, Operand::y};
+/// Those that have a Layout.
+inline constexpr std::array kSpatialOperands{Operand::x, Operand::w, Operand::y, Operand::residual};
 
 std::string_view to_string(Operand operand);
 
@@ -25,6 +27,7 @@ template <class Each>
 constexpr auto& member(Each& each, Operand operand) {
   if constexpr (requires { requires std::same_as<decltype(each.bias), decltype(each.x)>; }) {
     if (operand == Operand::bias) return each.bias;
+    if (operand == Operand::residual) return each.residual;
   }
   if (operand == Operand::x) return each.x;
   return operand == Operand::w ? each.w : each.y;
@@ -58,7 +61,7 @@ struct View {
   [[nodiscard]] int64_t max_offset() const;
 };
 
-/// The bias has only a channel axis, and no elements if the problem has none.
+/// The bias has only a channel axis. An operand that the problem lacks has no elements.
 View view(const Problem& problem, Operand operand);
 
 /// No kernel needs more of the bias than that it is aligned to its elements.

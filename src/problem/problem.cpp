@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "problem/activation.hpp"
 #include "problem/limits.hpp"
 #include "problem/shape.hpp"
 #include "support/text.hpp"
@@ -43,6 +44,13 @@ void check_bias(const Problem& problem) {
   }
 }
 
+void check_epilogue(const Problem& problem) {
+  if (!has_epilogue(problem)) return;
+  const char* const name = problem.residual ? "residual" : "activation";
+  if (problem.pass == Pass::weight) reject(name, "none in the weight pass", "one");
+  if (problem.accumulate) reject(name, "none when accumulating", "one");
+}
+
 void normalise_padding_mode(Axis& axis, const Problem& problem) {
   if (axis.padding_mode == PaddingMode::zeros) return;
   if (axis.padding_mode > PaddingMode::circular) {
@@ -67,17 +75,13 @@ int checked_alignment(std::string_view name, int alignment) {
 void normalise_layout(Problem& problem, Operand operand) {
   const View shape = view(problem, operand);
   check_addressable(to_string(operand), shape.sizes, shape.strides, problem.dtype);
-  Layout& layout = member(problem, operand);
-  if (shape.elements() == 0) {
-    layout = {};
-    return;
+  if (shape.elements() == 0) return set_layout(problem, operand, {});
+  View::Extents strides = shape.strides;
+  for (std::size_t i = 0; i < strides.size(); ++i) {
+    if (shape.sizes[i] == 1) strides[i] = 0;
   }
-  layout.alignment = checked_alignment(to_string(operand), layout.alignment);
-  if (shape.sizes[0] == 1) layout.outer = 0;
-  if (shape.sizes[1] == 1) layout.channel = 0;
-  for (std::size_t i = 0; i < layout.spatial.size(); ++i) {
-    if (shape.sizes[2 + i] == 1) layout.spatial[i] = 0;
-  }
+  const int alignment = checked_alignment(to_string(operand), layout_of(problem, operand).alignment);
+  set_layout(problem, operand, layout_with(strides, alignment));
 }
 
 /// So that a sequence stored as (length, 1) meets the same kernels as one stored as (length).
@@ -85,9 +89,10 @@ void move_unused_axes_first(Problem& problem) {
   for (const int axis : {kHeight, kWidth, kHeight}) {
     if (problem.axes[axis] != Axis{}) continue;
     std::swap(problem.axes[axis], problem.axes[axis - 1]);
-    for (const Operand operand : kFactors) {
-      auto& strides = member(problem, operand).spatial;
-      std::swap(strides[axis], strides[axis - 1]);
+    for (const Operand operand : kSpatialOperands) {
+      Layout layout = layout_of(problem, operand);
+      std::swap(layout.spatial[axis], layout.spatial[axis - 1]);
+      set_layout(problem, operand, layout);
     }
   }
 }
@@ -97,11 +102,17 @@ void move_unused_axes_first(Problem& problem) {
 Problem canonical(Problem problem) {
   check_extents(problem);
   check_bias(problem);
+  problem.activation = canonical(problem.activation);
+  check_epilogue(problem);
   for (Axis& axis : problem.axes) {
     if (axis.kernel == 1) axis.dilation = 1;
     if (axis.out <= 1) axis.stride = 1;
   }
-  for (const Operand operand : kFactors) normalise_layout(problem, operand);
+  for (const Operand operand : kSpatialOperands) normalise_layout(problem, operand);
+  if (view(problem, written(problem)).elements() == 0) {
+    problem.residual.reset();
+    problem.activation = {};
+  }
   for (Axis& axis : problem.axes) {
     normalise_padding_mode(axis, problem);
     if (is_empty(problem)) axis.padding_mode = PaddingMode::zeros;

@@ -2,6 +2,7 @@
 //
 //   PASS DTYPE n=N g=G c=C k=K in=AXES out=AXES kernel=AXES stride=AXES dilation=AXES pad=AXES
 //              padding_mode=MODES x=LAYOUT w=LAYOUT y=LAYOUT bias=x|y bias_stride=S accumulate
+//              residual=LAYOUT activation=NAME slope=NUMBER
 //
 // AXES is one value for each axis, such as 56x56, or one for all. MODES is the same with
 // commas, such as zeros,circular. LAYOUT is `first`, `last` or the
@@ -17,6 +18,7 @@
 #include <vector>
 
 #include "faltung/problem.hpp"
+#include "problem/activation.hpp"
 #include "problem/shape.hpp"
 #include "support/text.hpp"
 
@@ -53,7 +55,7 @@ std::string alignment_text(int alignment) {
 }
 
 std::string layout_text(const Problem& problem, Operand operand) {
-  const Layout& layout = member(problem, operand);
+  const Layout layout = layout_of(problem, operand);
   std::string text;
   if (is_dense(problem, operand, Channels::first)) {
     text = "first";
@@ -68,13 +70,18 @@ std::string layout_text(const Problem& problem, Operand operand) {
   return text + alignment_text(layout.alignment);
 }
 
-int64_t parse_integer(std::string_view field, std::string_view text) {
-  int64_t value = 0;
+template <class Number>
+Number parse_number(std::string_view field, std::string_view text, std::string_view expected) {
+  Number value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (error != std::errc() || end != text.data() + text.size()) {
-    reject(field, "a 64-bit integer", concat('"', text, '"'));
+    reject(field, expected, concat('"', text, '"'));
   }
   return value;
+}
+
+int64_t parse_integer(std::string_view field, std::string_view text) {
+  return parse_number<int64_t>(field, text, "a 64-bit integer");
 }
 
 /// The enumerator that has the word's place among `names`.
@@ -138,7 +145,7 @@ class Fields {
     if (values_.empty()) return;
     reject("problem",
            "the fields n, g, c, k, in, out, kernel, stride, dilation, pad, padding_mode, x, w, y, "
-           "bias, bias_stride and accumulate",
+           "bias, bias_stride, accumulate, residual, activation and slope",
            concat('"', values_.begin()->first, '"'));
   }
 
@@ -241,6 +248,8 @@ std::string to_string(const Problem& problem) {
   }
   if (problem.bias_stride != 1) text += concat(" bias_stride=", problem.bias_stride);
   if (problem.accumulate) text += " accumulate";
+  if (problem.residual) text += concat(" residual=", layout_text(problem, Operand::residual));
+  if (problem.activation) text += concat(" activation=", to_string(problem.activation));
   return text;
 }
 
@@ -271,6 +280,15 @@ Problem parse_problem(std::string_view text) {
   if (const auto value = fields.take("accumulate")) {
     if (!value->empty()) reject("accumulate", "no value", concat('"', *value, '"'));
     problem.accumulate = true;
+  }
+  if (const auto layout = fields.take("residual")) {
+    problem.residual.emplace();  // Now it has sizes.
+    problem.residual = parse_layout(*layout, problem, Operand::residual, rank);
+  }
+  problem.activation = std::string_view(fields.take("activation").value_or("none"));
+  if (const auto slope = fields.take("slope")) {
+    if (problem.activation.kind != Activation::Kind::leaky_relu) reject("slope", "none without leaky_relu", *slope);
+    problem.activation.slope = parse_number<double>("slope", *slope, "a number");
   }
   fields.require_none_left();
   return canonical(problem);

@@ -16,7 +16,7 @@ Layout dense_layout(const Problem& problem, Operand operand, Channels channels) 
 }
 
 bool is_dense(const Problem& problem, Operand operand, Channels channels) {
-  Layout layout = member(problem, operand);
+  Layout layout = layout_of(problem, operand);
   layout.alignment = Layout::kFullAlignment;
   return layout == dense_layout(problem, operand, channels);
 }
@@ -68,7 +68,7 @@ double multiply_adds(const Problem& problem) {
 }
 
 double bytes_moved(const Problem& problem) {
-  double elements = 0;
+  auto elements = static_cast<double>(view(problem, Operand::residual).elements());
   for (const Operand operand : kFactors) {
     const int trips = problem.accumulate && operand == written(problem) ? 2 : 1;
     elements += trips * static_cast<double>(view(problem, operand).elements());

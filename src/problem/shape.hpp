@@ -53,6 +53,11 @@ constexpr bool has_padding_modes(const Problem& problem) {
       problem.axes, [](const Axis& axis) { return axis.padding_mode != PaddingMode::zeros; });
 }
 
+/// Whether it has a residual or an activation.
+constexpr bool has_epilogue(const Problem& problem) {
+  return problem.residual || problem.activation.kind != Activation::Kind::none;
+}
+
 /// How many axes are in use, and at least one.
 int spatial_rank(const Problem& problem);
 int64_t taps(const Problem& problem);

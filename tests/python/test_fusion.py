@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import re
 
 import pytest
 import torch
@@ -16,7 +17,7 @@ from cases import BOUNDS, QUICK_START, assert_within, run_program
 ACTIVATIONS = {
     "relu": nn.ReLU(inplace=True),
     "relu6": nn.ReLU6(),
-    "leaky_relu(0.2)": nn.LeakyReLU(0.2, inplace=True),
+    "leaky_relu slope=0.2": nn.LeakyReLU(0.2, inplace=True),
     "silu": nn.SiLU(inplace=True),
     "gelu": nn.GELU(),
     "hardswish": nn.Hardswish(),
@@ -78,13 +79,13 @@ def fused(model, device, sizes=((3, 8, 9, 10),), last=False, settings=None, **op
     layout = torch.channels_last if last else torch.contiguous_format
     model = model.to(device, torch.float64).to(memory_format=layout)
     inputs = [torch.randn(s, device=device).double().to(memory_format=layout) for s in sizes]
-    twin = copy.deepcopy(model)
-    exact = steps(twin, twin, inputs)
+    twin = copy.deepcopy(model).cpu()  # On a GPU, PyTorch's hardswish has a constant in f32.
+    exact = steps(twin, twin, [x.cpu() for x in inputs])
     with faltung.torch.enabled(search="estimate", **settings or {}):
         ours = steps(model, torch.compile(model, fullgraph=True, **options), inputs)
         norms = faltung.torch.report().norms
     for name, result in ours.items():
-        torch.testing.assert_close(result, exact[name], rtol=1e-9, atol=1e-9, msg=name)
+        torch.testing.assert_close(result.cpu(), exact[name], rtol=1e-9, atol=1e-9, msg=name)
     assert ours["y 0"].stride() == exact["y 0"].stride()
     rows = (row.problem.split(" n=")[0].split() for row in norms if row.code == "own")
     return {" ".join([words[2], *words[4:]]) for words in rows if words[0] == "forward"}
@@ -136,7 +137,55 @@ def test_what_another_node_sees_is_not_fused_away(device):
 
 def test_a_fused_result_may_be_overwritten(device):
     model = Net(lambda self, x: F.leaky_relu(self.norm(x) + x).mul_(2), norm=nn.BatchNorm2d(8))
-    assert fused(model, device) == {"batch_norm residual leaky_relu(0.01)"}
+    assert fused(model, device) == {"batch_norm residual leaky_relu slope=0.01"}
+
+
+def forward_problems():
+    return [row.problem for row in faltung.torch.report() if row.problem.startswith("forward")]
+
+
+def test_a_convolution_takes_its_padding_residual_and_activation(device):
+    def forward(self, x):
+        h = F.leaky_relu(self.convs[0](F.pad(x, (2, 0, 0, 2))), 0.1)
+        h = (x + self.convs[1](h)).relu_()
+        return F.silu(self.up(self.convs[2](F.pad(h, (1, 1), value=3)) + h))
+
+    convs = nn.ModuleList([nn.Conv2d(8, 8, 3), nn.Conv2d(8, 8, 1), nn.Conv2d(8, 8, (1, 3))])
+    fused(Net(forward, convs=convs, up=nn.ConvTranspose2d(8, 2, 2, 2)), device)
+    first, second, third = forward_problems()[:3]
+    assert re.search(r"in=9x10 out=9x10 kernel=3x3 pad=0x2 .* activation=leaky_relu slope=0.1$", first)
+    assert re.search(r"bias=y residual=\w+ activation=relu$", second)
+    assert re.search(r"in=9x12 .* residual=\w+$", third)
+
+
+@pytest.mark.parametrize("rank", [2, 3])
+def test_dense_layers_run_channels_last_and_no_view_notices(rank, monkeypatch, device):
+    monkeypatch.setattr("faltung.torch._fusion.layouts.DEVICES", ("cpu", "cuda"))
+    convolution, norm = getattr(nn, f"Conv{rank}d"), getattr(nn, f"InstanceNorm{rank}d")
+    body = nn.Sequential(convolution(1, 16, 3), norm(16), nn.ReLU(), convolution(16, 4, 3))
+
+    def forward(self, x):
+        y = self.body(x)
+        return y + y.view(3, -1).cumsum(1).view_as(y)
+
+    fused(Net(forward, body=body), device, [(3, 1, *[7] * rank)])
+    assert ["y=last" in problem for problem in forward_problems()] == [True, True]
+    assert all("x=last" in row.problem for row in faltung.torch.report().norms)
+
+
+def test_a_transposed_sequence_is_convolved_as_it_lies(device):
+    def forward(self, x):
+        y = self.conv(x.transpose(1, 2))
+        return F.silu(y[..., :9]).transpose(1, 2) + y.view(3, -1)[:, :8].unsqueeze(1)
+
+    fused(Net(forward, conv=nn.Conv1d(8, 8, 4, padding=3, groups=8)), device, [(3, 9, 8)])
+    assert "x=last w=first y=last" in forward_problems()[0]
+
+
+def test_a_bias_that_a_norm_takes_away_gets_no_pass_for_its_gradient(device):
+    model = nn.Sequential(nn.ZeroPad2d(1), nn.Conv2d(8, 8, 3), nn.BatchNorm2d(8))
+    fused(model, device)
+    assert not any("bias" in row.problem for row in faltung.torch.report() if row.problem.startswith("weight"))
 
 
 def test_dynamic_shapes(device):

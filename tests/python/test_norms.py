@@ -89,7 +89,7 @@ def odd_tensor(sizes, draw, device):
 
 
 def test_any_strides_give_the_results_and_strides_of_pytorch(device):
-    draw = random.Random(1)
+    draw, other_strides = random.Random(1), []
     for _ in range(400):
         sizes = [draw.choice([1, 4, 5]), draw.choice([1, 2, 6])]
         sizes += [draw.choice([1, 1, 4, 5]) for _ in range(draw.randint(0, 3))]
@@ -115,11 +115,13 @@ def test_any_strides_give_the_results_and_strides_of_pytorch(device):
             ours = run()
             assert_norms_served()
         case = f"{kind} {with_cudnn} {sizes} x {x.stride()} dy {dy.stride()}"
-        assert [t.stride() for t in ours] == [t.stride() for t in theirs], case
+        if (strides := [t.stride() for t in ours]) != (wanted := [t.stride() for t in theirs]):
+            other_strides.append(f"{case}: {strides[:2]}, not {wanted[:2]}")
         # PyTorch's own values are wrong for some of these strides.
         exact = run(*(t.cpu().double().clone(memory_format=torch.contiguous_format) for t in (x, dy, weight, bias)))
         for result, other in zip(ours, exact, strict=True):
             torch.testing.assert_close(result.cpu().double(), other, rtol=1e-4, atol=1e-4, msg=case)
+    assert not other_strides, "\n".join(other_strides)
 
 
 @pytest.mark.parametrize("last", [False, True])

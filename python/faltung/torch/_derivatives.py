@@ -1,6 +1,6 @@
-"""The derivatives of faltung's two operators, in both modes, and their rules for vmap.
+"""The derivatives of faltung's operators, in both modes, and their rules for vmap.
 
-Each is made of the two operators again, which gives every order.
+Each is made of conv and conv_backward again, which gives every order.
 """
 
 import itertools
@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
+from faltung._activation import NONE, has_slope_in_result
 from faltung._geometry import output_sizes
-from faltung.torch import _custom_ops, _double_backward, _kernels, _private
-from faltung.torch._custom_ops import conv, conv_backward, in_pairs
+from faltung.torch import _composite, _custom_ops, _double_backward, _kernels, _private
+from faltung.torch._custom_ops import conv, conv_backward, fused_conv, in_pairs
 
 Gradients = tuple[Tensor | None, ...]
 
@@ -115,6 +116,41 @@ class _ConvBackward(Function):
         return tuple(_split(g, size, at) for g, at in zip(gradients, places, strict=True)), places
 
 
+class _FusedConv(Function):
+    """For an activation whose slope can be read from its result."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        x, w, bias, residual, name, slope, _, *ctx.geometry = arguments
+        with _private.below_autograd():
+            y = fused_conv(*arguments)
+        ctx.activation = name, slope
+        ctx.wanted = [each is not None and each.requires_grad for each in (x, w, bias, residual)]
+        ctx.save_for_backward(x, w, None if name == "none" else y)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> Gradients:
+        x, w, y = ctx.saved_tensors
+        dz = _composite.activation_gradient(dy, y, *ctx.activation)
+        wanted = ctx.wanted[:3]
+        gradients = _gradients(x, w, dz, wanted, ctx.geometry) if any(wanted) else (None,) * 3
+        return *gradients, dz if ctx.wanted[3] else None, None, None, None, *_NO_GEOMETRY_GRADIENTS
+
+
+def _fused_under_autograd(*arguments: Any) -> Tensor:
+    name, slope = arguments[4:6]
+    if _private.in_forward_mode() or _custom_ops.is_counting_flops():
+        return _custom_ops.fused_conv_apart(conv, *arguments)
+    if not _double_backward.is_differentiated(arguments[:4]):
+        with _private.below_autograd():
+            return fused_conv(*arguments)
+    if has_slope_in_result(name, slope):
+        return _FusedConv.apply(*arguments)  # type: ignore[no-untyped-call]
+    z = _FusedConv.apply(*arguments[:4], *NONE, *arguments[6:])  # type: ignore[no-untyped-call]
+    return _composite.activate(z, name, slope)
+
+
 def _merge(tensor: Tensor, mapped: int | None, size: int, axis: int) -> Tensor:
     """Makes the mapped axis the outer part of another: more samples, or more groups."""
     if mapped is None:
@@ -180,3 +216,10 @@ def _register(name: str, function: Any, in_pytorch: Callable[..., Any]) -> None:
 def register() -> None:
     _register("conv", _Conv, _custom_ops.conv_in_pytorch)
     _register("conv_backward", _ConvBackward, _custom_ops.conv_backward_in_pytorch)
+    _kernels.register(_custom_ops.library, "fused_conv", "Autograd", _fused_under_autograd)
+
+    def apart(*arguments: Any) -> Tensor:
+        return _custom_ops.fused_conv_apart(conv, *arguments)
+
+    for key in ("FuncTorchDynamicLayerFrontMode", "Batched"):
+        _kernels.register(_custom_ops.library, "fused_conv", key, apart)

@@ -1,4 +1,4 @@
-"""Differentiable convolutions with the forms of padding that PyTorch lacks."""
+"""Differentiable convolutions with the forms of padding that PyTorch lacks, and an epilogue."""
 
 import operator
 from typing import Any
@@ -8,9 +8,11 @@ from torch import Tensor
 from torch.fx import Proxy
 from torch.overrides import handle_torch_function
 
+from faltung._activation import NONE, Activation, Named, make_activation
 from faltung._core import ArgumentError
 from faltung._geometry import Geometry, Padding, PaddingMode, PerAxis, make_geometry, with_counts
 from faltung.torch import _composite, _custom_ops, _derivatives, _private
+from faltung.torch._layouts import is_channels_last
 
 _DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 _HAS_OPERATORS = not _private.missing
@@ -29,6 +31,8 @@ def conv(
     dilation: PerAxis = 1,
     groups: int = 1,
     padding_mode: PaddingMode = "zeros",
+    activation: Activation = None,
+    residual: Tensor | None = None,
 ) -> Tensor:
     """`faltung.conv` for wherever `F.conv2d` works: autograd, torch.func, compilers and exporters.
 
@@ -36,11 +40,12 @@ def conv(
     under the drop-in's policy if it is. Traces, exports, and tensors that faltung has no kernels
     for get PyTorch's own operators instead.
     """
-    if any(isinstance(tensor, Proxy) for tensor in (x, w, bias)):
+    if any(isinstance(tensor, Proxy) for tensor in (x, w, bias, residual)):
         options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+        options |= {"activation": activation, "residual": residual}
         return _record(conv, x, w, bias, padding_mode=padding_mode, **options)
     geometry = make_geometry(w.shape, stride, padding, dilation, False, 0, groups, padding_mode)
-    return _convolve(x, w, bias, geometry)
+    return _with_epilogue(x, w, bias, residual, make_activation(activation), geometry)
 
 
 def conv_transpose(
@@ -54,19 +59,48 @@ def conv_transpose(
     dilation: PerAxis = 1,
     groups: int = 1,
     padding_mode: PaddingMode = "zeros",
+    activation: Activation = None,
+    residual: Tensor | None = None,
 ) -> Tensor:
     """`faltung.conv_transpose`, in the same way as `faltung.torch.conv`."""
-    if any(isinstance(tensor, Proxy) for tensor in (x, w, bias)):
+    if any(isinstance(tensor, Proxy) for tensor in (x, w, bias, residual)):
         options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+        options |= {"activation": activation, "residual": residual}
         options |= {"output_padding": output_padding, "padding_mode": padding_mode}
         return _record(conv_transpose, x, w, bias, **options)
     rest = (output_padding, groups, padding_mode)
-    return _convolve(x, w, bias, make_geometry(w.shape, stride, padding, dilation, True, *rest))
+    geometry = make_geometry(w.shape, stride, padding, dilation, True, *rest)
+    return _with_epilogue(x, w, bias, residual, make_activation(activation), geometry)
 
 
 def _record(function: Any, *tensors: Any, **options: Any) -> Tensor:
     """torch.fx.symbolic_trace knows no sizes, so the whole call becomes one node."""
-    return handle_torch_function(function, tensors, *tensors, **options)
+    return handle_torch_function(function, (*tensors, options["residual"]), *tensors, **options)
+
+
+def _with_epilogue(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    activation: Named,
+    geometry: Geometry,
+) -> Tensor:
+    if residual is None and activation == NONE:
+        return _convolve(x, w, bias, geometry)
+    given = [each for each in (x, w, bias, residual) if each is not None]
+    if x.dim() == w.dim() and _is_for_faltung(given) and not any(t.is_complex() for t in given):
+        tensors = [None if each is None else _autocast(each) for each in (x, w, bias, residual)]
+        arguments = _as_arguments(x, w, geometry)
+        return _custom_ops.fused_conv(*tensors, *activation, is_channels_last(x), *arguments)
+
+    y = _convolve(x, w, bias, geometry)
+    if residual is not None:
+        if not torch.jit.is_tracing() and residual.shape != y.shape:  # type: ignore[attr-defined]
+            sizes = [list(each.shape) for each in (y, residual)]
+            raise ArgumentError(f"residual: expected sizes {sizes[0]}, got {sizes[1]}")
+        y = y + _autocast(residual)
+    return _composite.activate(y, *activation)
 
 
 def _convolve(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
@@ -117,8 +151,12 @@ def _is_plain(kind: type[Tensor]) -> bool:
 
 
 def _in_faltung(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
+    return _custom_ops.conv(x, w, bias, *_as_arguments(x, w, geometry))
+
+
+def _as_arguments(x: Tensor, w: Tensor, geometry: Geometry) -> tuple[Any, ...]:
     stride, padding, *rest = with_counts(geometry, x.shape[2:], w.shape[2:])
-    return _custom_ops.conv(x, w, bias, stride, [n for pair in padding for n in pair], *rest)
+    return stride, [count for pair in padding for count in pair], *rest
 
 
 def _in_pytorch(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:

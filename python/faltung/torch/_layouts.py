@@ -72,10 +72,14 @@ class Layout(NamedTuple):
             return Layout.dense(self.sizes)
         if len(self.sizes) == 4 and self.is_dense(last=True) and other.is_dense(last=True):
             return Layout.dense(self.sizes, last=True)
-        by_stride = sorted(range(len(self.sizes)), key=self.strides.__getitem__)
-        if self == other and self._is_like(_packed(self.sizes, by_stride)):
-            return self
+        return self.like() if self == other else self._in_order_with(other)
 
+    def like(self) -> "Layout":
+        """`empty_like`."""
+        by_stride = sorted(range(len(self.sizes)), key=self.strides.__getitem__)
+        return self if self._is_like(_packed(self.sizes, by_stride)) else self._in_order_with(self)
+
+    def _in_order_with(self, other: "Layout") -> "Layout":
         def compare(a: int, b: int) -> int:
             for strides in (self.strides, other.strides):
                 if strides[a] and strides[b]:
@@ -118,10 +122,10 @@ def is_channels_last(tensor: Tensor) -> bool:
     return bool(tensor.stride(1) == 1 and math.prod(tensor.shape[2:]) > 1)
 
 
-def layouts_like_inputs(x: Tensor, w: Tensor, y_sizes: Sequence[int]) -> dict[str, Layout]:
+def layouts_like_inputs(x: Tensor, w: Tensor, y_sizes: Sequence[int], last: bool | None = None) -> dict[str, Layout]:
     """Of the results of faltung's own operators. The sizes may be symbols."""
     return {
-        "y": Layout.dense(y_sizes, is_channels_last(x)),
+        "y": Layout.dense(y_sizes, is_channels_last(x) if last is None else last),
         "dx": Layout.dense(x.shape, is_channels_last(x)),
         "dw": Layout.dense(w.shape, is_channels_last(w)),
         "db": Layout.dense(y_sizes[1:2]),

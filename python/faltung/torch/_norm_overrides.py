@@ -77,7 +77,7 @@ def _batch_norm(make: Any, x: Tensor, *arguments: Any) -> NormRequest:
     *parameters, training, momentum, eps = arguments
     inputs = _given({"x": x} | dict(zip(_PARAMETERS, parameters, strict=True)))
     if x.is_cuda:
-        y = _like(Layout.of(x))
+        y = Layout.of(x).like()
         saved = _saved(x.shape[1:2], torch.promote_types(x.dtype, torch.float32))
     else:
         y = _in_order_of(Layout.of(x), all(each.is_contiguous() for each in [*inputs.values()][1:]))
@@ -196,11 +196,6 @@ def _gradients(
 # The rest gives results the strides that PyTorch's kernels do.
 
 
-def _like(x: Layout) -> Layout:
-    """`empty_like`."""
-    return Layout.of(torch.empty_like(torch.empty_strided(*x, device="meta")))
-
-
 def _is_dense_last(x: Layout) -> bool:
     return len(x.sizes) >= 4 and x.is_dense(last=True)
 
@@ -226,7 +221,7 @@ def _dx_on_gpu(x: Layout, dy: Layout, training: bool, _wanted: Sequence[bool]) -
         return Layout.dense(x.sizes)
     if kernel_for(x) != kernel_for(dy) or kernel_for(x) == "any":
         return Layout.dense(x.sizes, x.suggests_last())
-    return _like(x) if kernel_for(x) == "last" else Layout.dense(x.sizes)
+    return x.like() if kernel_for(x) == "last" else Layout.dense(x.sizes)
 
 
 def _of_group_norm(x: Tensor) -> Layout:

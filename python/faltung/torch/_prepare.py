@@ -49,7 +49,8 @@ def prepare_like_pytorch(request: Request) -> Prepared:
 
 def prepare_native(request: Request) -> Prepared:
     """For faltung's own operators, which raise ArgumentError themselves."""
-    return _plan_or_leave(request, layouts_like_inputs(request.x, request.w, _check(request)))
+    layouts = layouts_like_inputs(request.x, request.w, _check(request), request.last)
+    return _plan_or_leave(request, layouts)
 
 
 def prepare_norm(request: NormRequest) -> Prepared:
@@ -110,11 +111,11 @@ def _last_resort(request: Request, layouts: Mapping[str, Layout]) -> Prepared | 
 
 
 def _plan(request: Request, layouts: Mapping[str, Layout]) -> Prepared:
-    operation, inputs, geometry, wanted, policy, threads = request
+    operation, inputs, geometry, wanted, policy, threads, activation, _ = request
     x = request.x
     gpu = _open_device(x, policy)
     borrow = functools.partial(_memory.borrow, gpu)
-    setting = (geometry.to_core(), policy.to_core(), borrow, current_stream(gpu))
+    setting = (geometry.to_core(activation=activation), policy.to_core(), borrow, current_stream(gpu))
 
     results = _wanted(operation, wanted, layouts)
     views = _views(inputs) + _views_to_come(x, results)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from faltung import _core
+from faltung._activation import NONE, Named
 from faltung._geometry import Geometry
 from faltung._operations import Operation
 from faltung._policy import Policy
@@ -25,6 +26,8 @@ class Request(NamedTuple):
     wanted: Sequence[bool]
     policy: Policy  # With PyTorch's switches applied.
     threads: int
+    activation: Named = NONE
+    last: bool | None = None  # Whether faltung's own operator gives y channels-last. None follows x.
 
     @property
     def x(self) -> Tensor:
@@ -64,7 +67,7 @@ class NormRequest(NamedTuple):
     policy: Policy
     threads: int
     group_size: int = 1
-    activation: tuple[str, float] = ("none", 0)  # Its name and its slope.
+    activation: Named = NONE
     refusal: str = ""  # If there is one, the call is PyTorch's.
 
     @property

@@ -34,7 +34,7 @@ std::vector<Solver> solvers() {
 #endif
       {.name = "cpu.reference",
        .offer = offer_reference,
-       .supports = {bias, bias_gradient, accumulate, padding_modes}},
+       .supports = {bias, bias_gradient, accumulate, padding_modes, residual, activation}},
       {.name = "cpu.empty",
        .kind = Kind::empty,
        .offer = offer_empty,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/gpu/codegen/literal.hpp"
 #include "backends/gpu/families/norm/config.hpp"
 #include "backends/gpu/families/norm/program.hpp"
 #include "backends/gpu/solvers.hpp"
@@ -60,7 +61,7 @@ class LoadedProgram {
 Executable executable(Gpu& gpu, const Program& program) {
   const auto run = [loaded = LoadedProgram(gpu, program)](
                        const Operands& operands, std::byte* workspace, const Context& context) {
-    kernels::Pointers pointers{operands.x, operands.w, operands.y, operands.bias, workspace};
+    kernels::Pointers pointers{operands.x, operands.w, operands.y, operands.bias, workspace, operands.residual};
     loaded.launch(&pointers, context);
   };
   return {run, program.workspace_size};
@@ -87,10 +88,23 @@ NormCandidate norm_candidate(Gpu& gpu, const Norm& norm) {
 
 ProgramOffer Programs::on(const Hardware& hardware, const Problem& problem,
                           const Recipe& wanted) const {
-  if (portable || hardware.capability >= kAmpere) return family(problem, hardware, wanted);
-  return ProgramOffer::decline(
-      hardware.capability == 0 ? "it needs NVIDIA's PTX instructions"
-                               : concat("it needs sm_80 or later, not sm_", hardware.capability));
+  if (!portable && hardware.capability < kAmpere) {
+    return ProgramOffer::decline(
+        hardware.capability == 0 ? "it needs NVIDIA's PTX instructions"
+                                 : concat("it needs sm_80 or later, not sm_", hardware.capability));
+  }
+  if (problem.residual && *problem.residual != member(problem, written(problem))) {
+    return ProgramOffer::decline("the residual is not laid out as the result");
+  }
+  ProgramOffer offered = family(problem, hardware, wanted);
+  if (!has_epilogue(problem)) return offered;
+  // A forward or data pass stores its results in its last launch.
+  const kernels::Fusion fusion{static_cast<kernels::ActivationKind>(problem.activation.kind),
+                               problem.residual.has_value()};
+  for (Program& program : offered.programs) {
+    program.launches.back().source.text.insert(0, concat("#define FALTUNG_FUSION ", literal(fusion), '\n'));
+  }
+  return offered;
 }
 
 Offer Programs::operator()(const Request& request) const {

@@ -15,13 +15,15 @@ std::vector<Solver> own_solvers(Device::Kind device) {
   const auto portable = [](Family* family) { return Programs{family, /*portable=*/true}; };
   const auto general = [](Family* family) { return Programs{family, true, /*general=*/true}; };
   const std::vector linear{bias, bias_gradient, accumulate};
+  const std::vector stencil{bias, bias_gradient, accumulate, residual, activation};
+  const std::vector product{bias, accumulate, residual, activation};
   std::vector<Solver> list{
-      {.name = "depthwise_planes", .offer = portable(offer_depthwise_planes), .supports = linear},
-      {.name = "depthwise_pixels", .offer = portable(offer_depthwise_pixels), .supports = linear},
-      {.name = "depthwise_bands", .offer = Programs{offer_depthwise_toeplitz}, .supports = linear},
-      {.name = "gemm", .offer = Programs{offer_gemm_mma}, .supports = {bias, accumulate}},
-      {.name = "pointwise", .offer = Programs{offer_pointwise}, .supports = {bias, accumulate}},
-      {.name = "tiled", .offer = portable(offer_gemm_simt), .supports = {bias, accumulate}},
+      {.name = "depthwise_planes", .offer = portable(offer_depthwise_planes), .supports = stencil},
+      {.name = "depthwise_pixels", .offer = portable(offer_depthwise_pixels), .supports = stencil},
+      {.name = "depthwise_bands", .offer = Programs{offer_depthwise_toeplitz}, .supports = {bias, bias_gradient, accumulate, activation}},
+      {.name = "gemm", .offer = Programs{offer_gemm_mma}, .supports = product},
+      {.name = "pointwise", .offer = Programs{offer_pointwise}, .supports = {bias, accumulate, activation}},
+      {.name = "tiled", .offer = portable(offer_gemm_simt), .supports = product},
       {.name = "direct", .offer = general(offer_direct), .supports = linear},
       {.name = "empty",
        .kind = Solver::Kind::empty,

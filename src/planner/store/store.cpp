@@ -20,10 +20,11 @@ std::string shape_class_of(const TuningKey& tuning_key, const Problem& problem) 
   shared.batch = 1;
   for (Axis& axis : shared.axes) axis.in = axis.out = 1;
   std::string orders;
-  for (const Operand operand : kFactors) {
+  for (const Operand operand : kSpatialOperands) {
+    if (operand == Operand::residual && !problem.residual) continue;
     const Channels order = nearest_order(problem, operand);
     orders += concat(static_cast<int>(order), is_dense(problem, operand, order));
-    member(shared, operand) = {.alignment = member(problem, operand).alignment};
+    set_layout(shared, operand, {.alignment = layout_of(problem, operand).alignment});
   }
   return digest(to_string(TuningRecord{.tuning_key = tuning_key, .problem = shared}) + orders);
 }

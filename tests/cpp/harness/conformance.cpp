@@ -52,9 +52,8 @@ double draw(Data data, std::mt19937_64& engine) {
 }
 
 using Values = std::vector<double>;
-/// x, w, y and the bias, each in logical order.
-using AllValues = std::array<Values, 4>;
-constexpr std::size_t kBias = 3;
+/// Each operand's, in logical order.
+using AllValues = std::array<Values, kOperands.size()>;
 /// A relative error over fewer values than this says more about cancellation than about a kernel.
 constexpr int64_t kMinForNorm = 8;
 
@@ -76,7 +75,11 @@ bool rounds_twice(const Plan& plan) {
   };
   const Problem& problem = plan.problem();
   if (size_of(problem.dtype) > 2) return has("in_place") && problem.pass == Pass::weight;
-  return has("accumulate(") || has("in_place") || (has("pad(") && problem.pass == Pass::data);
+  return has("accumulate(") || has("epilogue(") || has("in_place") || (has("pad(") && problem.pass == Pass::data);
+}
+
+bool keeps_whole_numbers(const Activation& activation) {
+  return activation.kind <= Activation::Kind::relu6;
 }
 
 /// One problem's tensors on a device, with one kind of data and the reference's answer to it.
@@ -146,7 +149,7 @@ class Trial {
   }
 
   [[nodiscard]] bool is_activation(std::size_t i) const {
-    return i != kBias && kFactors.at(i) != Operand::w && kFactors.at(i) != written(problem_);
+    return i < kFactors.size() && kFactors.at(i) != Operand::w && kFactors.at(i) != written(problem_);
   }
 
   void fill(std::size_t seed, double outlier) {
@@ -197,9 +200,9 @@ class Trial {
     wide.dtype = DType::f64;
     wide.bias_stride = 1;
     expected_ = before_;
-    Operands operands{.bias = expected_[kBias].data()};
-    for (const Operand operand : kFactors) {
-      member(wide, operand) = dense_layout(wide, operand, Channels::first);
+    Operands operands;
+    for (const Operand operand : kOperands) {
+      if (operand != Operand::bias) set_layout(wide, operand, dense_layout(wide, operand, Channels::first));
       member(operands, operand) = expected_.at(static_cast<std::size_t>(operand)).data();
     }
     cpu::reference(wide, operands);
@@ -250,6 +253,7 @@ class Trial {
 
   /// What any plain sum keeps, however it rounds: whole numbers, zeros, and a positive sign.
   [[nodiscard]] bool is_plausible(double got, double want) const {
+    if (!keeps_whole_numbers(problem_.activation)) return true;
     if (data_ == Data::offset) return want == 0 ? got == 0 : got > 0;
     if (!is_finite(data_) || !is_whole(data_)) return true;
     return got == std::round(got) && (data_ != Data::sparse || want != 0 || got == 0);
@@ -259,7 +263,7 @@ class Trial {
     const Traits& traits = plan.traits();
     const Values& expected = expected_.at(tensor);
     const bool exact =
-        is_whole(data_) && !traits.vendor && !traits.transform && !rounds_twice(plan);
+        is_whole(data_) && keeps_whole_numbers(problem_.activation) && !traits.vendor && !traits.transform && !rounds_twice(plan);
     double error = 0;
     double norm = 0;
     int64_t counted = 0;
@@ -353,6 +357,8 @@ int check_solver(const Solver& solver, Device device, int count, std::uint64_t s
     if (solver.name == "align") problem = misaligned(problem, engine);
     if (takes_modes && (solver.name == "pad" || draw % 4 == 1))
       problem = with_padding_modes(problem, engine);
+    if (solver.name == "epilogue" && draw % 5 == 0) problem = misaligned(problem, engine);
+    if (solver.name == "epilogue" || draw % 3 == 2) problem = with_epilogue(problem, solver, engine);
     // With little workspace, even a small problem is split.
     Policy policy = kAllowAll;
     if (draw % 2 == 1) policy.max_workspace = static_cast<std::size_t>(bytes_moved(problem));

@@ -30,6 +30,7 @@ Traits traits_of(const gpu::KernelSource& source) {
     const bool many = std::isdigit(word.front()) != 0 && word != "0" && word != "1";
     traits.insert(concat(source.name, ' ', traits.size(), ' ', many ? "many" : word));
   }
+  if (source.text.starts_with("#define FALTUNG_FUSION")) traits.insert(source.name + " fused");
   return traits;
 }
 
@@ -42,7 +43,7 @@ std::map<gpu::KernelSource, Traits> draw_kernels(const gpu::Hardware& hardware) 
   };
   const std::vector<Solver> solvers = gpu::own_solvers(Device::Kind::cuda);
   std::mt19937_64 engine(1);
-  std::mt19937_64 norm_engine(1);
+  std::mt19937_64 other_engine(1);
   for (int draw = 0; draw < kDraws; ++draw) {
     const Problem problem = random_problem(engine);
     for (const Solver& solver : solvers) {
@@ -50,9 +51,10 @@ std::map<gpu::KernelSource, Traits> draw_kernels(const gpu::Hardware& hardware) 
       const bool alone = solver.kind == Solver::Kind::empty && problem.bias != Bias::none;
       const Problem asked = alone ? canonical(bias_alone(problem)) : problem;
       if (is_empty(asked) != (solver.kind == Solver::Kind::empty)) continue;
-      std::ranges::for_each(programs_of(solver, asked, hardware), add);
+      const Problem fused = draw % 3 == 0 ? with_epilogue(asked, solver, other_engine) : asked;
+      std::ranges::for_each(programs_of(solver, fused, hardware), add);
     }
-    add(gpu::norm_program(random_norm(norm_engine), hardware));
+    add(gpu::norm_program(random_norm(other_engine), hardware));
     if (is_empty(problem)) continue;
     add(gpu::copy_program({problem.dtype, view(problem, Operand::x).sizes, problem.x,
                            dense_layout(problem, Operand::x, Channels::last), problem.accumulate}));

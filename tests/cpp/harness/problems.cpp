@@ -193,6 +193,18 @@ Problem with_padding_modes(Problem problem, std::mt19937_64& engine) {
   return canonical(problem);
 }
 
+Problem with_epilogue(Problem problem, const Solver& solver, std::mt19937_64& engine) {
+  const auto supports = [&](Feature feature) { return std::ranges::count(solver.supports, feature) > 0; };
+  if (problem.pass == Pass::weight || !supports(Feature::activation)) return problem;
+  problem.accumulate = false;
+  problem.activation = {static_cast<Activation::Kind>(engine() % 7), 0.25};
+  if (supports(Feature::residual) && (!problem.activation || engine() % 2 == 0)) {
+    problem.residual = member(problem, written(problem));
+    if (engine() % 4 == 0) problem.residual = Layout{.outer = 1, .channel = problem.batch};
+  }
+  return canonical(problem);
+}
+
 std::array<std::vector<double>, 3> integers_after(
     const Problem& problem, const std::function<void(const Operands&)>& solve) {
   std::mt19937_64 values(1);

@@ -6,7 +6,7 @@
 #include <random>
 #include <vector>
 
-#include "faltung/problem.hpp"
+#include "faltung/solver.hpp"
 
 namespace faltung::testing {
 
@@ -20,6 +20,8 @@ Problem random_problem(std::mt19937_64& engine);
 Problem misaligned(Problem problem, std::mt19937_64& engine);
 /// The same with any padding mode on each axis.
 Problem with_padding_modes(Problem problem, std::mt19937_64& engine);
+/// The same with a random activation and residual, as far as the pass and the solver take them.
+Problem with_epilogue(Problem problem, const Solver& solver, std::mt19937_64& engine);
 
 /// The memory of x, w and y after `solve` has run on small integers in f64, whose sums are exact.
 std::array<std::vector<double>, 3> integers_after(

@@ -20,6 +20,8 @@ constexpr std::array kProblems{
     "weight f32 n=2 c=3 k=4 in=9 out=7 kernel=3 bias=y",
     "data f32 n=2 c=3 k=4 in=9 out=7 kernel=3 accumulate",
     "data f32 n=2 c=3 k=4 in=9 out=9 kernel=3 pad=1 padding_mode=reflect",
+    "data f32 n=2 c=3 k=4 in=9 out=7 kernel=3 residual=last",
+    "forward f32 n=2 c=3 k=4 in=9 out=7 kernel=3 activation=leaky_relu slope=0.5",
 };
 static_assert(kProblems.size() == kFeatures.size());
 

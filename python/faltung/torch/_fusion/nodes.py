@@ -2,17 +2,20 @@
 
 import operator
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import fx
 from torch._subclasses import FakeTensor
-from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+from torch.fx.experimental.symbolic_shapes import free_symbols, statically_known_true, sym_eq
 
-Activation = tuple[str, float]  # A name and a slope.
+from faltung._activation import NONE, Named
+from faltung.torch._layouts import Layout
 
 CONVOLUTIONS = (torch.conv1d, torch.conv2d, torch.conv3d)
+NORMS = (F.batch_norm, F.instance_norm, F.group_norm, torch.group_norm)
+DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 TRANSPOSED = (torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d)
 
 _PLAIN_ACTIVATIONS = {
@@ -43,16 +46,20 @@ def value_of(node: Any) -> FakeTensor | None:
     return value if is_plain and value.device.type in ("cpu", "cuda") else None  # type: ignore[union-attr]
 
 
+def has_symbols(value: Any) -> bool:
+    return isinstance(value, torch.Tensor | torch.SymInt) and bool(free_symbols(value))
+
+
 def are_alike(a: FakeTensor | None, b: FakeTensor | None) -> bool:
     if a is None or b is None or (a.dtype, a.device, a.dim()) != (b.dtype, b.device, b.dim()):
         return False
     return statically_known_true(sym_eq(tuple(a.shape), tuple(b.shape)))
 
 
-def have_same_strides(a: FakeTensor, b: FakeTensor) -> bool:
+def have_same_strides(a: Layout, b: Layout) -> bool:
     return all(
         statically_known_true(size == 1) or statically_known_true(one == other)
-        for size, one, other in zip(a.shape, a.stride(), b.stride(), strict=True)
+        for size, one, other in zip(*a, b.strides, strict=True)
     )
 
 
@@ -64,7 +71,7 @@ def only_user_next(node: fx.Node) -> fx.Node | None:
     return after if list(node.users) == [after] else None
 
 
-def activation_of(node: fx.Node) -> Activation | None:
+def _activation_of(node: fx.Node) -> Named | None:
     target = target_of(node)
     if target in _PLAIN_ACTIVATIONS:
         return _PLAIN_ACTIVATIONS[target], 0.0
@@ -79,7 +86,7 @@ def activation_of(node: fx.Node) -> Activation | None:
     return None
 
 
-def other_term(node: fx.Node, term: fx.Node) -> tuple[fx.Node, bool] | None:
+def _other_term(node: fx.Node, term: fx.Node) -> tuple[fx.Node, bool] | None:
     """If the node adds another tensor to `term`: that one, and whether it is overwritten."""
     target = target_of(node)
     if target not in _ADDITIONS + _ADDITIONS_IN_PLACE or node.kwargs or len(node.args) != 2:
@@ -89,6 +96,40 @@ def other_term(node: fx.Node, term: fx.Node) -> tuple[fx.Node, bool] | None:
     if not isinstance(other, fx.Node) or other is term:
         return None
     return other, other is first and target in _ADDITIONS_IN_PLACE
+
+
+class Epilogue(NamedTuple):
+    """What follows a convolution or a norm."""
+
+    nodes: list[fx.Node]  # That one first.
+    residual: fx.Node | None
+    activation: Named
+
+    def replace_with(self, function: Any, arguments: tuple[Any, ...], value: FakeTensor) -> None:
+        last = self.nodes[-1]
+        with last.graph.inserting_after(last):
+            fused = last.graph.call_function(function, arguments)
+        fused.meta = last.meta | {"example_value": value, "is_new_tensor": True}
+        last.replace_all_uses_with(fused)
+        for node in reversed(self.nodes):
+            fused.graph.erase_node(node)
+
+
+def epilogue_of(first: fx.Node, like: FakeTensor) -> Epilogue:
+    """The residual must be `like` that."""
+    chain, residual, activation = [first], None, NONE
+    if (after := only_user_next(first)) and (term := _other_term(after, first)):
+        other, is_overwritten = term
+        is_new = other.meta.get("is_new_tensor") or target_of(other) in NORMS + CONVOLUTIONS
+        # If a new tensor has no other user, nobody sees it change.
+        is_hidden = not is_overwritten or (is_new and len(other.users) == 1)
+        if is_hidden and are_alike(value_of(other), like):
+            residual = other
+            chain.append(after)
+    if (after := only_user_next(chain[-1])) and (found := _activation_of(after)):
+        activation = found
+        chain.append(after)
+    return Epilogue(chain, residual, activation)
 
 
 def real_users(node: fx.Node) -> Iterator[fx.Node]:

@@ -1,7 +1,8 @@
 """The operators that stand for a norm in a compiled graph.
 
 faltung::fused_norm is what the pass writes. It is made of faltung::norm, which changes nothing in
-place and has faltung::norm_backward as its derivative, and of the running statistics' update.
+place and has faltung::norm_backward as its derivative, and of the running statistics' update. Where
+it can, the second pass joins those two again, as faltung::norm_and_update.
 """
 
 import itertools
@@ -11,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from faltung import _core
+from faltung._activation import has_slope_in_result
 from faltung._core import Statistics
 from faltung.torch import _calls, _kernels
 from faltung.torch._composite import activate, activation_gradient
@@ -33,6 +34,8 @@ _library.define(
 )
 for _schema in (
     f"norm({_TERMS}, {_OPTIONS}) -> (Tensor, Tensor, Tensor, Tensor)",
+    f"norm_and_update({_TERMS}, {_OPTIONS}, Tensor(a!) running_mean, Tensor(b!) running_var, "
+    "float momentum) -> (Tensor, Tensor, Tensor, Tensor)",
     f"norm_backward(Tensor dy, Tensor? more_dy, {_TERMS}, Tensor? y, Tensor mean, Tensor invstd, "
     f"bool[] wanted, {_OPTIONS}) -> Tensor[]",
 ):
@@ -41,6 +44,7 @@ for _schema in (
 
 fused_norm = torch.ops.faltung.fused_norm.default
 norm = torch.ops.faltung.norm.default
+norm_and_update = torch.ops.faltung.norm_and_update.default
 norm_backward = torch.ops.faltung.norm_backward.default
 
 
@@ -48,10 +52,14 @@ def _fused_norm(*arguments: Any) -> Tensor:
     *terms, running_mean, running_var, statistics, groups, momentum, eps, name, slope = arguments
     y, mean, _, unbiased = norm(*terms, statistics, groups, eps, name, slope)
     if running_mean is not None:
-        for running, new in ((running_mean, mean), (running_var, unbiased)):
-            running.copy_((1 - momentum) * running.to(new.dtype) + momentum * new.detach())
+        _update(running_mean, running_var, momentum, mean, unbiased)
     # The backward pass may keep y, which the program may go on to overwrite.
     return y.clone()
+
+
+def _update(running_mean: Tensor, running_var: Tensor, momentum: float, *new: Tensor) -> None:
+    for running, value in zip((running_mean, running_var), new, strict=True):
+        running.copy_(running.to(value.dtype) * (1 - momentum) + value * momentum)
 
 
 def _setup(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
@@ -59,7 +67,7 @@ def _setup(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
     y, mean, invstd, unbiased = output
     activation = ctx.options[-2:]
     # The next layer keeps y anyway, but nothing may keep the residual.
-    reads_y = residual is not None and _core.Activation(*activation).has_slope_in_result
+    reads_y = residual is not None and has_slope_in_result(*activation)
     kept = None if activation[0] == "none" else y
     ctx.save_for_backward(x, None if reads_y else residual, weight, bias, kept if reads_y else None, mean, invstd)
     ctx.mark_non_differentiable(mean, invstd, unbiased)
@@ -130,6 +138,13 @@ def _norm_request(switches: Switches, *arguments: Any) -> NormRequest:
     return _request(switches, False, tensors, _results(arguments[0], *arguments[4:6]), arguments[4:])
 
 
+def _update_request(switches: Switches, *arguments: Any) -> NormRequest:
+    *rest, running_mean, running_var, momentum = arguments
+    request = _norm_request(switches, *rest)
+    inputs = request.inputs | {"running_mean": running_mean, "running_var": running_var}
+    return request._replace(inputs=inputs, numbers=(request.numbers[0], momentum))
+
+
 def _norm_backward_request(switches: Switches, dy: Any, more_dy: Any, *arguments: Any) -> NormRequest:
     x, residual, weight, bias, y, mean, invstd, wanted, *options = arguments
     tensors = {"x": x, "dy": dy, "more_dy": more_dy, "residual": residual, "weight": weight}
@@ -163,6 +178,12 @@ def _norm_left(*arguments: Any) -> tuple[Tensor, ...]:
     return tuple(result.copy_(value.reshape(result.shape)) for result, value in pairs)
 
 
+def _update_left(*arguments: Any) -> tuple[Tensor, ...]:
+    results = _norm_left(*arguments[:-3])
+    _update(*arguments[-3:], results[1], results[3])  # type: ignore[call-arg]
+    return results
+
+
 def _norm_backward_left(*arguments: Any) -> list[Tensor]:
     dy, more_dy, x, residual, weight, bias, y, mean, invstd, wanted, *options = arguments
     statistics, groups, _, name, slope = options
@@ -184,10 +205,12 @@ def _register() -> None:
     _library.impl("fused_norm", _fused_norm, "CompositeImplicitAutograd")
     torch.library.register_autograd(norm, _backward, setup_context=_setup, lib=_library)
     torch.library.register_fake(norm, _norm_fake, lib=_library)
+    torch.library.register_fake(norm_and_update, _norm_fake, lib=_library)
     torch.library.register_fake(norm_backward, _norm_backward_fake, lib=_library)
     forward = _calls.make_kernel(
         range(4), _norm_request, prepare_norm, _norm_left, None, (6,)
     )
+    updating = _calls.make_kernel((*range(4), 9, 10), _update_request, prepare_norm, _update_left, None, (6, 11))
     all_four = _calls.make_kernel(
         (2, 0, 1, *range(3, 9)), _norm_backward_request, prepare_norm, _norm_backward_left, None, (12,)
     )
@@ -197,6 +220,7 @@ def _register() -> None:
 
     for device in ("CPU", "CUDA"):
         _library.impl("norm", forward, device)
+        _library.impl("norm_and_update", updating, device)
         _kernels.register(_library, "norm_backward", device, backward)
 
 

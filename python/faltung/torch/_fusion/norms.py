@@ -4,6 +4,7 @@ Norms with fixed statistics are left alone. They are plain elementwise code, whi
 the speed of memory, and can fuse with more.
 """
 
+import itertools
 from typing import Any, NamedTuple
 
 import torch
@@ -13,9 +14,9 @@ from torch import fx
 from faltung._core import Statistics
 from faltung.torch._fusion import nodes, norm_ops
 from faltung.torch._fusion.nodes import value_of
+from faltung.torch._layouts import Layout, is_channels_last
 
-_DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
-_NORMS = (F.batch_norm, F.instance_norm, F.group_norm, torch.group_norm)
+aten = torch.ops.aten
 
 
 class _Norm(NamedTuple):
@@ -34,17 +35,13 @@ def fuse(graph: fx.Graph) -> None:
     for node in list(graph.nodes):
         if norm := _norm_of(node):
             _fuse_from(node, norm)
-        elif node.op == "get_attr" and node.users and _is_checkpointed(node):
-            inner = getattr(graph.owning_module, str(node.target))
-            fuse(inner.graph)
-            inner.recompile()
 
 
 def take_in_sums(graph: fx.Graph) -> None:
     """A result with two users gets the sum of two gradients, which the backward pass can add."""
     for node in graph.find_nodes(op="call_function", target=norm_ops.norm_backward):
         total: Any = node.args[0]
-        is_sum = total.target is torch.ops.aten.add.Tensor and not total.kwargs
+        is_sum = total.target is aten.add.Tensor and not total.kwargs
         if not is_sum or len(total.users) > 1 or node.args[1] is not None:
             continue
         # Inductor would have to write out a term that it can work out on the way.
@@ -53,17 +50,51 @@ def take_in_sums(graph: fx.Graph) -> None:
             graph.erase_node(total)
 
 
+def take_in_updates(graph: fx.Graph) -> None:
+    """Spares each batch norm a kernel, unless something else reads its running statistics."""
+    for node in graph.find_nodes(op="call_function", target=norm_ops.norm):
+        results = {user.args[1]: user for user in node.users}
+        updates = [_update_by(results[i]) for i in (1, 3) if i in results]
+        if len(updates) < 2 or not all(updates):
+            continue
+        (copy, _, _, step), (other, *_) = updates
+        node.target = norm_ops.norm_and_update
+        node.args = (*node.args, copy.args[0], other.args[0], step.args[1])
+        for old in itertools.chain(*updates):
+            graph.erase_node(old)
+
+
+def _update_by(statistic: fx.Node) -> list[Any]:
+    """The nodes of `running.copy_(running * keep + statistic * momentum)`, outermost first."""
+    for step in (user for user in statistic.users if user.target is aten.mul.Tensor):
+        total = _only_user(step, aten.add.Tensor)
+        copy = total and _only_user(total, aten.copy_.default)
+        if copy and not copy.users:
+            running, kept = copy.args[0], total.args[0]
+            if _only_user(kept, aten.add.Tensor) and set(running.users) == {kept, copy}:
+                return [copy, total, kept, step]
+    return []
+
+
+def _only_user(node: Any, target: Any) -> Any:
+    user, *others = node.users or [None]
+    return user if user and not others and user.target is target else None
+
+
+def takes_mean_away(node: fx.Node, x: fx.Node) -> bool:
+    """Whether it is a fused norm that a shift of each channel of x makes no difference to."""
+    if node.target is not norm_ops.fused_norm or node.args[1] is x:
+        return False
+    return _Norm(*node.args[:1], *node.args[2:10]).groups == 0  # type: ignore[arg-type]
+
+
 def _is_stored(node: fx.Node) -> bool:
     return node.op == "placeholder" or getattr(node.target, "__name__", "") == "getitem"
 
 
-def _is_checkpointed(subgraph: fx.Node) -> bool:
-    return all(str(user.target) == "tag_activation_checkpoint" for user in subgraph.users)
-
-
 def _norm_of(node: fx.Node) -> _Norm | None:
     target = nodes.target_of(node)
-    if target not in _NORMS:
+    if target not in nodes.NORMS:
         return None
     rest = {"running_mean": None, "running_var": None, "weight": None, "bias": None}
     if target is F.batch_norm:
@@ -88,7 +119,7 @@ def _norm_of(node: fx.Node) -> _Norm | None:
 
 def _is_plain(norm: _Norm) -> bool:
     x = value_of(norm.x)
-    if x is None or x.dtype not in _DTYPES or not 3 <= x.dim() <= 5:
+    if x is None or x.dtype not in nodes.DTYPES or not 3 <= x.dim() <= 5:
         return False
     vectors = [value_of(each) for each in norm[1:5] if each is not None]
     dtypes = (x.dtype, torch.promote_types(x.dtype, torch.float32))
@@ -100,34 +131,23 @@ def _is_plain(norm: _Norm) -> bool:
 def _fuse_from(first: fx.Node, norm: _Norm) -> None:
     x = value_of(norm.x)
     assert x is not None
-    chain, residual, activation = [first], None, ("none", 0.0)
-    if (after := nodes.only_user_next(first)) and (term := nodes.other_term(after, first)):
-        other, is_overwritten = term
-        # A norm's result is a new tensor, so if this is its only user, nobody sees it change.
-        is_private = len(other.users) == 1 and other.target in (*_NORMS, norm_ops.fused_norm)
-        if nodes.are_alike(value_of(other), x) and (is_private or not is_overwritten):
-            residual = other
-            chain.append(after)
-    if (after := nodes.only_user_next(chain[-1])) and (found := nodes.activation_of(after)):
-        activation = found
-        chain.append(after)
-
-    last = chain[-1]
+    epilogue = nodes.epilogue_of(first, x)
+    last = epilogue.nodes[-1]
     result = value_of(last)
-    if result is None or not nodes.have_same_strides(result, x):
+    if result is None:
         return
-    # Autocast runs some norms in f32. Their result may be as narrow as x if it is cast back anyway.
-    if result.dtype != x.dtype and not all(_rounds_to(u, x.dtype) for u in nodes.real_users(last)):
+    # PyTorch's result may be in f32 under autocast, or channels-first on a GPU. Ours is like x,
+    # which only a convolution that would make it so anyway does not notice.
+    layout = Layout.dense(x.shape, is_channels_last(x))
+    is_like_x = result.dtype == x.dtype and nodes.have_same_strides(Layout.of(result), layout)
+    if not is_like_x and not all(_makes_like(user, x) for user in nodes.real_users(last)):
         return
-    with first.graph.inserting_after(last):
-        fused = first.graph.call_function(norm_ops.fused_norm, (norm.x, residual, *norm[1:], *activation))
-    fused.meta = last.meta | {"example_value": x}
-    last.replace_all_uses_with(fused)
-    for node in reversed(chain):
-        first.graph.erase_node(node)
+    arguments = (norm.x, epilogue.residual, *norm[1:], *epilogue.activation)
+    epilogue.replace_with(norm_ops.fused_norm, arguments, x)
 
 
-def _rounds_to(user: fx.Node, dtype: torch.dtype) -> bool:
+def _makes_like(user: fx.Node, x: torch.Tensor) -> bool:
     result = value_of(user)
-    is_convolution = nodes.target_of(user) in nodes.CONVOLUTIONS + nodes.TRANSPOSED
-    return is_convolution and result is not None and result.dtype == dtype
+    if result is None or nodes.target_of(user) not in nodes.CONVOLUTIONS + nodes.TRANSPOSED:
+        return False
+    return (result.dtype, is_channels_last(result)) == (x.dtype, is_channels_last(x))

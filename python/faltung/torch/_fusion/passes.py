@@ -17,10 +17,11 @@ from torch._inductor import config, custom_graph_pass
 from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
 
 from faltung.torch import _native
-from faltung.torch._fusion import epilogues, norms
+from faltung.torch._fusion import convolutions, layouts, norms
 
 Rewrite = Callable[[fx.Graph], None]
 
+_CHECKPOINT = "tag_activation_checkpoint"
 # Under these a graph's tensors carry more than the fused operators know of.
 _TRANSFORMS = ("functorch", "forward_ad", "dual_level", "autograd.grad", "autograd_grad")
 
@@ -37,16 +38,20 @@ def patches_for(module: fx.GraphModule, options: Mapping[str, Any]) -> dict[str,
         or any(word in target for target in targets for word in _TRANSFORMS)
         # Code that is to run without Python cannot call faltung's operators.
         or setting("cpp_wrapper")
+        # Freezing folds norms into weights, and packs those, but only for PyTorch's operators.
+        or setting("freezing")
     ):
         return {}
     _compile_again_if_changed("fuse", "norms")
     if not _native.drop_in.fuse:
         return {}
+    before_autograd = [norms.fuse] * _native.drop_in.norms + [convolutions.fuse]
     rewrites = {
-        "pre_grad_custom_pass": [norms.fuse] if _native.drop_in.norms else [],
-        "post_grad_custom_post_pass": [norms.take_in_sums, epilogues.fuse],
+        "pre_grad_custom_pass": before_autograd,
+        "post_grad_custom_post_pass": [layouts.prefer_channels_last] * setting("layout_optimization")
+        + [norms.take_in_sums, norms.take_in_updates],
     }
-    return {slot: _after(setting(slot), ours) for slot, ours in rewrites.items() if ours}
+    return {slot: _after(setting(slot), ours) for slot, ours in rewrites.items()}
 
 
 def _name_of(target: Any) -> str:
@@ -83,8 +88,17 @@ class _Chain(CustomGraphPass):
     def __call__(self, graph: fx.Graph) -> None:
         for rewrite in self.theirs:
             rewrite(graph)
+        self._rewrite(graph)
+
+    def _rewrite(self, graph: fx.Graph) -> None:
         for rewrite in self.ours:
             rewrite(graph)
+        for node in graph.find_nodes(op="get_attr"):
+            if node.users and all(str(user.target) == _CHECKPOINT for user in node.users):
+                inner = getattr(graph.owning_module, node.target)
+                if isinstance(inner, fx.GraphModule):
+                    self._rewrite(inner.graph)
+                    inner.recompile()
 
     def uuid(self) -> Any:
         names = [_name_of(each) for each in self.ours]

@@ -37,7 +37,9 @@ kernels::DeviceProblem device_problem(const Problem& problem) {
                                 .y = strides(problem.y),
                                 .epilogue = {.bias_stride = problem.bias_stride,
                                              .bias = problem.bias != Bias::none,
-                                             .accumulate = problem.accumulate}};
+                                             .accumulate = problem.accumulate,
+.writes_x = problem.pass == Pass::data,
+.slope = problem.activation.slope}};
   for (int i = 0; i < 3; ++i) {
     const auto& [in, out, kernel, stride, dilation, pad, zeros] = problem.axes.at(i);
     result.axes[i] = {in, out, kernel, stride, dilation, pad};

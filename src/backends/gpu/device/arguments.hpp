@@ -13,6 +13,7 @@ struct Pointers {
   void* y;
   void* bias;
   void* workspace;
+  void* residual;
 };
 
 struct Strides {
@@ -53,6 +54,14 @@ struct EpilogueArguments {
   Long bias_stride;
   bool bias;
   bool accumulate;
+  bool writes_x;
+  double slope;  ///< Of the activation.
+};
+
+/// The part of the epilogue that a kernel is compiled for. The residual is laid out as the target.
+struct Fusion {
+  ActivationKind activation = ActivationKind::none;
+  bool residual = false;
 };
 
 /// A Problem whose padding is zeros.

@@ -2,16 +2,23 @@
 // stores. Every kernel, and every repair of a NaN, takes these three steps:
 //
 //   bias          what a channel's sums start from
-//   add_inputs    what is read for each element: its old value, if the pass accumulates
-//   result        the rounding, before which a fused activation belongs
+//   add_inputs    what is read for each element: the residual, or if the pass accumulates its old value
+//   result        the activation and the rounding
 //
 // They are apart so that a kernel can load the bias once, and have all of a tile's reads under way
 // before its first store.
 #pragma once
 
-#include "backends/gpu/device/elements.cuh"
+#include "backends/gpu/device/activation.cuh"
+
+// Each kernel is compiled alone. The source of one that fuses anything defines this first.
+#ifndef FALTUNG_FUSION
+#define FALTUNG_FUSION Fusion()
+#endif
 
 namespace faltung::gpu::kernels {
+
+inline constexpr Fusion kFusion = FALTUNG_FUSION;
 
 template <class T>
 class Epilogue {
@@ -28,20 +35,34 @@ class Epilogue {
     return arguments_.bias && exists ? read(bias + channel * arguments_.bias_stride) : 0;
   }
 
-  bool has_inputs() const { return accumulate_; }
+  bool has_inputs() const { return kFusion.residual || accumulate_; }
 
-  /// For N adjacent elements, whose old values lie at `place`.
+  /// For N adjacent elements at `place`. With a residual, that must lie in the target itself.
+  template <int N>
+  Pack<T, N> inputs(const T* place) const {
+    if constexpr (kFusion.residual) {
+      const T* const target = static_cast<const T*>(arguments_.writes_x ? pointers_.x : pointers_.y);
+      place += static_cast<const T*>(pointers_.residual) - target;
+    }
+    return Pack<T, N>::load(place);
+  }
+
   template <int N>
   void add_inputs(Sum<T>* sums, const T* place) const {
-    if (!accumulate_) return;
-    const auto old = Pack<T, N>::load(place);
+    if (!has_inputs()) return;
+    const auto pack = inputs<N>(place);
 #pragma unroll
-    for (int i = 0; i < N; ++i) sums[i] += old[i];
+    for (int i = 0; i < N; ++i) sums[i] += pack[i];
   }
 
   template <int N>
   Pack<T, N> result(const Sum<T>* sums) const {
-    return Pack<T, N>::of(sums);
+    Sum<T> results[N];
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      results[i] = activate<kFusion.activation>(sums[i], static_cast<Sum<T>>(arguments_.slope));
+    }
+    return Pack<T, N>::of(results);
   }
 
   /// The last two steps and the store, for sums that have their bias.

@@ -256,9 +256,9 @@ ProgramOffer offer_depthwise_planes(const Problem& problem, const Hardware& hard
   const std::vector<Tiling> tilings = tilings_of(problem, wanted);
   std::vector<PlanesSchedule> schedules;
   for (const Tiling& tiling : tilings) {
-    // Whole chunks can go out from registers. So must sums that are added to what is there.
+    // Whole chunks can go out from registers. So must sums that are added to anything.
     const bool whole_chunks = tiling.stencil.target_run * size_of(problem.dtype) == kChunkBytes;
-    const bool staged = problem.pass == Pass::weight || !(whole_chunks || problem.accumulate);
+    const bool staged = problem.pass == Pass::weight || !(whole_chunks || problem.accumulate || problem.residual);
     for (const BoxPlan& plan : box_plans_of(problem, tiling)) {
       for (const Lanes& lanes : lane_choices(tiling, plan)) {
         if (!lanes.suit(wanted)) continue;

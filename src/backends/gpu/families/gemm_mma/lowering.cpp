@@ -60,7 +60,7 @@ std::set<int> shifts_of(const Axis& axis, bool reversed) {
 
 /// In the data pass of a single tap, only the first position of each period gets any products.
 void skip_stride_gaps(const Problem& problem, Lowering& lowering) {
-  if (problem.pass != Pass::data || problem.bias != Bias::none) return;
+  if (problem.pass != Pass::data || problem.bias != Bias::none || problem.residual) return;
   for (int a = 0; a < 3; ++a) {
     const Axis& axis = problem.axes.at(a);
     LoweredAxis& lowered = lowering.axes.at(a);

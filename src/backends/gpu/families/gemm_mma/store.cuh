@@ -50,6 +50,9 @@ class JobStore {
   static constexpr int kSums = kConfig.columns.count / 4;
 
   static constexpr int kSize = sizeof(T);
+  static constexpr bool kReads = kConfig.accumulate || kFusion.residual;
+  /// The registers for what is read, which the products' operands have left free.
+  static constexpr int kInputWords = 16;
   static constexpr int kJobThreads = kConfig.pipeline.consumers_per_job() * kWarpgroupThreads;
   /// If so, the origin is the lane's own, and its columns are constant steps from there.
   static constexpr bool kSeparable = kConfig.columns.separable();
@@ -128,27 +131,46 @@ class JobStore {
   }
 
   template <int kCount>
-  void put(const Step& row, const Step& column, float (&values)[kCount]) const {
+  void put(const Step& row, const Step& column, const float (&values)[kCount]) const {
     T* const to = address(row, column);
     const bool wanted = inside(row, column);
-    const Epilogue<T> epilogue = work_.epilogue();
-    if (wanted) epilogue.template add_inputs<kCount>(values, to);
-    const auto pack = epilogue.template result<kCount>(values);
+    const auto pack = work_.epilogue().template result<kCount>(values);
     if (wanted) pack.store(to);
+  }
+
+  /// Stores kPacks packs of one row. Pack i starts with the lane's sum `i * kSpacing`, and
+  /// `value(i, to)` writes its values.
+  template <int kPacks, int kCount, int kSpacing, class Value>
+  void put_row(const Step& row, const Value& value) const {
+    // Hazard: no load can move ahead of a store, so a batch of loads is started by hand.
+    constexpr int kBatch = kReads ? kInputWords / ((kCount * kSize + 3) / 4) : 1;
+#pragma unroll
+    for (int first = 0; first < kPacks; first += kBatch) {
+      Pack<T, kCount> inputs[kBatch] = {};
+#pragma unroll
+      for (int i = first; kReads && i < min(first + kBatch, kPacks); ++i) {
+        const Step at = column(i * kSpacing);
+        if (inside(row, at)) inputs[i - first] = work_.epilogue().template inputs<kCount>(address(row, at));
+      }
+#pragma unroll
+      for (int i = first; i < min(first + kBatch, kPacks); ++i) {
+        float values[kCount];
+        value(i, values);
+#pragma unroll
+        for (int j = 0; kReads && j < kCount; ++j) values[j] += inputs[i - first][j];
+        put(row, column(i * kSpacing), values);
+      }
+    }
   }
 
   void store_runs(const Sums& sums) const {
     constexpr int kRun = kConfig.columns.run;
 #pragma unroll
     for (int half = 0; half < 2 * kMatrices; ++half) {
-      const Step cell = row(8 * half + thread_ % 32 / 4);
+      put_row<kSums / kRun, kRun, kRun>(row(8 * half + thread_ % 32 / 4), [&](int run, float* values) {
 #pragma unroll
-      for (int first = 0; first < kSums; first += kRun) {
-        float values[kRun];
-#pragma unroll
-        for (int i = 0; i < kRun; ++i) values[i] = sum_of(sums, half / 2, half % 2, first + i);
-        put(cell, column(first), values);
-      }
+        for (int i = 0; i < kRun; ++i) values[i] = sum_of(sums, half / 2, half % 2, run * kRun + i);
+      });
     }
   }
 
@@ -158,14 +180,13 @@ class JobStore {
 #pragma unroll
     for (int matrix = 0; matrix < kMatrices; ++matrix) {
       const Step cell = row(16 * matrix + thread_ % 32 / 8 * 2 + (second ? 8 : 0));
-#pragma unroll
-      for (int i = 0; i < kSums; ++i) {
+      put_row<kSums, 2, 1>(cell, [&](int i, float* values) {
         const float upper = sum_of(sums, matrix, 0, i);
         const float lower = sum_of(sums, matrix, 1, i);
         const float other = shuffle_xor(second ? upper : lower, 4);
-        float values[2] = {second ? other : upper, second ? lower : other};
-        put(cell, column(i), values);
-      }
+        values[0] = second ? other : upper;
+        values[1] = second ? lower : other;
+      });
     }
   }
 

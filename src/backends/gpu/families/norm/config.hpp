@@ -15,7 +15,7 @@ struct NormPointers {
 /// How a kernel walks its tensors. See tile.cuh.
 struct NormWalk {
   int run;      ///< Elements in a pack.
-  bool planes;  ///< Channels come first.
+  bool planes;  ///< Otherwise a pack spans columns.
   bool ragged;  ///< Planes begin and end inside packs.
 };
 
@@ -37,8 +37,10 @@ struct NormArguments {
 
   Long positions;
   Long slice_elements;
-  int columns;             ///< Channels; in pixels, those of all that are folded into a row.
+  int columns;
   int steps;               ///< Packs down one column of one slice.
+  FastDivmod columns_in_plane;  ///< One, unless a row is a sample.
+  FastDivmod channels;
   FastDivmod plane_steps;  ///< The packs that one plane can touch.
 
   FastDivmod column_blocks;

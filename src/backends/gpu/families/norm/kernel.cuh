@@ -20,8 +20,12 @@ class NormPhases {
         arguments_(arguments),
         tile_(arguments, block),
         sets_(sets_of<T>(pointers, arguments)),
-        column_(tile_.column_in_care()),
-        channel_(column_ % static_cast<int>(arguments.sets.channels)) {}
+        column_(tile_.column_in_care()) {
+    int fold = max(column_, 0);
+    const int position = arguments.columns_in_plane.divmod(fold);
+    channel_ = arguments.channels.divmod(fold);
+    part_ = fold + position;
+  }
 
   /// Welford's update, with each column's share of a pack as one batch.
   void sum_moments() const {
@@ -29,7 +33,7 @@ class NormPhases {
     S mean[kColumns] = {};
     S squares[kColumns] = {};
     const auto load = [&](Long offset) { return Tile::load(operands_[NormOperand::x], offset); };
-    tile_.template walk<FX_U1, FX_REV>(load, [&](const Elements& x, const Place& place) {
+    tile_.template walk<FX_U1, true>(load, [] {}, [&](const Elements& x, const Place& place) {
       if (kWalk.planes && count == 0) {
 #pragma unroll
         for (int i = 0; i < kRun; ++i) {
@@ -58,13 +62,15 @@ class NormPhases {
   template <NormMath kMath>
   void apply() const {
     Coefficients<S> own[kColumns];
-    const Coefficients<S> in_care = share_coefficients</*kBackward=*/false, false>(own);
-    if (arguments_.sets.statistics == Statistics::fixed && tile_.split == 0 &&
-        column_ == channel_ && column_ >= 0) {
-      sets_.save(channel_, in_care.mean, in_care.invstd);
-    }
-    const auto load = [&](Long offset) { return load_inputs<kMath, false>(offset); };
-    tile_.template walk<FX_U2, false>(load, [&](const Inputs& inputs, const Place& place) {
+    const auto load = [&](Long offset) { return load_inputs<kMath, false, true>(offset); };
+    const auto get_ready = [&] {
+      grid_dependency_wait();
+      const Coefficients<S> in_care = share_coefficients</*kBackward=*/false, false>(own);
+      if (arguments_.sets.statistics == Statistics::fixed && tile_.split == 0 && leads_channel()) {
+        sets_.save(channel_, in_care.mean, in_care.invstd);
+      }
+    };
+    tile_.template walk<FX_U2, false>(load, get_ready, [&](const Inputs& inputs, const Place& place) {
       S y[kRun];
 #pragma unroll
       for (int i = 0; i < kRun; ++i) {
@@ -78,10 +84,11 @@ class NormPhases {
   template <NormMath kMath>
   void sum_products() const {
     Coefficients<S> own[kColumns];
-    const S invstd = share_coefficients</*kBackward=*/true, false>(own).invstd;
+    S invstd = 0;
+    const auto get_ready = [&] { invstd = share_coefficients</*kBackward=*/true, false>(own).invstd; };
     Products<S> sums[kColumns];
-    const auto load = [&](Long offset) { return load_inputs<kMath, true>(offset); };
-    tile_.template walk<in_flight(kMath), FX_REV>(load, [&](const Inputs& inputs, const Place& place) {
+    const auto load = [&](Long offset) { return load_inputs<kMath, true, kMath.dresidual, false>(offset); };
+    tile_.template walk<in_flight(kMath), true>(load, get_ready, [&](const Inputs& inputs, const Place& place) {
       S dz[kRun];
       S dx[kRun];
 #pragma unroll
@@ -105,13 +112,18 @@ class NormPhases {
   template <NormMath kMath>
   void apply_gradient() const {
     Coefficients<S> own[kColumns];
-    share_coefficients</*kBackward=*/true, /*kComplete=*/true>(own);
+    const auto get_ready = [&] {
+      grid_dependency_wait();
+      share_coefficients</*kBackward=*/true, /*kComplete=*/true>(own);
+    };
+    // Hazard: the phase that sums may still be writing it.
+    if constexpr (kMath.dresidual) grid_dependency_wait();
     constexpr NormMath kRest = kMath.dresidual ? NormMath{.x = true} : kMath;
     const auto load = [&](Long offset) {
-      return load_inputs<kRest, true>(offset,
+      return load_inputs<kRest, true, !kMath.dresidual, true>(offset,
                                       kMath.dresidual ? NormOperand::dresidual : NormOperand::dy);
     };
-    tile_.template walk<in_flight(kRest), false>(load, [&](const Inputs& inputs, const Place& place) {
+    tile_.template walk<in_flight(kRest), false>(load, get_ready, [&](const Inputs& inputs, const Place& place) {
       S dx[kRun];
 #pragma unroll
       for (int i = 0; i < kRun; ++i) {
@@ -127,8 +139,7 @@ class NormPhases {
   template <class Partial>
   void merge() const {
     __syncthreads();  // The partials, and dresidual, are now visible to the whole block.
-    if (column_ >= 0 && column_ == channel_ &&
-        channel_ % static_cast<int>(arguments_.sets.group_size) == 0) {
+    if (leads_channel() && channel_ % static_cast<int>(arguments_.sets.group_size) == 0) {
       const int set = static_cast<int>(sets_.set_of(tile_.slice, channel_));
       sets_.finish(set, merge_partials<Partial>(sets_, arguments_.sets, set, 0, 1));
     }
@@ -152,11 +163,15 @@ class NormPhases {
     return math.residual || math.y || math.more_dy ? FX_U4 : FX_U3;
   }
 
+  /// Whether this thread looks after a channel's first column.
+  bool leads_channel() const { return column_ >= 0 && part_ == 0; }
+
   S slope() const { return static_cast<S>(arguments_.slope); }
 
-  template <NormMath kMath, bool kBackward>
+  template <NormMath kMath, bool kBackward, bool kLast, bool kLastX = kLast>
   Inputs load_inputs(Long offset, NormOperand dy = NormOperand::dy) const {
     const auto load = [&](bool wanted, NormOperand operand) {
+      if (wanted && (operand == NormOperand::x ? kLastX : kLast)) return Tile::load_last(operands_[operand], offset);
       return wanted ? Tile::load(operands_[operand], offset) : Elements{};
     };
     return {load(kMath.x, NormOperand::x), load(kMath.residual, NormOperand::residual),
@@ -205,9 +220,8 @@ class NormPhases {
     if (column_ < 0) return;
     Partial total = cells[threadIdx.x];
     adjust(total);
-    // The columns of a folded row are as many parts, one after another.
-    const int fold = arguments_.columns / static_cast<int>(arguments_.sets.channels);
-    sets_.template partial<Partial>(tile_.slice, tile_.split * fold, column_) = total;
+    const int parts = arguments_.channels.divide(arguments_.columns);
+    sets_.template partial<Partial>(tile_.slice, tile_.split * parts + part_, channel_) = total;
   }
 
   const NormOperands& operands_;
@@ -216,9 +230,10 @@ class NormPhases {
   DeviceSets<T> sets_;
   int column_;  // The one in this thread's care, or -1.
   int channel_;
+  int part_;  // Which of its channel's columns it is.
 };
 
-inline int block_from_end() { return FX_REV ? gridDim.x - 1 - blockIdx.x : blockIdx.x; }
+inline int block_from_end() { return gridDim.x - 1 - blockIdx.x; }
 
 template <class T, NormWalk kWalk>
 void norm_moments(const NormPointers& pointers, const NormArguments& arguments) {
@@ -229,7 +244,6 @@ void norm_moments(const NormPointers& pointers, const NormArguments& arguments) 
 template <class T, NormWalk kWalk, NormMath kMath>
 void norm_apply(const NormPointers& pointers, const NormArguments& arguments) {
   const NormPhases<T, kWalk> phases(pointers, arguments, blockIdx.x);
-  grid_dependency_wait();
   phases.template apply<kMath>();
 }
 
@@ -250,7 +264,6 @@ void norm_products(const NormPointers& pointers, const NormArguments& arguments)
 template <class T, NormWalk kWalk, NormMath kMath>
 void norm_gradient(const NormPointers& pointers, const NormArguments& arguments) {
   const NormPhases<T, kWalk> phases(pointers, arguments, blockIdx.x);
-  grid_dependency_wait();
   phases.template apply_gradient<kMath>();
 }
 

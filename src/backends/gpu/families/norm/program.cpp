@@ -41,6 +41,7 @@ struct Tiling {
   int64_t columns = 1;
   int64_t steps = 1;
   int64_t plane_steps = 1;
+  int64_t columns_in_plane = 1;
   int64_t column_lanes = 1;
   int64_t step_lanes = 1;
 
@@ -55,7 +56,7 @@ int longest_run(int64_t elements, DType dtype) {
 }
 
 Tiling tile_planes(const Norm& norm) {
-  const int64_t kMaxThreads = knob("FX_PT", 512);
+  constexpr int64_t kMaxThreads = 512;
   const int run = longest_run(norm.elements_of(x), norm.dtype);
   // A plane starts at a multiple of this many elements into a pack.
   const int64_t phase = std::gcd(norm.positions, run);
@@ -66,6 +67,8 @@ Tiling tile_planes(const Norm& norm) {
   // Eight lanes read one line of memory. More are used once each has several packs.
   const int64_t line = std::min<int64_t>(floor_power(2 * tiling.steps - 1), 8);
   tiling.step_lanes = std::clamp(floor_power(tiling.steps / knob("FX_PS", 8)), line, kMaxThreads);
+  // A large block is for keeping a set in one piece. Sets that are split anyway do better without.
+  if (tiling.steps_per_thread() > 32) tiling.step_lanes = kThreads;
 
   // A block has whole groups, unless a thread would then have a long way to go.
   const int64_t group = norm.group_size;
@@ -93,13 +96,33 @@ Tiling tile_pixels(const Norm& norm) {
   return tiling;
 }
 
+/// Stores of parts of packs are slow, and this has none.
+Tiling tile_samples(const Norm& norm) {
+  const int64_t columns = norm.channels * norm.positions;
+  const int64_t lanes = knob("FX_SL", 32);
+  return {.walk = {.run = longest_run(columns, norm.dtype)},
+          .columns = columns,
+          .steps = norm.batch,
+          .columns_in_plane = norm.positions,
+          .column_lanes = lanes,
+          .step_lanes = kThreads / lanes};
+}
+
+Tiling tile(const Norm& norm) {
+  if (norm.order == Channels::last || norm.positions == 1) return tile_pixels(norm);
+  const Tiling planes = tile_planes(norm);
+  const Tiling samples = tile_samples(norm);
+  const bool by_samples = planes.walk.ragged && norm.positions <= knob("FX_SP", 512) &&
+                          norm.batch / norm.slices() >= knob("FX_SN", 32) && samples.walk.run == planes.walk.run;
+  return by_samples ? samples : planes;
+}
+
 class NormProgram {
  public:
   NormProgram(const Norm& norm, const Hardware& hardware)
       : norm_(norm),
         hardware_(hardware),
-        tiling_(norm.order == Channels::first && norm.positions > 1 ? tile_planes(norm)
-                                                                    : tile_pixels(norm)),
+        tiling_(tile(norm)),
         splits_(splits_to_sum()),
         workspace_(norm, has_partials(norm) ? splits_ * tiling_.columns / norm.channels : 0,
                    sum_size(norm.dtype)) {
@@ -109,7 +132,7 @@ class NormProgram {
   }
 
   [[nodiscard]] Program program() const {
-    Program program{.options = tiling_.walk.planes ? "planes" : "pixels",
+    Program program{.options = tiling_.walk.planes ? "planes" : tiling_.columns_in_plane > 1 ? "samples" : "pixels",
                     .launches = norm_.backward ? backward() : forward(),
                     .workspace_size = workspace_.bytes};
     if (norm_.trains()) program.options += is_whole() ? ",whole" : concat(",splits=", splits_);
@@ -160,7 +183,7 @@ class NormProgram {
   }
 
   [[nodiscard]] int64_t splits_to_apply() const {
-    return splits_for(knob("FX_AS", 4096), knob("FX_AM", 8));
+    return std::max<int64_t>(ceil_div(tiling_.steps_per_thread(), knob("FX_AM", 4)), 1);
   }
 
   [[nodiscard]] kernels::NormMath math() const {
@@ -185,13 +208,15 @@ class NormProgram {
         .slice_elements = norm_.elements_of(x) / norm_.slices(),
         .columns = static_cast<int>(tiling_.columns),
         .steps = static_cast<int>(tiling_.steps),
+        .columns_in_plane = tiling_.columns_in_plane,
+        .channels = norm_.channels,
         .plane_steps = tiling_.plane_steps,
         .column_blocks = tiling_.column_blocks(),
         .splits = splits,
         .column_lanes = tiling_.column_lanes,
         .step_lanes = tiling_.step_lanes};
     // Threads need more registers for a whole pack of columns, or for masks.
-    const int resident_threads = static_cast<int>(tiling_.walk.planes && !tiling_.walk.ragged ? knob("FX_PR", 1024) : knob("FX_XR", 512));
+    const int resident_threads = static_cast<int>(tiling_.walk.planes && !tiling_.walk.ragged && function != "norm_backward" ? knob("FX_PR", 1024) : knob("FX_XR", 512));
     const int64_t numbers = tiling_.width() * std::max<int64_t>(3 * tiling_.step_lanes, 6);
     Launch launch{.source = instantiate({"families/norm/kernel.cuh", function, "NormArguments", norm_.dtype,
                                    config, resident_threads, "NormPointers"}),
@@ -199,7 +224,7 @@ class NormProgram {
             .threads = tiling_.threads(),
             .shared_bytes = static_cast<int>(numbers * sum_size(norm_.dtype)),
             .arguments = as_bytes(arguments)};
-    launch.source.text.insert(0, concat("#define FX_U1 ", knob("FX_U1", 8), "\n#define FX_U2 ", knob("FX_U2", 4), "\n#define FX_U3 ", knob("FX_U3", 4), "\n#define FX_U4 ", knob("FX_U4", 2), "\n#define FX_REV ", knob("FX_REV", 1), "\n"));
+    launch.source.text.insert(0, concat("#define FX_U1 ", knob("FX_U1", 8), "\n#define FX_U2 ", knob("FX_U2", 4), "\n#define FX_U3 ", knob("FX_U3", 4), "\n#define FX_U4 ", knob("FX_U4", 2), "\n#define FX_CS ", knob("FX_CS", 0), "\n"));
     return launch;
   }
 

@@ -4,6 +4,8 @@
 //
 //   planes    A column is a channel's planes, end to end. A pack lies in one column.
 //   pixels    A row is a pixel, or a few if they do not fill whole packs. A pack spans columns.
+//   samples   A row is a sample whose planes are small, and do not fill whole packs. This too is
+//             walked as pixels are.
 //
 // A block has a few adjacent columns. Its threads are column lanes by step lanes, and whichever
 // goes along memory is the faster. Several blocks may split the steps, which they then take in
@@ -64,33 +66,40 @@ class NormTile {
     return own_column < kColumns && column < arguments_.columns ? column : -1;
   }
 
-  /// Calls `use(load(offset), place)` for each of the thread's packs. kInFlight loads are under way
-  /// before the first use. It starts at the far end if kBackwards.
-  template <int kInFlight, bool kBackwards, class Load, class Use>
-  void walk(const Load& load, const Use& use) const {
+  /// Calls `use(load(offset), place)` for each of the thread's packs, from the far end if
+  /// kBackwards. kInFlight loads are under way before the first use. With the very first under way,
+  /// every thread of the block calls `get_ready`.
+  template <int kInFlight, bool kBackwards, class Load, class Ready, class Use>
+  void walk(const Load& load, const Ready& get_ready, const Use& use) const {
     const int column = first_column + column_lane_ * kColumns;
-    if (column >= arguments_.columns) return;
+    const int steps = column < arguments_.columns ? arguments_.steps : 0;
     const int lanes = arguments_.step_lanes.value;
-    const int turn = kInFlight * lanes;
     const Long start =
         slice * arguments_.slice_elements + column * (kWalk.planes ? arguments_.positions : 1);
 
-#pragma unroll 1
-    for (int first = split * turn + step_lane_; first < arguments_.steps;
-         first += arguments_.splits.value * turn) {
-      Place places[kInFlight];
-      decltype(load(0)) packs[kInFlight];
+    Place places[kInFlight];
+    decltype(load(0)) packs[kInFlight];
+    const auto start_loads = [&](int first) {
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
         const int step = first + i * lanes;
-        places[i] = place_of(start, kBackwards ? arguments_.steps - 1 - step : step);
-        if (step >= arguments_.steps) places[i].mask = 0;
+        places[i] = place_of(start, kBackwards ? steps - 1 - step : step);
+        if (step >= steps) places[i].mask = 0;
         if (places[i].mask != 0) packs[i] = load(places[i].offset);
       }
+    };
+    int first = split * kInFlight * lanes + step_lane_;
+    start_loads(first);
+    get_ready();
+#pragma unroll 1
+    while (true) {
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
         if (places[i].mask != 0) use(packs[i], places[i]);
       }
+      first += arguments_.splits.value * kInFlight * lanes;
+      if (first >= steps) return;
+      start_loads(first);
     }
   }
 
@@ -100,6 +109,16 @@ class NormTile {
 
   static Elements load(const void* tensor, Long offset) {
     return Elements::load(static_cast<const T*>(tensor) + offset);
+  }
+  static Elements load_last(const void* tensor, Long offset) {
+#if FX_CS
+    if constexpr (sizeof(Elements) == 16) {
+      struct alignas(16) W { unsigned a, b, c, d; } w;
+      asm volatile("ld.global.cs.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(w.a), "=r"(w.b), "=r"(w.c), "=r"(w.d) : "l"(static_cast<const T*>(tensor) + offset) : "memory");
+      return __builtin_bit_cast(Elements, w);
+    }
+#endif
+    return load(tensor, offset);
   }
 
   static void store(void* tensor, const Place& place, const Sum<T>* values) {

@@ -1,0 +1,137 @@
+"""Finding a convolution with the padding before it and what follows it, and making them one.
+
+Inductor would split the bias off and fuse it with whatever comes next. That costs nothing if the
+next is elementwise code of its own, and else a pass over the tensor.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, fx
+
+from faltung._activation import NONE, has_slope_in_result
+from faltung._geometry import ZEROS
+from faltung.torch import _custom_ops
+from faltung.torch._fusion import nodes, norm_ops, norms
+from faltung.torch._fusion.nodes import value_of
+from faltung.torch._layouts import Layout, is_channels_last
+
+_ALL = nodes.CONVOLUTIONS + nodes.TRANSPOSED
+
+# It is faltung::fused_conv with what autocast would do, and all in one node that can be cached.
+_custom_ops.library.define(
+    "autocast_conv(Tensor x, Tensor w, Tensor? bias, Tensor? residual, ScalarType dtype, "
+    f"bool bias_cancels, str activation, float slope, bool last, {_custom_ops.GEOMETRY}) -> Tensor"
+)
+_autocast_conv = torch.ops.faltung.autocast_conv.default
+
+
+class _ZeroGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, bias: Tensor, x: Tensor) -> Tensor:
+        ctx.like = bias.shape, bias.dtype
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx: Any, dx: Tensor) -> tuple[Tensor, Tensor]:
+        return dx.new_zeros(ctx.like[0], dtype=ctx.like[1]), dx
+
+
+def _convolve(x: Tensor, w: Tensor, bias: Any, residual: Any, *arguments: Any) -> Tensor:
+    dtype, bias_cancels, name, slope, last, *geometry = arguments
+    cast = None if bias is None else (bias.detach() if bias_cancels else bias).to(dtype)
+    tensors = (x.to(dtype), w.to(dtype), cast, residual)
+    y = _custom_ops.fused_conv(*tensors, name, slope, last or is_channels_last(x), *geometry)
+    y = y if last else y.contiguous()  # Inductor folds this into the code that reads y.
+    # The backward pass may keep y, which the program may go on to overwrite.
+    return _ZeroGradient.apply(bias, y) if bias_cancels else y.clone()  # type: ignore[no-untyped-call]
+
+
+_custom_ops.library.impl("autocast_conv", _convolve, "CompositeImplicitAutograd")
+
+
+def fuse(graph: fx.Graph) -> None:
+    # From the end, so that each node's users have become what they will be.
+    for node in reversed([node for node in graph.nodes if nodes.target_of(node) in _ALL]):
+        _fuse_around(node)
+
+
+def _fuse_around(node: fx.Node) -> None:
+    given, y = _arguments_of(node), value_of(node)
+    if given is None or y is None or not _is_for_faltung(given, y):
+        return
+    epilogue = nodes.epilogue_of(node, y)
+    if y.requires_grad and not has_slope_in_result(*epilogue.activation):
+        epilogue = epilogue._replace(nodes=epilogue.nodes[:-1], activation=NONE)
+    last = epilogue.nodes[-1]
+    result, layout = value_of(last), Layout.dense(y.shape, is_channels_last(y))
+    if result is None or result.dtype != y.dtype or not nodes.have_same_strides(Layout.of(result), layout):
+        return
+
+    pad, counts = _padding_before(node, given)
+    is_stored = any(user.target in (norm_ops.fused_norm, _autocast_conv, torch.cat, *_ALL) for user in last.users)
+    # On the CPU Inductor leaves the bias where it is.
+    keeps_bias = given["bias"] is not None and is_stored and y.is_cuda
+    # PyTorch has no channels-last sequences, and would transpose one before and after.
+    is_transposed = is_channels_last(value_of(given["input"])) and not is_channels_last(y)  # type: ignore[arg-type]
+    if not (pad or keeps_bias or is_transposed or len(epilogue.nodes) > 1):
+        return
+    # Such a bias's gradient is zero, for which no pass over the tensor is needed.
+    bias_cancels = (
+        given["bias"] is not None
+        and last is node
+        and all(norms.takes_mean_away(user, node) for user in node.users)
+    )
+    x = pad.args[0] if pad else given["input"]
+    geometry = (given["stride"], counts, given["dilation"], node.target in nodes.TRANSPOSED)
+    arguments = (
+        *(x, given["weight"], given["bias"], epilogue.residual, y.dtype, bias_cancels),
+        *(*epilogue.activation, is_channels_last(y)),
+        *(*geometry, given["output_padding"], given["groups"], [ZEROS]),
+    )
+    epilogue.replace_with(_autocast_conv, arguments, result)
+    if pad:
+        pad.graph.erase_node(pad)
+
+
+def _arguments_of(node: fx.Node) -> dict[str, Any] | None:
+    """With a list for each option of the axes. None if one is a word, or not a constant."""
+    start = {"input": None, "weight": None, "bias": None, "stride": 1, "padding": 0}
+    if node.target in nodes.TRANSPOSED:
+        given = nodes.arguments_of(node, **start, output_padding=0, groups=1, dilation=1)
+    else:
+        given = nodes.arguments_of(node, **start, dilation=1, groups=1, output_padding=0)
+    rank = _ALL.index(nodes.target_of(node)) % 3 + 1
+    for name in ("stride", "padding", "dilation", "output_padding"):
+        values = list(given[name]) if isinstance(given[name], tuple | list) else [given[name]]
+        if not all(isinstance(each, int) for each in values):
+            return None
+        given[name] = values * (rank // len(values))
+    return given if isinstance(given["groups"], int) else None
+
+
+def _is_for_faltung(given: dict[str, Any], y: Tensor) -> bool:
+    tensors = [value_of(given[name]) for name in ("input", "weight", "bias") if given[name] is not None]
+    # The drop-in leaves some 16-bit layers on the CPU to PyTorch, which these operators cannot.
+    dtypes = nodes.DTYPES if y.is_cuda else nodes.DTYPES[:2]
+    has_batch = y.dim() == len(given["stride"]) + 2
+    return has_batch and y.dtype in dtypes and all(each is not None for each in tensors)
+
+
+def _padding_before(node: fx.Node, given: dict[str, Any]) -> tuple[fx.Node | None, list[Any]]:
+    """An `F.pad` with zeros that can go, and the counts before and after each axis without it."""
+    counts = [count for count in given["padding"] for _ in range(2)]
+    pad = given["input"]
+    if nodes.target_of(pad) not in (F.pad, torch._C._nn.pad) or nodes.only_user_next(pad) is not node:
+        return None, counts
+    _, extra, mode, value = nodes.arguments_of(pad, input=None, pad=(), mode="constant", value=None).values()
+    is_plain = isinstance(extra, tuple | list) and all(isinstance(n, int) and n >= 0 for n in extra)
+    if not is_plain or mode != "constant" or value or len(extra) > len(counts) or not pad.args:
+        return None, counts
+    if node.target in nodes.TRANSPOSED:
+        return None, counts
+    # F.pad lists the last axis first.
+    for i, count in enumerate(extra):
+        counts[len(counts) - 2 - i // 2 * 2 + i % 2] += count
+    return pad, counts

@@ -1,2 +1,0 @@
-def fuse(graph):
-    pass
