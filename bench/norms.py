@@ -62,7 +62,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     sides, machine = sides_of(args), machine_of(args)
-    usual = ["bf16-last", "bf16-first", "f32-first"] if args.device == "cuda" else ["f32-last", "f32-first"]
+    usual = (
+        ["bf16-last", "bf16-first", "f32-first"]
+        if args.device == "cuda"
+        else ["f32-last", "f32-first"]
+    )
     columns = [*(f"{side}_us" for side in sides), "speedup", "over_memory"]
     table = Table({"name": -26, "mode": -10, "MB": 4} | {c: len(c) for c in columns}, args.csv)
     for norm in (each for each in NORMS if matches(str(each), args.norm)):

@@ -21,7 +21,7 @@ class Block(nn.Module):
         super().__init__()
         self.layers = nn.Sequential(
             nn.Conv2d(width, width, 7, padding=3, groups=width),
-            nn.GroupNorm(1, width),
+            nn.BatchNorm2d(width),
             nn.Conv2d(width, 2 * width, 1),
             nn.GELU(),
             nn.Conv2d(2 * width, width, 1),
@@ -67,9 +67,9 @@ def train(name: str, images: Tensor, labels: Tensor, epochs: int) -> nn.Module:
         )
 
     with torch.no_grad():
-        guesses = torch.cat([model(images[batch]).argmax(1) for batch in test.split(BATCH)])
+        guesses = torch.cat([model.eval()(images[batch]).argmax(1) for batch in test.split(BATCH)])
     print(f"{name}: {(guesses == labels[test]).float().mean():.1%} of the test digits right\n")
-    return model
+    return model.train()
 
 
 def find_gradients(model: nn.Module, images: Tensor, labels: Tensor) -> float:

@@ -22,8 +22,8 @@ namespace faltung {
 /// y = activation(conv(x, w) + bias + residual)
 struct ConvTensors {
   Tensor x, w;
-  Tensor bias;  ///< Optional.
-  Tensor y;     ///< Written.
+  Tensor bias;      ///< Optional.
+  Tensor y;         ///< Written.
   Tensor residual;  ///< Optional. It has y's sizes.
 };
 

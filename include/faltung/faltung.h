@@ -93,8 +93,8 @@ typedef struct faltung_options {
   int32_t accumulate;  ///< Add to the outputs instead of overwriting them.
   int32_t reserved;
   int32_t padding_mode[3];  ///< What the padding holds. Only FALTUNG_ZEROS if transposed.
-  int32_t activation;  ///< Of y. Only for FALTUNG_FORWARD, and not with `accumulate`.
-  double slope;  ///< Of FALTUNG_LEAKY_RELU.
+  int32_t activation;       ///< Of y. Only for FALTUNG_FORWARD, and not with `accumulate`.
+  double slope;             ///< Of FALTUNG_LEAKY_RELU.
 } faltung_options;
 #define FALTUNG_OPTIONS_INIT \
   {sizeof(faltung_options), {1, 1, 1}, {1, 1, 1}, {0}, {0}, {0}, 1, {0}, 0, 0, 0, {0}, 0, 0.01}

@@ -151,7 +151,7 @@ void bind_options(nb::module_& module) {
                                    .output_padding = std::move(output_padding),
                                    .accumulate = accumulate,
                                    .padding_mode = std::move(modes),
-.activation = activation};
+                                   .activation = activation};
           },
           "stride"_a, "padding"_a, "dilation"_a, "groups"_a, "transposed"_a, "output_padding"_a,
           "padding_mode"_a, "accumulate"_a, "activation"_a);

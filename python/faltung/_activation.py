@@ -20,7 +20,12 @@ def make_activation(given: Any) -> Named:
     name = name.lower() if isinstance(name, str) else name
     if name in _NAMES and not rest:
         return name, _USUAL_SLOPE if name == "leaky_relu" else 0.0
-    if name == "leaky_relu" and len(rest) == 1 and isinstance(rest[0], (int, float)) and abs(rest[0]) < float("inf"):
+    if (
+        name == "leaky_relu"
+        and len(rest) == 1
+        and isinstance(rest[0], (int, float))
+        and abs(rest[0]) < float("inf")
+    ):
         return name, float(rest[0])
     raise ArgumentError(
         f"activation: expected None, one of {_NAMES}, or ('leaky_relu', slope), got {given!r}"

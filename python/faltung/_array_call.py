@@ -110,7 +110,9 @@ def _prepare(
         raise ArgumentError(
             f"x: expected {w_rank} axes, as w has, or one fewer without a batch, got {x_rank}"
         )
-    settings = make_geometry(given["w"].sizes, *geometry).to_core(bool(accumulate), make_activation(activation))
+    settings = make_geometry(given["w"].sizes, *geometry).to_core(
+        bool(accumulate), make_activation(activation)
+    )
     for name in wanted:
         _check_is_result(name, operation)
         if accumulate and name not in given:

@@ -138,7 +138,9 @@ def conv_backward(
         (dx, dw, db), with None for those that were not wanted.
     """
     geometry = (stride, padding, dilation, transposed, output_padding, groups, padding_mode)
-    return run(BACKWARD, (x, w, dy), wanted, out or {}, (geometry, channels, accumulate, None, policy))
+    return run(
+        BACKWARD, (x, w, dy), wanted, out or {}, (geometry, channels, accumulate, None, policy)
+    )
 
 
 def conv_double_backward(

@@ -1,5 +1,5 @@
-// The separate-epilogue adapter, for solvers that cannot fuse a residual or an activation. The child
-// writes the products, and a norm without statistics then does the rest in place.
+// The separate-epilogue adapter, for solvers that cannot fuse a residual or an activation. The
+// child writes the products, and a norm without statistics then does the rest in place.
 #include "adapters/adapters.hpp"
 #include "adapters/staging.hpp"
 #include "backends/backend.hpp"

@@ -106,8 +106,19 @@ NamedTensors to_tensors(const faltung_tensors* given) {
       read("tensors", non_null("tensors", given), FALTUNG_TENSORS_INIT, &S::x, &S::w, &S::bias,
            &S::y, &S::dx, &S::dw, &S::db, &S::dy, &S::ddx, &S::ddw, &S::ddb, &S::ddy, &S::residual);
   const std::initializer_list<std::pair<const char*, const faltung_tensor*>> all{
-      {"x", c.x},   {"w", c.w},   {"bias", c.bias}, {"y", c.y},     {"dx", c.dx},   {"dw", c.dw},
-      {"db", c.db}, {"dy", c.dy}, {"ddx", c.ddx},   {"ddw", c.ddw}, {"ddb", c.ddb}, {"ddy", c.ddy}, {"residual", c.residual}};
+      {"x", c.x},
+      {"w", c.w},
+      {"bias", c.bias},
+      {"y", c.y},
+      {"dx", c.dx},
+      {"dw", c.dw},
+      {"db", c.db},
+      {"dy", c.dy},
+      {"ddx", c.ddx},
+      {"ddw", c.ddw},
+      {"ddb", c.ddb},
+      {"ddy", c.ddy},
+      {"residual", c.residual}};
   NamedTensors tensors;
   for (const auto& [name, tensor] : all) {
     if (tensor != nullptr) tensors.emplace_back(name, to_tensor(name, *tensor));
@@ -131,15 +142,16 @@ ConvOptions to_options(const faltung_options* given, std::size_t rank) {
         to_enum("padding_rule", c.padding_rule[i], Padding::Rule::causal);
     modes.push_back(to_enum("padding_mode", c.padding_mode[i], PaddingMode::circular));
   }
-  return {.stride = Dims(c.stride, c.stride + axes),
-          .padding = std::move(padding),
-          .dilation = Dims(c.dilation, c.dilation + axes),
-          .groups = c.groups,
-          .transposed = c.transposed != 0,
-          .output_padding = Dims(c.output_padding, c.output_padding + axes),
-          .accumulate = c.accumulate != 0,
-          .padding_mode = std::move(modes),
- .activation = {to_enum("activation", c.activation, Activation::Kind::hardswish), c.slope}};
+  return {
+      .stride = Dims(c.stride, c.stride + axes),
+      .padding = std::move(padding),
+      .dilation = Dims(c.dilation, c.dilation + axes),
+      .groups = c.groups,
+      .transposed = c.transposed != 0,
+      .output_padding = Dims(c.output_padding, c.output_padding + axes),
+      .accumulate = c.accumulate != 0,
+      .padding_mode = std::move(modes),
+      .activation = {to_enum("activation", c.activation, Activation::Kind::hardswish), c.slope}};
 }
 
 Policy to_policy(const faltung_policy* given) {

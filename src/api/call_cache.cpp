@@ -10,8 +10,8 @@ namespace {
 
 /// The bindings stop compiling when a struct gains a field that would be left out here.
 void add_to(Signature& signature, const ConvOptions& options, const Policy& policy) {
-  const auto& [stride, padding, dilation, groups, transposed, output_padding, accumulate, modes, activation] =
-      options;
+  const auto& [stride, padding, dilation, groups, transposed, output_padding, accumulate, modes,
+               activation] = options;
   const auto& [search, deterministic, math, max_workspace, vendor, solvers] = policy;
   const auto& [tf32, transforms] = math;
   for (const auto* list : {&stride, &dilation, &output_padding}) signature.add(list->values);

@@ -23,7 +23,7 @@ inline constexpr auto kFields<ConvTensors> =
                                        {"w", &ConvTensors::w},
                                        {"bias", &ConvTensors::bias},
                                        {"y", &ConvTensors::y},
-{"residual", &ConvTensors::residual}});
+                                       {"residual", &ConvTensors::residual}});
 
 template <>
 inline constexpr auto kFields<BackwardTensors> =

@@ -156,7 +156,12 @@ std::vector<Step> lower(const ConvTensors& tensors, const ConvOptions& options) 
   check_tensors({x, w, bias, residual}, {y});
 
   Lowering lowering({{x}, {w}, {y, residual}, {bias}}, options);
-  lowering.add({.writes = Part::output, .input = x, .weight = w, .output = y, .bias = bias, .residual = residual});
+  lowering.add({.writes = Part::output,
+                .input = x,
+                .weight = w,
+                .output = y,
+                .bias = bias,
+                .residual = residual});
   return std::move(lowering).steps();
 }
 

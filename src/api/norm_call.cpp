@@ -122,7 +122,8 @@ std::optional<NormCall> NormCall::make(const NamedTensors& tensors, const NormOp
   if (call.workspace_size_ > policy.max_workspace) {
     throw UnsupportedError(concat("it needs a workspace of ", call.workspace_size_, " bytes"));
   }
-  call.recipe_ = call.staged_.empty() ? candidate.recipe : concat("relayout(", candidate.recipe, ')');
+  call.recipe_ =
+      call.staged_.empty() ? candidate.recipe : concat("relayout(", candidate.recipe, ')');
   return call;
 }
 

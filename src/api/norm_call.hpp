@@ -21,8 +21,8 @@ struct NormOptions {
 class NormCall {
  public:
   /// The tensors bear the names of NormOperand, or none if they are to be passed over. Those like x
-  /// have two to five axes, and each sample's statistics two. Any that is not dense in x's order, or not
-  /// aligned, goes through the workspace.
+  /// have two to five axes, and each sample's statistics two. Any that is not dense in x's order,
+  /// or not aligned, goes through the workspace.
   ///
   /// Gives nothing while Search::background compiles its kernels. Throws ArgumentError, or
   /// UnsupportedError if the policy does not allow its workspace.

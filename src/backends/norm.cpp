@@ -15,7 +15,8 @@ NormWorkspace::NormWorkspace(const Norm& norm, int64_t parts, int sum_size)
       partials_offset(norm.trains() ? round_up(2 * norm.sets() * sum_size, 256) : 0) {
   const int64_t partials = norm.slices() * parts * norm.channels;
   if (partials > INT32_MAX) throw UnsupportedError("the norm has too many sets");
-  bytes = partials_offset + (has_partials(norm) ? (norm.backward ? 2 : 3) * partials * sum_size : 0);
+  bytes =
+      partials_offset + (has_partials(norm) ? (norm.backward ? 2 : 3) * partials * sum_size : 0);
 }
 
 }  // namespace faltung

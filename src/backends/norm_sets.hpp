@@ -88,8 +88,8 @@ class NormSets {
 
   template <class Partial>
   [[nodiscard]] constexpr Partial& partial(Long slice, Long part, Long channel) const {
-    return static_cast<Partial*>(partials_)[(slice * layout_.parts + part) * layout_.channels +
-                                            channel];
+    return static_cast<Partial*>(
+        partials_)[(slice * layout_.parts + part) * layout_.channels + channel];
   }
 
   /// One of the partials that are merged for a set.

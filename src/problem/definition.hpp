@@ -77,7 +77,8 @@ class Definition {
       value += get(Operand::bias, {.channel = element.channel});
     }
     if (problem_.residual) value += get(Operand::residual, element);
-    return problem_.accumulate ? get(operand, element) + value : activate(problem_.activation, value);
+    return problem_.accumulate ? get(operand, element) + value
+                               : activate(problem_.activation, value);
   }
 
  private:

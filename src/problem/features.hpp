@@ -30,7 +30,8 @@ inline constexpr auto kFeatures = std::to_array<FeatureRow>({
 /// ignore. Give the field a row in kFeatures, and then name it here.
 constexpr void every_field_is_plain_or_a_feature(const Problem& problem) {
   [[maybe_unused]] const auto& [pass, dtype, batch, groups, in_channels, out_channels, axes, x, w,
-                                y, bias, bias_stride, accumulate, bias_alignment, residual, activation] = problem;
+                                y, bias, bias_stride, accumulate, bias_alignment, residual,
+                                activation] = problem;
   [[maybe_unused]] const auto& [in, out, kernel, stride, dilation, pad, padding_mode] = axes[0];
 }
 

@@ -19,7 +19,7 @@ unsigned needed(const Norm& norm) {
   if (norm.statistics == Statistics::fixed && !(norm.backward && any_of(kSaved))) {
     operands |= kRunning;
   }
-  if (!norm.backward) return operands | bit(x) | bit(y);
+  if (!norm.backward) return operands | bit(x) | (norm.trains() && any_of(kSaved) ? 0 : bit(y));
   if (norm.trains()) operands |= bit(x) | kSaved;
   if (norm.has(dweight) || (norm.activation && !norm.has(y))) operands |= bit(x);
   return operands | bit(dy);
@@ -37,14 +37,15 @@ unsigned allowed(const Norm& norm) {
 }  // namespace
 
 std::string_view to_string(NormOperand operand) {
-  return std::array{"x",         "residual", "y",    "dy",           "more_dy",     "dx",
-                    "dresidual", "weight",   "bias", "running_mean", "running_var", "dweight",
+  return std::array{"x",         "residual", "y",      "dy",           "more_dy",     "dx",
+                    "dresidual", "weight",   "bias",   "running_mean", "running_var", "dweight",
                     "dbias",     "mean",     "invstd", "unbiased"}
       .at(static_cast<std::size_t>(operand));
 }
 
 bool Norm::writes(NormOperand operand) const {
-  const unsigned written = backward ? kGradients : bit(y) | kSaved | (trains() ? kRunning | bit(unbiased) : 0);
+  const unsigned written =
+      backward ? kGradients : bit(y) | kSaved | (trains() ? kRunning | bit(unbiased) : 0);
   return (operands & written & bit(operand)) != 0;
 }
 
@@ -87,6 +88,7 @@ std::string to_string(const Norm& norm) {
   if (norm.group_size > 1) text += concat(" g=", norm.channels / norm.group_size);
   if (norm.has(residual) || norm.has(dresidual)) text += " residual";
   if (norm.activation) text += concat(' ', to_string(norm.activation));
+  if (!norm.backward && !norm.has(y)) text += " statistics";
   return concat(text, " n=", norm.batch, " in=", norm.positions,
                 norm.order == Channels::last ? " x=last" : " x=first");
 }

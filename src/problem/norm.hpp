@@ -29,7 +29,7 @@ constexpr bool is_like_x(NormOperand operand) { return operand < NormOperand::we
 
 /// One pass of a norm, on tensors that are dense, fully aligned and not empty.
 ///
-/// The forward pass writes y, and whichever statistics it has. It reads fixed statistics
+/// The forward pass writes y, or x's statistics, or both. It reads fixed statistics
 /// from the running ones, and otherwise moves those towards x's by the momentum.
 ///
 /// The backward pass writes whichever gradients it has. It reads `mean` and `invstd`, or without

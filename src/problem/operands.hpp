@@ -13,7 +13,8 @@
 namespace faltung {
 
 enum class Operand : std::uint8_t { x, w, y, bias, residual };
-inline constexpr std::array kOperands{Operand::x, Operand::w, Operand::y, Operand::bias, Operand::residual};
+inline constexpr std::array kOperands{Operand::x, Operand::w, Operand::y, Operand::bias,
+                                      Operand::residual};
 /// The three that the formula multiplies. Every problem has them.
 inline constexpr std::array kFactors{Operand::x, Operand::w, Operand::y};
 /// Those that have a Layout.

@@ -80,7 +80,8 @@ void normalise_layout(Problem& problem, Operand operand) {
   for (std::size_t i = 0; i < strides.size(); ++i) {
     if (shape.sizes[i] == 1) strides[i] = 0;
   }
-  const int alignment = checked_alignment(to_string(operand), layout_of(problem, operand).alignment);
+  const int alignment =
+      checked_alignment(to_string(operand), layout_of(problem, operand).alignment);
   set_layout(problem, operand, layout_with(strides, alignment));
 }
 

@@ -287,7 +287,8 @@ Problem parse_problem(std::string_view text) {
   }
   problem.activation = std::string_view(fields.take("activation").value_or("none"));
   if (const auto slope = fields.take("slope")) {
-    if (problem.activation.kind != Activation::Kind::leaky_relu) reject("slope", "none without leaky_relu", *slope);
+    if (problem.activation.kind != Activation::Kind::leaky_relu)
+      reject("slope", "none without leaky_relu", *slope);
     problem.activation.slope = parse_number<double>("slope", *slope, "a number");
   }
   fields.require_none_left();

@@ -62,7 +62,9 @@ def test_it_is_differentiable_to_any_order_in_both_modes(activation, device):
         inputs = tensors(device)
         layer(*inputs)
         assert "residual" in faltung.torch.report()[0].problem
-        assert torch.autograd.gradcheck(layer, inputs, check_forward_ad=True, check_batched_grad=True)
+        assert torch.autograd.gradcheck(
+            layer, inputs, check_forward_ad=True, check_batched_grad=True
+        )
         assert torch.autograd.gradgradcheck(gradient, inputs, fast_mode=True)
 
 
@@ -84,7 +86,10 @@ def test_transforms_compilers_and_exporters_take_it(device):
     ):
         y = layer(*inputs)
         assert_within(y, exact, 1e-12)
-        for ours, theirs in zip(*(torch.autograd.grad(each.sum(), inputs, retain_graph=True) for each in (y, exact)), strict=True):
+        for ours, theirs in zip(
+            *(torch.autograd.grad(each.sum(), inputs, retain_graph=True) for each in (y, exact)),
+            strict=True,
+        ):
             assert_within(ours, theirs, 1e-12)
 
 

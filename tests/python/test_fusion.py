@@ -72,7 +72,7 @@ def steps(model, forward, inputs):
 
 
 def fused(model, device, sizes=((3, 8, 9, 10),), last=False, settings=None, **options):
-    """Holds the compiled model against eager PyTorch in fp64. Returns the forward norms that ran."""
+    """Holds the compiled model against eager PyTorch in fp64. Returns the kinds of norms that ran."""
     for parameter in model.parameters():
         if parameter.dim() == 1:
             nn.init.uniform_(parameter, 1, 3)
@@ -86,9 +86,9 @@ def fused(model, device, sizes=((3, 8, 9, 10),), last=False, settings=None, **op
         norms = faltung.torch.report().norms
     for name, result in ours.items():
         torch.testing.assert_close(result.cpu(), exact[name], rtol=1e-9, atol=1e-9, msg=name)
-    assert ours["y 0"].stride() == exact["y 0"].stride()
+    assert ours["y 0"].stride() == model(inputs[0]).stride()
     rows = (row.problem.split(" n=")[0].split() for row in norms if row.code == "own")
-    return {" ".join([words[2], *words[4:]]) for words in rows if words[0] == "forward"}
+    return {" ".join([words[2], *words[4:]]) for words in rows if words[0] == "backward"}
 
 
 RESNET = {"batch_norm relu", "batch_norm", "batch_norm residual relu"}
@@ -135,9 +135,29 @@ def test_what_another_node_sees_is_not_fused_away(device):
     assert fused(model, device) == {"batch_norm"}
 
 
-def test_a_fused_result_may_be_overwritten(device):
-    model = Net(lambda self, x: F.leaky_relu(self.norm(x) + x).mul_(2), norm=nn.BatchNorm2d(8))
-    assert fused(model, device) == {"batch_norm residual leaky_relu slope=0.01"}
+@pytest.mark.parametrize("kind", ["batch", "group"])
+def test_a_result_that_only_inductors_code_reads_is_left_to_it(kind, device):
+    def forward(self, x):
+        y = F.silu(self.norms[0](x))
+        return (self.norms[1](y * y.mean((2, 3), keepdim=True).sigmoid()) + x).relu().cos()
+
+    norms = [nn.BatchNorm2d(8) if kind == "batch" else nn.GroupNorm(2, 8) for _ in range(2)]
+    assert len(fused(Net(forward, norms=nn.ModuleList(norms)), device, last=kind == "batch")) == 2
+    forward_rows = [r for r in faltung.torch.report().norms if r.problem.startswith("forward")]
+    assert [("statistics" in row.problem, row.calls) for row in forward_rows] == [(True, 2)]
+
+
+def test_what_pytorch_would_not_keep_may_be_overwritten(device):
+    def forward(self, x):
+        x = x * 2
+        x += self.conv(F.pad(x, (1, 1, 1, 1)))
+        y = F.silu(self.norms[0](x.sin()) + (skip := x * 3))
+        skip.mul_(2)
+        return F.leaky_relu(self.norms[1](y) + x).add_(skip)
+
+    norms = nn.ModuleList(nn.BatchNorm2d(8) for _ in range(2))
+    assert len(fused(Net(forward, conv=nn.Conv2d(8, 8, 3), norms=norms), device)) == 2
+    assert "pad=1x1" in forward_problems()[0]
 
 
 def forward_problems():
@@ -153,7 +173,9 @@ def test_a_convolution_takes_its_padding_residual_and_activation(device):
     convs = nn.ModuleList([nn.Conv2d(8, 8, 3), nn.Conv2d(8, 8, 1), nn.Conv2d(8, 8, (1, 3))])
     fused(Net(forward, convs=convs, up=nn.ConvTranspose2d(8, 2, 2, 2)), device)
     first, second, third = forward_problems()[:3]
-    assert re.search(r"in=9x10 out=9x10 kernel=3x3 pad=0x2 .* activation=leaky_relu slope=0.1$", first)
+    assert re.search(
+        r"in=9x10 out=9x10 kernel=3x3 pad=0x2 .* activation=leaky_relu slope=0.1$", first
+    )
     assert re.search(r"bias=y residual=\w+ activation=relu$", second)
     assert re.search(r"in=9x12 .* residual=\w+$", third)
 
@@ -162,7 +184,8 @@ def test_a_convolution_takes_its_padding_residual_and_activation(device):
 def test_dense_layers_run_channels_last_and_no_view_notices(rank, monkeypatch, device):
     monkeypatch.setattr("faltung.torch._fusion.layouts.DEVICES", ("cpu", "cuda"))
     convolution, norm = getattr(nn, f"Conv{rank}d"), getattr(nn, f"InstanceNorm{rank}d")
-    body = nn.Sequential(convolution(1, 16, 3), norm(16), nn.ReLU(), convolution(16, 4, 3))
+    body = nn.Sequential(convolution(1, 16, 3), norm(16), nn.ReLU())
+    body.extend([nn.Upsample(scale_factor=2), convolution(16, 4, 3)])
 
     def forward(self, x):
         y = self.body(x)
@@ -170,7 +193,8 @@ def test_dense_layers_run_channels_last_and_no_view_notices(rank, monkeypatch, d
 
     fused(Net(forward, body=body), device, [(3, 1, *[7] * rank)])
     assert ["y=last" in problem for problem in forward_problems()] == [True, True]
-    assert all("x=last" in row.problem for row in faltung.torch.report().norms)
+    for row in faltung.torch.report().norms:
+        assert ("x=last" in row.problem, "relayout" in row.recipe) == (True, False)
 
 
 def test_a_transposed_sequence_is_convolved_as_it_lies(device):
@@ -185,7 +209,9 @@ def test_a_transposed_sequence_is_convolved_as_it_lies(device):
 def test_a_bias_that_a_norm_takes_away_gets_no_pass_for_its_gradient(device):
     model = nn.Sequential(nn.ZeroPad2d(1), nn.Conv2d(8, 8, 3), nn.BatchNorm2d(8))
     fused(model, device)
-    assert not any("bias" in row.problem for row in faltung.torch.report() if row.problem.startswith("weight"))
+    assert not any(
+        "bias" in row.problem for row in faltung.torch.report() if row.problem.startswith("weight")
+    )
 
 
 def test_dynamic_shapes(device):
@@ -201,7 +227,7 @@ def test_activation_checkpointing(device):
     inner = nn.Sequential(nn.Conv2d(8, 8, 3), nn.GroupNorm(2, 8), nn.SiLU(), nn.Conv2d(8, 8, 1))
     model = Net(lambda self, x: checkpoint(self.inner, x, use_reentrant=False), inner=inner)
     assert fused(model, device) == {"group_norm g=2 silu"}
-    assert [row.calls for row in faltung.torch.report().norms] == [2, 1]
+    assert sum(row.calls for row in faltung.torch.report().norms) == 3
 
 
 def test_cuda_graphs(gpu):

@@ -1,5 +1,7 @@
 """Models that others wrote, with and without faltung. The pretrained ones are downloaded."""
 
+import copy
+import functools
 import subprocess
 import sys
 
@@ -11,7 +13,7 @@ import faltung
 from bench import steps
 from bench.checks import switch_branches_on
 from bench.suite import BenchError
-from cases import BOUNDS, ROOT, ShuffledFilter, assert_served, assert_within
+from cases import BOUNDS, QUICK_START, ROOT, ShuffledFilter, assert_served, assert_within
 
 pytestmark = pytest.mark.slow
 
@@ -39,24 +41,26 @@ MODELS = [
 ]
 
 
-def assert_trains_as_pytorch(name, ours):
+def assert_trains_as_pytorch(name, ours, wrap=lambda model: model):
     timm = pytest.importorskip("timm")
     model = timm.create_model(name, num_classes=10).double()
     switch_branches_on(model)
-    names, parameters = zip(*model.named_parameters(), strict=True)
+    names = [name for name, _ in model.named_parameters()]
     # Smaller images leave the last BatchNorms so few values that they magnify every rounding.
     side = 224 if name.startswith("vit") else 160
     images, labels = torch.randn(3, 3, side, side).double(), torch.tensor([1, 5, 9])
 
-    def step():
+    twin = copy.deepcopy(model)
+
+    def step(model, forward):
         torch.manual_seed(1)
-        loss = F.cross_entropy(model(images), labels)
-        return loss, *torch.autograd.grad(loss, parameters)
+        loss = F.cross_entropy(forward(images), labels)
+        return loss, *torch.autograd.grad(loss, list(model.parameters()))
 
     # In fp64, since in f32 a rounding flips some ReLU or maximum, and two sound runs then differ.
-    theirs = step()
+    theirs = step(twin, twin)
     with ours:
-        results = step()
+        results = step(model, wrap(model))
     # A shift that the next normalisation undoes has no gradient but for rounding.
     noise = 1e-12 * max(gradient.norm() for gradient in theirs[1:])
     for what, result, exact in zip(names, results[1:], theirs[1:], strict=True):
@@ -66,12 +70,23 @@ def assert_trains_as_pytorch(name, ours):
             assert exact.dim() == 1, f"{what} has no gradient to compare"
             assert result.norm() <= noise, what
     assert_within(results[0], theirs[0], 1e-10, "loss")
+    for (what, result), exact in zip(model.named_buffers(), twin.buffers(), strict=True):
+        torch.testing.assert_close(result, exact, rtol=1e-10, atol=1e-10, msg=what)
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_training_step_gives_the_loss_and_gradients_of_pytorch(name):
     assert_trains_as_pytorch(name, faltung.torch.enabled(search="estimate"))
     assert_served()
+
+
+@pytest.mark.parametrize("name", ["regnety_002", "resnet18", "tf_efficientnet_b0"])
+def test_so_does_a_compiled_one(name):
+    torch.compiler.reset()
+    compile_whole = functools.partial(torch.compile, fullgraph=True, options=QUICK_START)
+    assert_trains_as_pytorch(name, faltung.torch.enabled(search="estimate"), compile_whole)
+    assert_served()
+    assert any("residual" in row.problem for row in faltung.torch.report().norms)
 
 
 @pytest.mark.parametrize("name", ["regnety_002", "resnext50_32x4d"])

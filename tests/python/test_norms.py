@@ -17,7 +17,9 @@ LAYERS = {
     "batch": lambda rank, c: getattr(nn, f"BatchNorm{rank}d")(c),
     "batch, averaged": lambda rank, c: getattr(nn, f"BatchNorm{rank}d")(c, momentum=None),
     "batch, bare": lambda rank, c: getattr(nn, f"BatchNorm{rank}d")(c, affine=False),
-    "batch, untracked": lambda rank, c: getattr(nn, f"BatchNorm{rank}d")(c, track_running_stats=False),
+    "batch, untracked": lambda rank, c: getattr(nn, f"BatchNorm{rank}d")(
+        c, track_running_stats=False
+    ),
     "sync": lambda _, c: nn.SyncBatchNorm(c),
     "instance": lambda rank, c: getattr(nn, f"InstanceNorm{rank}d")(c),
     "instance, tracked": lambda rank, c: getattr(nn, f"InstanceNorm{rank}d")(
@@ -61,7 +63,8 @@ def test_training_and_evaluation_match_fp64(name, dtype, device):
             continue  # PyTorch has no such kernel.
         arrange = channels_last if last else torch.clone
         batches = [
-            [arrange(torch.randn(SIZES[rank]).add(mean).to(device, dtype)) for mean in (1, 0)] for _ in range(4)
+            [arrange(torch.randn(SIZES[rank]).add(mean).to(device, dtype)) for mean in (1, 0)]
+            for _ in range(4)
         ]
         layer = make_layer(name, rank).to(device, torch.float32 if mixed else dtype)
         wide = [[t.cpu().double().contiguous() for t in pair] for pair in batches]
@@ -71,7 +74,9 @@ def test_training_and_evaluation_match_fp64(name, dtype, device):
             ours = train_and_evaluate(layer, batches)
             assert_norms_served()
         for what, result in ours.items():
-            assert (result.dtype, result.stride()) == (theirs[what].dtype, theirs[what].stride()), what
+            assert (result.dtype, result.stride()) == (theirs[what].dtype, theirs[what].stride()), (
+                what
+            )
             # Without f32 beside 16 bits, the statistics are rounded before they are used.
             rounds_twice = dtype.itemsize == 2 and (not mixed or name.startswith("instance"))
             assert_within(result, exact[what], BOUNDS[dtype] * (1 + rounds_twice), what)
@@ -80,7 +85,9 @@ def test_training_and_evaluation_match_fp64(name, dtype, device):
 def odd_tensor(sizes, draw, device):
     """In any order of axes, sometimes with gaps, and sometimes unaligned."""
     rank = len(sizes)
-    order = draw.choice([range(rank), [0, *range(2, rank), 1][:rank], draw.sample(range(rank), rank)])
+    order = draw.choice(
+        [range(rank), [0, *range(2, rank), 1][:rank], draw.sample(range(rank), rank)]
+    )
     gaps = draw.choice([0, 0, 0, 1])
     stored = [sizes[axis] + gaps for axis in order]
     flat = torch.randn(1 + torch.Size(stored).numel(), device=device)
@@ -118,7 +125,12 @@ def test_any_strides_give_the_results_and_strides_of_pytorch(device):
         if (strides := [t.stride() for t in ours]) != (wanted := [t.stride() for t in theirs]):
             other_strides.append(f"{case}: {strides[:2]}, not {wanted[:2]}")
         # PyTorch's own values are wrong for some of these strides.
-        exact = run(*(t.cpu().double().clone(memory_format=torch.contiguous_format) for t in (x, dy, weight, bias)))
+        exact = run(
+            *(
+                t.cpu().double().clone(memory_format=torch.contiguous_format)
+                for t in (x, dy, weight, bias)
+            )
+        )
         for result, other in zip(ours, exact, strict=True):
             torch.testing.assert_close(result.cpu().double(), other, rtol=1e-4, atol=1e-4, msg=case)
     assert not other_strides, "\n".join(other_strides)
@@ -145,7 +157,9 @@ def test_either_side_can_go_back_through_the_others_forward_pass(name, dtype, de
         x, dy = (torch.randn(SIZES[2], device=device, dtype=dtype) for _ in "xy")
         inputs = [(channels_last(x) if last else x).requires_grad_(), *layer.parameters()]
         results = []
-        for forward, backward in itertools.product([contextlib.nullcontext, faltung.torch.enabled], repeat=2):
+        for forward, backward in itertools.product(
+            [contextlib.nullcontext, faltung.torch.enabled], repeat=2
+        ):
             with forward():
                 y = layer(inputs[0])
             with backward():

@@ -121,7 +121,8 @@ void bind_context(nb::module_& module) {
              std::vector<std::size_t> number_positions, nb::object serve) {
             static PyMethodDef definition{"kernel", enter, METH_VARARGS, nullptr};
             const nb::object kernel =
-                nb::cast(Kernel{&self, number, std::move(positions), std::move(number_positions), std::move(serve)});
+                nb::cast(Kernel{&self, number, std::move(positions), std::move(number_positions),
+                                std::move(serve)});
             return nb::steal<nb::any>(PyCFunction_New(&definition, kernel.ptr()));
           },
           "number"_a, "positions"_a, "number_positions"_a, "serve"_a, nb::keep_alive<0, 1>());
@@ -133,14 +134,13 @@ void bind_runnable(nb::module_& module) {
   nb::class_<Runnable>(module, "Runnable")
       .def(
           "__init__",
-          [](Runnable* self, const KernelContext& context, std::variant<Call*, NormCall*> given, int threads,
-             nb::object allocate, std::vector<nb::object> blocks,
+          [](Runnable* self, const KernelContext& context, std::variant<Call*, NormCall*> given,
+             int threads, nb::object allocate, std::vector<nb::object> blocks,
              std::shared_ptr<Report::Tally> tally, std::string name, decltype(self->nvtx) nvtx) {
             auto call = std::visit([](auto* each) -> decltype(self->call) { return *each; }, given);
-            new (self) Runnable{&context.torch,    std::move(call),
-                                threads,           std::move(allocate),
-                                std::move(blocks), std::move(tally),
-                                std::move(name),   std::move(nvtx)};
+            new (self)
+                Runnable{&context.torch,    std::move(call),  threads,         std::move(allocate),
+                         std::move(blocks), std::move(tally), std::move(name), std::move(nvtx)};
           },
           "context"_a, "call"_a, "threads"_a, "allocate"_a, "blocks"_a, "tally"_a, "name"_a,
           "nvtx"_a.none(), nb::keep_alive<1, 2>())

@@ -25,7 +25,8 @@ void* address_of_fresh(const DLTensor& tensor) {
   return address_of(tensor);
 }
 
-nb::object allocate_and_run(const Runnable& self, std::span<const DLTensor> inputs, const Numbers& numbers) {
+nb::object allocate_and_run(const Runnable& self, std::span<const DLTensor> inputs,
+                            const Numbers& numbers) {
   const TorchInterface& torch = *self.torch;
   const DLDevice device = inputs.front().device;
   const TorchInterface::Scope on_device = torch.on_device(device);
@@ -68,7 +69,8 @@ nb::object allocate_and_run(const Runnable& self, std::span<const DLTensor> inpu
 
 bool Runnable::is_stale(DLDevice device) const {
   const Call* const convolution = std::get_if<Call>(&call);
-  return convolution != nullptr && convolution->is_stale([&] { return torch->current_stream(device); });
+  return convolution != nullptr &&
+         convolution->is_stale([&] { return torch->current_stream(device); });
 }
 
 nb::object Runnable::run(std::span<const DLTensor> inputs, const Numbers& numbers) const {

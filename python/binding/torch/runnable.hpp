@@ -26,7 +26,8 @@ struct Runnable {
   /// Allocates the results and runs on PyTorch's current stream. The inputs are those that the call
   /// was made with, x first. Returns a tuple with None for each result that is not wanted. If the
   /// allocation or the run fails, it returns that RuntimeError instead.
-  [[nodiscard]] nanobind::object run(std::span<const DLTensor> inputs, const Numbers& numbers) const;
+  [[nodiscard]] nanobind::object run(std::span<const DLTensor> inputs,
+                                     const Numbers& numbers) const;
 
   const TorchInterface* torch;
   std::variant<Call, NormCall> call;

@@ -117,7 +117,10 @@ class _Observer:
         if isinstance(request, NormRequest):
             # A norm may have no weight, but its backward pass gets the same x.
             known, is_forward, outputs = request.x, not request.backward, list(request.results)
-            weight, unnamed = request.inputs.get("weight", known), f"norm of {known.shape[1]} channels"
+            weight, unnamed = (
+                request.inputs.get("weight", known),
+                f"norm of {known.shape[1]} channels",
+            )
         else:
             known, is_forward = request.w, request.operation is FORWARD
             outputs = list(request.operation.outputs)

@@ -106,7 +106,9 @@ def _conv_fake(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Ten
 
 def _fused_conv_fake(x: Tensor, w: Tensor, *arguments: Any) -> Tensor:
     last, *geometry = arguments[4:]
-    return x.new_empty_strided(*Layout.dense(output_sizes(x.shape, w.shape, in_pairs(geometry)), last))
+    return x.new_empty_strided(
+        *Layout.dense(output_sizes(x.shape, w.shape, in_pairs(geometry)), last)
+    )
 
 
 def _conv_backward_fake(

@@ -56,7 +56,9 @@ def leave(request: Request | NormRequest, reason: str) -> Prepared:
     return Prepared(None, ((str(request), "pytorch", reason),))
 
 
-def leave_for_now(request: Request | NormRequest, reason: str, calls: int = _CALLS_UNTIL_RETRY) -> Prepared:
+def leave_for_now(
+    request: Request | NormRequest, reason: str, calls: int = _CALLS_UNTIL_RETRY
+) -> Prepared:
     left = leave(request, reason)
     left.calls_left = calls
     return left

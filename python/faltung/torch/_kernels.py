@@ -28,7 +28,9 @@ def hide_from_compiler(function: Callable[..., Any]) -> None:
     _private.set_code_exec_strategy(function.__code__, _private.FrameExecStrategy(skip, skip))
 
 
-def register(library: torch.library.Library, name: str, key: str, kernel: Callable[..., Any]) -> None:
+def register(
+    library: torch.library.Library, name: str, key: str, kernel: Callable[..., Any]
+) -> None:
     """For a kernel that is written in Python."""
     hide_from_compiler(kernel)
     library.impl(name, _core.exit_safe(kernel), key)

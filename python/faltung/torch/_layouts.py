@@ -122,7 +122,9 @@ def is_channels_last(tensor: Tensor) -> bool:
     return bool(tensor.stride(1) == 1 and math.prod(tensor.shape[2:]) > 1)
 
 
-def layouts_like_inputs(x: Tensor, w: Tensor, y_sizes: Sequence[int], last: bool | None = None) -> dict[str, Layout]:
+def layouts_like_inputs(
+    x: Tensor, w: Tensor, y_sizes: Sequence[int], last: bool | None = None
+) -> dict[str, Layout]:
     """Of the results of faltung's own operators. The sizes may be symbols."""
     return {
         "y": Layout.dense(y_sizes, is_channels_last(x) if last is None else last),

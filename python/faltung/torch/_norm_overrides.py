@@ -49,7 +49,9 @@ def overrides() -> list[Override]:
         kernel = _calls.make_kernel(
             positions, checked, prepare_norm, original(name), operator_named(name), numbers
         )
-        result += (Override(name, key, kernel) for key in devices if key == "CUDA" or "cudnn" not in name)
+        result += (
+            Override(name, key, kernel) for key in devices if key == "CUDA" or "cudnn" not in name
+        )
     return result
 
 
@@ -101,7 +103,9 @@ def _batch_norm_backward(make: Any, dy: Tensor, x: Tensor, *arguments: Any) -> N
     )
     dx = (_dx_on_gpu if x.is_cuda else _dx_on_cpu)(Layout.of(x), Layout.of(dy), training, wanted)
     results = _gradients(x, dx, x.dtype if weight is None else weight.dtype, wanted)
-    request = make(True, Statistics.batch if training else Statistics.fixed, inputs, results, (eps, 0))
+    request = make(
+        True, Statistics.batch if training else Statistics.fixed, inputs, results, (eps, 0)
+    )
     return request if weight is not None or not any(wanted[1:]) else _without_weight(request)
 
 

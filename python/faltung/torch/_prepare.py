@@ -115,11 +115,20 @@ def _plan(request: Request, layouts: Mapping[str, Layout]) -> Prepared:
     x = request.x
     gpu = _open_device(x, policy)
     borrow = functools.partial(_memory.borrow, gpu)
-    setting = (geometry.to_core(activation=activation), policy.to_core(), borrow, current_stream(gpu))
+    setting = (
+        geometry.to_core(activation=activation),
+        policy.to_core(),
+        borrow,
+        current_stream(gpu),
+    )
 
     results = _wanted(operation, wanted, layouts)
     views = _views(inputs) + _views_to_come(x, results)
-    if x.is_cuda and not _is_in_background(policy) and (backward := _backward_to_come(request, layouts)):
+    if (
+        x.is_cuda
+        and not _is_in_background(policy)
+        and (backward := _backward_to_come(request, layouts))
+    ):
         # Then all three passes compile at once. What fails here fails again if it is really asked.
         with contextlib.suppress(_core.Error):
             _core.plan_together([(operation.kind, views), (BACKWARD.kind, backward)], *setting)
@@ -151,7 +160,9 @@ def _plan_norm(request: NormRequest) -> Prepared:
 
     gpu = _open_device(x, policy)
     activation = _core.Activation(*request.activation)
-    options = _core.NormOptions(request.backward, request.statistics, request.group_size, activation)
+    options = _core.NormOptions(
+        request.backward, request.statistics, request.group_size, activation
+    )
     borrow = functools.partial(_memory.borrow, gpu)
     call = _core.NormCall.make(views, options, policy.to_core(), borrow, current_stream(gpu))
     if call is None:

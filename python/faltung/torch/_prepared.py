@@ -27,7 +27,9 @@ class Request(NamedTuple):
     policy: Policy  # With PyTorch's switches applied.
     threads: int
     activation: Named = NONE
-    last: bool | None = None  # Whether faltung's own operator gives y channels-last. None follows x.
+    last: bool | None = (
+        None  # Whether faltung's own operator gives y channels-last. None follows x.
+    )
 
     @property
     def x(self) -> Tensor:

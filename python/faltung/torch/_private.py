@@ -27,7 +27,9 @@ reinterpret_tensor = _find("_C._dynamo.guards._reinterpret_tensor")
 # PyTorch's own choices.
 select_conv_backend = _find("_C._select_conv_backend")
 backend_memory_format = _find("_C._conv_determine_backend_memory_format")
-cudnn_reserve_size: Any = torch.backends.cudnn.is_available() and _find("_C._get_cudnn_batch_norm_reserve_space_size")  # type: ignore[no-untyped-call]
+cudnn_reserve_size: Any = torch.backends.cudnn.is_available() and _find(
+    "_C._get_cudnn_batch_norm_reserve_space_size"
+)  # type: ignore[no-untyped-call]
 
 # Its switches. The public getters are written in Python.
 deterministic_algorithms = _find("_C._get_deterministic_algorithms")

@@ -79,7 +79,9 @@ def disable() -> None:
 
 
 @contextlib.contextmanager
-def enabled(*, norms: bool = True, fuse: bool = True, **policy: Unpack[PolicyArguments]) -> Iterator[None]:
+def enabled(
+    *, norms: bool = True, fuse: bool = True, **policy: Unpack[PolicyArguments]
+) -> Iterator[None]:
     """`enable` for the length of a block, after which the earlier state returns.
 
     It holds for all threads. A backward pass uses whatever is in force when it runs, not what its
@@ -130,7 +132,9 @@ def _start_report() -> None:
 
 def _apply() -> None:
     settings = in_force()
-    wanted = [_overrides.overrides, _norm_overrides.overrides][: 1 + settings.norms] if settings else []
+    wanted = (
+        [_overrides.overrides, _norm_overrides.overrides][: 1 + settings.norms] if settings else []
+    )
     if settings and not _install(wanted):
         settings, wanted = None, []
     drop_in.policy, drop_in.norms, drop_in.fuse = settings or (None, False, False)

@@ -20,7 +20,8 @@ class LoadedProgram {
  public:
   LoadedProgram(Gpu& gpu, const Program& program) : gpu_(gpu) {
     for (const Launch& launch : program.launches) {
-      if (launch.blocks > kMaxBlocks) throw UnsupportedError("the problem is too large for one grid");
+      if (launch.blocks > kMaxBlocks)
+        throw UnsupportedError("the problem is too large for one grid");
       launches_.push_back(
           {gpu.function(launch.source),
            {static_cast<unsigned>(launch.blocks), static_cast<unsigned>(launch.threads),
@@ -61,7 +62,8 @@ class LoadedProgram {
 Executable executable(Gpu& gpu, const Program& program) {
   const auto run = [loaded = LoadedProgram(gpu, program)](
                        const Operands& operands, std::byte* workspace, const Context& context) {
-    kernels::Pointers pointers{operands.x, operands.w, operands.y, operands.bias, workspace, operands.residual};
+    kernels::Pointers pointers{operands.x,    operands.w, operands.y,
+                               operands.bias, workspace,  operands.residual};
     loaded.launch(&pointers, context);
   };
   return {run, program.workspace_size};
@@ -102,7 +104,8 @@ ProgramOffer Programs::on(const Hardware& hardware, const Problem& problem,
   const kernels::Fusion fusion{static_cast<kernels::ActivationKind>(problem.activation.kind),
                                problem.residual.has_value()};
   for (Program& program : offered.programs) {
-    program.launches.back().source.text.insert(0, concat("#define FALTUNG_FUSION ", literal(fusion), '\n'));
+    program.launches.back().source.text.insert(
+        0, concat("#define FALTUNG_FUSION ", literal(fusion), '\n'));
   }
   return offered;
 }

@@ -29,7 +29,9 @@ bool agrees_with_reference(const Norm& norm, const NormFunction& run, std::size_
   std::map<NormOperand, int64_t> seen;
   std::vector<double> values;
   std::vector<double> exact;
-  const auto read = [&](NormOperand operand, int64_t at) { return tensors.at(operand).initial(at); };
+  const auto read = [&](NormOperand operand, int64_t at) {
+    return tensors.at(operand).initial(at);
+  };
   const auto write = [&](NormOperand operand, int64_t at, double value) {
     if (seen[operand]++ % ceil_div(norm.elements_of(operand), groups * kSample) != 0) return;
     values.push_back(tensors.at(operand).read(at, 1).front());

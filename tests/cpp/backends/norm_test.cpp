@@ -4,10 +4,10 @@
 #include <cmath>
 #include <map>
 
+#include "backends/backend.hpp"
 #include "harness/environment.hpp"
 #include "harness/norms.hpp"
 #include "planner/verify/norm_check.hpp"
-#include "backends/backend.hpp"
 #include "problem/norm_definition.hpp"
 
 namespace faltung::testing {
@@ -51,19 +51,22 @@ TEST(NormDefinition, ItsBackwardPassIsTheDerivativeOfItsForwardPass) {
   using Values = std::map<NormOperand, std::vector<double>>;
   const auto run = [](const Norm& norm, Values values) {
     const auto read = [&](NormOperand operand, int64_t at) { return values[operand][at]; };
-    const auto write = [&](NormOperand operand, int64_t at, double to) { values[operand][at] = to; };
+    const auto write = [&](NormOperand operand, int64_t at, double to) {
+      values[operand][at] = to;
+    };
     for (int64_t group = 0; group < 2; ++group) define_group(norm, group, {read, write, 0, 1e-2});
     return values;
   };
   std::mt19937_64 engine(1);
   for (int kind = 0; kind < 7; ++kind) {
-    Norm forward{.batch = 2,
-                 .channels = 4,
-                 .positions = 3,
-                 .statistics = Statistics::sample,
-                 .group_size = 2,
-                 .activation = {static_cast<Activation::Kind>(kind), 0.2},
-                 .operands = bit(x) | bit(residual) | bit(weight) | bit(bias) | bit(mean) | bit(invstd)};
+    Norm forward{
+        .batch = 2,
+        .channels = 4,
+        .positions = 3,
+        .statistics = Statistics::sample,
+        .group_size = 2,
+        .activation = {static_cast<Activation::Kind>(kind), 0.2},
+        .operands = bit(x) | bit(residual) | bit(weight) | bit(bias) | bit(mean) | bit(invstd)};
     Norm backward = forward;
     backward.backward = true;
     backward.operands |= bit(dy) | bit(dx) | bit(dresidual) | bit(dweight) | bit(dbias);

@@ -75,7 +75,8 @@ bool rounds_twice(const Plan& plan) {
   };
   const Problem& problem = plan.problem();
   if (size_of(problem.dtype) > 2) return has("in_place") && problem.pass == Pass::weight;
-  return has("accumulate(") || has("epilogue(") || has("in_place") || (has("pad(") && problem.pass == Pass::data);
+  return has("accumulate(") || has("epilogue(") || has("in_place") ||
+         (has("pad(") && problem.pass == Pass::data);
 }
 
 bool keeps_whole_numbers(const Activation& activation) {
@@ -149,7 +150,8 @@ class Trial {
   }
 
   [[nodiscard]] bool is_activation(std::size_t i) const {
-    return i < kFactors.size() && kFactors.at(i) != Operand::w && kFactors.at(i) != written(problem_);
+    return i < kFactors.size() && kFactors.at(i) != Operand::w &&
+           kFactors.at(i) != written(problem_);
   }
 
   void fill(std::size_t seed, double outlier) {
@@ -202,7 +204,8 @@ class Trial {
     expected_ = before_;
     Operands operands;
     for (const Operand operand : kOperands) {
-      if (operand != Operand::bias) set_layout(wide, operand, dense_layout(wide, operand, Channels::first));
+      if (operand != Operand::bias)
+        set_layout(wide, operand, dense_layout(wide, operand, Channels::first));
       member(operands, operand) = expected_.at(static_cast<std::size_t>(operand)).data();
     }
     cpu::reference(wide, operands);
@@ -262,8 +265,8 @@ class Trial {
   [[nodiscard]] std::string compare(std::size_t tensor, const Values& got, const Plan& plan) const {
     const Traits& traits = plan.traits();
     const Values& expected = expected_.at(tensor);
-    const bool exact =
-        is_whole(data_) && keeps_whole_numbers(problem_.activation) && !traits.vendor && !traits.transform && !rounds_twice(plan);
+    const bool exact = is_whole(data_) && keeps_whole_numbers(problem_.activation) &&
+                       !traits.vendor && !traits.transform && !rounds_twice(plan);
     double error = 0;
     double norm = 0;
     int64_t counted = 0;
@@ -358,7 +361,8 @@ int check_solver(const Solver& solver, Device device, int count, std::uint64_t s
     if (takes_modes && (solver.name == "pad" || draw % 4 == 1))
       problem = with_padding_modes(problem, engine);
     if (solver.name == "epilogue" && draw % 5 == 0) problem = misaligned(problem, engine);
-    if (solver.name == "epilogue" || draw % 3 == 2) problem = with_epilogue(problem, solver, engine);
+    if (solver.name == "epilogue" || draw % 3 == 2)
+      problem = with_epilogue(problem, solver, engine);
     // With little workspace, even a small problem is split.
     Policy policy = kAllowAll;
     if (draw % 2 == 1) policy.max_workspace = static_cast<std::size_t>(bytes_moved(problem));

@@ -107,6 +107,7 @@ Norm random_norm(std::mt19937_64& engine) {
   } else {
     norm.operands |= bit(y) | sometimes(saved);
     if (norm.trains()) norm.operands |= sometimes(bit(unbiased));
+    if (norm.trains() && norm.has(mean) && engine() % 3 == 0) norm.operands &= ~bit(y);
     if (norm.statistics == Statistics::batch) norm.operands |= sometimes(running);
     if (norm.statistics == Statistics::fixed) norm.operands |= running;
   }
@@ -143,7 +144,8 @@ void check_norm(const Norm& norm, Device device, NormData data, std::uint64_t se
   const auto results_with = [&](int threads) {
     workspace.write({});
     for (auto& [operand, tensor] : tensors) {
-      if (norm.writes(operand)) tensor.write(norm.reads(operand) ? inputs[operand] : Values::mapped_type());
+      if (norm.writes(operand))
+        tensor.write(norm.reads(operand) ? inputs[operand] : Values::mapped_type());
     }
     run(operands, static_cast<std::byte*>(workspace.data()), {.threads = threads});
     Values results;

@@ -194,7 +194,9 @@ Problem with_padding_modes(Problem problem, std::mt19937_64& engine) {
 }
 
 Problem with_epilogue(Problem problem, const Solver& solver, std::mt19937_64& engine) {
-  const auto supports = [&](Feature feature) { return std::ranges::count(solver.supports, feature) > 0; };
+  const auto supports = [&](Feature feature) {
+    return std::ranges::count(solver.supports, feature) > 0;
+  };
   if (problem.pass == Pass::weight || !supports(Feature::activation)) return problem;
   problem.accumulate = false;
   problem.activation = {static_cast<Activation::Kind>(engine() % 7), 0.25};

@@ -22,7 +22,7 @@ def watch_compiler() -> None:
     @functools.wraps(compile_graph)
     def with_passes(backend: Any, module: Any, *inputs: Any, **options: Any) -> Any:
         try:
-            from faltung.torch._fusion import passes  # noqa: PLC0415
+            from faltung.torch._fusion import passes
 
             patched = backend.config | passes.patches_for(module, backend.config)
             backend = copy.copy(backend)

@@ -7,13 +7,13 @@ next is elementwise code of its own, and else a pass over the tensor.
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, fx
 
 from faltung._activation import NONE, has_slope_in_result
 from faltung._geometry import ZEROS
 from faltung.torch import _custom_ops
-from faltung.torch._fusion import nodes, norm_ops, norms
+from faltung.torch._fusion import nodes, norms
+from faltung.torch._fusion.fused_norm import fused_norm
 from faltung.torch._fusion.nodes import value_of
 from faltung.torch._layouts import Layout, is_channels_last
 
@@ -39,12 +39,12 @@ class _ZeroGradient(torch.autograd.Function):
 
 
 def _convolve(x: Tensor, w: Tensor, bias: Any, residual: Any, *arguments: Any) -> Tensor:
+    """x and y are copied for the reason that fused_norm.py gives."""
     dtype, bias_cancels, name, slope, last, *geometry = arguments
     cast = None if bias is None else (bias.detach() if bias_cancels else bias).to(dtype)
-    tensors = (x.to(dtype), w.to(dtype), cast, residual)
+    tensors = (x.clone().to(dtype), w.to(dtype), cast, residual)
     y = _custom_ops.fused_conv(*tensors, name, slope, last or is_channels_last(x), *geometry)
     y = y if last else y.contiguous()  # Inductor folds this into the code that reads y.
-    # The backward pass may keep y, which the program may go on to overwrite.
     return _ZeroGradient.apply(bias, y) if bias_cancels else y.clone()  # type: ignore[no-untyped-call]
 
 
@@ -66,11 +66,17 @@ def _fuse_around(node: fx.Node) -> None:
         epilogue = epilogue._replace(nodes=epilogue.nodes[:-1], activation=NONE)
     last = epilogue.nodes[-1]
     result, layout = value_of(last), Layout.dense(y.shape, is_channels_last(y))
-    if result is None or result.dtype != y.dtype or not nodes.have_same_strides(Layout.of(result), layout):
+    if (
+        result is None
+        or result.dtype != y.dtype
+        or not nodes.have_same_strides(Layout.of(result), layout)
+    ):
         return
 
     pad, counts = _padding_before(node, given)
-    is_stored = any(user.target in (norm_ops.fused_norm, _autocast_conv, torch.cat, *_ALL) for user in last.users)
+    is_stored = any(
+        user.target in (fused_norm, _autocast_conv, torch.cat, *_ALL) for user in last.users
+    )
     # On the CPU Inductor leaves the bias where it is.
     keeps_bias = given["bias"] is not None and is_stored and y.is_cuda
     # PyTorch has no channels-last sequences, and would transpose one before and after.
@@ -112,7 +118,9 @@ def _arguments_of(node: fx.Node) -> dict[str, Any] | None:
 
 
 def _is_for_faltung(given: dict[str, Any], y: Tensor) -> bool:
-    tensors = [value_of(given[name]) for name in ("input", "weight", "bias") if given[name] is not None]
+    tensors = [
+        value_of(given[name]) for name in ("input", "weight", "bias") if given[name] is not None
+    ]
     # The drop-in leaves some 16-bit layers on the CPU to PyTorch, which these operators cannot.
     dtypes = nodes.DTYPES if y.is_cuda else nodes.DTYPES[:2]
     has_batch = y.dim() == len(given["stride"]) + 2
@@ -123,9 +131,11 @@ def _padding_before(node: fx.Node, given: dict[str, Any]) -> tuple[fx.Node | Non
     """An `F.pad` with zeros that can go, and the counts before and after each axis without it."""
     counts = [count for count in given["padding"] for _ in range(2)]
     pad = given["input"]
-    if nodes.target_of(pad) not in (F.pad, torch._C._nn.pad) or nodes.only_user_next(pad) is not node:
+    if nodes.target_of(pad) not in nodes.PADS or nodes.only_user_next(pad) is not node:
         return None, counts
-    _, extra, mode, value = nodes.arguments_of(pad, input=None, pad=(), mode="constant", value=None).values()
+    _, extra, mode, value = nodes.arguments_of(
+        pad, input=None, pad=(), mode="constant", value=None
+    ).values()
     is_plain = isinstance(extra, tuple | list) and all(isinstance(n, int) and n >= 0 for n in extra)
     if not is_plain or mode != "constant" or value or len(extra) > len(counts) or not pad.args:
         return None, counts

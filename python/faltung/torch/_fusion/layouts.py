@@ -1,4 +1,4 @@
-"""Running a forward graph's convolutions channels-last, where dense layers are much faster.
+"""Running a graph's convolutions channels-last, where dense layers are much faster.
 
 Inductor does so too, but only in 2D, and by rules that were made for cuDNN. It keeps the strides of
 the results that the user sees, and compiles the backward graph for those of the others.
@@ -16,14 +16,25 @@ from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 
 from faltung._activation import NONE
 from faltung._geometry import ZEROS
-from faltung.torch._custom_ops import fused_conv
-from faltung.torch._fusion import nodes
+from faltung.torch._custom_ops import conv_backward, fused_conv
+from faltung.torch._fusion import nodes, norm_ops
 from faltung.torch._fusion.nodes import value_of
-from faltung.torch._layouts import Layout
+from faltung.torch._layouts import Layout, is_channels_last
 
 DEVICES = ("cuda",)
 
-_CONVOLUTION = torch.ops.aten.convolution.default
+aten = torch.ops.aten
+
+_CONVOLUTION = aten.convolution.default
+# The gradients of upsampling and of padding. Their atomic additions are slow unless they go in order.
+_SCATTERS = (aten.index_put.default, aten._unsafe_index_put.default)
+# The place of an argument, and then of those that should be laid out as it is.
+_ALIKE: dict[Any, tuple[int, ...]] = {
+    norm_ops.norm: (0, 1),
+    norm_ops.norm_backward: (0, norm_ops.DY, norm_ops.MORE_DY),
+    conv_backward: (0, 2),
+    **dict.fromkeys(_SCATTERS, (2, 0)),
+}
 _LAST = 6  # Among fused_conv's arguments.
 # Depthwise filters with more taps are faster channels-first.
 _MOST_DEPTHWISE_TAPS = 25
@@ -33,7 +44,6 @@ _MOST_NODES = 100
 
 def prefer_channels_last(graph: fx.Graph) -> None:
     layers = [node for node in graph.nodes if node.target in (_CONVOLUTION, fused_conv)]
-    inputs = [node.meta.get("val") for node in graph.find_nodes(op="placeholder")]
     if (
         len(layers) < 2
         or len(graph.nodes) > _MOST_NODES * len(layers)
@@ -45,8 +55,39 @@ def prefer_channels_last(graph: fx.Graph) -> None:
     for layer in layers:
         x, w, *rest = _as_fused(layer)
         with graph.inserting_before(layer):
-            layer.args = (_forced_last(x), _forced_last(w), *rest[: _LAST - 2], True, *rest[_LAST - 1 :])
+            layer.args = (
+                _forced_last(x),
+                _forced_last(w),
+                *rest[: _LAST - 2],
+                True,
+                *rest[_LAST - 1 :],
+            )
         layer.target = fused_conv
+    _propagate(graph)
+
+
+def keep_channels_last(graph: fx.Graph) -> None:
+    """Where Inductor's own code feeds a channels-last operator, it may else choose the other order."""
+    scatters = False
+    for node in list(graph.nodes):
+        model, *others = [node.args[i] for i in _ALIKE.get(node.target, ())] or [None]
+        value = value_of(model)
+        if value is None or nodes.has_symbols(value) or not is_channels_last(value):
+            continue
+        for other in (each for each in others if isinstance(each, fx.Node)):
+            if node.target not in _SCATTERS or (
+                other.target is aten.full.default and other.meta["val"].dim() == value.dim()
+            ):
+                with graph.inserting_before(node):
+                    node.replace_input_with(other, _force_last(other))
+                scatters |= node.target in _SCATTERS
+    if scatters and all(map(_keeps_its_meaning, graph.nodes)):
+        _propagate(graph)
+
+
+def _propagate(graph: fx.Graph) -> None:
+    """Works out the strides of every node anew."""
+    inputs = [node.meta["val"] for node in graph.find_nodes(op="placeholder")]
     with enable_python_dispatcher():
         propagation = FakeTensorProp(graph.owning_module, detect_fake_mode(inputs))  # type: ignore[arg-type]
         propagation.propagate_dont_convert_inputs(*inputs)  # type: ignore[no-untyped-call]
@@ -81,20 +122,39 @@ def _as_fused(layer: fx.Node) -> tuple[Any, ...]:
     x, w, bias, stride, padding, *rest = arguments
     rank = x.meta["val"].dim() - 2
     counts = [count for count in padding * (rank // len(padding)) for _ in range(2)]
-    stride, dilation, output_padding = (each * (rank // len(each)) for each in (stride, rest[0], rest[2]))
-    return x, w, bias, None, *NONE, True, stride, counts, dilation, rest[1], output_padding, rest[3], [ZEROS]
+    stride, dilation, output_padding = (
+        each * (rank // len(each)) for each in (stride, rest[0], rest[2])
+    )
+    return (
+        x,
+        w,
+        bias,
+        None,
+        *NONE,
+        True,
+        stride,
+        counts,
+        dilation,
+        rest[1],
+        output_padding,
+        rest[3],
+        [ZEROS],
+    )
 
 
 def _forced_last(node: Any) -> fx.Node:
     """Its other users get it so too, or the backward pass would keep a second copy."""
-    strides = Layout.dense(node.meta["val"].shape, last=True).strides
-    with node.graph.inserting_after(_last_input(node.graph) if node.op == "placeholder" else node):
-        forced = node.graph.call_function(inductor_prims.force_stride_order, (node, strides))
-    forced.meta["val"] = node.meta["val"]
-    if node.op != "placeholder":
-        node.replace_all_uses_with(forced, lambda user: user is not forced)
+    if node.op == "placeholder":
+        return _force_last(node)
+    with node.graph.inserting_after(node):
+        forced = _force_last(node)
+    node.replace_all_uses_with(forced, lambda user: user is not forced)
     return forced
 
 
-def _last_input(graph: fx.Graph) -> fx.Node:
-    return graph.find_nodes(op="placeholder")[-1]
+def _force_last(node: fx.Node) -> fx.Node:
+    value = node.meta["val"]
+    strides = Layout.dense(value.shape, last=True).strides
+    forced = node.graph.call_function(inductor_prims.force_stride_order, (node, strides))
+    forced.meta["val"] = value
+    return forced

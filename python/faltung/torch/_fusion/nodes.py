@@ -14,6 +14,7 @@ from faltung._activation import NONE, Named
 from faltung.torch._layouts import Layout
 
 CONVOLUTIONS = (torch.conv1d, torch.conv2d, torch.conv3d)
+PADS = (F.pad, torch._C._nn.pad)
 NORMS = (F.batch_norm, F.instance_norm, F.group_norm, torch.group_norm)
 DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 TRANSPOSED = (torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d)
@@ -41,7 +42,9 @@ def arguments_of(node: fx.Node, **defaults: Any) -> dict[str, Any]:
 
 def value_of(node: Any) -> FakeTensor | None:
     """What stands for the node's result, if that is a plain tensor on a device of faltung's."""
-    value = node.meta.get("example_value", node.meta.get("val")) if isinstance(node, fx.Node) else None
+    value = (
+        node.meta.get("example_value", node.meta.get("val")) if isinstance(node, fx.Node) else None
+    )
     is_plain = type(value) is FakeTensor and value.layout == torch.strided
     return value if is_plain and value.device.type in ("cpu", "cuda") else None  # type: ignore[union-attr]
 
@@ -130,6 +133,14 @@ def epilogue_of(first: fx.Node, like: FakeTensor) -> Epilogue:
         activation = found
         chain.append(after)
     return Epilogue(chain, residual, activation)
+
+
+def needs_it_stored(user: fx.Node) -> bool:
+    """Whether this user is, or may become part of, an operator that reads its input from memory."""
+    if target_of(user) in PADS:
+        return arguments_of(user, input=None, pad=(), mode="constant")["mode"] == "constant"
+    readers = CONVOLUTIONS + TRANSPOSED + NORMS + _ADDITIONS + _ADDITIONS_IN_PLACE
+    return user.op == "output" or target_of(user) in readers
 
 
 def real_users(node: fx.Node) -> Iterator[fx.Node]:

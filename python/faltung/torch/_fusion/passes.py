@@ -17,7 +17,7 @@ from torch._inductor import config, custom_graph_pass
 from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
 
 from faltung.torch import _native
-from faltung.torch._fusion import convolutions, layouts, norms
+from faltung.torch._fusion import convolutions, layouts, norm_neighbours, norms
 
 Rewrite = Callable[[fx.Graph], None]
 
@@ -48,8 +48,13 @@ def patches_for(module: fx.GraphModule, options: Mapping[str, Any]) -> dict[str,
     before_autograd = [norms.fuse] * _native.drop_in.norms + [convolutions.fuse]
     rewrites = {
         "pre_grad_custom_pass": before_autograd,
-        "post_grad_custom_post_pass": [layouts.prefer_channels_last] * setting("layout_optimization")
-        + [norms.take_in_sums, norms.take_in_updates],
+        "post_grad_custom_post_pass": [layouts.prefer_channels_last]
+        * setting("layout_optimization")
+        + [
+            norm_neighbours.take_in_sums,
+            layouts.keep_channels_last,
+            norm_neighbours.take_in_updates,
+        ],
     }
     return {slot: _after(setting(slot), ours) for slot, ours in rewrites.items()}
 
@@ -64,7 +69,9 @@ def _graphs(module: Any) -> Iterator[fx.Graph]:
 
 
 def _compile_again_if_changed(*switches: str) -> None:
-    drop_in = AttrSource(InstructionTranslator.current_tx().import_source(_native.__name__), "drop_in")
+    drop_in = AttrSource(
+        InstructionTranslator.current_tx().import_source(_native.__name__), "drop_in"
+    )
     for name in switches:
         install_guard(AttrSource(drop_in, name).make_guard(GuardBuilder.CONSTANT_MATCH))
 

@@ -30,7 +30,8 @@ class Activations {
       using enum Activation::Kind;
       case relu: return hn::IfThenZeroElse(hn::Lt(z, all(0)), z);
       case relu6: return clamp_to_six(z);
-      case leaky_relu: return hn::IfThenElse(hn::Gt(z, all(0)), z, hn::Mul(z, all(activation.slope)));
+      case leaky_relu:
+        return hn::IfThenElse(hn::Gt(z, all(0)), z, hn::Mul(z, all(activation.slope)));
       case silu: return hn::Mul(z, sigmoid(z));
       case gelu: return hn::Mul(z, normal_cdf(z, bell(z)));
       case hardswish: return hn::Mul(z, hn::Mul(clamp_to_six(hn::Add(z, all(3))), all(1.0 / 6)));

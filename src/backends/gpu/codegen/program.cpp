@@ -5,14 +5,15 @@
 namespace faltung::gpu {
 
 KernelSource instantiate(const Instantiation& instantiation) {
-  const auto& [file, function, arguments, dtype, config, resident_threads, pointers] = instantiation;
+  const auto& [file, function, arguments, dtype, config, resident_threads, pointers] =
+      instantiation;
   const std::string name = concat("faltung_", function);
   return {name, concat("#include \"backends/gpu/", file, "\"\n",    //
                        "using namespace faltung::gpu::kernels;\n",  //
                        "extern \"C\" __global__ void __launch_bounds__(", resident_threads, ", 1) ",
-                       name, "(const ", pointers, " pointers, const ", arguments, " arguments) {\n  ",
-                       function, '<', to_string(dtype), config.empty() ? "" : ", ", config,
-                       ">(pointers, arguments);\n}\n")};
+                       name, "(const ", pointers, " pointers, const ", arguments,
+                       " arguments) {\n  ", function, '<', to_string(dtype),
+                       config.empty() ? "" : ", ", config, ">(pointers, arguments);\n}\n")};
 }
 
 kernels::TensorRef tensor_ref(const Problem& problem, Operand operand) {
@@ -38,8 +39,8 @@ kernels::DeviceProblem device_problem(const Problem& problem) {
                                 .epilogue = {.bias_stride = problem.bias_stride,
                                              .bias = problem.bias != Bias::none,
                                              .accumulate = problem.accumulate,
-.writes_x = problem.pass == Pass::data,
-.slope = problem.activation.slope}};
+                                             .writes_x = problem.pass == Pass::data,
+                                             .slope = problem.activation.slope}};
   for (int i = 0; i < 3; ++i) {
     const auto& [in, out, kernel, stride, dilation, pad, zeros] = problem.axes.at(i);
     result.axes[i] = {in, out, kernel, stride, dilation, pad};

@@ -2,8 +2,8 @@
 // stores. Every kernel, and every repair of a NaN, takes these three steps:
 //
 //   bias          what a channel's sums start from
-//   add_inputs    what is read for each element: the residual, or if the pass accumulates its old value
-//   result        the activation and the rounding
+//   add_inputs    what is read for each element: the residual, or if the pass accumulates its old
+//   value result        the activation and the rounding
 //
 // They are apart so that a kernel can load the bias once, and have all of a tile's reads under way
 // before its first store.
@@ -37,20 +37,18 @@ class Epilogue {
 
   bool has_inputs() const { return kFusion.residual || accumulate_; }
 
-  /// For N adjacent elements at `place`. With a residual, that must lie in the target itself.
-  template <int N>
-  Pack<T, N> inputs(const T* place) const {
-    if constexpr (kFusion.residual) {
-      const T* const target = static_cast<const T*>(arguments_.writes_x ? pointers_.x : pointers_.y);
-      place += static_cast<const T*>(pointers_.residual) - target;
-    }
-    return Pack<T, N>::load(place);
+  /// Where the input for the element at `place` lies. With a residual, that must be a place in the
+  /// target itself.
+  const T* input_for(const T* place) const {
+    const T* const target = static_cast<const T*>(arguments_.writes_x ? pointers_.x : pointers_.y);
+    return kFusion.residual ? place + (static_cast<const T*>(pointers_.residual) - target) : place;
   }
 
+  /// For N adjacent elements.
   template <int N>
   void add_inputs(Sum<T>* sums, const T* place) const {
     if (!has_inputs()) return;
-    const auto pack = inputs<N>(place);
+    const auto pack = Pack<T, N>::load(input_for(place));
 #pragma unroll
     for (int i = 0; i < N; ++i) sums[i] += pack[i];
   }

@@ -57,6 +57,9 @@ T* advance(T* pointer, int count, int bytes) {
   return pointer;
 }
 
+/// Starts bringing the sector at this address into the L2 cache.
+inline void prefetch(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
+
 inline unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }

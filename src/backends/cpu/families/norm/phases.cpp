@@ -83,6 +83,7 @@ class Phases {
   }
 
   void apply(const NormTask& task) {
+    if (!norm_.backward && !norm_.has(y)) return;
     work_.operands[dx] = operands_[dx];
     const auto loop = norm_.backward ? scheme_.loops.apply_gradient : scheme_.loops.apply;
     each_run_of_columns(task, [&](int64_t first, int64_t count) {
@@ -138,7 +139,8 @@ class Phases {
     loop(work_, strip);
   }
 
-  /// Distances are taken from the mean so far. For the first strip, a look at a few rows guesses that.
+  /// Distances are taken from the mean so far. For the first strip, a look at a few rows guesses
+  /// that.
   void sum_moments(const NormTask& task, int64_t first, int64_t count) const {
     auto* const partials = partials_from<Moments<double>>(task, first);
     std::fill_n(partials, count, Moments<double>());
@@ -167,7 +169,8 @@ class Phases {
     const auto coefficients = [&](int64_t i) {
       return sets_.coefficients(task.slice, (first + i) % norm_.channels, /*backward=*/true);
     };
-    auto* const partials = has_partials(norm_) ? partials_from<Products<double>>(task, first) : nullptr;
+    auto* const partials =
+        has_partials(norm_) ? partials_from<Products<double>>(task, first) : nullptr;
     const int64_t kept = partials != nullptr ? count : 0;
     for (int64_t i = 0; i < count; ++i) set_coefficients(i, coefficients(i));
     std::fill_n(partials, kept, Products<double>());

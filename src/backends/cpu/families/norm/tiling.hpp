@@ -28,7 +28,9 @@ class NormTiling {
   int64_t splits = 1;
 
   /// The most columns in a strip.
-  [[nodiscard]] int64_t strip_columns() const { return planes ? 1 : std::min(width_, kStripElements); }
+  [[nodiscard]] int64_t strip_columns() const {
+    return planes ? 1 : std::min(width_, kStripElements);
+  }
   /// Whether each set lies in one task, which can then go through all phases while it is in cache.
   [[nodiscard]] bool is_whole() const;
 
@@ -38,8 +40,10 @@ class NormTiling {
   /// Calls `visit(strip)` for each of the task's strips that start at this column.
   template <class Visit>
   void each_strip(const NormTask& task, int64_t column, const Visit& visit) const {
-    const int64_t origin = task.slice * rows_ * row_stride() + column * (planes ? norm_.positions : 1);
-    const int64_t length = planes ? norm_.positions : std::min(strip_columns(), task.end_column - column);
+    const int64_t origin =
+        task.slice * rows_ * row_stride() + column * (planes ? norm_.positions : 1);
+    const int64_t length =
+        planes ? norm_.positions : std::min(strip_columns(), task.end_column - column);
     const int64_t count = strips();
     for (int64_t i = count * task.split / splits; i < count * (task.split + 1) / splits; ++i) {
       const int64_t row = i / pieces_ * strip_rows_;

@@ -258,7 +258,8 @@ ProgramOffer offer_depthwise_planes(const Problem& problem, const Hardware& hard
   for (const Tiling& tiling : tilings) {
     // Whole chunks can go out from registers. So must sums that are added to anything.
     const bool whole_chunks = tiling.stencil.target_run * size_of(problem.dtype) == kChunkBytes;
-    const bool staged = problem.pass == Pass::weight || !(whole_chunks || problem.accumulate || problem.residual);
+    const bool staged =
+        problem.pass == Pass::weight || !(whole_chunks || problem.accumulate || problem.residual);
     for (const BoxPlan& plan : box_plans_of(problem, tiling)) {
       for (const Lanes& lanes : lane_choices(tiling, plan)) {
         if (!lanes.suit(wanted)) continue;

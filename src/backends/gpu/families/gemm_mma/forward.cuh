@@ -58,6 +58,8 @@ class GemmForward {
     const int k_tiles = work_.arguments.k_tiles.value;
 #pragma unroll 1
     for (int job = kInTurn > 1 ? consumer : 0; job < jobs; job += kInTurn) {
+      if constexpr (kConfig.accumulate || kFusion.residual)
+        JobStore<T, kConfig>(work_, job).prefetch_inputs();
       MmaMainloop<T, kConfig.pipeline, kColumns,
                   CoreMatrices{kColumns * kChunkBytes, 8 * kChunkBytes}>
           product;

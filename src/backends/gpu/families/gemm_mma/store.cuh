@@ -29,6 +29,18 @@ class JobStore {
     first_ = work.target() + ref_.strides.at(origin_.sample, origin_.channel, origin_.at);
   }
 
+  /// Has what `store` will read come into the L2 cache while the products are formed.
+  void prefetch_inputs() const {
+#pragma unroll
+    for (int half = 0; half < 2 * kMatrices; half += kConfig.paired ? 2 : 1) {
+      const Step cell = row(8 * half + thread_ % 32 / 4 * (kConfig.paired ? 2 : 1));
+#pragma unroll
+      for (int i = 0; i < kSums; i += kConfig.columns.run) {
+        if (inside(cell, column(i))) prefetch(input(cell, column(i)));
+      }
+    }
+  }
+
   /// A whole warp calls this.
   void store(Sums& sums) const {
     if constexpr (kCellsPerPeriod > 1 && !kConfig.accumulate) clear_stride_gaps();
@@ -130,6 +142,10 @@ class JobStore {
                : advance(place, column.outer, static_cast<int>(strides.channel) * kSize);
   }
 
+  const T* input(const Step& row, const Step& column) const {
+    return work_.epilogue().input_for(address(row, column));
+  }
+
   template <int kCount>
   void put(const Step& row, const Step& column, const float (&values)[kCount]) const {
     T* const to = address(row, column);
@@ -150,7 +166,7 @@ class JobStore {
 #pragma unroll
       for (int i = first; kReads && i < min(first + kBatch, kPacks); ++i) {
         const Step at = column(i * kSpacing);
-        if (inside(row, at)) inputs[i - first] = work_.epilogue().template inputs<kCount>(address(row, at));
+        if (inside(row, at)) inputs[i - first] = Pack<T, kCount>::load(input(row, at));
       }
 #pragma unroll
       for (int i = first; i < min(first + kBatch, kPacks); ++i) {
@@ -167,10 +183,12 @@ class JobStore {
     constexpr int kRun = kConfig.columns.run;
 #pragma unroll
     for (int half = 0; half < 2 * kMatrices; ++half) {
-      put_row<kSums / kRun, kRun, kRun>(row(8 * half + thread_ % 32 / 4), [&](int run, float* values) {
+      put_row<kSums / kRun, kRun, kRun>(
+          row(8 * half + thread_ % 32 / 4), [&](int run, float* values) {
 #pragma unroll
-        for (int i = 0; i < kRun; ++i) values[i] = sum_of(sums, half / 2, half % 2, run * kRun + i);
-      });
+            for (int i = 0; i < kRun; ++i)
+              values[i] = sum_of(sums, half / 2, half % 2, run * kRun + i);
+          });
     }
   }
 

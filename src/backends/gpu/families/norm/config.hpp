@@ -38,7 +38,7 @@ struct NormArguments {
   Long positions;
   Long slice_elements;
   int columns;
-  int steps;               ///< Packs down one column of one slice.
+  int steps;                    ///< Packs down one column of one slice.
   FastDivmod columns_in_plane;  ///< One, unless a row is a sample.
   FastDivmod channels;
   FastDivmod plane_steps;  ///< The packs that one plane can touch.

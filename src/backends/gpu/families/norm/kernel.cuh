@@ -33,28 +33,30 @@ class NormPhases {
     S mean[kColumns] = {};
     S squares[kColumns] = {};
     const auto load = [&](Long offset) { return Tile::load(operands_[NormOperand::x], offset); };
-    tile_.template walk<FX_U1, true>(load, [] {}, [&](const Elements& x, const Place& place) {
-      if (kWalk.planes && count == 0) {
+    tile_.template walk</*kInFlight=*/8, /*kBackwards=*/true>(
+        load, [] {},
+        [&](const Elements& x, const Place& place) {
+          if (kWalk.planes && count == 0) {
 #pragma unroll
-        for (int i = 0; i < kRun; ++i) {
-          if (Tile::holds(place, i)) mean[i % kColumns] = x[i];
-        }
-      }
-      count += kWalk.ragged ? __popc(place.mask) : kRun / kColumns;
-      const S share = quick_inverse(count);
+            for (int i = 0; i < kRun; ++i) {
+              if (Tile::holds(place, i)) mean[i % kColumns] = x[i];
+            }
+          }
+          count += kWalk.ragged ? __popc(place.mask) : kRun / kColumns;
+          const S share = quick_inverse(count);
 #pragma unroll
-      for (int c = 0; c < kColumns; ++c) {
-        S sum = -0.0F;
+          for (int c = 0; c < kColumns; ++c) {
+            S sum = -0.0F;
 #pragma unroll
-        for (int i = c; i < kRun; i += kColumns) {
-          const S distance = Tile::holds(place, i) ? x[i] - mean[c] : 0;
-          sum += distance;
-          if constexpr (kWalk.planes) squares[c] += distance * distance;
-        }
-        mean[c] += sum * share;
-        squares[c] += sum * (sum * (kWalk.planes ? -share : 1 - share));
-      }
-    });
+            for (int i = c; i < kRun; i += kColumns) {
+              const S distance = Tile::holds(place, i) ? x[i] - mean[c] : 0;
+              sum += distance;
+              if constexpr (kWalk.planes) squares[c] += distance * distance;
+            }
+            mean[c] += sum * share;
+            squares[c] += sum * (sum * (kWalk.planes ? -share : 1 - share));
+          }
+        });
     publish<Moments<S>>([&](int c) { return Moments<S>{count, mean[c], squares[c]}; },
                         [](Moments<S>&) {});
   }
@@ -62,7 +64,7 @@ class NormPhases {
   template <NormMath kMath>
   void apply() const {
     Coefficients<S> own[kColumns];
-    const auto load = [&](Long offset) { return load_inputs<kMath, false, true>(offset); };
+    const auto load = [&](Long offset) { return load_inputs<kMath, false>(offset); };
     const auto get_ready = [&] {
       grid_dependency_wait();
       const Coefficients<S> in_care = share_coefficients</*kBackward=*/false, false>(own);
@@ -70,14 +72,15 @@ class NormPhases {
         sets_.save(channel_, in_care.mean, in_care.invstd);
       }
     };
-    tile_.template walk<FX_U2, false>(load, get_ready, [&](const Inputs& inputs, const Place& place) {
-      S y[kRun];
+    tile_.template walk</*kInFlight=*/4, /*kBackwards=*/false>(
+        load, get_ready, [&](const Inputs& inputs, const Place& place) {
+          S y[kRun];
 #pragma unroll
-      for (int i = 0; i < kRun; ++i) {
-        y[i] = activate<kMath.activation>(z<kMath>(inputs, i, own[i % kColumns]), slope());
-      }
-      Tile::store(operands_[NormOperand::y], place, y);
-    });
+          for (int i = 0; i < kRun; ++i) {
+            y[i] = activate<kMath.activation>(z<kMath>(inputs, i, own[i % kColumns]), slope());
+          }
+          Tile::store(operands_[NormOperand::y], place, y);
+        });
   }
 
   /// It also writes the gradients that do not depend on the sums.
@@ -85,24 +88,28 @@ class NormPhases {
   void sum_products() const {
     Coefficients<S> own[kColumns];
     S invstd = 0;
-    const auto get_ready = [&] { invstd = share_coefficients</*kBackward=*/true, false>(own).invstd; };
+    const auto get_ready = [&] {
+      invstd = share_coefficients</*kBackward=*/true, false>(own).invstd;
+    };
     Products<S> sums[kColumns];
-    const auto load = [&](Long offset) { return load_inputs<kMath, true, kMath.dresidual, false>(offset); };
-    tile_.template walk<in_flight(kMath), true>(load, get_ready, [&](const Inputs& inputs, const Place& place) {
-      S dz[kRun];
-      S dx[kRun];
+    const auto load = [&](Long offset) { return load_inputs<kMath, true>(offset); };
+    tile_.template walk<in_flight(kMath), true>(
+        load, get_ready, [&](const Inputs& inputs, const Place& place) {
+          S dz[kRun];
+          S dx[kRun];
 #pragma unroll
-      for (int i = 0; i < kRun; ++i) {
-        const Coefficients<S>& column = own[i % kColumns];
-        dz[i] = gradient<kMath>(inputs, i, column);
-        dx[i] = dz[i] * column.scale;
-        if (!Tile::holds(place, i)) continue;
-        sums[i % kColumns].gradient += dz[i];
-        if constexpr (kMath.x) sums[i % kColumns].product += dz[i] * (inputs.x[i] - column.mean);
-      }
-      if constexpr (kMath.dresidual) Tile::store(operands_[NormOperand::dresidual], place, dz);
-      if constexpr (kMath.dx) Tile::store(operands_[NormOperand::dx], place, dx);
-    });
+          for (int i = 0; i < kRun; ++i) {
+            const Coefficients<S>& column = own[i % kColumns];
+            dz[i] = gradient<kMath>(inputs, i, column);
+            dx[i] = dz[i] * column.scale;
+            if (!Tile::holds(place, i)) continue;
+            sums[i % kColumns].gradient += dz[i];
+            if constexpr (kMath.x)
+              sums[i % kColumns].product += dz[i] * (inputs.x[i] - column.mean);
+          }
+          if constexpr (kMath.dresidual) Tile::store(operands_[NormOperand::dresidual], place, dz);
+          if constexpr (kMath.dx) Tile::store(operands_[NormOperand::dx], place, dx);
+        });
     if (arguments_.sets.parts == 0) return;
     publish<Products<S>>([&](int c) { return sums[c]; },
                          [&](Products<S>& total) { total.product *= invstd; });
@@ -120,19 +127,20 @@ class NormPhases {
     if constexpr (kMath.dresidual) grid_dependency_wait();
     constexpr NormMath kRest = kMath.dresidual ? NormMath{.x = true} : kMath;
     const auto load = [&](Long offset) {
-      return load_inputs<kRest, true, !kMath.dresidual, true>(offset,
+      return load_inputs<kRest, true>(offset,
                                       kMath.dresidual ? NormOperand::dresidual : NormOperand::dy);
     };
-    tile_.template walk<in_flight(kRest), false>(load, get_ready, [&](const Inputs& inputs, const Place& place) {
-      S dx[kRun];
+    tile_.template walk<in_flight(kRest), false>(
+        load, get_ready, [&](const Inputs& inputs, const Place& place) {
+          S dx[kRun];
 #pragma unroll
-      for (int i = 0; i < kRun; ++i) {
-        const Coefficients<S>& column = own[i % kColumns];
-        dx[i] = gradient<kRest>(inputs, i, column) * column.scale +
-                ((inputs.x[i] - column.mean) * column.slope + column.offset);
-      }
-      Tile::store(operands_[NormOperand::dx], place, dx);
-    });
+          for (int i = 0; i < kRun; ++i) {
+            const Coefficients<S>& column = own[i % kColumns];
+            dx[i] = gradient<kRest>(inputs, i, column) * column.scale +
+                    ((inputs.x[i] - column.mean) * column.slope + column.offset);
+          }
+          Tile::store(operands_[NormOperand::dx], place, dx);
+        });
   }
 
   /// For a block that has whole sets. The thread with a set's first channel in its care merges it.
@@ -159,8 +167,9 @@ class NormPhases {
     Elements x, residual, y, dy, more_dy;
   };
 
+  /// A thread of the backward pass has up to eight loads under way.
   static constexpr int in_flight(const NormMath& math) {
-    return math.residual || math.y || math.more_dy ? FX_U4 : FX_U3;
+    return math.residual || math.y || math.more_dy ? 2 : 4;
   }
 
   /// Whether this thread looks after a channel's first column.
@@ -168,10 +177,9 @@ class NormPhases {
 
   S slope() const { return static_cast<S>(arguments_.slope); }
 
-  template <NormMath kMath, bool kBackward, bool kLast, bool kLastX = kLast>
+  template <NormMath kMath, bool kBackward>
   Inputs load_inputs(Long offset, NormOperand dy = NormOperand::dy) const {
     const auto load = [&](bool wanted, NormOperand operand) {
-      if (wanted && (operand == NormOperand::x ? kLastX : kLast)) return Tile::load_last(operands_[operand], offset);
       return wanted ? Tile::load(operands_[operand], offset) : Elements{};
     };
     return {load(kMath.x, NormOperand::x), load(kMath.residual, NormOperand::residual),

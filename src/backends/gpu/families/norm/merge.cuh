@@ -16,7 +16,8 @@ struct DeviceScalars {
     return static_cast<const Sum*>(vector)[index];
   }
   static void put(void* vector, bool narrow, Long index, Sum value) {
-    if (sizeof(T) == 2 && narrow) return Pack<T, 1>::of(&value).store(static_cast<T*>(vector) + index);
+    if (sizeof(T) == 2 && narrow)
+      return Pack<T, 1>::of(&value).store(static_cast<T*>(vector) + index);
     static_cast<Sum*>(vector)[index] = value;
   }
   static Sum inverse_root(Sum value) { return 1 / sqrt(value); }

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 #include <numeric>
 
 #include "backends/gpu/codegen/literal.hpp"
@@ -22,17 +21,27 @@ namespace {
 
 using enum NormOperand;
 
-int64_t knob(const char* name, int64_t fallback) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::atoll(text) : fallback;
-}
-
 constexpr int64_t kThreads = 256;
+/// In each multiprocessor, of the kernels that need the most registers.
+constexpr int kResidentThreads = 512;
+/// The steps for which a thread is worth starting.
+constexpr int64_t kTurn = 8;
+/// Rather than pay for three launches, a block reads its part twice, the second time from the L2
+/// cache. That holds for a short walk of each thread, and for a long one if the GPU is kept busy.
+constexpr int64_t kShortWalk = 16;
+constexpr int64_t kLongWalk = 32;
+/// In packs. A narrow block leaves fewer partials, but cutting a short row wastes memory's lines.
+constexpr int64_t kWidePixelLanes = 16;
+constexpr int64_t kWidestWholeRow = 32;
+/// A walk by samples leaves a partial for each position, so it needs a large batch.
+constexpr int64_t kSmallPlane = 512;
+constexpr int64_t kFewestSamples = 32;
 /// Steps are counted in 32 bits, and a grid's stride is added to them.
 constexpr int64_t kMaxSteps = 1 << 30;
 
 int64_t floor_power(int64_t count) {
-  return static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(std::max<int64_t>(count, 1))));
+  return static_cast<int64_t>(
+      std::bit_floor(static_cast<std::uint64_t>(std::max<int64_t>(count, 1))));
 }
 
 /// The matrices and the blocks of tile.cuh.
@@ -66,18 +75,18 @@ Tiling tile_planes(const Norm& norm) {
   tiling.steps = norm.batch / norm.slices() * tiling.plane_steps;
   // Eight lanes read one line of memory. More are used once each has several packs.
   const int64_t line = std::min<int64_t>(floor_power(2 * tiling.steps - 1), 8);
-  tiling.step_lanes = std::clamp(floor_power(tiling.steps / knob("FX_PS", 8)), line, kMaxThreads);
+  tiling.step_lanes = std::clamp(floor_power(tiling.steps / kTurn), line, kMaxThreads);
   // A large block is for keeping a set in one piece. Sets that are split anyway do better without.
-  if (tiling.steps_per_thread() > 32) tiling.step_lanes = kThreads;
+  if (tiling.steps_per_thread() > kLongWalk) tiling.step_lanes = kThreads;
 
   // A block has whole groups, unless a thread would then have a long way to go.
   const int64_t group = norm.group_size;
   const int64_t lanes_in_group = std::min(tiling.step_lanes, floor_power(kMaxThreads / group));
-  const bool whole = group * line <= kMaxThreads && tiling.steps <= knob("FX_GS", 32) * lanes_in_group;
+  const bool whole = group * line <= kMaxThreads && tiling.steps <= kLongWalk * lanes_in_group;
   if (whole) tiling.step_lanes = lanes_in_group;
   const int64_t unit = whole ? group : 1;
-  tiling.column_lanes = unit * std::clamp<int64_t>(kThreads / (unit * tiling.step_lanes), 1,
-                                                   norm.channels / unit);
+  tiling.column_lanes =
+      unit * std::clamp<int64_t>(kThreads / (unit * tiling.step_lanes), 1, norm.channels / unit);
   return tiling;
 }
 
@@ -87,11 +96,11 @@ Tiling tile_pixels(const Norm& norm) {
   const int64_t fold = run / std::gcd(norm.channels, run);
   Tiling tiling{.walk = {.run = run}, .columns = fold * norm.channels, .steps = pixels / fold};
 
-  // A narrow block leaves fewer partials. Its rows are whole sectors of two packs.
+  // A block's rows are whole sectors of two packs.
   const int64_t packs = tiling.columns / run;
-  const int64_t most = knob("FX_W", 16);
-  tiling.column_lanes =
-      packs <= knob("FX_W1", 32) ? packs : round_up(ceil_div(packs, ceil_div(packs, most)), 2);
+  tiling.column_lanes = packs <= kWidestWholeRow
+                            ? packs
+                            : round_up(ceil_div(packs, ceil_div(packs, kWidePixelLanes)), 2);
   tiling.step_lanes = kThreads / tiling.column_lanes;
   return tiling;
 }
@@ -99,21 +108,21 @@ Tiling tile_pixels(const Norm& norm) {
 /// Stores of parts of packs are slow, and this has none.
 Tiling tile_samples(const Norm& norm) {
   const int64_t columns = norm.channels * norm.positions;
-  const int64_t lanes = knob("FX_SL", 32);
   return {.walk = {.run = longest_run(columns, norm.dtype)},
           .columns = columns,
           .steps = norm.batch,
           .columns_in_plane = norm.positions,
-          .column_lanes = lanes,
-          .step_lanes = kThreads / lanes};
+          .column_lanes = kWidePixelLanes,
+          .step_lanes = kThreads / kWidePixelLanes};
 }
 
 Tiling tile(const Norm& norm) {
   if (norm.order == Channels::last || norm.positions == 1) return tile_pixels(norm);
   const Tiling planes = tile_planes(norm);
   const Tiling samples = tile_samples(norm);
-  const bool by_samples = planes.walk.ragged && norm.positions <= knob("FX_SP", 512) &&
-                          norm.batch / norm.slices() >= knob("FX_SN", 32) && samples.walk.run == planes.walk.run;
+  const bool by_samples = planes.walk.ragged && norm.positions <= kSmallPlane &&
+                          norm.batch / norm.slices() >= kFewestSamples &&
+                          samples.walk.run == planes.walk.run;
   return by_samples ? samples : planes;
 }
 
@@ -132,7 +141,9 @@ class NormProgram {
   }
 
   [[nodiscard]] Program program() const {
-    Program program{.options = tiling_.walk.planes ? "planes" : tiling_.columns_in_plane > 1 ? "samples" : "pixels",
+    Program program{.options = tiling_.walk.planes            ? "planes"
+                               : tiling_.columns_in_plane > 1 ? "samples"
+                                                              : "pixels",
                     .launches = norm_.backward ? backward() : forward(),
                     .workspace_size = workspace_.bytes};
     if (norm_.trains()) program.options += is_whole() ? ",whole" : concat(",splits=", splits_);
@@ -142,6 +153,7 @@ class NormProgram {
  private:
   [[nodiscard]] std::vector<Launch> forward() const {
     if (!norm_.trains()) return {over_tiles("norm_apply", splits_to_apply())};
+    if (!norm_.has(y)) return {over_tiles("norm_moments", splits_), merge(workspace_.layout)};
     if (is_whole()) return {over_tiles("norm_forward", 1)};
     return {over_tiles("norm_moments", splits_), merge(workspace_.layout),
             dependent(over_tiles("norm_apply", splits_to_apply()))};
@@ -167,23 +179,19 @@ class NormProgram {
                             (!is_folded && tiling_.width() % norm_.group_size == 0));
   }
 
-  /// Enough to give each multiprocessor so many threads, if each still gets so many steps.
-  [[nodiscard]] int64_t splits_for(int64_t threads, int64_t steps) const {
-    const int64_t blocks = threads / round_up(tiling_.threads(), 32) * hardware_.multiprocessors;
-    return std::max<int64_t>(std::min(blocks / tiles(), tiling_.steps_per_thread() / steps), 1);
-  }
-
   [[nodiscard]] int64_t splits_to_sum() const {
     if (!has_partials(norm_)) return splits_to_apply();
-    // Rather than pay for three launches, a block reads so much twice, the second time from cache.
-    if (tiling_.steps_per_thread() <= knob("FX_WHOLE", 16)) return 1;
-    if (!tiling_.walk.planes) return splits_for(knob("FX_XS", 512), knob("FX_XM", 8));
-    if (tiling_.steps_per_thread() <= knob("FX_WHOLE2", 32) && 2 * tiles() >= hardware_.multiprocessors) return 1;
-    return splits_for(knob("FX_SS", 4096), knob("FX_SM", 16));
+    const bool is_busy = tiling_.walk.planes && 2 * tiles() >= hardware_.multiprocessors;
+    if (tiling_.steps_per_thread() <= (is_busy ? kLongWalk : kShortWalk)) return 1;
+    // A block of pixels leaves many partials, so there is just one wave of them.
+    const int64_t waves = tiling_.walk.planes ? 8 : 1;
+    const int64_t blocks =
+        waves * kResidentThreads / round_up(tiling_.threads(), 32) * hardware_.multiprocessors;
+    return std::clamp<int64_t>(blocks / tiles(), 1, splits_to_apply());
   }
 
   [[nodiscard]] int64_t splits_to_apply() const {
-    return std::max<int64_t>(ceil_div(tiling_.steps_per_thread(), knob("FX_AM", 4)), 1);
+    return ceil_div(tiling_.steps_per_thread(), kTurn);
   }
 
   [[nodiscard]] kernels::NormMath math() const {
@@ -200,49 +208,48 @@ class NormProgram {
   [[nodiscard]] Launch over_tiles(std::string_view function, int64_t splits) const {
     std::string config = literal(tiling_.walk);
     if (function != "norm_moments") config += ", " + literal(math());
-    const kernels::NormArguments arguments{
-        .sets = workspace_.layout,
-        .partials_offset = workspace_.partials_offset,
-        .slope = norm_.activation.slope,
-        .positions = norm_.positions,
-        .slice_elements = norm_.elements_of(x) / norm_.slices(),
-        .columns = static_cast<int>(tiling_.columns),
-        .steps = static_cast<int>(tiling_.steps),
-        .columns_in_plane = tiling_.columns_in_plane,
-        .channels = norm_.channels,
-        .plane_steps = tiling_.plane_steps,
-        .column_blocks = tiling_.column_blocks(),
-        .splits = splits,
-        .column_lanes = tiling_.column_lanes,
-        .step_lanes = tiling_.step_lanes};
-    // Threads need more registers for a whole pack of columns, or for masks.
-    const int resident_threads = static_cast<int>(tiling_.walk.planes && !tiling_.walk.ragged && function != "norm_backward" ? knob("FX_PR", 1024) : knob("FX_XR", 512));
+    const kernels::NormArguments arguments{.sets = workspace_.layout,
+                                           .partials_offset = workspace_.partials_offset,
+                                           .slope = norm_.activation.slope,
+                                           .positions = norm_.positions,
+                                           .slice_elements = norm_.elements_of(x) / norm_.slices(),
+                                           .columns = static_cast<int>(tiling_.columns),
+                                           .steps = static_cast<int>(tiling_.steps),
+                                           .columns_in_plane = tiling_.columns_in_plane,
+                                           .channels = norm_.channels,
+                                           .plane_steps = tiling_.plane_steps,
+                                           .column_blocks = tiling_.column_blocks(),
+                                           .splits = splits,
+                                           .column_lanes = tiling_.column_lanes,
+                                           .step_lanes = tiling_.step_lanes};
+    // Threads need more registers for a whole pack of columns, for masks, or for both backward
+    // phases.
+    const bool is_lean = tiling_.walk.planes && !tiling_.walk.ragged && function != "norm_backward";
+    const int resident_threads = (is_lean ? 2 : 1) * kResidentThreads;
     const int64_t numbers = tiling_.width() * std::max<int64_t>(3 * tiling_.step_lanes, 6);
-    Launch launch{.source = instantiate({"families/norm/kernel.cuh", function, "NormArguments", norm_.dtype,
-                                   config, resident_threads, "NormPointers"}),
+    return {.source = instantiate({"families/norm/kernel.cuh", function, "NormArguments",
+                                   norm_.dtype, config, resident_threads, "NormPointers"}),
             .blocks = tiles() * splits,
             .threads = tiling_.threads(),
             .shared_bytes = static_cast<int>(numbers * sum_size(norm_.dtype)),
             .arguments = as_bytes(arguments)};
-    launch.source.text.insert(0, concat("#define FX_U1 ", knob("FX_U1", 8), "\n#define FX_U2 ", knob("FX_U2", 4), "\n#define FX_U3 ", knob("FX_U3", 4), "\n#define FX_U4 ", knob("FX_U4", 2), "\n#define FX_CS ", knob("FX_CS", 0), "\n"));
-    return launch;
   }
 
   [[nodiscard]] Launch merge(const SetLayout& layout) const {
     const int64_t lanes = std::min(floor_power(layout.partials_per_set() / 2), kThreads);
     const int64_t sets_per_block = kThreads / lanes;
-    return dependent(
-        {.source = instantiate({"families/norm/merge.cuh", "norm_merge", "MergeArguments",
-                                norm_.dtype, kernels::literal(norm_.backward), 1024, "NormPointers"}),
-         .blocks = ceil_div(layout.sets, sets_per_block),
-         .threads = kThreads,
-         .shared_bytes = static_cast<int>(3 * kThreads * sum_size(norm_.dtype)),
-         .arguments = as_bytes(kernels::MergeArguments{layout, workspace_.partials_offset,
-                                                       static_cast<int>(sets_per_block)})});
+    return dependent({.source = instantiate(
+                          {"families/norm/merge.cuh", "norm_merge", "MergeArguments", norm_.dtype,
+                           kernels::literal(norm_.backward), 1024, "NormPointers"}),
+                      .blocks = ceil_div(layout.sets, sets_per_block),
+                      .threads = kThreads,
+                      .shared_bytes = static_cast<int>(3 * kThreads * sum_size(norm_.dtype)),
+                      .arguments = as_bytes(kernels::MergeArguments{
+                          layout, workspace_.partials_offset, static_cast<int>(sets_per_block)})});
   }
 
   static Launch dependent(Launch launch) {
-    launch.dependent_launch = knob("FX_PDL", 1) != 0;
+    launch.dependent_launch = true;
     return launch;
   }
 

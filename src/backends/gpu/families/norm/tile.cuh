@@ -110,16 +110,6 @@ class NormTile {
   static Elements load(const void* tensor, Long offset) {
     return Elements::load(static_cast<const T*>(tensor) + offset);
   }
-  static Elements load_last(const void* tensor, Long offset) {
-#if FX_CS
-    if constexpr (sizeof(Elements) == 16) {
-      struct alignas(16) W { unsigned a, b, c, d; } w;
-      asm volatile("ld.global.cs.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(w.a), "=r"(w.b), "=r"(w.c), "=r"(w.d) : "l"(static_cast<const T*>(tensor) + offset) : "memory");
-      return __builtin_bit_cast(Elements, w);
-    }
-#endif
-    return load(tensor, offset);
-  }
 
   static void store(void* tensor, const Place& place, const Sum<T>* values) {
     T* const target = static_cast<T*>(tensor) + place.offset;
