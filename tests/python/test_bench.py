@@ -62,6 +62,16 @@ def test_a_failing_row_is_reported_and_the_others_are_kept(suite, tmp_path, caps
     assert "small" in (tmp_path / "chart.svg").read_text()
 
 
+def test_a_chart_of_steps_gives_each_file_its_mean(tmp_path):
+    pytest.importorskip("matplotlib")
+    eager, compiled, image = (tmp_path / name for name in ("eager.csv", "compiled.csv", "c.svg"))
+    eager.write_text("model,speedup\na,1\nb,4\n")
+    compiled.write_text("model,speedup\na,nan\nb,3\n")
+    assert main(["chart", "--steps", str(eager), str(compiled), str(image)]) == 0
+    assert "eager: 2.00x" in image.read_text()
+    assert "compiled: 3.00x" in image.read_text()
+
+
 def test_double_backward_is_measured_on_both_sides(suite, tmp_path):
     assert main(["double-backward", *suite, "--layer", "up", "--csv", str(tmp_path / "r.csv")]) == 0
     assert all({"pytorch_ratio", "faltung_ratio"} <= row.keys() for row in read(tmp_path / "r.csv"))

@@ -7,7 +7,7 @@ import re
 import pytest
 import torch
 import torch.nn.functional as F
-from torch import nn
+from torch import distributed, nn
 from torch._inductor import config as inductor
 from torch.utils.checkpoint import checkpoint
 
@@ -228,6 +228,27 @@ def test_activation_checkpointing(device):
     model = Net(lambda self, x: checkpoint(self.inner, x, use_reentrant=False), inner=inner)
     assert fused(model, device) == {"group_norm g=2 silu"}
     assert sum(row.calls for row in faltung.torch.report().norms) == 3
+
+
+def test_each_of_the_pieces_that_distributed_training_cuts_a_graph_into(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    # Each filter fills a bucket.
+    layers = (nn.Conv2d(128, 128, 3), nn.BatchNorm2d(128), nn.ReLU(), nn.Conv2d(128, 128, 3))
+    body = nn.Sequential(*layers, nn.GroupNorm(2, 128), nn.SiLU())
+    model = Net(lambda self, x: self.body(x), body=body).double()
+    twin, inputs = copy.deepcopy(model), [torch.randn(3, 128, 6, 7).double()]
+    exact = steps(twin, twin, inputs)
+    distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        shared = nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1)
+        with faltung.torch.enabled(search="estimate"):
+            ours = steps(model, torch.compile(shared), inputs)
+            ran = str(faltung.torch.report())
+    finally:
+        distributed.destroy_process_group()
+    torch.testing.assert_close(ours, exact, rtol=1e-9, atol=1e-9)
+    assert "c=128 relu" in ran
+    assert "g=2 silu" in ran
 
 
 def test_cuda_graphs(gpu):

@@ -39,7 +39,7 @@ def test_the_gpus_of_a_rocm_build_are_hip_devices_with_its_streams(rocm):
 
 def test_without_opting_in_they_are_left_to_pytorch(rocm):
     geometry = ([1, 1], [0, 0], [1, 1], False, [0, 0], 1)
-    switches = Switches(Policy(), None, 1, False, False, True, True, None)
+    switches = Switches(Policy(), True, None, 1, False, False, True, True, None)
     request = make_request(FORWARD, (rocm, rocm, None), geometry, [True], switches)
     ((_, code, reason),) = _prepare.prepare_like_pytorch(request).entries
     assert code == "pytorch"

@@ -116,6 +116,17 @@ TEST_F(CApi, TakesPaddingModes) {
   expect_refusal(run(), "padding_mode: expected a constant from 0 to 3");
 }
 
+TEST_F(CApi, TakesAResidualAndAnActivation) {
+  const Signal residual{{-25, 0, 1}};
+  tensors.residual = &residual.tensor;
+  options.activation = 7;
+  expect_refusal(run(), "activation: expected a constant from 0 to 6");
+  options.activation = FALTUNG_LEAKY_RELU;
+  options.slope = 0.5;
+  ASSERT_EQ(run(), FALTUNG_OK);
+  EXPECT_EQ(y.values, (std::vector<float>{-2, 32, 44}));
+}
+
 TEST_F(CApi, APlanIsMadeFromShapesAlone) {
   faltung_tensor x_shape = x.tensor;
   x_shape.data = nullptr;

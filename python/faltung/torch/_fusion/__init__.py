@@ -7,7 +7,8 @@ import copy
 import functools
 from typing import Any
 
-from faltung.torch import _fallback, _private
+from faltung.torch import _fallback
+from faltung.torch._private import InductorBackend
 
 
 @functools.cache
@@ -17,7 +18,7 @@ def watch_compiler() -> None:
     Inductor's own settings for passes would not do. Those hold for one thread, and a user's pass
     would take the place of faltung's.
     """
-    compile_graph = _private.InductorBackend.__call__
+    compile_graph = InductorBackend.__call__
 
     @functools.wraps(compile_graph)
     def with_passes(backend: Any, module: Any, *inputs: Any, **options: Any) -> Any:
@@ -31,4 +32,4 @@ def watch_compiler() -> None:
             _fallback.warn_of_fault("joining torch.compile", error)
         return compile_graph(backend, module, *inputs, **options)
 
-    _private.InductorBackend.__call__ = with_passes
+    InductorBackend.__call__ = with_passes

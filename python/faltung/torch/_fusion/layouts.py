@@ -9,15 +9,12 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._dispatch.python import enable_python_dispatcher
-from torch._guards import detect_fake_mode
-from torch._inductor import inductor_prims
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 
 from faltung._activation import NONE
 from faltung._geometry import ZEROS
 from faltung.torch._custom_ops import conv_backward, fused_conv
-from faltung.torch._fusion import nodes, norm_ops
+from faltung.torch._fusion import _private, nodes, norm_ops
 from faltung.torch._fusion.nodes import value_of
 from faltung.torch._layouts import Layout, is_channels_last
 
@@ -88,8 +85,9 @@ def keep_channels_last(graph: fx.Graph) -> None:
 def _propagate(graph: fx.Graph) -> None:
     """Works out the strides of every node anew."""
     inputs = [node.meta["val"] for node in graph.find_nodes(op="placeholder")]
-    with enable_python_dispatcher():
-        propagation = FakeTensorProp(graph.owning_module, detect_fake_mode(inputs))  # type: ignore[arg-type]
+    with _private.enable_python_dispatcher():
+        mode = _private.detect_fake_mode(inputs)
+        propagation = FakeTensorProp(graph.owning_module, mode)  # type: ignore[arg-type]
         propagation.propagate_dont_convert_inputs(*inputs)  # type: ignore[no-untyped-call]
 
 
@@ -110,7 +108,7 @@ def _keeps_its_meaning(node: fx.Node) -> bool:
     value = node.meta.get("val")
     if node.op == "placeholder":
         return isinstance(value, torch.Tensor) and not nodes.has_symbols(value)
-    if isinstance(node.target, torch._ops.HigherOrderOperator) or nodes.has_symbols(value):
+    if isinstance(node.target, _private.HigherOrderOperator) or nodes.has_symbols(value):
         return False
     return not any(word in str(node.target) for word in ("as_strided", "view", "resize", "set_"))
 
@@ -155,6 +153,6 @@ def _forced_last(node: Any) -> fx.Node:
 def _force_last(node: fx.Node) -> fx.Node:
     value = node.meta["val"]
     strides = Layout.dense(value.shape, last=True).strides
-    forced = node.graph.call_function(inductor_prims.force_stride_order, (node, strides))
+    forced = node.graph.call_function(_private.force_stride_order, (node, strides))
     forced.meta["val"] = value
     return forced

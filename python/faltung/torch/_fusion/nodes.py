@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import fx
-from torch._subclasses import FakeTensor
 from torch.fx.experimental.symbolic_shapes import free_symbols, statically_known_true, sym_eq
 
 from faltung._activation import NONE, Named
+from faltung.torch._fusion._private import FakeTensor, native_pad
 from faltung.torch._layouts import Layout
 
 CONVOLUTIONS = (torch.conv1d, torch.conv2d, torch.conv3d)
-PADS = (F.pad, torch._C._nn.pad)
+PADS = (F.pad, native_pad)
 NORMS = (F.batch_norm, F.instance_norm, F.group_norm, torch.group_norm)
 DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 TRANSPOSED = (torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d)

@@ -10,14 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from torch import fx
-from torch._dynamo.guards import GuardBuilder, install_guard
-from torch._dynamo.source import AttrSource
-from torch._dynamo.symbolic_convert import InstructionTranslator
-from torch._inductor import config, custom_graph_pass
-from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
 
 from faltung.torch import _native
-from faltung.torch._fusion import convolutions, layouts, norm_neighbours, norms
+from faltung.torch._fusion import _private, convolutions, layouts, norm_neighbours, norms
+from faltung.torch._fusion._private import AttrSource, CustomGraphPass, get_hash_for_files
 
 Rewrite = Callable[[fx.Graph], None]
 
@@ -30,7 +26,7 @@ def patches_for(module: fx.GraphModule, options: Mapping[str, Any]) -> dict[str,
     """The settings of Inductor's to change for one graph. `options` are those that already are."""
 
     def setting(name: str) -> Any:
-        return options.get(name, getattr(config, name))
+        return options.get(name, getattr(_private.inductor_config, name))
 
     targets = [_name_of(node.target) for graph in _graphs(module) for node in graph.nodes]
     if (
@@ -69,18 +65,16 @@ def _graphs(module: Any) -> Iterator[fx.Graph]:
 
 
 def _compile_again_if_changed(*switches: str) -> None:
-    drop_in = AttrSource(
-        InstructionTranslator.current_tx().import_source(_native.__name__), "drop_in"
-    )
+    module = _private.InstructionTranslator.current_tx().import_source(_native.__name__)
     for name in switches:
-        install_guard(AttrSource(drop_in, name).make_guard(GuardBuilder.CONSTANT_MATCH))
+        switch = AttrSource(AttrSource(module, "drop_in"), name)
+        _private.install_guard(switch.make_guard(_private.GuardBuilder.CONSTANT_MATCH))
 
 
 def _after(theirs: Any, ours: list[Rewrite]) -> Any:
     """One pass that runs whatever a user has put into a slot, and then faltung's."""
     first = list(theirs) if isinstance(theirs, list | tuple) else [theirs] if theirs else []
-    aware = getattr(custom_graph_pass, "CustomInferenceAwareGraphPass", ())
-    if any(isinstance(each, aware) for each in first):
+    if any(isinstance(each, _private.InferenceAwarePass) for each in first):
         return theirs
     chain = _Chain(first, ours)
     # Inductor keeps no code that a pass without an identity has touched.
