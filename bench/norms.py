@@ -15,7 +15,7 @@ from bench.machines import Machine, Side, Tensors, machine_of, sides_of
 from bench.suite import MODES, Mode, matches
 from bench.table import Row, Table
 
-# The forward pass reads x twice and writes y. The backward pass reads x and dy twice, and writes dx.
+# Forward, x is read twice and y is written. Backward, x and dy are read twice and dx is written.
 _PASSES = 8
 _GROUPS = 32
 

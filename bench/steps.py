@@ -88,7 +88,7 @@ def _after_tuning(
         with sides[name]():
             return time_step(models[name], x, training.penalty)
 
-    peaks = {}
+    peaks: dict[str, float] = {}
     for name, step in itertools.product(sides, range(_WARM_UP)):
         # A replay allocates nothing, so under CUDA graphs it is the capture that counts.
         is_watched = x.is_cuda and step == _WARM_UP - 1 - args.compiled

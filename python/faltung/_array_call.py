@@ -17,7 +17,7 @@ from faltung._geometry import make_geometry
 from faltung._operations import SHAPED_LIKE, Operation
 from faltung._policy import PolicyArguments, make_policy
 
-# As the caller gave them: make_geometry's arguments, channels, accumulate, the activation and the policy.
+# As the caller gave them: make_geometry's arguments, channels, accumulate, activation and policy.
 Options = tuple[tuple[Any, ...], str, bool, Activation, PolicyArguments]
 
 _cache = _core.CallCache()

@@ -72,7 +72,7 @@ def steps(model, forward, inputs):
 
 
 def fused(model, device, sizes=((3, 8, 9, 10),), last=False, settings=None, **options):
-    """Holds the compiled model against eager PyTorch in fp64. Returns the kinds of norms that ran."""
+    """Holds the compiled model against eager PyTorch in fp64. Returns the kinds of norms run."""
     for parameter in model.parameters():
         if parameter.dim() == 1:
             nn.init.uniform_(parameter, 1, 3)
@@ -326,7 +326,8 @@ def test_the_compile_caches_keep_fused_and_plain_code_apart(tmp_path):
         from torch._dynamo.utils import counters
         faltung.torch.enable(fuse=sys.argv[1] == "fuse")
         model = torch.nn.Sequential(torch.nn.GroupNorm(2, 8), torch.nn.ReLU())
-        torch.compile(model, options={"cpp.vec_isa_ok": False})(torch.ones(2, 8, 5)).sum().backward()
+        compiled = torch.compile(model, options={"cpp.vec_isa_ok": False})
+        compiled(torch.ones(2, 8, 5)).sum().backward()
         print(counters["aot_autograd"]["autograd_cache_hit"], len(faltung.torch.report().norms))
     """
     printed = [

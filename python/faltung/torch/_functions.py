@@ -41,8 +41,8 @@ def conv(
     for get PyTorch's own operators instead.
     """
     if any(isinstance(tensor, Proxy) for tensor in (x, w, bias, residual)):
-        options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-        options |= {"activation": activation, "residual": residual}
+        options: dict[str, Any] = {"stride": stride, "padding": padding, "dilation": dilation}
+        options |= {"groups": groups, "activation": activation, "residual": residual}
         return _record(conv, x, w, bias, padding_mode=padding_mode, **options)
     geometry = make_geometry(w.shape, stride, padding, dilation, False, 0, groups, padding_mode)
     return _with_epilogue(x, w, bias, residual, make_activation(activation), geometry)
@@ -64,8 +64,8 @@ def conv_transpose(
 ) -> Tensor:
     """`faltung.conv_transpose`, in the same way as `faltung.torch.conv`."""
     if any(isinstance(tensor, Proxy) for tensor in (x, w, bias, residual)):
-        options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-        options |= {"activation": activation, "residual": residual}
+        options: dict[str, Any] = {"stride": stride, "padding": padding, "dilation": dilation}
+        options |= {"groups": groups, "activation": activation, "residual": residual}
         options |= {"output_padding": output_padding, "padding_mode": padding_mode}
         return _record(conv_transpose, x, w, bias, **options)
     rest = (output_padding, groups, padding_mode)

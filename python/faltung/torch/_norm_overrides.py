@@ -43,7 +43,7 @@ def overrides() -> list[Override]:
         ("cudnn_batch_norm_backward", _cudnn_batch_norm_backward, (*range(7), 8), (7,)),
     ]
     devices = DEVICES if torch.backends.cuda.is_built() else DEVICES[:1]  # type: ignore[no-untyped-call]
-    result = []
+    result: list[Override] = []
     for name, request_of, positions, numbers in table:
         checked = functools.partial(_request, request_of, positions[0])
         kernel = _calls.make_kernel(
@@ -113,7 +113,8 @@ def _cudnn_batch_norm(make: Any, x: Tensor, *arguments: Any) -> NormRequest:
     request, training = _batch_norm(make, x, *arguments), arguments[4]
     y = Layout.dense(x.shape, Layout.of(x).suggests_last())
     saved = _saved(x.shape[1:2] if training else (0,), arguments[0].dtype)
-    results = {"y": (*y, x.dtype)} | saved | {"_reserve": ((0,), (1,), torch.uint8)}
+    results: dict[str, Block | None] = {"y": (*y, x.dtype), **saved}
+    results["_reserve"] = ((0,), (1,), torch.uint8)
     refusal = _cudnn_refusal(request)
     if not refusal and training and _private.cudnn_reserve_size(x, training) > 0:
         refusal = "cuDNN's backward pass would need notes from its own forward pass"

@@ -132,9 +132,11 @@ def _start_report() -> None:
 
 def _apply() -> None:
     settings = in_force()
-    wanted = (
-        [_overrides.overrides, _norm_overrides.overrides][: 1 + settings.norms] if settings else []
-    )
+    wanted: list[Callable[[], list[Override]]] = []
+    if settings:
+        wanted.append(_overrides.overrides)
+        if settings.norms:
+            wanted.append(_norm_overrides.overrides)
     if settings and not _install(wanted):
         settings, wanted = None, []
     drop_in.policy, drop_in.norms, drop_in.fuse = settings or (None, False, False)

@@ -23,7 +23,7 @@ DEVICES = ("cuda",)
 aten = torch.ops.aten
 
 _CONVOLUTION = aten.convolution.default
-# The gradients of upsampling and of padding. Their atomic additions are slow unless they go in order.
+# The gradients of upsampling and of padding, whose atomic additions are slow out of order.
 _SCATTERS = (aten.index_put.default, aten._unsafe_index_put.default)
 # The place of an argument, and then of those that should be laid out as it is.
 _ALIKE: dict[Any, tuple[int, ...]] = {
@@ -64,7 +64,7 @@ def prefer_channels_last(graph: fx.Graph) -> None:
 
 
 def keep_channels_last(graph: fx.Graph) -> None:
-    """Where Inductor's own code feeds a channels-last operator, it may else choose the other order."""
+    """Keeps Inductor's own code from choosing another order for what feeds such an operator."""
     scatters = False
     for node in list(graph.nodes):
         model, *others = [node.args[i] for i in _ALIKE.get(node.target, ())] or [None]

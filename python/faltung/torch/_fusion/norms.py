@@ -38,7 +38,7 @@ def takes_mean_away(node: fx.Node, x: fx.Node) -> bool:
     if node.target is not fused_norm:
         return False
     _, residual, _, _, _, groups, *_ = node.args
-    return residual is not x and groups == 0
+    return residual is not x and not groups
 
 
 def _norm_of(node: fx.Node) -> _Norm | None:

@@ -41,17 +41,12 @@ def patches_for(module: fx.GraphModule, options: Mapping[str, Any]) -> dict[str,
     _compile_again_if_changed("fuse", "norms")
     if not _native.drop_in.fuse:
         return {}
-    before_autograd = [norms.fuse] * _native.drop_in.norms + [convolutions.fuse]
-    rewrites = {
-        "pre_grad_custom_pass": before_autograd,
-        "post_grad_custom_post_pass": [layouts.prefer_channels_last]
-        * setting("layout_optimization")
-        + [
-            norm_neighbours.take_in_sums,
-            layouts.keep_channels_last,
-            norm_neighbours.take_in_updates,
-        ],
-    }
+    before: list[Rewrite] = [norms.fuse] if _native.drop_in.norms else []
+    before.append(convolutions.fuse)
+    after: list[Rewrite] = [layouts.prefer_channels_last] if setting("layout_optimization") else []
+    after.append(norm_neighbours.take_in_sums)
+    after += [layouts.keep_channels_last, norm_neighbours.take_in_updates]
+    rewrites = {"pre_grad_custom_pass": before, "post_grad_custom_post_pass": after}
     return {slot: _after(setting(slot), ours) for slot, ours in rewrites.items()}
 
 
