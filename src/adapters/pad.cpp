@@ -1,7 +1,7 @@
 // The adapter for the padding modes. As a rule its child gets a copy of x that includes the
 // padding.
 //
-// Where that copy would not fit, it works in place. The child runs with zeros for padding, and each
+// It can also work in place, as it must where that copy would not fit. The child runs with zeros for padding, and each
 // margin then adds what it would have added: it is a thin problem of its own, whose x is a view of
 // the real one that may run backwards, or stand still.
 #include <algorithm>
@@ -15,6 +15,7 @@ namespace faltung {
 namespace {
 
 constexpr std::size_t kMaxPieces = 1024;
+constexpr std::size_t kMaxPiecesToRace = 64;
 /// Each piece rounds what it adds to. In 16 bits, more would come close to the bound on the error.
 constexpr int64_t kMaxRoundings = 16;
 
@@ -76,7 +77,7 @@ std::optional<Piece> narrowed(Piece piece, int along, const Run& run) {
 }
 
 /// The problem with zeros, and then its margins, edges and corners. None if they are too many.
-std::vector<Piece> pieces_of(const Problem& whole) {
+std::vector<Piece> pieces_of(const Problem& whole, std::size_t most) {
   std::vector<Piece> pieces{{whole}};
   for (Axis& axis : pieces.front().problem.axes) axis.padding_mode = PaddingMode::zeros;
   int64_t roundings = 1;
@@ -94,7 +95,7 @@ std::vector<Piece> pieces_of(const Problem& whole) {
       for (std::size_t i = 0; i < earlier; ++i) {
         if (const auto piece = narrowed(pieces[i], a, run)) pieces.push_back(*piece);
       }
-      if (pieces.size() > kMaxPieces) return {};
+      if (pieces.size() > most) return {};
     }
   }
   return pieces;
@@ -123,8 +124,8 @@ std::optional<Executable> build(const std::vector<Piece>& pieces,
   return Executable{run, workspace_size};
 }
 
-Offer offer_in_place(const Request& request) {
-  const std::vector<Piece> pieces = pieces_of(request.problem);
+Offer offer_in_place(const Request& request, std::size_t most_pieces) {
+  const std::vector<Piece> pieces = pieces_of(request.problem, most_pieces);
   if (pieces.empty()) return Offer::decline("its copy would not fit, and its padding is too wide");
   std::vector<std::vector<Candidate>> choices(1);
   double margin_seconds = 0;
@@ -156,7 +157,14 @@ Offer offer_pad(const Request& request) {
   const std::optional<Problem> padded =
       is_aligned(problem) ? with_padded_copy(problem) : std::nullopt;
   Offer offer = padded ? offer_staged(half, *padded) : Offer();
-  return offer.candidates.empty() ? offer_in_place(request) : offer;
+  if (offer.candidates.empty()) return offer_in_place(request, kMaxPieces);
+  // The CPU's kernels pad their own tiles in the other passes. On a GPU, each margin would be one
+  // more kernel to compile.
+  if (problem.pass == Pass::data && request.device.kind == Device::Kind::cpu) {
+    std::ranges::move(offer_in_place(request, kMaxPiecesToRace).candidates,
+                      std::back_inserter(offer.candidates));
+  }
+  return offer;
 }
 
 }  // namespace faltung

@@ -17,8 +17,8 @@ FAULT = "faltung failed"
 
 # With fewer channels on either side a layer is thin, and faltung's kernels lead in every dtype.
 _DENSE_CHANNELS = 32
-# The instructions that multiply each dtype as it is. faltung's kernels widen it to f32.
-_INSTRUCTIONS = {torch.bfloat16: ("avx512_bf16", "amx_bf16"), torch.float16: ("amx_fp16",)}
+# Intel's matrix instructions, which faltung's kernels do not use.
+_AMX = {torch.bfloat16: "amx_bf16", torch.float16: "amx_fp16"}
 # Running out of memory passes, so planning is tried again after this many calls.
 _CALLS_UNTIL_RETRY = 64
 
@@ -26,11 +26,12 @@ _warned_of: set[str] = set()
 
 
 def is_faster_in_pytorch(request: Request) -> bool:
-    """Whether it is a dense 16-bit layer, on a processor with instructions for that dtype."""
+    """Whether it is a dense 16-bit layer, on a processor with AMX for that dtype."""
     x, w, policy = request.x, request.w, request.policy
     return (
         x.is_cpu
-        and any(map(torch.cpu.get_capabilities().get, _INSTRUCTIONS.get(x.dtype, ())))
+        and x.dtype in _AMX
+        and torch.cpu.get_capabilities().get(_AMX[x.dtype], False)
         and request.geometry.groups == 1
         and request.fewest_channels >= _DENSE_CHANNELS
         and request.operation is not DOUBLE_BACKWARD

@@ -12,15 +12,13 @@ namespace faltung::cpu {
 std::vector<Solver> solvers() {
   using Kind = Solver::Kind;
   using enum Feature;
+  const std::vector forward{bias, accumulate, padding_modes, residual, activation};
+  const std::vector weight{bias_gradient, accumulate, padding_modes};
   std::vector<Solver> list{
-      {.name = "cpu.depthwise", .offer = offer_depthwise, .supports = {bias, accumulate}},
-      {.name = "cpu.depthwise_weight",
-       .offer = offer_depthwise_weight,
-       .supports = {bias_gradient, accumulate}},
-      {.name = "cpu.gemm", .offer = offer_gemm, .supports = {bias, accumulate}},
-      {.name = "cpu.gemm_weight",
-       .offer = offer_gemm_weight,
-       .supports = {bias_gradient, accumulate}},
+      {.name = "cpu.depthwise", .offer = offer_depthwise, .supports = forward},
+      {.name = "cpu.depthwise_weight", .offer = offer_depthwise_weight, .supports = weight},
+      {.name = "cpu.gemm", .offer = offer_gemm, .supports = forward},
+      {.name = "cpu.gemm_weight", .offer = offer_gemm_weight, .supports = weight},
       // Winograd starts again by plain sums on meeting a NaN, and could not take back what it
       // added.
       {.name = "cpu.winograd", .offer = offer_winograd, .supports = {bias}},

@@ -1,5 +1,6 @@
 // The CPU kernels where random problems seldom take them: past one tile along each loop, at the
 // ends of the integers, and on threads that come and go.
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -9,24 +10,35 @@
 #include <vector>
 
 #include "backends/cpu/cpu.hpp"
+#include "backends/cpu/simd/processor.hpp"
 #include "backends/cpu/threads.hpp"
 #include "faltung/faltung.hpp"
 #include "harness/conformance.hpp"
 #include "harness/environment.hpp"
+#include "planner/offers/offers.hpp"
 #include "problem/shape.hpp"
 #include "support/text.hpp"
 
 namespace faltung::testing {
 namespace {
 
-/// Checks every tuned kernel on a shape, in each pass and layout. The dtype, the bias and
-/// accumulation vary from one of those to the next.
-void check_shape(const std::string& shape) {
+/// Returns the recipes that it has checked.
+std::string check_tuned_kernels(const std::string& text) {
   std::vector<Solver> solvers = cpu::solvers();
   std::erase_if(solvers, [](const Solver& solver) {
     return solver.kind == Solver::Kind::vendor || solver.name == "cpu.reference";
   });
-  const Planner planner(solvers);
+  const Problem problem = parse_problem(text);
+  const auto candidates = ranked(Planner(solvers).explain(problem, Device::cpu(), kAllowAll));
+  EXPECT_GT(check_candidates(problem, Device::cpu(), candidates), 0) << text;
+  std::string recipes;
+  for (const Candidate& candidate : candidates) recipes += candidate.recipe;
+  return recipes;
+}
+
+/// Checks a shape in each pass and layout. The dtype, the bias and accumulation vary from one of
+/// those to the next.
+void check_shape(const std::string& shape) {
   constexpr std::array kVariants{"f32", "f32 accumulate", "bf16", "f32", "f64 accumulate"};
   constexpr std::array kPasses{std::pair("forward", " bias=y"), std::pair("data", " bias=x"),
                                std::pair("weight", " bias=y"), std::pair("weight", " bias=x")};
@@ -34,14 +46,7 @@ void check_shape(const std::string& shape) {
   for (const auto& [pass, bias] : kPasses) {
     for (const char* layout : {"x=first w=first y=first", "x=last w=last y=last"}) {
       if (++variant % 3 != 0 && samples() < kDefaultSamples) continue;
-      const Problem problem = parse_problem(concat(
-          pass, ' ', kVariants.at(variant % kVariants.size()), ' ', shape, ' ', layout, bias));
-      std::vector<Candidate> candidates;
-      for (const Explanation& answer : planner.explain(problem, Device::cpu(), kAllowAll)) {
-        candidates.insert(candidates.end(), answer.offer.candidates.begin(),
-                          answer.offer.candidates.end());
-      }
-      EXPECT_GT(check_candidates(problem, Device::cpu(), candidates), 0) << to_string(problem);
+      check_tuned_kernels(concat(pass, ' ', kVariants.at(variant % kVariants.size()), ' ', shape, ' ', layout, bias));
     }
   }
 }
@@ -86,6 +91,40 @@ TEST_P(CpuShape, EveryKernelConforms) { check_shape(GetParam().text); }
 
 INSTANTIATE_TEST_SUITE_P(Tiles, CpuShape, ::testing::ValuesIn(kShapes),
                          [](const auto& test) { return test.param.name; });
+
+TEST(CpuTiles, TakeTheirMarginsFromX) {
+  for (const char* text : {
+           "forward f32 c=3 k=2 in=211x197 out=211x197 kernel=5 pad=2 padding_mode=reflect",
+           "weight f32 g=8 in=150x131 out=75x66 kernel=3 stride=2 pad=1 padding_mode=zeros,replicate",
+           "data f32 g=5 in=20000 out=10000 kernel=5 stride=2 dilation=7 pad=14 padding_mode=circular",
+           "forward f64 c=2 in=3x2 out=40x40 kernel=2 dilation=900 pad=460 padding_mode=reflect",
+       }) {
+    check_tuned_kernels(text);
+  }
+}
+
+TEST(CpuTiles, EachGetTheirOwnResidualAndOneActivation) {
+  for (const char* text : {
+           "forward f32 c=1201 k=19 in=7x6 out=7x6 kernel=3 pad=1 x=last y=last residual=last",
+           "forward f32 g=8 in=150x131 out=150x131 kernel=3 pad=1 residual=first",
+           "data f16 c=5 k=2 in=231x201 out=116x101 kernel=3 stride=2 pad=1 residual=last",
+       }) {
+    check_tuned_kernels(concat(text, " activation=leaky_relu slope=0.5"));
+  }
+}
+
+TEST(CpuTiles, KeepPairsOfBf16Together) {
+  if (!cpu::current_processor().has_bf16_dot) GTEST_SKIP() << "this processor has no bf16 dot product";
+  for (const char* text : {
+           "forward bf16 c=1202 k=19 in=7x6 out=7x6 kernel=3 pad=1 x=last w=last y=last",
+           "data bf16 c=3 k=6 in=211x197 out=211x197 kernel=3 pad=1",
+           "weight bf16 n=14 c=4 k=5 in=61x55 out=61x55 kernel=3 pad=1 bias=y",
+           "weight bf16 c=3 k=4 in=210x197 out=210x197 kernel=3 dilation=60 pad=60",
+           "weight bf16 c=3 k=4 in=30012 out=15006 kernel=3 stride=2 pad=1",
+       }) {
+    EXPECT_THAT(check_tuned_kernels(text), ::testing::HasSubstr(",pairs"));
+  }
+}
 
 /// One plan for a sum of 2^24 terms, which a running total in f32 would get badly wrong.
 class LongSum {

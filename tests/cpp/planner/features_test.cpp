@@ -97,9 +97,8 @@ TEST_P(PaddingModes, NeedNoWorkspace) {
           words[0], " f32 n=2 c=4 k=4 in=9x3 out=5x11 kernel=5x2 stride=2x1 pad=2x5 padding_mode=",
           mode, ' ', words[1]));
       const Policy policy{.search = Search::estimate, .max_workspace = 0};
-      const auto plan = Planner().plan(problem, GetParam(), policy);
-      EXPECT_THAT(plan->recipe(), ::testing::StartsWith("pad(in_place, "));
-      check(to_string(problem), policy, plan->recipe());
+      EXPECT_EQ(Planner().plan(problem, GetParam(), policy)->workspace_size(), 0);
+      check(to_string(problem), policy, "pad(in_place, ");
     }
   }
 }

@@ -110,7 +110,7 @@ class WeightGuard {
 }  // namespace
 
 Candidate with_weight_guard(Candidate candidate, const Problem& problem, const Stencil& stencil) {
-  if (problem.pass != Pass::data || std::ranges::none_of(stencil.axes, &Sweep::reads_padding)) {
+  if (problem.pass != Pass::data || std::ranges::none_of(stencil.axes, &Sweep::reads_zeros)) {
     return candidate;
   }
   candidate.build = [problem, build = std::move(candidate.build)] {

@@ -15,6 +15,7 @@ std::vector<Candidate> weight_candidates(WeightScheme scheme, const WeightKernel
   const SourceModel x(stencil, scheme.x);
   const SourceModel y(reader, scheme.y);
 
+  const bool has_bias_pass = scheme.problem.bias != Bias::none && !scheme.sums_bias();
   std::vector<Candidate> candidates;
   for (const bool split : {true, false}) {
     const auto splits = [&](const Grid& grid) { return split ? SplitSum::splits_for(grid) : 1; };
@@ -34,11 +35,9 @@ std::vector<Candidate> weight_candidates(WeightScheme scheme, const WeightKernel
     std::string recipe = kernel.recipe;
     if (!split) recipe += recipe.empty() ? "unsplit" : ",unsplit";
     Candidate candidate = kernel.candidate(recipe, tiling.seconds, scheme);
-    // The tiles of x overlap, and may skip some of it, so its sum needs a pass of its own.
-    if (scheme.problem.bias == Bias::x)
-      candidate = followed_by(candidate, bias_gradient(scheme.problem, split));
+    if (has_bias_pass) candidate = followed_by(candidate, bias_gradient(scheme.problem, split));
     candidates.push_back(std::move(candidate));
-    if (scheme.splits == 1 && scheme.problem.bias != Bias::x) break;
+    if (scheme.splits == 1 && !has_bias_pass) break;
   }
   return candidates;
 }

@@ -19,6 +19,10 @@ struct WeightScheme : TiledProblem {
   SourceFormat y;
   WeightFormat sums;
   int64_t splits = 1;
+
+  /// The tiles of x overlap, and may skip some of it, and those of pairs hold no plain numbers. So
+  /// their sums need a pass of their own.
+  [[nodiscard]] bool sums_bias() const { return problem.bias == Bias::y && !y.pairs; }
 };
 
 /// What a kernel's arithmetic is laid out on.
@@ -84,7 +88,7 @@ struct WeightPass {
     };
 
     [[nodiscard]] bool sums_bias(const Region& tile) const {
-      return layouts_.scheme.problem.bias == Bias::y && tile.first[kSources] == 0;
+      return layouts_.scheme.sums_bias() && tile.first[kSources] == 0;
     }
 
     void store(const Region& tile, const T* sums, const Operands& operands) const {

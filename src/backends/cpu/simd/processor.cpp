@@ -9,10 +9,19 @@
 namespace faltung::cpu::HWY_NAMESPACE {
 namespace {
 
+bool has_bf16_dot() {
+#if HWY_TARGET == HWY_AVX3
+  return __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
 Processor describe_processor() {
   return {.name = hwy::TargetName(HWY_TARGET),
           .vector_bytes = HWY_TARGET == HWY_SCALAR ? 0 : 4 * kLanes<float>,
-          .registers = kRegisters};
+          .registers = kRegisters,
+.has_bf16_dot = has_bf16_dot()};
 }
 
 }  // namespace

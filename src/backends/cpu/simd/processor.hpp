@@ -12,6 +12,7 @@ struct Processor {
   const char* name;
   int vector_bytes;  ///< Zero where there are no vectors.
   int registers;
+  bool has_bf16_dot;  ///< AVX-512's `vdpbf16ps`.
 
   /// Sums of this element type in one vector.
   [[nodiscard]] int lanes(DType dtype) const {

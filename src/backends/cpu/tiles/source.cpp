@@ -3,6 +3,9 @@
 #include <cstring>
 #include <span>
 
+#include "backends/cpu/simd/pairs.hpp"
+#include "problem/definition.hpp"
+
 namespace faltung::cpu {
 namespace {
 
@@ -20,7 +23,8 @@ SourceModel::SourceModel(const Stencil& stencil, const SourceFormat& format)
   for (int axis = 0; axis < 3; ++axis) {
     const Sweep& sweep = stencil.axes[axis];
     const std::vector<int64_t> offsets = sweep.offsets();
-    format_.in_place &= (format.clipped && axis == kWidth) || !sweep.reads_padding();
+    format_.in_place &= (format.clipped && axis == kWidth) || !sweep.reads_zeros();
+    format_.in_place &= sweep.padding_mode == PaddingMode::zeros;
     if (offsets.empty()) continue;
     reaches_[axis] = {.step = sweep.source_step,
                       .span = offsets.back() - offsets.front() + 1,
@@ -67,7 +71,8 @@ double SourceModel::cycles(const Nest& tile) const {
   }
   // Reading in place overlaps with the arithmetic.
   if (in_place(tile)) return 0.4 * Transfer(read, strides, strides).cycles(stencil_.dtype);
-  return Transfer(read, strides, arrangement.strides).cycles(stencil_.dtype);
+  return Transfer(read, strides, arrangement.strides).cycles(stencil_.dtype) +
+         (format_.pairs ? kCyclesToPair * static_cast<double>(arrangement.elements) : 0);
 }
 
 SourceLayout::SourceLayout(const Stencil& stencil, const SourceFormat& format, const Nest& tile)
@@ -75,6 +80,7 @@ SourceLayout::SourceLayout(const Stencil& stencil, const SourceFormat& format, c
       tensor_(stencil.source),
       in_place_(SourceModel(stencil, format).in_place(tile)),
       order_(format.order),
+      pairs_(format.pairs),
       sizes_{tile[kBatch], round_up(tile[kGroups], format.group_granule), tile[kSources]} {
   for (int axis = 0; axis < 3; ++axis) {
     const Sweep& sweep = stencil.axes[axis];
@@ -83,7 +89,8 @@ SourceLayout::SourceLayout(const Stencil& stencil, const SourceFormat& format, c
     window = {.source_step = sweep.source_step,
               .source_extent = sweep.source_extent,
               .spacing = in_place_ ? 1 : spacing_of(stencil, format, axis, std::ssize(offsets)),
-              .padded = sweep.reads_padding()};
+              .reads_zeros = sweep.reads_zeros(),
+ .padding_mode = sweep.padding_mode};
     if (!offsets.empty()) window.offsets = {offsets.front(), offsets.back() + 1};
     std::ranges::sort(offsets, {},
                       [&](int64_t at) { return std::pair(floor_mod(at, window.spacing), at); });
@@ -131,36 +138,61 @@ SourceTile::SourceTile(const SourceLayout& layout, void* tensor)
     for (std::size_t i = 0; i < segments.size(); ++i) {
       const int64_t end =
           i + 1 < segments.size() ? segments[i + 1].at : layout.sizes_[kSpace + axis];
-      stretches_[axis].push_back({.dirty = {segments[i].at, end}});
+      dirty_[axis].push_back({segments[i].at, end});
     }
   }
 }
 
-/// Finds what each segment holds in this region, and zeroes its padding if that has been written
-/// over. Successive tiles mostly have their padding in the same place.
+/// Lists the runs that fill a region, and zeroes its padding if that has been written over.
+/// Successive tiles mostly have their padding in the same place.
 void SourceTile::locate(const Region& region) {
   for (int axis = 0; axis < 3; ++axis) {
     const SourceLayout::Window& window = layout_.windows_[axis];
+    runs_[axis].clear();
     for (std::size_t i = 0; i < window.segments.size(); ++i) {
       const SourceLayout::Segment& segment = window.segments[i];
       const int64_t start =
           region.first[kPositions + axis] * window.source_step + segment.offsets.begin;
-      Range needed{0, window.length(segment, region.size[kPositions + axis])};
-      const Range filled =
-          intersection(needed, {ceil_div(-start, window.spacing),
-                                ceil_div(window.source_extent - start, window.spacing)});
-      Stretch& stretch = stretches_[axis][i];
-      stretch.filled = filled.shifted(segment.at);
-      stretch.first = start + filled.begin * window.spacing;
-      needed = needed.shifted(segment.at);
-      if (window.padded && !stretch.filled.contains(intersection(stretch.dirty, needed))) {
-        const Range kept = stretch.filled.empty() ? Range{segment.at, segment.at} : stretch.filled;
-        zero(axis, {stretch.dirty.begin, std::min(kept.begin, stretch.dirty.end)});
-        zero(axis, {std::max(kept.end, stretch.dirty.begin), stretch.dirty.end});
-        stretch.dirty = {};
+      const auto run_of = [&](Range indices) {
+        return Run{indices, start + (indices.begin - segment.at) * window.spacing, window.spacing};
+      };
+      const Range needed =
+          Range{0, window.length(segment, region.size[kPositions + axis])}.shifted(segment.at);
+      const Range inside{ceil_div(-start, window.spacing),
+                         ceil_div(window.source_extent - start, window.spacing)};
+      Range filled = intersection(needed, inside.shifted(segment.at));
+      if (filled.empty()) filled = {segment.at, segment.at};
+      if (!filled.empty()) runs_[axis].push_back(run_of(filled));
+
+      if (window.padding_mode != PaddingMode::zeros) {
+        add_margin(axis, run_of({needed.begin, filled.begin}));
+        add_margin(axis, run_of({filled.end, needed.end}));
       }
-      stretch.dirty = hull(stretch.dirty, stretch.filled);
+      Range& dirty = dirty_[axis][i];
+      if (window.reads_zeros && !filled.contains(intersection(dirty, needed))) {
+        zero(axis, {dirty.begin, std::min(filled.begin, dirty.end)});
+        zero(axis, {std::max(filled.end, dirty.begin), dirty.end});
+        dirty = {};
+      }
+      dirty = hull(dirty, filled);
     }
+  }
+}
+
+/// Lists the runs of the source that stand for a run of its padding.
+void SourceTile::add_margin(int axis, Run padding) {
+  const SourceLayout::Window& window = layout_.windows_[axis];
+  const Axis source{.in = window.source_extent, .padding_mode = window.padding_mode};
+  const auto [begin, end] = padding.indices;
+  const auto position = [&](int64_t index) {
+    return unpadded(source, padding.first + (index - begin) * padding.spacing);
+  };
+  for (int64_t index = begin; index < end;) {
+    Run run{{index, index}, position(index), position(index + 1) - position(index)};
+    while (index < end && position(index) == run.first + run.indices.size() * run.spacing) {
+      run.indices.end = ++index;
+    }
+    runs_[axis].push_back(run);
   }
 }
 
@@ -226,23 +258,28 @@ const void* SourceTile::fetch(Region region) {
   held_ = region;
   locate(region);
 
-  for (const Stretch& depth : stretches_[kDepth]) {
-    for (const Stretch& height : stretches_[kHeight]) {
-      for (const Stretch& width : stretches_[kWidth]) {
-        const Index sizes{region.size[kBatch], region.size[kGroups], region.size[kSources],
-                          depth.filled.size(), height.filled.size(), width.filled.size()};
-        if (volume(sizes) == 0) continue;
+  for (const Run& depth : runs_[kDepth]) {
+    for (const Run& height : runs_[kHeight]) {
+      for (const Run& width : runs_[kWidth]) {
+        const Index sizes{region.size[kBatch],  region.size[kGroups],  region.size[kSources],
+                          depth.indices.size(), height.indices.size(), width.indices.size()};
+        const std::array spacings{depth.spacing, height.spacing, width.spacing};
         Index strides = from;
         for (int axis = 0; axis < 3; ++axis) {
-          if (sizes[kSpace + axis] > 1) strides[kSpace + axis] *= layout_.windows_[axis].spacing;
+          if (sizes[kSpace + axis] > 1) strides[kSpace + axis] *= spacings[axis];
         }
         const int64_t at =
-            dot({0, 0, 0, depth.filled.begin, height.filled.begin, width.filled.begin}, to);
+            dot({0, 0, 0, depth.indices.begin, height.indices.begin, width.indices.begin}, to);
         Transfer(sizes, strides, to)
             .load(corner + dot({0, 0, 0, depth.first, height.first, width.first}, from),
                   static_cast<std::byte*>(scratch_.data()) + at * sum_bytes_);
       }
     }
+  }
+  if (layout_.pairs_) {
+    const Dim dim = *layout_.pairs_;
+    pair_up(scratch_.data(), layout_.arrangement_.elements,
+            dim < kSpace ? to[dim] : layout_.step(dim - kSpace));
   }
   return scratch_.data();
 }

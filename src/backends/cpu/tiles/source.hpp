@@ -1,5 +1,5 @@
-// The part of a source that one tile reads: copied to scratch with its halo, converted and padded
-// with zeros, or left in the tensor where that needs none of it.
+// The part of a source that one tile reads: copied to scratch with its halo, converted and padded,
+// or left in the tensor where that needs none of it.
 #pragma once
 
 #include <optional>
@@ -18,6 +18,7 @@ struct SourceFormat {
   int64_t group_granule = 1;  ///< Room is left for a multiple of this many groups.
   bool in_place = false;      ///< The kernel could read the tensor as it is.
   bool clipped = false;       ///< It reads none of the padding along the width.
+  std::optional<Dim> pairs;  ///< Each element is paired with the next sample, channel or position.
 };
 
 /// A quick account of source tiles of any size, for cost models.
@@ -78,7 +79,8 @@ class SourceLayout {
     int64_t source_extent = 1;
     int64_t spacing = 1;  ///< Between a segment's positions in the source.
     int64_t step = 1;
-    bool padded = false;
+    bool reads_zeros = false;
+    PaddingMode padding_mode = PaddingMode::zeros;
     std::vector<Segment> segments;
     Range offsets;  ///< Of all segments.
 
@@ -91,6 +93,7 @@ class SourceLayout {
   Index tensor_;
   bool in_place_;
   Order order_;
+  std::optional<Dim> pairs_;
   Index sizes_;
   std::array<Window, 3> windows_;
   Arrangement arrangement_;
@@ -109,22 +112,25 @@ class SourceTile {
   void announce(Region region, Lookahead& lookahead) const;
 
  private:
-  /// A segment's share of one region.
-  struct Stretch {
-    Range filled;       ///< Indices in the tile that the source has values for.
-    int64_t first = 0;  ///< The source position of the first of them.
-    Range dirty;        ///< Indices that may hold something other than zero.
+  /// Adjacent indices of one axis of the tile, which take evenly spaced positions of the source.
+  struct Run {
+    Range indices;
+    int64_t first = 0;
+    int64_t spacing = 1;
   };
 
   const void* fetch(Region region);
   void locate(const Region& region);
+  void add_margin(int axis, Run padding);
   void zero(int axis, Range indices) const;
 
   const SourceLayout& layout_;
   Elements tensor_;
   int sum_bytes_;
   ScratchBytes scratch_;
-  std::array<std::vector<Stretch>, 3> stretches_;
+  std::array<std::vector<Run>, 3> runs_;  ///< Of the region that is held.
+  /// For each segment, the indices that may hold something other than zero.
+  std::array<std::vector<Range>, 3> dirty_;
   std::optional<Region> held_;
 };
 

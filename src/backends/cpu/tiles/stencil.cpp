@@ -15,7 +15,8 @@ Sweep forward_sweep(const Axis& axis) {
               .target_extent = axis.out,
               .source_step = axis.stride,
               .kernel = axis.kernel,
-              .tap_spacing = axis.dilation};
+              .tap_spacing = axis.dilation,
+              .padding_mode = axis.padding_mode};
   Band band{.phases = {0, 1}, .positions = {0, axis.out}};
   for (int64_t r = 0; r < axis.kernel; ++r) {
     const Tap tap{r, r * axis.dilation - axis.pad};
@@ -34,12 +35,14 @@ bool continues(const Band& band, const Band& next) {
 
 Sweep data_sweep(const Axis& axis) {
   // With one output, any stride gives the same sums. This one gives each tap a phase of its own.
-  const int64_t stride = axis.out == 1 && axis.in <= axis.kernel ? axis.kernel : axis.stride;
+  const bool is_free = axis.out == 1 && axis.padding_mode == PaddingMode::zeros;
+  const int64_t stride = is_free && axis.in <= axis.kernel ? axis.kernel : axis.stride;
   Sweep sweep{.source_extent = axis.out,
               .target_extent = axis.in,
               .target_step = stride,
               .kernel = axis.kernel,
-              .tap_spacing = axis.dilation / std::gcd(stride, axis.dilation)};
+              .tap_spacing = axis.dilation / std::gcd(stride, axis.dilation),
+              .padding_mode = axis.padding_mode};
   std::vector<Band> phases;
   phases.reserve(sweep.phases());
   for (int64_t phase = 0; phase < sweep.phases(); ++phase) {
@@ -62,6 +65,12 @@ Sweep data_sweep(const Axis& axis) {
   return sweep;
 }
 
+/// If x is circular and its windows go round it exactly once, then y is circular too.
+bool wraps_evenly(const Axis& axis) {
+  return axis.padding_mode == PaddingMode::circular && axis.in % axis.stride == 0 &&
+         axis.in / axis.stride == axis.out;
+}
+
 Index activation_strides(const Layout& layout, int64_t channels) {
   const auto [depth, height, width] = layout.spatial;
   return {layout.outer, layout.channel * channels, layout.channel, depth, height, width};
@@ -69,7 +78,7 @@ Index activation_strides(const Layout& layout, int64_t channels) {
 
 }  // namespace
 
-bool Sweep::reads_padding() const {
+bool Sweep::reads_zeros() const {
   return std::ranges::any_of(bands, [&](const Band& band) {
     return !band.taps.empty() && !(inside(band.taps.front().offset).contains(band.positions) &&
                                    inside(band.taps.back().offset).contains(band.positions));
@@ -136,7 +145,7 @@ void Sweep::trim_if_mostly_padding(double multiplies, int64_t granule) {
   constexpr double kWorthwhileIfLong = 0.6;
   constexpr double kMultipliesInBand = 8192;  // Fewer would not pay for its tables.
   constexpr int64_t kMaxBands = 4096;
-  if (!reads_padding()) return;
+  if (!reads_zeros()) return;
   const bool exact = kernel <= kShortFilter && granule == 1;
   if (!exact) {
     // A band wastes about as many taps as it has positions, beside those that meet the source.
@@ -160,15 +169,21 @@ int64_t Stencil::phases() const {
   return axes[kDepth].phases() * axes[kHeight].phases() * axes[kWidth].phases();
 }
 
-std::optional<Stencil> stencil_of(const Problem& problem) {
+const char* stencil_refusal(const Problem& problem) {
   const bool backward = problem.pass == Pass::data;
   double window = 1;
   for (const Axis& axis : problem.axes) {
     window *=
         static_cast<double>(std::max(axis.kernel, backward ? std::min(axis.stride, axis.in) : 1));
+    if (backward && axis.padding_mode != PaddingMode::zeros && !wraps_evenly(axis)) {
+      return "the padding's gradient must be added to x's";
+    }
   }
-  if (window > kMaxTaps) return std::nullopt;
+  return window > kMaxTaps ? "the filter or the stride spans over 2^16 elements" : nullptr;
+}
 
+Stencil stencil_of(const Problem& problem) {
+  const bool backward = problem.pass == Pass::data;
   const auto [depth, height, width] = problem.w.spatial;
   Stencil stencil{
       .dtype = problem.dtype,
@@ -182,6 +197,7 @@ std::optional<Stencil> stencil_of(const Problem& problem) {
     std::swap(stencil.source, stencil.target);
     std::swap(stencil.weights[kOuter], stencil.weights[kChannel]);
   }
+  if (problem.residual) stencil.residual = activation_strides(*problem.residual, stencil.extents[kTargets]);
   for (int axis = 0; axis < 3; ++axis) {
     stencil.axes[axis] = (backward ? data_sweep : forward_sweep)(problem.axes[axis]);
     stencil.extents[kPositions + axis] = stencil.axes[axis].positions();

@@ -82,15 +82,18 @@ struct Sweep {
   int64_t target_step = 1;
   int64_t kernel = 1;
   int64_t tap_spacing = 1;  ///< Between the offsets of a band's taps.
+  /// What lies beyond the source's ends. Unless that is zeros, every tap counts as meeting the source.
+  PaddingMode padding_mode = PaddingMode::zeros;
   std::vector<Band> bands;  ///< Every element of the target is in exactly one.
 
   [[nodiscard]] int64_t positions() const { return ceil_div(target_extent, target_step); }
   [[nodiscard]] int64_t phases() const { return std::min(target_step, target_extent); }
   /// The positions at which this offset meets the source and not its padding.
   [[nodiscard]] Range inside(int64_t offset) const {
+    if (padding_mode != PaddingMode::zeros) return {0, positions()};
     return {ceil_div(-offset, source_step), ceil_div(source_extent - offset, source_step)};
   }
-  [[nodiscard]] bool reads_padding() const;
+  [[nodiscard]] bool reads_zeros() const;
   /// The distinct offsets of all taps, rising.
   [[nodiscard]] std::vector<int64_t> offsets() const;
   /// Taps for each position, summed over the phases and averaged over the positions.
@@ -110,9 +113,10 @@ struct Stencil {
   DType dtype = DType::f32;
   Nest extents{};
   std::array<Sweep, 3> axes;
-  Index source{};  ///< Strides, as are the next two.
+  Index source{};  ///< Strides, as are the next three.
   Index target{};
   Index weights{};
+  Index residual{};
 
   /// Whether tensors hold the type of the sums, so that kernels can work on them in place.
   [[nodiscard]] bool native() const { return size_of(dtype) >= 4; }
@@ -129,9 +133,9 @@ struct Stencil {
 /// A stencil has tables with an entry for each tap and phase, and a tile holds its whole window.
 inline constexpr int64_t kMaxTaps = 1 << 16;
 
-/// Nothing if the filter, or the phases of a stride, span over kMaxTaps elements.
-std::optional<Stencil> stencil_of(const Problem& problem);
-inline constexpr const char* kNoStencil = "the filter or the stride spans over 2^16 elements";
+/// Why a problem has no stencil, or null.
+const char* stencil_refusal(const Problem& problem);
+Stencil stencil_of(const Problem& problem);
 
 /// The stencil that reads each position of another's target once: how the weight pass reads y.
 Stencil reading_target(const Stencil& stencil);

@@ -5,13 +5,8 @@ namespace faltung::cpu {
 TargetLayout::TargetLayout(const Stencil& stencil, const TargetFormat& format, const Nest& tile)
     : stencil_(stencil),
       in_place_(format.in_place && stencil.native()),
-      tensor_steps_(stencil.target) {
-  for (int axis = 0; axis < 3; ++axis) {
-    const Sweep& sweep = stencil.axes[axis];
-    tensor_steps_[kSpace + axis] *= sweep.phases();
-    phase_strides_[axis] = stencil.target[kSpace + axis];
-  }
-  arrangement_ = {tensor_steps_};
+      arrangement_{steps_of(stencil.target)} {
+  for (int axis = 0; axis < 3; ++axis) phase_strides_[axis] = stencil.target[kSpace + axis];
   if (in_place_) return;
 
   Index sizes{tile[kBatch],     tile[kGroups],        tile[kTargets],
@@ -47,24 +42,30 @@ TargetLayout::TargetLayout(const Stencil& stencil, const TargetFormat& format, c
   if (!channels_inside) arrangement_.strides[kChannel] = stride;
 }
 
-int64_t TargetLayout::corner(const Region& region) const {
+Index TargetLayout::steps_of(Index strides) const {
+  for (int axis = 0; axis < 3; ++axis) strides[kSpace + axis] *= stencil_.axes[axis].phases();
+  return strides;
+}
+
+int64_t TargetLayout::corner(const Region& region, const Index& strides) const {
   const Nest& first = region.first;
   return dot({first[kBatch], first[kGroups], first[kTargets], first[kPositions],
               first[kPositions + 1], first[kPositions + 2]},
-             tensor_steps_);
+             steps_of(strides));
 }
 
-Transfer TargetLayout::transfer(const Nest& size, const std::array<Span, 3>& spans) const {
+Transfer TargetLayout::transfer(const Nest& size, const std::array<Span, 3>& spans, const Index& strides) const {
   Transfer box({size[kBatch], size[kGroups], size[kTargets], spans[kDepth].positions.size(),
                 spans[kHeight].positions.size(), spans[kWidth].positions.size()},
-               tensor_steps_, arrangement_.strides);
+               steps_of(strides), arrangement_.strides);
   for (int axis = 0; axis < 3; ++axis) {
-    box.along({spans[axis].phases, stencil_.target[kSpace + axis], phase_strides_[axis]});
+    box.along({spans[axis].phases, strides[kSpace + axis], phase_strides_[axis]});
   }
   return box;
 }
 
-void TargetLayout::store(const void* sums, void* tensor, const Region& region, bool add) const {
+template <class Visitor>
+void TargetLayout::each_box(const Region& region, const Index& strides, Visitor visit) const {
   // An axis that the stride does not divide ends with a position that lacks some phases.
   std::array<std::array<Span, 2>, 3> parts;
   for (int axis = 0; axis < 3; ++axis) {
@@ -75,7 +76,6 @@ void TargetLayout::store(const void* sums, void* tensor, const Region& region, b
                         sweep.target_extent % sweep.target_step}};
   }
 
-  const Elements target = Elements{tensor, stencil_.dtype} + corner(region);
   for (const Span& depth : parts[kDepth]) {
     for (const Span& height : parts[kHeight]) {
       for (const Span& width : parts[kWidth]) {
@@ -83,24 +83,41 @@ void TargetLayout::store(const void* sums, void* tensor, const Region& region, b
           continue;
         const Index first{
             0, 0, 0, depth.positions.begin, height.positions.begin, width.positions.begin};
-        const int64_t at = dot(first, arrangement_.strides) * stencil_.sum_bytes();
-        transfer(region.size, {depth, height, width})
-            .store(static_cast<const std::byte*>(sums) + at, target + dot(first, tensor_steps_),
-                   add);
+        visit(transfer(region.size, {depth, height, width}, strides),
+              dot(first, arrangement_.strides) * stencil_.sum_bytes(),
+              corner(region, strides) + dot(first, steps_of(strides)));
       }
     }
   }
 }
 
-void TargetLayout::announce(void* tensor, const Region& region, Lookahead& lookahead) const {
+void TargetLayout::load(void* tensor, const Index& strides, const Region& region, void* sums) const {
+  each_box(region, strides, [&](const Transfer& box, int64_t in_sums, int64_t in_tensor) {
+    box.load(Elements{tensor, stencil_.dtype} + in_tensor, static_cast<std::byte*>(sums) + in_sums);
+  });
+}
+
+void TargetLayout::activate(void* sums, const Region& region, const Activation& activation) const {
+  each_box(region, stencil_.target, [&](const Transfer& box, int64_t in_sums, int64_t) {
+    box.activate(static_cast<std::byte*>(sums) + in_sums, stencil_.dtype, activation);
+  });
+}
+
+void TargetLayout::store(const void* sums, void* tensor, const Region& region, bool add) const {
+  each_box(region, stencil_.target, [&](const Transfer& box, int64_t in_sums, int64_t in_tensor) {
+    box.store(static_cast<const std::byte*>(sums) + in_sums, Elements{tensor, stencil_.dtype} + in_tensor, add);
+  });
+}
+
+void TargetLayout::announce(void* tensor, const Index& strides, const Region& region, Lookahead& lookahead) const {
   Index sizes{region.size[kBatch], region.size[kGroups], region.size[kTargets]};
   for (int axis = 0; axis < 3; ++axis) {
     const Sweep& sweep = stencil_.axes[axis];
     const int64_t left = sweep.target_extent - region.first[kPositions + axis] * sweep.phases();
     sizes[kSpace + axis] = std::min(region.size[kPositions + axis] * sweep.phases(), left);
   }
-  Transfer(sizes, stencil_.target, {})
-      .announce(Elements{tensor, stencil_.dtype} + corner(region), lookahead);
+  Transfer(sizes, strides, {})
+      .announce(Elements{tensor, stencil_.dtype} + corner(region, strides), lookahead);
 }
 
 double TargetLayout::cycles(const Nest& tile) const {
@@ -109,7 +126,7 @@ double TargetLayout::cycles(const Nest& tile) const {
     spans[axis] = {{0, tile[kPositions + axis]}, stencil_.axes[axis].phases()};
   }
   // Writing in place overlaps with the arithmetic.
-  return (in_place_ ? 0.5 : 1.2) * transfer(tile, spans).cycles(stencil_.dtype);
+  return (in_place_ ? 0.5 : 1.2) * transfer(tile, spans, stencil_.target).cycles(stencil_.dtype);
 }
 
 }  // namespace faltung::cpu

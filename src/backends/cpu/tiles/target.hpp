@@ -18,6 +18,7 @@ class TargetLayout {
  public:
   TargetLayout(const Stencil& stencil, const TargetFormat& format, const Nest& tile);
 
+  [[nodiscard]] const Stencil& stencil() const { return stencil_; }
   [[nodiscard]] bool in_place() const { return in_place_; }
   [[nodiscard]] int64_t elements() const { return in_place_ ? 0 : arrangement_.elements; }
   [[nodiscard]] int64_t stride(Dim dim) const { return arrangement_.strides[dim]; }
@@ -29,9 +30,12 @@ class TargetLayout {
   }
 
   /// The offset in the tensor of a region's first element.
-  [[nodiscard]] int64_t corner(const Region& region) const;
+  [[nodiscard]] int64_t corner(const Region& region) const { return corner(region, stencil_.target); }
+  /// `strides` are those of a tensor with the target's sizes.
+  void load(void* tensor, const Index& strides, const Region& region, void* sums) const;
+  void activate(void* sums, const Region& region, const Activation& activation) const;
   void store(const void* sums, void* tensor, const Region& region, bool add) const;
-  void announce(void* tensor, const Region& region, Lookahead& lookahead) const;
+  void announce(void* tensor, const Index& strides, const Region& region, Lookahead& lookahead) const;
   /// An estimate for writing a whole tile.
   [[nodiscard]] double cycles(const Nest& tile) const;
 
@@ -42,11 +46,17 @@ class TargetLayout {
     int64_t phases = 1;
   };
 
-  [[nodiscard]] Transfer transfer(const Nest& size, const std::array<Span, 3>& spans) const;
+  /// From one position to the next, in a tensor with these strides.
+  [[nodiscard]] Index steps_of(Index strides) const;
+  [[nodiscard]] int64_t corner(const Region& region, const Index& strides) const;
+  [[nodiscard]] Transfer transfer(const Nest& size, const std::array<Span, 3>& spans,
+                                  const Index& strides) const;
+  /// Calls `visit(transfer, byte offset in the sums, offset in the tensor)` for each box of a region.
+  template <class Visitor>
+  void each_box(const Region& region, const Index& strides, Visitor visit) const;
 
   const Stencil& stencil_;
   bool in_place_;
-  Index tensor_steps_;
   Arrangement arrangement_;
   std::array<int64_t, 3> phase_strides_{};
 };

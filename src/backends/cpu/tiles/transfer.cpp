@@ -3,6 +3,8 @@
 #include <cstdlib>
 #include <span>
 
+#include "backends/cpu/simd/activation.hpp"
+
 namespace faltung::cpu {
 namespace {
 
@@ -16,8 +18,9 @@ void bring_forward(Loops loops, Predicate matches) {
 }
 
 /// A move, and the loops around it.
+template <class Kernel = Move>
 struct Mover {
-  Move move;
+  Kernel move;
   int64_t from_bytes;
   int64_t to_bytes;
 
@@ -89,7 +92,7 @@ void Transfer::load(Elements tensor, void* tile) const {
     return Block::Loop{.size = axis.size, .from = axis.tensor, .to = axis.tile};
   });
   const int bytes = size_of(tensor.dtype);
-  Mover{moves_for(tensor.dtype).load, bytes, std::max(bytes, 4)}.start(
+  Mover<>{moves_for(tensor.dtype).load, bytes, std::max(bytes, 4)}.start(
       Loops(loops).first(std::max(box.rank_, 3)), tensor.data, tile);
 }
 
@@ -101,8 +104,23 @@ void Transfer::store(const void* tile, Elements tensor, bool add) const {
   });
   const int bytes = size_of(tensor.dtype);
   const Moves moves = moves_for(tensor.dtype);
-  Mover{add ? moves.add : moves.store, std::max(bytes, 4), bytes}.start(
+  Mover<>{add ? moves.add : moves.store, std::max(bytes, 4), bytes}.start(
       Loops(loops).first(std::max(box.rank_, 3)), tile, tensor.data);
+}
+
+void Transfer::activate(void* tile, DType dtype, const Activation& activation) const {
+  Transfer box;
+  for (const Axis& axis : axes_) box.along({axis.size, axis.tile, axis.tile});
+  box = box.merged();
+  std::array<Block::Loop, kMaxRank> loops;
+  std::ranges::transform(box.axes_, loops.begin(), [](const Axis& axis) {
+    return Block::Loop{.size = axis.size, .to = axis.tile};
+  });
+  const auto kernel = [&, activate = activation_for(dtype)](const void*, void* to, const Block& block) {
+    activate(activation, to, block);
+  };
+  Mover<decltype(kernel)>{kernel, 0, std::max(size_of(dtype), 4)}.start(
+      Loops(loops).first(std::max(box.rank_, 3)), tile, tile);
 }
 
 void Transfer::announce(Elements tensor, Lookahead& lookahead) const {

@@ -36,6 +36,8 @@ class Transfer {
   /// The tile holds the Accumulator of the tensor's type.
   void load(Elements tensor, void* tile) const;
   void store(const void* tile, Elements tensor, bool add) const;
+  /// Works in place on the tile's side of the box, which holds the sums of this element type.
+  void activate(void* tile, DType dtype, const Activation& activation) const;
   /// Lists the tensor's side of the box.
   void announce(Elements tensor, Lookahead& lookahead) const;
 

@@ -2,6 +2,8 @@
 
 #include <cstdlib>
 
+#include "backends/cpu/simd/pairs.hpp"
+
 namespace faltung::cpu {
 namespace {
 
@@ -24,6 +26,7 @@ Order order_of(const Index& strides, std::optional<Dim> vectors) {
 WeightLayout::WeightLayout(const Stencil& stencil, const WeightFormat& format, const Nest& tile)
     : stencil_(stencil),
       in_place_(format.in_place && stencil.native() && fits_steps(sizes(tile), stencil.weights)),
+      pairs_(format.pairs),
       arrangement_{stencil.weights} {
   if (in_place_) return;
   Index room = sizes(tile);
@@ -49,6 +52,16 @@ Elements WeightLayout::corner(void* tensor, const Region& region) const {
 
 Transfer WeightLayout::transfer(const Nest& size) const {
   return {sizes(size), stencil_.weights, arrangement_.strides};
+}
+
+void WeightLayout::load(void* tensor, const Region& region, void* tile) const {
+  transfer(region.size).load(corner(tensor, region), tile);
+  if (pairs_) pair_up(tile, elements(), stride(kChannel));
+}
+
+double WeightLayout::cycles(const Nest& tile) const {
+  return transfer(tile).cycles(stencil_.dtype) * (in_place_ ? 0.3 : 1) +
+         (pairs_ ? kCyclesToPair * static_cast<double>(elements()) : 0);
 }
 
 }  // namespace faltung::cpu

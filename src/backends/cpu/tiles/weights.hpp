@@ -17,6 +17,7 @@ struct WeightFormat {
   std::optional<Dim> vectors;  ///< Nothing if they are read one at a time.
   int64_t granule = 1;         ///< Room is left for a multiple of this along that axis.
   bool in_place = false;       ///< The kernel could read the tensor as it is.
+  bool pairs = false;  ///< Each is paired with that of the next source channel.
 };
 
 class WeightLayout {
@@ -35,12 +36,16 @@ class WeightLayout {
   /// The region's first weight in the tensor.
   [[nodiscard]] Elements corner(void* tensor, const Region& region) const;
   [[nodiscard]] Transfer transfer(const Nest& size) const;
+  void load(void* tensor, const Region& region, void* tile) const;
+  /// An estimate for loading a whole tile.
+  [[nodiscard]] double cycles(const Nest& tile) const;
 
  private:
   [[nodiscard]] Index sizes(const Nest& size) const;
 
   const Stencil& stencil_;
   bool in_place_;
+  bool pairs_;
   Arrangement arrangement_;
 };
 
@@ -52,10 +57,9 @@ class WeightTile {
       : layout_(layout), tensor_(tensor), scratch_(layout.elements()) {}
 
   const T* load(const Region& region) {
-    const Elements corner = layout_.corner(tensor_, region);
     const bool held = std::exchange(held_, key(region)) == key(region);
-    if (layout_.in_place()) return static_cast<const T*>(corner.data);
-    if (!held) layout_.transfer(region.size).load(corner, scratch_.data());
+    if (layout_.in_place()) return static_cast<const T*>(layout_.corner(tensor_, region).data);
+    if (!held) layout_.load(tensor_, region, scratch_.data());
     return scratch_.data();
   }
 

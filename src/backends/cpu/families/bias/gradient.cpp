@@ -153,7 +153,7 @@ template void add_channel_sums(const SourceLayout&, const float*, const Region&,
 template void add_channel_sums(const SourceLayout&, const double*, const Region&, int64_t, double*);
 
 Candidate bias_gradient(const Problem& problem, bool use_workspace) {
-  const Stencil stencil = stencil_of(writing_biased(problem)).value();
+  const Stencil stencil = stencil_of(writing_biased(problem));
   const Stencil reader = reading_target(stencil);
   const SourceModel source(reader, format_of(reader));
   const auto splits = [&](const Grid& grid) {

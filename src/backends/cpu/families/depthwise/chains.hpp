@@ -31,7 +31,7 @@ inline bool has_whole_vectors(const Stencil& stencil, const Index& strides, int 
 /// Whether so few positions meet padding that stepping around it may cost less than a padded copy.
 inline bool has_narrow_borders(const Sweep& width) {
   constexpr int64_t kWidestFilter = 7;
-  return width.reads_padding() && width.kernel <= kWidestFilter &&
+  return width.reads_zeros() && width.kernel <= kWidestFilter &&
          width.positions() >= 2 * width.kernel;
 }
 

@@ -132,6 +132,7 @@ class Depthwise {
         if (next) source.announce(*next, lookahead);
         lookahead.set_pace();
         list_chains(region, tables);
+        epilogue.start(region);
         compute(region, {.source = source.load<T>(region),
                          .weights = weights.load(region),
                          .bias = epilogue.bias(region),
@@ -329,8 +330,10 @@ void add_planar(Scheme scheme, Offer& offer) {
   const Sweep& width = stencil.axes[kWidth];
   scheme.planar = true;
   add_candidate(scheme, "", offer);
+  // A ragged row ends with a vector that steps back, and would add twice.
+  const bool adds = scheme.problem.accumulate || scheme.problem.residual;
   scheme.direct = stencil.native() && stencil.target[kSpace + kWidth] == 1 && width.phases() == 1 &&
-                  (!scheme.problem.accumulate || width.positions() % scheme.lanes() == 0);
+                  (!adds || width.positions() % scheme.lanes() == 0);
   if (scheme.direct) add_candidate(scheme, ",direct", offer);
 }
 
@@ -352,10 +355,10 @@ Offer offer_depthwise(const Request& request) {
   const Problem& problem = request.problem;
   if (problem.pass == Pass::weight) return Offer::decline("takes the forward and data passes");
   if (const char* reason = depthwise_refusal(problem)) return Offer::decline(reason);
-  const std::optional<Stencil> stencil = stencil_of(problem);
-  if (!stencil) return Offer::decline(kNoStencil);
+  if (const char* reason = stencil_refusal(problem)) return Offer::decline(reason);
+  const Stencil stencil = stencil_of(problem);
 
-  Scheme scheme{{problem, *stencil}};
+  Scheme scheme{{problem, stencil}};
   auto& [depth, height, width] = scheme.stencil.axes;
   for (Sweep& sweep : scheme.stencil.axes) sweep.separate_phases();
   // Trimming makes a table of filter rows for each pair of bands, so it is kept to plain sizes.
@@ -364,7 +367,7 @@ Offer offer_depthwise(const Request& request) {
 
   Offer offer;
   if (trim) depth.trim();
-  if (suits_planar(*stencil, scheme.lanes())) add_planar(scheme, offer);
+  if (suits_planar(stencil, scheme.lanes())) add_planar(scheme, offer);
   if (trim) height.trim();
   add_pixel_major(scheme, offer);
   return offer;

@@ -335,17 +335,17 @@ Offer offer_depthwise_weight(const Request& request) {
   const Problem& problem = request.problem;
   if (problem.pass != Pass::weight) return Offer::decline("takes the weight pass");
   if (const char* reason = depthwise_refusal(problem)) return Offer::decline(reason);
-  const std::optional<Stencil> stencil = stencil_of(problem);
-  if (!stencil) return Offer::decline(kNoStencil);
+  if (const char* reason = stencil_refusal(problem)) return Offer::decline(reason);
+  const Stencil stencil = stencil_of(problem);
 
-  WeightScheme scheme{{problem, *stencil}};
+  WeightScheme scheme{{problem, stencil}};
   Offer offer{pixel_major_candidates(scheme, false)};
   const auto more = std::back_inserter(offer.candidates);
-  if (suits_planar(*stencil, scheme.lanes())) std::ranges::move(planar_candidates(scheme), more);
+  if (suits_planar(stencil, scheme.lanes())) std::ranges::move(planar_candidates(scheme), more);
 
   // With longer links the chains of a row would each meet the padding at a place of their own.
-  const Sweep& width = stencil->axes[kWidth];
-  if (has_whole_vectors(*stencil, stencil->source, scheme.lanes()) && has_narrow_borders(width) &&
+  const Sweep& width = stencil.axes[kWidth];
+  if (has_whole_vectors(stencil, stencil.source, scheme.lanes()) && has_narrow_borders(width) &&
       link_of(width) == 1 && taps(problem) <= kMaxTapsToTrim) {
     for (const int axis : {kDepth, kHeight}) scheme.stencil.axes[axis].trim();
     std::ranges::move(pixel_major_candidates(scheme, true), more);

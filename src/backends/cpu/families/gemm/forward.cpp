@@ -5,7 +5,8 @@
 // Vectors run either along the target channels, which suits channels-last and small images, or
 // along the width, which suits channels-first and few channels. The multipliers bound it, except
 // where the sum is so short that the target's memory does. Weights that take several chunks may be
-// copied once, into the workspace, instead of by every task.
+// copied once, into the workspace, instead of by every task. With the bf16 dot product, one step
+// takes two source channels.
 #include "backends/cpu/families/gemm/long_filter.hpp"
 #include "backends/cpu/families/gemm/offset_tables.hpp"
 #include "backends/cpu/passes/candidate.hpp"
@@ -27,7 +28,10 @@ constexpr std::array<int, 6> kTaskLoops{
 struct Scheme : TiledProblem {
   bool planar = false;  ///< Vectors run along the width.
   bool direct = false;  ///< Sums go straight to the tensor.
+  bool pairs = false;   ///< A step is a dot product over two source channels.
   bool shared_weights = false;
+
+  [[nodiscard]] int64_t channels_per_step() const { return pairs ? 2 : 1; }
 
   /// Whether each row of a tile goes on into the next, in the source and the target alike.
   [[nodiscard]] bool rows_join() const {
@@ -36,9 +40,11 @@ struct Scheme : TiledProblem {
   }
 
   [[nodiscard]] SourceFormat source_format() const {
-    if (planar) return {.order = kPlanar, .unit_step = true};
-    return {.order = order_like(stencil.source),
-            .in_place = order_like(stencil.source) == kPixelMajor};
+    const Order& order = planar ? kPlanar : order_like(stencil.source);
+    return {.order = order,
+            .unit_step = planar,
+            .in_place = order == kPixelMajor,
+            .pairs = pairs ? std::optional(kChannel) : std::nullopt};
   }
   [[nodiscard]] TargetFormat target_format() const {
     return {.vectors = planar ? kSpace : kChannel,
@@ -46,8 +52,8 @@ struct Scheme : TiledProblem {
             .in_place = direct};
   }
   [[nodiscard]] WeightFormat weight_format() const {
-    if (planar) return {.in_place = problem.pass == Pass::forward};
-    return {.vectors = kOuter, .granule = lanes()};
+    if (planar) return {.in_place = problem.pass == Pass::forward, .pairs = pairs};
+    return {.vectors = kOuter, .granule = lanes(), .pairs = pairs};
   }
 };
 
@@ -73,7 +79,7 @@ class CostModel {
     const auto chunks = static_cast<double>(grid.count(kSources));
 
     const auto sharers = static_cast<double>(grid.count(kPixelLoops));
-    double packing = weights.transfer(tile).cycles(stencil.dtype) * (weights.in_place() ? 0.3 : 1);
+    double packing = weights.cycles(tile);
     if (scheme_.shared_weights) {
       packing *= 0.2 + 1.2 / sharers;
     } else if (chunks == 1) {
@@ -106,7 +112,7 @@ class CostModel {
         scheme_.planar ? pixel_lines : ceil_div(tile[kTargets], scheme_.lanes());
     const double products =
         static_cast<double>(scheme_.stencil.phases()) / static_cast<double>(shared_phases_);
-    const double steps = taps_ * static_cast<double>(tile[kSources]);
+    const double steps = taps_ * static_cast<double>(tile[kSources] / scheme_.channels_per_step());
     const double tables = 3 * products * static_cast<double>(rows + columns) + 150 * pieces_;
     return tables + products * static_cast<double>(tile[kGroups]) *
                         product_cycles(scheme_.processor, rows, columns, steps);
@@ -171,8 +177,7 @@ class Gemm {
     share_tasks(grid.count(kFilterLoops), context, [&](Tasks& tasks) {
       while (const auto task = tasks.next()) {
         const Region region = grid.select(grid.whole(), kFilterLoops, *task);
-        weights_.transfer(region.size)
-            .load(weights_.corner(tensor, region), shared + *task * shared_stride());
+        weights_.load(tensor, region, shared + *task * shared_stride());
       }
     });
   }
@@ -183,7 +188,7 @@ class Gemm {
     each_tap(piece, [&](const std::array<Tap, 3>& taps) {
       const int64_t source = source_.tap(taps);
       const int64_t weight = weights_.tap(taps);
-      for (int64_t c = 0; c < channels; ++c) {
+      for (int64_t c = 0; c < channels; c += scheme_.channels_per_step()) {
         steps.push_back(
             step_of(source + c * source_.stride(kChannel), weight + c * weights_.stride(kChannel)));
       }
@@ -247,6 +252,7 @@ class Gemm {
 
     void compute(const Region& task, const std::optional<Region>& next) {
       const Grid& grid = gemm_.scheme_.grid;
+      epilogue_.start(task);
       for (int64_t chunk = 0; chunk < grid.count(kSources); ++chunk) {
         const Region region = grid.select(task, kChunkLoop, chunk);
         const Factors factors{source_.load<T>(region), weights(region),
@@ -334,7 +340,7 @@ class Gemm {
   WeightLayout weights_;
   BiasLayout bias_;
   std::vector<Part> parts_;
-  Multiply<T> multiply_ = multiply_kernel<T>();
+  Multiply<T> multiply_ = multiply_kernel<T>(scheme_.pairs);
 };
 
 void add_candidates(Scheme scheme, Offer& offer) {
@@ -348,11 +354,11 @@ void add_candidates(Scheme scheme, Offer& offer) {
                                               axis == kWidth ? width : 1);
   }
   const auto add = [&] {
-    const Tiling tiling =
-        choose_tiling(stencil.extents, {1, 1, channels, 1, 1, 1, width}, CostModel(scheme));
+    const Nest granules{1, 1, channels, scheme.channels_per_step(), 1, 1, width};
+    const Tiling tiling = choose_tiling(stencil.extents, granules, CostModel(scheme));
     scheme.grid = tiling.grid;
     const std::string recipe =
-        concat("vectors=", scheme.planar ? "width" : "channels", scheme.direct ? ",direct" : "",
+        concat("vectors=", scheme.planar ? "width" : "channels", scheme.direct ? ",direct" : "", scheme.pairs ? ",pairs" : "",
                scheme.shared_weights ? ",filters=shared" : "");
     offer.candidates.push_back(with_weight_guard(
         candidate_for<Gemm>(recipe, tiling.seconds, scheme), scheme.problem, stencil));
@@ -373,17 +379,23 @@ void add_candidates(Scheme scheme, Offer& offer) {
 Offer offer_gemm(const Request& request) {
   const Problem& problem = request.problem;
   if (problem.pass == Pass::weight) return Offer::decline("takes the forward and data passes");
-  const std::optional<Stencil> stencil = stencil_of(problem);
-  if (!stencil) return offer_in_pieces(problem, offer_gemm);
+  if (const char* reason = stencil_refusal(problem)) {
+    if (has_padding_modes(problem) || has_epilogue(problem)) return Offer::decline(reason);
+    return offer_in_pieces(problem, offer_gemm);
+  }
+  const Stencil stencil = stencil_of(problem);
 
   Offer offer;
   for (const bool planar : {false, true}) {
     const bool contiguous =
-        planar ? stencil->target[kSpace + kWidth] == 1 && stencil->axes[kWidth].phases() == 1
-               : stencil->target[kChannel] == 1;
-    for (const bool direct : {false, true}) {
-      if (direct && !(contiguous && stencil->native())) continue;
-      add_candidates({{problem, *stencil}, planar, direct}, offer);
+        planar ? stencil.target[kSpace + kWidth] == 1 && stencil.axes[kWidth].phases() == 1
+               : stencil.target[kChannel] == 1;
+    add_candidates({{problem, stencil}, planar}, offer);
+    if (contiguous && stencil.native()) {
+      add_candidates({{problem, stencil}, planar, /*direct=*/true}, offer);
+    }
+    if (can_multiply_pairs(problem.dtype) && stencil.extents[kSources] % 2 == 0) {
+      add_candidates({{problem, stencil}, planar, /*direct=*/false, /*pairs=*/true}, offer);
     }
   }
   return offer;

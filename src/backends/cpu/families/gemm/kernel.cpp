@@ -27,9 +27,29 @@ HWY_NOINLINE void finish_ragged(const Product<T>& product, std::span<const Line>
   }
 }
 
-template <class T, int kRows, int kColumns>
+/// The arithmetic of one step.
+template <class Sum>
+struct MultiplyAdd {
+  using T = Sum;
+  using Vector = hn::Vec<Full<T>>;
+  static HWY_INLINE Vector add(Vector sum, Vector a, Vector b) { return hn::MulAdd(a, b, sum); }
+};
+
+#if HWY_TARGET == HWY_AVX3
+/// Highway has this instruction only from release 1.2 on, and under a target of its own.
+struct DotOfPairs : MultiplyAdd<float> {
+  static HWY_INLINE Vector add(Vector sum, Vector a, Vector b) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+  }
+};
+#endif
+
+template <class Arithmetic, int kRows, int kColumns>
 class Tile {
  public:
+  using T = typename Arithmetic::T;
+
   HWY_INLINE Tile(const Product<T>& product, const Line* rows, const Line* columns)
       : product_(product), rows_(rows), columns_(columns) {}
 
@@ -88,7 +108,7 @@ class Tile {
           const Vector passing = hn::Set(d_, a[i][step.a]);
           HWY_UNROLL(8)
           for (int j = 0; j < kColumns; ++j)
-            sums_[i][j] = hn::MulAdd(passing, held[j], sums_[i][j]);
+            sums_[i][j] = Arithmetic::add(sums_[i][j], passing, held[j]);
         }
       } else {
         Vector held[kRows];
@@ -98,7 +118,7 @@ class Tile {
         for (int j = 0; j < kColumns; ++j) {
           const Vector passing = read_once(d_, b[j] + step.b);
           HWY_UNROLL(8)
-          for (int i = 0; i < kRows; ++i) sums_[i][j] = hn::MulAdd(passing, held[i], sums_[i][j]);
+          for (int i = 0; i < kRows; ++i) sums_[i][j] = Arithmetic::add(sums_[i][j], passing, held[i]);
         }
       }
     }
@@ -132,22 +152,22 @@ class Tile {
 };
 
 /// Computes kRows rows across all the given columns, in tiles at most kColumns wide.
-template <class T, int kRows, int kColumns = kTiles.width(kRows)>
-HWY_NOINLINE void multiply_strip(const Product<T>& product, const Line* rows,
+template <class Arithmetic, int kRows, int kColumns = kTiles.width(kRows)>
+HWY_NOINLINE void multiply_strip(const Product<typename Arithmetic::T>& product, const Line* rows,
                                  std::span<const Line> columns) {
   for (; columns.size() >= kColumns; columns = columns.subspan(kColumns)) {
-    Tile<T, kRows, kColumns>(product, rows, columns.data()).compute();
+    Tile<Arithmetic, kRows, kColumns>(product, rows, columns.data()).compute();
   }
   if constexpr (kColumns > 1) {
-    if (!columns.empty()) multiply_strip<T, kRows, kColumns - 1>(product, rows, columns);
+    if (!columns.empty()) multiply_strip<Arithmetic, kRows, kColumns - 1>(product, rows, columns);
   }
 }
 
-template <class T>
+template <class A, class T = typename A::T>
 void multiply(const Product<T>& first) {
   static constexpr std::array kStrips{
-      multiply_strip<T, 1>, multiply_strip<T, 2>, multiply_strip<T, 3>, multiply_strip<T, 4>,
-      multiply_strip<T, 5>, multiply_strip<T, 6>, multiply_strip<T, 7>, multiply_strip<T, 8>};
+      multiply_strip<A, 1>, multiply_strip<A, 2>, multiply_strip<A, 3>, multiply_strip<A, 4>,
+      multiply_strip<A, 5>, multiply_strip<A, 6>, multiply_strip<A, 7>, multiply_strip<A, 8>};
   static_assert(kStrips.size() == RegisterTiles::kMaxNarrowRows);
 
   Product<T> product = first;
@@ -165,7 +185,12 @@ void multiply(const Product<T>& first) {
   }
 }
 
-PerType<Multiply> target_multiply() { return {multiply<float>, multiply<double>}; }
+PerType<Multiply> target_multiply([[maybe_unused]] bool pairs) {
+#if HWY_TARGET == HWY_AVX3
+  if (pairs) return {multiply<DotOfPairs>, nullptr};
+#endif
+  return {multiply<MultiplyAdd<float>>, multiply<MultiplyAdd<double>>};
+}
 
 }  // namespace
 }  // namespace faltung::cpu::HWY_NAMESPACE
@@ -177,11 +202,11 @@ namespace faltung::cpu {
 HWY_EXPORT(target_multiply);
 
 template <class T>
-Multiply<T> multiply_kernel() {
-  return std::get<Multiply<T>>(HWY_DYNAMIC_DISPATCH(target_multiply)());
+Multiply<T> multiply_kernel(bool pairs) {
+  return std::get<Multiply<T>>(HWY_DYNAMIC_DISPATCH(target_multiply)(pairs));
 }
-template Multiply<float> multiply_kernel();
-template Multiply<double> multiply_kernel();
+template Multiply<float> multiply_kernel(bool);
+template Multiply<double> multiply_kernel(bool);
 
 }  // namespace faltung::cpu
 #endif

@@ -51,8 +51,13 @@ struct Product {
 template <class T>
 using Multiply = void (*)(const Product<T>&);
 
+/// With `pairs`, the elements of `a` and `b` are those of simd/pairs.hpp.
 template <class T>
-Multiply<T> multiply_kernel();
+Multiply<T> multiply_kernel(bool pairs = false);
+
+inline bool can_multiply_pairs(DType dtype) {
+  return dtype == DType::bf16 && current_processor().has_bf16_dot;
+}
 
 /// Sums of more steps than this are taken in blocks, for accuracy and to keep `a` in L1.
 inline constexpr int64_t kMaxSteps = 512;

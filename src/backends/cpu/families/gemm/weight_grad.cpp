@@ -3,11 +3,13 @@
 // A task owns a tile of the gradient, which stays in L2 while tiles of x and y pass by. One side of
 // the product is y's channels and the other is (tap, channel of x). Vectors run along either; the
 // operand that supplies them is transposed to pixel-major, and the other is read as it lies. The
-// multipliers bound it, except with so few channels that reading x and y does.
+// multipliers bound it, except with so few channels that reading x and y does. With the bf16
+// dot product, one step takes two pixels.
 #include "backends/cpu/families/gemm/long_filter.hpp"
 #include "backends/cpu/families/gemm/offset_tables.hpp"
 #include "backends/cpu/passes/weight_pass.hpp"
 #include "backends/cpu/solvers.hpp"
+#include "support/text.hpp"
 
 namespace faltung::cpu {
 namespace {
@@ -103,8 +105,10 @@ class PixelProduct {
     steps.clear();
     const SourceLayout& a = on_x_ ? layouts_.y : layouts_.x;
     const SourceLayout& b = on_x_ ? layouts_.x : layouts_.y;
+    const std::optional<Dim> pairs = layouts_.scheme.x.pairs;
     each_row(piece, region, [&](int64_t n, int64_t d, int64_t h, Range width) {
       for (int64_t w = width.begin; w < width.end; ++w) {
+        if (pairs && Index{n, 0, 0, d, h, w}[*pairs] % 2 != 0) continue;
         steps.push_back(step_of(a.position(n, d, h, w), b.position(n, d, h, w)));
       }
     });
@@ -113,7 +117,7 @@ class PixelProduct {
   const WeightLayouts& layouts_;
   bool on_x_;
   std::vector<Piece> pieces_;
-  Multiply<T> multiply_ = multiply_kernel<T>();
+  Multiply<T> multiply_ = multiply_kernel<T>(layouts_.scheme.x.pairs.has_value());
 };
 
 /// For the operand whose elements are broadcast.
@@ -121,8 +125,11 @@ SourceFormat as_it_lies(const Index& strides, DType dtype) {
   return {.order = order_like(strides), .in_place = !crowds_cache(strides, dtype)};
 }
 
+/// The loop over one of an activation's axes, its channels aside.
+int loop_of(int dim) { return dim == kOuter ? kBatch : kPositions + dim - kSpace; }
+
 std::vector<Candidate> candidates_with_vectors_on(Operand operand, const Problem& problem,
-                                                  const Stencil& stencil) {
+                                                  const Stencil& stencil, std::optional<Dim> pairs) {
   const bool on_x = operand == Operand::x;
   WeightScheme scheme{{problem, stencil}};
   const int lanes = scheme.lanes();
@@ -140,6 +147,7 @@ std::vector<Candidate> candidates_with_vectors_on(Operand operand, const Problem
                 .in_place = whole_vectors(stencil.target, problem.out_channels)};
     scheme.sums = {.vectors = kOuter, .granule = lanes};
   }
+  scheme.x.pairs = scheme.y.pairs = pairs;
 
   const Sweep& width = stencil.axes[kWidth];
   const int64_t filter_rows = stencil.axes[kDepth].kernel * stencil.axes[kHeight].kernel;
@@ -154,32 +162,53 @@ std::vector<Candidate> candidates_with_vectors_on(Operand operand, const Problem
                                      : width.kernel * ceil_div(channels, lanes);
     const int64_t rows = on_x ? grid.tile[kTargets] : taps(problem) * channels;
     const int64_t columns = on_x ? filter_rows * across : ceil_div(grid.tile[kTargets], lanes);
-    const double steps = static_cast<double>(grid.pixels()) / pieces;
+    const double steps = static_cast<double>(grid.pixels()) / pieces / (pairs ? 2 : 1);
     return static_cast<double>(grid.tile[kGroups]) * pieces * share_of_taps *
            product_cycles(scheme.processor, rows, columns, steps);
   };
   const int64_t vectors = 2 * int64_t{lanes};
-  return weight_candidates(scheme, {.recipe = on_x ? "vectors=x" : "vectors=y",
-                                    .granules = {1, 1, on_x ? RegisterTiles::kMaxRows : vectors,
-                                                 on_x ? vectors : 2, 1, 1, 1},
+  Nest granules{1, 1, on_x ? RegisterTiles::kMaxRows : vectors, on_x ? vectors : 2, 1, 1, 1};
+  if (pairs) granules[loop_of(*pairs)] = 2;
+  return weight_candidates(scheme, {.recipe = concat(on_x ? "vectors=x" : "vectors=y", pairs ? ",pairs" : ""),
+                                    .granules = granules,
                                     .cycles = cycles,
                                     .candidate = candidate_for<WeightPass<PixelProduct>::Kernel>});
+}
+
+void add_candidates(const Problem& problem, Stencil stencil, std::optional<Dim> pairs, Offer& offer) {
+  for (int axis = 0; axis < 3; ++axis) {
+    // A pair must not cross from one band into the next.
+    stencil.axes[axis].trim_if_mostly_padding(stencil.multiplies_per_tap(),
+                                              pairs == kSpace + axis ? 2 : 1);
+  }
+  for (const Operand operand : {Operand::y, Operand::x}) {
+    std::ranges::move(candidates_with_vectors_on(operand, problem, stencil, pairs),
+                      std::back_inserter(offer.candidates));
+  }
+}
+
+/// The first axis of y along which the pixels can be taken two at a time.
+std::optional<Dim> axis_of_pairs(const Stencil& stencil) {
+  if (!can_multiply_pairs(stencil.dtype)) return std::nullopt;
+  for (const int dim : {int{kOuter}, kSpace + kDepth, kSpace + kHeight, kSpace + kWidth}) {
+    if (stencil.extents[loop_of(dim)] % 2 == 0) return static_cast<Dim>(dim);
+  }
+  return std::nullopt;
 }
 
 }  // namespace
 
 Offer offer_gemm_weight(const Request& request) {
-  if (request.problem.pass != Pass::weight) return Offer::decline("takes the weight pass");
-  std::optional<Stencil> stencil = stencil_of(request.problem);
-  if (!stencil) return offer_in_pieces(request.problem, offer_gemm_weight);
-  for (Sweep& sweep : stencil->axes) sweep.trim_if_mostly_padding(stencil->multiplies_per_tap());
-
-  Offer offer;
-  for (const Operand operand : {Operand::y, Operand::x}) {
-    for (Candidate& candidate : candidates_with_vectors_on(operand, request.problem, *stencil)) {
-      offer.candidates.push_back(std::move(candidate));
-    }
+  const Problem& problem = request.problem;
+  if (problem.pass != Pass::weight) return Offer::decline("takes the weight pass");
+  if (const char* reason = stencil_refusal(problem)) {
+    if (has_padding_modes(problem)) return Offer::decline(reason);
+    return offer_in_pieces(problem, offer_gemm_weight);
   }
+  const Stencil stencil = stencil_of(problem);
+  Offer offer;
+  add_candidates(problem, stencil, std::nullopt, offer);
+  if (const std::optional<Dim> pairs = axis_of_pairs(stencil)) add_candidates(problem, stencil, pairs, offer);
   return offer;
 }
 

@@ -37,7 +37,7 @@ const char* winograd_refusal(const Problem& problem) {
 }
 
 Stencil patch_stencil(const Problem& problem) {
-  Stencil stencil = stencil_of(problem).value();
+  Stencil stencil = stencil_of(problem);
   for (const int i : {kHeight, kWidth}) {
     const Axis& axis = problem.axes[i];
     stencil.axes[i] = problem.pass == Pass::data
