@@ -1,9 +1,9 @@
 // The adapter for the padding modes. As a rule its child gets a copy of x that includes the
 // padding.
 //
-// It can also work in place, as it must where that copy would not fit. The child runs with zeros for padding, and each
-// margin then adds what it would have added: it is a thin problem of its own, whose x is a view of
-// the real one that may run backwards, or stand still.
+// It can also work in place, as it must where that copy would not fit. The child runs with zeros
+// for padding, and each margin then adds what it would have added: it is a thin problem of its own,
+// whose x is a view of the real one that may run backwards, or stand still.
 #include <algorithm>
 
 #include "adapters/adapters.hpp"

@@ -101,11 +101,11 @@ def test_a_fault_fails_any_test_that_does_not_expect_one(monkeypatch):
         train(F.conv2d)
 
 
-@pytest.fixture(params=[True, False], ids=["bf16-instructions", "none"])
-def has_instructions(request, monkeypatch):
+@pytest.fixture(params=[True, False], ids=["amx", "none"])
+def has_amx(request, monkeypatch):
     if request.param and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
         pytest.skip("oneDNN takes no bf16 on this processor")
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": request.param})
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": request.param})
     return request.param
 
 
@@ -114,13 +114,13 @@ def has_instructions(request, monkeypatch):
     [DENSE, Case(x=(2, 32, 6, 6), w=(64, 32, 1, 1)), Case(DENSE.x, DENSE.w, transposed=True)],
     ids=str,
 )
-def test_dense_bf16_layers_go_to_pytorch_where_it_has_instructions_for_them(case, has_instructions):
+def test_dense_bf16_layers_go_to_pytorch_where_it_has_amx(case, has_amx):
     with faltung.torch.enabled(search="estimate"):
         train(case.conv, dtype=torch.bfloat16, case=case)
-    assert (codes() == {"pytorch"}) if has_instructions else ("pytorch" not in codes())
+    assert (codes() == {"pytorch"}) if has_amx else ("pytorch" not in codes())
 
 
-@pytest.mark.usefixtures("has_instructions")
+@pytest.mark.usefixtures("has_amx")
 @pytest.mark.parametrize(
     ("case", "dtype", "policy"),
     [

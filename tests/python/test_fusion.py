@@ -180,6 +180,29 @@ def test_a_convolution_takes_its_padding_residual_and_activation(device):
     assert re.search(r"in=9x12 .* residual=\w+$", third)
 
 
+def test_on_the_cpu_a_convolution_takes_a_padding_mode():
+    def forward(self, x):
+        x = self.convs[1](F.pad(self.convs[0](x), (2, 0, 0, 0), "circular"))
+        return self.convs[2](F.pad(x, (1, 1, 1, 1), "reflect"))  # Zeros follow on its width.
+
+    replicated = nn.Conv2d(8, 8, 3, padding=1, padding_mode="replicate")
+    convs = nn.ModuleList([replicated, *(nn.Conv2d(8, 8, 3, padding=p) for p in [(1, 0), (0, 1)])])
+    fused(Net(forward, convs=convs), "cpu")
+    first, second, third = forward_problems()
+    assert "pad=1x1 padding_mode=replicate,replicate" in first
+    assert "pad=1x2 padding_mode=zeros,circular" in second
+    assert "in=11x12" in third
+
+
+def test_only_a_dropout_that_drops_nothing_is_seen_through(device):
+    """MONAI's blocks have one between the norm and the activation."""
+    dropouts = [nn.Dropout(1), nn.Dropout(0), nn.Dropout2d(0.5).eval()]
+    blocks = zip(dropouts, [nn.GELU(), nn.SiLU(), nn.ReLU(inplace=True)], strict=True)
+    layers = nn.ModuleList(nn.Sequential(nn.BatchNorm2d(8), *block) for block in blocks)
+    model = Net(lambda self, x: torch.cat([layer(x) for layer in self.layers]), layers=layers)
+    assert fused(model, device) == {"batch_norm", "batch_norm silu", "batch_norm relu"}
+
+
 @pytest.mark.parametrize("rank", [2, 3])
 def test_dense_layers_run_channels_last_and_no_view_notices(rank, monkeypatch, device):
     monkeypatch.setattr("faltung.torch._fusion.layouts.DEVICES", ("cpu", "cuda"))

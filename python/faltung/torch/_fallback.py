@@ -25,13 +25,16 @@ _CALLS_UNTIL_RETRY = 64
 _warned_of: set[str] = set()
 
 
+def has_amx_for(dtype: torch.dtype) -> bool:
+    return dtype in _AMX and bool(torch.cpu.get_capabilities().get(_AMX[dtype]))
+
+
 def is_faster_in_pytorch(request: Request) -> bool:
     """Whether it is a dense 16-bit layer, on a processor with AMX for that dtype."""
     x, w, policy = request.x, request.w, request.policy
     return (
         x.is_cpu
-        and x.dtype in _AMX
-        and torch.cpu.get_capabilities().get(_AMX[x.dtype], False)
+        and has_amx_for(x.dtype)
         and request.geometry.groups == 1
         and request.fewest_channels >= _DENSE_CHANNELS
         and request.operation is not DOUBLE_BACKWARD

@@ -46,7 +46,8 @@ void check_shape(const std::string& shape) {
   for (const auto& [pass, bias] : kPasses) {
     for (const char* layout : {"x=first w=first y=first", "x=last w=last y=last"}) {
       if (++variant % 3 != 0 && samples() < kDefaultSamples) continue;
-      check_tuned_kernels(concat(pass, ' ', kVariants.at(variant % kVariants.size()), ' ', shape, ' ', layout, bias));
+      check_tuned_kernels(concat(pass, ' ', kVariants.at(variant % kVariants.size()), ' ', shape,
+                                 ' ', layout, bias));
     }
   }
 }
@@ -95,8 +96,10 @@ INSTANTIATE_TEST_SUITE_P(Tiles, CpuShape, ::testing::ValuesIn(kShapes),
 TEST(CpuTiles, TakeTheirMarginsFromX) {
   for (const char* text : {
            "forward f32 c=3 k=2 in=211x197 out=211x197 kernel=5 pad=2 padding_mode=reflect",
-           "weight f32 g=8 in=150x131 out=75x66 kernel=3 stride=2 pad=1 padding_mode=zeros,replicate",
-           "data f32 g=5 in=20000 out=10000 kernel=5 stride=2 dilation=7 pad=14 padding_mode=circular",
+           "weight f32 g=8 in=150x131 out=75x66 kernel=3 stride=2 pad=1 "
+           "padding_mode=zeros,replicate",
+           "data f32 g=5 in=20000 out=10000 kernel=5 stride=2 dilation=7 pad=14 "
+           "padding_mode=circular",
            "forward f64 c=2 in=3x2 out=40x40 kernel=2 dilation=900 pad=460 padding_mode=reflect",
        }) {
     check_tuned_kernels(text);
@@ -114,7 +117,8 @@ TEST(CpuTiles, EachGetTheirOwnResidualAndOneActivation) {
 }
 
 TEST(CpuTiles, KeepPairsOfBf16Together) {
-  if (!cpu::current_processor().has_bf16_dot) GTEST_SKIP() << "this processor has no bf16 dot product";
+  if (!cpu::current_processor().has_bf16_dot)
+    GTEST_SKIP() << "this processor has no bf16 dot product";
   for (const char* text : {
            "forward bf16 c=1202 k=19 in=7x6 out=7x6 kernel=3 pad=1 x=last w=last y=last",
            "data bf16 c=3 k=6 in=211x197 out=211x197 kernel=3 pad=1",

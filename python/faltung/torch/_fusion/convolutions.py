@@ -4,14 +4,14 @@ Inductor would split the bias off and fuse it with whatever comes next. That cos
 next is elementwise code of its own, and else a pass over the tensor.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
 
 from faltung._activation import NONE, has_slope_in_result
 from faltung._geometry import ZEROS
-from faltung.torch import _custom_ops
+from faltung.torch import _custom_ops, _fallback
 from faltung.torch._fusion import nodes, norms
 from faltung.torch._fusion.fused_norm import fused_norm
 from faltung.torch._fusion.nodes import value_of
@@ -73,7 +73,7 @@ def _fuse_around(node: fx.Node) -> None:
     ):
         return
 
-    pad, counts = _padding_before(node, given)
+    pad, counts, modes = _padding_before(node, given)
     is_stored = any(
         user.target in (fused_norm, _autocast_conv, torch.cat, *_ALL) for user in last.users
     )
@@ -94,7 +94,7 @@ def _fuse_around(node: fx.Node) -> None:
     arguments = (
         *(x, given["weight"], given["bias"], epilogue.residual, y.dtype, bias_cancels),
         *(*epilogue.activation, is_channels_last(y)),
-        *(*geometry, given["output_padding"], given["groups"], [ZEROS]),
+        *(*geometry, given["output_padding"], given["groups"], modes),
     )
     epilogue.replace_with(_autocast_conv, arguments, result)
     if pad:
@@ -121,27 +121,35 @@ def _is_for_faltung(given: dict[str, Any], y: Tensor) -> bool:
     tensors = [
         value_of(given[name]) for name in ("input", "weight", "bias") if given[name] is not None
     ]
-    # The drop-in leaves some 16-bit layers on the CPU to PyTorch, which these operators cannot.
-    dtypes = nodes.DTYPES if y.is_cuda else nodes.DTYPES[:2]
+    # With AMX the drop-in leaves dense layers to PyTorch, which these operators cannot.
+    if y.is_cpu and _fallback.has_amx_for(y.dtype):
+        return False
     has_batch = y.dim() == len(given["stride"]) + 2
-    return has_batch and y.dtype in dtypes and all(each is not None for each in tensors)
+    return has_batch and y.dtype in nodes.DTYPES and all(each is not None for each in tensors)
 
 
-def _padding_before(node: fx.Node, given: dict[str, Any]) -> tuple[fx.Node | None, list[Any]]:
-    """An `F.pad` with zeros that can go, and the counts before and after each axis without it."""
-    counts = [count for count in given["padding"] for _ in range(2)]
-    pad = given["input"]
+class _Padding(NamedTuple):
+    pad: fx.Node | None  # An `F.pad` that can go.
+    counts: list[int]  # Before and after each axis.
+    modes: list[int]
+
+
+def _padding_before(node: fx.Node, given: dict[str, Any]) -> _Padding:
+    own, pad = given["padding"], given["input"]
+    alone = _Padding(None, [count for count in own for _ in range(2)], [ZEROS] * len(own))
     if nodes.target_of(pad) not in nodes.PADS or nodes.only_user_next(pad) is not node:
-        return None, counts
-    _, extra, mode, value = nodes.arguments_of(
-        pad, input=None, pad=(), mode="constant", value=None
-    ).values()
+        return alone
+    extra, mode = nodes.arguments_of(pad, input=None, pad=())["pad"], nodes.padding_mode_of(pad)
     is_plain = isinstance(extra, tuple | list) and all(isinstance(n, int) and n >= 0 for n in extra)
-    if not is_plain or mode != "constant" or value or len(extra) > len(counts) or not pad.args:
-        return None, counts
+    if not is_plain or mode is None or len(extra) > len(alone.counts) or not pad.args:
+        return alone
     if node.target in nodes.TRANSPOSED:
-        return None, counts
-    # F.pad lists the last axis first.
+        return alone
+    counts, modes = list(alone.counts), list(alone.modes)
     for i, count in enumerate(extra):
-        counts[len(counts) - 2 - i // 2 * 2 + i % 2] += count
-    return pad, counts
+        axis = len(own) - 1 - i // 2  # F.pad lists the last axis first.
+        if count and mode != ZEROS and own[axis]:
+            return alone  # An axis has only one mode.
+        counts[2 * axis + i % 2] += count
+        modes[axis] = mode if count else modes[axis]
+    return _Padding(pad, counts, modes)

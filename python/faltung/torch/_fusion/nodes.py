@@ -1,7 +1,6 @@
 """Reading the nodes of a graph that Dynamo has made, in which a function has many spellings."""
 
 import operator
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +9,7 @@ from torch import fx
 from torch.fx.experimental.symbolic_shapes import free_symbols, statically_known_true, sym_eq
 
 from faltung._activation import NONE, Named
+from faltung._geometry import CIRCULAR, REFLECT, REPLICATE, ZEROS
 from faltung.torch._fusion._private import FakeTensor, native_pad
 from faltung.torch._layouts import Layout
 
@@ -25,6 +25,7 @@ _PLAIN_ACTIVATIONS = {
     F.silu: "silu",
     F.hardswish: "hardswish",
 }
+_MODES = {"reflect": REFLECT, "replicate": REPLICATE, "circular": CIRCULAR}
 _DROPOUTS = (F.dropout, F.dropout1d, F.dropout2d, F.dropout3d)
 _ADDITIONS = (operator.add, torch.add, "add")
 _ADDITIONS_IN_PLACE = (operator.iadd, "add_")
@@ -138,16 +139,27 @@ def epilogue_of(first: fx.Node, like: FakeTensor) -> Epilogue:
 def needs_it_stored(user: fx.Node) -> bool:
     """Whether this user is, or may become part of, an operator that reads its input from memory."""
     if target_of(user) in PADS:
-        return arguments_of(user, input=None, pad=(), mode="constant")["mode"] == "constant"
+        return padding_mode_of(user) is not None
     readers = CONVOLUTIONS + TRANSPOSED + NORMS + _ADDITIONS + _ADDITIONS_IN_PLACE
     return user.op == "output" or target_of(user) in readers
 
 
-def real_users(node: fx.Node) -> Iterator[fx.Node]:
-    """Its users, looking through each dropout that drops nothing."""
-    for user in node.users:
-        given = arguments_of(user, input=None, p=0.5, training=True)
-        if target_of(user) in _DROPOUTS and (given["p"] == 0 or given["training"] is False):
-            yield from real_users(user)
-        else:
-            yield user
+def padding_mode_of(pad: fx.Node) -> int | None:
+    """None for an `F.pad` that no convolution should take in."""
+    given, result = (
+        arguments_of(pad, input=None, pad=(), mode="constant", value=None),
+        value_of(pad),
+    )
+    if given["mode"] == "constant":
+        return None if given["value"] else ZEROS
+    # On a GPU faltung would make a padded copy, which Inductor writes along with its other work.
+    return _MODES.get(given["mode"]) if result is not None and result.is_cpu else None
+
+
+def remove_idle_dropouts(graph: fx.Graph) -> None:
+    """One that drops nothing returns its input, and would part a norm from its activation."""
+    for node in [node for node in graph.nodes if target_of(node) in _DROPOUTS]:
+        given = arguments_of(node, input=None, p=0.5, training=True)
+        if given["p"] == 0 or given["training"] is False:
+            node.replace_all_uses_with(given["input"])
+            graph.erase_node(node)

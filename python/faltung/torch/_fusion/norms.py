@@ -93,11 +93,11 @@ def _fuse_from(first: fx.Node, norm: _Norm) -> None:
     # which only a convolution that would make it so anyway does not notice.
     layout = Layout.dense(x.shape, is_channels_last(x))
     is_like_x = result.dtype == x.dtype and nodes.have_same_strides(Layout.of(result), layout)
-    if not is_like_x and not all(_makes_like(user, x) for user in nodes.real_users(last)):
+    if not is_like_x and not all(_makes_like(user, x) for user in last.users):
         return
     options = (norm.statistics.value, norm.groups, norm.eps, *epilogue.activation)
     # Where only Inductor's own code reads the result, it need not be written or kept at all.
-    inline = not any(map(nodes.needs_it_stored, nodes.real_users(last)))
+    inline = not any(map(nodes.needs_it_stored, last.users))
     terms = (norm.x, epilogue.residual, *norm.parameters)
     epilogue.replace_with(fused_norm, (*terms, *options, inline, *norm.running, norm.momentum), x)
 

@@ -12,7 +12,7 @@ from typing import Any
 from torch import fx
 
 from faltung.torch import _native
-from faltung.torch._fusion import _private, convolutions, layouts, norm_neighbours, norms
+from faltung.torch._fusion import _private, convolutions, layouts, nodes, norm_neighbours, norms
 from faltung.torch._fusion._private import AttrSource, CustomGraphPass, get_hash_for_files
 
 Rewrite = Callable[[fx.Graph], None]
@@ -41,7 +41,8 @@ def patches_for(module: fx.GraphModule, options: Mapping[str, Any]) -> dict[str,
     _compile_again_if_changed("fuse", "norms")
     if not _native.drop_in.fuse:
         return {}
-    before: list[Rewrite] = [norms.fuse] if _native.drop_in.norms else []
+    before: list[Rewrite] = [nodes.remove_idle_dropouts]
+    before += [norms.fuse] if _native.drop_in.norms else []
     before.append(convolutions.fuse)
     after: list[Rewrite] = [layouts.prefer_channels_last] if setting("layout_optimization") else []
     after.append(norm_neighbours.take_in_sums)

@@ -21,7 +21,7 @@ Processor describe_processor() {
   return {.name = hwy::TargetName(HWY_TARGET),
           .vector_bytes = HWY_TARGET == HWY_SCALAR ? 0 : 4 * kLanes<float>,
           .registers = kRegisters,
-.has_bf16_dot = has_bf16_dot()};
+          .has_bf16_dot = has_bf16_dot()};
 }
 
 }  // namespace

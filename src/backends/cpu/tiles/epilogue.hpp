@@ -26,7 +26,8 @@ class Epilogue {
 
   /// Puts a region's residual where the sums will be added to it.
   void start(const Region& region) const {
-    if (residual_ != nullptr) target_layout_.load(residual_, stencil().residual, region, sums(region));
+    if (residual_ != nullptr)
+      target_layout_.load(residual_, stencil().residual, region, sums(region));
   }
 
   /// The bias of a region's channels, or null if the problem has none.
@@ -49,7 +50,8 @@ class Epilogue {
     if (const std::optional<Region> written = in_place() ? next : region) {
       target_layout_.announce(target_, stencil().target, *written, lookahead);
     }
-    if (residual_ != nullptr && next) target_layout_.announce(residual_, stencil().residual, *next, lookahead);
+    if (residual_ != nullptr && next)
+      target_layout_.announce(residual_, stencil().residual, *next, lookahead);
   }
 
   /// Activates a region's sums. Then it rounds and stores them, unless they are in place already.

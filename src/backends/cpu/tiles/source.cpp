@@ -90,7 +90,7 @@ SourceLayout::SourceLayout(const Stencil& stencil, const SourceFormat& format, c
               .source_extent = sweep.source_extent,
               .spacing = in_place_ ? 1 : spacing_of(stencil, format, axis, std::ssize(offsets)),
               .reads_zeros = sweep.reads_zeros(),
- .padding_mode = sweep.padding_mode};
+              .padding_mode = sweep.padding_mode};
     if (!offsets.empty()) window.offsets = {offsets.front(), offsets.back() + 1};
     std::ranges::sort(offsets, {},
                       [&](int64_t at) { return std::pair(floor_mod(at, window.spacing), at); });

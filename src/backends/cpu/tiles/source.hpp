@@ -18,7 +18,7 @@ struct SourceFormat {
   int64_t group_granule = 1;  ///< Room is left for a multiple of this many groups.
   bool in_place = false;      ///< The kernel could read the tensor as it is.
   bool clipped = false;       ///< It reads none of the padding along the width.
-  std::optional<Dim> pairs;  ///< Each element is paired with the next sample, channel or position.
+  std::optional<Dim> pairs;   ///< Each element is paired with the next sample, channel or position.
 };
 
 /// A quick account of source tiles of any size, for cost models.

@@ -141,8 +141,10 @@ void Sweep::trim(int64_t granule) {
 
 void Sweep::trim_if_mostly_padding(double multiplies, int64_t granule) {
   constexpr int64_t kShortFilter = 7;
-  constexpr double kWorthwhileIfShort = 0.92;
-  constexpr double kWorthwhileIfLong = 0.6;
+  // The share of the multiplies that trimming must save.
+  constexpr double kShareIfWide = 0.015;
+  constexpr double kShareIfNarrow = 0.08;
+  constexpr double kShareIfLong = 0.4;
   constexpr double kMultipliesInBand = 8192;  // Fewer would not pay for its tables.
   constexpr int64_t kMaxBands = 4096;
   if (!reads_zeros()) return;
@@ -157,8 +159,9 @@ void Sweep::trim_if_mostly_padding(double multiplies, int64_t granule) {
   }
   Sweep trimmed = *this;
   trimmed.trim(granule);
-  const double worthwhile = exact ? kWorthwhileIfShort : kWorthwhileIfLong;
-  if (trimmed.mean_taps() < worthwhile * mean_taps()) *this = std::move(trimmed);
+  const double saved = 1 - trimmed.mean_taps() / mean_taps();
+  const double if_exact = multiplies < kMultipliesInBand ? kShareIfNarrow : kShareIfWide;
+  if (saved > (exact ? if_exact : kShareIfLong)) *this = std::move(trimmed);
 }
 
 double Stencil::mean_taps() const {
@@ -197,7 +200,8 @@ Stencil stencil_of(const Problem& problem) {
     std::swap(stencil.source, stencil.target);
     std::swap(stencil.weights[kOuter], stencil.weights[kChannel]);
   }
-  if (problem.residual) stencil.residual = activation_strides(*problem.residual, stencil.extents[kTargets]);
+  if (problem.residual)
+    stencil.residual = activation_strides(*problem.residual, stencil.extents[kTargets]);
   for (int axis = 0; axis < 3; ++axis) {
     stencil.axes[axis] = (backward ? data_sweep : forward_sweep)(problem.axes[axis]);
     stencil.extents[kPositions + axis] = stencil.axes[axis].positions();

@@ -82,7 +82,8 @@ struct Sweep {
   int64_t target_step = 1;
   int64_t kernel = 1;
   int64_t tap_spacing = 1;  ///< Between the offsets of a band's taps.
-  /// What lies beyond the source's ends. Unless that is zeros, every tap counts as meeting the source.
+  /// What lies beyond the source's ends. Unless that is zeros, every tap counts as meeting the
+  /// source.
   PaddingMode padding_mode = PaddingMode::zeros;
   std::vector<Band> bands;  ///< Every element of the target is in exactly one.
 

@@ -54,7 +54,8 @@ int64_t TargetLayout::corner(const Region& region, const Index& strides) const {
              steps_of(strides));
 }
 
-Transfer TargetLayout::transfer(const Nest& size, const std::array<Span, 3>& spans, const Index& strides) const {
+Transfer TargetLayout::transfer(const Nest& size, const std::array<Span, 3>& spans,
+                                const Index& strides) const {
   Transfer box({size[kBatch], size[kGroups], size[kTargets], spans[kDepth].positions.size(),
                 spans[kHeight].positions.size(), spans[kWidth].positions.size()},
                steps_of(strides), arrangement_.strides);
@@ -91,7 +92,8 @@ void TargetLayout::each_box(const Region& region, const Index& strides, Visitor 
   }
 }
 
-void TargetLayout::load(void* tensor, const Index& strides, const Region& region, void* sums) const {
+void TargetLayout::load(void* tensor, const Index& strides, const Region& region,
+                        void* sums) const {
   each_box(region, strides, [&](const Transfer& box, int64_t in_sums, int64_t in_tensor) {
     box.load(Elements{tensor, stencil_.dtype} + in_tensor, static_cast<std::byte*>(sums) + in_sums);
   });
@@ -105,11 +107,13 @@ void TargetLayout::activate(void* sums, const Region& region, const Activation& 
 
 void TargetLayout::store(const void* sums, void* tensor, const Region& region, bool add) const {
   each_box(region, stencil_.target, [&](const Transfer& box, int64_t in_sums, int64_t in_tensor) {
-    box.store(static_cast<const std::byte*>(sums) + in_sums, Elements{tensor, stencil_.dtype} + in_tensor, add);
+    box.store(static_cast<const std::byte*>(sums) + in_sums,
+              Elements{tensor, stencil_.dtype} + in_tensor, add);
   });
 }
 
-void TargetLayout::announce(void* tensor, const Index& strides, const Region& region, Lookahead& lookahead) const {
+void TargetLayout::announce(void* tensor, const Index& strides, const Region& region,
+                            Lookahead& lookahead) const {
   Index sizes{region.size[kBatch], region.size[kGroups], region.size[kTargets]};
   for (int axis = 0; axis < 3; ++axis) {
     const Sweep& sweep = stencil_.axes[axis];

@@ -30,12 +30,15 @@ class TargetLayout {
   }
 
   /// The offset in the tensor of a region's first element.
-  [[nodiscard]] int64_t corner(const Region& region) const { return corner(region, stencil_.target); }
+  [[nodiscard]] int64_t corner(const Region& region) const {
+    return corner(region, stencil_.target);
+  }
   /// `strides` are those of a tensor with the target's sizes.
   void load(void* tensor, const Index& strides, const Region& region, void* sums) const;
   void activate(void* sums, const Region& region, const Activation& activation) const;
   void store(const void* sums, void* tensor, const Region& region, bool add) const;
-  void announce(void* tensor, const Index& strides, const Region& region, Lookahead& lookahead) const;
+  void announce(void* tensor, const Index& strides, const Region& region,
+                Lookahead& lookahead) const;
   /// An estimate for writing a whole tile.
   [[nodiscard]] double cycles(const Nest& tile) const;
 
@@ -51,7 +54,8 @@ class TargetLayout {
   [[nodiscard]] int64_t corner(const Region& region, const Index& strides) const;
   [[nodiscard]] Transfer transfer(const Nest& size, const std::array<Span, 3>& spans,
                                   const Index& strides) const;
-  /// Calls `visit(transfer, byte offset in the sums, offset in the tensor)` for each box of a region.
+  /// Calls `visit(transfer, byte offset in the sums, offset in the tensor)` for each box of a
+  /// region.
   template <class Visitor>
   void each_box(const Region& region, const Index& strides, Visitor visit) const;
 

@@ -116,7 +116,8 @@ void Transfer::activate(void* tile, DType dtype, const Activation& activation) c
   std::ranges::transform(box.axes_, loops.begin(), [](const Axis& axis) {
     return Block::Loop{.size = axis.size, .to = axis.tile};
   });
-  const auto kernel = [&, activate = activation_for(dtype)](const void*, void* to, const Block& block) {
+  const auto kernel = [&, activate = activation_for(dtype)](const void*, void* to,
+                                                            const Block& block) {
     activate(activation, to, block);
   };
   Mover<decltype(kernel)>{kernel, 0, std::max(size_of(dtype), 4)}.start(

@@ -358,8 +358,8 @@ void add_candidates(Scheme scheme, Offer& offer) {
     const Tiling tiling = choose_tiling(stencil.extents, granules, CostModel(scheme));
     scheme.grid = tiling.grid;
     const std::string recipe =
-        concat("vectors=", scheme.planar ? "width" : "channels", scheme.direct ? ",direct" : "", scheme.pairs ? ",pairs" : "",
-               scheme.shared_weights ? ",filters=shared" : "");
+        concat("vectors=", scheme.planar ? "width" : "channels", scheme.direct ? ",direct" : "",
+               scheme.pairs ? ",pairs" : "", scheme.shared_weights ? ",filters=shared" : "");
     offer.candidates.push_back(with_weight_guard(
         candidate_for<Gemm>(recipe, tiling.seconds, scheme), scheme.problem, stencil));
   };

@@ -118,7 +118,8 @@ class Tile {
         for (int j = 0; j < kColumns; ++j) {
           const Vector passing = read_once(d_, b[j] + step.b);
           HWY_UNROLL(8)
-          for (int i = 0; i < kRows; ++i) sums_[i][j] = Arithmetic::add(sums_[i][j], passing, held[i]);
+          for (int i = 0; i < kRows; ++i)
+            sums_[i][j] = Arithmetic::add(sums_[i][j], passing, held[i]);
         }
       }
     }

@@ -129,7 +129,8 @@ SourceFormat as_it_lies(const Index& strides, DType dtype) {
 int loop_of(int dim) { return dim == kOuter ? kBatch : kPositions + dim - kSpace; }
 
 std::vector<Candidate> candidates_with_vectors_on(Operand operand, const Problem& problem,
-                                                  const Stencil& stencil, std::optional<Dim> pairs) {
+                                                  const Stencil& stencil,
+                                                  std::optional<Dim> pairs) {
   const bool on_x = operand == Operand::x;
   WeightScheme scheme{{problem, stencil}};
   const int lanes = scheme.lanes();
@@ -169,13 +170,15 @@ std::vector<Candidate> candidates_with_vectors_on(Operand operand, const Problem
   const int64_t vectors = 2 * int64_t{lanes};
   Nest granules{1, 1, on_x ? RegisterTiles::kMaxRows : vectors, on_x ? vectors : 2, 1, 1, 1};
   if (pairs) granules[loop_of(*pairs)] = 2;
-  return weight_candidates(scheme, {.recipe = concat(on_x ? "vectors=x" : "vectors=y", pairs ? ",pairs" : ""),
-                                    .granules = granules,
-                                    .cycles = cycles,
-                                    .candidate = candidate_for<WeightPass<PixelProduct>::Kernel>});
+  return weight_candidates(
+      scheme, {.recipe = concat(on_x ? "vectors=x" : "vectors=y", pairs ? ",pairs" : ""),
+               .granules = granules,
+               .cycles = cycles,
+               .candidate = candidate_for<WeightPass<PixelProduct>::Kernel>});
 }
 
-void add_candidates(const Problem& problem, Stencil stencil, std::optional<Dim> pairs, Offer& offer) {
+void add_candidates(const Problem& problem, Stencil stencil, std::optional<Dim> pairs,
+                    Offer& offer) {
   for (int axis = 0; axis < 3; ++axis) {
     // A pair must not cross from one band into the next.
     stencil.axes[axis].trim_if_mostly_padding(stencil.multiplies_per_tap(),
@@ -208,7 +211,8 @@ Offer offer_gemm_weight(const Request& request) {
   const Stencil stencil = stencil_of(problem);
   Offer offer;
   add_candidates(problem, stencil, std::nullopt, offer);
-  if (const std::optional<Dim> pairs = axis_of_pairs(stencil)) add_candidates(problem, stencil, pairs, offer);
+  if (const std::optional<Dim> pairs = axis_of_pairs(stencil))
+    add_candidates(problem, stencil, pairs, offer);
   return offer;
 }
 

@@ -35,6 +35,13 @@ NormTiling::NormTiling(const Norm& norm)
       fold *= 2;
       rows_ /= 2;
     }
+    // An odd number of pixels leaves a ragged row, which must at least be long.
+    for (int64_t factor = kMinPixelColumns / columns(); factor > 1 && columns() < kShortRow;
+         --factor) {
+      if (rows_ % factor != 0) continue;
+      fold *= factor;
+      rows_ /= factor;
+    }
     strip_rows_ = kPixelRowsPerStrip;
     // Each task works out its columns' coefficients, so a short matrix is cut along its columns.
     const int64_t row_cuts = norm.slices() * std::max<int64_t>(rows_ / kMinPixelRows, 1);
