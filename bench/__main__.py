@@ -6,6 +6,7 @@ examples:
   python -m bench --suite drawn --device cpu --mode bf16-first f64-last
   python -m bench double-backward --layer convnext.stage1
   python -m bench steps --model 'convnext*'
+  python -m bench beside jax --family depthwise
   python -m bench chart results.csv speedup.svg
 """
 
@@ -19,6 +20,7 @@ import torch
 
 import faltung
 from bench import (
+    beside,
     chart,
     double_backward,
     fixed_bits,
@@ -78,6 +80,7 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
         ("double-backward", double_backward, [common, rows]),
         ("fixed-bits", fixed_bits, [common, rows]),
         ("overflow", overflow, [common, rows]),
+        ("beside", beside, [common, rows]),
         ("norms", norms, [common]),
         ("scaling", scaling, [common]),
         ("steps", steps, [common]),

@@ -58,7 +58,7 @@ def run(args: Namespace) -> int:
         with table.attempt(f"{layer.name} {mode}"):
             stored = peer.get((layer.name, mode))
             table.add(_measure(machine, sides_of(args), layer, mode, passes, stored))
-    _print_summary(table.rows)
+    print_summary(table.rows)
     return table.exit_code()
 
 
@@ -163,7 +163,7 @@ def _read_peer(path: Path) -> dict[tuple[str, Mode], dict[str, str]]:
     return {(row["name"], Mode(row["dtype"], row["channels"])): row for row in rows}
 
 
-def _print_summary(rows: Sequence[Row]) -> None:
+def print_summary(rows: Sequence[Row]) -> None:
     if not rows:
         return
     print()
@@ -172,9 +172,10 @@ def _print_summary(rows: Sequence[Row]) -> None:
     for family in [*dict.fromkeys(row["family"] for row in rows), "all"]:
         members = [row for row in rows if family in (row["family"], "all")]
         speedups = [s for row in members if (s := float(row["speedup"])) > 0]  # Not NaN.
-        over_floor = [float(row["faltung_us"]) / float(row["floor_us"]) for row in members]
         summary: Row = {"family": family, "rows": str(len(members))}
-        summary["faltung/floor"] = statistics.geometric_mean(over_floor)
+        if "floor_us" in members[0]:
+            over_floor = (float(row["faltung_us"]) / float(row["floor_us"]) for row in members)
+            summary["faltung/floor"] = statistics.geometric_mean(over_floor)
         if speedups:
             summary |= {"speedup": statistics.geometric_mean(speedups), "lowest": min(speedups)}
         table.add(summary)

@@ -13,7 +13,7 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/faltung)
 file(GLOB_RECURSE binding CONFIGURE_DEPENDS binding/*.cpp)
 nanobind_add_module(faltung_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${binding})
 target_include_directories(faltung_core SYSTEM PRIVATE ${dlpack_headers})
-target_link_libraries(faltung_core PRIVATE faltung_cli faltung_warnings)
+target_link_libraries(faltung_core PRIVATE faltung_cli faltung_warnings nlohmann_json::nlohmann_json)
 set_target_properties(faltung_core PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}
                       BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
 # A RUNPATH, unlike an RPATH, hides the interpreter's own library folder. In a conda environment the
@@ -37,7 +37,7 @@ nanobind_add_stub(faltung_stub MODULE _core OUTPUT ${package}/_core.pyi PYTHON_P
 install(FILES ${package}/_core.pyi DESTINATION faltung COMPONENT python EXCLUDE_FROM_ALL)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} faltung/*.py
-     faltung/py.typed)
+     faltung/*.cpp faltung/py.typed)
 foreach(source IN LISTS sources)
   add_custom_command(OUTPUT ${source} DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${source}
                      COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/${source} ${source})

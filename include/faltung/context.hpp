@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 
 #include "faltung/tensor.hpp"
 
@@ -20,6 +21,16 @@ class Allocator {
   virtual void deallocate(void* block, Device device, void* stream) noexcept = 0;
 };
 
+/// The caller's own threads, for the CPU's kernels to use in place of OpenMP's.
+class ThreadPool {
+ public:
+  virtual ~ThreadPool() = default;
+
+  /// Has another thread run the task. A call does not wait for a task that has not begun, so the
+  /// pool may be busy, and the call may come from one of its threads.
+  virtual void submit(std::function<void()> task) = 0;
+};
+
 /// What a call borrows from its caller.
 struct Context {
   void* stream = nullptr;          ///< A cudaStream_t or hipStream_t. Null is the default one.
@@ -28,6 +39,7 @@ struct Context {
   /// Optional. The planner calls it on the caller's thread, many times a second, while it tunes or
   /// waits. What it throws ends the planning and reaches the caller. It must not be an Error.
   void (*check_interrupt)() = nullptr;
+  ThreadPool* pool = nullptr;  ///< Null uses OpenMP. `threads` includes the caller's.
 };
 
 }  // namespace faltung

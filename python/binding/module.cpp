@@ -29,6 +29,7 @@
 #include "norm.hpp"
 #include "planner/norms/norms.hpp"
 #include "planner/offers/offers.hpp"
+#include "shim.hpp"
 #include "signature.hpp"
 #include "torch/kernel.hpp"
 
@@ -313,4 +314,5 @@ NB_MODULE(_core, module) {
   bind_norm(module);
   bind_cache(module);
   bind_torch(module);
+  bind_shims(module);
 }

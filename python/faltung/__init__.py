@@ -1,7 +1,7 @@
 """Convolution for training neural networks, on CPUs and NVIDIA GPUs.
 
-`faltung.torch.enable()` makes an unchanged PyTorch model use it. `faltung.conv` and its
-relatives take NumPy, PyTorch, CuPy and JAX arrays directly.
+`faltung.torch.enable()` makes an unchanged PyTorch model use it, and `faltung.jax` and
+`faltung.paddle` do the same for theirs. `faltung.conv` and its relatives take arrays directly.
 """
 
 import importlib
@@ -15,6 +15,8 @@ from faltung._policy import Math
 __version__ = VERSION
 
 if TYPE_CHECKING:
+    from faltung import jax as jax
+    from faltung import paddle as paddle
     from faltung import torch as torch
 
 __all__ = [
@@ -32,7 +34,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    # Only those who ask for faltung.torch pay for importing PyTorch, or need to have it.
-    if name == "torch":
-        return importlib.import_module("faltung.torch")
+    # Only those who ask for a drop-in pay for importing its framework, or need to have it.
+    if name in ("torch", "jax", "paddle"):
+        return importlib.import_module(f"faltung.{name}")
     raise AttributeError(f"module 'faltung' has no attribute {name!r}")

@@ -62,12 +62,14 @@ def run(
             _cache.keep(signature, prepared)
 
     results, addresses = dict(out), [view.address for view in views.values()]
-    for name, shape, axes in prepared.new:
-        array = framework.empty(shape)
+    for name, shape, _ in prepared.new:
+        results[name] = array = framework.empty(shape)
         addresses.append(framework.address(array))
-        results[name] = array if axes is None else framework.permuted(array, axes)
     prepared.call.run(addresses, not out, framework.borrow_until_finished, stream)
     framework.finish()
+    for name, _, axes in prepared.new:
+        array = results[name] if axes is None else framework.permuted(results[name], axes)
+        results[name] = framework.returned(array)
     for name, array in out.items():
         framework.write_back(array, held[name])
     return tuple(map(results.get, operation.outputs))

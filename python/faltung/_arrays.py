@@ -1,4 +1,4 @@
-"""Convolution and its derivatives on NumPy, PyTorch, CuPy and JAX arrays."""
+"""Convolution and its derivatives on the arrays of NumPy, PyTorch, CuPy, JAX and others."""
 
 from __future__ import annotations
 

@@ -1,6 +1,8 @@
 """What DLPack leaves to each array library: making arrays, and the stream on which it works."""
 
 import functools
+import importlib
+import math
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +11,7 @@ from faltung import _core, _nvidia
 from faltung._core import ArgumentError
 
 _DEFAULT_STREAM = 1  # As __dlpack__ names it.
-_WORKSPACE_ALIGNMENT = 64
+_ALIGNMENT = 64
 _CPU = _core.Device.cpu()
 _DTYPES = {
     "float32": _core.DType.f32,
@@ -89,11 +91,11 @@ class Framework:
     def borrow(self, size: int) -> tuple[object, int] | None:
         """What owns so many new bytes and their address, or None if there is no room."""
         try:
-            block = self.empty([(size + _WORKSPACE_ALIGNMENT) // self.like.dtype.itemsize + 1])
+            block = self.empty([(size + _ALIGNMENT) // self.like.dtype.itemsize + 1])
         except (MemoryError, RuntimeError):  # PyTorch and JAX raise the second.
             return None
         address = self.address(block)
-        return block, address + -address % _WORKSPACE_ALIGNMENT
+        return block, address + -address % _ALIGNMENT
 
     def borrow_until_finished(self, size: int) -> tuple[object, int] | None:
         """For a workspace, which JAX would hand out again while the work is only queued."""
@@ -106,6 +108,10 @@ class Framework:
 
     def finish(self) -> None:
         """Comes once the work has been queued."""
+
+    def returned(self, array: Any) -> Any:
+        """A finished result from `empty`, as the caller's kind of array."""
+        return array
 
     def write_back(self, array: Any, taken: Any) -> None:
         """Completes an output of the caller's, for which `take` gave `taken`."""
@@ -232,23 +238,74 @@ class _Jax(Framework):
     def addressable(self, array: Any) -> Any:
         return array
 
+    def address(self, array: Any) -> int:
+        return array.ctypes.data if self._is_on_cpu() else super().address(array)
+
     def check_writable(self, name: str, array: Any) -> None:
         raise ArgumentError(f"{name}: expected an array that can be written, and JAX's cannot")
 
     def empty(self, shape: Sequence[int]) -> Any:
-        # Nothing else refers to a new array yet, so filling it changes no value that was seen.
-        return self.xp.empty(shape, self.like.dtype, device=self.like.device)
+        if not self._is_on_cpu():
+            # Nothing else refers to a new array yet, so filling it changes no value that was seen.
+            return self.xp.empty(shape, self.like.dtype, device=self.like.device)
+        # JAX takes NumPy's memory over without a copy if it is aligned.
+        size = math.prod(shape) * self.like.dtype.itemsize
+        block = sys.modules["numpy"].empty(size + _ALIGNMENT, "u1")
+        return block[-block.ctypes.data % _ALIGNMENT :][:size].view(self.like.dtype).reshape(shape)
+
+    def returned(self, array: Any) -> Any:
+        return sys.modules["jax"].device_put(array, self.like.device) if self._is_on_cpu() else array
 
     def begin(self) -> int:
-        if self.like.device.platform != "cpu":
+        if not self._is_on_cpu():
             _nvidia.load_libraries()
         return 0
 
     def finish(self) -> None:
         _core.wait(self.view("x", self.like).device, 0)
 
+    def _is_on_cpu(self) -> bool:
+        return self.like.device.platform == "cpu"
+
     def _export(self, array: Any) -> object:
         return array.__dlpack__(stream=None if array.device.platform == "cpu" else _DEFAULT_STREAM)
+
+
+class _AnyOther(Framework):
+    """An array in the host's memory that offers DLPack. NumPy stands in for its library."""
+
+    def __init__(self, like: Any) -> None:
+        importlib.import_module(self.module)
+        super().__init__(like)
+        self._dtype = self.plain("x", like).dtype
+
+    def plain(self, name: str, array: Any) -> Any:
+        try:
+            return self.xp.from_dlpack(array)
+        except (BufferError, RuntimeError) as error:
+            raise ArgumentError(
+                f"{name}: expected an array that NumPy can take through DLPack, got a "
+                f"{type(array).__name__} that it cannot: {error}"
+            ) from error
+
+    def check_writable(self, name: str, array: Any) -> None:
+        super().check_writable(name, self.plain(name, array))
+
+    def empty(self, shape: Sequence[int]) -> Any:
+        return self.xp.empty(shape, self._dtype)
+
+    def borrow(self, size: int) -> tuple[object, int] | None:
+        return Framework(self.empty([0])).borrow(size)
+
+    def returned(self, array: Any) -> Any:
+        if hasattr(self.like, "__array_namespace__"):
+            library = self.like.__array_namespace__()
+        else:
+            library = sys.modules[type(self.like).__module__.partition(".")[0]]
+        return getattr(library, "from_dlpack", self.xp.asarray)(array)
+
+    def write_back(self, array: Any, taken: Any) -> None:
+        pass
 
 
 @functools.cache
@@ -282,13 +339,13 @@ def _kind_of(array: Any) -> type[Framework] | None:
         module = sys.modules.get(kind.module)
         if module and isinstance(array, getattr(module, kind.array_type)):
             _kinds[type(array)] = kind
-    return _kinds.get(type(array))
+    return _kinds.get(type(array)) or (_AnyOther if hasattr(array, "__dlpack__") else None)
 
 
 def framework_of(x: Any) -> Framework:
     kind = _kind_of(x)
     if kind is None:
         raise ArgumentError(
-            f"x: expected a NumPy, PyTorch, CuPy or JAX array, got {type(x).__name__}"
+            f"x: expected an array that offers DLPack, such as NumPy's, got {type(x).__name__}"
         )
     return kind(x)

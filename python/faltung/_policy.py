@@ -52,6 +52,12 @@ class Policy(NamedTuple):
             solvers=self.solvers,
         )
 
+    def to_description(self) -> dict[str, str | int]:
+        """Its part of the text that python/binding/description.hpp defines."""
+        fields = self._asdict() | {"search": self.search or "measure"}
+        fields["transforms"] = bool(fields.pop("math").transforms)
+        return fields
+
 
 def make_policy(arguments: PolicyArguments) -> Policy:
     """Checks a caller's keywords now, and not at the first convolution."""

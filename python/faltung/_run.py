@@ -1,4 +1,4 @@
-"""`faltung run`: a program with the drop-in on, in it and in every Python that it starts."""
+"""`faltung run`: a program with the drop-ins on, in it and in every Python that it starts."""
 
 import os
 import shutil
@@ -12,7 +12,7 @@ usage: faltung run SCRIPT [ARGUMENTS]
        faltung run -m MODULE [ARGUMENTS]
        faltung run COMMAND [ARGUMENTS]
 
-Runs a program with faltung.torch.enable() in force, in its worker processes too.
+Runs a program with faltung on in PyTorch, JAX and Paddle, in its worker processes too.
 """
 _BAD_INPUT = 2
 

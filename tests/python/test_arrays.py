@@ -2,6 +2,8 @@
 
 import threading
 
+import types
+
 import numpy as np
 import pytest
 import torch
@@ -217,7 +219,7 @@ X, W = np.ones((1, 4, 6, 6), np.float32), np.ones((4, 4, 3, 3), np.float32)
         ({"w": W.astype(np.float64)}, "w: expected dtype f32, as x has, got f64"),
         ({"w": torch.ones(4, 4, 3, 3)}, "w: expected the kind of array that x is, got Tensor"),
         ({"w": None}, "w: expected the kind of array that x is, got NoneType"),
-        ({"x": X.tolist()}, "x: expected a NumPy, PyTorch, CuPy or JAX array, got list"),
+        ({"x": X.tolist()}, "x: expected an array that offers DLPack, .* got list"),
         ({"x": X.astype(np.int32)}, "x: expected f32, f64, bf16 or f16 .* got int32"),
         ({"x": np.ma.masked_equal(X, 1)}, "x: expected an array with nothing masked"),
         ({"w": np.ma.masked_equal(W, 1), "padding_mode": "reflect"}, "w: .* nothing masked"),
@@ -321,6 +323,39 @@ def test_an_array_that_jax_is_tracing_is_refused():
     jax = pytest.importorskip("jax")
     with pytest.raises(faltung.ArgumentError, match="x: expected a concrete array"):
         jax.jit(faltung.conv)(X, W)
+
+
+def test_jax_gets_its_results_only_once_they_are_written(monkeypatch):
+    jax = pytest.importorskip("jax")
+    cpu, put, seen = jax.devices("cpu")[0], jax.device_put, []
+    x, w = (put(np.full((1, 1, n), 2, jax.numpy.bfloat16), cpu) for n in (3, 2))
+    monkeypatch.setattr(jax, "device_put", lambda a, to: seen.append(a.tolist()) or put(a, to))
+    y = faltung.conv(x, w)
+    assert (y.dtype, [y.tolist()]) == (x.dtype, seen) == (x.dtype, [[[[8, 8]]]])
+
+
+class Foreign:
+    """An array of which nothing is known but the array API's ways to exchange it."""
+
+    def __init__(self, values):
+        self.values = np.from_dlpack(values)
+        self.__dlpack__ = self.values.__dlpack__
+        self.__dlpack_device__ = self.values.__dlpack_device__
+
+    def __array_namespace__(self):
+        return types.SimpleNamespace(from_dlpack=Foreign)
+
+
+def test_any_array_that_offers_dlpack():
+    x, w = Foreign(np.arange(8.0).reshape(1, 1, 8)[..., ::2]), Foreign(np.array([[[10.0, 1]]]))
+    assert faltung.conv(x, w, padding=1, padding_mode="circular").values.tolist() == [
+        [[60, 2, 24, 46, 60]]
+    ]
+    out = Foreign(np.zeros((1, 1, 3)))
+    assert faltung.conv(x, w, out=out) is out
+    assert out.values.tolist() == [[[2, 24, 46]]]
+    with pytest.raises(faltung.ArgumentError, match="y: expected an array that can be written"):
+        faltung.conv(x, w, out=Foreign(np.broadcast_to(np.zeros(3), (1, 1, 3))))
 
 
 def test_a_repeated_call_is_prepared_once_and_checked_every_time(monkeypatch):

@@ -1,7 +1,7 @@
 """Python imports this as it starts, since `faltung run` puts this folder first on PYTHONPATH.
 
-It turns the drop-in on as soon as PyTorch has been imported. A process that never does that loses
-no time, and one that sets variables for PyTorch first is still heard.
+It turns a drop-in on as soon as its framework has been imported. A process that imports none loses
+no time, and one that sets variables for its framework first is still heard.
 """
 
 from __future__ import annotations
@@ -13,21 +13,23 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 
-def _enable() -> None:
+_waiting = {"torch", "jax", "paddle"}
+
+
+def _enable(framework: str) -> None:
+    _waiting.remove(framework)
     try:
-        # Not the package's own name for it, since that import may be what brought PyTorch in.
-        from faltung.torch._switch import enable
-    except ImportError as error:
+        # Not the package's own name for it, since that import may be what brought the framework in.
+        importlib.import_module(f"faltung.{framework}._switch").enable()
+    except (ImportError, RuntimeError) as error:
         print(f"faltung stays off in {sys.executable}: {error}", file=sys.stderr)
-    else:
-        enable()
 
 
-class _AfterPyTorch:
+class _AfterFrameworks:
     """A finder for `sys.meta_path`."""
 
     def find_spec(self, name: str, *rest: object) -> ModuleSpec | None:
-        if name != "torch":
+        if name not in _waiting:
             return None
         others = (finder for finder in sys.meta_path if finder is not self)
         spec = next(filter(None, (each.find_spec(name, *rest) for each in others)), None)  # type: ignore[arg-type]
@@ -36,9 +38,8 @@ class _AfterPyTorch:
 
             def execute_and_enable(module: ModuleType) -> None:
                 execute(module)
-                if module.__name__ == "torch" and self in sys.meta_path:
-                    sys.meta_path.remove(self)
-                    _enable()
+                if module.__name__ == name and name in _waiting:
+                    _enable(name)
 
             spec.loader.exec_module = execute_and_enable  # type: ignore[method-assign]
         return spec
@@ -58,8 +59,7 @@ def _import_the_hidden_one() -> None:
         sys.modules.setdefault(__name__, this)
 
 
-if "torch" in sys.modules:
-    _enable()
-else:
-    sys.meta_path.insert(0, _AfterPyTorch())
+for _framework in _waiting & sys.modules.keys():
+    _enable(_framework)
+sys.meta_path.insert(0, _AfterFrameworks())
 _import_the_hidden_one()

@@ -7,12 +7,13 @@ train(model)
 print(faltung.torch.report())
 """
 
+from faltung._report import Report
 from faltung.torch import _requirement  # noqa: F401
 from faltung.torch._compare import compare
 from faltung.torch._comparison import Comparison
 from faltung.torch._functions import conv, conv_transpose
 from faltung.torch._prepare import wait
-from faltung.torch._report import Report, report
+from faltung.torch._report import report
 from faltung.torch._switch import disable, disabled, enable, enabled
 
 __all__ = [

@@ -17,7 +17,7 @@ from faltung.torch import _kernels, _memory, _private, _report
 from faltung.torch._native import Switches, context
 from faltung.torch._prepare import recover
 from faltung.torch._prepared import AnyRequest, NormRequest, Prepared
-from faltung.torch._report_text import solvers_in
+from faltung._report_text import solvers_in
 
 Results = tuple[Tensor | None, ...]
 

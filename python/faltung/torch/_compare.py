@@ -13,13 +13,13 @@ import torch
 from torch import Tensor, nn
 
 from faltung._operations import FORWARD
-from faltung.torch import _report, _switch
+from faltung.torch import _report
 from faltung.torch._comparison import Comparison, ModuleTimes
 from faltung.torch._layouts import Layout
 from faltung.torch._native import drop_in
 from faltung.torch._prepare import wait
 from faltung.torch._prepared import NormRequest, Request
-from faltung.torch._switch import Settings
+from faltung.torch._switch import Settings, switch
 
 # Each side runs at least this often, and then until the seconds or the most rounds are used up.
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 15
@@ -44,11 +44,11 @@ def compare(step: Callable[[], object], model: nn.Module | None = None) -> Compa
         raise TypeError(f"step: expected a function without arguments, got {type(step).__name__}")
     if model is not None and not isinstance(model, nn.Module):
         raise TypeError(f"model: expected a torch.nn.Module, got {type(model).__name__}")
-    sides = (None, _switch.in_force() or Settings())
+    sides = (None, switch.in_force() or Settings())
     with _report.set_aside():
         pytorch, faltung = _time_sides(step, sides, _SECONDS_FOR_STEPS)
         observer = _Observer()
-        with _report.set_aside(), _switch.under(sides[1]), observer.watching(model):
+        with _report.set_aside(), switch.block(sides[1], may_start=False), observer.watching(model):
             step()
             ran = _report.report()
             left = [row for row in (*ran, *ran.norms) if row.code == "pytorch"]
@@ -211,7 +211,7 @@ def _time_sides(
 
 
 def _timed(work: Callable[[], object], side: Settings | None) -> float:
-    with _switch.under(side):
+    with switch.block(side, may_start=False):
         _synchronize()
         start = time.perf_counter()
         work()

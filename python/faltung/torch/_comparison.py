@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from faltung.torch._report import Row
-from faltung.torch._report_text import WIDTH, wrapped
+from faltung._report import Row
+from faltung._report_text import WIDTH, wrapped
 
 _NUMBERS_WIDTH = 34
 

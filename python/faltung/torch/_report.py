@@ -1,13 +1,12 @@
-"""What ran, problem by problem."""
+"""Counting PyTorch's calls for the report."""
 
 import contextlib
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
 
 from faltung import _core
-from faltung.torch import _fallback, _report_text
-from faltung.torch._prepared import Code, Entry, Prepared
+from faltung._report import Report, rows_of
+from faltung.torch import _fallback
+from faltung.torch._prepared import Entry, Prepared
 
 # Fewer calls than this say nothing about a model.
 _FEWEST_TO_WARN_OF = 8
@@ -17,42 +16,11 @@ _norm_tallies = _core.Report()
 _left_calls = 0
 
 
-class Row(NamedTuple):
-    problem: str
-    code: Code
-    recipe: str  # For a call that was left to PyTorch, the reason.
-    calls: int
-
-
-class Report(tuple[Row, ...]):
-    """A sequence of rows with the fields `problem`, `code`, `recipe` and `calls`.
-
-    `code` is "own", "vendor" or "pytorch". The rows are the convolutions', and `norms` has those of
-    the norms. It prints as a table, with a layer's sizes together.
-    """
-
-    norms: tuple[Row, ...] = ()
-
-    def __repr__(self) -> str:
-        if not self and not self.norms:
-            return "No convolution has run through faltung."
-        unfinished = f"\nPasses that are still being tuned: {_core.backlog()}."
-        return _report_text.table([*self, *self.norms]) + unfinished * (_core.backlog() > 0)
-
-
 def report() -> Report:
     """What has run since faltung was last switched on, in the order in which it was first seen."""
-    result = Report(_rows(_tallies))
-    result.norms = tuple(_rows(_norm_tallies))
+    result = Report(rows_of(_tallies))
+    result.norms = tuple(rows_of(_norm_tallies))
     return result
-
-
-def _rows(tallies: _core.Report) -> list[Row]:
-    counts: Counter[tuple[str, Any, str]] = Counter()
-    for tally in tallies.tallies():
-        for entry in tally.rows if tally.calls else ():
-            counts[entry] += tally.calls
-    return [Row(*entry, calls) for entry, calls in counts.items()]
 
 
 def tally_for(entries: Sequence[Entry], of_norm: bool) -> _core.Tally:

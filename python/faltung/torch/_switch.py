@@ -1,19 +1,17 @@
-"""Turning the drop-in on and off, from any thread."""
+"""Turning the drop-in on and off."""
 
 from __future__ import annotations
 
 import contextlib
-import os
-import threading
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
 from faltung._core import ArgumentError
 from faltung._policy import Policy, PolicyArguments, make_policy
+from faltung._switch import Switch
 from faltung.torch import _fusion, _norm_overrides, _overrides, _private, _report
 from faltung.torch._dispatcher import Override, Overrides
 from faltung.torch._native import drop_in
@@ -28,20 +26,8 @@ class Settings(NamedTuple):
     fuse: bool = True
 
 
-@dataclass(eq=False)
-class _Block:
-    settings: Settings | None  # None is off.
-
-
-# The program itself, and then each open `with` block. The latest is in force. Blocks of several
-# threads may end in any order.
-_blocks = [_Block(None)]
 # What is in the dispatcher, by the function that lists it.
 _installed: dict[Callable[[], list[Override]], Overrides] = {}
-_lock = threading.RLock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
 
 
 def enable(*, norms: bool = True, fuse: bool = True, **policy: Unpack[PolicyArguments]) -> None:
@@ -64,18 +50,12 @@ def enable(*, norms: bool = True, fuse: bool = True, **policy: Unpack[PolicyArgu
         solvers: Comma-separated patterns, such as "cuda.depthwise*,cuda.cudnn", of the solvers that
             may do the arithmetic. Empty allows all. Each must match a name in `faltung info`.
     """
-    checked = _checked(norms, fuse, policy)
-    with _lock:
-        _start_report()
-        _blocks[-1].settings = checked
-        _apply()
+    switch.set(_checked(norms, fuse, policy))
 
 
 def disable() -> None:
     """Gives PyTorch its own convolutions and norms back."""
-    with _lock:
-        _blocks[-1].settings = None
-        _apply()
+    switch.set(None)
 
 
 @contextlib.contextmanager
@@ -87,35 +67,15 @@ def enabled(
     It holds for all threads. A backward pass uses whatever is in force when it runs, not what its
     forward pass used.
     """
-    checked = _checked(norms, fuse, policy)
-    _start_report()
-    with under(checked):
+    with switch.block(_checked(norms, fuse, policy)):
         yield
 
 
 @contextlib.contextmanager
 def disabled() -> Iterator[None]:
     """`disable` for the length of a block, in the same way. The report goes on afterwards."""
-    with under(None):
+    with switch.block(None):
         yield
-
-
-@contextlib.contextmanager
-def under(settings: Settings | None) -> Iterator[None]:
-    block = _Block(settings)
-    try:
-        with _lock:
-            _blocks.append(block)
-            _apply()
-        yield
-    finally:
-        with _lock:
-            _blocks.remove(block)
-            _apply()
-
-
-def in_force() -> Settings | None:
-    return _blocks[-1].settings
 
 
 def _checked(norms: bool, fuse: bool, policy: PolicyArguments) -> Settings:
@@ -125,13 +85,7 @@ def _checked(norms: bool, fuse: bool, policy: PolicyArguments) -> Settings:
     return Settings(make_policy(policy), norms, fuse)
 
 
-def _start_report() -> None:
-    if not any(block.settings for block in _blocks):
-        _report.start_afresh()
-
-
-def _apply() -> None:
-    settings = in_force()
+def _apply(settings: Settings | None) -> None:
     wanted: list[Callable[[], list[Override]]] = []
     if settings:
         wanted.append(_overrides.overrides)
@@ -160,3 +114,6 @@ def _install(listings: list[Callable[[], list[Override]]]) -> bool:
     message = f"faltung stays off, since PyTorch {torch.__version__} {reason}"
     warnings.warn(message, RuntimeWarning, stacklevel=4)
     return False
+
+
+switch = Switch(_apply, _report.start_afresh)

@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 
 WIDTH = 100
 
+_OURS = ("own", "vendor")
 _PASSES = ("forward", "data", "weight", "backward", "double_backward")
 # What differs between the sizes and the passes of one layer.
-_VARYING = ("n", "in", "out", "x", "w", "y", "bias", "accumulate", "dy", "ddx", "ddw", "ddb")
+_VARYING: tuple[str, ...] = ("n", "in", "out", "x", "w", "y", "bias", "accumulate")
+_VARYING += ("dy", "dx", "dw", "ddx", "ddw", "ddb", "ddy")
 
 
 @dataclass
@@ -25,7 +27,7 @@ def table(rows: Iterable[tuple[str, str, str, int]]) -> str:
         name, heading, size = _parts(problem)
         layer = layers.setdefault(heading, _Layer())
         layer.sizes[size] = None
-        layer.calls[name, code, recipe if code == "pytorch" else solvers_in(recipe)] += calls
+        layer.calls[name, code, solvers_in(recipe) if code in _OURS else recipe] += calls
     lines = [f"{'layer, and each pass':24}{'calls':>8}  {'code':8} solver, or reason"]
     for heading, layer in layers.items():
         lines += _lines(heading, layer)
@@ -54,9 +56,9 @@ def _parts(problem: str) -> tuple[str, str, str]:
     name, *words = problem.split()
     fields = dict(word.partition("=")[::2] for word in words)
     heading = [word for word in words if word.partition("=")[0] not in _VARYING]
-    if "n" not in fields:  # It was left to PyTorch, and gives the shapes of its tensors.
+    if "n" not in fields:  # It was left to the framework, and gives the shapes of its tensors.
         weights = [f"w={fields['w']}"] if "w" in fields else []
-        return name, " ".join(heading + weights), f"x={fields['x']}"
+        return name, " ".join(heading + weights), f"x={fields.get('x') or fields['dx']}"
     return name, " ".join(heading), f"n={fields['n']} in={fields['in']}"
 
 
