@@ -3,6 +3,7 @@ project(faltung VERSION 0.1.0 DESCRIPTION "Convolution for training neural netwo
 
 option(FALTUNG_TESTS "Build the C++ tests" OFF)
 option(FALTUNG_PYTHON "Build the Python extension" OFF)
+option(FALTUNG_BUNDLE_OPENMP "Put GCC's OpenMP library into the Python package" OFF)
 option(FALTUNG_WERROR "Treat compiler warnings as errors" OFF)
 set(FALTUNG_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 

@@ -74,7 +74,11 @@ def _in_jax(layer: Layer, mode: Mode) -> Passes:
     last, space = mode.channels == "last", "DHW"[-len(layer.size) :]
     activations, filters = (f"N{space}C", f"{space}IO") if last else (f"NC{space}", f"OI{space}")
     w = _noise((layer.out_channels, layer.in_channels // layer.groups, *layer.kernel), False)
-    arrays = _noise(layer.x, last), np.moveaxis(w, (0, 1), (-1, -2)) if last else w, _noise(layer.y, last)
+    arrays = (
+        _noise(layer.x, last),
+        np.moveaxis(w, (0, 1), (-1, -2)) if last else w,
+        _noise(layer.y, last),
+    )
     dtype = str(mode.dtype).removeprefix("torch.")
     x, w, dy = jax.device_put([each.astype(dtype) for each in arrays], jax.devices("cpu")[0])
 

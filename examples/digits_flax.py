@@ -37,7 +37,9 @@ def train(name: str, images: Any, labels: Any, epochs: int) -> None:
     optimizer = optax.adamw(optax.cosine_onecycle_schedule(epochs * len(training) // BATCH, 4e-3))
 
     def loss_of(weights: Any, images: Array, labels: Array) -> Array:
-        return optax.softmax_cross_entropy_with_integer_labels(model.apply(weights, images), labels).mean()
+        return optax.softmax_cross_entropy_with_integer_labels(
+            model.apply(weights, images), labels
+        ).mean()
 
     @jax.jit
     def step(weights: Any, state: Any, images: Array, labels: Array) -> tuple[Any, Any, Array]:
@@ -54,11 +56,15 @@ def train(name: str, images: Any, labels: Any, epochs: int) -> None:
             weights, state, loss = step(weights, state, images[batch], labels[batch])
             losses.append(float(loss))
             seconds.append(time.perf_counter() - start)
-        print(f"{name}: epoch {epoch + 1} of {epochs}, loss {statistics.mean(losses):.4f}", flush=True)
+        print(
+            f"{name}: epoch {epoch + 1} of {epochs}, loss {statistics.mean(losses):.4f}", flush=True
+        )
 
     guess = jax.jit(lambda images: model.apply(weights, images).argmax(1))
     right = np.mean([guess(images[batch]) == labels[batch] for batch in test.reshape(-1, BATCH)])
-    print(f"{name}: {right:.1%} of the test digits right, {1e3 * statistics.median(seconds):.0f} ms a step\n")
+    print(
+        f"{name}: {right:.1%} of the test digits right, {1e3 * statistics.median(seconds):.0f} ms a step\n"
+    )
 
 
 def main() -> None:

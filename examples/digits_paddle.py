@@ -21,7 +21,9 @@ def network() -> Any:
     for before, width in ((1, 24), (24, 48), (48, 96)):
         layers += [nn.Conv2D(before, width, 2, stride=2), nn.BatchNorm2D(width), nn.ReLU()]
         layers += [nn.Conv2D(width, width, 5, padding=2, groups=width), nn.BatchNorm2D(width)]
-    return nn.Sequential(*layers, nn.ReLU(), nn.AdaptiveAvgPool2D(1), nn.Flatten(), nn.Linear(96, 10))
+    return nn.Sequential(
+        *layers, nn.ReLU(), nn.AdaptiveAvgPool2D(1), nn.Flatten(), nn.Linear(96, 10)
+    )
 
 
 def train(name: str, images: Any, labels: Any, epochs: int) -> None:
@@ -45,11 +47,15 @@ def train(name: str, images: Any, labels: Any, epochs: int) -> None:
             schedule.step()
             losses.append(float(loss))
             seconds.append(time.perf_counter() - start)
-        print(f"{name}: epoch {epoch + 1} of {epochs}, loss {statistics.mean(losses):.4f}", flush=True)
+        print(
+            f"{name}: epoch {epoch + 1} of {epochs}, loss {statistics.mean(losses):.4f}", flush=True
+        )
 
     model.eval()
     right = np.mean(model(paddle.to_tensor(images[test])).numpy().argmax(1) == labels[test])
-    print(f"{name}: {right:.1%} of the test digits right, {1e3 * statistics.median(seconds):.0f} ms a step\n")
+    print(
+        f"{name}: {right:.1%} of the test digits right, {1e3 * statistics.median(seconds):.0f} ms a step\n"
+    )
 
 
 def main() -> None:

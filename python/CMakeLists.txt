@@ -32,6 +32,13 @@ if(highway_type STREQUAL "SHARED_LIBRARY")
   install(FILES ${highway} DESTINATION faltung COMPONENT python EXCLUDE_FROM_ALL)
 endif()
 
+# It keeps its name, so that faltung and PyTorch share one copy, and one pool of threads. auditwheel
+# would rename it.
+if(FALTUNG_BUNDLE_OPENMP)
+  file(REAL_PATH ${OpenMP_gomp_LIBRARY} openmp)
+  install(FILES ${openmp} RENAME libgomp.so.1 DESTINATION faltung COMPONENT python EXCLUDE_FROM_ALL)
+endif()
+
 nanobind_add_stub(faltung_stub MODULE _core OUTPUT ${package}/_core.pyi PYTHON_PATH ${package}
                   DEPENDS faltung_core)
 install(FILES ${package}/_core.pyi DESTINATION faltung COMPONENT python EXCLUDE_FROM_ALL)

@@ -26,9 +26,10 @@ class ThreadPool {
  public:
   virtual ~ThreadPool() = default;
 
-  /// Has another thread run the task. A call does not wait for a task that has not begun, so the
-  /// pool may be busy, and the call may come from one of its threads.
-  virtual void submit(std::function<void()> task) = 0;
+  /// Calls `work` on up to `parts` threads at once, the caller's included, each with another index
+  /// below `parts`. Returns when those calls have. Any one of them can do all the work, so a busy
+  /// pool may make just one. `work` does not throw.
+  virtual void run(int parts, const std::function<void(int)>& work) = 0;
 };
 
 /// What a call borrows from its caller.
@@ -39,7 +40,7 @@ struct Context {
   /// Optional. The planner calls it on the caller's thread, many times a second, while it tunes or
   /// waits. What it throws ends the planning and reaches the caller. It must not be an Error.
   void (*check_interrupt)() = nullptr;
-  ThreadPool* pool = nullptr;  ///< Null uses OpenMP. `threads` includes the caller's.
+  ThreadPool* pool = nullptr;  ///< Null uses OpenMP.
 };
 
 }  // namespace faltung

@@ -8,9 +8,10 @@
 namespace faltung::python {
 
 Description parse_description(std::string_view text) {
-  const std::map<std::string, Operation> operations{{"forward", Operation::forward},
-                                                    {"backward", Operation::backward},
-                                                    {"double_backward", Operation::double_backward}};
+  const std::map<std::string, Operation> operations{
+      {"forward", Operation::forward},
+      {"backward", Operation::backward},
+      {"double_backward", Operation::double_backward}};
   const std::map<std::string, DType> dtypes{
       {"f32", DType::f32}, {"f64", DType::f64}, {"bf16", DType::bf16}, {"f16", DType::f16}};
   const std::map<std::string, Search> searches{{"estimate", Search::estimate},
@@ -21,7 +22,8 @@ Description parse_description(std::string_view text) {
   const auto word = [&](const char* key) { return json.at(key).get<std::string>(); };
 
   std::vector<Padding> padding;
-  for (const auto& [before, after] : json.at("padding").get<std::vector<std::pair<int64_t, int64_t>>>()) {
+  for (const auto& [before, after] :
+       json.at("padding").get<std::vector<std::pair<int64_t, int64_t>>>()) {
     padding.emplace_back(before, after);
   }
   Description description{.operation = operations.at(word("operation")),

@@ -4,10 +4,11 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
-#include "description.hpp"
 #include "faltung/cache.hpp"
+#include "huge_pages.hpp"
 #include "interpreter.hpp"
 #include "jax/handler.hpp"
+#include "pools.hpp"
 #include "problem/shape.hpp"
 #include "support/disk_cache.hpp"
 #include "support/log.hpp"
@@ -24,15 +25,19 @@ constexpr int64_t kFewestToWarnOf = 8;
 constexpr std::uintmax_t kCodeLimit = 1 << 26;
 
 /// For faltung/paddle/kernels.cpp. False leaves the call to Paddle.
-bool serve_paddle(const char* description, void* const* addresses, std::size_t count) {
-  return !Shim::of_paddle().run(description, {addresses, count}, {});
+///
+/// It keeps clear of OpenMP. Paddle brings Intel's, a conda environment has LLVM's, and whichever
+/// of the two was loaded second crashes when it is used.
+bool handle_paddle_call(const char* description, void* const* addresses, std::size_t count) {
+  return !Shim::of_paddle().run(description, {addresses, count}, {.pool = &own_pool()});
 }
 
 /// Shared libraries that were compiled for a framework.
 DiskCache& code_cache() {
   return made_once([] {
     const std::filesystem::path folder = cache_folder();
-    return DiskCache(folder.empty() ? folder : folder / "shims", kCodeLimit, DiskCache::Contents::code);
+    return DiskCache(folder.empty() ? folder : folder / "shims", kCodeLimit,
+                     DiskCache::Contents::code);
   });
 }
 
@@ -70,11 +75,17 @@ Shim::Refusal Shim::plan(std::string_view description, const Context& context) {
 Shim::Refusal Shim::run(std::string_view description, Call::Addresses addresses, Context context) {
   const std::shared_ptr<const Prepared> prepared = prepared_for(description, addresses, context);
   if (!prepared->call) return count_as_left(*prepared->tally);
-  context.threads = prepared->threads;
+  context.threads = prepared->description.threads;
+  for (std::size_t i = 0; i < addresses.size(); ++i) {
+    const auto& [name, tensor] = prepared->description.tensors[i];
+    if (name == "y" || name == "dx" || name == "dw" || name == "ddy") {
+      prefer_huge_pages(addresses[i], tensor.sizes, size_of(tensor.dtype));
+    }
+  }
   try {
     prepared->call->run(addresses, context);
   } catch (const Error& error) {
-    return count_as_left(*tally_after(prepared->summary, error));
+    return count_as_left(*tally_after(prepared->description.summary, error));
   }
   ++seen_;
   ++prepared->tally->calls;
@@ -90,7 +101,9 @@ void Shim::reset_counts() {
   seen_ = left_ = 0;
 }
 
-std::shared_ptr<const Shim::Prepared> Shim::prepared_for(std::string_view description, Call::Addresses addresses, const Context& context) {
+std::shared_ptr<const Shim::Prepared> Shim::prepared_for(std::string_view description,
+                                                         Call::Addresses addresses,
+                                                         const Context& context) {
   Signature signature;
   signature.add(description);
   for (const void* address : addresses) signature.add(alignment_of(address));
@@ -102,16 +115,19 @@ std::shared_ptr<const Shim::Prepared> Shim::prepared_for(std::string_view descri
   return prepared;
 }
 
-std::shared_ptr<const Shim::Prepared> Shim::prepare(std::string_view text, Call::Addresses addresses, Context context) {
-  auto [operation, tensors, options, policy, threads, summary] = parse_description(text);
+std::shared_ptr<const Shim::Prepared> Shim::prepare(std::string_view text,
+                                                    Call::Addresses addresses, Context context) {
+  auto prepared = std::make_shared<Prepared>(Prepared{.description = parse_description(text)});
+  auto& [operation, tensors, options, policy, threads, summary] = prepared->description;
   for (std::size_t i = 0; i < addresses.size(); ++i) tensors.at(i).second.data = addresses[i];
   context.threads = threads;
-  auto prepared = std::make_shared<Prepared>(Prepared{.summary = summary, .threads = threads});
   try {
-    const Call& call = prepared->call.emplace(operation, tensors, options, Execution{policy, context});
+    const Call& call =
+        prepared->call.emplace(operation, tensors, options, Execution{policy, context});
     std::vector<Report::Row> rows;
     for (const auto& plan : call.plans()) {
-      rows.emplace_back(to_string(plan->problem()), plan->traits().vendor ? "vendor" : "own", plan->recipe());
+      rows.emplace_back(to_string(plan->problem()), plan->traits().vendor ? "vendor" : "own",
+                        plan->recipe());
     }
     prepared->tally = report_.tally_for(rows);
   } catch (const Error& error) {
@@ -137,8 +153,9 @@ Shim::Refusal Shim::count_as_left(Report::Tally& tally) {
   ++tally.calls;
   const int64_t seen = ++seen_;
   if (const int64_t left = ++left_; left >= kFewestToWarnOf && 2 * left > seen) {
-    warn_once(framework, concat("most convolutions are left to ", framework, ". faltung.", framework,
-                                ".report() has each reason. That of ", summary, " is: ", reason));
+    warn_once(framework,
+              concat("most convolutions are left to ", framework, ". faltung.", framework,
+                     ".report() has each reason. That of ", summary, " is: ", reason));
   }
   return reason;
 }
@@ -147,20 +164,22 @@ void bind_shims(nb::module_& module) {
   nb::class_<Shim>(module, "Shim")
       .def_static("of_jax", &Shim::of_jax, nb::rv_policy::reference)
       .def_static("of_paddle", &Shim::of_paddle, nb::rv_policy::reference)
-      .def("plan",
-           [](Shim& self, const std::string& description) {
-             Shim::Refusal refusal;
-             interruptibly({}, nullptr, 0, [&](const Context& context) {
-               refusal = self.plan(description, {.check_interrupt = context.check_interrupt});
-             });
-             return refusal;
-           }, "description"_a)
+      .def(
+          "plan",
+          [](Shim& self, const std::string& description) {
+            Shim::Refusal refusal;
+            interruptibly({}, nullptr, 0, [&](const Context& context) {
+              refusal = self.plan(description, {.check_interrupt = context.check_interrupt});
+            });
+            return refusal;
+          },
+          "description"_a)
       .def("leave", &Shim::leave, "summary"_a, "reason"_a)
       .def("reset_counts", &Shim::reset_counts)
       .def_prop_ro("report", &Shim::report);
 
   module.attr("XLA_HANDLER") = reinterpret_cast<std::uintptr_t>(&handle_xla_call);
-  module.attr("PADDLE_HANDLER") = reinterpret_cast<std::uintptr_t>(&serve_paddle);
+  module.attr("PADDLE_HANDLER") = reinterpret_cast<std::uintptr_t>(&handle_paddle_call);
   module.def("cached_code", &cached_code, "key"_a, "compile"_a);
 }
 

@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "api/call_cache.hpp"
+#include "description.hpp"
 #include "faltung/error.hpp"
 
 namespace faltung::python {
@@ -38,8 +39,7 @@ class Shim {
   struct Prepared {
     std::optional<Call> call;
     std::shared_ptr<Report::Tally> tally;  ///< Without a call, its one row has the reason.
-    std::string summary;
-    int threads = 0;
+    Description description;
     bool lacked_memory = false;  ///< That may pass, so it is not kept.
   };
 

@@ -254,7 +254,9 @@ class _Jax(Framework):
         return block[-block.ctypes.data % _ALIGNMENT :][:size].view(self.like.dtype).reshape(shape)
 
     def returned(self, array: Any) -> Any:
-        return sys.modules["jax"].device_put(array, self.like.device) if self._is_on_cpu() else array
+        return (
+            sys.modules["jax"].device_put(array, self.like.device) if self._is_on_cpu() else array
+        )
 
     def begin(self) -> int:
         if not self._is_on_cpu():

@@ -3,8 +3,10 @@
 import functools
 import os
 import random
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import paddle
@@ -12,6 +14,8 @@ import paddle.nn.functional as F
 import pytest
 
 import faltung
+
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(autouse=True)
@@ -64,7 +68,9 @@ def drawn_call(seed):
         options["output_padding"] = [draw.randrange(each) for each in options["stride"]]
     extents = per_axis(7, 8, 9)
     x = whole([2, *extents, groups * c] if last else [2, groups * c, *extents], seed)
-    w = whole([groups * c, k] + per_axis(1, 2, 3) if transposed else [groups * k, c, *per_axis(1, 2, 3)])
+    w = whole(
+        [groups * c, k] + per_axis(1, 2, 3) if transposed else [groups * k, c, *per_axis(1, 2, 3)]
+    )
     convolve = functools.partial(getattr(F, f"conv{rank}d{'_transpose' * transposed}"), **options)
     is_depthwise = c == 1 and groups > 1 and rank < 3
     return convolve, x, w, 1 if transposed or is_depthwise else 2
@@ -95,7 +101,9 @@ def test_a_transposed_layer_gains_its_second_gradients(penalised):
     def second(convolve):
         x, w = whole([2, 3, 7, 8]), whole([3, 2, 3, 3], 1)
         first = paddle.grad((convolve(x, w) ** 2).sum(), [x, w], create_graph=True)
-        return [g.numpy() for g in paddle.grad(sum((first[i] ** 2).sum() for i in penalised), [x, w])]
+        return [
+            g.numpy() for g in paddle.grad(sum((first[i] ** 2).sum() for i in penalised), [x, w])
+        ]
 
     exact = second(lambda x, w: F.conv2d(x, w.flip([2, 3]).transpose([1, 0, 2, 3]), padding=2))
     with faltung.paddle.enabled():
@@ -138,7 +146,9 @@ def test_what_faltung_declines_goes_to_paddle():
     assert "the policy allows only" in " ".join(str(faltung.paddle.report()).split())
 
 
-@pytest.mark.parametrize(("flag", "search"), [("DETERMINISTIC", None), ("EXHAUSTIVE", "exhaustive")])
+@pytest.mark.parametrize(
+    ("flag", "search"), [("DETERMINISTIC", None), ("EXHAUSTIVE", "exhaustive")]
+)
 def test_paddles_flags_count_from_when_they_are_set(flag, search, monkeypatch, cache_folder):
     """A build for the CPU has neither flag, so one without effect there stands in."""
     stand_in = "FLAGS_use_stream_safe_cuda_allocator"
@@ -178,14 +188,27 @@ def test_a_release_that_does_not_fit_gets_a_clear_error(monkeypatch, tmp_path):
         faltung.paddle._library.library.__wrapped__()
 
 
-def test_faltung_run_turns_it_on_from_the_cache():
+def test_faltung_run_turns_it_on_from_the_cache_and_on_two_threads():
     faltung.paddle.enable()
     program = """if True:
         import paddle
-        paddle.nn.Conv1D(1, 1, 1)(paddle.ones([1, 1, 4]))
+        y = paddle.nn.functional.conv1d(paddle.ones([8, 32, 4096]), paddle.ones([32, 32, 3]))
         import faltung
-        print(faltung.paddle.report()[0].code)
+        print(faltung.paddle.report()[0].code, *set(y.numpy().flat))
     """
     command = [sys.executable, "-m", "faltung", "run", "-c", program]
-    environment = os.environ | {"CXX": "no-such-compiler"}
-    assert subprocess.check_output(command, env=environment, text=True).split() == ["own"]
+    environment = os.environ | {"CXX": "no-such-compiler", "OMP_NUM_THREADS": "2"}
+    assert subprocess.check_output(command, env=environment, text=True).split() == ["own", "96.0"]
+
+
+def test_the_manuals_sample_runs():
+    page = (ROOT / "docs/paddle.md").read_text()
+    (sample,) = re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    assert " own " in subprocess.check_output([sys.executable, "-c", sample], text=True)
+
+
+def test_the_example_learns_as_well_with_faltung():
+    command = [sys.executable, ROOT / "examples/digits_paddle.py", "--epochs", "2"]
+    theirs, ours = map(float, re.findall(r"([\d.]+)%", subprocess.check_output(command, text=True)))
+    assert ours > 90
+    assert ours == pytest.approx(theirs, abs=2)

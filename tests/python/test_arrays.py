@@ -1,7 +1,6 @@
 """The array functions, on each library's arrays."""
 
 import threading
-
 import types
 
 import numpy as np

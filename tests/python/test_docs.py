@@ -11,6 +11,7 @@ import pytest
 from cases import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
+RUN_HERE = [page for page in PAGES if page.name != "paddle.md"]  # tests/paddle runs that one.
 
 # The commands as this interpreter has them, whether or not they are installed.
 SHELL = f"""set -euo pipefail
@@ -29,7 +30,7 @@ def free_port():
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if samples(p, "(?:python|console)")], ids=lambda page: page.name
+    "page", [p for p in RUN_HERE if samples(p, "(?:python|console)")], ids=lambda page: page.name
 )
 def test_samples_run(page, tmp_path):
     """A page's Python is one program, except for a sample that starts with a file's name."""

@@ -1,13 +1,18 @@
 """The drop-in for JAX, held against XLA's own convolution."""
 
 import functools
+import os
 import random
+import re
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import faltung
-from cases import run_program
+from cases import ROOT, run_program
 
 jax = pytest.importorskip("jax")
 jnp, lax = jax.numpy, jax.lax
@@ -53,7 +58,9 @@ def drawn_call(seed):
     def per_axis(*values):
         return [draw.choice(values) for _ in range(rank)]
 
-    stride, spacing, dilation = (per_axis(1, 2, 3) if draw.random() < 0.5 else [1] * rank for _ in "abc")
+    stride, spacing, dilation = (
+        per_axis(1, 2, 3) if draw.random() < 0.5 else [1] * rank for _ in "abc"
+    )
     if max(stride) > 1 and max(spacing) > 1:
         stride = [1] * rank
     if batch_groups > 1 and max(spacing) > 1:
@@ -95,7 +102,9 @@ def test_a_layers_three_passes_are_faltungs_three(transposed, groups):
         y = lax.conv_general_dilated(x, w, steps[0], [(1, 1)], steps[1], None, None, groups)
         return (y**2).sum()
 
-    report = compared(jax.jit(jax.grad(loss, (0, 1))), whole((2, 4, 20)), whole((6, 4 // groups, 3)))
+    report = compared(
+        jax.jit(jax.grad(loss, (0, 1))), whole((2, 4, 20)), whole((6, 4 // groups, 3))
+    )
     assert sorted(row.problem.split()[0] for row in report) == ["data", "forward", "weight"]
     assert all("kernel=3 stride=2 pad=1" in row.problem for row in report)
 
@@ -123,14 +132,21 @@ def test_transformations(function):
 
 @pytest.mark.parametrize(
     ("given", "preferred", "computed"),
-    [("bfloat16", None, "bf16"), ("f2", None, "f16"), ("bfloat16", "f4", "f32"), ("f4", "f8", "f64")],
+    [
+        ("bfloat16", None, "bf16"),
+        ("f2", None, "f16"),
+        ("bfloat16", "f4", "f32"),
+        ("f4", "f8", "f64"),
+    ],
 )
 def test_dtypes(given, preferred, computed):
     # These sums have more bits than bf16 holds.
     x, w = (jnp.asarray(each, given) for each in (41 * X + 1, W))
     with faltung.jax.enabled(search="estimate"):
         ours = layer(x, w, preferred_element_type=preferred).block_until_ready()
-    np.testing.assert_array_equal(ours, layer(41 * X + 1, W).astype(preferred or given), strict=True)
+    np.testing.assert_array_equal(
+        ours, layer(41 * X + 1, W).astype(preferred or given), strict=True
+    )
     assert [row.problem.split()[1] for row in faltung.jax.report()] == [computed]
 
 
@@ -140,8 +156,14 @@ def test_dtypes(given, preferred, computed):
         (lambda: layer(X.astype("i4"), W.astype("i4")), "its dtype"),
         (lambda: layer(X[:0], W), "it is empty"),
         (lambda: lax.conv(X[..., 0, 0], W[..., 0, 0], (), ()), "no spatial axis"),
-        (lambda: lax.conv_with_general_padding(X, W, (1, 1), [(-6, 4), (0, 0)], None, None), "only padding"),
-        (lambda: lax.conv_with_general_padding(X, W, (2, 1), [(0, 0)] * 2, (3, 1), (2, 1)), "neither"),
+        (
+            lambda: lax.conv_with_general_padding(X, W, (1, 1), [(-6, 4), (0, 0)], None, None),
+            "only padding",
+        ),
+        (
+            lambda: lax.conv_with_general_padding(X, W, (2, 1), [(0, 0)] * 2, (3, 1), (2, 1)),
+            "neither",
+        ),
     ],
 )
 @pytest.mark.library_warns
@@ -226,8 +248,33 @@ def test_an_executable_from_jaxs_cache_runs_in_another_process(tmp_path):
 
 
 def test_a_jax_that_does_not_fit_is_left_as_it_was(monkeypatch):
-    monkeypatch.setattr(faltung.jax._lowering, "installed", faltung.jax._lowering.installed.__wrapped__)
+    monkeypatch.setattr(
+        faltung.jax._lowering, "installed", faltung.jax._lowering.installed.__wrapped__
+    )
     monkeypatch.delattr(jax, "make_user_context")
     with pytest.warns(RuntimeWarning, match="faltung stays off.*make_user_context"):
         faltung.jax.enable()
     assert "faltung" not in jax.jit(layer).lower(X, W).as_text()
+
+
+def test_faltung_run_turns_it_on():
+    program = "import jax; x = jax.numpy.ones((1, 1, 3)); print(jax.lax.conv(x, x, (1,), 'VALID'))"
+    program += "; import faltung; print(len(faltung.jax.report()))"
+    command = [sys.executable, "-m", "faltung", "run", "-c", program]
+    assert subprocess.check_output(command, text=True).split() == ["[[[3.]]]", "1"]
+
+
+def test_the_flax_example_learns_as_well_with_faltung():
+    pytest.importorskip("flax")
+    command = [sys.executable, ROOT / "examples/digits_flax.py", "--epochs", "1"]
+    printed = subprocess.check_output(command, text=True, env=os.environ | {"JAX_PLATFORMS": "cpu"})
+    theirs, ours = map(float, re.findall(r"([\d.]+)%", printed))
+    assert ours > 50
+    assert ours == pytest.approx(theirs, abs=2)
+    assert "cpu.depthwise_weight" in printed
+
+
+def test_the_declarations_of_xlas_interface_agree_with_its_header():
+    source = Path(__file__).with_name("xla_ffi_check.cpp")
+    flags = ["-std=c++20", "-fsyntax-only", "-isystem", jax.ffi.include_dir()]
+    subprocess.run(["c++", *flags, source], check=True)

@@ -4,29 +4,32 @@
 #include <span>
 #include <vector>
 
+#include "../pools.hpp"
 #include "../shim.hpp"
 
 namespace faltung::python {
 namespace {
 
 /// XLA runs custom calls on many threads, and OpenMP would give each of those a team of its own.
-class XlaPool final : public ThreadPool {
+class XlaPool final : public QueuePool {
  public:
   explicit XlaPool(const xla::CallFrame& frame) : frame_(frame) {}
 
-  void submit(std::function<void()> task) override {
+ private:
+  void submit(int /*helper*/, std::function<void()> task) override {
     using Task = std::function<void()>;
-    xla::Schedule schedule{.ctx = frame_.ctx,
-                           .task = [](void* data) { (*std::unique_ptr<Task>(static_cast<Task*>(data)))(); },
-                           .data = new Task(std::move(task))};
+    xla::Schedule schedule{
+        .ctx = frame_.ctx,
+        .task = [](void* data) { (*std::unique_ptr<Task>(static_cast<Task*>(data)))(); },
+        .data = new Task(std::move(task))};
     // Without a pool the caller does all the work.
-    if (xla::DestroyError failure{.error = frame_.api->schedule(&schedule)}; failure.error != nullptr) {
+    if (xla::DestroyError failure{.error = frame_.api->schedule(&schedule)};
+        failure.error != nullptr) {
       frame_.api->destroy_error(&failure);
       delete static_cast<Task*>(schedule.data);
     }
   }
 
- private:
   const xla::CallFrame& frame_;
 };
 
@@ -38,7 +41,8 @@ xla::Error* error_of(const xla::CallFrame& frame, const char* message) {
 xla::Error* convolve(const xla::CallFrame& frame) {
   std::vector<void*> addresses;
   for (const xla::Buffers* list : {&frame.args, &frame.rets}) {
-    for (const xla::Buffer* buffer : std::span(list->args, list->size)) addresses.push_back(buffer->data);
+    for (const xla::Buffer* buffer : std::span(list->args, list->size))
+      addresses.push_back(buffer->data);
   }
   XlaPool pool(frame);
   const auto [text, length] = *frame.attrs.attrs[0];

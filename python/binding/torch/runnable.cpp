@@ -1,26 +1,18 @@
 #include "runnable.hpp"
 
-#include <functional>
-#include <numeric>
-
 #include "../errors.hpp"
+#include "../huge_pages.hpp"
 #include "../interpreter.hpp"
-#include "huge_pages.hpp"
 
 namespace faltung::python {
 namespace {
 
 namespace nb = nanobind;
 
-/// Anything less may not hold a whole huge page.
-constexpr std::int64_t kHugePagesFrom = 4 << 20;
-
 void* address_of_fresh(const DLTensor& tensor) {
   if (is_on_cpu(tensor.device)) {
-    const int64_t bytes = std::accumulate(tensor.shape, tensor.shape + tensor.ndim,
-                                          int64_t{tensor.dtype.bits / 8}, std::multiplies());
-    const auto address = reinterpret_cast<std::intptr_t>(address_of(tensor));
-    if (bytes >= kHugePagesFrom) prefer_huge_pages(address, bytes);
+    prefer_huge_pages(address_of(tensor), {tensor.shape, tensor.shape + tensor.ndim},
+                      tensor.dtype.bits / 8);
   }
   return address_of(tensor);
 }

@@ -12,7 +12,6 @@ import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-
 _waiting = {"torch", "jax", "paddle"}
 
 

@@ -19,7 +19,13 @@ SOURCE = Path(__file__).with_name("kernels.cpp")
 @functools.cache
 def library() -> ctypes.CDLL:
     """Loaded, and with its kernels in Paddle's table."""
-    key = (SOURCE.read_text(), paddle.__version__, paddle.version.commit, paddle.__file__)
+    key = (
+        _core.VERSION,
+        SOURCE.read_text(),
+        paddle.__version__,
+        paddle.version.commit,
+        paddle.__file__,
+    )
     code = _core.cached_code("\n".join(key), _compile)
     # The cache has checked these bytes, and its own file could still be replaced.
     with tempfile.NamedTemporaryFile(prefix="faltung_paddle", buffering=0) as file:
@@ -41,23 +47,25 @@ def _compile() -> bytes:
     extension = CppExtension([str(SOURCE)])
     with tempfile.TemporaryDirectory() as folder:
         target = Path(folder, "kernels.so")
-        command = [
-            *shlex.split(os.environ.get("CXX") or "c++"),
-            *("-std=c++17", "-O1", "-shared", "-fPIC", "-s", "-w", str(SOURCE), "-o", str(target)),
+        _run_compiler(
+            *("-std=c++17", "-O1", "-shared", "-fPIC", "-s", "-w", SOURCE, "-o", target),
             *(f"-I{path}" for path in extension.include_dirs),
             *(f"-L{path}" for path in extension.library_dirs),
-            "-lphi_core",
-            "-lcommon",
-        ]
-        try:
-            compiled = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        except OSError as error:
-            message = f"faltung.paddle needs a C++ compiler, as c++ or in CXX: {error}"
-            raise UnsupportedError(message) from error
-        if compiled.returncode != 0:
-            errors = [line for line in compiled.stderr.splitlines() if "error" in line]
-            raise _does_not_fit("\n".join(errors[:5]) or compiled.stderr)
+            *("-lphi_core", "-lcommon"),
+        )
         return target.read_bytes()
+
+
+def _run_compiler(*arguments: str | Path) -> None:
+    command = [*shlex.split(os.environ.get("CXX") or "c++"), *arguments]
+    try:
+        ended = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        message = f"faltung.paddle needs a C++ compiler, as c++ or in CXX: {error}"
+        raise UnsupportedError(message) from error
+    if ended.returncode != 0:
+        errors = [line for line in ended.stderr.splitlines() if "error" in line]
+        raise _does_not_fit("\n".join(errors[:5]) or ended.stderr)
 
 
 def _does_not_fit(details: str) -> UnsupportedError:

@@ -70,7 +70,9 @@ def _apply(policy: Policy | None) -> None:
             library().faltung_set_policy(None, None, None)
         return
     # Importing Paddle sets this variable, to one unless the user has chosen.
-    fields = policy.to_description() | {"threads": int(os.environ.get("OMP_NUM_THREADS", "1"))}
+    fields = policy.to_description() | {
+        "threads": max(int(os.environ.get("OMP_NUM_THREADS", 1)), 1)
+    }
     exhaustive = "" if policy.search else EXHAUSTIVE
     if _is_set(DETERMINISTIC):
         fields["deterministic"] = True

@@ -41,13 +41,14 @@ struct Operation {
 
 const Operation kForward{"forward", {"x", "w", "y"}};
 const Operation kBackward{"backward", {"x", "w", "dy", "dx", "dw"}};
-const Operation kDoubleBackward{"double_backward", {"x", "w", "dy", "ddx", "ddw", "dx", "dw", "ddy"}};
+const Operation kDoubleBackward{"double_backward",
+                                {"x", "w", "dy", "ddx", "ddw", "dx", "dw", "ddy"}};
 
 /// The kernels differ in the order of their arguments, but not among those of one type.
 struct Arguments {
   std::vector<const DenseTensor*> tensors;  // Null where one is not given.
   std::vector<DenseTensor*> outputs;
-  std::vector<Dims> lists;         // The strides and the paddings come first, and the dilations last.
+  std::vector<Dims> lists;  // The strides and the paddings come first, and the dilations last.
   std::vector<std::string> words;  // The padding's algorithm, and the data's format.
   int groups = 1;
 
@@ -88,7 +89,8 @@ std::string describe_windows(const Arguments& arguments, bool transposed) {
   const Dims& strides = arguments.lists[0];
   Dims paddings = arguments.lists[1];
   Dims dilations = arguments.lists.back();
-  phi::UpdatePaddingAndDilation(&paddings, &dilations, arguments.words[0], common::make_ddim(x), strides, kernel);
+  phi::UpdatePaddingAndDilation(&paddings, &dilations, arguments.words[0], common::make_ddim(x),
+                                strides, kernel);
 
   std::string pairs;
   Dims output_padding(x.size());
@@ -96,7 +98,8 @@ std::string describe_windows(const Arguments& arguments, bool transposed) {
     const int64_t before = paddings[2 * i];
     int64_t after = paddings[2 * i + 1];
     if (transposed) {
-      const int64_t cut = (x[i] - 1) * strides[i] + (kernel[i] - 1) * dilations[i] + 1 - before - y[i];
+      const int64_t cut =
+          (x[i] - 1) * strides[i] + (kernel[i] - 1) * dilations[i] + 1 - before - y[i];
       after = std::max<int64_t>(cut, 0);
       output_padding[i] = after - cut;
     }
@@ -112,14 +115,16 @@ bool is_plain(const Arguments& arguments) {
   const DenseTensor& x = *arguments.tensors[0];
   const auto rank = static_cast<std::size_t>(x.dims().size());
   const auto is_like_x = [&](const DenseTensor* tensor) {
-    return tensor == nullptr || (tensor->numel() > 0 && tensor->dtype() == x.dtype() &&
-                                 tensor->dims().size() == x.dims().size() && tensor->meta().is_contiguous());
+    return tensor == nullptr ||
+           (tensor->numel() > 0 && tensor->dtype() == x.dtype() &&
+            tensor->dims().size() == x.dims().size() && tensor->meta().is_contiguous());
   };
   return arguments.lists[0].size() + 2 == rank && arguments.lists.back().size() + 2 == rank &&
          std::all_of(arguments.tensors.begin(), arguments.tensors.end(), is_like_x);
 }
 
-bool run(const Operation& operation, bool transposed, const Arguments& arguments, const Policy& policy, const CPUContext& context) {
+bool run(const Operation& operation, bool transposed, const Arguments& arguments,
+         const Policy& policy, const CPUContext& context) {
   if (arguments.tensors.size() != operation.tensors.size() || !is_plain(arguments)) return false;
   const phi::DataType dtype = arguments.tensors[0]->dtype();
   for (DenseTensor* output : arguments.outputs) {
@@ -140,8 +145,8 @@ bool run(const Operation& operation, bool transposed, const Arguments& arguments
   }
 
   std::string text = R"({"operation":")" + std::string(operation.name) + R"(","dtype":")" +
-                     (dtype == phi::DataType::FLOAT32 ? "f32" : "f64") + R"(","tensors":[)" + tensors + "]," +
-                     describe_windows(arguments, transposed) + ',' + policy.fields;
+                     (dtype == phi::DataType::FLOAT32 ? "f32" : "f64") + R"(","tensors":[)" +
+                     tensors + "]," + describe_windows(arguments, transposed) + ',' + policy.fields;
   if (policy.deterministic != nullptr && *policy.deterministic) text += R"(,"deterministic":true)";
   if (policy.exhaustive != nullptr && *policy.exhaustive) text += R"(,"search":"exhaustive")";
   return serve((text + '}').c_str(), addresses.data(), addresses.size());
@@ -174,8 +179,11 @@ struct Replacement<kRow, void(const CPUContext&, Types...)> {
       if (run(*operation, transposed, arguments, *policy, context)) return;
     }
     const phi::Kernel& original = originals[kIsDouble];
-    if (!original.IsValid()) PADDLE_THROW(common::errors::NotFound("The kernel `%s` is not registered for the CPU.", name));
-    original.GetVariadicKernelFn<void (*)(const phi::DeviceContext&, Types...)>()(context, values...);
+    if (!original.IsValid())
+      PADDLE_THROW(
+          common::errors::NotFound("The kernel `%s` is not registered for the CPU.", name));
+    original.GetVariadicKernelFn<void (*)(const phi::DeviceContext&, Types...)>()(context,
+                                                                                  values...);
   }
 
   template <bool kIsDouble>
@@ -199,7 +207,8 @@ void add(std::vector<Entry>& entries, const char* name, const Operation& operati
 
 std::vector<Entry> all_entries() {
   std::vector<Entry> entries;
-#define FALTUNG_ROW(name, operation, like) add<__LINE__, decltype(phi::like<float, CPUContext>)>(entries, name, operation)
+#define FALTUNG_ROW(name, operation, like) \
+  add<__LINE__, decltype(phi::like<float, CPUContext>)>(entries, name, operation)
   FALTUNG_ROW("conv2d", kForward, ConvKernel);
   FALTUNG_ROW("conv2d_grad", kBackward, ConvGradKernel);
   FALTUNG_ROW("conv2d_double_grad", kDoubleBackward, ConvGradGradKernel);
@@ -214,7 +223,8 @@ std::vector<Entry> all_entries() {
   FALTUNG_ROW("conv3d_transpose_grad", kBackward, Conv3dTransposeGradKernel);
   FALTUNG_ROW("depthwise_conv2d_transpose", kForward, DepthwiseConv2dTransposeKernel);
   FALTUNG_ROW("depthwise_conv2d_transpose_grad", kBackward, DepthwiseConv2dTransposeGradKernel);
-  // Paddle has these two only for GPUs. No header declares the first, whose signature is the 3D one.
+  // Paddle has these two only for GPUs. No header declares the first, whose signature is the 3D
+  // one.
   FALTUNG_ROW("depthwise_conv2d_double_grad", kDoubleBackward, Conv3DDoubleGradKernel);
   FALTUNG_ROW("conv2d_transpose_double_grad", kDoubleBackward, Conv2dTransposeDoubleGradKernel);
 #undef FALTUNG_ROW
@@ -222,14 +232,20 @@ std::vector<Entry> all_entries() {
 }
 
 bool have_same_arguments(const phi::KernelArgsDef& a, const phi::KernelArgsDef& b) {
-  const auto is_same = [](const auto& one, const auto& other) { return one.type_index == other.type_index; };
-  return a.input_defs().size() == b.input_defs().size() && a.output_defs().size() == b.output_defs().size() &&
-         std::equal(a.attribute_defs().begin(), a.attribute_defs().end(), b.attribute_defs().begin(), b.attribute_defs().end(), is_same);
+  const auto is_same = [](const auto& one, const auto& other) {
+    return one.type_index == other.type_index;
+  };
+  return a.input_defs().size() == b.input_defs().size() &&
+         a.output_defs().size() == b.output_defs().size() &&
+         std::equal(a.attribute_defs().begin(), a.attribute_defs().end(),
+                    b.attribute_defs().begin(), b.attribute_defs().end(), is_same);
 }
 
 const bool* flag_named(const char* name) {
   const auto found = phi::GetExportedFlagInfoMap().find(name);
-  return found == phi::GetExportedFlagInfoMap().end() ? nullptr : static_cast<const bool*>(found->second.value_ptr);
+  return found == phi::GetExportedFlagInfoMap().end()
+             ? nullptr
+             : static_cast<const bool*>(found->second.value_ptr);
 }
 
 }  // namespace
@@ -241,7 +257,8 @@ extern "C" const char* faltung_install(decltype(serve) handler) {
   const std::vector<Entry> entries = all_entries();
   for (const Entry& entry : entries) {
     *entry.original = phi::KernelFactory::Instance().SelectKernel(entry.name, entry.key);
-    if (entry.original->IsValid() && !have_same_arguments(entry.kernel.args_def(), entry.original->args_def())) {
+    if (entry.original->IsValid() &&
+        !have_same_arguments(entry.kernel.args_def(), entry.original->args_def())) {
       return entry.name;
     }
   }
@@ -250,10 +267,12 @@ extern "C" const char* faltung_install(decltype(serve) handler) {
 }
 
 /// Null fields turn faltung off.
-extern "C" void faltung_set_policy(const char* fields, const char* deterministic_flag, const char* exhaustive_flag) {
+extern "C" void faltung_set_policy(const char* fields, const char* deterministic_flag,
+                                   const char* exhaustive_flag) {
   std::shared_ptr<const Policy> policy;
   if (fields != nullptr) {
-    policy = std::make_shared<const Policy>(Policy{fields, flag_named(deterministic_flag), flag_named(exhaustive_flag)});
+    policy = std::make_shared<const Policy>(
+        Policy{fields, flag_named(deterministic_flag), flag_named(exhaustive_flag)});
   }
   std::atomic_store(&current_policy, policy);
 }

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 
 from faltung import _core
+from faltung._report_text import solvers_in
 from faltung.torch import _kernels, _memory, _private, _report
 from faltung.torch._native import Switches, context
 from faltung.torch._prepare import recover
 from faltung.torch._prepared import AnyRequest, NormRequest, Prepared
-from faltung._report_text import solvers_in
 
 Results = tuple[Tensor | None, ...]
 

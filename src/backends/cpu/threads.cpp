@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <condition_variable>
 #include <cstring>
 #include <exception>
 #include <memory>
@@ -35,42 +34,6 @@ struct ScratchStack {
 };
 
 thread_local ScratchStack scratch_stack;
-
-/// The threads of a pool that help the caller. Those that come too late find the team closed.
-class Team {
- public:
-  void help(const std::function<void(int)>* work, int part) {
-    std::unique_lock lock(mutex_);
-    if (closed_) return;
-    ++busy_;
-    lock.unlock();
-    (*work)(part);
-    lock.lock();
-    if (--busy_ == 0) idle_.notify_one();
-  }
-
-  void close() {
-    std::unique_lock lock(mutex_);
-    closed_ = true;
-    idle_.wait(lock, [&] { return busy_ == 0; });
-  }
-
- private:
-  std::mutex mutex_;
-  std::condition_variable idle_;
-  int busy_ = 0;
-  bool closed_ = false;
-};
-
-/// Any one part of the work must be able to finish all of it.
-void run_in_pool(ThreadPool& pool, int parts, const std::function<void(int)>& work) {
-  const auto team = std::make_shared<Team>();
-  const std::unique_ptr<Team, decltype([](Team* each) { each->close(); })> closer(team.get());
-  for (int part = 1; part < parts; ++part) {
-    pool.submit([team, part, shared = &work] { team->help(shared, part); });
-  }
-  work(0);
-}
 
 }  // namespace
 
@@ -139,7 +102,7 @@ void share_tasks(int64_t count, const Context& context, const std::function<void
     }
   };
   if (context.pool != nullptr) {
-    run_in_pool(*context.pool, static_cast<int>(parts), work);
+    context.pool->run(static_cast<int>(parts), work);
   } else {
 #pragma omp parallel num_threads(threads)
     work(omp_get_thread_num());

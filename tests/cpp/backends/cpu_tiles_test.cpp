@@ -178,6 +178,22 @@ TEST(CpuThreads, DoEveryTaskOnceAndInTheOrderThatTheyAnnounce) {
   }
 }
 
+TEST(CpuThreads, NeedOnlyOneOfAPoolsThreads) {
+  struct Busy final : ThreadPool {
+    int runs = 0;
+    void run(int parts, const std::function<void(int)>& work) override {
+      ++runs;
+      work(parts - 1);
+    }
+  } pool;
+  std::vector<int> visits(3);
+  cpu::share_tasks(3, {.threads = 5, .pool = &pool}, [&](cpu::Tasks& tasks) {
+    while (const auto task = tasks.next()) ++visits.at(*task);
+  });
+  EXPECT_EQ(pool.runs, 1);
+  EXPECT_THAT(visits, ::testing::Each(1));
+}
+
 TEST(CpuThreads, TakeOverTheShareOfOneThatIsIdle) {
   std::array<cpu::Share, 2> shares{{{.next = 0, .end = 3}, {.next = 3, .end = 5}}};
   cpu::Tasks tasks(shares, 1);

@@ -6,13 +6,22 @@
 #include <unistd.h>
 
 #include <cstdint>
+#include <functional>
+#include <numeric>
+#include <span>
 
 #include "support/integers.hpp"
 
 namespace faltung::python {
 
 /// Only advice, which the system is free to ignore.
-inline void prefer_huge_pages(std::intptr_t address, int64_t bytes) {
+inline void prefer_huge_pages(const void* data, std::span<const int64_t> sizes,
+                              int64_t element_bytes) {
+  constexpr int64_t kLeastBytes = 4 << 20;  // Anything less may not hold a whole huge page.
+  const int64_t bytes =
+      std::accumulate(sizes.begin(), sizes.end(), element_bytes, std::multiplies());
+  if (bytes < kLeastBytes) return;
+  const auto address = reinterpret_cast<std::intptr_t>(data);
   const int64_t page = sysconf(_SC_PAGESIZE);
   const int64_t begin = round_up(address, page);
   const int64_t length = (address + bytes - begin) / page * page;
