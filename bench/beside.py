@@ -1,6 +1,7 @@
 """the layers of the suite in JAX or Paddle, on the CPU, with and without faltung"""
 
 import contextlib
+import os
 import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
@@ -28,6 +29,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     args.device = "cpu"
+    # Paddle's default is one thread, but its libraries would share those that PyTorch has started.
+    os.environ["OMP_NUM_THREADS"] = str(torch.get_num_threads())
     rows = selected_rows(args)
     policy = {name: value for name, value in args.policy.items() if name not in ("norms", "fuse")}
     columns = ["stock_us", "faltung_us", "speedup"]
