@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.dlpack import from_dlpack
 
 import faltung
 from bench import layers
@@ -55,7 +56,7 @@ def _measure(passes: Passes, drop_in: Any, policy: dict[str, Any], rounds: int) 
     if any(row.code not in ("own", "vendor") for row in drop_in.report()):
         raise BenchError(f"faltung left it alone:\n{drop_in.report()}")
     for name, *pair in zip(layers.PASSES, ours, theirs, strict=True):
-        check_against(name, *map(torch.from_dlpack, pair))
+        check_against(name, *map(from_dlpack, pair))
     del theirs, ours, pair
 
     times: list[tuple[float, float]] = []
@@ -109,7 +110,7 @@ def _in_paddle(layer: Layer, mode: Mode) -> Passes:
     paddle.set_device("cpu")
     rank, last = len(layer.size), mode.channels == "last"
     space = "DHW"[-rank:] if rank > 1 else "L"
-    dtype = str(mode.dtype).removeprefix("torch.")
+    dtype: Any = str(mode.dtype).removeprefix("torch.")
     x, w, dy = (
         paddle.to_tensor(each, dtype, stop_gradient=False)
         for each in (_noise(layer.x, last), _noise(layer.w, False), _noise(layer.y, last))

@@ -60,11 +60,10 @@ def train(name: str, images: Any, labels: Any, epochs: int) -> None:
             f"{name}: epoch {epoch + 1} of {epochs}, loss {statistics.mean(losses):.4f}", flush=True
         )
 
-    guess = jax.jit(lambda images: model.apply(weights, images).argmax(1))
+    guess = jax.jit(lambda images: jax.numpy.asarray(model.apply(weights, images)).argmax(1))
     right = np.mean([guess(images[batch]) == labels[batch] for batch in test.reshape(-1, BATCH)])
-    print(
-        f"{name}: {right:.1%} of the test digits right, {1e3 * statistics.median(seconds):.0f} ms a step\n"
-    )
+    milliseconds = 1e3 * statistics.median(seconds)
+    print(f"{name}: {right:.1%} of the test digits right, {milliseconds:.0f} ms a step\n")
 
 
 def main() -> None:

@@ -53,9 +53,8 @@ def train(name: str, images: Any, labels: Any, epochs: int) -> None:
 
     model.eval()
     right = np.mean(model(paddle.to_tensor(images[test])).numpy().argmax(1) == labels[test])
-    print(
-        f"{name}: {right:.1%} of the test digits right, {1e3 * statistics.median(seconds):.0f} ms a step\n"
-    )
+    milliseconds = 1e3 * statistics.median(seconds)
+    print(f"{name}: {right:.1%} of the test digits right, {milliseconds:.0f} ms a step\n")
 
 
 def main() -> None:

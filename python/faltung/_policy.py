@@ -54,9 +54,11 @@ class Policy(NamedTuple):
 
     def to_description(self) -> dict[str, str | int]:
         """Its part of the text that python/binding/description.hpp defines."""
-        fields = self._asdict() | {"search": self.search or "measure"}
-        fields["transforms"] = bool(fields.pop("math").transforms)
-        return fields
+        fields = {name: value for name, value in self._asdict().items() if name != "math"}
+        return fields | {
+            "search": self.search or "measure",
+            "transforms": bool(self.math.transforms),
+        }
 
 
 def make_policy(arguments: PolicyArguments) -> Policy:

@@ -17,8 +17,8 @@ class Report(tuple[Row, ...]):
     """A sequence of rows with the fields `problem`, `code`, `recipe` and `calls`.
 
     `code` is "own", "vendor", or the framework's name: "pytorch", "jax" or "paddle". The rows are
-    the convolutions', and `norms` has those of PyTorch's norms. It prints as a table, with a layer's
-    sizes together.
+    the convolutions', and `norms` has those of PyTorch's norms. It prints as a table, with a
+    layer's sizes together.
     """
 
     norms: tuple[Row, ...] = ()

@@ -1,4 +1,4 @@
-"""The drop-in for Paddle, held against Paddle's own kernels. They run in a process without PyTorch."""
+"""The drop-in for Paddle, held against Paddle's own kernels."""
 
 import functools
 import os
@@ -69,7 +69,7 @@ def drawn_call(seed):
     extents = per_axis(7, 8, 9)
     x = whole([2, *extents, groups * c] if last else [2, groups * c, *extents], seed)
     w = whole(
-        [groups * c, k] + per_axis(1, 2, 3) if transposed else [groups * k, c, *per_axis(1, 2, 3)]
+        [groups * c, k, *per_axis(1, 2, 3)] if transposed else [groups * k, c, *per_axis(1, 2, 3)]
     )
     convolve = functools.partial(getattr(F, f"conv{rank}d{'_transpose' * transposed}"), **options)
     is_depthwise = c == 1 and groups > 1 and rank < 3

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 def enable(**policy: Unpack[PolicyArguments]) -> None:
     """Makes `lax.conv_general_dilated`, and so every convolution of JAX's, run through faltung.
 
-    What faltung does not cover stays with XLA. A function that was compiled earlier is compiled once
-    more. If this release of JAX lacks something that faltung needs, it warns and changes nothing.
+    What faltung does not cover stays with XLA. A compiled function is compiled once more. If this
+    release of JAX lacks something that faltung needs, it warns and changes nothing.
 
     Args:
         policy: As for `faltung.torch.enable`.

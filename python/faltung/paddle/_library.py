@@ -5,6 +5,7 @@ import functools
 import os
 import shlex
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -44,6 +45,8 @@ def _compile() -> bytes:
     # `load`, from the same module, would put the paths into a shell's command line unquoted.
     from paddle.utils.cpp_extension import CppExtension
 
+    if os.environ.get("FALTUNG_QUIET", "") in ("", "0"):
+        print("# faltung is compiling its library for Paddle, once.", file=sys.stderr)
     extension = CppExtension([str(SOURCE)])
     with tempfile.TemporaryDirectory() as folder:
         target = Path(folder, "kernels.so")
