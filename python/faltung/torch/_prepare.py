@@ -40,7 +40,7 @@ def prepare_like_pytorch(request: Request) -> Prepared:
                 raise ArgumentError(f"{name} is empty")
         _check(request)
         if _fallback.is_faster_in_pytorch(request):
-            return _fallback.leave(request, "it has this processor's 16-bit instructions")
+            return _fallback.leave(request, "it has this processor's AMX instructions")
         operation, inputs, geometry, wanted, *_ = request
         return _plan_or_leave(request, layouts_like_pytorch(operation, inputs, geometry, wanted))
     except ArgumentError as error:

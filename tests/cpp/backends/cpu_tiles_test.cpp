@@ -93,25 +93,30 @@ TEST_P(CpuShape, EveryKernelConforms) { check_shape(GetParam().text); }
 INSTANTIATE_TEST_SUITE_P(Tiles, CpuShape, ::testing::ValuesIn(kShapes),
                          [](const auto& test) { return test.param.name; });
 
+/// Under a sanitizer or an emulator, the last one has to do.
+std::vector<const char*> sample_of(const std::vector<const char*>& problems) {
+  return samples() < kDefaultSamples ? std::vector{problems.back()} : problems;
+}
+
 TEST(CpuTiles, TakeTheirMarginsFromX) {
-  for (const char* text : {
+  for (const char* text : sample_of({
            "forward f32 c=3 k=2 in=211x197 out=211x197 kernel=5 pad=2 padding_mode=reflect",
            "weight f32 g=8 in=150x131 out=75x66 kernel=3 stride=2 pad=1 "
            "padding_mode=zeros,replicate",
            "data f32 g=5 in=20000 out=10000 kernel=5 stride=2 dilation=7 pad=14 "
            "padding_mode=circular",
            "forward f64 c=2 in=3x2 out=40x40 kernel=2 dilation=900 pad=460 padding_mode=reflect",
-       }) {
+       })) {
     check_tuned_kernels(text);
   }
 }
 
 TEST(CpuTiles, EachGetTheirOwnResidualAndOneActivation) {
-  for (const char* text : {
+  for (const char* text : sample_of({
            "forward f32 c=1201 k=19 in=7x6 out=7x6 kernel=3 pad=1 x=last y=last residual=last",
            "forward f32 g=8 in=150x131 out=150x131 kernel=3 pad=1 residual=first",
            "data f16 c=5 k=2 in=231x201 out=116x101 kernel=3 stride=2 pad=1 residual=last",
-       }) {
+       })) {
     check_tuned_kernels(concat(text, " activation=leaky_relu slope=0.5"));
   }
 }
@@ -119,13 +124,13 @@ TEST(CpuTiles, EachGetTheirOwnResidualAndOneActivation) {
 TEST(CpuTiles, KeepPairsOfBf16Together) {
   if (!cpu::current_processor().has_bf16_dot)
     GTEST_SKIP() << "this processor has no bf16 dot product";
-  for (const char* text : {
+  for (const char* text : sample_of({
            "forward bf16 c=1202 k=19 in=7x6 out=7x6 kernel=3 pad=1 x=last w=last y=last",
            "data bf16 c=3 k=6 in=211x197 out=211x197 kernel=3 pad=1",
            "weight bf16 n=14 c=4 k=5 in=61x55 out=61x55 kernel=3 pad=1 bias=y",
            "weight bf16 c=3 k=4 in=210x197 out=210x197 kernel=3 dilation=60 pad=60",
            "weight bf16 c=3 k=4 in=30012 out=15006 kernel=3 stride=2 pad=1",
-       }) {
+       })) {
     EXPECT_THAT(check_tuned_kernels(text), ::testing::HasSubstr(",pairs"));
   }
 }
