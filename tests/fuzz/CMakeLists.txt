@@ -11,8 +11,9 @@ add_compile_options(-O1 -gline-tables-only -fsanitize=fuzzer-no-link,address,und
 add_link_options(-fsanitize=fuzzer,address,undefined)
 
 set(sources api/arguments.cpp api/geometry.cpp api/lower.cpp api/overlap.cpp cli/log_lines.cpp
-            cli/problem_file.cpp planner/store/record.cpp problem/operands.cpp
-            problem/problem.cpp            problem/problem_text.cpp problem/shape.cpp problem/tensor.cpp)
+            cli/problem_file.cpp planner/store/record.cpp problem/activation.cpp
+            problem/operands.cpp problem/problem.cpp problem/problem_text.cpp problem/shape.cpp
+            problem/tensor.cpp)
 list(TRANSFORM sources PREPEND ${root}/src/)
 add_library(readers OBJECT fuzzer.cpp ${sources})
 foreach(name arguments problems tuning)
