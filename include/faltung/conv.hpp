@@ -20,18 +20,31 @@
 namespace faltung {
 
 /// y = activation(conv(x, w) + bias + residual)
+///
+/// The last three tensors are optional, and need the first spatial axis to be causal.
 struct ConvTensors {
   Tensor x, w;
   Tensor bias;      ///< Optional.
   Tensor y;         ///< Written.
   Tensor residual;  ///< Optional. It has y's sizes.
+  /// The offsets of sequences that lie end to end in x, at batch 1: i32 on x's device, from 0 to
+  /// the length. No window crosses one. They are read at run time, and checked only on the CPU.
+  Tensor segments;
+  /// The span - 1 positions before x, in place of its padding. With segments it has a row for each.
+  Tensor history;
+  Tensor next_history;  ///< Written: the history for the piece that follows x.
 };
 
+/// With an activation, dy is the gradient of the activated result. The call then works the
+/// activation's input out again, from x, w, the bias and the history. That is not for a transposed
+/// convolution, nor for one that had a residual.
 struct BackwardTensors {
   Tensor x;  ///< Needed for dw.
   Tensor w;  ///< Needed for dx.
   Tensor dy;
-  Tensor dx, dw, db;  ///< Written: give those that are wanted.
+  Tensor dx, dw, db;               ///< Written: give those that are wanted.
+  Tensor bias, segments, history;  ///< As the forward operation had them.
+  Tensor dhistory;                 ///< Written, if it is given. It comes only with dx.
 };
 
 /// The derivative of the backward pass. A term whose dd-tensor is not given is zero:
@@ -74,7 +87,7 @@ FALTUNG_API void conv_double_backward(const DoubleBackwardTensors& tensors,
 struct Step {
   /// Which tensor of the call plays each part, such as "dy". Empty where none does.
   struct Names {
-    std::string_view x, w, y, bias, residual;
+    std::string_view x, w, y, bias, residual, segments, history, next_history, dx, dw, db, dhistory;
   };
 
   Problem problem;

@@ -29,7 +29,7 @@ enum {
 };
 
 enum { FALTUNG_FORWARD = 0, FALTUNG_BACKWARD = 1, FALTUNG_DOUBLE_BACKWARD = 2 };
-enum { FALTUNG_F32 = 0, FALTUNG_F64 = 1, FALTUNG_BF16 = 2, FALTUNG_F16 = 3 };
+enum { FALTUNG_F32 = 0, FALTUNG_F64 = 1, FALTUNG_BF16 = 2, FALTUNG_F16 = 3, FALTUNG_I32 = 4 };
 enum { FALTUNG_CPU = 0, FALTUNG_CUDA = 1, FALTUNG_HIP = 2 };
 enum { FALTUNG_PADDING_COUNTS = 0, FALTUNG_PADDING_SAME = 1, FALTUNG_PADDING_CAUSAL = 2 };
 enum { FALTUNG_ZEROS = 0, FALTUNG_REFLECT = 1, FALTUNG_REPLICATE = 2, FALTUNG_CIRCULAR = 3 };
@@ -53,7 +53,7 @@ enum {
 typedef struct faltung_tensor {
   size_t struct_size;
   void* data;
-  int32_t rank;            ///< 3 to 5; 1 for a bias.
+  int32_t rank;            ///< 3 to 5; 1 for a bias or segments.
   const int64_t* sizes;    ///< Batch, channels, spatial.
   const int64_t* strides;  ///< In elements. Null means dense, in the order of the sizes.
   int32_t dtype;
@@ -66,18 +66,20 @@ typedef struct faltung_tensor {
 
 /// The tensors of a call. Those that are not given, or not wanted, are null.
 ///
-///   operation                 reads                       writes
-///   FALTUNG_FORWARD           x, w, bias, residual        y
-///   FALTUNG_BACKWARD          x, w, dy                    dx, dw, db
-///   FALTUNG_DOUBLE_BACKWARD   x, w, dy, ddx, ddw, ddb     ddy, dx, dw
+///   operation                 reads                                     writes
+///   FALTUNG_FORWARD           x, w, bias, residual, segments, history   y, next_history
+///   FALTUNG_BACKWARD          x, w, dy, bias, segments, history         dx, dw, db, dhistory
+///   FALTUNG_DOUBLE_BACKWARD   x, w, dy, ddx, ddw, ddb                   ddy, dx, dw
 typedef struct faltung_tensors {
   size_t struct_size;
   const faltung_tensor *x, *w, *bias, *y;
   const faltung_tensor *dx, *dw, *db, *dy;
   const faltung_tensor *ddx, *ddw, *ddb, *ddy;
   const faltung_tensor* residual;  ///< Is added to y before the activation.
+  const faltung_tensor *segments, *history, *next_history, *dhistory;
 } faltung_tensors;
-#define FALTUNG_TENSORS_INIT {sizeof(faltung_tensors), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
+#define FALTUNG_TENSORS_INIT \
+  {sizeof(faltung_tensors), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
 
 /// Each array has one entry for each spatial axis, from index 0. The rest are ignored.
 typedef struct faltung_options {
@@ -93,7 +95,7 @@ typedef struct faltung_options {
   int32_t accumulate;  ///< Add to the outputs instead of overwriting them.
   int32_t reserved;
   int32_t padding_mode[3];  ///< What the padding holds. Only FALTUNG_ZEROS if transposed.
-  int32_t activation;       ///< Of y. Only for FALTUNG_FORWARD, and not with `accumulate`.
+  int32_t activation;       ///< Of y. Not for FALTUNG_DOUBLE_BACKWARD, nor with `accumulate`.
   double slope;             ///< Of FALTUNG_LEAKY_RELU.
 } faltung_options;
 #define FALTUNG_OPTIONS_INIT \

@@ -89,7 +89,7 @@ struct ConvOptions {
   PerAxis<std::int64_t> output_padding = 0;
   bool accumulate = false;  ///< Add to the outputs instead of overwriting them.
   PerAxis<PaddingMode> padding_mode = PaddingMode::zeros;  ///< Only zeros if transposed.
-  /// Of the forward operation's result. The derivatives refuse one, and so does `accumulate`.
+  /// Of the forward operation's result. The double backward refuses one, and so does `accumulate`.
   Activation activation;
 };
 

@@ -37,7 +37,7 @@ class FALTUNG_API Plan {
 
   /// Runs the plan, or on a GPU queues it. Never allocates device memory, compiles or synchronises.
   /// Throws ArgumentError if a pointer is missing or less aligned than the problem says, or if the
-  /// workspace is short.
+  /// workspace is short. On the CPU it also checks the offsets of segments.
   void run(const Operands& operands, std::span<std::byte> workspace = {},
            const Context& context = {}) const;
 
@@ -47,6 +47,7 @@ class FALTUNG_API Plan {
   std::string recipe_;
   Traits traits_;
   Executable executable_;
+  std::vector<int> alignments_;  // What each operand's address needs. Zero if it has no elements.
   std::shared_ptr<const std::atomic<bool>> outdated_;
 };
 

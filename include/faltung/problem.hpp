@@ -2,8 +2,8 @@
 //
 //   T(x, w, y) = sum of  y[n, g, k, o] * w[g, k, c, r] * x[n, g, c, o*stride + r*dilation - pad]
 //
-// Positions outside x read as each axis's padding mode says. A Problem says which derivative is
-// wanted, and of what shape.
+// Positions outside x read as each axis's padding mode says, or from a history. A Problem says
+// which derivative is wanted, and of what shape.
 #pragma once
 
 #include <array>
@@ -22,6 +22,9 @@ enum class Pass : std::uint8_t {
   forward,  ///< F(x, w) writes y.
   data,     ///< D(y, w) writes x.
   weight,   ///< W(x, y) writes w.
+  /// The gradients of activation(F(x, w) + bias), which it works out again. y is that result's
+  /// gradient. It writes whichever of dx, dw, db and dhistory the problem has.
+  backward,
 };
 
 /// The operand along whose channels the bias runs.
@@ -77,6 +80,20 @@ struct Problem {
   std::optional<Layout> residual;
   Activation activation;
 
+  /// These three are for a sequence: the first axis in use is causal, with a pad of its span - 1.
+  ///
+  /// x is this many sequences end to end, at batch 1, or with zero each sample is one. A window
+  /// belongs to the segment of its last tap, and finds padding before that segment's start.
+  std::int64_t segments = 0;
+  /// What stands in place of that padding. It has x's sizes, but a row for each sequence and `pad`
+  /// positions. The data pass writes it, as it does x.
+  std::optional<Layout> history;
+  /// The forward pass writes each sequence's last `pad` positions here, its padding included.
+  std::optional<Layout> next_history;
+
+  /// The backward pass's results. Each has the sizes of what it is the gradient of.
+  std::optional<Layout> dx, dw, db, dhistory;
+
   bool operator==(const Problem&) const = default;
 };
 
@@ -99,6 +116,13 @@ struct Operands {
   void* y = nullptr;
   void* bias = nullptr;
   void* residual = nullptr;
+  void* segments = nullptr;  ///< Each one's start and then x's length, as adjacent int32.
+  void* history = nullptr;
+  void* next_history = nullptr;
+  void* dx = nullptr;
+  void* dw = nullptr;
+  void* db = nullptr;
+  void* dhistory = nullptr;
 };
 
 }  // namespace faltung

@@ -24,6 +24,10 @@ enum class Feature : std::uint8_t {
   padding_modes,  ///< Some axis is padded with other than zeros.
   residual,
   activation,
+  segments,
+  history,
+  next_history,
+  backward,  ///< Pass::backward.
 };
 
 /// What a candidate does that a policy might forbid.

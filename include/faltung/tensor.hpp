@@ -12,18 +12,19 @@
 
 namespace faltung {
 
-enum class DType : std::uint8_t { f32, f64, bf16, f16 };
+/// i32 is only for offsets and indices.
+enum class DType : std::uint8_t { f32, f64, bf16, f16, i32 };
 
 /// Bytes in one element.
 constexpr int size_of(DType dtype) {
   if (dtype == DType::f64) return 8;
-  return dtype == DType::f32 ? 4 : 2;
+  return dtype == DType::f32 || dtype == DType::i32 ? 4 : 2;
 }
 
 FALTUNG_API std::string_view to_string(DType dtype);
 
 struct Device {
-  enum class Kind : std::uint8_t { cpu, cuda, hip };
+  enum class Kind : std::uint8_t { cpu, cuda, hip, metal };
 
   Kind kind = Kind::cpu;
   int index = 0;
@@ -32,10 +33,12 @@ struct Device {
   static constexpr Device cuda(int index = 0) { return {Kind::cuda, index}; }
   /// An AMD GPU. Only with FALTUNG_AMD=1 in the environment.
   static constexpr Device hip(int index = 0) { return {Kind::hip, index}; }
+  /// An Apple GPU. Only faltung's drop-in for PyTorch can reach one.
+  static constexpr Device metal() { return {Kind::metal, 0}; }
   bool operator==(const Device&) const = default;
 };
 
-/// "cpu", "cuda:0" or "hip:0".
+/// "cpu", "cuda:0", "hip:0" or "metal".
 FALTUNG_API std::string to_string(Device device);
 
 /// Sizes or strides, in elements.

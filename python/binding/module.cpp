@@ -20,6 +20,7 @@
 #include <vector>
 
 #include "api/call_cache.hpp"
+#include "api/decode_call.hpp"
 #include "backends/backend.hpp"
 #include "cli/cli.hpp"
 #include "errors.hpp"
@@ -63,6 +64,7 @@ std::optional<DType> to_dtype(nb::dlpack::dtype dtype) {
   if (is(Code::Float, 64)) return DType::f64;
   if (is(Code::Float, 16)) return DType::f16;
   if (is(Code::Bfloat, 16)) return DType::bf16;
+  if (is(Code::Int, 32)) return DType::i32;
   return std::nullopt;
 }
 
@@ -97,12 +99,14 @@ void bind_tensor(nb::module_& module) {
       .value("f32", DType::f32)
       .value("f64", DType::f64)
       .value("bf16", DType::bf16)
-      .value("f16", DType::f16);
+      .value("f16", DType::f16)
+      .value("i32", DType::i32);
 
   nb::class_<Device>(module, "Device")
       .def_static("cpu", &Device::cpu)
       .def_static("cuda", &Device::cuda, "index"_a)
       .def_static("hip", &Device::hip, "index"_a)
+      .def_static("metal", &Device::metal)
       .def("__str__", [](Device self) { return to_string(self); });
 
   nb::class_<Tensor>(module, "Tensor")
@@ -281,6 +285,10 @@ void bind_call(nb::module_& module) {
         for (const auto& plan : call.plans()) plans.push_back(*plan);
         return plans;
       });
+
+  nb::class_<DecodeCall>(module, "DecodeCall")
+      .def(nb::init<const NamedTensors&, bool>(), "tensors"_a, "silu"_a,
+           nb::call_guard<nb::gil_scoped_release>());
 
   module.def(
       "finish_tuning",

@@ -13,7 +13,7 @@ from faltung import _core
 from faltung._activation import Activation, make_activation
 from faltung._core import ArgumentError
 from faltung._frameworks import Framework, framework_of
-from faltung._geometry import make_geometry
+from faltung._geometry import checked_offsets, history_length, make_geometry
 from faltung._operations import SHAPED_LIKE, Operation
 from faltung._policy import PolicyArguments, make_policy
 
@@ -46,7 +46,8 @@ def run(
     held, views = {}, {}  # An array that is held may be a copy of the caller's.
     for name, array in zip(operation.inputs, inputs, strict=True):
         if array is not None or name in ("w", "dy"):
-            held[name], views[name] = framework.take(name, array)
+            given = _as_offsets(array, views, options, framework) if name == "segments" else array
+            held[name], views[name] = framework.take(name, given)
     for name, array in out.items():
         _check_is_result(name, operation)
         held[name], views[name] = framework.take(name, array)
@@ -75,12 +76,26 @@ def run(
     return tuple(map(results.get, operation.outputs))
 
 
+def _as_offsets(
+    segments: Any, views: Mapping[str, _core.Tensor], options: Options, framework: Framework
+) -> Any:
+    """An int32 array stays as it is. Other integers are checked, and then copied to x's device."""
+    if str(getattr(segments, "dtype", "")).endswith("int32") and framework.is_own(segments):
+        return segments
+    axis = len(views["x"].sizes) - (len(views["w"].sizes) - 2) - (options[1] == "last")
+    length = views["x"].sizes[axis] if 0 <= axis < len(views["x"].sizes) else 0
+    return framework.integers(
+        checked_offsets(segments.tolist() if hasattr(segments, "tolist") else segments, length)
+    )
+
+
 @dataclass(frozen=True)
 class _Axes:
     """How the caller's arrays differ from the library's order: batch, channel, spatial."""
 
     last: bool
     batched: bool
+    packed: bool = False  # With segments, a history always has its axis of rows.
 
     def to_library(self, name: str, values: Sequence[int]) -> list[int]:
         """For sizes or strides."""
@@ -92,7 +107,8 @@ class _Axes:
         return sizes[1:] if self._lacks_batch(name) else sizes
 
     def _lacks_batch(self, name: str) -> bool:
-        return not self.batched and SHAPED_LIKE[name] in ("x", "y")
+        like = SHAPED_LIKE[name]
+        return not self.batched and (like in ("x", "y") or (like == "history" and not self.packed))
 
 
 def _prepare(
@@ -112,15 +128,14 @@ def _prepare(
         raise ArgumentError(
             f"x: expected {w_rank} axes, as w has, or one fewer without a batch, got {x_rank}"
         )
-    settings = make_geometry(given["w"].sizes, *geometry).to_core(
-        bool(accumulate), make_activation(activation)
-    )
+    layer = make_geometry(given["w"].sizes, *geometry)
+    settings = layer.to_core(bool(accumulate), make_activation(activation))
     for name in wanted:
         _check_is_result(name, operation)
         if accumulate and name not in given:
             raise ArgumentError(f"out: expected an array to accumulate {name} into, got none")
 
-    axes = _Axes(last=channels == "last", batched=x_rank == w_rank)
+    axes = _Axes(last=channels == "last", batched=x_rank == w_rank, packed="segments" in given)
     views = {}
     for name, view in given.items():
         if not view.sizes:
@@ -130,6 +145,8 @@ def _prepare(
     x, w = views["x"], views["w"]
     y_sizes = _core.output_sizes(x.sizes, w.sizes, settings)
     sizes_like = {"x": x.sizes, "w": w.sizes, "y": y_sizes, "bias": y_sizes[1:2]}
+    rows = max(views["segments"].sizes[0] - 1, 0) if axes.packed else x.sizes[0]
+    sizes_like["history"] = [rows, x.sizes[1], history_length(w.sizes, layer), *x.sizes[3:]]
 
     new = []
     for name in (name for name in operation.outputs if name in wanted and name not in given):
@@ -137,7 +154,7 @@ def _prepare(
         sizes, model = sizes_like[SHAPED_LIKE[name]], w if SHAPED_LIKE[name] == "w" else x
         innermost = model.strides[1] == 1 and math.prod(model.sizes[2:]) > 1
         last = len(sizes) > 1 and (axes.last or innermost)
-        shape = _Axes(last, axes.batched).to_caller(name, sizes)
+        shape = _Axes(last, axes.batched, axes.packed).to_caller(name, sizes)
         order = list(range(len(shape) - 1))
         order.insert(len(shape) - len(sizes) + 1, len(order))
         new.append(_Result(name, shape, order if last and not axes.last else None))

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Literal, TypeVar
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from faltung._activation import Activation
 from faltung._array_call import run
 from faltung._geometry import Padding, PaddingMode, PerAxis
-from faltung._operations import BACKWARD, DOUBLE_BACKWARD, FUSED
+from faltung._operations import BACKWARD, DOUBLE_BACKWARD, FUSED, STREAM
 from faltung._policy import PolicyArguments
 
 if TYPE_CHECKING:
@@ -30,11 +30,14 @@ def conv(
     padding_mode: PaddingMode = "zeros",
     activation: Activation = None,
     residual: Array | None = None,
+    history: Array | None = None,
+    return_history: bool = False,
+    segments: Array | Sequence[int] | None = None,
     channels: Channels = "first",
     out: Array | None = None,
     accumulate: bool = False,
     **policy: Unpack[PolicyArguments],
-) -> Array:
+) -> Array | Any:
     """Convolves over one, two or three spatial axes, as neural networks do: w is not flipped.
 
     The arrays are all of one library, dtype and device, and may have any strides and alignment.
@@ -54,6 +57,11 @@ def conv(
         activation: Of the result: "relu", "relu6", "silu", "gelu", "hardswish", or
             ("leaky_relu", slope).
         residual: An array of the result's sizes, which is added before the activation.
+        history: The span - 1 positions before x on the first spatial axis, which must be causal.
+            They take the place of its padding.
+        return_history: Also return the history for the piece that follows x.
+        segments: The offsets, from 0 to the length, of sequences that lie end to end on that axis,
+            at batch 1. No window crosses one, and a history has a row for each sequence.
         channels: "last" moves the second axis of every array to the end, so that x is
             (batch, *spatial, channels) and w is (output channels, *kernel, channels / groups).
         out: The array to write, instead of a new one.
@@ -62,7 +70,8 @@ def conv(
             `faltung.torch.enable`.
 
     Returns:
-        An array of x's kind, (batch, output channels, *spatial).
+        An array of x's kind, (batch, output channels, *spatial). With `return_history`, a pair of
+        that and the next history.
 
     Raises:
         ArgumentError: Names the bad argument. Nothing has been written.
@@ -72,7 +81,11 @@ def conv(
     geometry = (stride, padding, dilation, False, 0, groups, padding_mode)
     options = (geometry, channels, accumulate, activation, policy)
     outputs = {} if out is None else {"y": out}
-    return run(FUSED, (x, w, bias, residual), ("y",), outputs, options)[0]
+    if history is None and segments is None and not return_history:
+        return run(FUSED, (x, w, bias, residual), ("y",), outputs, options)[0]
+    wanted = STREAM.outputs if return_history else ("y",)
+    results = run(STREAM, (x, w, bias, residual, history, segments), wanted, outputs, options)
+    return results if return_history else results[0]
 
 
 def conv_transpose(
@@ -95,7 +108,7 @@ def conv_transpose(
 ) -> Array:
     """The transpose of `conv`, which spreads each input position over a window of the output.
 
-    The arguments are those of `conv`, except:
+    The arguments are those of `conv`, without the three for sequences, and except:
 
     Args:
         w: (channels, output channels / groups, *kernel).

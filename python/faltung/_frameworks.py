@@ -18,7 +18,9 @@ _DTYPES = {
     "float64": _core.DType.f64,
     "bfloat16": _core.DType.bf16,
     "float16": _core.DType.f16,
+    "int32": _core.DType.i32,
 }
+_INTEGERS = ("segments", "cache_seqlens", "conv_state_indices")
 
 
 class Framework:
@@ -34,12 +36,15 @@ class Framework:
 
     def take(self, name: str, array: Any) -> tuple[Any, _core.Tensor]:
         """The array, or a copy that the library can address, and a view of that."""
-        if type(array) is not type(self.like) and _kind_of(array) is not type(self):
+        if not self.is_own(array):
             raise ArgumentError(
                 f"{name}: expected the kind of array that x is, got {type(array).__name__}"
             )
         array = self.addressable(self.plain(name, array))
         return array, self.view(name, array)
+
+    def is_own(self, array: Any) -> bool:
+        return type(array) is type(self.like) or _kind_of(array) is type(self)
 
     def plain(self, name: str, array: Any) -> Any:
         """The same memory as an ordinary array. Refuses one that means more than its values."""
@@ -84,6 +89,10 @@ class Framework:
 
     def empty(self, shape: Sequence[int]) -> Any:
         return self.xp.empty(shape, self.like.dtype.newbyteorder("="))
+
+    def integers(self, values: Sequence[int]) -> Any:
+        """As int32, on x's device."""
+        return self.xp.asarray(values, self.xp.int32)
 
     def permuted(self, array: Any, axes: Sequence[int]) -> Any:
         return array.transpose(axes)
@@ -171,6 +180,9 @@ class _PyTorch(Framework):
     def empty(self, shape: Sequence[int]) -> Any:
         return self.like.new_empty(size=shape)
 
+    def integers(self, values: Sequence[int]) -> Any:
+        return self.like.new_tensor(values, dtype=self.xp.int32)
+
     def permuted(self, array: Any, axes: Sequence[int]) -> Any:
         return array.permute(axes)
 
@@ -219,6 +231,10 @@ class _CuPy(Framework):
         with self.like.device:
             return self.xp.empty(shape, self.like.dtype)
 
+    def integers(self, values: Sequence[int]) -> Any:
+        with self.like.device:
+            return self.xp.asarray(values, self.xp.int32)
+
     def begin(self) -> int:
         _nvidia.load_libraries()
         with self.like.device:
@@ -252,6 +268,9 @@ class _Jax(Framework):
         size = math.prod(shape) * self.like.dtype.itemsize
         block = sys.modules["numpy"].empty(size + _ALIGNMENT, "u1")
         return block[-block.ctypes.data % _ALIGNMENT :][:size].view(self.like.dtype).reshape(shape)
+
+    def integers(self, values: Sequence[int]) -> Any:
+        return self.xp.asarray(values, self.xp.int32, device=self.like.device)
 
     def returned(self, array: Any) -> Any:
         return (
@@ -296,6 +315,9 @@ class _AnyOther(Framework):
     def empty(self, shape: Sequence[int]) -> Any:
         return self.xp.empty(shape, self._dtype)
 
+    def integers(self, values: Sequence[int]) -> Any:
+        return self.returned(super().integers(values))
+
     def borrow(self, size: int) -> tuple[object, int] | None:
         return Framework(self.empty([0])).borrow(size)
 
@@ -317,6 +339,8 @@ def _dtype_in_pytorch(dtype: object) -> _core.DType | None:
 
 def kind_in_pytorch(name: str, tensor: Any) -> tuple[_core.DType, _core.Device]:
     dtype = _dtype_in_pytorch(tensor.dtype)
+    if (dtype is _core.DType.i32) != (name in _INTEGERS):
+        dtype = None
     if dtype is not None and tensor.is_cpu:
         return dtype, _CPU
     if dtype is None or not tensor.is_cuda:
@@ -327,8 +351,9 @@ def kind_in_pytorch(name: str, tensor: Any) -> tuple[_core.DType, _core.Device]:
 
 
 def _unknown_kind(name: str, array: Any) -> ArgumentError:
+    dtypes = "int32" if name in _INTEGERS else "f32, f64, bf16 or f16"
     return ArgumentError(
-        f"{name}: expected f32, f64, bf16 or f16 on a CPU or a GPU, got "
+        f"{name}: expected {dtypes} on a CPU or a GPU, got "
         f"{array.dtype} on {getattr(array, 'device', 'cpu')}"
     )
 

@@ -109,6 +109,30 @@ def output_sizes(x_sizes: Sequence[int], w_sizes: Sequence[int], geometry: Geome
     return sizes
 
 
+def history_length(w_sizes: Sequence[int], geometry: Geometry) -> int:
+    return geometry.dilation[0] * (w_sizes[2] - 1)
+
+
+def checked_offsets(segments: Any, length: int) -> list[int]:
+    """Of segments that the host can see."""
+    try:
+        offsets = [operator.index(offset) for offset in segments]
+    except TypeError:
+        raise ArgumentError(f"segments: expected a row of integers, got {segments!r:.80}") from None
+    if len(offsets) < 2:
+        raise ArgumentError(f"segments: expected at least two offsets, got {len(offsets)}")
+    if (offsets[0], offsets[-1]) != (0, length):
+        raise ArgumentError(
+            f"segments: expected offsets from 0 to x's length, {length}, got {offsets[0]} to {offsets[-1]}"
+        )
+    for i in range(1, len(offsets)):
+        if offsets[i] < offsets[i - 1]:
+            raise ArgumentError(
+                f"segments: expected offsets that never fall, got {offsets[i]} after {offsets[i - 1]}"
+            )
+    return offsets
+
+
 def _per_axis(name: str, value: Any, rank: int) -> list[Any]:
     values = list(value) if isinstance(value, (tuple, list)) else [value]
     if len(values) not in (1, rank):

@@ -15,14 +15,26 @@ class Operation:
 FORWARD = Operation(_core.Operation.forward, ("x", "w", "bias"), ("y",))
 FUSED = Operation(_core.Operation.forward, ("x", "w", "bias", "residual"), ("y",))
 BACKWARD = Operation(_core.Operation.backward, ("x", "w", "dy"), ("dx", "dw", "db"))
+# These three take sequences.
+STREAM = Operation(
+    _core.Operation.forward, (*FUSED.inputs, "history", "segments"), ("y", "next_history")
+)
+SEQUENCE = Operation(_core.Operation.forward, (*FORWARD.inputs, "history", "segments"), ("y",))
+SEQUENCE_BACKWARD = Operation(
+    _core.Operation.backward,
+    (*BACKWARD.inputs, "bias", "history", "segments"),
+    (*BACKWARD.outputs, "dhistory"),
+)
 DOUBLE_BACKWARD = Operation(
     _core.Operation.double_backward, ("x", "w", "dy", "ddx", "ddw", "ddb"), ("ddy", "dx", "dw")
 )
 
-# Each tensor has the sizes of one of the forward operation's four.
+# Each tensor has the sizes of one of the forward operation's.
 SHAPED_LIKE = {
     **dict.fromkeys(["x", "dx", "ddx"], "x"),
     **dict.fromkeys(["w", "dw", "ddw"], "w"),
     **dict.fromkeys(["y", "dy", "ddy", "residual"], "y"),
     **dict.fromkeys(["bias", "db", "ddb"], "bias"),
+    **dict.fromkeys(["history", "next_history", "dhistory"], "history"),
+    "segments": "segments",
 }

@@ -10,6 +10,22 @@
 
 namespace faltung {
 
+/// What starting one more pass or copy costs, in seconds.
+inline constexpr double kPassLatency = 3e-6;
+
+/// Restates the backward pass as the other three, with the activation's gradient between them.
+Offer offer_passes(const Request& request);
+
+/// Gives the next history a copy of its own.
+Offer offer_next_history(const Request& request);
+
+/// Runs the child on x where it lies, and apart from that on the few windows that reach the
+/// history.
+Offer offer_history(const Request& request);
+
+/// Copies the sequences to the workspace, each behind its history or its padding.
+Offer offer_join(const Request& request);
+
 /// Gives the residual and the activation a pass of their own.
 Offer offer_separate_epilogue(const Request& request);
 

@@ -21,7 +21,8 @@ Offer offer_align(const Request& request) {
   Problem inner = request.problem;
   if (is_aligned(inner)) return Offer::decline("every address is aligned to its elements");
   for (const Operand operand : kOperands) {
-    if (layout_of(inner, operand).alignment < size_of(inner.dtype)) make_dense(inner, operand);
+    if (layout_of(inner, operand).alignment < size_of(dtype_of(inner, operand)))
+      make_dense(inner, operand);
   }
   return offer_staged(request, canonical(inner));
 }

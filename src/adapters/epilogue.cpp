@@ -7,9 +7,6 @@
 namespace faltung {
 namespace {
 
-/// What starting the pass costs, in seconds.
-constexpr double kLatency = 3e-6;
-
 /// For a problem whose target and residual are dense in this order.
 std::vector<Candidate> with_pass(const Request& request, const Problem& problem, Channels order) {
   using enum NormOperand;
@@ -37,7 +34,7 @@ std::vector<Candidate> with_pass(const Request& request, const Problem& problem,
   if (takes_bias) products.bias = Bias::none;
   std::vector<Candidate> candidates = request.candidates_for(products);
   for (Candidate& candidate : candidates) {
-    candidate.cost += kLatency + bytes / backend.bandwidth();
+    candidate.cost += kPassLatency + bytes / backend.bandwidth();
     candidate.build = [=, build_child = std::move(candidate.build)]() -> std::optional<Executable> {
       const std::optional<Executable> child = build_child();
       if (!child) return std::nullopt;

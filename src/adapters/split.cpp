@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "adapters/adapters.hpp"
+#include "adapters/stages.hpp"
 #include "problem/accuracy.hpp"
 #include "problem/shape.hpp"
 
@@ -83,7 +84,7 @@ std::vector<Piece> cut(const Problem& whole, int64_t limit, int64_t most_positio
 
 int64_t partial_bytes(const Problem& whole) {
   if (whole.pass != Pass::weight) return 0;
-  return round_up(view(whole, Operand::w).elements() * size_of(whole.dtype), 256);
+  return static_cast<int64_t>(room_for(whole, Operand::w));
 }
 
 Problem sum_of_partials(const Problem& whole, int64_t partials) {
@@ -141,16 +142,6 @@ std::optional<Executable> build(const Division& division, const std::vector<Cand
       built.back().run({.y = workspace, .bias = operands.w}, workspace + partials, context);
   };
   return Executable{run, partials + child_workspace};
-}
-
-/// The same recipe if it is there, or else the cheapest of the same solver and traits. May be null.
-const Candidate* counterpart(const Candidate& model, const std::vector<Candidate>& candidates) {
-  const Candidate* found = nullptr;
-  for (const Candidate& candidate : candidates) {
-    if (candidate.solver != model.solver || candidate.traits != model.traits) continue;
-    if (found == nullptr || candidate.recipe == model.recipe) found = &candidate;
-  }
-  return found;
 }
 
 /// The first of these cuts that is needed and can be made.

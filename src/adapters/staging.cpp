@@ -2,13 +2,12 @@
 
 #include <algorithm>
 
+#include "adapters/adapters.hpp"
 #include "adapters/margins.hpp"
+#include "adapters/stages.hpp"
 
 namespace faltung {
 namespace {
-
-/// What starting a copy costs, in seconds.
-constexpr double kCopyLatency = 3e-6;
 
 /// One copy. Each of its sides lies in a tensor of the caller's, or else in the workspace.
 struct Move {
@@ -43,7 +42,7 @@ Staging staging_of(const Problem& outer, const Problem& inner) {
 
     const auto place = static_cast<int64_t>(staging.bytes);
     staging.places.emplace_back(operand, place);
-    staging.bytes += round_up(shape.elements() * size_of(outer.dtype), 256);
+    staging.bytes += room_for(inner, operand);
     std::vector<Move> moves;
     for (const auto& [copy, from, to] :
          pads ? padding_copies(outer, shape) : std::vector{PlacedCopy{plain}}) {
@@ -93,7 +92,7 @@ Offer offer_staged(const Request& request, const Problem& inner) {
   for (const std::vector<Move>* moves : {&staging.before, &staging.after}) {
     for (const Move& move : *moves) {
       const int64_t bytes = View{move.placed.copy.sizes}.elements() * size_of(inner.dtype);
-      seconds += kCopyLatency + 2 * static_cast<double>(bytes) / backend.bandwidth();
+      seconds += kPassLatency + 2 * static_cast<double>(bytes) / backend.bandwidth();
     }
   }
 

@@ -22,15 +22,19 @@ void check_well_formed(Argument argument) {
   check_addressable(argument.name, sizes, strides, dtype);
 }
 
+void check_same_device(Argument argument, Argument first) {
+  if (argument->device == first->device) return;
+  reject(argument.name, concat("device ", to_string(first->device), ", as ", first.name, " has"),
+         to_string(argument->device));
+}
+
 void check_alike(Argument argument, Argument first) {
+  if (argument->dtype == DType::i32) reject(argument.name, "f32, f64, bf16 or f16", "i32");
   if (argument->dtype != first->dtype) {
     reject(argument.name, concat("dtype ", to_string(first->dtype), ", as ", first.name, " has"),
            to_string(argument->dtype));
   }
-  if (argument->device != first->device) {
-    reject(argument.name, concat("device ", to_string(first->device), ", as ", first.name, " has"),
-           to_string(argument->device));
-  }
+  check_same_device(argument, first);
 }
 
 }  // namespace
@@ -54,6 +58,17 @@ void check_tensors(std::initializer_list<Argument> inputs,
     }
     for (const Argument other : all) require_apart(output, output->data, other, other->data);
   }
+}
+
+void check_integers(Argument argument, Argument like) {
+  if (!argument.given()) return;
+  check_well_formed(argument);
+  if (argument->dtype != DType::i32) reject(argument.name, "dtype i32", to_string(argument->dtype));
+  if (argument->sizes.size() != 1) reject(argument.name, "one axis", bracketed(argument->sizes));
+  if (argument->sizes[0] > 1 && argument->strides[0] != 1) {
+    reject(argument.name, "adjacent elements", concat("a stride of ", argument->strides[0]));
+  }
+  check_same_device(argument, like);
 }
 
 void require_apart(Argument output, const void* output_data, Argument other,

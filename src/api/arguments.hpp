@@ -24,6 +24,9 @@ inline bool has_elements(const Tensor& tensor) { return std::ranges::count(tenso
 /// no output shares memory with itself or with any other tensor. A tensor needs no address.
 void check_tensors(std::initializer_list<Argument> inputs, std::initializer_list<Argument> outputs);
 
+/// Throws ArgumentError unless it is a vector of adjacent i32 on `like`'s device, or is not given.
+void check_integers(Argument argument, Argument like);
+
 /// Throws ArgumentError if two of a call's tensors share an element at these addresses.
 void require_apart(Argument output, const void* output_data, Argument other,
                    const void* other_data);

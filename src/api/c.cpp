@@ -92,7 +92,7 @@ Tensor to_tensor(std::string_view name, const faltung_tensor& given) {
            &S::strides, &S::dtype, &S::device_kind, &S::device_index, &S::reserved);
   Tensor tensor{
       .data = c.data,
-      .dtype = to_enum("dtype", c.dtype, DType::f16),
+      .dtype = to_enum("dtype", c.dtype, DType::i32),
       .device = {to_enum("device_kind", c.device_kind, Device::Kind::hip), c.device_index},
       .sizes = to_dims(name, c.sizes, c.rank)};
   tensor.strides =
@@ -104,7 +104,8 @@ NamedTensors to_tensors(const faltung_tensors* given) {
   using S = faltung_tensors;
   const S c =
       read("tensors", non_null("tensors", given), FALTUNG_TENSORS_INIT, &S::x, &S::w, &S::bias,
-           &S::y, &S::dx, &S::dw, &S::db, &S::dy, &S::ddx, &S::ddw, &S::ddb, &S::ddy, &S::residual);
+           &S::y, &S::dx, &S::dw, &S::db, &S::dy, &S::ddx, &S::ddw, &S::ddb, &S::ddy, &S::residual,
+           &S::segments, &S::history, &S::next_history, &S::dhistory);
   const std::initializer_list<std::pair<const char*, const faltung_tensor*>> all{
       {"x", c.x},
       {"w", c.w},
@@ -118,7 +119,11 @@ NamedTensors to_tensors(const faltung_tensors* given) {
       {"ddw", c.ddw},
       {"ddb", c.ddb},
       {"ddy", c.ddy},
-      {"residual", c.residual}};
+      {"residual", c.residual},
+      {"segments", c.segments},
+      {"history", c.history},
+      {"next_history", c.next_history},
+      {"dhistory", c.dhistory}};
   NamedTensors tensors;
   for (const auto& [name, tensor] : all) {
     if (tensor != nullptr) tensors.emplace_back(name, to_tensor(name, *tensor));

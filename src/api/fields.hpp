@@ -23,7 +23,10 @@ inline constexpr auto kFields<ConvTensors> =
                                        {"w", &ConvTensors::w},
                                        {"bias", &ConvTensors::bias},
                                        {"y", &ConvTensors::y},
-                                       {"residual", &ConvTensors::residual}});
+                                       {"residual", &ConvTensors::residual},
+                                       {"segments", &ConvTensors::segments},
+                                       {"history", &ConvTensors::history},
+                                       {"next_history", &ConvTensors::next_history}});
 
 template <>
 inline constexpr auto kFields<BackwardTensors> =
@@ -32,7 +35,11 @@ inline constexpr auto kFields<BackwardTensors> =
                                            {"dy", &BackwardTensors::dy},
                                            {"dx", &BackwardTensors::dx},
                                            {"dw", &BackwardTensors::dw},
-                                           {"db", &BackwardTensors::db}});
+                                           {"db", &BackwardTensors::db},
+                                           {"bias", &BackwardTensors::bias},
+                                           {"segments", &BackwardTensors::segments},
+                                           {"history", &BackwardTensors::history},
+                                           {"dhistory", &BackwardTensors::dhistory}});
 
 template <>
 inline constexpr auto kFields<DoubleBackwardTensors> =

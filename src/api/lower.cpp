@@ -24,6 +24,9 @@ struct Term {
   Argument bias;      ///< Read if the output is written, and written if the weight is.
   bool adds = false;  ///< Onto what an earlier step wrote.
   Argument residual;
+  Argument segments, history, next_history;
+  /// With any of these the step is the backward pass, which reads the three factors and the bias.
+  Argument dx, dw, db, dhistory;
 };
 
 Argument first_given(std::initializer_list<Argument> arguments) {
@@ -35,6 +38,8 @@ Argument first_given(std::initializer_list<Argument> arguments) {
 Layout layout_of(Argument argument) {
   if (!argument.given()) return {};
   const Dims& strides = argument->strides;
+  if (strides.size() == 1)
+    return {.channel = strides[0], .alignment = alignment_of(argument->data)};
   Layout layout{strides[0], strides[1], {}, alignment_of(argument->data)};
   std::copy_backward(strides.begin() + 2, strides.end(), layout.spatial.end());
   return layout;
@@ -57,17 +62,17 @@ Problem alone(Argument argument, Operand operand) {
   return problem;
 }
 
-void require_no_activation(const ConvOptions& options) {
+void require_no_activation(const ConvOptions& options, std::string_view where) {
   if (!options.activation) return;
-  reject("activation", "none in a derivative, whose dy is taken before the activation",
-         to_string(canonical(options.activation)));
+  reject("activation", concat("none in ", where), to_string(canonical(options.activation)));
 }
 
 /// Checks that the tensors of a call fit together, and turns terms into steps.
 class Lowering {
  public:
   struct Shapes {
-    std::initializer_list<Argument> like_input, like_weight, like_output, like_bias;
+    std::initializer_list<Argument> like_input, like_weight, like_output, like_bias, like_history;
+    Argument segments;
   };
 
   Lowering(const Shapes& shapes, const ConvOptions& options) : options_(options) {
@@ -80,6 +85,7 @@ class Lowering {
           resolve_geometry({input.name, input->sizes}, {weight.name, weight->sizes}, options);
       extents_ = geometry.problem;
       output_sizes = std::move(geometry.output_sizes);
+      check_sequences(shapes, input);
     }
     if (input.given()) require_sizes(shapes.like_input, input->sizes);
     if (weight.given()) require_sizes(shapes.like_weight, weight->sizes);
@@ -91,7 +97,10 @@ class Lowering {
     const Operand input = options_.transposed ? Operand::y : Operand::x;
     const Operand output = options_.transposed ? Operand::x : Operand::y;
     Problem problem = extents_;
-    if (!term.input.given() || !term.weight.given() || !term.output.given()) {
+    const bool has_products = term.input.given() && term.weight.given() && term.output.given();
+    if (!has_products || !reaches_back_)
+      term.segments = term.history = term.next_history = term.dhistory = {};
+    if (!has_products) {
       // Only the written tensor takes part, or for a bias gradient only the one that is summed.
       const Part kept = term.bias.given() ? Part::output : term.writes;
       if (kept != Part::input) term.input = {};
@@ -101,7 +110,9 @@ class Lowering {
                 : kept == Part::input ? alone(term.input, input)
                                       : alone(term.output, output);
     }
-    if (term.writes == Part::weight) {
+    if (term.dx.given() || term.dw.given() || term.db.given()) {
+      problem.pass = Pass::backward;
+    } else if (term.writes == Part::weight) {
       problem.pass = Pass::weight;
     } else {
       const Operand target = term.writes == Part::input ? input : output;
@@ -111,27 +122,28 @@ class Lowering {
     problem.accumulate = options_.accumulate || term.adds;
 
     Step step;
-    for (const auto& [operand, argument] :
-         {std::pair(input, term.input), std::pair(Operand::w, term.weight),
-          std::pair(output, term.output)}) {
+    if (term.bias.given()) problem.bias = output == Operand::x ? Bias::x : Bias::y;
+    if (term.segments.given()) problem.segments = term.segments->sizes[0] - 1;
+    for (const auto& [operand, argument] : std::initializer_list<std::pair<Operand, Argument>>{
+             {input, term.input},
+             {Operand::w, term.weight},
+             {output, term.output},
+             {Operand::bias, term.bias},
+             {Operand::residual, term.residual},
+             {Operand::segments, term.segments},
+             {Operand::history, term.history},
+             {Operand::next_history, term.next_history},
+             {Operand::dx, term.dx},
+             {Operand::dw, term.dw},
+             {Operand::db, term.db},
+             {Operand::dhistory, term.dhistory}}) {
       if (!argument.given()) continue;
-      member(problem, operand) = layout_of(argument);
+      if (lacks(problem, operand)) (problem.*optional_layout(operand)).emplace();
+      set_layout(problem, operand, layout_of(argument));
       member(step.operands, operand) = argument->data;
       member(step.names, operand) = argument.name;
     }
-    if (term.bias.given()) {
-      problem.bias = output == Operand::x ? Bias::x : Bias::y;
-      problem.bias_stride = term.bias->strides[0];
-      problem.bias_alignment = alignment_of(term.bias->data);
-      step.operands.bias = term.bias->data;
-      step.names.bias = term.bias.name;
-    }
-    if (term.residual.given()) {
-      problem.residual = layout_of(term.residual);
-      step.operands.residual = term.residual->data;
-      step.names.residual = term.residual.name;
-    }
-    problem.activation = options_.activation;
+    if (term.writes == Part::output) problem.activation = options_.activation;
     step.problem = canonical(problem);
     steps_.push_back(step);
   }
@@ -139,8 +151,34 @@ class Lowering {
   [[nodiscard]] std::vector<Step> steps() && { return std::move(steps_); }
 
  private:
+  void check_sequences(const Shapes& shapes, Argument input) {
+    const Argument segments = shapes.segments;
+    const Argument any = segments.given() || shapes.like_history.size() == 0
+                             ? segments
+                             : first_given(shapes.like_history);
+    if (!any.given()) return;
+    if (options_.transposed) reject(any.name, "none for a transposed convolution", "one");
+    const Axis& axis = extents_.axes.at(5 - input->sizes.size());
+    if (!is_causal(axis)) {
+      reject(any.name, R"(none unless the first spatial axis has "causal" padding)",
+             concat("one with padding (", axis.pad, ", ", std::max<int64_t>(trailing_pad(axis), 0),
+                    ") there"));
+    }
+    Dims sizes = input->sizes;
+    sizes[2] = axis.pad;
+    if (segments.given()) {
+      check_integers(segments, input);
+      if (sizes[0] != 1) reject(segments.name, "x at batch 1", concat("batch ", sizes[0]));
+      if (segments->sizes[0] < 2) reject(segments.name, "at least two offsets", segments->sizes[0]);
+      sizes[0] = segments->sizes[0] - 1;
+    }
+    require_sizes(shapes.like_history, sizes);
+    reaches_back_ = axis.pad > 0;
+  }
+
   const ConvOptions& options_;
   Problem extents_;
+  bool reaches_back_ = false;  // Whether a history or segments can make a difference.
   std::vector<Step> steps_;
 };
 
@@ -152,16 +190,22 @@ std::vector<Step> lower(const ConvTensors& tensors, const ConvOptions& options) 
   const Argument bias{"bias", &tensors.bias};
   const Argument y{"y", &tensors.y};
   const Argument residual{"residual", &tensors.residual};
+  const Argument segments{"segments", &tensors.segments};
+  const Argument history{"history", &tensors.history};
+  const Argument next_history{"next_history", &tensors.next_history};
   for (const Argument argument : {x, w, y}) require(argument);
-  check_tensors({x, w, bias, residual}, {y});
+  check_tensors({x, w, bias, residual, history}, {y, next_history});
 
-  Lowering lowering({{x}, {w}, {y, residual}, {bias}}, options);
+  Lowering lowering({{x}, {w}, {y, residual}, {bias}, {history, next_history}, segments}, options);
   lowering.add({.writes = Part::output,
                 .input = x,
                 .weight = w,
                 .output = y,
                 .bias = bias,
-                .residual = residual});
+                .residual = residual,
+                .segments = segments,
+                .history = history,
+                .next_history = next_history});
   return std::move(lowering).steps();
 }
 
@@ -172,16 +216,52 @@ std::vector<Step> lower(const BackwardTensors& tensors, const ConvOptions& optio
   const Argument dx{"dx", &tensors.dx};
   const Argument dw{"dw", &tensors.dw};
   const Argument db{"db", &tensors.db};
-  require_no_activation(options);
+  const Argument bias{"bias", &tensors.bias};
+  const Argument segments{"segments", &tensors.segments};
+  const Argument history{"history", &tensors.history};
+  const Argument dhistory{"dhistory", &tensors.dhistory};
+  if (options.transposed) require_no_activation(options, "a transposed convolution's derivative");
   require(dy);
+  if (dhistory.given()) require(dx, "dhistory");
   if (dx.given()) require(w, "dx");
   if (dw.given()) require(x, "dw");
-  check_tensors({x, w, dy}, {dx, dw, db});
+  if (options.activation) {
+    for (const Argument argument : {x, w}) require(argument, "the activation's slope");
+    if (db.given()) require(bias, "the activation's slope");
+    if (dhistory.given()) require(history, "the activation's slope");
+  }
+  check_tensors({x, w, dy, bias, history}, {dx, dw, db, dhistory});
 
-  Lowering lowering({{x, dx}, {w, dw}, {dy}, {db}}, options);
-  if (dx.given()) lowering.add({.writes = Part::input, .input = dx, .weight = w, .output = dy});
+  Lowering lowering({{x, dx}, {w, dw}, {dy}, {db, bias}, {history, dhistory}, segments}, options);
+  if (options.activation && has_elements(tensors.dy) && (dx.given() || dw.given() || db.given())) {
+    lowering.add({.writes = Part::output,
+                  .input = x,
+                  .weight = w,
+                  .output = dy,
+                  .bias = bias,
+                  .segments = segments,
+                  .history = history,
+                  .dx = dx,
+                  .dw = dw,
+                  .db = db,
+                  .dhistory = dhistory});
+    return std::move(lowering).steps();
+  }
+  if (dx.given())
+    lowering.add({.writes = Part::input,
+                  .input = dx,
+                  .weight = w,
+                  .output = dy,
+                  .segments = segments,
+                  .history = dhistory});
   if (dw.given() || db.given()) {
-    lowering.add({.writes = Part::weight, .input = x, .weight = dw, .output = dy, .bias = db});
+    lowering.add({.writes = Part::weight,
+                  .input = x,
+                  .weight = dw,
+                  .output = dy,
+                  .bias = db,
+                  .segments = segments,
+                  .history = history});
   }
   return std::move(lowering).steps();
 }
@@ -196,7 +276,7 @@ std::vector<Step> lower(const DoubleBackwardTensors& tensors, const ConvOptions&
   const Argument ddy{"ddy", &tensors.ddy};
   const Argument dx{"dx", &tensors.dx};
   const Argument dw{"dw", &tensors.dw};
-  require_no_activation(options);
+  require_no_activation(options, "the double backward, whose dy is taken before the activation");
   if (ddy.given() && ddx.given()) require(w, "ddy from ddx");
   if (ddy.given() && ddw.given()) require(x, "ddy from ddw");
   if (dx.given() && ddw.given()) require(dy, "dx from ddw");

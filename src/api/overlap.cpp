@@ -81,6 +81,7 @@ bool overlap(const Tensor& a, const void* a_data, const Tensor& b, const void* b
   const auto [a_begin, a_end] = byte_range(a, a_data);
   const auto [b_begin, b_end] = byte_range(b, b_data);
   if (a_end <= b_begin || b_end <= a_begin) return false;
+  if (size_of(a.dtype) != size_of(b.dtype)) return true;  // One holds offsets, which have no gaps.
 
   Equation equation;
   for (std::size_t i = 0; i < a.sizes.size(); ++i) {

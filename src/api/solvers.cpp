@@ -15,13 +15,28 @@ std::vector<Solver> default_solvers() {
   const std::vector linear{bias, bias_gradient, accumulate};
   const std::vector padded{bias, bias_gradient, accumulate, padding_modes};
   const std::vector fused{bias, bias_gradient, accumulate, residual, activation};
+  const auto with = [](std::vector<Feature> features, std::initializer_list<Feature> more) {
+    features.insert(features.end(), more);
+    return features;
+  };
+  const std::vector finished{bias, padding_modes, residual, activation, segments, history};
   for (Solver adapter : {
-           Solver{.name = "epilogue",
-                  .offer = offer_separate_epilogue,
-                  .supports = {bias, padding_modes, residual, activation}},
+           Solver{.name = "passes", .offer = offer_passes, .supports = with(finished, {backward})},
+           Solver{.name = "next_history",
+                  .offer = offer_next_history,
+                  .supports = with(finished, {next_history})},
+           Solver{.name = "epilogue", .offer = offer_separate_epilogue, .supports = finished},
+           Solver{.name = "history",
+                  .offer = offer_history,
+                  .supports = with(padded, {activation, history})},
+           Solver{.name = "join",
+                  .offer = offer_join,
+                  .supports = with(padded, {activation, segments, history})},
            Solver{.name = "pad", .offer = offer_pad, .supports = padded},
            Solver{.name = "split", .offer = offer_split, .supports = linear},
-           Solver{.name = "align", .offer = offer_align, .supports = linear},
+           Solver{.name = "align",
+                  .offer = offer_align,
+                  .supports = with(linear, {activation, segments, history, backward})},
            Solver{.name = "accumulate", .offer = offer_accumulate, .supports = linear},
            Solver{.name = "relayout", .offer = offer_relayout, .supports = fused},
            Solver{.name = "bias", .offer = offer_separate_bias, .supports = linear},

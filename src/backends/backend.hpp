@@ -7,7 +7,9 @@
 #include <string>
 
 #include "backends/norm.hpp"
-#include "faltung/context.hpp"
+#include "backends/sequence_map.hpp"
+#include "faltung/solver.hpp"
+#include "problem/decode.hpp"
 #include "problem/shape.hpp"
 
 namespace faltung {
@@ -23,6 +25,18 @@ struct Copy {
 };
 
 using CopyFunction = std::function<void(const void* from, void* to, const Context&)>;
+
+/// A copy that moves the positions of sequences. Its Executable reads the operands x, history and
+/// segments, and writes y. The addresses need not be aligned to their elements.
+struct Gather {
+  DType dtype = DType::f32;
+  View::Extents sizes{};  ///< Of y.
+  int axis = 2;           ///< Along which the sequences lie, among a View's five.
+  SequenceMap map;
+  Layout x, history, y;
+};
+
+using DecodeFunction = std::function<void(const DecodePointers&, const Context&)>;
 
 /// One device. As an Allocator it serves callers that bring none.
 class Backend : public Allocator {
@@ -41,7 +55,9 @@ class Backend : public Allocator {
   virtual void fill_pattern(std::span<const std::byte> block, std::span<std::byte> device,
                             const Context&) = 0;
   [[nodiscard]] virtual CopyFunction build_copy(const Copy& copy) = 0;
-  /// Throws UnsupportedError.
+  /// These three throw UnsupportedError where the device lacks the kernel.
+  [[nodiscard]] virtual Executable build_gather(const Gather& gather) = 0;
+  [[nodiscard]] virtual DecodeFunction build_decode(const Decode& decode, DType dtype) = 0;
   [[nodiscard]] virtual NormCandidate offer_norm(const Norm& norm) = 0;
 
   /// Whether the stream is being captured into a graph.

@@ -25,11 +25,19 @@ constexpr int64_t kSampleRuns = 8;
 constexpr int64_t kSampleRunLength = 512;
 
 std::vector<double> values_of(std::span<const std::byte> bytes, DType dtype) {
-  return visit_dtype(dtype, [&]<class T>(T) {
+  return visit_any_dtype(dtype, [&]<class T>(T) {
     std::vector<T> elements(bytes.size() / sizeof(T));
     std::memcpy(static_cast<void*>(elements.data()), bytes.data(), bytes.size());
     return std::vector<double>(elements.begin(), elements.end());
   });
+}
+
+std::vector<std::byte> even_offsets(int64_t segments, int64_t length) {
+  std::vector<std::int32_t> offsets(segments + 1);
+  for (int64_t i = 0; i <= segments; ++i)
+    offsets[i] = static_cast<std::int32_t>(length * i / segments);
+  const auto bytes = std::as_bytes(std::span(offsets));
+  return {bytes.begin(), bytes.end()};
 }
 
 /// Appends runs of values that are spread from the start of a tensor to its end.
@@ -49,12 +57,26 @@ ScratchTensor::ScratchTensor(const View& shape, DType dtype, int alignment, std:
     : dtype_(dtype),
       backend_(backend_of(device)),
       context_(context),
-      pattern_(random_elements(dtype, kPatternLength, seed)),
+      pattern_(random_elements(dtype, shape.elements() == 0 ? 1 : kPatternLength, seed)),
       pattern_values_(values_of(pattern_, dtype)),
       extent_(shape.elements() == 0 ? 0 : shape.max_offset() - shape.min_offset() + 1),
       below_first_(extent_ == 0 ? 0 : -shape.min_offset()),
       lead_(floor_mod(alignment - below_first_ * size_of(dtype), Layout::kFullAlignment)),
       buffer_(extent_ == 0 ? 0 : lead_ + extent_ * size_of(dtype), device, context) {
+  reset();
+}
+
+ScratchTensor::ScratchTensor(int64_t segments, int64_t length, Device device,
+                             const Context& context)
+    : dtype_(DType::i32),
+      backend_(backend_of(device)),
+      context_(context),
+      pattern_(even_offsets(segments, length)),
+      pattern_values_(values_of(pattern_, dtype_)),
+      extent_(segments + 1),
+      below_first_(0),
+      lead_(0),
+      buffer_(pattern_.size(), device, context) {
   reset();
 }
 
@@ -77,9 +99,13 @@ std::vector<double> ScratchTensor::read(int64_t first, int64_t count) const {
 Testbed::Testbed(const Problem& problem, Device device, const Context& context)
     : device_(device), context_(context) {
   for (const Operand operand : kOperands) {
-    const ScratchTensor& added = tensors_.emplace_back(view(problem, operand), problem.dtype,
-                                                       layout_of(problem, operand).alignment,
-                                                       tensors_.size(), device, context);
+    const int64_t length = problem.axes.at(sequence_axis(problem)).in;
+    const ScratchTensor& added =
+        operand == Operand::segments && problem.segments > 0
+            ? tensors_.emplace_back(problem.segments, length, device, context)
+            : tensors_.emplace_back(view(problem, operand), problem.dtype,
+                                    layout_of(problem, operand).alignment, tensors_.size(), device,
+                                    context);
     member(operands_, operand) = added.data();
     if (is_written(problem, operand)) outputs_.push_back(&added);
   }

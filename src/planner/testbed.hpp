@@ -18,6 +18,9 @@ class ScratchTensor {
   ScratchTensor(const View& shape, DType dtype, int alignment, std::uint64_t seed, Device device,
                 const Context& context);
 
+  /// Offsets that cut so many positions into segments of about equal length.
+  ScratchTensor(int64_t segments, int64_t length, Device device, const Context& context);
+
   /// The address of the first element, or null if there is none.
   [[nodiscard]] void* data() const;
   /// Writes the same random values again.
@@ -28,7 +31,7 @@ class ScratchTensor {
   [[nodiscard]] int64_t place_of(int64_t offset) const { return below_first_ + offset; }
   /// What `reset` writes at this offset. It is known without asking the device.
   [[nodiscard]] double initial(int64_t offset) const {
-    return pattern_values_[static_cast<std::size_t>(place_of(offset)) % kPatternLength];
+    return pattern_values_[static_cast<std::size_t>(place_of(offset)) % pattern_values_.size()];
   }
   /// The values in `count` of those places, from the `first`.
   [[nodiscard]] std::vector<double> read(int64_t first, int64_t count) const;

@@ -17,7 +17,7 @@ constexpr double error_bound(DType dtype, const Traits& traits) {
     case DType::f64: return 1e-12;
     case DType::bf16: return 8e-3;
     case DType::f16: return 1e-3;
-    case DType::f32: break;
+    default: break;
   }
   return traits.tf32 ? 1e-3 : 1e-5;
 }
@@ -47,7 +47,7 @@ constexpr int64_t most_terms_for_vendors(DType dtype) {
     case DType::f32: return 1 << 17;
     case DType::f16: return 1 << 19;
     case DType::bf16: return 1 << 22;
-    case DType::f64: break;
+    default: break;
   }
   return int64_t{1} << 28;
 }

@@ -6,6 +6,9 @@
 #include <array>
 #include <cmath>
 #include <functional>
+#include <unordered_map>
+#include <utility>
+#include <vector>
 
 #include "problem/activation.hpp"
 #include "problem/shape.hpp"
@@ -68,42 +71,62 @@ class Definition {
  public:
   Definition(const Problem& problem, Read read) : problem_(problem), read_(read) {
     std::ranges::transform(kOperands, layouts_.begin(), std::bind_front(layout_of, problem));
+    for (int64_t i = 0; i < problem.segments; ++i) {
+      starts_.push_back(static_cast<int64_t>(get(Operand::segments, {.channel = i})));
+    }
   }
 
   /// What the pass leaves in an element of an operand that it writes, before rounding.
   [[nodiscard]] double result(Operand operand, const Element& element) const {
-    double value = operand == Operand::bias ? bias_gradient(element.channel) : sum(element);
-    if (problem_.pass != Pass::weight && problem_.bias != Bias::none) {
-      value += get(Operand::bias, {.channel = element.channel});
-    }
+    if (operand == Operand::next_history) return next_history(element);
+    double value = sum(operand, element);
+    if (problem_.pass == Pass::backward) return value;
+    if (problem_.pass != Pass::weight) value += bias(element);
     if (problem_.residual) value += get(Operand::residual, element);
     return problem_.accumulate ? get(operand, element) + value
                                : activate(problem_.activation, value);
   }
 
  private:
-  /// The sum of products for an element of the factor that the pass writes.
-  [[nodiscard]] double sum(const Element& element) const {
+  [[nodiscard]] double sum(Operand operand, const Element& element) const {
+    switch (operand) {
+      case Operand::y: return products(Pass::forward, element);
+      case Operand::w:
+      case Operand::dw: return products(Pass::weight, element);
+      case Operand::bias:
+      case Operand::db: return bias_gradient(element.channel);
+      case Operand::history:
+      case Operand::dhistory: return history_gradient(element);
+      default: return products(Pass::data, element, segment_at(element.position[along_]));
+    }
+  }
+
+  /// The sum of products for an element of the factor that a pass writes. In the data pass, only
+  /// the windows of one segment meet it.
+  [[nodiscard]] double products(Pass pass, const Element& element, int64_t segment = 0) const {
     const Problem& p = problem_;
     const auto& [outer, channel, position] = element;
     double sum = 0;
     // Adds the products over the index that the pass sums besides the positions.
     const auto add = [&](const Position& i, const Position& r, const Position& o) {
-      if (p.pass == Pass::forward) {
-        const int64_t first = channel / p.out_channels * p.in_channels;
-        for (int64_t c = 0; c < p.in_channels; ++c) {
-          sum += get(Operand::x, {outer, first + c, i}) * get(Operand::w, {channel, c, r});
-        }
-      } else if (p.pass == Pass::data) {
+      const int64_t windows_segment = segment_at(o[along_] * p.axes[along_].stride);
+      if (pass == Pass::data) {
         const int64_t first = channel / p.in_channels * p.out_channels;
         const int64_t c = channel % p.in_channels;
-        for (int64_t k = first; k < first + p.out_channels; ++k) {
-          sum += get(Operand::y, {outer, k, o}) * get(Operand::w, {k, c, r});
+        for (int64_t k = first; k < first + p.out_channels && windows_segment == segment; ++k) {
+          sum += dy({outer, k, o}) * get(Operand::w, {k, c, r});
+        }
+      } else if (!p.history && i[along_] < start_of(windows_segment)) {
+        return true;
+      } else if (pass == Pass::forward) {
+        const int64_t first = channel / p.out_channels * p.in_channels;
+        for (int64_t c = 0; c < p.in_channels; ++c) {
+          sum += input({outer, first + c, i}, windows_segment) * get(Operand::w, {channel, c, r});
         }
       } else {
         const int64_t c = outer / p.out_channels * p.in_channels + channel;
         for (int64_t n = 0; n < p.batch; ++n) {
-          sum += get(Operand::x, {n, c, i}) * get(Operand::y, {n, outer, o});
+          sum += input({n, c, i}, windows_segment) * dy({n, outer, o});
         }
       }
       return !std::isnan(sum);  // Nothing further could change a NaN.
@@ -113,7 +136,7 @@ class Definition {
     Position r{};
     Position o{};
     const auto along = [&](int a, const auto& inner) {
-      return for_each_term(p.axes[a], position[a], i[a], r[a], o[a], inner);
+      return for_each_term(pass, a, position[a], i[a], r[a], o[a], inner);
     };
     along(kDepth, [&] {
       return along(kHeight, [&] { return along(kWidth, [&] { return add(i, r, o); }); });
@@ -126,10 +149,56 @@ class Definition {
     const Operand summed = biased(problem_);
     double sum = 0;
     for (int64_t n = 0; n < problem_.batch; ++n) {
-      for_each_position(view(problem_, summed),
-                        [&](const Position& at) { sum += get(summed, {n, channel, at}); });
+      for_each_position(view(problem_, summed), [&](const Position& at) {
+        sum += summed == Operand::y ? dy({n, channel, at}) : get(summed, {n, channel, at});
+      });
     }
     return sum;
+  }
+
+  [[nodiscard]] double history_gradient(Element element) const {
+    const int64_t segment = starts_.empty() ? 0 : std::exchange(element.outer, 0);
+    element.position[along_] += start_of(segment) - problem_.axes[along_].pad;
+    return products(Pass::data, element, segment);
+  }
+
+  [[nodiscard]] double next_history(Element element) const {
+    const Axis& axis = problem_.axes[along_];
+    const int64_t segment = starts_.empty() ? 0 : std::exchange(element.outer, 0);
+    int64_t& position = element.position[along_];
+    position += (segment + 1 < std::ssize(starts_) ? starts_[segment + 1] : axis.in) - axis.pad;
+    if (axis.padding_mode != PaddingMode::zeros) position = unpadded(axis, position);
+    return problem_.history || position >= start_of(segment) ? input(element, segment) : 0;
+  }
+
+  /// What a segment's windows find at a position of x: before its start, its history.
+  [[nodiscard]] double input(Element element, int64_t segment) const {
+    if (element.position[along_] >= start_of(segment)) return get(Operand::x, element);
+    element.outer += segment;
+    element.position[along_] += problem_.axes[along_].pad - start_of(segment);
+    return get(Operand::history, element);
+  }
+
+  /// The gradient of the products. The backward pass takes y through the activation first.
+  [[nodiscard]] double dy(const Element& element) const {
+    if (problem_.pass != Pass::backward) return get(Operand::y, element);
+    const auto [known, is_new] = gradients_.try_emplace(element.offset(dense_y_));
+    if (is_new) {
+      const double z = products(Pass::forward, element) + bias(element);
+      known->second = activation_gradient(problem_.activation, z, get(Operand::y, element));
+    }
+    return known->second;
+  }
+
+  [[nodiscard]] double bias(const Element& element) const {
+    return problem_.bias == Bias::none ? 0 : get(Operand::bias, {.channel = element.channel});
+  }
+
+  [[nodiscard]] int64_t segment_at(int64_t position) const {
+    return starts_.empty() ? 0 : std::ranges::upper_bound(starts_, position) - starts_.begin() - 1;
+  }
+  [[nodiscard]] int64_t start_of(int64_t segment) const {
+    return starts_.empty() ? 0 : starts_[segment];
   }
 
   [[nodiscard]] double get(Operand operand, const Element& element) const {
@@ -140,11 +209,13 @@ class Definition {
   /// own index at `own`, this sets the three to each solution inside the tensors, and calls `visit`
   /// until that returns false.
   template <class Visit>
-  bool for_each_term(const Axis& axis, int64_t own, int64_t& i, int64_t& r, int64_t& o,
+  bool for_each_term(Pass pass, int a, int64_t own, int64_t& i, int64_t& r, int64_t& o,
                      const Visit& visit) const {
+    const Axis& axis = problem_.axes[a];
     const auto& [in, out, kernel, stride, dilation, pad, mode] = axis;
-    // The positions that hold values of x: its own, and the padding's unless that is zeros.
-    const int64_t low = mode == PaddingMode::zeros ? 0 : -pad;
+    // The positions that hold values: those of x and its history, and padding other than zeros.
+    const bool has_history = problem_.history && a == along_;
+    const int64_t low = mode == PaddingMode::zeros && !has_history ? 0 : -pad;
     const int64_t high =
         mode == PaddingMode::zeros ? in : in + std::max<int64_t>(trailing_pad(axis), 0);
     // Visits each index below `count` at which start + index*step lies from zero to below `end`.
@@ -156,17 +227,17 @@ class Definition {
       return true;
     };
     const auto meet = [&](int64_t input, int64_t tap, int64_t output) {
-      i = input >= 0 && input < axis.in ? input : unpadded(axis, input);
+      i = has_history || (input >= 0 && input < axis.in) ? input : unpadded(axis, input);
       r = tap;
       o = output;
       return visit();
     };
 
-    if (problem_.pass == Pass::forward) {
+    if (pass == Pass::forward) {
       return sweep(kernel, own * stride - pad - low, dilation, high - low,
                    [&](int64_t tap, int64_t place) { return meet(low + place, tap, own); });
     }
-    if (problem_.pass == Pass::weight) {
+    if (pass == Pass::weight) {
       return sweep(out, own * dilation - pad - low, stride, high - low,
                    [&](int64_t output, int64_t place) { return meet(low + place, own, output); });
     }
@@ -178,7 +249,7 @@ class Definition {
                      return rest % dilation != 0 || meet(own, kernel - 1 - rest / dilation, output);
                    });
     };
-    for (int64_t position = low; position < high; ++position) {
+    for (int64_t position = low; position < high && !has_history; ++position) {
       if (position == 0) position = in;  // Only the padding can repeat the element.
       if (position < high && unpadded(axis, position) == own && !windows_over(position))
         return false;
@@ -189,6 +260,10 @@ class Definition {
   const Problem& problem_;
   Read read_;
   std::array<Layout, kOperands.size()> layouts_;
+  int along_ = sequence_axis(problem_);
+  std::vector<int64_t> starts_;  // Of the segments, if there are any.
+  Layout dense_y_ = dense_layout(problem_, Operand::y, Channels::first);
+  mutable std::unordered_map<int64_t, double> gradients_;  // What `dy` has worked out.
 };
 
 }  // namespace faltung

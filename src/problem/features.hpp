@@ -24,6 +24,12 @@ inline constexpr auto kFeatures = std::to_array<FeatureRow>({
     {Feature::padding_modes, "padding modes", has_padding_modes},
     {Feature::residual, "a residual", [](const Problem& p) { return p.residual.has_value(); }},
     {Feature::activation, "an activation", [](const Problem& p) { return bool{p.activation}; }},
+    {Feature::segments, "segments", [](const Problem& p) { return p.segments > 0; }},
+    {Feature::history, "a history", [](const Problem& p) { return p.history.has_value(); }},
+    {Feature::next_history, "a next history",
+     [](const Problem& p) { return p.next_history.has_value(); }},
+    {Feature::backward, "the backward pass as one",
+     [](const Problem& p) { return p.pass == Pass::backward; }},
 });
 
 /// This stops compiling when Problem or Axis gains a field, which every solver would silently
@@ -31,7 +37,8 @@ inline constexpr auto kFeatures = std::to_array<FeatureRow>({
 constexpr void every_field_is_plain_or_a_feature(const Problem& problem) {
   [[maybe_unused]] const auto& [pass, dtype, batch, groups, in_channels, out_channels, axes, x, w,
                                 y, bias, bias_stride, accumulate, bias_alignment, residual,
-                                activation] = problem;
+                                activation, segments, history, next_history, dx, dw, db, dhistory] =
+      problem;
   [[maybe_unused]] const auto& [in, out, kernel, stride, dilation, pad, padding_mode] = axes[0];
 }
 

@@ -5,7 +5,9 @@
 namespace faltung {
 
 std::string_view to_string(Operand operand) {
-  return std::array{"x", "w", "y", "bias", "residual"}.at(static_cast<std::size_t>(operand));
+  return std::array{"x",  "w",  "y",  "bias",    "residual", "segments", "history", "next_history",
+                    "dx", "dw", "db", "dhistory"}
+      .at(static_cast<std::size_t>(operand));
 }
 
 int64_t View::elements() const {
@@ -31,38 +33,55 @@ int64_t View::max_offset() const {
   return offset;
 }
 
-View view(const Problem& problem, Operand operand) {
+namespace {
+
+View::Extents sizes_of(const Problem& problem, Operand operand) {
   const auto& [d, h, w] = problem.axes;
   const int64_t x_channels = problem.groups * problem.in_channels;
   const int64_t y_channels = problem.groups * problem.out_channels;
-  const View::Extents strides = strides_of(layout_of(problem, operand));
   switch (operand) {
-    case Operand::x: return {{problem.batch, x_channels, d.in, h.in, w.in}, strides};
-    case Operand::y: return {{problem.batch, y_channels, d.out, h.out, w.out}, strides};
+    case Operand::x:
+    case Operand::dx: return {problem.batch, x_channels, d.in, h.in, w.in};
     case Operand::w:
-      return {{y_channels, problem.in_channels, d.kernel, h.kernel, w.kernel}, strides};
-    case Operand::residual:
-      return problem.residual ? View{view(problem, written(problem)).sizes, strides} : View();
-    case Operand::bias: break;
+    case Operand::dw: return {y_channels, problem.in_channels, d.kernel, h.kernel, w.kernel};
+    case Operand::y: return {problem.batch, y_channels, d.out, h.out, w.out};
+    case Operand::residual: return sizes_of(problem, written(problem));
+    case Operand::bias:
+      if (problem.bias == Bias::none) return {1, 0, 1, 1, 1};
+      return {1, problem.bias == Bias::x ? x_channels : y_channels, 1, 1, 1};
+    case Operand::db: return {1, y_channels, 1, 1, 1};
+    case Operand::segments: return {1, problem.segments > 0 ? problem.segments + 1 : 0, 1, 1, 1};
+    case Operand::history:
+    case Operand::next_history:
+    case Operand::dhistory: break;
   }
-  const int64_t channels = problem.bias == Bias::x ? x_channels : y_channels;
-  return {{1, problem.bias == Bias::none ? 0 : channels, 1, 1, 1}, strides};
+  View::Extents sizes{sequences(problem), x_channels, d.in, h.in, w.in};
+  sizes.at(2 + sequence_axis(problem)) = problem.axes.at(sequence_axis(problem)).pad;
+  return sizes;
+}
+
+}  // namespace
+
+View view(const Problem& problem, Operand operand) {
+  if (lacks(problem, operand)) return {};
+  return {sizes_of(problem, operand), strides_of(layout_of(problem, operand))};
 }
 
 Layout layout_of(const Problem& problem, Operand operand) {
-  if (operand == Operand::residual) return problem.residual.value_or(Layout());
+  if (const auto layout = optional_layout(operand)) return (problem.*layout).value_or(Layout());
+  if (operand == Operand::segments) return {.channel = 1, .alignment = size_of(DType::i32)};
   if (operand != Operand::bias) return member(problem, operand);
   return {.channel = problem.bias_stride,
           .alignment = std::min(problem.bias_alignment, size_of(problem.dtype))};
 }
 
 void set_layout(Problem& problem, Operand operand, const Layout& layout) {
-  if (operand == Operand::bias) {
+  if (const auto optional = optional_layout(operand)) {
+    if (problem.*optional) problem.*optional = layout;
+  } else if (operand == Operand::bias) {
     problem.bias_stride = layout.channel;
     problem.bias_alignment = layout.alignment;
-  } else if (operand == Operand::residual) {
-    if (problem.residual) problem.residual = layout;
-  } else {
+  } else if (operand != Operand::segments) {
     member(problem, operand) = layout;
   }
 }

@@ -5,6 +5,8 @@
 #include <array>
 #include <concepts>
 #include <cstdint>
+#include <optional>
+#include <span>
 #include <string_view>
 
 #include "faltung/problem.hpp"
@@ -12,13 +14,35 @@
 
 namespace faltung {
 
-enum class Operand : std::uint8_t { x, w, y, bias, residual };
-inline constexpr std::array kOperands{Operand::x, Operand::w, Operand::y, Operand::bias,
-                                      Operand::residual};
+enum class Operand : std::uint8_t {
+  x,
+  w,
+  y,
+  bias,
+  residual,
+  segments,
+  history,
+  next_history,
+  dx,
+  dw,
+  db,
+  dhistory,
+};
+inline constexpr auto kOperands = [] {
+  std::array<Operand, static_cast<std::size_t>(Operand::dhistory) + 1> all{};
+  for (std::size_t i = 0; i < all.size(); ++i) all[i] = static_cast<Operand>(i);
+  return all;
+}();
 /// The three that the formula multiplies. Every problem has them.
 inline constexpr std::array kFactors{Operand::x, Operand::w, Operand::y};
-/// Those that have a Layout.
-inline constexpr std::array kSpatialOperands{Operand::x, Operand::w, Operand::y, Operand::residual};
+/// Those that have a Layout: the factors, and those that a problem may lack.
+inline constexpr std::array kSpatialOperands{Operand::x,       Operand::w,
+                                             Operand::y,       Operand::residual,
+                                             Operand::history, Operand::next_history,
+                                             Operand::dx,      Operand::dw,
+                                             Operand::db,      Operand::dhistory};
+inline constexpr std::span kOptionalOperands =
+    std::span(kSpatialOperands).subspan<kFactors.size()>();
 
 std::string_view to_string(Operand operand);
 
@@ -26,22 +50,74 @@ std::string_view to_string(Operand operand);
 /// Problem, only the factors have one: their layout.
 template <class Each>
 constexpr auto& member(Each& each, Operand operand) {
-  if constexpr (requires { requires std::same_as<decltype(each.bias), decltype(each.x)>; }) {
-    if (operand == Operand::bias) return each.bias;
-    if (operand == Operand::residual) return each.residual;
+  if constexpr (std::same_as<const Each, const Problem>) {
+    return each.*std::array{&Each::x, &Each::w, &Each::y}.at(static_cast<std::size_t>(operand));
+  } else {
+    constexpr std::array kMembers{
+        &Each::x,        &Each::w,        &Each::y,       &Each::bias,
+        &Each::residual, &Each::segments, &Each::history, &Each::next_history,
+        &Each::dx,       &Each::dw,       &Each::db,      &Each::dhistory};
+    static_assert(kMembers.size() == kOperands.size());
+    return each.*kMembers[static_cast<std::size_t>(operand)];
   }
-  if (operand == Operand::x) return each.x;
-  return operand == Operand::w ? each.w : each.y;
 }
 
-/// The factor that the pass writes.
+/// Where a problem keeps the layout of an operand that it may lack. Null for any other.
+constexpr std::optional<Layout> Problem::* optional_layout(Operand operand) {
+  switch (operand) {
+    case Operand::residual: return &Problem::residual;
+    case Operand::history: return &Problem::history;
+    case Operand::next_history: return &Problem::next_history;
+    case Operand::dx: return &Problem::dx;
+    case Operand::dw: return &Problem::dw;
+    case Operand::db: return &Problem::db;
+    case Operand::dhistory: return &Problem::dhistory;
+    default: return nullptr;
+  }
+}
+
+constexpr bool lacks(const Problem& problem, Operand operand) {
+  return optional_layout(operand) != nullptr && !(problem.*optional_layout(operand));
+}
+
+/// The factor that the pass writes. The backward pass writes none, but works y out on its way.
 constexpr Operand written(const Problem& problem) {
-  if (problem.pass == Pass::forward) return Operand::y;
-  return problem.pass == Pass::data ? Operand::x : Operand::w;
+  if (problem.pass == Pass::data) return Operand::x;
+  return problem.pass == Pass::weight ? Operand::w : Operand::y;
 }
 
 constexpr bool is_written(const Problem& problem, Operand operand) {
-  return operand == Operand::bias ? problem.pass == Pass::weight : operand == written(problem);
+  if (operand >= Operand::next_history) return true;
+  if (operand == Operand::bias) return problem.pass == Pass::weight;
+  if (operand == Operand::history) return problem.pass == Pass::data;
+  return problem.pass != Pass::backward && operand == written(problem);
+}
+
+/// The operands that receive gradients. In the backward pass each has its own. The problem may lack
+/// any of them.
+struct Gradients {
+  explicit constexpr Gradients(Pass pass)
+      : x(pass == Pass::data ? Operand::x : Operand::dx),
+        history(pass == Pass::data ? Operand::history : Operand::dhistory),
+        w(pass == Pass::weight ? Operand::w : Operand::dw),
+        bias(pass == Pass::weight ? Operand::bias : Operand::db) {}
+
+  Operand x, history, w, bias;
+};
+
+constexpr DType dtype_of(const Problem& problem, Operand operand) {
+  return operand == Operand::segments ? DType::i32 : problem.dtype;
+}
+
+/// The first axis in use, as an index into Problem::axes. A history and segments lie along it.
+constexpr int sequence_axis(const Problem& problem) {
+  if (problem.axes[0] != Axis{}) return 0;
+  return problem.axes[1] != Axis{} ? 1 : 2;
+}
+
+/// How many rows a history has.
+constexpr int64_t sequences(const Problem& problem) {
+  return problem.segments > 0 ? problem.segments : problem.batch;
 }
 
 /// The factor along whose channels the bias runs, for a problem that has one.
@@ -62,8 +138,13 @@ struct View {
   [[nodiscard]] int64_t max_offset() const;
 };
 
-/// The bias has only a channel axis. An operand that the problem lacks has no elements.
+/// The bias, db and the segments have only a channel axis. An operand that the problem lacks has no
+/// elements.
 View view(const Problem& problem, Operand operand);
+
+inline bool has_elements(const Problem& problem, Operand operand) {
+  return view(problem, operand).elements() > 0;
+}
 
 /// No kernel needs more of the bias than that it is aligned to its elements.
 Layout layout_of(const Problem& problem, Operand operand);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <limits>
 
 #include "problem/activation.hpp"
 #include "problem/limits.hpp"
@@ -13,6 +14,9 @@ namespace faltung {
 namespace {
 
 void check_extents(const Problem& problem) {
+  if (problem.dtype > DType::f16) {
+    reject("dtype", "f32, f64, bf16 or f16", to_string(problem.dtype));
+  }
   in_range("batch", problem.batch, 0);
   in_range("groups", problem.groups, 1);
   in_range("in_channels", problem.in_channels, 0);
@@ -49,6 +53,56 @@ void check_epilogue(const Problem& problem) {
   const char* const name = problem.residual ? "residual" : "activation";
   if (problem.pass == Pass::weight) reject(name, "none in the weight pass", "one");
   if (problem.accumulate) reject(name, "none when accumulating", "one");
+}
+
+void check_gradients(const Problem& problem) {
+  const bool is_backward = problem.pass == Pass::backward;
+  if (is_backward != (problem.dx || problem.dw || problem.db)) {
+    reject("dx, dw and db", "some in the backward pass, and in no other",
+           is_backward ? "none" : "some");
+  }
+  if (problem.dhistory && !(problem.dx && problem.history)) {
+    reject("dhistory", "one only beside dx and a history", "one without");
+  }
+  if (is_backward && !problem.activation) reject("activation", "one in the backward pass", "none");
+  if (is_backward && problem.residual) reject("residual", "none in the backward pass", "one");
+}
+
+/// A window of one position meets nothing before its segment, so such an axis needs none of it.
+void normalise_sequences(Problem& problem) {
+  constexpr int64_t kMaxOffset = std::numeric_limits<std::int32_t>::max();
+  in_range("segments", problem.segments, 0);
+  if (!has_sequences(problem)) return;
+  Axis& axis = problem.axes.at(sequence_axis(problem));
+  const char* const name = problem.segments > 0 ? "segments"
+                           : problem.history    ? "history"
+                                                : "next_history";
+  if (!is_causal(axis)) reject(name, "none unless the first spatial axis is causal", "some");
+  if (problem.bias == Bias::x || (problem.pass == Pass::data && has_epilogue(problem))) {
+    reject(name, "none with a bias or an epilogue along x", "some");
+  }
+  if (problem.next_history && (problem.pass != Pass::forward || problem.accumulate)) {
+    reject("next_history", "one only in a forward pass that does not accumulate", "one");
+  }
+  if (problem.segments > 0 && problem.batch != 1)
+    reject("segments", "x at batch 1", concat("batch ", problem.batch));
+  if (problem.segments > 0 && std::max(problem.segments, axis.in) >= kMaxOffset) {
+    reject("segments", "fewer than 2^31 - 1, and as few positions",
+           std::max(problem.segments, axis.in));
+  }
+  if (problem.history) axis.padding_mode = PaddingMode::zeros;
+  // Reflected and circular padding would depend on what comes later.
+  const bool repeats_the_first =
+      problem.segments == 0 && axis.padding_mode == PaddingMode::replicate;
+  if (axis.padding_mode != PaddingMode::zeros && !repeats_the_first) {
+    reject("padding_mode",
+           concat(problem.segments > 0 ? "zeros" : "zeros or replicate",
+                  " on the causal axis, with ", name),
+           "another");
+  }
+  if (axis.pad > 0) return;
+  problem.segments = 0;
+  problem.history = problem.next_history = problem.dhistory = std::nullopt;
 }
 
 void normalise_padding_mode(Axis& axis, const Problem& problem) {
@@ -105,18 +159,23 @@ Problem canonical(Problem problem) {
   check_bias(problem);
   problem.activation = canonical(problem.activation);
   check_epilogue(problem);
+  check_gradients(problem);
+  normalise_sequences(problem);
   for (Axis& axis : problem.axes) {
     if (axis.kernel == 1) axis.dilation = 1;
-    if (axis.out <= 1) axis.stride = 1;
+    // A lone window has no stride, but a sequence's axis has to stay causal.
+    const bool is_sequence =
+        has_sequences(problem) && &axis == &problem.axes.at(sequence_axis(problem));
+    if (axis.out <= 1) axis.stride = is_sequence ? std::max<int64_t>(axis.in, 1) : 1;
   }
   for (const Operand operand : kSpatialOperands) normalise_layout(problem, operand);
-  if (view(problem, written(problem)).elements() == 0) {
+  if (problem.pass != Pass::backward && view(problem, written(problem)).elements() == 0) {
     problem.residual.reset();
     problem.activation = {};
   }
   for (Axis& axis : problem.axes) {
     normalise_padding_mode(axis, problem);
-    if (is_empty(problem)) axis.padding_mode = PaddingMode::zeros;
+    if (is_empty(problem) && !problem.next_history) axis.padding_mode = PaddingMode::zeros;
   }
   move_unused_axes_first(problem);
 

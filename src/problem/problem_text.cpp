@@ -2,7 +2,8 @@
 //
 //   PASS DTYPE n=N g=G c=C k=K in=AXES out=AXES kernel=AXES stride=AXES dilation=AXES pad=AXES
 //              padding_mode=MODES x=LAYOUT w=LAYOUT y=LAYOUT bias=x|y bias_stride=S accumulate
-//              residual=LAYOUT activation=NAME slope=NUMBER
+//              residual=LAYOUT activation=NAME slope=NUMBER segments=COUNT history=LAYOUT
+//              next_history=LAYOUT dx=LAYOUT dw=LAYOUT db=LAYOUT dhistory=LAYOUT
 //
 // AXES is one value for each axis, such as 56x56, or one for all. MODES is the same with
 // commas, such as zeros,circular. LAYOUT is `first`, `last` or the
@@ -25,7 +26,7 @@
 namespace faltung {
 namespace {
 
-constexpr std::array<std::string_view, 3> kPassNames{"forward", "data", "weight"};
+constexpr std::array<std::string_view, 4> kPassNames{"forward", "data", "weight", "backward"};
 constexpr std::array<std::string_view, 4> kDTypeNames{"f32", "f64", "bf16", "f16"};
 constexpr std::array<std::string_view, 4> kModeNames{"zeros", "reflect", "replicate", "circular"};
 
@@ -145,7 +146,8 @@ class Fields {
     if (values_.empty()) return;
     reject("problem",
            "the fields n, g, c, k, in, out, kernel, stride, dilation, pad, padding_mode, x, w, y, "
-           "bias, bias_stride, accumulate, residual, activation and slope",
+           "bias, bias_stride, accumulate, residual, activation, slope, segments, history, "
+           "next_history, dx, dw, db and dhistory",
            concat('"', values_.begin()->first, '"'));
   }
 
@@ -248,7 +250,11 @@ std::string to_string(const Problem& problem) {
   }
   if (problem.bias_stride != 1) text += concat(" bias_stride=", problem.bias_stride);
   if (problem.accumulate) text += " accumulate";
-  if (problem.residual) text += concat(" residual=", layout_text(problem, Operand::residual));
+  if (problem.segments > 0) text += concat(" segments=", problem.segments);
+  for (const Operand operand : kOptionalOperands) {
+    if (lacks(problem, operand)) continue;
+    text += concat(' ', to_string(operand), '=', layout_text(problem, operand));
+  }
   if (problem.activation) text += concat(" activation=", to_string(problem.activation));
   return text;
 }
@@ -265,7 +271,10 @@ Problem parse_problem(std::string_view text) {
     problem.*field.value = parse_integer(field.name, fields.take(field.name).value_or("1"));
   }
   const std::size_t rank = parse_axes(fields, problem);
-  canonical(problem);  // The dense layouts below multiply the extents, so check those first.
+  problem.segments = parse_integer("segments", fields.take("segments").value_or("0"));
+  Problem extents = problem;
+  extents.pass = Pass::forward;
+  canonical(extents);  // The dense layouts below multiply the extents, so check those first.
   for (const Operand operand : kFactors) {
     const std::string layout = fields.take(to_string(operand)).value_or("first");
     member(problem, operand) = parse_layout(layout, problem, operand, rank);
@@ -281,9 +290,11 @@ Problem parse_problem(std::string_view text) {
     if (!value->empty()) reject("accumulate", "no value", concat('"', *value, '"'));
     problem.accumulate = true;
   }
-  if (const auto layout = fields.take("residual")) {
-    problem.residual.emplace();  // Now it has sizes.
-    problem.residual = parse_layout(*layout, problem, Operand::residual, rank);
+  for (const Operand operand : kOptionalOperands) {
+    const auto layout = fields.take(to_string(operand));
+    if (!layout) continue;
+    (problem.*optional_layout(operand)).emplace();  // Now it has sizes.
+    set_layout(problem, operand, parse_layout(*layout, problem, operand, rank));
   }
   problem.activation = std::string_view(fields.take("activation").value_or("none"));
   if (const auto slope = fields.take("slope")) {

@@ -64,16 +64,21 @@ using Float16 = Narrow<10>;
 template <class T>
 using Accumulator = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
-/// Calls `visitor(T{})` with the element type that `dtype` names.
+/// Calls `visitor(T{})` with the floating-point type that `dtype` names.
 template <class Visitor>
 decltype(auto) visit_dtype(DType dtype, Visitor&& visitor) {
   switch (dtype) {
     case DType::f64: return visitor(double{});
     case DType::bf16: return visitor(BFloat16{});
     case DType::f16: return visitor(Float16{});
-    case DType::f32: break;
+    default: return visitor(float{});
   }
-  return visitor(float{});
+}
+
+/// The same for a dtype that may also be that of offsets.
+template <class Visitor>
+decltype(auto) visit_any_dtype(DType dtype, Visitor&& visitor) {
+  return dtype == DType::i32 ? visitor(std::int32_t{}) : visit_dtype(dtype, visitor);
 }
 
 }  // namespace faltung

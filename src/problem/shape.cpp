@@ -39,14 +39,11 @@ int alignment_of(const void* pointer) {
 
 bool is_aligned(const Problem& problem) {
   return std::ranges::all_of(kOperands, [&](Operand operand) {
-    return layout_of(problem, operand).alignment >= size_of(problem.dtype);
+    return layout_of(problem, operand).alignment >= size_of(dtype_of(problem, operand));
   });
 }
 
-int spatial_rank(const Problem& problem) {
-  if (problem.axes[kDepth] != Axis{}) return 3;
-  return problem.axes[kHeight] != Axis{} ? 2 : 1;
-}
+int spatial_rank(const Problem& problem) { return 3 - sequence_axis(problem); }
 
 int64_t taps(const Problem& problem) {
   return problem.axes[kDepth].kernel * problem.axes[kHeight].kernel * problem.axes[kWidth].kernel;
@@ -62,15 +59,30 @@ bool is_pointwise(const Problem& problem) {
                      [](const Axis& axis) { return axis == Axis{.in = axis.in, .out = axis.in}; });
 }
 
+std::string_view refusal_of_causal_family(const Problem& problem) {
+  const Axis& axis = problem.axes[kWidth];
+  if (spatial_rank(problem) > 1 || problem.in_channels > 1 || problem.out_channels > 1) {
+    return "it takes only depthwise filters along one axis";
+  }
+  if (!is_causal(axis) || axis.in != axis.out || axis.dilation > 1) {
+    return "it takes only causal padding, with no stride or dilation";
+  }
+  if (axis.kernel < 2 || axis.kernel > 128) return "it takes 2 to 128 taps";
+  const bool is_transposed =
+      problem.bias == Bias::x || (problem.pass == Pass::data && problem.activation);
+  return is_transposed ? "it takes no epilogue along x" : "";
+}
+
 double multiply_adds(const Problem& problem) {
-  return static_cast<double>(view(problem, Operand::y).elements()) *
+  const int passes = 1 + (problem.dx ? 1 : 0) + (problem.dw ? 1 : 0);
+  return passes * static_cast<double>(view(problem, Operand::y).elements()) *
          static_cast<double>(problem.in_channels) * static_cast<double>(taps(problem));
 }
 
 double bytes_moved(const Problem& problem) {
-  auto elements = static_cast<double>(view(problem, Operand::residual).elements());
-  for (const Operand operand : kFactors) {
-    const int trips = problem.accumulate && operand == written(problem) ? 2 : 1;
+  double elements = 0;
+  for (const Operand operand : kSpatialOperands) {
+    const int trips = problem.accumulate && is_written(problem, operand) ? 2 : 1;
     elements += trips * static_cast<double>(view(problem, operand).elements());
   }
   return elements * size_of(problem.dtype);

@@ -58,6 +58,16 @@ constexpr bool has_epilogue(const Problem& problem) {
   return problem.residual || problem.activation.kind != Activation::Kind::none;
 }
 
+/// Whether an axis is padded so that each window ends on an element of x, the first on the first.
+constexpr bool is_causal(const Axis& axis) {
+  return axis.pad == span(axis) - 1 && axis.out == ceil_div(axis.in, axis.stride);
+}
+
+/// Whether it has segments, a history or a next history.
+constexpr bool has_sequences(const Problem& problem) {
+  return problem.segments > 0 || problem.history || problem.next_history;
+}
+
 /// How many axes are in use, and at least one.
 int spatial_rank(const Problem& problem);
 int64_t taps(const Problem& problem);
@@ -69,6 +79,9 @@ constexpr bool has_one_channel_per_group(const Problem& problem) {
 }
 /// One tap, no stride and no padding: a matrix product for each group.
 bool is_pointwise(const Problem& problem);
+/// Why the causal depthwise kernels, which each backend has, do not take a problem. Empty if they
+/// do.
+std::string_view refusal_of_causal_family(const Problem& problem);
 
 /// The multiply-adds of the direct method, counting the taps that meet padding.
 double multiply_adds(const Problem& problem);

@@ -11,12 +11,14 @@ std::string_view to_string(DType dtype) {
     case DType::f64: return "f64";
     case DType::bf16: return "bf16";
     case DType::f16: return "f16";
+    case DType::i32: return "i32";
   }
   return "an unknown dtype";
 }
 
 std::string to_string(Device device) {
   if (device.kind == Device::Kind::cpu) return "cpu";
+  if (device.kind == Device::Kind::metal) return "metal";
   return concat(device.kind == Device::Kind::cuda ? "cuda:" : "hip:", device.index);
 }
 

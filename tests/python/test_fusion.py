@@ -99,6 +99,27 @@ def test_a_residual_block(last, device):
     assert fused(resnet(), device, [(3, 8, 9, 10)] * 2, last) == RESNET
 
 
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+def test_causal_filters_as_models_write_them(dynamic, device):
+    def forward(self, x):
+        length = x.shape[1]
+        y = F.silu(self.both(x.transpose(1, 2))[..., :length]).transpose(1, 2).contiguous()
+        y = F.silu(self.before(F.pad(y.transpose(1, 2), (2, 0))))
+        y = self.both(y)[:, :, :-3]
+        return self.both(y)[..., 1 : length + 1] * 2  # This one sees a position ahead.
+
+    model = Net(
+        forward, both=nn.Conv1d(8, 8, 4, padding=3, groups=8), before=nn.Conv1d(8, 8, 3, groups=8)
+    )
+    fused(model, device, [(2, 20, 8), (2, 27, 8)] if dynamic else [(2, 20, 8)], dynamic=dynamic)
+    first = [row.problem for row in faltung.torch.report() if " in=20 " in row.problem]
+    assert [each.split()[0] for each in first if "silu" in each] == ["forward"] * 2 + [
+        "backward"
+    ] * 2
+    assert "y=last" in first[0]
+    assert sum(each.startswith("forward") and "out=23" in each for each in first) == 1
+
+
 def test_every_activation_after_every_norm_with_and_without_a_residual(device):
     def forward(self, x):
         for i, (norm, activation) in enumerate(zip(self.norms, self.activations, strict=True)):

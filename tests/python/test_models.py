@@ -141,6 +141,42 @@ def test_the_encoder_of_whisper_hears_the_same_in_speech():
     assert_same_outputs(lambda x: encoder(x).last_hidden_state, features.input_features)
 
 
+def test_mamba_2_trains_and_decodes_through_the_causal_functions(monkeypatch):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 64, "num_heads": 8, "head_dim": 16, "state_size": 16, "n_groups": 1}
+    config = transformers.Mamba2Config(vocab_size=500, num_hidden_layers=2, chunk_size=16, **sizes)
+    model, tokens = transformers.Mamba2ForCausalLM(config), torch.randint(3, 500, (2, 45))
+
+    def results():
+        out = model.train()(tokens, labels=tokens, use_cache=False)
+        gradients = torch.autograd.grad(out.loss, list(model.parameters()))
+        decoded = model.eval().generate(
+            tokens, min_new_tokens=24, max_new_tokens=24, use_cache=True
+        )
+        return out.logits, gradients, decoded
+
+    theirs = results()
+    module = sys.modules[type(model).__module__]
+    monkeypatch.setattr(module, "causal_conv1d_update", faltung.torch.causal_conv1d_update)
+    # transformers hands on those of its keywords that the package's function has.
+    monkeypatch.setattr(
+        module,
+        "causal_conv1d_fn",
+        lambda *tensors, activation, **_: faltung.torch.causal_conv1d_fn(
+            *tensors, activation=activation
+        ),
+    )
+    with faltung.torch.enabled():
+        ours = results()
+        assert {row.problem.split()[0] for row in faltung.torch.report()} == {
+            "forward",
+            "backward",
+            "decode",
+        }
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-5)
+    assert ours[2][:, 45:].unique().numel() > 10
+
+
 def test_the_example_names_what_it_sees():
     pytest.importorskip("timm")
     command = [sys.executable, ROOT / "examples/classify.py"]

@@ -134,9 +134,10 @@ void bind_runnable(nb::module_& module) {
   nb::class_<Runnable>(module, "Runnable")
       .def(
           "__init__",
-          [](Runnable* self, const KernelContext& context, std::variant<Call*, NormCall*> given,
-             int threads, nb::object allocate, std::vector<nb::object> blocks,
-             std::shared_ptr<Report::Tally> tally, std::string name, decltype(self->nvtx) nvtx) {
+          [](Runnable* self, const KernelContext& context,
+             std::variant<Call*, NormCall*, DecodeCall*> given, int threads, nb::object allocate,
+             std::vector<nb::object> blocks, std::shared_ptr<Report::Tally> tally, std::string name,
+             decltype(self->nvtx) nvtx) {
             auto call = std::visit([](auto* each) -> decltype(self->call) { return *each; }, given);
             new (self)
                 Runnable{&context.torch,    std::move(call),  threads,         std::move(allocate),

@@ -51,6 +51,8 @@ nb::object allocate_and_run(const Runnable& self, std::span<const DLTensor> inpu
       const auto [eps, momentum] = numbers;
       return norm->run(addresses, momentum, eps, workspace, context);
     }
+    if (const auto* step = std::get_if<DecodeCall>(&self.call))
+      return step->run(addresses, context);
     std::get<Call>(self.call).run(addresses, workspace, context);
   });
   ++self.tally->calls;

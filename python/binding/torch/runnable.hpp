@@ -1,4 +1,4 @@
-// A Call or a NormCall, with all else that it takes to run it on PyTorch's tensors.
+// A Call, a NormCall or a DecodeCall, with all else that it takes to run it on PyTorch's tensors.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "api/call_cache.hpp"
+#include "api/decode_call.hpp"
 #include "api/norm_call.hpp"
 #include "interface.hpp"
 
@@ -30,7 +31,7 @@ struct Runnable {
                                      const Numbers& numbers) const;
 
   const TorchInterface* torch;
-  std::variant<Call, NormCall> call;
+  std::variant<Call, NormCall, DecodeCall> call;
   int threads;
   nanobind::object allocate;             ///< Takes one of the blocks' tuples as its arguments.
   std::vector<nanobind::object> blocks;  ///< The results' and then the workspace's. None if unused.

@@ -9,6 +9,7 @@ print(faltung.torch.report())
 
 from faltung._report import Report
 from faltung.torch import _requirement  # noqa: F401
+from faltung.torch._causal_conv1d import causal_conv1d_fn, causal_conv1d_update
 from faltung.torch._compare import compare
 from faltung.torch._comparison import Comparison
 from faltung.torch._functions import conv, conv_transpose
@@ -19,6 +20,8 @@ from faltung.torch._switch import disable, disabled, enable, enabled
 __all__ = [
     "Comparison",
     "Report",
+    "causal_conv1d_fn",
+    "causal_conv1d_update",
     "compare",
     "conv",
     "conv_transpose",

@@ -60,6 +60,13 @@ def make_kernel(
             return in_pytorch(*arguments)
         return results[0] if len(results) == 1 else results
 
+    return kernel_around(serve, positions, number_positions)
+
+
+def kernel_around(
+    serve: Callable[..., Any], positions: Sequence[int], number_positions: Sequence[int] = ()
+) -> Callable[..., Any]:
+    """A C function that runs the calls in the cache, and hands any other to `serve`."""
     _kernels.hide_from_compiler(serve)
     return context.kernel(next(_numbers), positions, number_positions, serve)
 
@@ -83,6 +90,8 @@ def _run(
         failure = None
         if isinstance(outcome, tuple):
             return outcome
+        if isinstance(outcome, _core.ArgumentError) and "segments" in request.inputs:
+            raise outcome  # Their values are checked only as the call runs.
         if isinstance(outcome, _core.Error):
             prepared = recover(request, outcome, prepared)
             _keep(key, request, prepared)

@@ -57,6 +57,9 @@ def activation_gradient(dy: Tensor, z: Tensor, name: str, slope: float) -> Tenso
         return aten.hardtanh_backward(dy, z, 0, 6)
     if name == "leaky_relu":
         return aten.leaky_relu_backward(dy, z, slope, False)
+    if name == "silu":  # PyTorch's operator for this has no derivative.
+        gate = z.sigmoid()
+        return dy * gate * (1 + z * (1 - gate))
     return dy if name == "none" else getattr(aten, f"{name}_backward")(dy, z)
 
 

@@ -15,6 +15,7 @@ from faltung._activation import NONE, has_slope_in_result
 from faltung._geometry import output_sizes
 from faltung.torch import _composite, _custom_ops, _double_backward, _kernels, _private
 from faltung.torch._custom_ops import conv, conv_backward, fused_conv, in_pairs
+from faltung.torch._sequence_ops import is_causal_depthwise, sequence_conv
 
 Gradients = tuple[Tensor | None, ...]
 
@@ -147,6 +148,9 @@ def _fused_under_autograd(*arguments: Any) -> Tensor:
             return fused_conv(*arguments)
     if has_slope_in_result(name, slope):
         return _FusedConv.apply(*arguments)  # type: ignore[no-untyped-call]
+    x, w, bias, residual = arguments[:4]
+    if residual is None and is_causal_depthwise(x, w, in_pairs(arguments[7:])):
+        return sequence_conv(x, w, bias, None, None, *arguments[4:])
     z = _FusedConv.apply(*arguments[:4], *NONE, *arguments[6:])  # type: ignore[no-untyped-call]
     return _composite.activate(z, name, slope)
 

@@ -1,6 +1,7 @@
-"""Differentiable convolutions with the forms of padding that PyTorch lacks, and an epilogue."""
+"""Differentiable convolutions with what PyTorch lacks: more paddings, an epilogue, sequences."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,15 +11,26 @@ from torch.overrides import handle_torch_function
 
 from faltung._activation import NONE, Activation, Named, make_activation
 from faltung._core import ArgumentError
-from faltung._geometry import Geometry, Padding, PaddingMode, PerAxis, make_geometry, with_counts
-from faltung.torch import _composite, _custom_ops, _derivatives, _private
+from faltung._geometry import (
+    REPLICATE,
+    Geometry,
+    Padding,
+    PaddingMode,
+    PerAxis,
+    make_geometry,
+    with_counts,
+)
+from faltung.torch import _composite, _custom_ops, _derivatives, _private, _sequence_ops
 from faltung.torch._layouts import is_channels_last
+from faltung.torch._sequence_checks import causal_geometry, check_history, offsets_for
+from faltung.torch._sequence_ops import packings, sequence_conv
 
 _DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 _HAS_OPERATORS = not _private.missing
 if _HAS_OPERATORS:
     _custom_ops.register()
     _derivatives.register()
+    _sequence_ops.register()
 
 
 def conv(
@@ -33,19 +45,26 @@ def conv(
     padding_mode: PaddingMode = "zeros",
     activation: Activation = None,
     residual: Tensor | None = None,
-) -> Tensor:
+    history: Tensor | None = None,
+    return_history: bool = False,
+    segments: Tensor | Sequence[int] | None = None,
+) -> Tensor | Any:
     """`faltung.conv` for wherever `F.conv2d` works: autograd, torch.func, compilers and exporters.
 
     The result is channels-last if x is. This runs through faltung whether or not the drop-in is on,
     under the drop-in's policy if it is. Traces, exports, and tensors that faltung has no kernels
     for get PyTorch's own operators instead.
     """
-    if any(isinstance(tensor, Proxy) for tensor in (x, w, bias, residual)):
+    if any(isinstance(tensor, Proxy) for tensor in (x, w, bias, residual, history, segments)):
         options: dict[str, Any] = {"stride": stride, "padding": padding, "dilation": dilation}
         options |= {"groups": groups, "activation": activation, "residual": residual}
+        options |= {"history": history, "return_history": return_history, "segments": segments}
         return _record(conv, x, w, bias, padding_mode=padding_mode, **options)
     geometry = make_geometry(w.shape, stride, padding, dilation, False, 0, groups, padding_mode)
-    return _with_epilogue(x, w, bias, residual, make_activation(activation), geometry)
+    layer = (x, w, bias, residual, make_activation(activation), geometry)
+    if history is None and segments is None and not return_history:
+        return _with_epilogue(*layer)
+    return _in_sequence(*layer, history, segments, return_history)
 
 
 def conv_transpose(
@@ -75,7 +94,7 @@ def conv_transpose(
 
 def _record(function: Any, *tensors: Any, **options: Any) -> Tensor:
     """torch.fx.symbolic_trace knows no sizes, so the whole call becomes one node."""
-    return handle_torch_function(function, (*tensors, options["residual"]), *tensors, **options)
+    return handle_torch_function(function, (*tensors, *options.values()), *tensors, **options)
 
 
 def _with_epilogue(
@@ -94,7 +113,74 @@ def _with_epilogue(
         arguments = _as_arguments(x, w, geometry)
         return _custom_ops.fused_conv(*tensors, *activation, is_channels_last(x), *arguments)
 
-    y = _convolve(x, w, bias, geometry)
+    return _finish(_convolve(x, w, bias, geometry), residual, activation)
+
+
+def _in_sequence(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    activation: Named,
+    geometry: Geometry,
+    history: Tensor | None,
+    segments: Any,
+    return_history: bool,
+) -> Any:
+    batched = x.dim() == w.dim()
+    if not batched:
+        _check_axes(x, w)
+        x, residual = x.unsqueeze(0), None if residual is None else residual.unsqueeze(0)
+        history = history.unsqueeze(0) if history is not None and segments is None else history
+    geometry = causal_geometry(
+        geometry, [operator.index(size) for size in w.shape], history, segments
+    )
+    x, history = _autocast(x), None if history is None else _autocast(history)
+    segments = None if segments is None else offsets_for(x, segments)
+    of_x, _ = packings(x, segments, geometry)
+    if history is not None:
+        check_history(history, x, segments, of_x.lead)
+
+    y = _convolve_sequences(x, w, bias, residual, activation, geometry, history, segments)
+    y = y if batched else y.squeeze(0)
+    if not return_history:
+        return y
+    if geometry.padding_mode[0] == REPLICATE:
+        history = x[:, :, :1].expand(-1, -1, of_x.lead, *x.shape[3:])
+    history = of_x.ends(x, history)
+    return y, history if batched or segments is not None else history.squeeze(0)
+
+
+def _convolve_sequences(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    activation: Named,
+    geometry: Geometry,
+    history: Tensor | None,
+    segments: Tensor | None,
+) -> Tensor:
+    if not torch.jit.is_tracing() and x.shape[2] == 0:  # type: ignore[attr-defined]
+        # A convolution needs a window, so this has one that is then cut off.
+        x = torch.cat([x, x.new_zeros(*x.shape[:2], 1, *x.shape[3:])], 2)
+        return _finish(_convolve(x, w, bias, geometry)[:, :, :0], residual, activation)
+    if (history is None and segments is None) or geometry.padding[0][0] == 0:
+        return _with_epilogue(x, w, bias, residual, activation, geometry)
+    given = [each for each in (x, w, bias, history) if each is not None]
+    if not _is_for_faltung(given) or x.is_complex():
+        of_x, of_y = packings(x, segments, geometry)
+        unpadded = Geometry(geometry.stride, [(0, 0), *geometry.padding[1:]], *geometry[2:])
+        return _finish(
+            of_y.pack(_convolve(of_x.join(x, history), w, bias, unpadded)), residual, activation
+        )
+    tensors = (x, _autocast(w), None if bias is None else _autocast(bias), history, segments)
+    fused = activation if residual is None else NONE
+    y = sequence_conv(*tensors, *fused, is_channels_last(x), *_as_arguments(x, w, geometry))
+    return y if residual is None else _finish(y, residual, activation)
+
+
+def _finish(y: Tensor, residual: Tensor | None, activation: Named) -> Tensor:
     if residual is not None:
         if not torch.jit.is_tracing() and residual.shape != y.shape:  # type: ignore[attr-defined]
             sizes = [list(each.shape) for each in (y, residual)]
@@ -104,12 +190,9 @@ def _with_epilogue(
 
 
 def _convolve(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
-    if x.dim() == w.dim() - 1:
-        return _convolve(x.unsqueeze(0), w, bias, geometry).squeeze(0)
     if x.dim() != w.dim():
-        raise ArgumentError(
-            f"x: expected {w.dim()} axes, as w has, or one fewer without a batch, got {x.dim()}"
-        )
+        _check_axes(x, w)
+        return _convolve(x.unsqueeze(0), w, bias, geometry).squeeze(0)
     tensors = [x, w] if bias is None else [x, w, bias]
     if not _is_for_faltung(tensors):
         return _in_pytorch(x, w, bias, geometry)
@@ -125,6 +208,13 @@ def _convolve(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry) -> 
         product(x.real, w.real, real_bias) - product(x.imag, w.imag),
         product(x.real, w.imag, imaginary_bias) + product(x.imag, w.real),
     )
+
+
+def _check_axes(x: Tensor, w: Tensor) -> None:
+    if w.dim() - x.dim() not in (0, 1):
+        raise ArgumentError(
+            f"x: expected {w.dim()} axes, as w has, or one fewer without a batch, got {x.dim()}"
+        )
 
 
 def _is_for_faltung(tensors: list[Tensor]) -> bool:

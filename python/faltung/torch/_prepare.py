@@ -15,7 +15,7 @@ from faltung._frameworks import kind_in_pytorch
 from faltung._operations import BACKWARD, FORWARD, SHAPED_LIKE, Operation
 from faltung._policy import Policy
 from faltung.torch import _fallback, _memory
-from faltung.torch._layouts import Layout, layouts_like_inputs
+from faltung.torch._layouts import Layout, is_channels_last, layouts_like_inputs
 from faltung.torch._prepared import Block, Entry, NormRequest, Prepared, Request
 from faltung.torch._pytorch_layouts import layouts_like_pytorch
 
@@ -50,6 +50,8 @@ def prepare_like_pytorch(request: Request) -> Prepared:
 def prepare_native(request: Request) -> Prepared:
     """For faltung's own operators, which raise ArgumentError themselves."""
     layouts = layouts_like_inputs(request.x, request.w, _check(request), request.last)
+    if (history := request.inputs.get("history")) is not None:
+        layouts["dhistory"] = Layout.dense(history.shape, is_channels_last(history))
     return _plan_or_leave(request, layouts)
 
 
@@ -63,6 +65,21 @@ def prepare_norm(request: NormRequest) -> Prepared:
         return _fallback.leave(request, str(error))
     except _core.Error as error:
         return _fallback.leave_after(request, error)
+
+
+def plan_step(
+    tensors: Mapping[str, Tensor], y: Layout, silu: bool
+) -> tuple[_core.DecodeCall, int | None]:
+    """A step of decoding, and the index of its GPU."""
+    x = tensors["x"]
+    gpu = _open_device(x, Policy())
+    return _core.DecodeCall(_views(tensors) + _views_to_come(x, {"y": y}), silu), gpu
+
+
+def is_addressable(tensor: Tensor) -> bool:
+    """Whether a kernel can take it as it lies, with no dispatcher to resolve or copy it."""
+    is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and not tensor.is_neg()
+    return is_plain and tensor.data_ptr() % tensor.element_size() == 0
 
 
 def recover(request: Request | NormRequest, error: _core.Error, failed: Prepared) -> Prepared:
@@ -80,6 +97,8 @@ def _check(request: Request) -> list[int]:
     y_sizes = _core.output_sizes(x.shape, w.shape, request.geometry.to_core())
     sizes = {"x": x.shape, "w": w.shape, "y": y_sizes, "bias": y_sizes[1:2]}
     for name, view in _views(request.inputs):
+        if SHAPED_LIKE[name] not in sizes:
+            continue  # The library checks a history and segments.
         if view.sizes != (expected := list(sizes[SHAPED_LIKE[name]])):
             raise ArgumentError(f"{name}: expected sizes {expected}, got {view.sizes}")
         if (dtype := request.inputs[name].dtype) != x.dtype:

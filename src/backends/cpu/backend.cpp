@@ -6,7 +6,9 @@
 
 #include "backends/cpu/copy.hpp"
 #include "backends/cpu/cpu.hpp"
+#include "backends/cpu/families/causal/decode.hpp"
 #include "backends/cpu/families/norm/phases.hpp"
+#include "backends/cpu/gather.hpp"
 #include "backends/cpu/threads.hpp"
 #include "support/fork.hpp"
 #include "support/stopwatch.hpp"
@@ -54,6 +56,12 @@ class Host final : public Backend {
     }
   }
   [[nodiscard]] CopyFunction build_copy(const Copy& copy) override { return copier_for(copy); }
+  [[nodiscard]] Executable build_gather(const Gather& gather) override {
+    return gatherer_for(gather);
+  }
+  [[nodiscard]] DecodeFunction build_decode(const Decode& decode, DType dtype) override {
+    return decoder_for(decode, dtype);
+  }
   [[nodiscard]] NormCandidate offer_norm(const Norm& norm) override { return norm_candidate(norm); }
 
   double time(const std::function<void()>& work, const Context&) override {

@@ -37,6 +37,8 @@ class Reference {
     const Operands& operands;
 
     double operator()(Operand operand, int64_t offset) const {
+      if (operand == Operand::segments)
+        return static_cast<const std::int32_t*>(operands.segments)[offset];
       return static_cast<double>(static_cast<const T*>(member(operands, operand))[offset]);
     }
   };

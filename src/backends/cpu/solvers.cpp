@@ -17,6 +17,9 @@ std::vector<Solver> solvers() {
   std::vector<Solver> list{
       {.name = "cpu.depthwise", .offer = offer_depthwise, .supports = forward},
       {.name = "cpu.depthwise_weight", .offer = offer_depthwise_weight, .supports = weight},
+      {.name = "cpu.causal",
+       .offer = offer_causal,
+       .supports = {bias, bias_gradient, activation, segments, history, backward}},
       {.name = "cpu.gemm", .offer = offer_gemm, .supports = forward},
       {.name = "cpu.gemm_weight", .offer = offer_gemm_weight, .supports = weight},
       // Winograd starts again by plain sums on meeting a NaN, and could not take back what it
@@ -32,7 +35,8 @@ std::vector<Solver> solvers() {
 #endif
       {.name = "cpu.reference",
        .offer = offer_reference,
-       .supports = {bias, bias_gradient, accumulate, padding_modes, residual, activation}},
+       .supports = {bias, bias_gradient, accumulate, padding_modes, residual, activation, segments,
+                    history, next_history, backward}},
       {.name = "cpu.empty",
        .kind = Kind::empty,
        .offer = offer_empty,

@@ -1,7 +1,8 @@
 # The kernels are compiled at run time, so all that they include goes into the library as text.
 set(root ${PROJECT_SOURCE_DIR}/src)
 file(GLOB kernel_files CONFIGURE_DEPENDS RELATIVE ${root} device/* families/*/*.cuh
-     families/*/config.hpp ../norm_sets.hpp ../../problem/norm_operands.hpp)
+     families/*/config.hpp ../norm_sets.hpp ../sequence_map.hpp ../../problem/decode.hpp
+     ../../problem/norm_operands.hpp)
 list(TRANSFORM kernel_files PREPEND ${root}/ OUTPUT_VARIABLE kernel_paths)
 set(embedded ${CMAKE_CURRENT_BINARY_DIR}/kernel_files.inc)
 add_custom_command(OUTPUT ${embedded}

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "backends/gpu/execute.hpp"
+#include "backends/gpu/families/causal/decode.hpp"
 #include "backends/gpu/families/elementwise/copy.hpp"
 #include "backends/gpu/runtime/cuda.hpp"
 #include "backends/gpu/runtime/kernel_cache.hpp"
@@ -150,6 +151,14 @@ CopyFunction Gpu::build_copy(const Copy& copy) {
                                                            const Context& context) {
     run({.x = const_cast<void*>(from), .y = to}, nullptr, context);
   };
+}
+
+Executable Gpu::build_gather(const Gather& gather) {
+  return executable(*this, gather_program(gather));
+}
+
+DecodeFunction Gpu::build_decode(const Decode& decode, DType dtype) {
+  return decoder(*this, decode_program(decode, dtype));
 }
 
 NormCandidate Gpu::offer_norm(const Norm& norm) { return norm_candidate(*this, norm); }

@@ -58,6 +58,8 @@ class Gpu final : public Backend {
   void fill_pattern(std::span<const std::byte> block, std::span<std::byte> device,
                     const Context& context) override;
   [[nodiscard]] CopyFunction build_copy(const Copy& copy) override;
+  [[nodiscard]] Executable build_gather(const Gather& gather) override;
+  [[nodiscard]] DecodeFunction build_decode(const Decode& decode, DType dtype) override;
   [[nodiscard]] NormCandidate offer_norm(const Norm& norm) override;
   [[nodiscard]] bool is_capturing(const Context& context) const override;
   void outside_capture(const Context& context,

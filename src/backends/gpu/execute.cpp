@@ -62,11 +62,19 @@ class LoadedProgram {
 Executable executable(Gpu& gpu, const Program& program) {
   const auto run = [loaded = LoadedProgram(gpu, program)](
                        const Operands& operands, std::byte* workspace, const Context& context) {
-    kernels::Pointers pointers{operands.x,    operands.w, operands.y,
-                               operands.bias, workspace,  operands.residual};
+    kernels::Pointers pointers{operands.x,        operands.w,       operands.y,
+                               operands.bias,     workspace,        operands.residual,
+                               operands.segments, operands.history, operands.dx,
+                               operands.dw,       operands.db,      operands.dhistory};
     loaded.launch(&pointers, context);
   };
   return {run, program.workspace_size};
+}
+
+DecodeFunction decoder(Gpu& gpu, const Program& program) {
+  return [loaded = LoadedProgram(gpu, program)](DecodePointers pointers, const Context& context) {
+    loaded.launch(&pointers, context);
+  };
 }
 
 NormCandidate norm_candidate(Gpu& gpu, const Norm& norm) {
@@ -99,7 +107,7 @@ ProgramOffer Programs::on(const Hardware& hardware, const Problem& problem,
     return ProgramOffer::decline("the residual is not laid out as the result");
   }
   ProgramOffer offered = family(problem, hardware, wanted);
-  if (!has_epilogue(problem)) return offered;
+  if (!has_epilogue(problem) || problem.pass == Pass::backward) return offered;
   // A forward or data pass stores its results in its last launch.
   const kernels::Fusion fusion{static_cast<kernels::ActivationKind>(problem.activation.kind),
                                problem.residual.has_value()};

@@ -10,6 +10,7 @@ namespace faltung::gpu {
 /// Compiles and loads a program's kernels.
 Executable executable(Gpu& gpu, const Program& program);
 
+DecodeFunction decoder(Gpu& gpu, const Program& program);
 NormCandidate norm_candidate(Gpu& gpu, const Norm& norm);
 
 }  // namespace faltung::gpu

@@ -151,8 +151,11 @@ std::string refusal_before_asking(const Solver& solver, const Problem& problem, 
                                   const Policy& policy) {
   using Kind = Solver::Kind;
   if (solver.device && *solver.device != device.kind) return "it runs on another kind of device";
-  // Even an empty problem may need aligned copies of what it does have, or an epilogue.
-  if (solver.kind == Kind::adapter && (!is_aligned(problem) || has_epilogue(problem))) return {};
+  // Even an empty problem may need aligned copies of what it does have, an epilogue or a history.
+  if (solver.kind == Kind::adapter &&
+      (!is_aligned(problem) || has_epilogue(problem) || has_sequences(problem))) {
+    return {};
+  }
   if (is_empty(problem) != (solver.kind == Kind::empty)) {
     return is_empty(problem) ? "the problem is empty" : "the problem is not empty";
   }

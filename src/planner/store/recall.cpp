@@ -22,7 +22,8 @@ std::vector<Candidate> candidates_of_chain(const std::string& recipe,
   const std::string chain = solver_chain(recipe);
   const auto names = [&](std::string_view word) { return chain.find(word) != std::string::npos; };
   // Where an adapter has cut the problem, the recipe is only that of the first piece.
-  const bool has_pieces = names("split(") || names("in_place");
+  const bool has_pieces =
+      names("split(") || names("in_place") || names("history(") || names("passes(");
   std::vector<Solver> asked;
   bool open = own_search || has_pieces;
   for (const Solver& solver : solvers) {

@@ -18,10 +18,11 @@ constexpr double kMaxSizeRatio = 4;
 std::string shape_class_of(const TuningKey& tuning_key, const Problem& problem) {
   Problem shared = problem;
   shared.batch = 1;
+  shared.segments = std::min<int64_t>(problem.segments, 1);
   for (Axis& axis : shared.axes) axis.in = axis.out = 1;
   std::string orders;
   for (const Operand operand : kSpatialOperands) {
-    if (operand == Operand::residual && !problem.residual) continue;
+    if (lacks(problem, operand)) continue;
     const Channels order = nearest_order(problem, operand);
     orders += concat(static_cast<int>(order), is_dense(problem, operand, order));
     set_layout(shared, operand, {.alignment = layout_of(problem, operand).alignment});

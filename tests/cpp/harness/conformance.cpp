@@ -75,7 +75,8 @@ bool rounds_twice(const Plan& plan) {
   };
   const Problem& problem = plan.problem();
   if (size_of(problem.dtype) > 2) return has("in_place") && problem.pass == Pass::weight;
-  return has("accumulate(") || has("epilogue(") || has("in_place") ||
+  return has("accumulate(") || has("epilogue(") || has("in_place") || has("passes(") ||
+         (has("history(") && problem.pass == Pass::weight) ||
          (has("pad(") && problem.pass == Pass::data);
 }
 
@@ -88,8 +89,9 @@ class Trial {
  public:
   Trial(const Problem& problem, Device device) : problem_(problem), device_(device) {
     for (const Operand operand : kOperands) {
-      if (is_written(problem, operand)) outputs_.push_back(tensors_.size());
-      tensors_.emplace_back(view(problem, operand), problem.dtype,
+      if (is_written(problem, operand) && has_elements(problem, operand))
+        outputs_.push_back(tensors_.size());
+      tensors_.emplace_back(view(problem, operand), dtype_of(problem, operand),
                             layout_of(problem, operand).alignment, device);
       member(operands_, operand) = tensors_.back().data();
     }
@@ -113,6 +115,15 @@ class Trial {
     // Vendors' data passes read zeros beyond the ends of y, as padding.
     if (plan.traits().vendor && data_ == Data::non_finite_weights) return false;
     if (plan.traits().vendor && plan.traits().transform && !is_finite(data_)) return false;
+    // The zeros between joined segments of y meet x in the weight pass, and w in the data pass.
+    if (problem_.segments > 1 && plan.recipe().find("join(") != std::string::npos &&
+        !is_finite(data_) &&
+        (problem_.pass == Pass::weight || problem_.dw || data_ == Data::non_finite_weights)) {
+      return false;
+    }
+    // A NaN passes a ReLU's slope as a positive value does, and so cannot show what a huge one
+    // reaches.
+    if (problem_.pass == Pass::backward && data_ == Data::outlier) return false;
     return data_ != Data::outlier || (!plan.traits().transform && plan.traits().deterministic);
   }
 
@@ -150,8 +161,9 @@ class Trial {
   }
 
   [[nodiscard]] bool is_activation(std::size_t i) const {
-    return i < kFactors.size() && kFactors.at(i) != Operand::w &&
-           kFactors.at(i) != written(problem_);
+    const Operand operand = kOperands.at(i);
+    return (operand == Operand::x || operand == Operand::y || operand == Operand::history) &&
+           !is_written(problem_, operand);
   }
 
   void fill(std::size_t seed, double outlier) {
@@ -162,6 +174,7 @@ class Trial {
       for (double& value : values) value = draw(data_, engine);
       std::mt19937_64 places(seed + i);
       if (!values.empty()) spoil(i, values, places, outlier);
+      if (kOperands.at(i) == Operand::segments) values = random_offsets(problem_, places);
       tensors_[i].write(values);
       before_.at(i) = tensors_[i].read();  // As rounded, and as shared by a stride of zero.
     }
@@ -173,7 +186,7 @@ class Trial {
     const auto any = [&]() -> double& { return values[engine() % values.size()]; };
     if (data_ == Data::non_finite && is_activation(tensor)) {
       any() = nan;
-      if (kFactors.at(tensor) == Operand::x) values[engine() % 2 * (values.size() - 1)] = HUGE_VAL;
+      if (kOperands.at(tensor) == Operand::x) values[engine() % 2 * (values.size() - 1)] = HUGE_VAL;
     }
     if (data_ == Data::non_finite_weights && tensor == static_cast<std::size_t>(Operand::w)) {
       any() = nan;
@@ -208,6 +221,9 @@ class Trial {
         set_layout(wide, operand, dense_layout(wide, operand, Channels::first));
       member(operands, operand) = expected_.at(static_cast<std::size_t>(operand)).data();
     }
+    const Values& offsets = before_[static_cast<std::size_t>(Operand::segments)];
+    std::vector<std::int32_t> segments(offsets.begin(), offsets.end());
+    operands.segments = segments.data();
     cpu::reference(wide, operands);
   }
 
@@ -241,7 +257,8 @@ class Trial {
 
   /// Whether a non-finite y may or may not reach this weight gradient, by meeting x's padding.
   [[nodiscard]] bool is_unspecified(std::size_t tensor, std::size_t index) const {
-    if (tensor != static_cast<std::size_t>(Operand::w) || !meets_padding(index)) return false;
+    if (kOperands.at(tensor) != Gradients(problem_.pass).w || !meets_padding(index)) return false;
+    if (problem_.pass == Pass::backward) return !is_finite(data_);  // x reaches y's gradient too.
     const Values& y = before_[static_cast<std::size_t>(Operand::y)];
     const View shape = view(problem_, Operand::y);
     const int64_t plane = shape.sizes[2] * shape.sizes[3] * shape.sizes[4];
@@ -353,6 +370,9 @@ int check_solver(const Solver& solver, Device device, int count, std::uint64_t s
   }
   const Planner planner(solvers);
   const bool takes_modes = std::ranges::count(solver.supports, Feature::padding_modes) > 0;
+  const bool is_for_sequences = solver.name.ends_with("causal") ||
+                                solver.name.ends_with("history") || solver.name == "join" ||
+                                solver.name == "passes";
   std::mt19937_64 engine(seed);
   std::vector<std::pair<Problem, Offer>> accepted;
   for (int draw = 0; draw < most_draws && std::ssize(accepted) < count; ++draw) {
@@ -363,6 +383,7 @@ int check_solver(const Solver& solver, Device device, int count, std::uint64_t s
     if (solver.name == "epilogue" && draw % 5 == 0) problem = misaligned(problem, engine);
     if (solver.name == "epilogue" || draw % 3 == 2)
       problem = with_epilogue(problem, solver, engine);
+    if (is_for_sequences || draw % 7 == 3) problem = with_sequences(problem, solver, engine);
     // With little workspace, even a small problem is split.
     Policy policy = kAllowAll;
     if (draw % 2 == 1) policy.max_workspace = static_cast<std::size_t>(bytes_moved(problem));

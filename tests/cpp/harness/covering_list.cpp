@@ -5,6 +5,7 @@
 #include <map>
 
 #include "backends/gpu/execute.hpp"
+#include "backends/gpu/families/causal/decode.hpp"
 #include "backends/gpu/families/elementwise/copy.hpp"
 #include "backends/gpu/families/norm/program.hpp"
 #include "harness/norms.hpp"
@@ -44,6 +45,7 @@ std::map<gpu::KernelSource, Traits> draw_kernels(const gpu::Hardware& hardware) 
   const std::vector<Solver> solvers = gpu::own_solvers(Device::Kind::cuda);
   std::mt19937_64 engine(1);
   std::mt19937_64 other_engine(1);
+  std::mt19937_64 third_engine(1);
   for (int draw = 0; draw < kDraws; ++draw) {
     const Problem problem = random_problem(engine);
     for (const Solver& solver : solvers) {
@@ -52,13 +54,20 @@ std::map<gpu::KernelSource, Traits> draw_kernels(const gpu::Hardware& hardware) 
       const Problem asked = alone ? canonical(bias_alone(problem)) : problem;
       if (is_empty(asked) != (solver.kind == Solver::Kind::empty)) continue;
       const Problem fused = draw % 3 == 0 ? with_epilogue(asked, solver, other_engine) : asked;
-      std::ranges::for_each(programs_of(solver, fused, hardware), add);
+      if (!solver.name.ends_with("causal")) {
+        std::ranges::for_each(programs_of(solver, fused, hardware), add);
+      } else if (draw % 10 == 0) {
+        std::ranges::for_each(
+            programs_of(solver, with_sequences(fused, solver, third_engine), hardware), add);
+      }
     }
     add(gpu::norm_program(random_norm(other_engine), hardware));
     if (is_empty(problem)) continue;
     add(gpu::copy_program({problem.dtype, view(problem, Operand::x).sizes, problem.x,
                            dense_layout(problem, Operand::x, Channels::last), problem.accumulate}));
     add(gpu::copy_program({problem.dtype, {1, 1, 1, 1, 2}, {.alignment = 1}, {}}));
+    add(gpu::gather_program({problem.dtype, {1, 1, 1, 1, 2}}));
+    add(gpu::decode_program({}, problem.dtype));
   }
   return kernels;
 }

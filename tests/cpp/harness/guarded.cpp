@@ -64,7 +64,7 @@ void Guarded::set_guards_open([[maybe_unused]] bool open) const {
 void Guarded::write(const std::vector<double>& values) {
   if (buffer_.bytes().empty()) return;
   std::vector<std::byte> image(buffer_.bytes().size(), kFiller);
-  visit_dtype(dtype_, [&]<class T>(T) {
+  visit_any_dtype(dtype_, [&]<class T>(T) {
     for (std::size_t i = 0; i < values.size(); ++i) {
       const auto value = static_cast<T>(values[i]);
       std::memcpy(&image[offsets_[i]], &value, sizeof(T));
@@ -83,7 +83,7 @@ std::vector<double> Guarded::read() {
   set_guards_open(false);
 
   std::vector<double> values(offsets_.size());
-  visit_dtype(dtype_, [&]<class T>(T value) {
+  visit_any_dtype(dtype_, [&]<class T>(T value) {
     for (std::size_t i = 0; i < values.size(); ++i) {
       std::memcpy(&value, &image[offsets_[i]], sizeof(T));
       values[i] = static_cast<double>(value);

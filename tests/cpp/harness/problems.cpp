@@ -45,7 +45,72 @@ class Draw {
     return canonical(problem);
   }
 
+  Problem with_sequences(Problem problem, const Solver& solver) {
+    const auto takes = [&](Feature feature, int percent) {
+      return std::ranges::count(solver.supports, feature) > 0 && chance(percent);
+    };
+    if (!takes(Feature::history, 100)) return problem;
+    const Channels order = nearest_order(problem, Operand::x);
+    const bool unaligned = !is_aligned(problem);
+    if (solver.name.ends_with("causal")) {
+      problem = {.pass = problem.pass,
+                 .dtype = problem.dtype,
+                 .batch = between(1, 3),
+                 .groups = pick({1, 5, 8, 36, 70, 136}),
+                 .bias = problem.bias,
+                 .bias_stride = problem.bias_stride,
+                 .activation = problem.activation};
+      const int64_t taps = pick({2, 3, 4, 4, 4, 9, 17, 32, 128});
+      problem.axes[kWidth] = {
+          .in = between(1, std::min<int64_t>(pick({4, 40, 700, 700, 5000}),
+                                             400'000 / (taps * problem.groups))),
+          .kernel = taps};
+      if (chance(50)) problem.axes[kWidth].in = round_up(problem.axes[kWidth].in, 8);
+    }
+    if (problem.bias == Bias::x) problem.bias = problem.pass == Pass::data ? Bias::none : Bias::y;
+    if (problem.pass == Pass::data) problem.activation = {};
+    if (problem.pass == Pass::data) problem.residual.reset();
+    Axis& axis = problem.axes.at(sequence_axis(problem));
+    axis.pad = span(axis) - 1;
+    axis.out = ceil_div(axis.in, axis.stride);
+    axis.padding_mode = PaddingMode::zeros;
+    if (takes(Feature::segments, 50)) {
+      problem.segments = pick({1, 2, 3, 7, 20});
+      problem.batch = 1;
+    }
+    if (chance(60)) problem.history.emplace();
+    if (takes(Feature::backward, solver.name == "passes" ? 100 : 40)) {
+      make_backward(problem);
+    } else if (problem.pass == Pass::forward && !problem.accumulate &&
+               takes(Feature::next_history, 80)) {
+      problem.next_history.emplace();
+      if (problem.segments == 0 && chance(40)) axis.padding_mode = PaddingMode::replicate;
+    }
+    const bool odd = chance(25);
+    for (const Operand operand : kSpatialOperands) {
+      const Channels own =
+          odd || operand == Operand::history ? pick({Channels::first, Channels::last}) : order;
+      Layout layout = odd && chance(60) ? odd_layout(problem, operand, own)
+                                        : dense_layout(problem, operand, own);
+      if (unaligned && chance(50)) layout.alignment = 1;
+      set_layout(problem, operand, layout);
+    }
+    return canonical(problem);
+  }
+
  private:
+  void make_backward(Problem& problem) {
+    problem.pass = Pass::backward;
+    problem.accumulate = false;
+    problem.residual.reset();
+    problem.activation = {
+        chance(50) ? Activation::Kind::silu : static_cast<Activation::Kind>(between(1, 5)), 0.25};
+    if (chance(85)) problem.dw.emplace();
+    if (chance(60)) problem.db.emplace();
+    if (chance(85) || !problem.dw) problem.dx.emplace();
+    if (problem.dx && problem.history && chance(70)) problem.dhistory.emplace();
+  }
+
   int64_t between(int64_t least, int64_t most) {
     return least + static_cast<int64_t>(engine_() % static_cast<std::uint64_t>(most - least + 1));
   }
@@ -147,7 +212,7 @@ class Draw {
     int64_t next = chance(15) ? 2 : 1;
     for (const int axis : order) {
       strides.at(axis) = chance(6) ? -next : next;
-      if (operand != written(problem) && chance(4)) strides.at(axis) = 0;
+      if (!is_written(problem, operand) && chance(4)) strides.at(axis) = 0;
       if (shape.sizes.at(axis) > 1) next *= shape.sizes.at(axis) + (chance(25) ? pick({1, 8}) : 0);
     }
     const int alignment = std::max(pick({2, 4, 8, 16, 16}), size_of(problem.dtype));
@@ -205,6 +270,24 @@ Problem with_epilogue(Problem problem, const Solver& solver, std::mt19937_64& en
     if (engine() % 4 == 0) problem.residual = Layout{.outer = 1, .channel = problem.batch};
   }
   return canonical(problem);
+}
+
+Problem with_sequences(Problem problem, const Solver& solver, std::mt19937_64& engine) {
+  return Draw(engine).with_sequences(problem, solver);
+}
+
+std::vector<double> random_offsets(const Problem& problem, std::mt19937_64& engine) {
+  if (problem.segments == 0) return {};
+  const int64_t length = problem.axes.at(sequence_axis(problem)).in;
+  std::vector<double> offsets{0, static_cast<double>(length)};
+  while (std::ssize(offsets) <= problem.segments) {
+    const auto near = static_cast<int64_t>(offsets[engine() % offsets.size()]);
+    const auto offset =
+        static_cast<int64_t>(engine() % 3 == 0 ? near + engine() % 3 : engine() % (length + 1));
+    offsets.push_back(static_cast<double>(std::min(offset, length)));
+  }
+  std::ranges::sort(offsets);
+  return offsets;
 }
 
 std::array<std::vector<double>, 3> integers_after(

@@ -22,6 +22,11 @@ Problem misaligned(Problem problem, std::mt19937_64& engine);
 Problem with_padding_modes(Problem problem, std::mt19937_64& engine);
 /// The same with a random activation and residual, as far as the pass and the solver take them.
 Problem with_epilogue(Problem problem, const Solver& solver, std::mt19937_64& engine);
+/// The same with a causal first axis, and whichever features of sequences the solver takes. It may
+/// become a backward pass. For a causal solver it becomes depthwise.
+Problem with_sequences(Problem problem, const Solver& solver, std::mt19937_64& engine);
+/// Valid offsets, with some segments empty or very short. None for a problem without segments.
+std::vector<double> random_offsets(const Problem& problem, std::mt19937_64& engine);
 
 /// The memory of x, w and y after `solve` has run on small integers in f64, whose sums are exact.
 std::array<std::vector<double>, 3> integers_after(

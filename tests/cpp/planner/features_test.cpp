@@ -14,7 +14,7 @@
 namespace faltung::testing {
 namespace {
 
-/// In the order of kFeatures, each with that feature alone.
+/// In the order of kFeatures, each with that feature, and with no other that it can do without.
 constexpr std::array kProblems{
     "forward f32 n=2 c=3 k=4 in=9 out=7 kernel=3 bias=y",
     "weight f32 n=2 c=3 k=4 in=9 out=7 kernel=3 bias=y",
@@ -22,6 +22,10 @@ constexpr std::array kProblems{
     "data f32 n=2 c=3 k=4 in=9 out=9 kernel=3 pad=1 padding_mode=reflect",
     "data f32 n=2 c=3 k=4 in=9 out=7 kernel=3 residual=last",
     "forward f32 n=2 c=3 k=4 in=9 out=7 kernel=3 activation=leaky_relu slope=0.5",
+    "weight f32 c=3 k=4 in=9 out=9 kernel=3 pad=2 segments=3",
+    "data f32 n=2 c=3 k=4 in=9 out=9 kernel=3 pad=2 history=first",
+    "forward f32 n=2 c=3 k=4 in=9 out=9 kernel=3 pad=2 next_history=last",
+    "backward f32 n=2 c=3 k=4 in=9 out=7 kernel=3 activation=silu dx=first dw=first",
 };
 static_assert(kProblems.size() == kFeatures.size());
 
@@ -30,6 +34,7 @@ TEST(Features, EverySolverDeclinesATrialFeatureWithoutBeingAsked) {
   for (std::size_t i = 0; i < kFeatures.size(); ++i) {
     std::vector<Solver> solvers = default_solvers();
     for (Solver& solver : solvers) {
+      if (i + 1 == kFeatures.size()) solver.supports.push_back(Feature::activation);
       std::erase(solver.supports, kFeatures.at(i).feature);
       solver.device.reset();
       if (solver.kind == Solver::Kind::empty) solver.kind = Solver::Kind::own;

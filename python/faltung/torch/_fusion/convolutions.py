@@ -10,12 +10,13 @@ import torch
 from torch import Tensor, fx
 
 from faltung._activation import NONE, has_slope_in_result
-from faltung._geometry import ZEROS
+from faltung._geometry import ZEROS, Geometry
 from faltung.torch import _custom_ops, _fallback
 from faltung.torch._fusion import nodes, norms
 from faltung.torch._fusion.fused_norm import fused_norm
 from faltung.torch._fusion.nodes import value_of
 from faltung.torch._layouts import Layout, is_channels_last
+from faltung.torch._sequence_ops import is_causal_depthwise
 
 _ALL = nodes.CONVOLUTIONS + nodes.TRANSPOSED
 
@@ -61,8 +62,13 @@ def _fuse_around(node: fx.Node) -> None:
     given, y = _arguments_of(node), value_of(node)
     if given is None or y is None or not _is_for_faltung(given, y):
         return
+    if cut := _causal_slice(node, given):
+        _fuse_causal(node, cut, given, y)
+        return
+    pad, counts, modes = _padding_before(node, given)
     epilogue = nodes.epilogue_of(node, y)
-    if y.requires_grad and not has_slope_in_result(*epilogue.activation):
+    recomputes = epilogue.residual is None and _is_causal_depthwise(node, given, counts, modes)
+    if y.requires_grad and not has_slope_in_result(*epilogue.activation) and not recomputes:
         epilogue = epilogue._replace(nodes=epilogue.nodes[:-1], activation=NONE)
     last = epilogue.nodes[-1]
     result, layout = value_of(last), Layout.dense(y.shape, is_channels_last(y))
@@ -73,7 +79,6 @@ def _fuse_around(node: fx.Node) -> None:
     ):
         return
 
-    pad, counts, modes = _padding_before(node, given)
     is_stored = any(
         user.target in (fused_norm, _autocast_conv, torch.cat, *_ALL) for user in last.users
     )
@@ -99,6 +104,49 @@ def _fuse_around(node: fx.Node) -> None:
     epilogue.replace_with(_autocast_conv, arguments, result)
     if pad:
         pad.graph.erase_node(pad)
+
+
+def _causal_slice(node: fx.Node, given: dict[str, Any]) -> fx.Node | None:
+    """The one user of a causal depthwise filter that is padded at both ends, if it cuts one off."""
+    x, (before, *_) = value_of(given["input"]), given["padding"]
+    if len(node.users) != 1 or not _is_causal_depthwise(node, given, [before, 0], [ZEROS]):
+        return None
+    (user,) = node.users
+    kept = value_of(user)
+    if x is None or kept is None or not nodes.takes_a_prefix(user):
+        return None
+    return user if nodes.are_equal(kept.shape, x.shape) else None
+
+
+def _is_causal_depthwise(
+    node: fx.Node, given: dict[str, Any], counts: list[int], modes: list[int]
+) -> bool:
+    x, w = value_of(given["input"]), value_of(given["weight"])
+    if node.target is not torch.conv1d or x is None or w is None or nodes.has_symbols(w):
+        return False
+    rest = (given["dilation"], False, [0], given["groups"], modes)
+    return is_causal_depthwise(x, w, Geometry(given["stride"], [(counts[0], counts[1])], *rest))
+
+
+def _fuse_causal(node: fx.Node, cut: fx.Node, given: dict[str, Any], y: Tensor) -> None:
+    """The fused node takes the convolution's place, since sizes may be worked out after that."""
+    chain, activation = [node, cut], NONE
+    if len(cut.users) == 1 and (found := nodes.activation_of(next(iter(cut.users)))):
+        chain, activation = [*chain, *cut.users], found
+    # Models turn the result back to (batch, length, channels), and need no copy for that.
+    last = is_channels_last(given["input"].meta["example_value"]) and nodes.is_only_turned(
+        chain[-1]
+    )
+    geometry = ([1], [given["padding"][0], 0], [1], False, [0], given["groups"], [ZEROS])
+    tensors = (given["input"], given["weight"], given["bias"], None)
+    with node.graph.inserting_before(node):
+        fused = node.graph.call_function(
+            _autocast_conv, (*tensors, y.dtype, False, *activation, last, *geometry)
+        )
+    fused.meta = chain[-1].meta | {"is_new_tensor": True}
+    chain[-1].replace_all_uses_with(fused)
+    for each in reversed(chain):
+        node.graph.erase_node(each)
 
 
 def _arguments_of(node: fx.Node) -> dict[str, Any] | None:

@@ -57,7 +57,11 @@ def has_symbols(value: Any) -> bool:
 def are_alike(a: FakeTensor | None, b: FakeTensor | None) -> bool:
     if a is None or b is None or (a.dtype, a.device, a.dim()) != (b.dtype, b.device, b.dim()):
         return False
-    return statically_known_true(sym_eq(tuple(a.shape), tuple(b.shape)))
+    return are_equal(a.shape, b.shape)
+
+
+def are_equal(a: torch.Size, b: torch.Size) -> bool:
+    return statically_known_true(sym_eq(tuple(a), tuple(b)))
 
 
 def have_same_strides(a: Layout, b: Layout) -> bool:
@@ -75,7 +79,32 @@ def only_user_next(node: fx.Node) -> fx.Node | None:
     return after if list(node.users) == [after] else None
 
 
-def _activation_of(node: fx.Node) -> Named | None:
+def takes_a_prefix(node: fx.Node) -> bool:
+    """Whether it slices a tensor, and starts each axis at its first element, with none left out."""
+    if target_of(node) in ("narrow", torch.narrow):
+        return arguments_of(node, input=None, dim=0, start=None)["start"] == 0
+    if target_of(node) is not operator.getitem or not isinstance(node.args[1], tuple):
+        return False
+    return all(
+        each is ...
+        or (isinstance(each, slice) and each.start in (None, 0) and each.step in (None, 1))
+        for each in node.args[1]
+    )
+
+
+def is_only_turned(node: fx.Node) -> bool:
+    """Whether its one user swaps the last two of three axes, for one user that sees no strides."""
+    if len(node.users) != 1:
+        return False
+    (user,) = node.users
+    axes = [axis % 3 for axis in user.args[1:] if isinstance(axis, int)]
+    turns = (target_of(user) in ("transpose", torch.transpose) and sorted(axes) == [1, 2]) or (
+        target_of(user) == "permute" and axes == [0, 2, 1]
+    )
+    return turns and len(user.users) == 1 and next(iter(user.users)).op != "output"
+
+
+def activation_of(node: fx.Node) -> Named | None:
     target = target_of(node)
     if target in _PLAIN_ACTIVATIONS:
         return _PLAIN_ACTIVATIONS[target], 0.0
@@ -130,7 +159,7 @@ def epilogue_of(first: fx.Node, like: FakeTensor) -> Epilogue:
         if is_hidden and are_alike(value_of(other), like):
             residual = other
             chain.append(after)
-    if (after := only_user_next(chain[-1])) and (found := _activation_of(after)):
+    if (after := only_user_next(chain[-1])) and (found := activation_of(after)):
         activation = found
         chain.append(after)
     return Epilogue(chain, residual, activation)

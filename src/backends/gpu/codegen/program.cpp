@@ -24,18 +24,19 @@ kernels::TensorRef tensor_ref(const Problem& problem, Operand operand) {
            static_cast<int>(shape.sizes[4])}};
 }
 
+kernels::Strides device_strides(const Layout& layout) {
+  const auto& [depth, height, width] = layout.spatial;
+  return {layout.outer, layout.channel, {depth, height, width}};
+}
+
 kernels::DeviceProblem device_problem(const Problem& problem) {
-  const auto strides = [](const Layout& layout) {
-    const auto& [depth, height, width] = layout.spatial;
-    return kernels::Strides{layout.outer, layout.channel, {depth, height, width}};
-  };
   kernels::DeviceProblem result{.batch = problem.batch,
                                 .groups = problem.groups,
                                 .in_channels = problem.in_channels,
                                 .out_channels = problem.out_channels,
-                                .x = strides(problem.x),
-                                .w = strides(problem.w),
-                                .y = strides(problem.y),
+                                .x = device_strides(problem.x),
+                                .w = device_strides(problem.w),
+                                .y = device_strides(problem.y),
                                 .epilogue = {.bias_stride = problem.bias_stride,
                                              .bias = problem.bias != Bias::none,
                                              .accumulate = problem.accumulate,

@@ -71,6 +71,7 @@ struct ProgramOffer {
 
 /// The problem as kernels read it.
 kernels::DeviceProblem device_problem(const Problem& problem);
+kernels::Strides device_strides(const Layout& layout);
 kernels::TensorRef tensor_ref(const Problem& problem, Operand operand);
 
 /// The bytes of one sum, as kernels keep it.

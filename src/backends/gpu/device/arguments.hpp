@@ -14,6 +14,12 @@ struct Pointers {
   void* bias;
   void* workspace;
   void* residual;
+  void* segments;
+  void* history;
+  void* dx;
+  void* dw;
+  void* db;
+  void* dhistory;
 };
 
 struct Strides {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/gpu/device/arguments.hpp"
+#include "backends/sequence_map.hpp"
 
 namespace faltung::gpu::kernels {
 
@@ -16,6 +17,15 @@ struct Walk {
 struct FillArguments {
   Walk walk;  ///< From the channel's index, to the tensor.
   EpilogueArguments epilogue;
+};
+
+struct GatherArguments {
+  SequenceMap map;
+  Strides x, history, y;
+  Long sizes[5];  ///< Of y.
+  Long count;
+  int axis;  ///< Among the three spatial ones.
+  bool channels_last;
 };
 
 struct TransposeArguments {

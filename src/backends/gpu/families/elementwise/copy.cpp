@@ -100,4 +100,25 @@ Program copy_program(const Copy& copy) {
                       copy.dtype);
 }
 
+Program gather_program(const Gather& gather) {
+  kernels::GatherArguments arguments{.map = gather.map,
+                                     .x = device_strides(gather.x),
+                                     .history = device_strides(gather.history),
+                                     .y = device_strides(gather.y),
+                                     .count = View{gather.sizes}.elements(),
+                                     .axis = gather.axis - 2,
+                                     .channels_last = gather.y.channel == 1};
+  if (arguments.count == 0) return {};
+  std::ranges::copy(gather.sizes, std::begin(arguments.sizes));
+  const int size = size_of(gather.dtype);
+  const bool aligned =
+      std::min({gather.x.alignment, gather.history.alignment, gather.y.alignment}) >= size;
+  return {.launches = {
+              {.source = instantiate({"families/elementwise/kernel.cuh", "gather",
+                                      "GatherArguments", gather.dtype, concat(aligned ? size : 1)}),
+               .blocks = ceil_div(arguments.count, kThreads),
+               .threads = kThreads,
+               .arguments = as_bytes(arguments)}}};
+}
+
 }  // namespace faltung::gpu

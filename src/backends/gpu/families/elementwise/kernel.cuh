@@ -1,6 +1,6 @@
 // Kernels that touch each element once, and so are bound by memory: copying between any two
-// layouts, filling with a bias, and summing channels. Each thread moves packs of kRun elements that
-// are adjacent along the walk's fastest axis.
+// layouts, gathering sequences, filling with a bias, and summing channels. Each thread moves packs
+// of kRun elements that are adjacent along the walk's fastest axis.
 #pragma once
 
 #include "backends/gpu/device/epilogue.cuh"
@@ -57,6 +57,35 @@ void copy_bytes(const Pointers& pointers, const Walk& walk) {
   if (global_thread() >= walk.count) return;
   const Offsets at = locate<kAxes, Index>(walk, global_thread());
   static_cast<Bytes*>(pointers.y)[at.to] = static_cast<const Bytes*>(pointers.x)[at.from];
+}
+
+/// One thread for each element of y. All addresses are multiples of kAlignment.
+template <class T, int kAlignment>
+void gather(const Pointers& pointers, const GatherArguments& arguments) {
+  struct alignas(kAlignment) Bytes {
+    char bytes[sizeof(T)];
+  };
+  Long row = global_thread();
+  if (row >= arguments.count) return;
+  Long channel = arguments.channels_last ? divmod(row, arguments.sizes[1]) : 0;
+  Long at[3];
+#pragma unroll
+  for (int a = 2; a >= 0; --a) at[a] = divmod(row, arguments.sizes[2 + a]);
+  if (!arguments.channels_last) channel = divmod(row, arguments.sizes[1]);
+  Bytes& target = static_cast<Bytes*>(pointers.y)[arguments.y.at(row, channel, at)];
+
+  SequenceMap map = arguments.map;
+  map.segments.offsets = static_cast<const int*>(pointers.segments);
+  const SequenceMap::Source source = map.source_of(row, at[arguments.axis]);
+  at[arguments.axis] = source.position;
+  if (source.from == SequenceMap::Source::From::tensor) {
+    target = static_cast<const Bytes*>(pointers.x)[arguments.x.at(source.row, channel, at)];
+  } else if (source.from == SequenceMap::Source::From::history) {
+    target =
+        static_cast<const Bytes*>(pointers.history)[arguments.history.at(source.row, channel, at)];
+  } else {
+    target = {};
+  }
 }
 
 /// Writes or adds the bias, or zero. A pack spans channels if kAcrossChannels, else lies in one.
