@@ -107,7 +107,8 @@ class Cpu(Machine):
     _MOST_REPEATS = 10
 
     def name(self) -> str:
-        model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+        info = Path("/proc/cpuinfo")  # Only Linux has it.
+        model = re.search(r"model name\s*: (.*)", info.read_text() if info.exists() else "")
         vectors, threads = torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()
         return f"{model[1] if model else platform.machine()} ({vectors}), {threads} threads"
 

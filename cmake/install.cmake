@@ -8,9 +8,12 @@ add_library(faltung_shared SHARED ${FALTUNG_OBJECTS})
 target_link_libraries(faltung_shared PRIVATE faltung) # For what it links in turn.
 target_include_directories(faltung_shared INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(faltung_shared INTERFACE cxx_std_20)
-# Hidden visibility alone would still let the standard library's templates out.
-target_link_options(faltung_shared PRIVATE LINKER:--no-undefined
-                    LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map)
+# Hidden visibility alone would still let the standard library's templates out. Apple's linker
+# needs neither option: it binds each symbol to its library, and refuses one that is missing.
+if(NOT APPLE)
+  target_link_options(faltung_shared PRIVATE LINKER:--no-undefined
+                      LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map)
+endif()
 # The C++ structs grow between minor releases, so their programs must then be compiled again.
 set_target_properties(faltung_shared PROPERTIES OUTPUT_NAME faltung EXPORT_NAME faltung
                       VERSION ${PROJECT_VERSION}

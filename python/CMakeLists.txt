@@ -14,13 +14,18 @@ file(GLOB_RECURSE binding CONFIGURE_DEPENDS binding/*.cpp)
 nanobind_add_module(faltung_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${binding})
 target_include_directories(faltung_core SYSTEM PRIVATE ${dlpack_headers})
 target_link_libraries(faltung_core PRIVATE faltung_cli faltung_warnings nlohmann_json::nlohmann_json)
-set_target_properties(faltung_core PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}
-                      BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
-# A RUNPATH, unlike an RPATH, hides the interpreter's own library folder. In a conda environment the
-# system's libstdc++ and OpenMP would then come in first, and a later `import torch` would fail.
-target_link_options(faltung_core PRIVATE LINKER:--disable-new-dtags)
-# The library's symbols stay inside, where another copy of it in the process cannot replace them.
-target_link_options(faltung_core PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(faltung_core PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
+if(APPLE)
+  set_target_properties(faltung_core PROPERTIES INSTALL_RPATH @loader_path
+                        INSTALL_RPATH_USE_LINK_PATH ON)
+else()
+  set_target_properties(faltung_core PROPERTIES INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
+  # A RUNPATH, unlike an RPATH, hides the interpreter's own library folder. In a conda environment the
+  # system's libstdc++ and OpenMP would then come in first, and a later `import torch` would fail.
+  target_link_options(faltung_core PRIVATE LINKER:--disable-new-dtags)
+  # The library's symbols stay inside, where another copy of it in the process cannot replace them.
+  target_link_options(faltung_core PRIVATE LINKER:--exclude-libs,ALL)
+endif()
 install(TARGETS faltung_core LIBRARY DESTINATION faltung COMPONENT python EXCLUDE_FROM_ALL)
 
 # Distributions ship Highway only as a shared library, which the package then takes along.

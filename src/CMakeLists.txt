@@ -18,6 +18,18 @@ function(faltung_layer name)
   set(objects ${objects} $<TARGET_OBJECTS:faltung_${name}> PARENT_SCOPE)
 endfunction()
 
+# Gives the backends NAME.inc, which holds the text of these files under the folder.
+function(faltung_embed name root)
+  set(files ${ARGN})
+  list(TRANSFORM files PREPEND ${root}/ OUTPUT_VARIABLE paths)
+  set(script ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+  add_custom_command(OUTPUT ${name}.inc DEPENDS ${paths} ${script} VERBATIM
+    COMMAND ${CMAKE_COMMAND} -DROOT=${root} "-DFILES=${files}" -DOUTPUT=${name}.inc -P ${script})
+  add_custom_target(faltung_${name} DEPENDS ${name}.inc)
+  add_dependencies(faltung_backends faltung_${name})
+  target_include_directories(faltung_backends PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()
+
 faltung_layer(support)
 faltung_layer(problem USES support)
 faltung_layer(backends USES problem WITHOUT cpu/vendors/onednn.cpp)
@@ -30,6 +42,7 @@ set_source_files_properties(api/c.cpp PROPERTIES
   COMPILE_DEFINITIONS FALTUNG_VERSION="${PROJECT_VERSION}")
 add_subdirectory(backends/cpu)
 add_subdirectory(backends/gpu)
+add_subdirectory(backends/metal)
 
 # All layers in one archive, for the command line, the Python extension and the tests.
 add_library(faltung STATIC ${objects})

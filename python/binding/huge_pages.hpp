@@ -25,7 +25,10 @@ inline void prefer_huge_pages(const void* data, std::span<const int64_t> sizes,
   const int64_t page = sysconf(_SC_PAGESIZE);
   const int64_t begin = round_up(address, page);
   const int64_t length = (address + bytes - begin) / page * page;
-  if (length > 0) madvise(reinterpret_cast<void*>(begin), length, MADV_HUGEPAGE);
+  if (length <= 0) return;
+#ifdef MADV_HUGEPAGE
+  madvise(reinterpret_cast<void*>(begin), length, MADV_HUGEPAGE);
+#endif
 }
 
 }  // namespace faltung::python

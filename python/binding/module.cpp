@@ -27,6 +27,7 @@
 #include "faltung/faltung.h"
 #include "faltung/faltung.hpp"
 #include "interpreter.hpp"
+#include "metal.hpp"
 #include "norm.hpp"
 #include "planner/norms/norms.hpp"
 #include "planner/offers/offers.hpp"
@@ -323,4 +324,5 @@ NB_MODULE(_core, module) {
   bind_cache(module);
   bind_torch(module);
   bind_shims(module);
+  bind_metal(module);
 }

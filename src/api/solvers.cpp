@@ -2,6 +2,7 @@
 #include "adapters/adapters.hpp"
 #include "backends/cpu/cpu.hpp"
 #include "backends/gpu/gpu.hpp"
+#include "backends/metal/metal.hpp"
 #include "faltung/planner.hpp"
 #include "support/fork.hpp"
 
@@ -10,6 +11,7 @@ namespace faltung {
 std::vector<Solver> default_solvers() {
   std::vector<Solver> solvers = cpu::solvers();
   for (Solver& solver : gpu::solvers()) solvers.push_back(std::move(solver));
+  for (Solver& solver : metal::solvers()) solvers.push_back(std::move(solver));
   // An adapter may wrap those after it. It supports what it supplies itself, or hands on.
   using enum Feature;
   const std::vector linear{bias, bias_gradient, accumulate};

@@ -1,11 +1,13 @@
 #include "backends/backend.hpp"
 #include "backends/cpu/cpu.hpp"
 #include "backends/gpu/gpu.hpp"
+#include "backends/metal/metal.hpp"
 #include "support/text.hpp"
 
 namespace faltung {
 
 Backend& backend_of(Device device) {
+  if (device.kind == Device::Kind::metal) return metal::backend();
   if (device.kind != Device::Kind::cpu) return gpu::backend(device);
   if (device != Device::cpu()) reject("device", "index 0 for the CPU", device.index);
   return cpu::backend();

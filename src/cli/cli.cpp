@@ -46,6 +46,7 @@ struct Arguments {
 Device parse_device(const std::string& text) {
   const std::string lower = lowercase(text);
   if (lower == "cpu") return Device::cpu();
+  if (lower == "metal") return Device::metal();
   for (const Device first : {Device::cuda(), Device::hip()}) {
     const std::string name = to_string(first);
     const std::string prefix = name.substr(0, name.size() - 1);
@@ -56,7 +57,7 @@ Device parse_device(const std::string& text) {
       if (number.ec == std::errc() && number.ptr == end && index >= 0) return {first.kind, index};
     }
   }
-  reject("--device", "cpu, cuda, cuda:INDEX, hip or hip:INDEX", concat('"', text, '"'));
+  reject("--device", "cpu, cuda, cuda:INDEX, hip, hip:INDEX or metal", concat('"', text, '"'));
 }
 
 std::vector<Problem> read_problems(const std::string& path) {

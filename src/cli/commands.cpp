@@ -143,6 +143,7 @@ Table info() {
     counts[kind] = add_device({kind, 0});  // With no driver or no GPU, this row says why.
     for (int index = 1; index < gpu_count(kind); ++index) counts[kind] += add_device({kind, index});
   }
+  if (is_switched_on("FALTUNG_METAL")) counts[Device::Kind::metal] = add_device(Device::metal());
 
   for (const Solver& solver : default_solvers()) {
     add(solver.kind == Solver::Kind::adapter ? "adapter" : "solver", solver.name, [&] {
@@ -192,6 +193,7 @@ Table check_edge_cases(const Target& target) {
   for (std::size_t i = 0; i < cases.size(); ++i) {
     show_progress(i, cases.size());
     for (const Problem& problem : cases[i]) {
+      if (target.device == Device::metal() && problem.dtype == DType::f64) continue;
       auto rows = check(problem, target).rows;
       if (!is_empty(problem)) plans += rows.size();  // No filter keeps out the solver for those.
       if (rows.empty() && target.policy.solvers.empty()) rows.push_back({"NO PLAN", {}, {}, {}});

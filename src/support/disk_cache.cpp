@@ -17,6 +17,13 @@
 namespace faltung {
 namespace {
 
+/// Opens a folder without the right to list it.
+#ifdef __APPLE__
+constexpr int kSearchOnly = O_SEARCH;
+#else
+constexpr int kSearchOnly = O_PATH;
+#endif
+
 namespace fs = std::filesystem;
 
 constexpr std::string_view kHexDigits = "0123456789abcdef";
@@ -86,7 +93,7 @@ Descent descend_to(const fs::path& folder) {
   fs::path reached;
   for (const fs::path& part : resolved) {
     reached /= part;
-    current = OpenFile(current.descriptor(), part, O_PATH | O_DIRECTORY | O_NOFOLLOW);
+    current = OpenFile(current.descriptor(), part, kSearchOnly | O_DIRECTORY | O_NOFOLLOW);
     if (current.descriptor() < 0) return {};
     // In a sticky folder such as /tmp, others can add entries but not replace the next one.
     const bool sticky = (current.status().st_mode & S_ISVTX) != 0 && reached != resolved;
@@ -198,7 +205,7 @@ std::error_code DiskCache::make_folders(const fs::path& name) const {
   if (const std::error_code error = make_private_folders(reached)) return error;
   for (const fs::path& part : (folder_.filename() / name).parent_path()) {
     const bool shared = contents_ == Contents::hints &&
-                        lets_others_write(OpenFile(AT_FDCWD, reached, O_PATH).status());
+                        lets_others_write(OpenFile(AT_FDCWD, reached, kSearchOnly).status());
     reached /= part;
     if (const std::error_code error = make_folder(reached, shared ? ACCESSPERMS : S_IRWXU)) {
       return error;

@@ -16,7 +16,8 @@ bool has_fork_flag() {
   constexpr unsigned kForkedWithoutExec = 0x40;  // PF_FORKNOEXEC
   constexpr int kFieldsFromNameToFlags = 6;
   std::string line;
-  std::getline(std::ifstream("/proc/self/stat"), line);
+  std::ifstream status("/proc/self/stat");  // Other systems lack it, and the flags stay zero.
+  std::getline(status, line);
   std::istringstream fields(line.substr(line.rfind(')') + 1));
   std::string skipped;
   for (int i = 0; i < kFieldsFromNameToFlags; ++i) fields >> skipped;

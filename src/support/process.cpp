@@ -1,5 +1,6 @@
 #include "support/process.hpp"
 
+#include <pthread.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -33,10 +34,20 @@ int share_of_cores() {
   const int64_t ranks =
       number_in({"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE"});
   int64_t share = machine / std::max<int64_t>(ranks, 1);
+#ifdef __linux__
   if (cpu_set_t cores; sched_getaffinity(0, sizeof(cores), &cores) == 0) {
     share = std::min<int64_t>(share, CPU_COUNT(&cores));
   }
+#endif
   return static_cast<int>(std::max<int64_t>(share, 1));
+}
+
+bool is_main_thread() {
+#ifdef __APPLE__
+  return pthread_main_np() != 0;
+#else
+  return gettid() == getpid();
+#endif
 }
 
 bool is_first_rank() { return number_in({"RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"}) == 0; }

@@ -10,4 +10,6 @@ int share_of_cores();
 /// True also where there is no launcher.
 bool is_first_rank();
 
+bool is_main_thread();
+
 }  // namespace faltung

@@ -82,7 +82,7 @@ struct StopAtExit {
 };
 
 [[maybe_unused]] const bool kWatchesExit = [] {
-  if (gettid() != getpid()) return false;
+  if (!is_main_thread()) return false;
   thread_local const StopAtExit watch;
   return true;
 }();

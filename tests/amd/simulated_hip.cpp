@@ -1,6 +1,8 @@
 // The HIP run-time, as far as faltung uses it.
+#include <dlfcn.h>
 #include <elf.h>
 #include <hip/hip_runtime_api.h>
+#include <sanitizer/asan_interface.h>
 
 #include <array>
 #include <chrono>
@@ -13,7 +15,19 @@
 #include <string_view>
 #include <utility>
 
+#include "runner.h"
 #include "simulation.hpp"
+
+// They are there only where the kernels are executed.
+#pragma weak __asan_poison_memory_region
+#pragma weak __asan_unpoison_memory_region
+
+namespace faltung::gpu::kernels {
+
+/// What amdgcn.cuh's `shared_memory` declares. Its second half is always out of bounds.
+alignas(16) char bytes[2 * (64 << 10)];  // NOLINT(*-avoid-c-arrays, misc-use-internal-linkage)
+
+}  // namespace faltung::gpu::kernels
 
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
 namespace {
@@ -25,6 +39,7 @@ constexpr int kSharedBytes = 64 << 10;
 constexpr std::array kArchitectures{"gfx942:sramecc+:xnack-", "gfx1100"};
 /// EF_AMDGPU_MACH in a code object's header.
 constexpr std::array<unsigned, 2> kMachines{0x4c, 0x41};
+constexpr std::array<unsigned, 2> kWaveWidths{64, 32};
 
 struct Allocation {
   std::size_t bytes;
@@ -34,6 +49,7 @@ struct Allocation {
 struct Module {
   std::string image;
   int device;
+  void (*entry)(void**) = nullptr;  ///< Of code for the host.
 };
 
 std::recursive_mutex mutex;
@@ -50,6 +66,19 @@ hipError_t status(bool holds, const char* rule) {
 
 hipError_t not_captured(hipStream_t stream) {
   return status(stream != simulation::capturing_stream(), "nothing waits for a capturing stream");
+}
+
+/// Each block finds NaN in its shared memory, and nothing beyond that.
+void execute(const Module& module, unsigned blocks, unsigned threads, unsigned shared_bytes,
+             void** parameters) {
+  using faltung::gpu::kernels::bytes;
+  static unsigned in_use = 0;
+  const std::scoped_lock lock(mutex);
+  in_use = shared_bytes;
+  __asan_poison_memory_region(bytes, sizeof(bytes));
+  __asan_unpoison_memory_region(bytes, shared_bytes);
+  runner_launch(module.entry, parameters, {blocks, threads, kWaveWidths.at(module.device)},
+                [] { std::memset(bytes, 0xff, in_use); });
 }
 
 }  // namespace
@@ -133,7 +162,7 @@ hipError_t hipSetDevice(int device) { return hipDeviceGet(&device_of_thread, dev
 hipError_t hipMalloc(void** block, size_t bytes) {
   if (bytes > std::size_t{1} << 30) return hipErrorOutOfMemory;
   const std::scoped_lock lock(mutex);
-  *block = std::aligned_alloc(256, (bytes / 256 + 1) * 256);
+  if (posix_memalign(block, 256, bytes) != 0) return hipErrorOutOfMemory;
   allocations[static_cast<char*>(*block)] = {bytes, device_of_thread};
   return hipSuccess;
 }
@@ -217,6 +246,16 @@ hipError_t hipEventElapsedTime(float* milliseconds, hipEvent_t start, hipEvent_t
 }
 
 hipError_t hipModuleLoadData(hipModule_t* module, const void* image) {
+  const auto* const text = static_cast<const char*>(image);
+  if (std::string_view(text).starts_with(simulation::kHostCode)) {
+    void* const library = dlopen(text + simulation::kHostCode.size(), RTLD_NOW);
+    if (library == nullptr) return status(false, dlerror());
+    const std::scoped_lock lock(mutex);
+    modules.push_back(
+        {{}, device_of_thread, reinterpret_cast<void (*)(void**)>(dlsym(library, "entry"))});
+    *module = reinterpret_cast<hipModule_t>(&modules.back());
+    return hipSuccess;
+  }
   Elf64_Ehdr header;
   std::memcpy(&header, image, sizeof(header));
   if (!require(header.e_machine == EM_AMDGPU &&
@@ -225,15 +264,15 @@ hipError_t hipModuleLoadData(hipModule_t* module, const void* image) {
     return hipErrorInvalidImage;
   }
   const std::scoped_lock lock(mutex);
-  modules.push_back({{static_cast<const char*>(image), header.e_shoff}, device_of_thread});
+  modules.push_back({{text, header.e_shoff}, device_of_thread});
   *module = reinterpret_cast<hipModule_t>(&modules.back());
   return hipSuccess;
 }
 
 hipError_t hipModuleGetFunction(hipFunction_t* function, hipModule_t module, const char* name) {
   *function = reinterpret_cast<hipFunction_t>(module);
-  const std::string& image = reinterpret_cast<const Module*>(module)->image;
-  return status(image.find(name + std::string(".kd")) != std::string::npos,
+  const auto& [image, device, entry] = *reinterpret_cast<const Module*>(module);
+  return status(entry != nullptr || image.find(name + std::string(".kd")) != std::string::npos,
                 "a kernel is in its module");
 }
 
@@ -243,9 +282,14 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned grid_x, unsign
                                  void** parameters, void** extra) {
   const std::uint64_t block = std::uint64_t{block_x} * block_y * block_z;
   const std::uint64_t threads = block * grid_x * grid_y * grid_z;
-  return status(reinterpret_cast<const Module*>(function)->device == device_of_thread &&
-                    block <= 1024 && threads > 0 && threads < std::uint64_t{1} << 32 &&
-                    shared_bytes <= kSharedBytes && (parameters == nullptr) != (extra == nullptr),
-                "a launch is on its module's device, and within the limits");
+  const Module& module = *reinterpret_cast<const Module*>(function);
+  const hipError_t result =
+      status(module.device == device_of_thread && block <= 1024 && threads > 0 &&
+                 threads < std::uint64_t{1} << 32 && shared_bytes <= kSharedBytes &&
+                 (parameters == nullptr) != (extra == nullptr),
+             "a launch is on its module's device, and within the limits");
+  if (result == hipSuccess && module.entry != nullptr)
+    execute(module, grid_x, block_x, shared_bytes, parameters);
+  return result;
 }
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

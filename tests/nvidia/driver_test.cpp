@@ -207,7 +207,7 @@ TEST_F(Nvidia, ALibrarysDigestFollowsItsBuildAndNotItsPlace) {
     const std::filesystem::path copy = folder.path() / place / "library.so";
     std::filesystem::create_directory(copy.parent_path());
     std::filesystem::copy_file(library, copy);
-    return gpu::Library({copy}).build_digest();
+    return gpu::Library({copy}).build_digest("cuInit");
   };
   const std::string first = digest_of_copy(STUB_CUDA, "first");
   EXPECT_EQ(digest_of_copy(STUB_CUDA, "second"), first);

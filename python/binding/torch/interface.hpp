@@ -33,7 +33,7 @@ class TorchInterface {
 
   // As torch/csrc/inductor/aoti_torch/c/shim.h declares them. Zero is success.
   using Status = std::int32_t;
-  gpu::Library library_{{"libtorch_cpu.so"}};
+  gpu::Library library_{{"libtorch_cpu.so", "@rpath/libtorch_cpu.dylib"}};
   Status (*current_device_)(std::int32_t*) = library_["aoti_torch_get_current_device_index"];
   Status (*enter_device_)(std::int32_t, void** guard) = library_["aoti_torch_create_device_guard"];
   Status (*leave_device_)(void* guard) = library_["aoti_torch_delete_device_guard"];

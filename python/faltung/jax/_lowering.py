@@ -9,6 +9,7 @@ import functools
 import json
 import math
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -91,7 +92,7 @@ def _automatic_shards(axes: Any) -> int:
 def _convolve(policy: Policy, out: Any, options: dict[str, Any], lhs: Array, rhs: Array) -> Array:
     def call(description: dict[str, Any], shape: tuple[int, ...], *operands: Array) -> Array:
         description |= policy.to_description()
-        description |= {"dtype": _DTYPES[dtype.name], "threads": len(os.sched_getaffinity(0))}
+        description |= {"dtype": _DTYPES[dtype.name], "threads": _cores()}
         text = json.dumps(description)
         # Tuning is part of compiling, and a call that faltung cannot run must be known by now.
         if shim.plan(text) is not None:
@@ -103,3 +104,8 @@ def _convolve(policy: Policy, out: Any, options: dict[str, Any], lhs: Array, rhs
     dtype = jnp.dtype(lhs.dtype if lhs.dtype == out.dtype else jnp.promote_types(out.dtype, "f4"))
     result = _passes.convolve(call, lhs.astype(dtype), rhs.astype(dtype), out.shape, options)
     return result.astype(out.dtype)
+
+
+def _cores() -> int:
+    """Only Linux can keep a process to some of them."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -34,7 +34,7 @@ class Overrides:
     def __init__(self, overrides: Sequence[Override]) -> None:
         self._overrides = overrides
         for name, key, *_ in overrides:
-            if key in DEVICES:
+            if not key.startswith("Autograd"):
                 _originals[name, key] = torch.library.get_kernel(f"aten::{name}", key)
         self._library = _kernels.new_library("aten", "IMPL")
         try:
@@ -65,13 +65,13 @@ def operator_named(name: str) -> Any:
     return getattr(getattr(torch.ops.aten, packet), overload or "default")
 
 
-def original(name: str) -> Callable[..., Any]:
+def original(name: str, device: str | None = None) -> Callable[..., Any]:
     """PyTorch's own kernel for an operator that has been overridden on the devices' keys."""
-    return functools.partial(_call_original, name)
+    return functools.partial(_call_original, name, device)
 
 
-def _call_original(name: str, *arguments: Any) -> Any:
+def _call_original(name: str, device: str | None, *arguments: Any) -> Any:
     with _private.no_torch_function():
-        device = "CUDA" if arguments[0].is_cuda else "CPU"
+        device = device or ("CUDA" if arguments[0].is_cuda else "CPU")
         keys = torch.DispatchKeySet(getattr(torch.DispatchKey, device))
         return _originals[name, device].call_boxed(keys, *arguments)

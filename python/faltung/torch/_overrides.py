@@ -14,7 +14,7 @@ import torch
 
 from faltung import _core
 from faltung._operations import BACKWARD, DOUBLE_BACKWARD, FORWARD
-from faltung.torch import _calls, _double_backward, _kernels, _native, _private
+from faltung.torch import _calls, _double_backward, _kernels, _metal, _native, _private
 from faltung.torch._calls import Results
 from faltung.torch._dispatcher import DEVICES, Override, operator_named, original
 from faltung.torch._layouts import Layout
@@ -43,6 +43,15 @@ def overrides() -> list[Override]:
             Override("convolution_backward", device, backward),
             Override("_convolution_double_backward", f"Autograd{device}", second, with_keyset=True),
         )
+    ]
+
+
+@functools.cache
+def metal_overrides() -> list[Override]:
+    """PyTorch composes the double backward of these two."""
+    return [
+        _metal.override("_convolution", _forward_request),
+        _metal.override("convolution_backward", _backward_request),
     ]
 
 

@@ -12,7 +12,7 @@ import torch
 from faltung._core import ArgumentError
 from faltung._policy import Policy, PolicyArguments, make_policy
 from faltung._switch import Switch
-from faltung.torch import _fusion, _norm_overrides, _overrides, _private, _report
+from faltung.torch import _fusion, _metal_host, _norm_overrides, _overrides, _private, _report
 from faltung.torch._dispatcher import Override, Overrides
 from faltung.torch._native import drop_in
 
@@ -89,6 +89,8 @@ def _apply(settings: Settings | None) -> None:
     wanted: list[Callable[[], list[Override]]] = []
     if settings:
         wanted.append(_overrides.overrides)
+        if _metal_host.is_wanted():
+            wanted.append(_overrides.metal_overrides)
         if settings.norms:
             wanted.append(_norm_overrides.overrides)
     if settings and not _install(wanted):

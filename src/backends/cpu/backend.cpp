@@ -1,7 +1,6 @@
 // The host as a device: memory, copies and a stopwatch.
 #include <algorithm>
 #include <cstring>
-#include <fstream>
 #include <new>
 
 #include "backends/cpu/copy.hpp"
@@ -9,6 +8,7 @@
 #include "backends/cpu/families/causal/decode.hpp"
 #include "backends/cpu/families/norm/phases.hpp"
 #include "backends/cpu/gather.hpp"
+#include "backends/cpu/hardware.hpp"
 #include "backends/cpu/threads.hpp"
 #include "support/fork.hpp"
 #include "support/stopwatch.hpp"
@@ -16,17 +16,6 @@
 
 namespace faltung::cpu {
 namespace {
-
-/// As the kernel spells it, since stored tuning results hold this text.
-std::string model_name() {
-  std::ifstream info("/proc/cpuinfo");
-  for (std::string line; std::getline(info, line);) {
-    const std::size_t colon = line.find(": ");
-    const bool names_model = line.starts_with("model name") || line.starts_with("CPU part");
-    if (names_model && colon != std::string::npos) return line.substr(colon + 2);
-  }
-  return "unknown processor";
-}
 
 class Host final : public Backend {
  public:

@@ -127,6 +127,25 @@ TEST_F(CApi, TakesAResidualAndAnActivation) {
   EXPECT_EQ(y.values, (std::vector<float>{-2, 32, 44}));
 }
 
+TEST_F(CApi, TakesAHistoryAndSegments) {
+  Signal whole{{7, 7, 7, 7}};
+  Signal history{{5, 6}};
+  Signal next{{7, 7}};
+  history.sizes = next.sizes = {2, 1, 1};
+  std::array<int32_t, 3> offsets{0, 1, 4};
+  const int64_t count = 3;
+  faltung_tensor segments = FALTUNG_TENSOR_INIT(offsets.data(), 1, &count);
+  segments.dtype = FALTUNG_I32;
+  tensors.y = &whole.tensor;
+  tensors.segments = &segments;
+  tensors.history = &history.tensor;
+  tensors.next_history = &next.tensor;
+  options.padding_rule[0] = FALTUNG_PADDING_CAUSAL;
+  ASSERT_EQ(run(), FALTUNG_OK);
+  EXPECT_EQ(whole.values, (std::vector<float>{15, 26, 32, 43}));
+  EXPECT_EQ(next.values, (std::vector<float>{1, 4}));
+}
+
 TEST_F(CApi, APlanIsMadeFromShapesAlone) {
   faltung_tensor x_shape = x.tensor;
   x_shape.data = nullptr;

@@ -23,11 +23,7 @@ class Norms : public ::testing::TestWithParam<Device> {
 };
 
 TEST_P(Norms, RandomOnesConform) {
-  for_each_index(GetParam(), 4 * samples(), [&](std::size_t i) {
-    const std::uint64_t seed = i + 100'000 * setting("FALTUNG_TEST_SEED", 0);
-    std::mt19937_64 engine(seed);
-    check_norm(random_norm(engine), GetParam(), static_cast<NormData>(i % 4), seed);
-  });
+  check_random_norms(GetParam(), 4 * samples(), setting("FALTUNG_TEST_SEED", 0));
 }
 
 TEST_P(Norms, LongSetsFarFromZeroKeepTheirMoments) {

@@ -358,7 +358,7 @@ int check_candidates(const Problem& problem, Device device, std::span<const Cand
   return built;
 }
 
-int check_solver(const Solver& solver, Device device, int count, std::uint64_t seed) {
+int check_solver(const Solver& solver, Device device, int count, std::uint64_t seed, double size) {
   const int most_draws = 500 * std::max(count, 40);  // Some solvers take few of them.
   // An adapter needs children. Any other solver is asked alone, which is quick.
   std::vector<Solver> solvers =
@@ -370,9 +370,6 @@ int check_solver(const Solver& solver, Device device, int count, std::uint64_t s
   }
   const Planner planner(solvers);
   const bool takes_modes = std::ranges::count(solver.supports, Feature::padding_modes) > 0;
-  const bool is_for_sequences = solver.name.ends_with("causal") ||
-                                solver.name.ends_with("history") || solver.name == "join" ||
-                                solver.name == "passes";
   std::mt19937_64 engine(seed);
   std::vector<std::pair<Problem, Offer>> accepted;
   for (int draw = 0; draw < most_draws && std::ssize(accepted) < count; ++draw) {
@@ -383,7 +380,9 @@ int check_solver(const Solver& solver, Device device, int count, std::uint64_t s
     if (solver.name == "epilogue" && draw % 5 == 0) problem = misaligned(problem, engine);
     if (solver.name == "epilogue" || draw % 3 == 2)
       problem = with_epilogue(problem, solver, engine);
-    if (is_for_sequences || draw % 7 == 3) problem = with_sequences(problem, solver, engine);
+    if (is_for_sequences(solver) || draw % 7 == 3)
+      problem = with_sequences(problem, solver, engine);
+    if (multiply_adds(problem) + bytes_moved(problem) / size_of(problem.dtype) > size) continue;
     // With little workspace, even a small problem is split.
     Policy policy = kAllowAll;
     if (draw % 2 == 1) policy.max_workspace = static_cast<std::size_t>(bytes_moved(problem));

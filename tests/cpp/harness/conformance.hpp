@@ -1,6 +1,7 @@
 // The contract, as a test of any candidate on any problem.
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <span>
 
@@ -26,8 +27,12 @@ inline const Policy kAllowAll{.math = {.tf32 = true, .transforms = true}};
 /// Adds a test failure for each breach, and returns how many candidates could be built.
 int check_candidates(const Problem& problem, Device device, std::span<const Candidate> candidates);
 
-/// Checks every candidate of one solver on `count` random problems that it accepts. Returns how
-/// many candidates ran.
-int check_solver(const Solver& solver, Device device, int count, std::uint64_t seed);
+/// Checks every candidate of one solver on `count` random problems that it accepts, of up to so
+/// many multiply-adds and elements. Returns how many candidates ran.
+int check_solver(const Solver& solver, Device device, int count, std::uint64_t seed,
+                 double size = HUGE_VAL);
+
+/// The size for kernels that run on fibres, and for adapters that wrap many others.
+inline constexpr double kSmallSize = 1e5;
 
 }  // namespace faltung::testing

@@ -54,7 +54,7 @@ std::map<gpu::KernelSource, Traits> draw_kernels(const gpu::Hardware& hardware) 
       const Problem asked = alone ? canonical(bias_alone(problem)) : problem;
       if (is_empty(asked) != (solver.kind == Solver::Kind::empty)) continue;
       const Problem fused = draw % 3 == 0 ? with_epilogue(asked, solver, other_engine) : asked;
-      if (!solver.name.ends_with("causal")) {
+      if (!is_for_sequences(solver)) {
         std::ranges::for_each(programs_of(solver, fused, hardware), add);
       } else if (draw % 10 == 0) {
         std::ranges::for_each(

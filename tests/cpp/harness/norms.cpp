@@ -6,6 +6,7 @@
 #include <cstring>
 #include <map>
 
+#include "harness/environment.hpp"
 #include "harness/guarded.hpp"
 #include "problem/accuracy.hpp"
 #include "problem/activation.hpp"
@@ -171,6 +172,13 @@ void check_norm(const Norm& norm, Device device, NormData data, std::uint64_t se
     EXPECT_LE(error_of(values, exact.at(operand), least), bound_of(norm, operand, data))
         << to_string(operand);
   }
+}
+
+void check_random_norms(Device device, int count, std::uint64_t seed) {
+  for_each_index(device, count, [&](std::size_t i) {
+    std::mt19937_64 engine(i + 100'000 * seed);
+    check_norm(random_norm(engine), device, static_cast<NormData>(i % 4), i + 100'000 * seed);
+  });
 }
 
 }  // namespace faltung::testing

@@ -21,5 +21,7 @@ enum class NormData : std::uint8_t {
 /// Runs it twice, with NaN in the outputs, the workspace and guard zones. Fails the current test
 /// unless it keeps the contract, and gives the same bits both times.
 void check_norm(const Norm& norm, Device device, NormData data, std::uint64_t seed);
+/// Checks so many random ones, with each kind of data in turn.
+void check_random_norms(Device device, int count, std::uint64_t seed);
 
 }  // namespace faltung::testing

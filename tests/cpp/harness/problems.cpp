@@ -272,6 +272,12 @@ Problem with_epilogue(Problem problem, const Solver& solver, std::mt19937_64& en
   return canonical(problem);
 }
 
+bool is_for_sequences(const Solver& solver) {
+  const std::string& name = solver.name;
+  return name.ends_with("causal") || name.ends_with("history") || name == "join" ||
+         name == "passes";
+}
+
 Problem with_sequences(Problem problem, const Solver& solver, std::mt19937_64& engine) {
   return Draw(engine).with_sequences(problem, solver);
 }

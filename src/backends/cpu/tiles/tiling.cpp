@@ -1,7 +1,6 @@
 #include "backends/cpu/tiles/tiling.hpp"
 
-#include <unistd.h>
-
+#include "backends/cpu/hardware.hpp"
 #include "backends/cpu/threads.hpp"
 #include "support/fork.hpp"
 
@@ -99,9 +98,8 @@ class Search {
 
 double cache_bytes() {
   // Half, since two threads may share a core; but no less than most of the smallest in common use.
-  return made_once([] {
-    return std::max(static_cast<double>(sysconf(_SC_LEVEL2_CACHE_SIZE)) / 2, 320.0 * 1024);
-  });
+  return made_once(
+      [] { return std::max(static_cast<double>(level_two_bytes()) / 2, 320.0 * 1024); });
 }
 
 int64_t Grid::count(std::span<const int> loops) const {

@@ -74,7 +74,7 @@ Compiler::Compiler(Api api, const Dialect& dialect)
   constexpr std::size_t kShownDigits = 8;
   Version release;
   api_.version(&release.first, &release.second);
-  const std::string build = api_.library.build_digest();
+  const std::string build = api_.library.build_digest((api_.prefix + "Version").c_str());
   name_ = dialect.tells_its_release
               ? concat(dialect.name, ' ', release.first, '.', release.second)
               : concat(dialect.name, " build ", build.substr(0, kShownDigits));

@@ -1,7 +1,6 @@
 #include "backends/gpu/runtime/library.hpp"
 
 #include <dlfcn.h>
-#include <link.h>
 
 #include <filesystem>
 #include <fstream>
@@ -38,14 +37,14 @@ Library::Symbol Library::operator[](const char* name) const {
 
 Library::Symbol Library::if_present(const char* name) const { return {dlsym(handle_, name)}; }
 
-std::string Library::build_digest() const {
+std::string Library::build_digest(const char* function) const {
   // The start of the file has the build ID, if there is one, and the addresses of the symbols.
   // Reading all of NVRTC's 100 MB would slow every start.
   constexpr std::streamsize kHeadBytes = 64 << 10;
-  link_map* loaded = nullptr;
-  dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&loaded));
+  Dl_info loaded{};
+  dladdr((*this)[function].address, &loaded);
   std::error_code ignored;
-  const std::filesystem::path path = std::filesystem::canonical(loaded->l_name, ignored);
+  const std::filesystem::path path = std::filesystem::canonical(loaded.dli_fname, ignored);
   std::string head(kHeadBytes, '\0');
   std::ifstream(path, std::ios::binary).read(head.data(), kHeadBytes);
   return digest(concat(path.filename(), std::filesystem::file_size(path, ignored), head));

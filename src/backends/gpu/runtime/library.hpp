@@ -30,8 +30,9 @@ class Library {
   /// Null if this version of the library lacks it.
   [[nodiscard]] Symbol if_present(const char* name) const;
 
-  /// A digest that tells this build of the library from others, wherever it is installed.
-  [[nodiscard]] std::string build_digest() const;
+  /// A digest that tells this build of the library from others, wherever it is installed. Its
+  /// file is found through any one of its functions.
+  [[nodiscard]] std::string build_digest(const char* function) const;
 
  private:
   void* handle_ = nullptr;

@@ -1,0 +1,139 @@
+// The portable kernels' source, executed on the CPU: the conformance test at both wave widths.
+#include <gmock/gmock.h>
+#include <gtest/gtest-spi.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <deque>
+
+#include "backends/gpu/solvers.hpp"
+#include "harness/conformance.hpp"
+#include "harness/decoding.hpp"
+#include "harness/environment.hpp"
+#include "harness/guarded.hpp"
+#include "harness/norms.hpp"
+#include "planner/offers/offers.hpp"
+#include "simulation.hpp"
+
+namespace faltung::testing {
+namespace {
+
+constexpr std::array kDevices{Device::hip(0), Device::hip(1)};
+
+class Kernels : public ::testing::Test {
+ protected:
+  static void SetUpTestSuite() {
+    setenv("FALTUNG_AMD", "1", 1);
+    setenv("FALTUNG_CACHE_DIR", "", 1);
+    setenv("FALTUNG_TEST_GUARD", "0", 1);  // AddressSanitizer's red zones take their place.
+    setenv("FALTUNG_TEST_THREADS", "1", 1);
+    GTEST_FLAG_SET(death_test_style, "threadsafe");
+  }
+  void TearDown() override { EXPECT_THAT(simulation::take_breaches(), ::testing::IsEmpty()); }
+
+  /// Each kernel takes a second to compile, so there are few problems unless more are asked for.
+  static int count() { return setting("FALTUNG_TEST_SAMPLES", 5); }
+  static int seed() { return setting("FALTUNG_TEST_SEED", 2); }
+
+  /// The cheapest candidate among own kernels and the adapters around them.
+  static void check(const char* text, const char* solvers, Device device) {
+    const Problem problem = parse_problem(text);
+    const auto candidates = ranked(Planner().explain(problem, device, {.solvers = solvers}));
+    ASSERT_FALSE(candidates.empty()) << text;
+    EXPECT_EQ(check_candidates(problem, device, std::span(candidates).first(1)), 1) << text;
+  }
+};
+
+std::vector<std::string> portable_solvers() {
+  std::vector<std::string> names;
+  for (const Solver& solver : gpu::own_solvers(Device::Kind::hip)) {
+    if (solver.offer.target<gpu::Programs>()->portable) names.push_back(solver.name);
+  }
+  return names;
+}
+
+class Solvers : public Kernels, public ::testing::WithParamInterface<std::string> {};
+
+TEST_P(Solvers, ConformOnRandomProblems) {
+  const std::vector<Solver> all = default_solvers();
+  const Solver& solver = *std::ranges::find(all, GetParam(), &Solver::name);
+  for (const Device device : kDevices)
+    EXPECT_GT(check_solver(solver, device, count(), seed(), kSmallSize), 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(Kernels, Solvers, ::testing::ValuesIn(portable_solvers()),
+                         [](const auto& test) { return test.param.substr(sizeof("hip")); });
+
+TEST_F(Kernels, CopiesAndGathersConform) {
+  for (const Device device : kDevices) {
+    for (const char* text : {
+             "data f16 n=2 c=3 k=2 in=9x5 out=9x5 kernel=3 pad=1 padding_mode=reflect accumulate",
+             "forward f16 c=3 k=2 in=9x5 out=5x5 kernel=3 stride=2x1 pad=2x1 segments=4 "
+             "history=last next_history=first@1",
+             "data f16 c=3 k=2 in=9x5 out=5x5 kernel=3 stride=2x1 pad=2x1 segments=4 history=last",
+         }) {
+      check(text, "hip.direct", device);
+    }
+  }
+}
+
+TEST_F(Kernels, NormsConform) {
+  for (const Device device : kDevices) check_random_norms(device, count(), seed());
+}
+
+TEST_F(Kernels, DecodingConforms) {
+  for (const Device device : kDevices) check_decoding(device);
+}
+
+constexpr const char* kFilter =
+    "backward f32 g=8 in=601 out=601 kernel=4 pad=3 activation=silu segments=3 history=first "
+    "dx=first dw=first dhistory=first";
+
+TEST_F(Kernels, BadOffsetsReachNoMemoryOutside) {
+  const Problem problem = parse_problem(kFilter);
+  for (const char* solvers : {"hip.causal", "hip.direct"}) {
+    const auto plan =
+        Planner().plan(problem, kDevices[0], {.search = Search::estimate, .solvers = solvers});
+    std::deque<Guarded> tensors;
+    Operands operands;
+    for (const Operand operand : kOperands) {
+      Guarded& tensor =
+          tensors.emplace_back(view(problem, operand), dtype_of(problem, operand), 16, kDevices[0]);
+      tensor.write({});
+      member(operands, operand) = tensor.data();
+    }
+    const Buffer workspace(plan->workspace_size(), kDevices[0], {});
+    for (const std::vector<double>& offsets :
+         {std::vector<double>{5, -7, 0x7fffffff, 3}, {0, 590, 2, 601}, {9, 602, -0x1p31, 9999}}) {
+      tensors[static_cast<std::size_t>(Operand::segments)].write(offsets);
+      EXPECT_NO_THROW(plan->run(operands, workspace.bytes()));
+    }
+  }
+}
+
+TEST_F(Kernels, ARemovedBarrierFails) {
+  const auto broken = [] {
+    simulation::edit_kernels("fill_ring(t);\n      __syncthreads();", "fill_ring(t);");
+    ::testing::TestPartResultArray failures;
+    {
+      const ::testing::ScopedFakeTestPartResultReporter reporter(&failures);
+      check(kFilter, "hip.causal", kDevices[0]);
+    }
+    std::cerr << (failures.size() > 0 ? failures.GetTestPartResult(0).message() : "");
+    std::exit(0);
+  };
+  EXPECT_EXIT(broken(), ::testing::ExitedWithCode(0), "on integers, d.*element");
+}
+
+TEST_F(Kernels, AnAccessOutOfBoundsFails) {
+  const auto broken = [](const char* from, const char* to) {
+    simulation::edit_kernels(from, to);
+    check(kFilter, "hip.causal", kDevices[1]);
+  };
+  EXPECT_DEATH(broken("t + kRun + after <= segment_.end", "t + kRun <= segment_.end + kRun"),
+               "heap-buffer-overflow");
+  EXPECT_DEATH(broken("run % kConfig.slots()", "run"), "use-after-poison");
+}
+
+}  // namespace
+}  // namespace faltung::testing
