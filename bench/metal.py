@@ -30,7 +30,11 @@ class AppleGpu(Cpu):
         self, sides: Mapping[str, Side], works: Sequence[Work], sets: Sequence[Tensors]
     ) -> dict[str, list[float]]:
         def waiting(work: Work) -> Work:
-            return lambda tensors: (work(tensors), torch.mps.synchronize())
+            def until_done(tensors: Tensors) -> None:
+                work(tensors)
+                torch.mps.synchronize()
+
+            return until_done
 
         return super().measure(sides, list(map(waiting, works)), sets)
 

@@ -107,7 +107,7 @@ def _measure(
     sets = machine.tensors({"x": shape, "dy": shape}, mode)
     w, bias = (
         torch.randn(s, device=machine.device, dtype=mode.dtype) / taps
-        for s in [(channels, taps), channels]
+        for s in [(channels, taps), (channels,)]
     )
     cuts = (
         torch.randint(tokens, (_SEQUENCES - 1,), generator=torch.Generator().manual_seed(0))

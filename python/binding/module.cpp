@@ -288,8 +288,14 @@ void bind_call(nb::module_& module) {
       });
 
   nb::class_<DecodeCall>(module, "DecodeCall")
-      .def(nb::init<const NamedTensors&, bool>(), "tensors"_a, "silu"_a,
-           nb::call_guard<nb::gil_scoped_release>());
+      .def(
+          "__init__",
+          [](DecodeCall* self, const NamedTensors& tensors, bool silu, Address stream) {
+            without_gil([&] {
+              new (self) DecodeCall(tensors, silu, {.stream = reinterpret_cast<void*>(stream)});
+            });
+          },
+          "tensors"_a, "silu"_a, "stream"_a);
 
   module.def(
       "finish_tuning",

@@ -43,7 +43,8 @@ def run(
 ) -> tuple[Any, ...]:
     """The operation's results, with None for those that are not wanted."""
     framework = framework_of(inputs[0])
-    held, views = {}, {}  # An array that is held may be a copy of the caller's.
+    held = {}  # An array that is held may be a copy of the caller's.
+    views: dict[str, _core.Tensor] = {}
     for name, array in zip(operation.inputs, inputs, strict=True):
         if array is not None or name in ("w", "dy"):
             given = _as_offsets(array, views, options, framework) if name == "segments" else array

@@ -123,12 +123,14 @@ def checked_offsets(segments: Any, length: int) -> list[int]:
         raise ArgumentError(f"segments: expected at least two offsets, got {len(offsets)}")
     if (offsets[0], offsets[-1]) != (0, length):
         raise ArgumentError(
-            f"segments: expected offsets from 0 to x's length, {length}, got {offsets[0]} to {offsets[-1]}"
+            f"segments: expected offsets from 0 to x's length, {length}, "
+            f"got {offsets[0]} to {offsets[-1]}"
         )
     for i in range(1, len(offsets)):
         if offsets[i] < offsets[i - 1]:
             raise ArgumentError(
-                f"segments: expected offsets that never fall, got {offsets[i]} after {offsets[i - 1]}"
+                f"segments: expected offsets that never fall, "
+                f"got {offsets[i]} after {offsets[i - 1]}"
             )
     return offsets
 

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "api/arguments.hpp"
+#include "planner/verify/decode_check.hpp"
 #include "support/text.hpp"
 
 namespace faltung {
@@ -16,7 +17,7 @@ Decode::Strides strides_of(Argument tensor) {
 
 }  // namespace
 
-DecodeCall::DecodeCall(const NamedTensors& tensors, bool silu) {
+DecodeCall::DecodeCall(const NamedTensors& tensors, bool silu, const Context& context) {
   const std::map<std::string_view, void* DecodePointers::*> roles{
       {"x", &DecodePointers::x},
       {"weight", &DecodePointers::w},
@@ -71,6 +72,7 @@ DecodeCall::DecodeCall(const NamedTensors& tensors, bool silu) {
              .bias_stride = bias.given() ? bias->strides[0] : 0,
              .silu = silu};
   device_ = x->device;
+  check_decoding_kernel(x->dtype, device_, context);
   run_ = backend_of(device_).build_decode(decode_, x->dtype);
 }
 

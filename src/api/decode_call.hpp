@@ -14,8 +14,8 @@ class DecodeCall {
   ///   x (batch, channels[, length]), conv_state (rows, channels, held), weight (channels, taps),
   ///   bias, cache_seqlens (batch), conv_state_indices (batch), y (as x)
   ///
-  /// x has elements. Throws ArgumentError.
-  DecodeCall(const NamedTensors& tensors, bool silu);
+  /// x has elements. Throws ArgumentError or UnsupportedError.
+  DecodeCall(const NamedTensors& tensors, bool silu, const Context& context = {});
 
   [[nodiscard]] static std::size_t workspace_size() { return 0; }
   /// On the CPU it first checks the indices.

@@ -13,6 +13,7 @@
 #include "harness/conformance.hpp"
 #include "harness/environment.hpp"
 #include "harness/problems.hpp"
+#include "planner/verify/decode_check.hpp"
 #include "planner/verify/reference_check.hpp"
 
 namespace faltung::testing {
@@ -148,6 +149,12 @@ TEST_F(Amd, NoUncheckedPlanEntersAGraph) {
   ::testing::internal::CaptureStderr();
   EXPECT_THAT([&] { Planner({solver_named("hip.direct")}).plan(layer(), kDevice, {}, capturing); },
               ThrowsMessage<Error>(HasSubstr("no plan agrees with the reference")));
+  ::testing::internal::GetCapturedStderr();
+}
+
+TEST_F(Amd, ADecodingKernelThatDiffersFromTheCpusIsRefused) {
+  ::testing::internal::CaptureStderr();
+  EXPECT_THROW(check_decoding_kernel(DType::f32, kDevice, {}), UnsupportedError);
   ::testing::internal::GetCapturedStderr();
 }
 

@@ -26,7 +26,8 @@ class Caller {
         .transposed = data_.ConsumeBool(),
         .output_padding = per_axis<int64_t>([&] { return number(0); }),
         .accumulate = data_.ConsumeBool(),
-        .padding_mode = per_axis<PaddingMode>([&] { return static_cast<PaddingMode>(number(0)); })};
+        .padding_mode = per_axis<PaddingMode>([&] { return static_cast<PaddingMode>(number(0)); }),
+        .activation = rarely() ? Activation::Kind::silu : Activation::Kind::none};
     Dims x{number(2), number(groups)};
     Dims w{number(groups), number(1)};
     for (int axis = 0; axis < rank_; ++axis) {
@@ -35,7 +36,26 @@ class Caller {
     }
     const Dims y = resolve_geometry({"x", x}, {"w", w}, options).output_sizes;
     const Dims b{y[1]};
-    switch (data_.ConsumeIntegralInRange(0, 2)) {
+    const int operation = data_.ConsumeIntegralInRange(0, 4);
+    if (operation > 2) {
+      Dims history = x;
+      history[2] = number(2);
+      const Tensor segments = data_.ConsumeBool() ? Tensor() : like({number(3)}, DType::i32);
+      return operation == 3
+                 ? lower(ConvTensors{like(x),
+                                     like(w),
+                                     like(b),
+                                     like(y),
+                                     {},
+                                     segments,
+                                     like(history),
+                                     like(history)},
+                         options)
+                 : lower(BackwardTensors{like(x), like(w), like(y), like(x), like(w), like(b),
+                                         like(b), segments, like(history), like(history)},
+                         options);
+    }
+    switch (operation) {
       case 0: return lower(ConvTensors{like(x), like(w), like(b), like(y)}, options);
       case 1:
         return lower(BackwardTensors{like(x), like(w), like(y), like(x), like(w), like(b)},
@@ -84,10 +104,11 @@ class Caller {
     return values;
   }
 
-  Tensor like(Dims sizes) {
+  Tensor like(Dims sizes, std::optional<DType> dtype = {}) {
     if (rarely()) return {};
     if (rarely()) sizes.resize(data_.ConsumeIntegralInRange(0, 6), 1);
-    Tensor tensor{.dtype = rarely() ? DType::f64 : dtype_, .sizes = sizes, .strides = sizes};
+    Tensor tensor{
+        .dtype = rarely() ? DType::f64 : dtype.value_or(dtype_), .sizes = sizes, .strides = sizes};
     std::uint64_t dense = 1;
     for (std::size_t i = sizes.size(); i-- > 0; dense *= static_cast<std::uint64_t>(sizes[i])) {
       if (rarely()) tensor.sizes[i] = number(0);

@@ -1,4 +1,4 @@
-"""These tests run in a process of their own, in which the library takes the CPU for an Apple GPU."""
+"""These tests have a process of their own, in which the CPU passes for an Apple GPU."""
 
 import os
 

@@ -82,7 +82,8 @@ def _entry(name, parameters):
             arguments.append(f"*{pointer}" if kind.endswith("&") else pointer)
         else:
             arguments.append(_ATTRIBUTES[attribute])
-    return f'extern "C" void launch_{name}(thread long* buffers) {{ {name}({", ".join(arguments)}); }}\n'
+    call = f"{name}({', '.join(arguments)})"
+    return f'extern "C" void launch_{name}(thread long* buffers) {{ {call}; }}\n'
 
 
 def _run(command, text=None):

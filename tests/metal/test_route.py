@@ -160,8 +160,7 @@ def test_a_broken_kernel_leaves_the_call_to_pytorch_with_one_warning(
         faltung.torch.enabled(search="estimate", max_workspace=12345),
         pytest.warns(RuntimeWarning, match=message) as caught,
     ):
-        for dtype in (torch.float32, torch.float32, torch.bfloat16):
-            convolve(dtype)
+        list(map(convolve, (torch.float32, torch.float32, torch.bfloat16)))
     assert len(caught) == 1
     assert {row.code for row in rows_on_mps()} == {"pytorch"}
 

@@ -73,7 +73,8 @@ def plan_step(
     """A step of decoding, and the index of its GPU."""
     x = tensors["x"]
     gpu = _open_device(x, Policy())
-    return _core.DecodeCall(_views(tensors) + _views_to_come(x, {"y": y}), silu), gpu
+    views = _views(tensors) + _views_to_come(x, {"y": y})
+    return _core.DecodeCall(views, silu, current_stream(gpu)), gpu
 
 
 def is_addressable(tensor: Tensor) -> bool:

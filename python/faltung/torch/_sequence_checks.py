@@ -45,7 +45,8 @@ def offsets_for(x: Tensor, segments: Tensor | Sequence[int]) -> Tensor:
         )
     if segments.dtype not in (torch.int32, torch.int64) or segments.dim() != 1:
         raise ArgumentError(
-            f"segments: expected one axis of int32, got {segments.dtype} of sizes {list(segments.shape)}"
+            f"segments: expected one axis of int32, "
+            f"got {segments.dtype} of sizes {list(segments.shape)}"
         )
     if segments.is_cpu and is_concrete(segments):
         checked_offsets(segments.tolist(), x.shape[2])
@@ -61,7 +62,8 @@ def check_history(history: Tensor, x: Tensor, segments: Tensor | None, length: i
         raise ArgumentError(f"history: expected sizes {sizes}, got {list(history.shape)}")
     if (history.dtype, history.device) != (x.dtype, x.device):
         raise ArgumentError(
-            f"history: expected {x.dtype} on {x.device}, as x is, got {history.dtype} on {history.device}"
+            f"history: expected {x.dtype} on {x.device}, as x is, "
+            f"got {history.dtype} on {history.device}"
         )
 
 

@@ -33,7 +33,8 @@ _SEQUENCE = "Tensor? bias, Tensor? history, Tensor? segments, str activation, fl
 
 for _schema in (
     f"sequence_conv(Tensor x, Tensor w, {_SEQUENCE}, bool last, {GEOMETRY}) -> Tensor",
-    f"sequence_conv_backward(Tensor x, Tensor w, Tensor dy, {_SEQUENCE}, bool[] wanted, {GEOMETRY}) -> Tensor[]",
+    f"sequence_conv_backward(Tensor x, Tensor w, Tensor dy, {_SEQUENCE}, bool[] wanted, "
+    f"{GEOMETRY}) -> Tensor[]",
 ):
     library.define(_schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.flexible_layout))
 

@@ -17,6 +17,8 @@ namespace faltung::testing {
 namespace {
 
 constexpr int kDraws = 1500;
+/// Longer filters are the same code, and take many seconds to compile.
+constexpr int kMostCausalTaps = 17;
 constexpr std::array kTensorCoreFamilies{"/gemm_mma/", "/pointwise/", "/depthwise_toeplitz/"};
 
 using Traits = std::set<std::string>;
@@ -57,8 +59,9 @@ std::map<gpu::KernelSource, Traits> draw_kernels(const gpu::Hardware& hardware) 
       if (!is_for_sequences(solver)) {
         std::ranges::for_each(programs_of(solver, fused, hardware), add);
       } else if (draw % 10 == 0) {
-        std::ranges::for_each(
-            programs_of(solver, with_sequences(fused, solver, third_engine), hardware), add);
+        const Problem causal = with_sequences(fused, solver, third_engine);
+        if (taps(causal) <= kMostCausalTaps)
+          std::ranges::for_each(programs_of(solver, causal, hardware), add);
       }
     }
     add(gpu::norm_program(random_norm(other_engine), hardware));
