@@ -9,7 +9,7 @@ namespace faltung::cli {
 namespace {
 
 constexpr auto kNowhere = std::string_view::npos;
-constexpr std::array<std::string_view, 3> kPasses{"forward", "data", "weight"};
+constexpr std::array<std::string_view, 4> kPasses{"forward", "data", "weight", "backward"};
 constexpr std::array<std::string_view, 4> kDTypes{"f32", "f64", "bf16", "f16"};
 
 /// Takes the first of the words that ends the text off it. False if none does.

@@ -32,10 +32,13 @@ std::vector<double> values_of(std::span<const std::byte> bytes, DType dtype) {
   });
 }
 
+/// A caller who cannot count its sequences gives a segment for each position, and leaves most
+/// empty.
 std::vector<std::byte> even_offsets(int64_t segments, int64_t length) {
+  const int64_t filled = std::min(segments, std::max<int64_t>(length / 256, 8));
   std::vector<std::int32_t> offsets(segments + 1);
   for (int64_t i = 0; i <= segments; ++i)
-    offsets[i] = static_cast<std::int32_t>(length * i / segments);
+    offsets[i] = static_cast<std::int32_t>(length * std::min(i, filled) / filled);
   const auto bytes = std::as_bytes(std::span(offsets));
   return {bytes.begin(), bytes.end()};
 }

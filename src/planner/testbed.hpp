@@ -18,7 +18,7 @@ class ScratchTensor {
   ScratchTensor(const View& shape, DType dtype, int alignment, std::uint64_t seed, Device device,
                 const Context& context);
 
-  /// Offsets that cut so many positions into segments of about equal length.
+  /// Offsets that cut so many positions into segments of about equal length, and empty ones.
   ScratchTensor(int64_t segments, int64_t length, Device device, const Context& context);
 
   /// The address of the first element, or null if there is none.

@@ -88,6 +88,34 @@ class Definition {
   }
 
  private:
+  using Direction = int64_t Layout::*;  ///< The outer axis, or the channels.
+
+  /// The elements of an operand from one on, as a function of their distance from it.
+  [[nodiscard]] auto line(Operand operand, const Element& first, Direction direction) const {
+    const Layout& layout = layouts_[static_cast<std::size_t>(operand)];
+    return [this, operand, offset = first.offset(layout), step = layout.*direction](int64_t index) {
+      return read_(operand, offset + index * step);
+    };
+  }
+
+  /// What a segment's windows find at a position of x: before its start, its history.
+  [[nodiscard]] auto input(Element first, int64_t segment, Direction direction) const {
+    if (first.position[along_] >= start_of(segment)) return line(Operand::x, first, direction);
+    first.outer += segment;
+    first.position[along_] += problem_.axes[along_].pad - start_of(segment);
+    return line(Operand::history, first, direction);
+  }
+
+  /// The gradient of the products. The backward pass takes y through the activation first.
+  [[nodiscard]] auto dy(const Element& first, Direction direction) const {
+    return [=, this, y = line(Operand::y, first, direction)](int64_t index) {
+      if (problem_.pass != Pass::backward) return y(index);
+      Element element = first;
+      (direction == &Layout::outer ? element.outer : element.channel) += index;
+      return dz(element);
+    };
+  }
+
   [[nodiscard]] double sum(Operand operand, const Element& element) const {
     switch (operand) {
       case Operand::y: return products(Pass::forward, element);
@@ -110,24 +138,24 @@ class Definition {
     // Adds the products over the index that the pass sums besides the positions.
     const auto add = [&](const Position& i, const Position& r, const Position& o) {
       const int64_t windows_segment = segment_at(o[along_] * p.axes[along_].stride);
+      const auto add_products = [&](int64_t count, const auto& a, const auto& b) {
+        for (int64_t index = 0; index < count; ++index) sum += a(index) * b(index);
+      };
       if (pass == Pass::data) {
-        const int64_t first = channel / p.in_channels * p.out_channels;
-        const int64_t c = channel % p.in_channels;
-        for (int64_t k = first; k < first + p.out_channels && windows_segment == segment; ++k) {
-          sum += dy({outer, k, o}) * get(Operand::w, {k, c, r});
-        }
+        if (windows_segment != segment) return true;
+        const int64_t k = channel / p.in_channels * p.out_channels;
+        add_products(p.out_channels, dy({outer, k, o}, &Layout::channel),
+                     line(Operand::w, {k, channel % p.in_channels, r}, &Layout::outer));
       } else if (!p.history && i[along_] < start_of(windows_segment)) {
         return true;
       } else if (pass == Pass::forward) {
-        const int64_t first = channel / p.out_channels * p.in_channels;
-        for (int64_t c = 0; c < p.in_channels; ++c) {
-          sum += input({outer, first + c, i}, windows_segment) * get(Operand::w, {channel, c, r});
-        }
+        const int64_t c = channel / p.out_channels * p.in_channels;
+        add_products(p.in_channels, input({outer, c, i}, windows_segment, &Layout::channel),
+                     line(Operand::w, {channel, 0, r}, &Layout::channel));
       } else {
         const int64_t c = outer / p.out_channels * p.in_channels + channel;
-        for (int64_t n = 0; n < p.batch; ++n) {
-          sum += input({n, c, i}, windows_segment) * dy({n, outer, o});
-        }
+        add_products(p.batch, input({0, c, i}, windows_segment, &Layout::outer),
+                     dy({0, outer, o}, &Layout::outer));
       }
       return !std::isnan(sum);  // Nothing further could change a NaN.
     };
@@ -150,7 +178,8 @@ class Definition {
     double sum = 0;
     for (int64_t n = 0; n < problem_.batch; ++n) {
       for_each_position(view(problem_, summed), [&](const Position& at) {
-        sum += summed == Operand::y ? dy({n, channel, at}) : get(summed, {n, channel, at});
+        sum += summed == Operand::y ? dy({n, channel, at}, &Layout::outer)(0)
+                                    : get(summed, {n, channel, at});
       });
     }
     return sum;
@@ -168,20 +197,13 @@ class Definition {
     int64_t& position = element.position[along_];
     position += (segment + 1 < std::ssize(starts_) ? starts_[segment + 1] : axis.in) - axis.pad;
     if (axis.padding_mode != PaddingMode::zeros) position = unpadded(axis, position);
-    return problem_.history || position >= start_of(segment) ? input(element, segment) : 0;
+    return problem_.history || position >= start_of(segment)
+               ? input(element, segment, &Layout::outer)(0)
+               : 0;
   }
 
-  /// What a segment's windows find at a position of x: before its start, its history.
-  [[nodiscard]] double input(Element element, int64_t segment) const {
-    if (element.position[along_] >= start_of(segment)) return get(Operand::x, element);
-    element.outer += segment;
-    element.position[along_] += problem_.axes[along_].pad - start_of(segment);
-    return get(Operand::history, element);
-  }
-
-  /// The gradient of the products. The backward pass takes y through the activation first.
-  [[nodiscard]] double dy(const Element& element) const {
-    if (problem_.pass != Pass::backward) return get(Operand::y, element);
+  /// What y's gradient becomes behind the activation.
+  [[nodiscard]] double dz(const Element& element) const {
     const auto [known, is_new] = gradients_.try_emplace(element.offset(dense_y_));
     if (is_new) {
       const double z = products(Pass::forward, element) + bias(element);
@@ -263,7 +285,7 @@ class Definition {
   int along_ = sequence_axis(problem_);
   std::vector<int64_t> starts_;  // Of the segments, if there are any.
   Layout dense_y_ = dense_layout(problem_, Operand::y, Channels::first);
-  mutable std::unordered_map<int64_t, double> gradients_;  // What `dy` has worked out.
+  mutable std::unordered_map<int64_t, double> gradients_;  // What `dz` has worked out.
 };
 
 }  // namespace faltung

@@ -71,18 +71,22 @@ std::string layout_text(const Problem& problem, Operand operand) {
   return text + alignment_text(layout.alignment);
 }
 
-template <class Number>
-Number parse_number(std::string_view field, std::string_view text, std::string_view expected) {
-  Number value = 0;
+int64_t parse_integer(std::string_view field, std::string_view text) {
+  int64_t value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (error != std::errc() || end != text.data() + text.size()) {
-    reject(field, expected, concat('"', text, '"'));
+    reject(field, "a 64-bit integer", concat('"', text, '"'));
   }
   return value;
 }
 
-int64_t parse_integer(std::string_view field, std::string_view text) {
-  return parse_number<int64_t>(field, text, "a 64-bit integer");
+/// Apple's library has no `from_chars` for these before macOS 26.
+double parse_real(std::string_view field, const std::string& text) {
+  std::istringstream stream(text);
+  stream.imbue(std::locale::classic());
+  double value = 0;
+  if (!(stream >> value) || !stream.eof()) reject(field, "a number", concat('"', text, '"'));
+  return value;
 }
 
 /// The enumerator that has the word's place among `names`.
@@ -300,7 +304,7 @@ Problem parse_problem(std::string_view text) {
   if (const auto slope = fields.take("slope")) {
     if (problem.activation.kind != Activation::Kind::leaky_relu)
       reject("slope", "none without leaky_relu", *slope);
-    problem.activation.slope = parse_number<double>("slope", *slope, "a number");
+    problem.activation.slope = parse_real("slope", *slope);
   }
   fields.require_none_left();
   return canonical(problem);

@@ -138,6 +138,7 @@ def test_a_step_that_has_been_seen_is_one_kernel_and_no_operator(device):
         assert [(row.recipe, row.calls) for row in faltung.torch.report()] == [
             (f"{device}.causal[decode]", 2)
         ]
+    assert "decode" in str(faltung.torch.report())
     assert [event.name for event in profile.events() if "::" in event.name] == ["faltung::decode"]
 
 

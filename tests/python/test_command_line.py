@@ -103,10 +103,10 @@ def test_a_file_may_be_typed_and_saved_in_any_way(encoding, tmp_path):
 
 def test_bad_lines_are_named_and_nothing_is_tuned(cache, tmp_path):
     path = tmp_path / "layers.txt"
-    path.write_text(f"{PROBLEM}\n\n{PROBLEM} stride=0\nbackward f32\n")
+    path.write_text(f"{PROBLEM}\n\n{PROBLEM} stride=0\nsideways f32\n")
     assert faltung("tune", path, status=2).stderr.splitlines() == [
         f"faltung: {path}:3: stride: expected at least 1, got 0",
-        f'faltung: {path}:4: pass: expected forward, data or weight, got "backward"',
+        f'faltung: {path}:4: pass: expected forward, data, weight or backward, got "sideways"',
     ]
     assert not cache.exists()
 

@@ -169,6 +169,7 @@ def test_a_filters_backward_is_one_pass_that_keeps_only_x(device):
         rows = faltung.torch.report()
     assert [row.problem.split()[0] for row in rows] == ["forward", "backward"]
     assert all(row.recipe.startswith(f"{device}.causal") for row in rows)
+    assert str(rows).count("kernel=4") == 1  # Both passes print as one layer.
     assert [each.data_ptr() for each in saved] == [view.data_ptr(), w.data_ptr()]
 
 

@@ -13,7 +13,7 @@ from faltung.torch import _private
 def causal_geometry(
     geometry: Geometry, kernel: Sequence[int], history: Tensor | None, segments: object
 ) -> Geometry:
-    """With the first axis's padding as a pair, and its mode as zeros if a history takes its place."""
+    """With the first axis's padding as a pair, and its mode as zeros if there is a history."""
     name = (
         "segments" if segments is not None else "return_history" if history is None else "history"
     )

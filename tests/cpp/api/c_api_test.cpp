@@ -239,7 +239,7 @@ TEST_F(CApi, NoStructSizeGivesPartOfAField) {
     }
   };
   sweep(x.tensor, {32, 40, 44, 48, 52});
-  sweep(tensors, {40, 48, 56, 64, 72, 80, 88, 96, 104});
+  sweep(tensors, {40, 48, 56, 64, 72, 80, 88, 96, 104, 112, 120, 128, 136});
   sweep(options, {8, 32, 56, 80, 104, 128, 136, 148, 152, 156, 160, 172, 176});
   sweep(policy, {8, 16, 24, 28, 32, 36, 40, 44});
   sweep(context, {8, 16, 32, 40, 44});

@@ -32,8 +32,9 @@ std::optional<std::pair<Problem, Program>> draw_program(const Solver& solver, Pa
                                                         const Hardware& hardware,
                                                         std::mt19937_64& engine) {
   for (int draw = 0; draw < kMaxDraws; ++draw) {
-    const Problem problem = random_problem(engine);
+    Problem problem = random_problem(engine);
     if (is_empty(problem) || problem.pass != pass) continue;
+    if (is_for_sequences(solver)) problem = with_sequences(problem, solver, engine);
     const std::vector<Program> programs = programs_of(solver, problem, hardware);
     if (programs.empty()) continue;
     Program program = programs[engine() % programs.size()];

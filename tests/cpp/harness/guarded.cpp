@@ -33,7 +33,7 @@ Guarded::Guarded(const View& shape, DType dtype, int alignment, Device device)
              alignment % kWorkspaceAlignment),
       begin_(first_ - lead(shape, dtype)),
       end_(first_ + (shape.elements() == 0 ? 0 : (shape.max_offset() + 1) * size_of(dtype))),
-      buffer_(end_ + guard_bytes(), device, {}),
+      buffer_(shape.elements() == 0 ? 0 : end_ + guard_bytes(), device, {}),
       offsets_(shape.elements() == 0 ? 0 : 1, first_) {
   for (std::size_t axis = 0; axis < shape.sizes.size(); ++axis) {
     if (shape.sizes[axis] == 1) continue;
@@ -53,7 +53,7 @@ Guarded::~Guarded() { set_guards_open(true); }
 void* Guarded::data() const { return offsets_.empty() ? nullptr : &buffer_.bytes()[first_]; }
 
 void Guarded::set_guards_open([[maybe_unused]] bool open) const {
-  if (device_ != Device::cpu()) return;
+  if (device_ != Device::cpu() || buffer_.bytes().empty()) return;
   [[maybe_unused]] const auto bytes = buffer_.bytes();
   ASAN_UNPOISON_MEMORY_REGION(bytes.data(), bytes.size());
   if (open) return;

@@ -52,7 +52,7 @@ TEST(ProblemText, SpellingsOfOneProblemMeet) {
 TEST(ProblemText, AMistakeIsNamed) {
   const std::string sound = "forward f32 in=8 out=6 kernel=3 ";
   for (const auto& [text, start] : std::initializer_list<std::pair<std::string, std::string>>{
-           {"", "pass: expected forward, data or weight"},
+           {"", "pass: expected forward, data, weight or backward"},
            {"forward int8", R"(dtype: expected f32, f64, bf16 or f16, got "int8")"},
            {"forward f32 in=8 out=6", "kernel: expected a value such as 7x7, got none"},
            {"forward f32 in=1x1x1x1", "in: expected one to three axes, got 4"},
