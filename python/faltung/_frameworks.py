@@ -74,7 +74,7 @@ class Framework:
 
     def view(self, name: str, array: Any) -> _core.Tensor:
         tensor = _core.from_dlpack(self._export(array))
-        if tensor is None:
+        if tensor is None or not _suits(name, tensor.dtype):
             raise _unknown_kind(name, array)
         return tensor
 
@@ -217,7 +217,7 @@ class _CuPy(Framework):
 
     def view(self, name: str, array: Any) -> _core.Tensor:
         """Not through DLPack, where CuPy gets negative strides wrong."""
-        if array.dtype.name not in _DTYPES:
+        if not _suits(name, _DTYPES.get(array.dtype.name)):
             raise _unknown_kind(name, array)
         gpu = _core.Device.hip if self.xp.cuda.runtime.is_hip else _core.Device.cuda
         strides = [step // array.itemsize for step in array.strides]
@@ -339,8 +339,7 @@ def _dtype_in_pytorch(dtype: object) -> _core.DType | None:
 
 def kind_in_pytorch(name: str, tensor: Any) -> tuple[_core.DType, _core.Device]:
     dtype = _dtype_in_pytorch(tensor.dtype)
-    if (dtype is _core.DType.i32) != (name in _INTEGERS):
-        dtype = None
+    dtype = dtype if _suits(name, dtype) else None
     if dtype is not None and tensor.is_cpu:
         return dtype, _CPU
     if dtype is None or not tensor.is_cuda:
@@ -348,6 +347,10 @@ def kind_in_pytorch(name: str, tensor: Any) -> tuple[_core.DType, _core.Device]:
     # A ROCm build calls AMD's GPUs "cuda" too, with the same streams and allocator.
     gpu = _core.Device.hip if sys.modules["torch"].version.hip else _core.Device.cuda
     return dtype, gpu(tensor.get_device())
+
+
+def _suits(name: str, dtype: _core.DType | None) -> bool:
+    return dtype is not None and (dtype is _core.DType.i32) == (name in _INTEGERS)
 
 
 def _unknown_kind(name: str, array: Any) -> ArgumentError:

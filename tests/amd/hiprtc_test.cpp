@@ -6,21 +6,30 @@
 namespace faltung::testing {
 namespace {
 
-class Hiprtc : public ::testing::TestWithParam<const char*> {};
+/// An architecture, and one half of the list. The halves keep two cores equally busy.
+class Hiprtc : public ::testing::TestWithParam<std::tuple<const char*, int>> {};
 
 TEST_P(Hiprtc, CompilesEveryPortableKernel) {
+  const auto [architecture, half] = GetParam();
   std::set<std::string> names;
+  int index = 0;
   for (const gpu::KernelSource& source :
        covering_list({.capability = 0, .multiprocessors = 2, .shared_bytes = 64 << 10})) {
-    EXPECT_NE(gpu::Compiler::hiprtc().compile(source, GetParam()).find(source.name + ".kd"),
-              std::string::npos);
     names.insert(source.name);
+    if (index++ % 2 != half) continue;
+    EXPECT_NE(gpu::Compiler::hiprtc().compile(source, architecture).find(source.name + ".kd"),
+              std::string::npos);
   }
   EXPECT_EQ(names, portable_kernel_names());
 }
 
-INSTANTIATE_TEST_SUITE_P(Amd, Hiprtc, ::testing::Values("gfx90a", "gfx942", "gfx1100"),
-                         [](const auto& test) { return test.param; });
+INSTANTIATE_TEST_SUITE_P(Amd, Hiprtc,
+                         ::testing::Combine(::testing::Values("gfx90a", "gfx942", "gfx1100"),
+                                            ::testing::Values(0, 1)),
+                         [](const auto& test) {
+                           return std::get<0>(test.param) +
+                                  ('_' + std::to_string(std::get<1>(test.param)));
+                         });
 
 }  // namespace
 }  // namespace faltung::testing

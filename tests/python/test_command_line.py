@@ -250,7 +250,7 @@ def test_tune_fails_without_the_memory_to_time_a_problem():
         (["explain"], "PROBLEM is required"),
         (
             ["check", PROBLEM, "--device", "tpu"],
-            "--device: expected cpu, cuda, cuda:INDEX, hip or hip:INDEX",
+            "--device: expected cpu, cuda, cuda:INDEX, hip, hip:INDEX or metal",
         ),
         (["tune", "no-such-file"], "no-such-file: No such file or directory"),
         (["tune", "."], ".: Is a directory"),

@@ -146,6 +146,14 @@ Offer offer_depthwise(const Request& request) {
   return offer_launch(problem, {"depthwise_weight", p}, jobs, seconds);
 }
 
+/// The sum of no splits.
+Launch zero_weights(const Problem& problem) {
+  Launch launch{"reduce_splits", parameters_of(problem)};
+  launch.parameters.splits = 0;
+  launch.parameters.jobs = ceil_div(view(problem, Operand::w).elements(), kThreads);
+  return launch;
+}
+
 /// The bias gradient, as the weight pass of a layer with one tap whose x is all ones.
 Offer offer_channel_sum(const Problem& problem) {
   const View summed = view(problem, biased(problem));
@@ -162,10 +170,7 @@ Offer offer_channel_sum(const Problem& problem) {
                 {Operand::x, Operand::bias, biased(problem), Operand::bias}};
   launch.parameters.pass = kernels::kChannelSum;
   std::optional<Launch> zeros;
-  if (const int64_t weights = view(problem, Operand::w).elements(); weights > 0) {
-    zeros = {"direct_weight", parameters_of(problem)};
-    zeros->parameters.jobs = weights;
-  }
+  if (has_elements(problem, Operand::w)) zeros = zero_weights(problem);
   return offer_launch(sum, launch, sum.out_channels, bytes_moved(problem) / backend().bandwidth(),
                       zeros);
 }
@@ -174,8 +179,10 @@ Offer offer_channel_sum(const Problem& problem) {
 Offer offer_empty(const Request& request) {
   const Problem& problem = request.problem;
   if (problem.pass == Pass::weight && problem.bias != Bias::none) return offer_channel_sum(problem);
-  if (has_elements(problem, written(problem))) return offer_direct(request);
-  return {{{.build = [dtype = problem.dtype] { return executable(dtype, {}); }}}};
+  const bool writes = has_elements(problem, written(problem));
+  if (writes && problem.pass != Pass::weight) return offer_direct(request);
+  const auto launches = writes ? std::vector{zero_weights(problem)} : std::vector<Launch>();
+  return {{{.cost = kLaunchSeconds, .build = [=] { return executable(problem.dtype, launches); }}}};
 }
 
 }  // namespace

@@ -44,7 +44,7 @@ struct CausalArguments {
   Rows x, w, y, history, dx, dw, dhistory;
   Long db_stride;
   EpilogueArguments epilogue;
-  int batch, channels, length, segments;
+  int batch, channels, length, taps, segments;
   int stretch;  ///< The positions of one block: a whole number of steps.
   int splits;   ///< The stretches of one sample.
   bool has_history, has_dw, has_db;

@@ -7,10 +7,9 @@
 namespace faltung::gpu::kernels {
 
 /// Adds up the partial sums of the backward kernel's blocks.
-template <class T, CausalConfig kConfig>
+template <class T, bool kIsFused>
 void causal_reduce(const Pointers& pointers, const CausalArguments& arguments) {
-  constexpr bool kIsFused = kConfig.activation != ActivationKind::none;
-  const Long sums = Long{kConfig.taps + 1} * arguments.channels;
+  const Long sums = Long{arguments.taps + 1} * arguments.channels;
   const Long index = Long{blockIdx.x} * blockDim.x + threadIdx.x;
   if (index >= sums) return;
   BlockedSum<Sum<T>> sum;
@@ -20,14 +19,15 @@ void causal_reduce(const Pointers& pointers, const CausalArguments& arguments) {
   }
   Long tap = index;
   const Long channel = divmod(tap, arguments.channels);
-  if (tap < kConfig.taps ? !arguments.has_dw : !arguments.has_db) return;
+  if (tap < arguments.taps ? !arguments.has_dw : !arguments.has_db) return;
   T* const target =
-      tap < kConfig.taps
+      tap < arguments.taps
           ? static_cast<T*>(kIsFused ? pointers.dw : pointers.w) + arguments.dw.at(0, channel, tap)
           : static_cast<T*>(kIsFused ? pointers.db : pointers.bias) + channel * arguments.db_stride;
   write_gradient(target, sum.total(), /*accumulate=*/false);
 }
 
+/// The history's gradient. Of the configuration it reads only the taps and the activation.
 template <class T, CausalConfig kConfig>
 void causal_history(const Pointers& pointers, const CausalArguments& arguments) {
   Long row = Long{blockIdx.x} * blockDim.x + threadIdx.x;

@@ -72,18 +72,18 @@ class Filter {
         .instructions = runs * kCausalRun * config.pack * passes * (1.2 * config.taps + 8),
         .waits = runs,
         .bytes = bytes_moved(problem_)};
-    const auto kernel = [&](std::string_view file, std::string_view function) {
-      return Instantiation{file, function, "CausalArguments", problem_.dtype, literal(config)};
-    };
     Program program = work.program(
         concat(config.channels_last ? "pixels" : "planes", ",pack=", config.pack,
                ",waves=", blocks_per_multiprocessor),
         hardware_,
-        kernel("families/causal/kernel.cuh", is_forward ? "causal_forward" : "causal_backward"),
+        {"families/causal/kernel.cuh", is_forward ? "causal_forward" : "causal_backward",
+         "CausalArguments", problem_.dtype, literal(config)},
         as_bytes(arguments));
-    const auto add_small = [&](std::string_view function, int64_t threads) {
+    const auto add_small = [&](std::string_view function, const std::string& parameter,
+                               int64_t threads) {
       program.launches.push_back(
-          {.source = instantiate(kernel("families/causal/small_kernels.cuh", function)),
+          {.source = instantiate({"families/causal/small_kernels.cuh", function, "CausalArguments",
+                                  problem_.dtype, parameter}),
            .blocks = ceil_div(threads, kCausalThreads),
            .threads = kCausalThreads,
            .arguments = as_bytes(arguments)});
@@ -91,10 +91,15 @@ class Filter {
     };
     if (config.weight) {
       const int64_t sums = (taps_ + 1) * problem_.groups;
-      add_small("causal_reduce", sums);
+      add_small("causal_reduce", kernels::literal(problem_.pass == Pass::backward), sums);
       program.workspace_size = problem_.batch * arguments.splits * sums * sum_size(problem_.dtype);
     }
-    if (has(to_.history)) add_small("causal_history", view(problem_, to_.history).elements());
+    if (has(to_.history)) {
+      add_small(
+          "causal_history",
+          literal(kernels::CausalConfig{.taps = config.taps, .activation = config.activation}),
+          view(problem_, to_.history).elements());
+    }
     return program;
   }
 
@@ -155,6 +160,7 @@ class Filter {
             .batch = static_cast<int>(problem_.batch),
             .channels = static_cast<int>(problem_.groups),
             .length = static_cast<int>(length_),
+            .taps = static_cast<int>(taps_),
             .segments = static_cast<int>(std::max<int64_t>(problem_.segments, 1)),
             .stretch = static_cast<int>(stretch),
             .splits = static_cast<int>(ceil_div(length_, stretch)),
