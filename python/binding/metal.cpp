@@ -26,9 +26,8 @@ class PythonHost final : public metal::Host {
   void release(int64_t buffer) noexcept override {
     const nb::gil_scoped_acquire locked;
     try {
-      call("release", buffer);
-    } catch (nb::python_error& error) {  // A Ctrl-C that came just now.
-      error.discard_as_unraisable("releasing a Metal buffer");
+      call_python(host_.attr("release"), nb::make_tuple(buffer));
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the buffer then stays.
     }
   }
   void upload(int64_t buffer, int64_t offset, std::span<const std::byte> bytes) override {

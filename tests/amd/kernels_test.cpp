@@ -52,6 +52,7 @@ std::vector<std::string> portable_solvers() {
   return names;
 }
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): GoogleTest adds parameters to a fixture so.
 class Solvers : public Kernels, public ::testing::WithParamInterface<std::string> {};
 
 TEST_P(Solvers, ConformOnRandomProblems) {

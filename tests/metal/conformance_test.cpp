@@ -37,6 +37,7 @@ class RunnerHost final : public metal::Host {
 
   void launch(const Launch& launch) override {
     std::vector<void*> arguments;
+    arguments.reserve(launch.buffers.size() + 1);
     for (const int64_t buffer : launch.buffers)
       arguments.push_back(buffer == 0 ? nullptr : buffers_.at(buffer).data());
     arguments.push_back(const_cast<int64_t*>(launch.parameters.data()));
@@ -63,8 +64,8 @@ class RunnerHost final : public metal::Host {
     const std::string command = concat(std::filesystem::path(FALTUNG_PYTHON), ' ',
                                        std::filesystem::path(FALTUNG_SHADER_SCRIPT), ' ', source,
                                        ' ', code, " -fsanitize=address");
-    if (std::system(command.c_str()) != 0)
-      throw Error("the kernels do not compile");  // NOLINT(bugprone-command-processor)
+    // NOLINTNEXTLINE(bugprone-command-processor)
+    if (std::system(command.c_str()) != 0) throw Error("the kernels do not compile");
     loaded = dlopen(code.c_str(), RTLD_NOW);
     if (loaded == nullptr) throw Error(dlerror());
     return loaded;
@@ -115,7 +116,10 @@ INSTANTIATE_TEST_SUITE_P(Solvers, Metal,
 TEST_F(Metal, ConformsOnEdgeCases) {
   for (Problem problem : edge_cases()) {
     if (problem.dtype == DType::f64) problem.dtype = DType::f32;
-    EXPECT_GT(check(problem), 0) << to_string(problem);
+    // The general kernel has a threadgroup for each weight, which takes minutes on fibres.
+    const bool has_many = problem.pass == Pass::weight &&
+                          problem.in_channels * problem.out_channels * taps(problem) > 5000;
+    EXPECT_GT(check(problem, has_many ? "metal.tiled" : ""), 0) << to_string(problem);
   }
 }
 

@@ -1,7 +1,7 @@
 // What the host hands to every Metal kernel. Both sides compile this file. PyTorch passes it as a
 // list of 64-bit integers, so it holds nothing else. Only program.hpp includes it.
 
-namespace faltung {
+namespace faltung {  // NOLINT(modernize-concat-nested-namespaces): Metal is C++14.
 namespace kernels {
 
 enum { kThreads = 256 };  ///< In each threadgroup.
