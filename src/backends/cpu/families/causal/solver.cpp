@@ -24,7 +24,7 @@ struct Scheme {
   explicit Scheme(const Problem& given) : problem(given) {
     const int64_t taps = problem.axes[kWidth].kernel;
     const int lanes = current_processor().lanes(problem.dtype);
-    const bool pixels = nearest_order(problem, Operand::y) == Channels::last || length == 1;
+    const bool pixels = nearest_order(problem, Operand::x) == Channels::last || length == 1;
     piece = std::min(length, pixels ? std::max<int64_t>(32, 8 * taps) : 2048);
     const int64_t width = pixels ? lanes : 1;
     // Filters are loaded for each task, and in planes each weight fills a vector.

@@ -30,7 +30,7 @@ class Filter {
       : problem_(problem), hardware_(hardware) {}
 
   [[nodiscard]] std::vector<kernels::CausalConfig> configs() const {
-    const bool last = nearest_order(problem_, Operand::y) == Channels::last;
+    const bool last = nearest_order(problem_, Operand::x) == Channels::last;
     const auto activation =
         problem_.pass == Pass::backward ? problem_.activation.kind : Activation::Kind::none;
     kernels::CausalConfig config{.taps = static_cast<int>(taps_),
