@@ -2,8 +2,11 @@
 #include <gmock/gmock.h>
 
 #include "faltung/faltung.hpp"
+#include "harness/conformance.hpp"
 #include "harness/decoding.hpp"
 #include "harness/environment.hpp"
+#include "planner/offers/offers.hpp"
+#include "support/text.hpp"
 
 namespace faltung::testing {
 namespace {
@@ -21,6 +24,17 @@ TEST_P(Decoding, FollowsTheWholeSequence) {
 
 INSTANTIATE_TEST_SUITE_P(Conformance, Decoding, ::testing::Values(Device::cpu(), Device::cuda()),
                          [](const auto& test) { return test.index == 0 ? "cpu" : "cuda"; });
+
+TEST(JoinedSegments, KeepTheirWindowsWhereTheStrideDoesNotDivideThePadding) {
+  for (const char* pass : {"forward", "data", "weight"}) {
+    const Problem problem =
+        parse_problem(concat(pass, " f32 c=2 k=2 in=20 out=10 kernel=4 stride=2 pad=3 segments=4"));
+    std::vector<Candidate> candidates = ranked(Planner().explain(problem, Device::cpu(), {}));
+    std::erase_if(candidates,
+                  [](const Candidate& each) { return !each.recipe.starts_with("join("); });
+    EXPECT_GT(check_candidates(problem, Device::cpu(), candidates), 0) << pass;
+  }
+}
 
 /// Two sequences with an empty one between them, whose results are worked out by hand.
 class Sequences : public ::testing::TestWithParam<const char*> {
