@@ -1,6 +1,7 @@
 // The adapters for histories and segments.
 #include "adapters/adapters.hpp"
 #include "adapters/stages.hpp"
+#include "backends/gap_repair.hpp"
 
 namespace faltung {
 namespace {
@@ -74,6 +75,64 @@ class JoinedCopy {
   SequenceMap map_;
   std::size_t place_;
 };
+
+GapRepair gap_repair_of(const Problem& joined, int along, const SequenceMap& of_y,
+                        const Layout& before) {
+  const auto strides = [](const Layout& layout) {
+    const auto& [depth, height, width] = layout.spatial;
+    return GapRepair::Strides{layout.outer, layout.channel, {depth, height, width}};
+  };
+  GapRepair repair{.groups = joined.groups,
+                   .in_channels = joined.in_channels,
+                   .out_channels = joined.out_channels,
+                   .along = along,
+                   .map = of_y,
+                   .x = strides(joined.x),
+                   .w = strides(joined.w),
+                   .y = strides(joined.y),
+                   .before = strides(before),
+                   .writes_w = joined.pass == Pass::weight,
+                   .accumulates = joined.accumulate};
+  std::ranges::transform(joined.axes, repair.axes, [](const Axis& axis) {
+    const auto& [in, out, kernel, stride, dilation, pad, mode] = axis;
+    return GapRepair::Axis{
+        in, out, kernel, stride, dilation, pad, static_cast<GapRepair::Mode>(mode)};
+  });
+  return repair;
+}
+
+/// Follows the last stage, a data or weight pass on joined sequences, with its repair. If that pass
+/// accumulates, what it adds to is first saved at `place` in the workspace.
+void add_gap_repair(std::vector<Stage>& stages, const Request& request, const Problem& joined,
+                    const SequenceMap& of_y, std::size_t place) {
+  const auto of_pass = stages.back().operands;
+  const Operand target = written(joined);
+  const Layout before = dense_layout(joined, target, Channels::first);
+  if (joined.accumulate) {
+    const View::Extents sizes = view(joined, target).sizes;
+    const Gather copy{.dtype = joined.dtype,
+                      .sizes = sizes,
+                      .map = {.segments = {.length = sizes[2]}},
+                      .x = member(joined, target),
+                      .y = before};
+    const auto of_copy = [=](const Operands& outer, std::byte* workspace) {
+      const Operands operands = of_pass(outer, workspace);
+      return Operands{.x = member(operands, target), .y = workspace + place};
+    };
+    stages.insert(stages.end() - 1, {{gathering(copy, request.device)}, of_copy});
+  }
+  const auto build = [&backend = backend_of(request.device), dtype = joined.dtype,
+                      repair =
+                          gap_repair_of(joined, sequence_axis(request.problem), of_y, before)] {
+    return backend.build_gap_repair(repair, dtype);
+  };
+  stages.push_back(
+      {{{.cost = kPassLatency, .build = build}}, [=](const Operands& outer, std::byte* workspace) {
+         Operands operands = of_pass(outer, workspace);
+         operands.residual = workspace + place;
+         return operands;
+       }});
+}
 
 /// The problem on the windows that reach the history, which are the first so many.
 Problem head_of(Problem problem, int64_t windows) {
@@ -190,15 +249,20 @@ Offer offer_join(const Request& request) {
 
   std::vector<Stage> stages;
   for (const JoinedCopy& copy : copies) copy.add_copy_in(stages);
-  const std::size_t child = stages.size();
+  std::size_t child = stages.size();
   stages.push_back({request.candidates_for(inner), [=](Operands operands, std::byte* workspace) {
                       operands.x = workspace;
                       if (joins_y) operands.y = workspace + y_place;
                       return operands;
                     }});
+  std::size_t room = y_place + (joins_y ? room_for(inner, Operand::y) : 0);
+  if (joins_y && problem.pass != Pass::forward && !is_empty(problem)) {
+    add_gap_repair(stages, request, inner, of_y, room);
+    child = stages.size() - 2;
+    if (problem.accumulate) room += room_for(inner, written(inner));
+  }
   for (const JoinedCopy& copy : copies) copy.add_copies_out(stages);
-  return offer_stages(request, stages, child,
-                      y_place + (joins_y ? room_for(inner, Operand::y) : 0));
+  return offer_stages(request, stages, child, room);
 }
 
 }  // namespace faltung

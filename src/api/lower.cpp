@@ -164,6 +164,10 @@ class Lowering {
              concat("one with padding (", axis.pad, ", ", std::max<int64_t>(trailing_pad(axis), 0),
                     ") there"));
     }
+    if (any.name == "next_history" && axis.padding_mode == PaddingMode::replicate && axis.in == 0 &&
+        axis.pad > 0) {
+      reject(any.name, "none for an empty x with replicated padding and no history", "one");
+    }
     Dims sizes = input->sizes;
     sizes[2] = axis.pad;
     if (segments.given()) {

@@ -36,6 +36,8 @@ struct Gather {
   Layout x, history, y;
 };
 
+struct GapRepair;
+
 using DecodeFunction = std::function<void(const DecodePointers&, const Context&)>;
 
 /// One device. As an Allocator it serves callers that bring none.
@@ -55,8 +57,10 @@ class Backend : public Allocator {
   virtual void fill_pattern(std::span<const std::byte> block, std::span<std::byte> device,
                             const Context&) = 0;
   [[nodiscard]] virtual CopyFunction build_copy(const Copy& copy) = 0;
-  /// These three throw UnsupportedError where the device lacks the kernel.
+  /// These four throw UnsupportedError where the device lacks the kernel.
   [[nodiscard]] virtual Executable build_gather(const Gather& gather) = 0;
+  /// It takes the joined x and y, w and the segments, and as its residual what the pass added to.
+  [[nodiscard]] virtual Executable build_gap_repair(const GapRepair& repair, DType dtype) = 0;
   [[nodiscard]] virtual DecodeFunction build_decode(const Decode& decode, DType dtype) = 0;
   [[nodiscard]] virtual NormCandidate offer_norm(const Norm& norm) = 0;
 

@@ -50,6 +50,8 @@ struct SequenceMap {
     From from = From::zero;
     long long row = 0;
     long long position = 0;
+    /// At least so many positions, from this one on, have sources that follow one another.
+    long long run = 1;
   };
 
   Kind kind = Kind::join;
@@ -65,7 +67,9 @@ struct SequenceMap {
 
   [[nodiscard]] constexpr Source source_of(long long row, long long position) const {
     if (kind == Kind::pack) {
-      return {Source::From::tensor, row, position + lead + segments.find(position) * gap};
+      const int segment = segments.find(position);
+      return {Source::From::tensor, row, position + lead + segment * gap,
+              segments.start(segment + 1) - position};
     }
     if (kind == Kind::join) {
       const int segment = segments.find(position, gap);
@@ -75,18 +79,21 @@ struct SequenceMap {
     if (kind == Kind::ends) {
       return packed(row - segment, segment, segments.start(segment + 1) - lead + position);
     }
-    return {Source::From::tensor, row - segment,
-            segments.start(segment) + segment * gap + position};
+    return {Source::From::tensor, row - segment, segments.start(segment) + segment * gap + position,
+            lead - position};
   }
 
  private:
   /// What a segment has at a position of the packed tensor.
   [[nodiscard]] constexpr Source packed(long long row, int segment, long long position) const {
     const long long start = segments.start(segment);
-    if (position >= segments.start(segment + 1) || position < start - lead) return {};
-    if (position >= start) return {Source::From::tensor, row, position};
-    if (has_history) return {Source::From::history, row + segment, position - start + lead};
-    return replicates ? Source{Source::From::tensor, row, start} : Source();
+    const long long end = segments.start(segment + 1);
+    if (position >= end || position < start - lead) return {};
+    if (position >= start) return {Source::From::tensor, row, position, end - position};
+    if (has_history) {
+      return {Source::From::history, row + segment, position - start + lead, start - position};
+    }
+    return replicates ? Source{Source::From::tensor, row, start} : Source{.run = start - position};
   }
 };
 

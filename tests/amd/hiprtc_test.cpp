@@ -23,9 +23,10 @@ TEST_P(Hiprtc, CompilesEveryPortableKernel) {
   EXPECT_EQ(names, portable_kernel_names());
 }
 
+// The first two have waves of 64 and nearly the same instructions, so they share one list.
 INSTANTIATE_TEST_SUITE_P(Amd, Hiprtc,
-                         ::testing::Combine(::testing::Values("gfx90a", "gfx942", "gfx1100"),
-                                            ::testing::Values(0, 1)),
+                         ::testing::Values(std::tuple("gfx90a", 0), std::tuple("gfx942", 1),
+                                           std::tuple("gfx1100", 0), std::tuple("gfx1100", 1)),
                          [](const auto& test) {
                            return std::get<0>(test.param) +
                                   ('_' + std::to_string(std::get<1>(test.param)));

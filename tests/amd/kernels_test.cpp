@@ -72,6 +72,9 @@ TEST_F(Kernels, CopiesAndGathersConform) {
              "forward f16 c=3 k=2 in=9x5 out=5x5 kernel=3 stride=2x1 pad=2x1 segments=4 "
              "history=last next_history=first@1",
              "data f16 c=3 k=2 in=9x5 out=5x5 kernel=3 stride=2x1 pad=2x1 segments=4 history=last",
+             "weight f16 g=3 c=2 k=3 in=12 out=12 kernel=4 pad=3 segments=5 history=last",
+             "weight f16 g=4 k=2 in=7x3 out=7x3 kernel=3 pad=2x1 segments=4 accumulate "
+             "padding_mode=zeros,reflect",
          }) {
       check(text, "hip.direct", device);
     }
@@ -89,6 +92,13 @@ TEST_F(Kernels, DecodingConforms) {
 constexpr const char* kFilter =
     "backward f32 g=8 in=601 out=601 kernel=4 pad=3 activation=silu segments=3 history=first "
     "dx=first dw=first dhistory=first";
+
+TEST_F(Kernels, AShortChannelsLastFilterIsWalked) {
+  check(
+      "backward bf16 g=4 in=301 out=301 kernel=4 pad=3 x=last y=last dx=last dw=first db=first "
+      "bias=y activation=silu segments=9 history=last",
+      "hip.causal", kDevices[0]);
+}
 
 TEST_F(Kernels, BadOffsetsReachNoMemoryOutside) {
   const Problem problem = parse_problem(kFilter);

@@ -7,6 +7,8 @@ target_link_libraries(faltung_test_harness PUBLIC faltung_edge_cases faltung_war
 file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp)
 add_executable(faltung_tests ${sources})
 target_link_libraries(faltung_tests PRIVATE faltung_test_harness)
+# The time goes into the harness and the library, so optimising these would only lengthen the build.
+set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(planner/released_stores_test.cpp PROPERTIES
   COMPILE_DEFINITIONS FALTUNG_STORES="${PROJECT_SOURCE_DIR}/tests/stores")
 

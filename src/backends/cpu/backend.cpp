@@ -7,6 +7,7 @@
 #include "backends/cpu/cpu.hpp"
 #include "backends/cpu/families/causal/decode.hpp"
 #include "backends/cpu/families/norm/phases.hpp"
+#include "backends/cpu/gap_repair.hpp"
 #include "backends/cpu/gather.hpp"
 #include "backends/cpu/hardware.hpp"
 #include "backends/cpu/threads.hpp"
@@ -47,6 +48,9 @@ class Host final : public Backend {
   [[nodiscard]] CopyFunction build_copy(const Copy& copy) override { return copier_for(copy); }
   [[nodiscard]] Executable build_gather(const Gather& gather) override {
     return gatherer_for(gather);
+  }
+  [[nodiscard]] Executable build_gap_repair(const GapRepair& repair, DType dtype) override {
+    return repairer_for(repair, dtype);
   }
   [[nodiscard]] DecodeFunction build_decode(const Decode& decode, DType dtype) override {
     return decoder_for(decode, dtype);

@@ -1,6 +1,8 @@
 // A gather as one copy for each run of positions whose sources follow one another.
 #include "backends/cpu/gather.hpp"
 
+#include <algorithm>
+
 #include "backends/cpu/copy.hpp"
 
 namespace faltung::cpu {
@@ -41,14 +43,7 @@ Executable gatherer_for(const Gather& gather) {
     for (int64_t row = 0; row < gather.sizes[0]; row += rows) {
       for (int64_t position = 0, length = 0; position < end; position += length) {
         const Source first = map.source_of(row, position);
-        const auto continues = [&](const Source& next) {
-          return next.from == first.from &&
-                 (next.from == Source::From::zero ||
-                  (next.row == first.row && next.position == first.position + length));
-        };
-        length = 1;
-        while (position + length < end && continues(map.source_of(row, position + length)))
-          ++length;
+        length = std::min<int64_t>(first.run, end - position);
         copy_run(gather, operands, first, row, rows, position, length, context);
       }
     }

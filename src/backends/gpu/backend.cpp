@@ -6,6 +6,7 @@
 #include "backends/gpu/execute.hpp"
 #include "backends/gpu/families/causal/decode.hpp"
 #include "backends/gpu/families/elementwise/copy.hpp"
+#include "backends/gpu/families/gap_repair/program.hpp"
 #include "backends/gpu/runtime/cuda.hpp"
 #include "backends/gpu/runtime/kernel_cache.hpp"
 
@@ -155,6 +156,10 @@ CopyFunction Gpu::build_copy(const Copy& copy) {
 
 Executable Gpu::build_gather(const Gather& gather) {
   return executable(*this, gather_program(gather));
+}
+
+Executable Gpu::build_gap_repair(const GapRepair& repair, DType dtype) {
+  return executable(*this, gap_repair_program(repair, dtype));
 }
 
 DecodeFunction Gpu::build_decode(const Decode& decode, DType dtype) {

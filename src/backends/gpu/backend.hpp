@@ -59,6 +59,7 @@ class Gpu final : public Backend {
                     const Context& context) override;
   [[nodiscard]] CopyFunction build_copy(const Copy& copy) override;
   [[nodiscard]] Executable build_gather(const Gather& gather) override;
+  [[nodiscard]] Executable build_gap_repair(const GapRepair& repair, DType dtype) override;
   [[nodiscard]] DecodeFunction build_decode(const Decode& decode, DType dtype) override;
   [[nodiscard]] NormCandidate offer_norm(const Norm& norm) override;
   [[nodiscard]] bool is_capturing(const Context& context) const override;

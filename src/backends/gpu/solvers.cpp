@@ -17,15 +17,15 @@ std::vector<Solver> own_solvers(Device::Kind device) {
   const std::vector linear{bias, bias_gradient, accumulate};
   const std::vector stencil{bias, bias_gradient, accumulate, residual, activation};
   const std::vector product{bias, accumulate, residual, activation};
+  const std::vector causal{bias, bias_gradient, activation, segments, history, backward};
   std::vector<Solver> list{
       {.name = "depthwise_planes", .offer = portable(offer_depthwise_planes), .supports = stencil},
       {.name = "depthwise_pixels", .offer = portable(offer_depthwise_pixels), .supports = stencil},
       {.name = "depthwise_bands",
        .offer = Programs{offer_depthwise_toeplitz},
        .supports = {bias, bias_gradient, accumulate, activation}},
-      {.name = "causal",
-       .offer = portable(offer_causal),
-       .supports = {bias, bias_gradient, activation, segments, history, backward}},
+      {.name = "causal", .offer = portable(offer_causal_runs), .supports = causal},
+      {.name = "causal_bands", .offer = Programs{offer_causal_bands}, .supports = causal},
       {.name = "gemm", .offer = Programs{offer_gemm_mma}, .supports = product},
       {.name = "pointwise",
        .offer = Programs{offer_pointwise},

@@ -14,7 +14,8 @@ using Family = ProgramOffer(const Problem&, const Hardware&, const Recipe& wante
 Family offer_depthwise_planes;
 Family offer_depthwise_pixels;
 Family offer_depthwise_toeplitz;
-Family offer_causal;
+Family offer_causal_runs;
+Family offer_causal_bands;
 Family offer_gemm_mma;
 Family offer_pointwise;
 Family offer_gemm_simt;

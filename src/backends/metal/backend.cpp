@@ -82,6 +82,9 @@ class Metal final : public Backend {
   }
   // PyTorch's own operators, which are all that reaches this device, need none of these.
   [[nodiscard]] Executable build_gather(const Gather&) override { lacks("sequences"); }
+  [[nodiscard]] Executable build_gap_repair(const GapRepair&, DType) override {
+    lacks("sequences");
+  }
   [[nodiscard]] DecodeFunction build_decode(const Decode&, DType) override { lacks("decoding"); }
   [[nodiscard]] NormCandidate offer_norm(const Norm&) override { lacks("a norm or an activation"); }
 

@@ -2,6 +2,8 @@
 // that are not there.
 #include <gtest/gtest.h>
 
+#include <set>
+
 #include "backends/cpu/reference.hpp"
 #include "backends/gpu/execute.hpp"
 #include "backends/gpu/solvers.hpp"
@@ -77,6 +79,38 @@ TEST_P(SmallGpu, ProgramsFitTheHardware) {
       EXPECT_GE(launch.blocks, 1);
       EXPECT_LE(launch.threads, 1024);
       EXPECT_LE(launch.shared_bytes, GetParam().shared_bytes);
+    }
+  }
+}
+
+std::vector<Program> causal_programs(const Problem& problem) {
+  std::vector<Program> programs;
+  for (const Solver& solver : gpu::own_solvers(Device::Kind::cuda)) {
+    if (!solver.name.starts_with("cuda.causal")) continue;
+    std::ranges::move(programs_of(solver, problem, kSmallGpus.front()),
+                      std::back_inserter(programs));
+  }
+  return programs;
+}
+
+TEST(CausalFilter, ANewLengthCompilesNothing) {
+  const auto sources = [&](const std::string& layer, int length, int segments) {
+    const Problem problem = parse_problem(
+        concat(layer, " g=64 in=", length, " out=", length, " kernel=4 pad=3 segments=", segments));
+    std::set<std::string> texts;
+    for (const Program& program : causal_programs(problem)) {
+      for (const gpu::Launch& launch : program.launches) texts.insert(launch.source.text);
+    }
+    return texts;
+  };
+  for (const char* order : {"first", "last"}) {
+    const std::string both = concat(" bf16 activation=silu x=", order, " y=", order);
+    for (const std::string& layer :
+         {concat("forward", both), concat("backward", both, " dw=first dx=", order)}) {
+      const std::set<std::string> first = sources(layer, 2048, 0);
+      EXPECT_FALSE(first.empty()) << layer;
+      for (const int length : {2, 77, 1000, 100'001})
+        EXPECT_EQ(sources(layer, length, length % 5), first) << layer << " at " << length;
     }
   }
 }
@@ -196,6 +230,32 @@ TEST(SmallGpuPointwise, WideProgramsConform) {
     }
   }
   check_programs(programs, hardware);
+}
+
+/// Few random problems give a block several tiles, with boundaries among them.
+TEST(SmallGpuCausal, LongSequencesConform) {
+  Programs programs;
+  for (const char* text : {
+           "backward bf16 g=40 in=1803 out=1803 kernel=32 pad=31 x=last y=last dx=last dw=first "
+           "db=first bias=y activation=silu segments=5 history=last dhistory=last",
+           "backward f16 g=8 in=3208 out=3208 kernel=4 pad=3 x=last y=last dx=last dw=first "
+           "activation=relu segments=9 history=first",
+           "backward f16 g=8 in=3208 out=3208 kernel=9 pad=8 x=last y=first dx=last db=first "
+           "activation=silu segments=7",
+           "backward bf16 n=2 g=8 in=900 out=900 kernel=128 pad=127 x=last y=last dx=last "
+           "dw=first activation=relu",
+           "forward bf16 n=3 g=16 in=1500 out=1500 kernel=4 pad=3 x=last y=last bias=y "
+           "activation=silu history=last",
+           "backward bf16 g=5 in=2603 out=2603 kernel=4 pad=3 x=0,2608,1 y=0,2608,1 dx=0,2608,1 "
+           "dw=first "
+           "activation=relu segments=20 history=first",
+           "data f16 g=5 in=2600 out=2600 kernel=17 pad=16 segments=4",
+           "weight bf16 n=3 g=5 in=1403 out=1403 kernel=3 pad=2 bias=y history=first",
+       }) {
+    const Problem problem = canonical(parse_problem(text));
+    add_all(problem, {causal_programs(problem)}, programs);
+  }
+  check_programs(programs, kSmallGpus.front());
 }
 
 INSTANTIATE_TEST_SUITE_P(Programs, SmallGpu, ::testing::ValuesIn(kSmallGpus),

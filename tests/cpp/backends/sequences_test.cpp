@@ -25,14 +25,31 @@ TEST_P(Decoding, FollowsTheWholeSequence) {
 INSTANTIATE_TEST_SUITE_P(Conformance, Decoding, ::testing::Values(Device::cpu(), Device::cuda()),
                          [](const auto& test) { return test.index == 0 ? "cpu" : "cuda"; });
 
+void check_joined(const std::string& text) {
+  const Problem problem = parse_problem(text);
+  std::vector<Candidate> candidates = ranked(Planner().explain(problem, Device::cpu(), {}));
+  std::erase_if(candidates,
+                [](const Candidate& each) { return !each.recipe.starts_with("join("); });
+  EXPECT_GT(check_candidates(problem, Device::cpu(), candidates), 0) << text;
+}
+
 TEST(JoinedSegments, KeepTheirWindowsWhereTheStrideDoesNotDivideThePadding) {
-  for (const char* pass : {"forward", "data", "weight"}) {
-    const Problem problem =
-        parse_problem(concat(pass, " f32 c=2 k=2 in=20 out=10 kernel=4 stride=2 pad=3 segments=4"));
-    std::vector<Candidate> candidates = ranked(Planner().explain(problem, Device::cpu(), {}));
-    std::erase_if(candidates,
-                  [](const Candidate& each) { return !each.recipe.starts_with("join("); });
-    EXPECT_GT(check_candidates(problem, Device::cpu(), candidates), 0) << pass;
+  for (const char* pass : {"forward", "data", "weight"})
+    check_joined(concat(pass, " f32 c=2 k=2 in=20 out=10 kernel=4 stride=2 pad=3 segments=4"));
+}
+
+TEST(JoinedSegments, LetNoNanIntoAGradientThroughTheirGaps) {
+  for (const char* pass : {"data", "weight"}) {
+    for (const char* layer : {
+             "bf16 g=3 c=2 k=3 in=12 out=12 kernel=4 pad=3 segments=5 history=last",
+             "f32 g=4 c=2 k=2 in=12 out=12 kernel=3 dilation=2 pad=4 segments=5 accumulate "
+             "w=last@1",
+             "f64 g=4 k=2 in=7x3 out=7x3 kernel=3 pad=2x1 segments=4 padding_mode=zeros,reflect",
+             "f32 g=4 in=6x2x3 out=6x2x3 kernel=3 pad=2x1x1 segments=3 history=first "
+             "padding_mode=zeros,replicate,circular",
+         }) {
+      check_joined(concat(pass, ' ', layer));
+    }
   }
 }
 
@@ -103,6 +120,16 @@ TEST_P(Sequences, BadInputIsNamedAndNothingIsWritten) {
   offsets[2] = 2;
   expect("segments: expected offsets that never fall", {.segments = segments},
          {.padding = "causal"});
+}
+
+TEST_P(Sequences, AnEmptyPieceHasNoFirstPositionToReplicate) {
+  const Tensor empty = Tensor::view(x.data(), {1, 1, 0});
+  const Values next(2);
+  const auto call = [&] {
+    conv({.x = empty, .w = rows(w), .y = empty, .next_history = rows(next)},
+         {.padding = "causal", .padding_mode = PaddingMode::replicate}, execution);
+  };
+  EXPECT_THAT(call, ThrowsMessage<ArgumentError>(HasSubstr("next_history: expected none")));
 }
 
 INSTANTIATE_TEST_SUITE_P(Cpu, Sequences,

@@ -115,12 +115,6 @@ class Trial {
     // Vendors' data passes read zeros beyond the ends of y, as padding.
     if (plan.traits().vendor && data_ == Data::non_finite_weights) return false;
     if (plan.traits().vendor && plan.traits().transform && !is_finite(data_)) return false;
-    // The zeros between joined segments of y meet x in the weight pass, and w in the data pass.
-    if (problem_.segments > 1 && plan.recipe().find("join(") != std::string::npos &&
-        !is_finite(data_) &&
-        (problem_.pass == Pass::weight || problem_.dw || data_ == Data::non_finite_weights)) {
-      return false;
-    }
     // A NaN passes a ReLU's slope as a positive value does, and so cannot show what a huge one
     // reaches.
     if (problem_.pass == Pass::backward && data_ == Data::outlier) return false;

@@ -7,6 +7,7 @@
 #include "backends/gpu/execute.hpp"
 #include "backends/gpu/families/causal/decode.hpp"
 #include "backends/gpu/families/elementwise/copy.hpp"
+#include "backends/gpu/families/gap_repair/program.hpp"
 #include "backends/gpu/families/norm/program.hpp"
 #include "harness/norms.hpp"
 #include "harness/problems.hpp"
@@ -19,7 +20,8 @@ namespace {
 constexpr int kDraws = 1500;
 /// Longer filters are the same code, and take many seconds to compile.
 constexpr int kMostCausalTaps = 17;
-constexpr std::array kTensorCoreFamilies{"/gemm_mma/", "/pointwise/", "/depthwise_toeplitz/"};
+constexpr std::array kTensorCoreFamilies{"/gemm_mma/", "/pointwise/", "/depthwise_toeplitz/",
+                                         "/causal/bands"};
 
 using Traits = std::set<std::string>;
 
@@ -70,6 +72,7 @@ std::map<gpu::KernelSource, Traits> draw_kernels(const gpu::Hardware& hardware) 
                            dense_layout(problem, Operand::x, Channels::last), problem.accumulate}));
     add(gpu::copy_program({problem.dtype, {1, 1, 1, 1, 2}, {.alignment = 1}, {}}));
     add(gpu::gather_program({problem.dtype, {1, 1, 1, 1, 2}}));
+    add(gpu::gap_repair_program({}, problem.dtype));
     add(gpu::decode_program({}, problem.dtype));
   }
   return kernels;

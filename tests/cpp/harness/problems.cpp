@@ -21,6 +21,10 @@ Bias bias_for(Pass pass, bool transposed) {
   return pass == Pass::forward ? Bias::y : Bias::x;
 }
 
+bool is_causal_family(const Solver& solver) {
+  return solver.name.find(".causal") != std::string::npos;
+}
+
 class Draw {
  public:
   explicit Draw(std::mt19937_64& engine) : engine_(engine) {}
@@ -52,7 +56,7 @@ class Draw {
     if (!takes(Feature::history, 100)) return problem;
     const Channels order = nearest_order(problem, Operand::x);
     const bool unaligned = !is_aligned(problem);
-    if (solver.name.ends_with("causal")) {
+    if (is_causal_family(solver)) {
       problem = {.pass = problem.pass,
                  .dtype = problem.dtype,
                  .batch = between(1, 3),
@@ -274,7 +278,7 @@ Problem with_epilogue(Problem problem, const Solver& solver, std::mt19937_64& en
 
 bool is_for_sequences(const Solver& solver) {
   const std::string& name = solver.name;
-  return name.ends_with("causal") || name.ends_with("history") || name == "join" ||
+  return is_causal_family(solver) || name.ends_with("history") || name == "join" ||
          name == "passes";
 }
 

@@ -6,10 +6,7 @@
 
 namespace faltung::gpu::kernels {
 
-/// In f32 these are the hardware's approximations, which are off by a few units in the last place.
-inline float quick_exp(float value) { return __expf(value); }
 inline double quick_exp(double value) { return exp(value); }
-inline float quick_inverse(float value) { return __fdividef(1, value); }
 inline double quick_inverse(double value) { return 1 / value; }
 
 template <class S>

@@ -20,6 +20,9 @@ inline unsigned floats_to_f16x2(float low, float high) {
   return round(low) | round(high) << 16;
 }
 
+inline float quick_exp(float value) { return __expf(value); }
+inline float quick_inverse(float value) { return __fdividef(1, value); }
+
 inline unsigned opaque(unsigned value) { return value; }
 
 /// No launch starts early.

@@ -15,6 +15,7 @@ using f64 = double;
 
 struct bf16 {
   static constexpr Format kFormat = Format::bf16;
+  static constexpr unsigned kOnes = 0x3f803f80;  ///< A pair of them.
 
   unsigned short bits;
 
@@ -25,6 +26,7 @@ struct bf16 {
 
 struct f16 {
   static constexpr Format kFormat = Format::f16;
+  static constexpr unsigned kOnes = 0x3c003c00;
 
   unsigned short bits;
 

@@ -42,6 +42,17 @@ inline unsigned floats_to_bf16x2(float low, float high) {
 }
 #endif
 
+/// The hardware's approximations. They are off by a few units in the last place, and take a
+/// subnormal number for zero.
+inline float quick_exp(float value) {
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(value) : "f"(value * 1.44269504F));
+  return value;
+}
+inline float quick_inverse(float value) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
 /// Hides how a value came about, so that the compiler uses it as it is.
 inline unsigned opaque(unsigned value) {
   asm("" : "+r"(value));
@@ -55,6 +66,17 @@ T* advance(T* pointer, int count, int bytes) {
   asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(pointer) : "r"(count), "r"(bytes));
   __builtin_assume(__isGlobal(pointer));
   return pointer;
+}
+
+/// Loads 16 aligned bytes, or else gives zeros without touching `global`. It takes no branch, and
+/// asks the L2 cache for the neighbouring bytes too.
+inline void load_or_clear(unsigned (&words)[4], const void* global, bool load) {
+  asm volatile(
+      "{ .reg .pred load; setp.ne.b32 load, %5, 0;\n"
+      "mov.b32 %0, 0; mov.b32 %1, 0; mov.b32 %2, 0; mov.b32 %3, 0;\n"
+      "@load ld.global.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+      : "=&r"(words[0]), "=&r"(words[1]), "=&r"(words[2]), "=&r"(words[3])
+      : "l"(global), "r"(int{load}));
 }
 
 /// Starts bringing the sector at this address into the L2 cache.

@@ -22,6 +22,7 @@ class SegmentCursor {
   }
   /// Afterwards `start <= position < end`, whatever the offsets hold.
   void seek(int position) {
+    if (position == end && position > 0) select(index + 1);  // Mostly this spares the search.
     if (position < start || position >= end) select(segments_.find(position));
   }
 
@@ -33,11 +34,9 @@ class SegmentCursor {
   Segments segments_;
 };
 
-template <class T, CausalConfig kConfig>
+template <class T>
 class CausalFormula {
  public:
-  static constexpr int kPad = kConfig.taps - 1;
-
   CausalFormula(const Pointers& pointers, const CausalArguments& arguments, int sample, int channel)
       : pointers_(pointers), arguments_(arguments), sample_(sample), channel_(channel) {}
 
@@ -51,26 +50,33 @@ class CausalFormula {
       return read(static_cast<const T*>(pointers_.x) +
                   arguments_.x.at(sample_, channel_, position));
     }
-    if (!arguments_.has_history) return 0;
-    return read(
-        static_cast<const T*>(pointers_.history) +
-        arguments_.history.at(sample_ + segment.index, channel_, position - segment.start + kPad));
+    return arguments_.has_history ? history(segment, position) : 0;
+  }
+
+  Sum<T> history(const SegmentCursor& segment, int position) const {
+    const int place = position - segment.start + arguments_.taps - 1;
+    return read(static_cast<const T*>(pointers_.history) +
+                arguments_.history.at(sample_ + segment.index, channel_, place));
   }
 
   /// The activation's input.
   Sum<T> z(const SegmentCursor& segment, int position) const {
     Sum<T> sum = Epilogue<T>(pointers_, arguments_.epilogue).bias(channel_);
 #pragma unroll 4
-    for (int k = 0; k <= kPad; ++k) sum += weight(k) * input(segment, position - kPad + k);
+    for (int k = 0; k < arguments_.taps; ++k)
+      sum += weight(k) * input(segment, position + 1 - arguments_.taps + k);
     return sum;
   }
 
+  Sum<T> dy(int position) const {
+    return read(static_cast<const T*>(pointers_.y) + arguments_.y.at(sample_, channel_, position));
+  }
+
+  template <ActivationKind kActivation>
   Sum<T> dz(const SegmentCursor& segment, int position) const {
-    const Sum<T> dy =
-        read(static_cast<const T*>(pointers_.y) + arguments_.y.at(sample_, channel_, position));
-    if constexpr (kConfig.activation == ActivationKind::none) return dy;
-    return activation_gradient<kConfig.activation>(z(segment, position), dy,
-                                                   static_cast<Sum<T>>(arguments_.epilogue.slope));
+    if constexpr (kActivation == ActivationKind::none) return dy(position);
+    return activation_gradient<kActivation>(z(segment, position), dy(position),
+                                            static_cast<Sum<T>>(arguments_.epilogue.slope));
   }
 
  private:

@@ -12,9 +12,10 @@ void causal_reduce(const Pointers& pointers, const CausalArguments& arguments) {
   const Long sums = Long{arguments.taps + 1} * arguments.channels;
   const Long index = Long{blockIdx.x} * blockDim.x + threadIdx.x;
   if (index >= sums) return;
+  grid_dependency_wait();
   BlockedSum<Sum<T>> sum;
 #pragma unroll 8
-  for (int part = 0; part < arguments.batch * arguments.splits; ++part) {
+  for (Long part = 0; part < arguments.parts; ++part) {
     sum.add(static_cast<const Sum<T>*>(pointers.workspace)[part * sums + index]);
   }
   Long tap = index;
@@ -27,24 +28,24 @@ void causal_reduce(const Pointers& pointers, const CausalArguments& arguments) {
   write_gradient(target, sum.total(), /*accumulate=*/false);
 }
 
-/// The history's gradient. Of the configuration it reads only the taps and the activation.
-template <class T, CausalConfig kConfig>
+/// The history's gradient.
+template <class T, ActivationKind kActivation>
 void causal_history(const Pointers& pointers, const CausalArguments& arguments) {
   Long row = Long{blockIdx.x} * blockDim.x + threadIdx.x;
   const auto channel = static_cast<int>(divmod(row, arguments.channels));
-  const auto position = static_cast<int>(divmod(row, kConfig.taps - 1));
+  const auto position = static_cast<int>(divmod(row, arguments.taps - 1));
   if (row >= Long{arguments.batch} * arguments.segments) return;
   SegmentCursor segment(pointers, arguments);
   segment.select(static_cast<int>(row % arguments.segments));
-  const CausalFormula<T, kConfig> formula(pointers, arguments,
-                                          static_cast<int>(row / arguments.segments), channel);
+  const CausalFormula<T> formula(pointers, arguments, static_cast<int>(row / arguments.segments),
+                                 channel);
   Sum<T> sum = 0;
 #pragma unroll 1
   for (int i = 0; i <= position && segment.start + i < segment.end; ++i) {
-    sum += formula.weight(position - i) * formula.dz(segment, segment.start + i);
+    sum +=
+        formula.weight(position - i) * formula.template dz<kActivation>(segment, segment.start + i);
   }
-  void* const dhistory =
-      kConfig.activation != ActivationKind::none ? pointers.dhistory : pointers.history;
+  void* const dhistory = kActivation != ActivationKind::none ? pointers.dhistory : pointers.history;
   write_gradient(static_cast<T*>(dhistory) + arguments.dhistory.at(row, channel, position), sum,
                  /*accumulate=*/false);
 }

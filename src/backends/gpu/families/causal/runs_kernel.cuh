@@ -27,8 +27,9 @@ class CausalThread {
     const int blocks_across = (arguments.channels - 1) / kConfig.channels() + 1;
     channel_ = blockIdx.x % blocks_across * kConfig.channels() + channel_lane_ * kPack;
     part_ = blockIdx.x / blocks_across;
-    sample_ = part_ / arguments.splits;
-    begin_ = part_ % arguments.splits * arguments.stretch;
+    const int splits = (arguments.length - 1) / arguments.stretch + 1;
+    sample_ = part_ / splits;
+    begin_ = part_ % splits * arguments.stretch;
     end_ = min(begin_ + arguments.stretch, arguments.length);
   }
 
@@ -53,6 +54,7 @@ class CausalThread {
   }
 
   void backward() {
+    if constexpr (kConfig.weight) launch_dependents();
     if constexpr (kConfig.data || kIsFused) stage_weights();
     // The first steps only work out the dz beyond the stretch.
     const int known = min(end_ + kPad, arguments_.length);
@@ -86,9 +88,7 @@ class CausalThread {
   using Sums = Pack<S, kPack>;
 
   bool has_channels() const { return channel_ < arguments_.channels; }
-  CausalFormula<T, kConfig> formula(int v) const {
-    return {pointers_, arguments_, sample_, channel_ + v};
-  }
+  CausalFormula<T> formula(int v) const { return {pointers_, arguments_, sample_, channel_ + v}; }
 
   /// Whether a run and so many positions around it all lie in one segment.
   bool is_clear(int t, int before, int after) {
@@ -189,7 +189,7 @@ class CausalThread {
   void fill_ring(int t) {
     if (!is_clear(t, kIsFused ? kPad : 0, 0)) {
       return for_each_element(t, [&](int position, int v) {
-        ring_at(position, v) = formula(v).dz(segment_, position);
+        ring_at(position, v) = formula(v).template dz<kConfig.activation>(segment_, position);
       });
     }
     Run dz;
