@@ -1,6 +1,7 @@
 """the causal filter with SiLU, forward and backward, and a step of decoding, beside their peers"""
 
 import contextlib
+import functools
 import importlib.util
 import itertools
 import statistics
@@ -51,22 +52,23 @@ def _pytorch(x: Tensor, w: Tensor, bias: Tensor, offsets: Tensor | None) -> Tens
 
 
 def _fla(x: Tensor, w: Tensor, bias: Tensor, offsets: Tensor | None) -> Tensor:
-    function = importlib.import_module("fla.modules.convolution").causal_conv1d
-    return function(x.transpose(1, 2), w, bias, activation="silu", cu_seqlens=offsets)[0].transpose(
-        1, 2
-    )
+    function = importlib.import_module("fla.modules.causal_conv1d").causal_conv1d
+    y, _ = function(x.transpose(1, 2), w, bias, activation="silu", cu_seqlens=offsets)
+    return y.transpose(1, 2)
 
 
 def _causal_conv1d(x: Tensor, w: Tensor, bias: Tensor, offsets: Tensor | None) -> Tensor | None:
     if w.shape[1] > 4 or (offsets is not None and x.stride(1) != 1):
         return None
-    tokens = torch.arange(x.shape[2], device=x.device)[None]
-    seq_idx = (
-        None if offsets is None else torch.bucketize(tokens, offsets, right=True, out_int32=True)
-    )
-    return importlib.import_module("causal_conv1d").causal_conv1d_fn(
-        x, w, bias, seq_idx, activation="silu"
-    )
+    seq_idx = None if offsets is None else _sequence_of_each_token(offsets, x.shape[2])
+    function = importlib.import_module("causal_conv1d").causal_conv1d_fn
+    return function(x, w, bias, seq_idx, activation="silu")
+
+
+@functools.cache  # A model does this once for all its layers, so it is not timed.
+def _sequence_of_each_token(offsets: Tensor, tokens: int) -> Tensor:
+    positions = torch.arange(tokens, device=offsets.device)[None]
+    return torch.bucketize(positions, offsets, right=True, out_int32=True)
 
 
 def run(args: Namespace) -> int:

@@ -13,7 +13,7 @@ from faltung import _core
 from faltung._activation import Activation, make_activation
 from faltung._core import ArgumentError
 from faltung._frameworks import Framework, framework_of
-from faltung._geometry import checked_offsets, history_length, make_geometry
+from faltung._geometry import REPLICATE, checked_offsets, history_length, make_geometry
 from faltung._operations import SHAPED_LIKE, Operation
 from faltung._policy import PolicyArguments, make_policy
 
@@ -67,7 +67,7 @@ def run(
     for name, shape, _ in prepared.new:
         results[name] = array = framework.empty(shape)
         addresses.append(framework.address(array))
-    prepared.call.run(addresses, not out, framework.borrow_until_finished, stream)
+    prepared.call.run(addresses, not out, framework.borrow, stream)
     framework.finish()
     for name, _, axes in prepared.new:
         array = results[name] if axes is None else framework.permuted(results[name], axes)
@@ -148,6 +148,10 @@ def _prepare(
     sizes_like = {"x": x.sizes, "w": w.sizes, "y": y_sizes, "bias": y_sizes[1:2]}
     rows = max(views["segments"].sizes[0] - 1, 0) if axes.packed else x.sizes[0]
     sizes_like["history"] = [rows, x.sizes[1], history_length(w.sizes, layer), *x.sizes[3:]]
+
+    if layer.padding_mode[0] == REPLICATE and "history" not in given and x.sizes[2] == 0:
+        # The first position, which stands in for the history, is still to come.
+        wanted = [name for name in wanted if name != "next_history"]
 
     new = []
     for name in (name for name in operation.outputs if name in wanted and name not in given):

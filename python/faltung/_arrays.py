@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from faltung._activation import Activation
 from faltung._array_call import run
 from faltung._geometry import Padding, PaddingMode, PerAxis
-from faltung._operations import BACKWARD, DOUBLE_BACKWARD, FUSED, STREAM
+from faltung._operations import DOUBLE_BACKWARD, FUSED, SEGMENTS_BACKWARD, SEQUENCE_BACKWARD, STREAM
 from faltung._policy import PolicyArguments
 
 if TYPE_CHECKING:
@@ -127,7 +127,7 @@ def conv_backward(
     w: Array,
     dy: Array,
     *,
-    wanted: Collection[Literal["dx", "dw", "db"]] | None = None,
+    wanted: Collection[Literal["dx", "dw", "db", "dhistory"]] | None = None,
     transposed: bool = False,
     stride: PerAxis = 1,
     padding: Padding = 0,
@@ -135,6 +135,10 @@ def conv_backward(
     dilation: PerAxis = 1,
     groups: int = 1,
     padding_mode: PaddingMode = "zeros",
+    activation: Activation = None,
+    bias: Array | None = None,
+    history: Array | None = None,
+    segments: Array | Sequence[int] | None = None,
     channels: Channels = "first",
     out: Mapping[str, Array] | None = None,
     accumulate: bool = False,
@@ -143,17 +147,23 @@ def conv_backward(
     """The gradients of `conv`, or of `conv_transpose` if `transposed`, whose arguments it takes.
 
     Args:
-        dy: The gradient at the convolution's result.
-        wanted: The names of the results to compute. By default those in `out`, or else all.
+        dy: The gradient at the convolution's result, after any activation.
+        wanted: The names of the results to compute. By default those in `out`, or else all. Only a
+            call with a history has "dhistory", and it comes only with "dx".
+        activation: Its input is worked out again, so the call must get the `bias` and the `history`
+            that `conv` had. Not for a transposed convolution, or for one that had a residual.
         out: Arrays to write, by the result's name, such as `{"dw": total}`.
 
     Returns:
-        (dx, dw, db), with None for those that were not wanted.
+        (dx, dw, db), or with a history (dx, dw, db, dhistory), with None for those that were not
+        wanted. With an activation and no bias, db is left out of the default.
     """
     geometry = (stride, padding, dilation, transposed, output_padding, groups, padding_mode)
-    return run(
-        BACKWARD, (x, w, dy), wanted, out or {}, (geometry, channels, accumulate, None, policy)
-    )
+    options = (geometry, channels, accumulate, activation, policy)
+    if wanted is None and not out and bias is None and activation is not None:
+        wanted = ("dx", "dw") if history is None else ("dx", "dw", "dhistory")
+    operation = SEGMENTS_BACKWARD if history is None else SEQUENCE_BACKWARD
+    return run(operation, (x, w, dy, bias, history, segments), wanted, out or {}, options)
 
 
 def conv_double_backward(
@@ -177,7 +187,7 @@ def conv_double_backward(
     accumulate: bool = False,
     **policy: Unpack[PolicyArguments],
 ) -> tuple[Array, ...]:
-    """The gradients of `conv_backward`, whose arguments it takes.
+    """The gradients of `conv_backward`, whose arguments it takes, but no activation or sequences.
 
     Args:
         ddx, ddw, ddb: The gradients at `conv_backward`'s three results. None counts as zero.

@@ -1,16 +1,18 @@
 """What DLPack leaves to each array library: making arrays, and the stream on which it works."""
 
+import contextlib
 import functools
 import importlib
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from faltung import _core, _nvidia
 from faltung._core import ArgumentError
 
 _DEFAULT_STREAM = 1  # As __dlpack__ names it.
+_DLPACK_CUDA = 2
 _ALIGNMENT = 64
 _CPU = _core.Device.cpu()
 _DTYPES = {
@@ -32,7 +34,6 @@ class Framework:
     def __init__(self, like: Any) -> None:
         self.like = like
         self.xp = sys.modules[self.module]
-        self._workspace: object = None
 
     def take(self, name: str, array: Any) -> tuple[Any, _core.Tensor]:
         """The array, or a copy that the library can address, and a view of that."""
@@ -105,11 +106,6 @@ class Framework:
             return None
         address = self.address(block)
         return block, address + -address % _ALIGNMENT
-
-    def borrow_until_finished(self, size: int) -> tuple[object, int] | None:
-        """For a workspace, which JAX would hand out again while the work is only queued."""
-        self._workspace = loan = self.borrow(size)
-        return loan
 
     def begin(self) -> int:
         """Readies the device, and returns the stream to work on."""
@@ -249,6 +245,11 @@ class _Jax(Framework):
     def plain(self, name: str, array: Any) -> Any:
         if isinstance(array, sys.modules["jax"].core.Tracer):
             raise ArgumentError(f"{name}: expected a concrete array, got one that JAX is tracing")
+        if (count := len(array.sharding.device_set)) > 1:
+            raise ArgumentError(
+                f"{name}: expected an array on one device, got one on {count}. "
+                "Use faltung.jax.enable() and jax.shard_map"
+            )
         return array
 
     def addressable(self, array: Any) -> Any:
@@ -263,19 +264,29 @@ class _Jax(Framework):
     def empty(self, shape: Sequence[int]) -> Any:
         if not self._is_on_cpu():
             # Nothing else refers to a new array yet, so filling it changes no value that was seen.
-            return self.xp.empty(shape, self.like.dtype, device=self.like.device)
+            with self._at_once() as device:
+                return self.xp.empty(shape, self.like.dtype, device=device)
         # JAX takes NumPy's memory over without a copy if it is aligned.
         size = math.prod(shape) * self.like.dtype.itemsize
         block = sys.modules["numpy"].empty(size + _ALIGNMENT, "u1")
         return block[-block.ctypes.data % _ALIGNMENT :][:size].view(self.like.dtype).reshape(shape)
 
     def integers(self, values: Sequence[int]) -> Any:
-        return self.xp.asarray(values, self.xp.int32, device=self.like.device)
+        with self._at_once() as device:
+            return self.xp.asarray(values, self.xp.int32, device=device)
+
+    def borrow(self, size: int) -> tuple[object, int] | None:
+        if self._is_on_cpu():
+            return super().borrow(size)
+        # JAX compiles a program for each size of array, so sizes are rounded up to three bits.
+        step = 1 << max(size.bit_length() - 3, 0)
+        loan = super().borrow(-(-size // step) * step)
+        return loan and (_Loan(loan[0], self.view("x", self.like).device), loan[1])
 
     def returned(self, array: Any) -> Any:
-        return (
-            sys.modules["jax"].device_put(array, self.like.device) if self._is_on_cpu() else array
-        )
+        if not self._is_on_cpu():
+            return array
+        return sys.modules["jax"].device_put(array, self.like.device)
 
     def begin(self) -> int:
         if not self._is_on_cpu():
@@ -288,8 +299,25 @@ class _Jax(Framework):
     def _is_on_cpu(self) -> bool:
         return self.like.device.platform == "cpu"
 
+    @contextlib.contextmanager
+    def _at_once(self) -> Iterator[Any]:
+        """Within it new arrays are concrete, even while JAX traces, and start on x's device."""
+        jax, device = sys.modules["jax"], self.like.device
+        with jax.ensure_compile_time_eval(), jax.default_device(device):
+            yield device
+
     def _export(self, array: Any) -> object:
         return array.__dlpack__(stream=None if array.device.platform == "cpu" else _DEFAULT_STREAM)
+
+
+class _Loan:
+    """Holds a block until the default stream is done with it, which its library cannot know."""
+
+    def __init__(self, block: object, device: _core.Device) -> None:
+        self._block, self._device = block, device
+
+    def __del__(self) -> None:
+        _core.wait(self._device, 0)
 
 
 class _AnyOther(Framework):
@@ -332,6 +360,60 @@ class _AnyOther(Framework):
         pass
 
 
+class _AnyOtherOnGpu(Framework):
+    """An array on an NVIDIA GPU that offers DLPack, and the array API for making its results.
+
+    The work goes on the default stream, and is waited for.
+    """
+
+    def __init__(self, like: Any) -> None:
+        if not hasattr(like, "__array_namespace__"):
+            raise ArgumentError(
+                "x: expected an array on a GPU to offer the array API beside DLPack, got a "
+                f"{type(like).__name__}. Take it through cupy.from_dlpack or torch.from_dlpack"
+            )
+        self.like, self.xp = like, like.__array_namespace__()
+
+    def plain(self, name: str, array: Any) -> Any:
+        return array
+
+    def addressable(self, array: Any) -> Any:
+        return array
+
+    def check_writable(self, name: str, array: Any) -> None:
+        raise ArgumentError(
+            f"{name}: expected an array that is known to be writable, got a {type(array).__name__}"
+        )
+
+    def empty(self, shape: Sequence[int]) -> Any:
+        return self.xp.empty(tuple(shape), dtype=self.like.dtype, device=self.like.device)
+
+    def integers(self, values: Sequence[int]) -> Any:
+        return self.xp.asarray(values, dtype=self.xp.int32, device=self.like.device)
+
+    def permuted(self, array: Any, axes: Sequence[int]) -> Any:
+        return self.xp.permute_dims(array, tuple(axes))
+
+    def borrow(self, size: int) -> tuple[object, int] | None:
+        count = (size + _ALIGNMENT) // 4 + 1
+        try:
+            block = self.xp.empty((count,), dtype=self.xp.float32, device=self.like.device)
+        except (MemoryError, RuntimeError):
+            return None
+        view = self.view("x", block)
+        return _Loan(block, view.device), view.address + -view.address % _ALIGNMENT
+
+    def begin(self) -> int:
+        _nvidia.load_libraries()
+        return 0
+
+    def finish(self) -> None:
+        _core.wait(self.view("x", self.like).device, 0)
+
+    def _export(self, array: Any) -> object:
+        return array.__dlpack__(stream=_DEFAULT_STREAM)
+
+
 @functools.cache
 def _dtype_in_pytorch(dtype: object) -> _core.DType | None:
     return _DTYPES.get(str(dtype).removeprefix("torch."))
@@ -369,7 +451,10 @@ def _kind_of(array: Any) -> type[Framework] | None:
         module = sys.modules.get(kind.module)
         if module and isinstance(array, getattr(module, kind.array_type)):
             _kinds[type(array)] = kind
-    return _kinds.get(type(array)) or (_AnyOther if hasattr(array, "__dlpack__") else None)
+    if type(array) in _kinds or not hasattr(array, "__dlpack__"):
+        return _kinds.get(type(array))
+    on_gpu = hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] == _DLPACK_CUDA
+    return _AnyOtherOnGpu if on_gpu else _AnyOther
 
 
 def framework_of(x: Any) -> Framework:

@@ -116,7 +116,8 @@ def history_length(w_sizes: Sequence[int], geometry: Geometry) -> int:
 def checked_offsets(segments: Any, length: int) -> list[int]:
     """Of segments that the host can see."""
     try:
-        offsets = [operator.index(offset) for offset in segments]
+        # Under torch.compile a symbolic length passes for an int, and `index` would fix its value.
+        offsets = [each if isinstance(each, int) else operator.index(each) for each in segments]
     except TypeError:
         raise ArgumentError(f"segments: expected a row of integers, got {segments!r:.80}") from None
     if len(offsets) < 2:

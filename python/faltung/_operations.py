@@ -15,7 +15,7 @@ class Operation:
 FORWARD = Operation(_core.Operation.forward, ("x", "w", "bias"), ("y",))
 FUSED = Operation(_core.Operation.forward, ("x", "w", "bias", "residual"), ("y",))
 BACKWARD = Operation(_core.Operation.backward, ("x", "w", "dy"), ("dx", "dw", "db"))
-# These three take sequences.
+# These four take sequences.
 STREAM = Operation(
     _core.Operation.forward, (*FUSED.inputs, "history", "segments"), ("y", "next_history")
 )
@@ -25,6 +25,7 @@ SEQUENCE_BACKWARD = Operation(
     (*BACKWARD.inputs, "bias", "history", "segments"),
     (*BACKWARD.outputs, "dhistory"),
 )
+SEGMENTS_BACKWARD = Operation(_core.Operation.backward, SEQUENCE_BACKWARD.inputs, BACKWARD.outputs)
 DOUBLE_BACKWARD = Operation(
     _core.Operation.double_backward, ("x", "w", "dy", "ddx", "ddw", "ddb"), ("ddy", "dx", "dw")
 )

@@ -357,6 +357,34 @@ def test_any_array_that_offers_dlpack():
         faltung.conv(x, w, out=Foreign(np.broadcast_to(np.zeros(3), (1, 1, 3))))
 
 
+class ForeignOnGpu:
+    """Its library has the array API, and keeps its values in PyTorch's tensors."""
+
+    def __init__(self, values):
+        self.values, self.dtype, self.device = values, values.dtype, values.device
+        self.__dlpack__, self.__dlpack_device__ = values.__dlpack__, values.__dlpack_device__
+
+    def __array_namespace__(self):
+        return types.SimpleNamespace(
+            float32=torch.float32,
+            empty=lambda shape, **where: ForeignOnGpu(torch.empty(shape, **where)),
+        )
+
+
+def test_any_array_on_a_gpu_that_offers_dlpack_and_the_array_api(gpu):
+    x, w = (ForeignOnGpu(torch.tensor([[v]], device=gpu)) for v in ([0.0, 2, 4, 6], [10.0, 1]))
+    y = faltung.conv(x, w, padding=1, padding_mode="circular")
+    assert y.values.tolist() == [[[60, 2, 24, 46, 60]]]
+    with pytest.raises(faltung.ArgumentError, match="y: expected an array that is known to be"):
+        faltung.conv(x, w, padding=1, out=y)
+
+
+def test_an_array_on_a_gpu_without_the_array_api_is_refused():
+    x = types.SimpleNamespace(__dlpack__=None, __dlpack_device__=lambda: (2, 0))
+    with pytest.raises(faltung.ArgumentError, match=r"x: expected .* the array API"):
+        faltung.conv(x, x)
+
+
 def test_a_repeated_call_is_prepared_once_and_checked_every_time(monkeypatch):
     made, make = [], faltung._core.Call
     monkeypatch.setattr(faltung._core, "Call", lambda *a: made.append(a) or make(*a))

@@ -182,11 +182,28 @@ def test_a_bad_step_is_named_and_leaves_the_state_alone(changed, message):
 
 
 @pytest.mark.parametrize(
+    ("name", "bad"),
+    [
+        ("x", torch.ones(6)),
+        ("conv_state", torch.ones(2, 6, 3).half()),
+        ("cache_seqlens", torch.ones(2)),
+        ("conv_state_indices", torch.zeros(3).int()),
+    ],
+)
+def test_a_bad_step_is_named_under_autograd_too(name, bad):
+    given = {"x": torch.zeros(2, 6), "conv_state": torch.ones(2, 6, 3), name: bad}
+    with pytest.raises(faltung.ArgumentError, match=f"^{name}: expected"):
+        causal_conv1d_update(weight=torch.ones(6, 4, requires_grad=True), **given)
+
+
+@pytest.mark.parametrize(
     ("changed", "message"),
     [
         ({"x": torch.ones(6, 5)}, "x: expected sizes"),
         ({"weight": torch.ones(6, 1, 4)}, "weight: expected sizes"),
         ({"initial_states": torch.ones(2, 6, 4)}, "initial_states: expected sizes"),
+        ({"initial_states": torch.ones(2, 6, 3).half()}, "initial_states: expected torch.float32"),
+        ({"seq_idx": torch.ones(2, 5)}, "seq_idx: expected int32"),
         ({"seq_idx": torch.ones(2, 4).int()}, "seq_idx: expected sizes"),
         ({"seq_idx": torch.ones(2, 5).int(), "return_final_states": True}, "return_final_states"),
     ],

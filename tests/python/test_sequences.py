@@ -83,9 +83,11 @@ def test_pieces_of_any_length_give_what_one_call_gives(library, device):
 def test_the_first_position_may_stand_in_for_the_history(library, device):
     x, w = torch.randn(1, 2, 5, 4, 4, device=device), torch.randn(3, 2, 3, 3, 3, device=device)
     options = {"padding": ["causal", 1, 1], "padding_mode": ["replicate", "reflect", "zeros"]}
-    first, history = library.conv(x[:, :, :1], w, return_history=True, **options)
-    rest = library.conv(x[:, :, 1:], w, history=history, **options)
-    torch.testing.assert_close(torch.cat([first, rest], 2), library.conv(x, w, **options))
+    history, results = None, []
+    for piece in x.split([0, 1, 0, 4], 2):
+        y, history = library.conv(piece, w, history=history, return_history=True, **options)
+        results.append(y)
+    torch.testing.assert_close(torch.cat(results, 2), library.conv(x, w, **options))
 
 
 @LIBRARIES
@@ -130,6 +132,68 @@ def test_gradients_flow_through_histories_and_stay_in_their_segments(device):
             assert dhistory[:2].isfinite().all()
 
 
+def test_the_array_function_gives_the_same_gradients(device):
+    offsets = [0, 6, 6, 24]
+    for seed, packed in itertools.product(range(4), (False, True)):
+        x, w, bias, options = random_layer(seed, device)
+        x, history = x[:1] if packed else x, history_for(x, w, options, 3 if packed else 2)
+        options["activation"] = "silu" if seed < 2 else None
+        for given in (history, None):
+            rows = torch.zeros_like(history) if given is None else history
+            tensors = [each.detach().requires_grad_() for each in (x, w, bias, rows)]
+            y, _ = plain_packed(*tensors, offsets, options) if packed else plain(*tensors, options)
+            dy = torch.randn_like(y)
+            sequence = {"history": given, "segments": offsets if packed else None}
+            ours = faltung.conv_backward(
+                x, w, dy, bias=bias, search="estimate", **sequence, **options
+            )
+            exact = torch.autograd.grad(y, tensors, dy)
+            torch.testing.assert_close(ours, exact[: 3 if given is None else 4])
+
+
+def test_the_array_function_needs_the_bias_for_its_gradient_through_an_activation():
+    x, w, dy = np.array([[-3.0], [1], [2]]), np.ones((1, 2, 1)), np.array([[1.0], [10], [100]])
+    options = {"padding": "causal", "channels": "last", "activation": "relu"}
+    dx, dw, db, dhistory = faltung.conv_backward(x, w, dy, history=np.array([[4.0]]), **options)
+    assert (dx.ravel().tolist(), dw.ravel().tolist()) == ([1, 100, 100], [104, 197])
+    assert (db, dhistory.tolist()) == (None, [[1]])
+    with pytest.raises(faltung.ArgumentError, match="bias: expected"):
+        faltung.conv_backward(x, w, dy, wanted=["db"], **options)
+    with pytest.raises(faltung.ArgumentError, match="dhistory"):
+        faltung.conv_backward(x, w, dy, wanted=["dx", "dhistory"], **options)
+
+
+def gradients_by_each_route(layer, x, w, dy):
+    """dx and dw, from plain autograd, with a graph of their own, and from torch.func."""
+    leaves = [each.detach().requires_grad_() for each in (x, w)]
+    for create_graph in (False, True):
+        yield torch.autograd.grad(layer(*leaves), leaves, dy, create_graph=create_graph)
+    pull_back = func.vjp(layer, x, w)[1]
+    yield pull_back(dy)
+    yield tuple(each[0] for each in func.vmap(pull_back)(dy[None]))
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_what_is_not_finite_reaches_only_the_gradients_of_its_own_windows(groups, device):
+    """The last position of a segment meets only the last tap, in x's gradient as in w's."""
+
+    def layer(x, w):
+        return faltung.torch.conv(x, w, padding="causal", groups=groups, segments=[0, 4, 9])
+
+    def apart(x, w):
+        pieces = [F.conv1d(F.pad(each, (2, 0)), w, groups=groups) for each in x.split([4, 5], 2)]
+        return torch.cat(pieces, 2)
+
+    for spoiled, place in [(0, (0, 1, 3)), (1, (1, 0, 0))]:
+        x, w, dy = (torch.rand(s).double() + 1 for s in [(1, 2, 9), (2, 2 // groups, 3), (1, 2, 9)])
+        (x, w)[spoiled][place] = torch.inf
+        exact = func.vjp(apart, x, w)[1](dy)
+        assert not any(each.isnan().any() for each in exact)
+        with faltung.torch.enabled(search="estimate"):
+            for ours in gradients_by_each_route(layer, *(t.to(device) for t in (x, w, dy))):
+                torch.testing.assert_close(ours, exact, check_device=False)
+
+
 @pytest.mark.parametrize("segments", [None, [0, 2, 2, 7]], ids=["rows", "packed"])
 @pytest.mark.parametrize("stride", [1, 2])
 def test_it_is_differentiable_to_any_order_in_both_modes(segments, stride, device):
@@ -153,8 +217,28 @@ def test_it_is_differentiable_to_any_order_in_both_modes(segments, stride, devic
         assert torch.autograd.gradcheck(
             layer, inputs, check_forward_ad=True, check_batched_grad=True
         )
-        assert torch.autograd.gradgradcheck(layer, inputs, fast_mode=True)
+        assert torch.autograd.gradgradcheck(layer, inputs, fast_mode=True, check_fwd_over_rev=True)
         torch.testing.assert_close(func.jacrev(layer, 3)(*inputs), func.jacfwd(layer, 3)(*inputs))
+
+        def loss(*inputs):
+            return layer(*inputs)[0].square().sum()
+
+        every = (0, 1, 2, 3)
+        torch.testing.assert_close(
+            func.hessian(loss, every)(*inputs), func.jacrev(func.grad(loss, every), every)(*inputs)
+        )
+
+
+def test_vmap_takes_offsets_of_its_own_for_each_sample(device):
+    def loss(x, w, segments):
+        return faltung.torch.conv(x, w, padding="causal", segments=segments).square().sum()
+
+    x, w = (torch.randn(s, device=device, dtype=torch.float64) for s in [(2, 3, 7), (2, 3, 3)])
+    offsets = torch.tensor([[0, 2, 7], [0, 6, 7]], device=device).int()
+    gradients = func.grad(loss, (0, 1))
+    mapped = func.vmap(gradients, (0, None, 0))(x, w, offsets)
+    for i in range(2):
+        torch.testing.assert_close([each[i] for each in mapped], gradients(x[i], w, offsets[i]))
 
 
 def test_a_filters_backward_is_one_pass_that_keeps_only_x(device):
@@ -264,6 +348,23 @@ def test_compilers_and_exporters_read_the_offsets_at_run_time():
         programs[0](*streaming_inputs(12, [0, 11, 13]))
 
 
+def test_a_list_of_offsets_may_follow_a_dynamic_length():
+    def layer(x):
+        return faltung.torch.conv(x, w, padding="causal", segments=[0, 3, x.shape[2]])
+
+    w, compiled = torch.randn(2, 2, 3), torch.compile(layer, backend="aot_eager", dynamic=True)
+    compiled(torch.randn(1, 2, 9))
+    x = torch.randn(1, 2, 12)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        torch.testing.assert_close(compiled(x), layer(x))
+
+
+def test_tensors_without_values_get_their_sizes():
+    x, w = torch.empty(1, 2, 9, device="meta"), torch.empty(4, 2, 3, device="meta")
+    y, ends = faltung.torch.conv(x, w, padding="causal", segments=[0, 3, 3, 9], return_history=True)
+    assert (y.shape, ends.shape) == ((1, 4, 9), (3, 2, 2))
+
+
 def test_bad_offsets_that_the_host_cannot_see_reach_no_memory_outside(device):
     model = Streaming().to(device)
     if device == "cpu":
@@ -279,6 +380,7 @@ def test_bad_offsets_that_the_host_cannot_see_reach_no_memory_outside(device):
     ("options", "message"),
     [
         ({"history": torch.ones(1, 2, 3)}, r"history: expected sizes \[1, 2, 2\], got \[1, 2, 3\]"),
+        ({"history": [1, 2]}, "history: expected .*got list"),
         ({"history": torch.ones(1, 2, 2).double()}, "history: expected"),
         ({"history": torch.ones(1, 2, 2), "padding": 1}, "history: expected .*causal"),
         ({"return_history": True, "padding": "same"}, "history: expected .*causal"),

@@ -15,7 +15,7 @@ from faltung.torch._double_backward import is_differentiated
 from faltung.torch._functions import conv
 from faltung.torch._layouts import Layout, is_channels_last
 from faltung.torch._native import Switches, context
-from faltung.torch._sequence_checks import is_concrete
+from faltung.torch._sequence_checks import check_like_x, is_concrete
 
 _STEP_TENSORS = ("x", "conv_state", "weight", "bias", "cache_seqlens", "conv_state_indices")
 
@@ -52,8 +52,9 @@ def causal_conv1d_fn(
         ("final_states_out", final_states_out),
     ):
         _check_sizes(name, states, [*x.shape[:2], weight.shape[1] - 1])
+        check_like_x(name, states, x)
     if seq_idx is not None:
-        _check_sizes("seq_idx", seq_idx, [x.shape[0], x.shape[2]])
+        _check_integers("seq_idx", seq_idx, [x.shape[0], x.shape[2]], x)
         if return_final_states:
             raise ArgumentError(
                 "return_final_states: expected False with seq_idx. faltung.torch.conv gives each "
@@ -100,9 +101,7 @@ def _filter(
     x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None, **sequence: Any
 ) -> Any:
     """The result has x's dtype, under autocast too."""
-    casts = torch.amp.is_autocast_available(x.device.type) and torch.is_autocast_enabled(
-        x.device.type
-    )
+    casts = not x.is_meta and torch.is_autocast_enabled(x.device.type)
     with torch.autocast(x.device.type, enabled=False) if casts else contextlib.nullcontext():
         w, bias = weight.to(x.dtype).unsqueeze(1), None if bias is None else bias.to(x.dtype)
         return conv(
@@ -152,6 +151,10 @@ def _filter_packed(
 def _step_in_operators(*arguments: Any) -> Tensor:
     """For compilers, tracers, autograd and other devices."""
     x, conv_state, weight, bias, counts, rows, activation = arguments
+    if x.dim() not in (2, 3):
+        raise ArgumentError(
+            f"x: expected sizes (batch, dim) or (batch, dim, seqlen), got {list(x.shape)}"
+        )
     if x.dim() == 2:
         return _step_in_operators(x.unsqueeze(2), *arguments[1:]).squeeze(2)
     _check_weight(weight, x)
@@ -161,6 +164,9 @@ def _step_in_operators(*arguments: Any) -> Tensor:
         conv_state,
         [x.shape[0] if rows is None else conv_state.shape[0], x.shape[1], max(held, lead)],
     )
+    check_like_x("conv_state", conv_state, x)
+    _check_integers("cache_seqlens", counts, [x.shape[0]], x)
+    _check_integers("conv_state_indices", rows, [x.shape[0]], x)
     state = conv_state if rows is None else conv_state[rows.clamp(0, conv_state.shape[0] - 1)]
     ages = torch.arange(held, device=x.device)
     if counts is not None:
@@ -241,6 +247,15 @@ def _check_weight(weight: Tensor, x: Tensor) -> None:
         raise ArgumentError(
             f"weight: expected sizes [{x.shape[1]}, width], got {list(weight.shape)}"
         )
+
+
+def _check_integers(name: str, tensor: Tensor | None, sizes: list[int], x: Tensor) -> None:
+    _check_sizes(name, tensor, sizes)
+    if tensor is None or (tensor.dtype in (torch.int32, torch.int64) and tensor.device == x.device):
+        return
+    raise ArgumentError(
+        f"{name}: expected int32 on {x.device}, got {tensor.dtype} on {tensor.device}"
+    )
 
 
 def _check_sizes(name: str, tensor: Tensor | None, sizes: list[int]) -> None:

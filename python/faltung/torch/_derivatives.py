@@ -18,6 +18,7 @@ from faltung.torch._custom_ops import conv, conv_backward, fused_conv, in_pairs
 from faltung.torch._sequence_ops import is_causal_depthwise, sequence_conv
 
 Gradients = tuple[Tensor | None, ...]
+Kernel = Callable[..., Any]
 
 _NO_GEOMETRY_GRADIENTS = (None,) * 7
 
@@ -59,11 +60,11 @@ class _Conv(Function):
         if size == 0:
             return torch.vmap(_custom_ops.conv_in_pytorch, tuple(axes))(*arguments), 0
         if axes[1] is None and axes[2] is None:
-            y = conv(_merge(x, axes[0], size, 0), w, bias, *geometry, groups, modes)
-            return _split(y, size, 0), 0
-        x, w = _merge(x, axes[0], size, 1), _merge(w, axes[1], size, 0)
-        bias = None if bias is None else _merge(bias, axes[2], size, 0)
-        return _split(conv(x, w, bias, *geometry, groups * size, modes), size, 1), 1
+            y = conv(merge(x, axes[0], size, 0), w, bias, *geometry, groups, modes)
+            return split(y, size, 0), 0
+        x, w = merge(x, axes[0], size, 1), merge(w, axes[1], size, 0)
+        bias = None if bias is None else merge(bias, axes[2], size, 0)
+        return split(conv(x, w, bias, *geometry, groups * size, modes), size, 1), 1
 
 
 class _ConvBackward(Function):
@@ -84,7 +85,7 @@ class _ConvBackward(Function):
     @staticmethod
     def backward(ctx: Any, *arriving: Tensor) -> Gradients:
         needs_x, needs_w, needs_dy = ctx.needs_input_grad[:3]
-        inputs = (*ctx.saved_tensors, *_spread(arriving, ctx.wanted))
+        inputs = (*ctx.saved_tensors, *spread(arriving, ctx.wanted))
         ddy, dx, dw = _second_order(inputs, (needs_dy, needs_x, needs_w), ctx.geometry)
         return dx, dw, ddy, None, *_NO_GEOMETRY_GRADIENTS
 
@@ -110,11 +111,11 @@ class _ConvBackward(Function):
         if size == 0:
             empty = torch.vmap(_custom_ops.conv_backward_in_pytorch, tuple(axes))(*arguments)
             return tuple(empty), (0,) * len(empty)
-        x, dy = _merge(x, axes[0], size, 1), _merge(dy, axes[2], size, 1)
-        w = _merge(w, axes[1], size, 0)
+        x, dy = merge(x, axes[0], size, 1), merge(dy, axes[2], size, 1)
+        w = merge(w, axes[1], size, 0)
         gradients = conv_backward(x, w, dy, wanted, *geometry, groups * size, modes)
         places = tuple(itertools.compress((1, 0, 0), wanted))
-        return tuple(_split(g, size, at) for g, at in zip(gradients, places, strict=True)), places
+        return tuple(split(g, size, at) for g, at in zip(gradients, places, strict=True)), places
 
 
 class _FusedConv(Function):
@@ -155,18 +156,18 @@ def _fused_under_autograd(*arguments: Any) -> Tensor:
     return _composite.activate(z, name, slope)
 
 
-def _merge(tensor: Tensor, mapped: int | None, size: int, axis: int) -> Tensor:
+def merge(tensor: Tensor, mapped: int | None, size: int, axis: int) -> Tensor:
     """Makes the mapped axis the outer part of another: more samples, or more groups."""
     if mapped is None:
         tensor, mapped = tensor.expand(size, *tensor.shape), 0
     return tensor.movedim(mapped, axis).flatten(axis, axis + 1)
 
 
-def _split(tensor: Tensor, size: int, axis: int) -> Tensor:
+def split(tensor: Tensor, size: int, axis: int) -> Tensor:
     return tensor.unflatten(axis, (size, tensor.shape[axis] // size))
 
 
-def _spread(values: Sequence[Tensor], wanted: Sequence[bool]) -> Gradients:
+def spread(values: Sequence[Tensor], wanted: Sequence[bool]) -> Gradients:
     remaining = iter(values)
     return tuple(next(remaining) if want else None for want in wanted)
 
@@ -174,7 +175,7 @@ def _spread(values: Sequence[Tensor], wanted: Sequence[bool]) -> Gradients:
 def _gradients(
     x: Tensor, w: Tensor, dy: Tensor, wanted: list[bool], geometry: Sequence[Any]
 ) -> Gradients:
-    return _spread(conv_backward(x, w, dy, wanted, *geometry), wanted)
+    return spread(conv_backward(x, w, dy, wanted, *geometry), wanted)
 
 
 def _second_order(
@@ -188,7 +189,18 @@ def _second_order(
     )
 
 
-def _register(name: str, function: Any, in_pytorch: Callable[..., Any]) -> None:
+def register_rules(
+    name: str,
+    function: Any,
+    in_pytorch: Kernel,
+    differentiable: int = 3,
+    around: Callable[[Kernel], Kernel] = lambda kernel: kernel,
+) -> None:
+    """Gives an operator a Function's derivatives, for its first `differentiable` arguments.
+
+    `around` may wrap the kernels that apply the Function.
+    """
+
     def forward(ctx: Any, *arguments: Any) -> Any:
         function.setup_context(ctx, arguments, None)
         return function.forward(*arguments)
@@ -200,7 +212,7 @@ def _register(name: str, function: Any, in_pytorch: Callable[..., Any]) -> None:
     )
 
     def under_autograd(*arguments: Any) -> Any:
-        if _double_backward.is_differentiated(arguments[:3]):
+        if _double_backward.is_differentiated(arguments[:differentiable]):
             return quick.apply(*arguments)
         return function.forward(*arguments)
 
@@ -211,15 +223,16 @@ def _register(name: str, function: Any, in_pytorch: Callable[..., Any]) -> None:
             return in_pytorch(*arguments)
         return function.apply(*arguments)
 
-    _kernels.register(_custom_ops.library, name, "Autograd", under_autograd)
-    _kernels.register(_custom_ops.library, name, "FuncTorchDynamicLayerFrontMode", under_transforms)
+    library = _custom_ops.library
+    _kernels.register(library, name, "Autograd", around(under_autograd))
+    _kernels.register(library, name, "FuncTorchDynamicLayerFrontMode", around(under_transforms))
     # This is the older vmap, behind `is_grads_batched` and `vectorize=True`.
-    _kernels.register(_custom_ops.library, name, "Batched", in_pytorch)
+    _kernels.register(library, name, "Batched", in_pytorch)
 
 
 def register() -> None:
-    _register("conv", _Conv, _custom_ops.conv_in_pytorch)
-    _register("conv_backward", _ConvBackward, _custom_ops.conv_backward_in_pytorch)
+    register_rules("conv", _Conv, _custom_ops.conv_in_pytorch)
+    register_rules("conv_backward", _ConvBackward, _custom_ops.conv_backward_in_pytorch)
     _kernels.register(_custom_ops.library, "fused_conv", "Autograd", _fused_under_autograd)
 
     def apart(*arguments: Any) -> Tensor:

@@ -20,10 +20,18 @@ from faltung._geometry import (
     make_geometry,
     with_counts,
 )
-from faltung.torch import _composite, _custom_ops, _derivatives, _private, _sequence_ops
+from faltung.torch import (
+    _composite,
+    _custom_ops,
+    _derivatives,
+    _private,
+    _sequence_derivatives,
+    _sequence_ops,
+)
 from faltung.torch._layouts import is_channels_last
+from faltung.torch._packing import convolve_joined, packings
 from faltung.torch._sequence_checks import causal_geometry, check_history, offsets_for
-from faltung.torch._sequence_ops import packings, sequence_conv
+from faltung.torch._sequence_ops import sequence_conv
 
 _DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 _HAS_OPERATORS = not _private.missing
@@ -31,6 +39,7 @@ if _HAS_OPERATORS:
     _custom_ops.register()
     _derivatives.register()
     _sequence_ops.register()
+    _sequence_derivatives.register()
 
 
 def conv(
@@ -127,6 +136,8 @@ def _in_sequence(
     segments: Any,
     return_history: bool,
 ) -> Any:
+    if history is not None and not isinstance(history, Tensor):
+        raise ArgumentError(f"history: expected a tensor, got {type(history).__name__}")
     batched = x.dim() == w.dim()
     if not batched:
         _check_axes(x, w)
@@ -137,7 +148,7 @@ def _in_sequence(
     )
     x, history = _autocast(x), None if history is None else _autocast(history)
     segments = None if segments is None else offsets_for(x, segments)
-    of_x, _ = packings(x, segments, geometry)
+    of_x = packings(x, segments, geometry)[0]
     if history is not None:
         check_history(history, x, segments, of_x.lead)
 
@@ -146,6 +157,8 @@ def _in_sequence(
     if not return_history:
         return y
     if geometry.padding_mode[0] == REPLICATE:
+        if not torch.jit.is_tracing() and x.shape[2] == 0:  # type: ignore[attr-defined]
+            return y, None  # The first position, which stands in for it, is still to come.
         history = x[:, :, :1].expand(-1, -1, of_x.lead, *x.shape[3:])
     history = of_x.ends(x, history)
     return y, history if batched or segments is not None else history.squeeze(0)
@@ -169,11 +182,8 @@ def _convolve_sequences(
         return _with_epilogue(x, w, bias, residual, activation, geometry)
     given = [each for each in (x, w, bias, history) if each is not None]
     if not _is_for_faltung(given) or x.is_complex():
-        of_x, of_y = packings(x, segments, geometry)
-        unpadded = Geometry(geometry.stride, [(0, 0), *geometry.padding[1:]], *geometry[2:])
-        return _finish(
-            of_y.pack(_convolve(of_x.join(x, history), w, bias, unpadded)), residual, activation
-        )
+        z = convolve_joined(_convolve, x, w, bias, history, segments, geometry)
+        return _finish(z, residual, activation)
     tensors = (x, _autocast(w), None if bias is None else _autocast(bias), history, segments)
     fused = activation if residual is None else NONE
     y = sequence_conv(*tensors, *fused, is_channels_last(x), *_as_arguments(x, w, geometry))
@@ -269,6 +279,6 @@ def _in_pytorch(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry) -
 def _autocast(tensor: Tensor) -> Tensor:
     device = tensor.device.type
     eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
-    if eligible and torch.is_autocast_enabled(device):
+    if eligible and not tensor.is_meta and torch.is_autocast_enabled(device):
         return tensor.to(torch.get_autocast_dtype(device))
     return tensor

@@ -4,10 +4,13 @@ Sequences lie along a tensor's third axis. Nothing here reads an offset on the h
 can make an index leave its tensor.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+from faltung._geometry import Geometry
 
 
 class Packing(NamedTuple):
@@ -84,6 +87,35 @@ class Packing(NamedTuple):
 
     def _steps(self) -> Tensor:
         return torch.arange(self.lead, device=self._starts().device)
+
+
+def packings(
+    x: Tensor, segments: Tensor | None, geometry: Geometry
+) -> tuple[Packing, Packing, Geometry]:
+    """x's, y's, and the geometry of the convolution from one joined tensor to the other."""
+    (lead, _), stride, length = geometry.padding[0], geometry.stride[0], x.shape[2]
+    gap = -(
+        -lead // stride
+    )  # A gap of whole strides leaves each segment's windows where they were.
+    y_offsets = segments if segments is None or stride == 1 else (segments + (stride - 1)) // stride
+    return (
+        Packing(segments, length, lead, gap * stride),
+        Packing(y_offsets, (length + stride - 1) // stride, 0, gap),
+        Geometry(geometry.stride, [(0, 0), *geometry.padding[1:]], *geometry[2:]),
+    )
+
+
+def convolve_joined(
+    convolve: Callable[[Tensor, Tensor, Tensor | None, Geometry], Tensor],
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
+    history: Tensor | None,
+    segments: Tensor | None,
+    geometry: Geometry,
+) -> Tensor:
+    of_x, of_y, joined = packings(x, segments, geometry)
+    return of_y.pack(convolve(of_x.join(x, history), w, bias, joined))
 
 
 def _segments_along(starts: Tensor, size: int) -> tuple[Tensor, Tensor]:

@@ -60,10 +60,14 @@ def check_history(history: Tensor, x: Tensor, segments: Tensor | None, length: i
     sizes = [rows, x.shape[1], length, *x.shape[3:]]
     if list(history.shape) != sizes:
         raise ArgumentError(f"history: expected sizes {sizes}, got {list(history.shape)}")
-    if (history.dtype, history.device) != (x.dtype, x.device):
+    check_like_x("history", history, x)
+
+
+def check_like_x(name: str, tensor: Tensor | None, x: Tensor) -> None:
+    if tensor is not None and (tensor.dtype, tensor.device) != (x.dtype, x.device):
         raise ArgumentError(
-            f"history: expected {x.dtype} on {x.device}, as x is, "
-            f"got {history.dtype} on {history.device}"
+            f"{name}: expected {x.dtype} on {x.device}, as x is, "
+            f"got {tensor.dtype} on {tensor.device}"
         )
 
 
