@@ -7,6 +7,7 @@ examples:
   python -m bench double-backward --layer convnext.stage1
   python -m bench steps --model 'convnext*'
   python -m bench beside jax --family depthwise
+  python -m bench flax --device cpu
   python -m bench chart results.csv speedup.svg
 """
 
@@ -24,6 +25,7 @@ from bench import (
     chart,
     double_backward,
     fixed_bits,
+    flax_step,
     layers,
     metal,
     norms,
@@ -83,6 +85,7 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
         ("fixed-bits", fixed_bits, [common, rows]),
         ("overflow", overflow, [common, rows]),
         ("beside", beside, [common, rows]),
+        ("flax", flax_step, [common]),
         ("norms", norms, [common]),
         ("sequences", sequences, [common]),
         ("metal", metal, [common, rows]),
@@ -118,7 +121,7 @@ def main(argv: list[str]) -> int:
             "deterministic": args.deterministic,
             "math": faltung.Math(transforms=args.transforms),
         }
-        if args.search or args.run not in (steps.run, startup.run, overhead.run):
+        if args.search or args.run not in (steps.run, flax_step.run, startup.run, overhead.run):
             args.policy["search"] = args.search or "measure"
     try:
         return args.run(args)

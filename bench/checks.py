@@ -67,7 +67,7 @@ def check_gradients(
     for name, reference in theirs.items():
         error = float((reference.double() - ours[name]).norm() / reference.double().norm())
         if not error <= _MODEL_TOLERANCES[arithmetic]:
-            raise BenchError(f"the gradient of {name} differs from PyTorch's by {error:.2g}")
+            raise BenchError(f"the gradient of {name} differs from the other side's by {error:.2g}")
 
 
 def check_statistics(ours: torch.nn.Module, theirs: torch.nn.Module) -> None:

@@ -141,7 +141,7 @@ class Gpu(Machine):
     device = "cuda"
     _copy_bytes = 512 << 20
     _matrix_side = 8192
-    _ROTATION_BYTES = 200_000_000  # Four times an H100's cache.
+    ROTATION_BYTES = 200_000_000  # Four times an H100's cache.
 
     def __init__(self, rounds: int) -> None:
         super().__init__(rounds)
@@ -157,7 +157,7 @@ class Gpu(Machine):
         return f"{torch.cuda.get_device_name()}, cuDNN {torch.backends.cudnn.version()}"
 
     def copies(self, size: int) -> int:
-        return min(max(math.ceil(self._ROTATION_BYTES / size), 2), 256)
+        return min(max(math.ceil(self.ROTATION_BYTES / size), 2), 256)
 
     def measure(
         self, sides: Mapping[str, Side], works: Sequence[Work], sets: Sequence[Tensors]

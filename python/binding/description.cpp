@@ -7,7 +7,7 @@
 
 namespace faltung::python {
 
-Description parse_description(std::string_view text) {
+Description parse_description(std::string_view text, Device device) {
   const std::map<std::string, Operation> operations{
       {"forward", Operation::forward},
       {"backward", Operation::backward},
@@ -26,24 +26,26 @@ Description parse_description(std::string_view text) {
        json.at("padding").get<std::vector<std::pair<int64_t, int64_t>>>()) {
     padding.emplace_back(before, after);
   }
-  Description description{.operation = operations.at(word("operation")),
-                          .options = {.stride = json.at("stride").get<Dims>(),
-                                      .padding = padding,
-                                      .dilation = json.at("dilation").get<Dims>(),
-                                      .groups = json.at("groups"),
-                                      .transposed = json.at("transposed"),
-                                      .output_padding = json.at("output_padding").get<Dims>()},
-                          .policy = {.search = searches.at(word("search")),
-                                     .deterministic = json.at("deterministic"),
-                                     .math = {.transforms = json.at("transforms")},
-                                     .max_workspace = json.at("max_workspace"),
-                                     .vendor = json.at("vendor"),
-                                     .solvers = word("solvers")},
-                          .threads = json.at("threads"),
-                          .summary = concat(word("operation"), ' ', word("dtype"))};
+  Description description{
+      .operation = operations.at(word("operation")),
+      .options = {.stride = json.at("stride").get<Dims>(),
+                  .padding = padding,
+                  .dilation = json.at("dilation").get<Dims>(),
+                  .groups = json.at("groups"),
+                  .transposed = json.at("transposed"),
+                  .output_padding = json.at("output_padding").get<Dims>()},
+      .policy = {.search = searches.at(word("search")),
+                 .deterministic = json.at("deterministic"),
+                 .math = {.tf32 = json.value("tf32", false), .transforms = json.at("transforms")},
+                 .max_workspace = json.at("max_workspace"),
+                 .vendor = json.at("vendor"),
+                 .solvers = word("solvers")},
+      .threads = json.at("threads"),
+      .summary = concat(word("operation"), ' ', word("dtype"))};
   for (const auto& each : json.at("tensors")) {
     const auto& [name, tensor] = description.tensors.emplace_back(
         each.at("name"), Tensor{.dtype = dtypes.at(word("dtype")),
+                                .device = device,
                                 .sizes = each.at("sizes").get<Dims>(),
                                 .strides = each.at("strides").get<Dims>()});
     description.summary += concat(' ', name, '=', join(tensor.sizes, "x"));

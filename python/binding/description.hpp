@@ -1,10 +1,12 @@
-// A call on the CPU as one JSON object, which holds all but its addresses:
+// A call as one JSON object, which holds all but its device and its addresses:
 //
 //   {"operation": "forward", "dtype": "f32",
 //    "tensors": [{"name": "x", "sizes": [8, 3, 32], "strides": [96, 32, 1]}, ...],
 //    "stride": [1], "padding": [[2, 0]], "dilation": [1], "output_padding": [0], "groups": 1,
 //    "transposed": false, "threads": 2, "search": "measure", "deterministic": false,
 //    "transforms": false, "max_workspace": 4294967296, "vendor": true, "solvers": ""}
+//
+// It may also have "tf32", which is false otherwise.
 //
 // Text can lie in a program that XLA has compiled and stored, and can come from code that was built
 // apart from faltung, as Paddle's shim is.
@@ -27,6 +29,6 @@ struct Description {
 };
 
 /// Of a key that comes twice, the later value counts. Throws if a key is missing or wrong.
-Description parse_description(std::string_view text);
+Description parse_description(std::string_view text, Device device);
 
 }  // namespace faltung::python

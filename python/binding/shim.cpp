@@ -4,10 +4,13 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include "backends/backend.hpp"
 #include "faltung/cache.hpp"
 #include "huge_pages.hpp"
 #include "interpreter.hpp"
 #include "jax/handler.hpp"
+#include "planner/offers/build.hpp"
+#include "planner/offers/offers.hpp"
 #include "pools.hpp"
 #include "problem/shape.hpp"
 #include "support/disk_cache.hpp"
@@ -29,7 +32,19 @@ constexpr std::uintmax_t kCodeLimit = 1 << 26;
 /// It keeps clear of OpenMP. Paddle brings Intel's, a conda environment has LLVM's, and whichever
 /// of the two was loaded second crashes when it is used.
 bool handle_paddle_call(const char* description, void* const* addresses, std::size_t count) {
-  return !Shim::of_paddle().run(description, {addresses, count}, {.pool = &own_pool()});
+  return !Shim::of_paddle().run(description, Device::cpu(), {addresses, count},
+                                {.pool = &own_pool()});
+}
+
+/// Throws UnsupportedError, with every solver's reason, unless one of them takes the problem.
+void require_offer(const PlanKey& key) {
+  static const auto* const solvers = new std::vector(default_solvers());
+  std::vector<Explanation> offers;
+  for (const bool in_haste : {true, false}) {
+    offers = gather_offers(*solvers, key.problem, key.device, key.policy, {.in_haste = in_haste});
+    if (!ranked(offers).empty()) return;
+  }
+  refuse(key, offers);
 }
 
 /// Shared libraries that were compiled for a framework.
@@ -66,17 +81,34 @@ Shim& Shim::of_paddle() {
 }
 
 Shim::Refusal Shim::plan(std::string_view description, const Context& context) {
-  const std::shared_ptr<const Prepared> prepared = prepare(description, {}, context);
+  const std::shared_ptr<const Prepared> prepared = prepare(description, Device::cpu(), {}, context);
   if (!prepared->call) return count_as_left(*prepared->tally);
   ++seen_;
   return std::nullopt;
 }
 
-Shim::Refusal Shim::run(std::string_view description, Call::Addresses addresses, Context context) {
-  const std::shared_ptr<const Prepared> prepared = prepared_for(description, addresses, context);
+Shim::Refusal Shim::check(std::string_view description, Device device) {
+  const auto [operation, tensors, options, policy, threads, summary] =
+      parse_description(description, device);
+  try {
+    backend_of(device);  // If the device cannot be used, this gives the reason just once.
+    for (const Step& step : lower(operation, tensors, options)) {
+      require_offer(PlanKey::of(step.problem, device, policy, threads));
+    }
+  } catch (const Error& error) {
+    return count_as_left(*tally_after(summary, error));
+  }
+  ++seen_;
+  return std::nullopt;
+}
+
+Shim::Refusal Shim::run(std::string_view description, Device device, Call::Addresses addresses,
+                        Context context) {
+  const std::shared_ptr<const Prepared> prepared =
+      prepared_for(description, device, addresses, context);
   if (!prepared->call) return count_as_left(*prepared->tally);
   context.threads = prepared->description.threads;
-  for (std::size_t i = 0; i < addresses.size(); ++i) {
+  for (std::size_t i = 0; device == Device::cpu() && i < addresses.size(); ++i) {
     const auto& [name, tensor] = prepared->description.tensors[i];
     if (name == "y" || name == "dx" || name == "dw" || name == "ddy") {
       prefer_huge_pages(addresses[i], tensor.sizes, size_of(tensor.dtype));
@@ -102,26 +134,34 @@ void Shim::reset_counts() {
 }
 
 std::shared_ptr<const Shim::Prepared> Shim::prepared_for(std::string_view description,
-                                                         Call::Addresses addresses,
+                                                         Device device, Call::Addresses addresses,
                                                          const Context& context) {
   Signature signature;
   signature.add(description);
+  signature.add(static_cast<int>(device.kind), device.index);
   for (const void* address : addresses) signature.add(alignment_of(address));
   std::shared_ptr<const Prepared> prepared = cache_.find(signature.bytes).value_or(nullptr);
-  if (!prepared || (prepared->call && prepared->call->is_stale([] { return nullptr; }))) {
-    prepared = prepare(description, addresses, context);
+  if (!prepared || (prepared->call && prepared->call->is_stale([&] { return context.stream; }))) {
+    std::shared_ptr<const Prepared> fresh = prepare(description, device, addresses, context);
+    // A stale call still runs, which is better than none.
+    if (!prepared || fresh->call) prepared = std::move(fresh);
     if (!prepared->lacked_memory) cache_.assign(signature.bytes, prepared);
   }
   return prepared;
 }
 
-std::shared_ptr<const Shim::Prepared> Shim::prepare(std::string_view text,
+std::shared_ptr<const Shim::Prepared> Shim::prepare(std::string_view text, Device device,
                                                     Call::Addresses addresses, Context context) {
-  auto prepared = std::make_shared<Prepared>(Prepared{.description = parse_description(text)});
+  auto prepared =
+      std::make_shared<Prepared>(Prepared{.description = parse_description(text, device)});
   auto& [operation, tensors, options, policy, threads, summary] = prepared->description;
   for (std::size_t i = 0; i < addresses.size(); ++i) tensors.at(i).second.data = addresses[i];
   context.threads = threads;
   try {
+    // Threads take turns at timing. One that took its turn behind a queued collective would wait
+    // for the thread of another GPU, which might be waiting for that turn. So the queue drains
+    // first.
+    backend_of(device).time([] {}, context);
     const Call& call =
         prepared->call.emplace(operation, tensors, options, Execution{policy, context});
     std::vector<Report::Row> rows;
@@ -174,11 +214,22 @@ void bind_shims(nb::module_& module) {
             return refusal;
           },
           "description"_a)
+      .def(
+          "check",
+          [](Shim& self, const std::string& description, Device device) {
+            Shim::Refusal refusal;
+            interruptibly({}, nullptr, 0, [&](const Context& /*context*/) {
+              refusal = self.check(description, device);
+            });
+            return refusal;
+          },
+          "description"_a, "device"_a)
       .def("leave", &Shim::leave, "summary"_a, "reason"_a)
       .def("reset_counts", &Shim::reset_counts)
       .def_prop_ro("report", &Shim::report);
 
-  module.attr("XLA_HANDLER") = reinterpret_cast<std::uintptr_t>(&handle_xla_call);
+  module.attr("XLA_CPU_HANDLER") = reinterpret_cast<std::uintptr_t>(&handle_xla_cpu_call);
+  module.attr("XLA_CUDA_HANDLER") = reinterpret_cast<std::uintptr_t>(&handle_xla_cuda_call);
   module.attr("PADDLE_HANDLER") = reinterpret_cast<std::uintptr_t>(&handle_paddle_call);
   module.def("cached_code", &cached_code, "key"_a, "compile"_a);
 }

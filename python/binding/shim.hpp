@@ -26,9 +26,13 @@ class Shim {
   static Shim& of_jax();
   static Shim& of_paddle();
 
-  /// Tunes a call that will come later.
+  /// Tunes a call that will come later on the CPU.
   Refusal plan(std::string_view description, const Context& context);
-  Refusal run(std::string_view description, Call::Addresses addresses, Context context);
+  /// Only asks whether some solver takes a call that will come later. That needs no stream and none
+  /// of the device's memory.
+  Refusal check(std::string_view description, Device device);
+  Refusal run(std::string_view description, Device device, Call::Addresses addresses,
+              Context context);
   /// Counts a call that the framework keeps.
   void leave(const std::string& summary, const std::string& reason);
 
@@ -43,9 +47,9 @@ class Shim {
     bool lacked_memory = false;  ///< That may pass, so it is not kept.
   };
 
-  std::shared_ptr<const Prepared> prepared_for(std::string_view description,
+  std::shared_ptr<const Prepared> prepared_for(std::string_view description, Device device,
                                                Call::Addresses addresses, const Context& context);
-  [[nodiscard]] std::shared_ptr<const Prepared> prepare(std::string_view text,
+  [[nodiscard]] std::shared_ptr<const Prepared> prepare(std::string_view text, Device device,
                                                         Call::Addresses addresses, Context context);
   std::shared_ptr<Report::Tally> tally_after(const std::string& summary, const Error& error);
   Refusal count_as_left(Report::Tally& tally);

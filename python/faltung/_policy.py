@@ -14,8 +14,8 @@ class Math(NamedTuple):
 
     Attributes:
         tf32: Whether f32 operands may be rounded to ten mantissa bits. None means no, except that
-            `faltung.torch` follows PyTorch's setting in layers whose groups have several input and
-            several output channels.
+            `faltung.torch` follows PyTorch's setting, and `faltung.jax` on a GPU the call's
+            precision, in layers whose groups have several input and several output channels.
         transforms: Whether Winograd's transform, or a vendor's of any kind, may be used. Their
             rounding errors cross windows, so whole numbers and zeros do not stay exact.
     """

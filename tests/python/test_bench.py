@@ -83,6 +83,22 @@ def test_an_unknown_name_lists_the_known_ones(suite, capsys):
     assert "'smal' matches none of small, other" in capsys.readouterr().err
 
 
+@pytest.fixture
+def jax_on_the_cpu(monkeypatch):
+    jax = pytest.importorskip("jax")
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")  # The commands set it.
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield
+
+
+@pytest.mark.parametrize(("cap", "note"), [("60", ""), ("1e-9", "lower bound")])
+def test_xla_is_timed_up_to_its_cap(cap, note, suite, jax_on_the_cpu, tmp_path):
+    rows = ["--layer", "up", "--mode", "f32-last", "--search", "estimate", "--cap", cap]
+    assert main(["beside", "jax", *suite, *rows, "--csv", str(tmp_path / "r.csv")]) == 0
+    (row,) = read(tmp_path / "r.csv")
+    assert (row["note"], row["stock_us"] == "0.001") == (note, bool(note))
+
+
 def test_wrong_results_are_caught():
     layer = Layer("", "", 2, 4, 4, (9,), (3,), (1,), (1,), (1,), 1, False)
     t = {"dy": torch.randn(layer.y), "x": torch.randn(layer.x), "w": torch.randn(layer.w)}

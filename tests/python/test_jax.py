@@ -1,18 +1,20 @@
 """The drop-in for JAX, held against XLA's own convolution."""
 
 import functools
+import json
 import os
 import random
 import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import faltung
-from cases import ROOT, run_program
+from cases import ROOT, needs_gpu, run_program
 
 jax = pytest.importorskip("jax")
 jnp, lax = jax.numpy, jax.lax
@@ -23,6 +25,18 @@ def on_the_cpu_in_f64():
     with jax.default_device(jax.devices("cpu")[0]), jax.enable_x64():
         yield
     faltung.jax.disable()
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
+def device(request, on_the_cpu_in_f64):
+    """Makes it JAX's default."""
+    if request.param == "cuda" and jax.default_backend() != "gpu":
+        pytest.skip("JAX lacks its CUDA plug-in")
+    with jax.default_device(jax.devices(request.param)[0]):
+        yield request.param
+
+
+on_a_gpu = pytest.mark.parametrize("device", [pytest.param("cuda", marks=needs_gpu)], indirect=True)
 
 
 def whole(shape, seed=0, dtype="f8"):
@@ -37,9 +51,15 @@ def layer(x, w, **options):
 X, W = whole((4, 3, 6, 5)), whole((2, 3, 3, 3), 1)
 
 
+def on_the_cpu(function, *arguments):
+    """The yardstick, since on a GPU XLA may use transforms, which are not exact."""
+    with faltung.jax.disabled(), jax.default_device(jax.devices("cpu")[0]):
+        return jax.block_until_ready(function(*arguments))
+
+
 def compared(function, *arguments):
     """Returns the report's rows."""
-    exact = jax.block_until_ready(function(*arguments))
+    exact = on_the_cpu(function, *arguments)
     with faltung.jax.enabled(search="estimate"):
         ours = jax.block_until_ready(function(*arguments))
     jax.tree.map(functools.partial(np.testing.assert_array_equal, strict=True), ours, exact)
@@ -47,7 +67,7 @@ def compared(function, *arguments):
 
 
 def codes(report):
-    return {row.code for row in report}
+    return {"jax" if row.code == "jax" else "faltung" for row in report}
 
 
 def drawn_call(seed):
@@ -84,18 +104,28 @@ def drawn_call(seed):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_values_gradients_and_second_gradients(seed):
+def test_values_gradients_and_second_gradients(seed, device):
     convolve, x, w = drawn_call(seed)
     first = jax.grad(lambda x, w: (convolve(x, w) ** 2).sum(), (0, 1))
     second = jax.grad(lambda x, w: sum((g * g).sum() for g in first(x, w)), (0, 1))
     report = compared(jax.jit(lambda *a: (convolve(*a), first(*a), second(*a))), x, w)
-    assert "own" in codes(report)
-    assert all("neither" in row.recipe for row in report if row.code != "own")
+    assert "faltung" in codes(report)
+    assert all("neither" in row.recipe for row in report if row.code == "jax")
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_filters_that_are_laid_out_as_for_a_gpu_give_the_same(seed, monkeypatch):
+    passes = faltung.jax._lowering._passes
+    target = passes.Target
+    monkeypatch.setattr(passes, "Target", lambda call, **_: target(call, needs_filter_like_x=True))
+    convolve, x, w = drawn_call(seed)
+    step = jax.value_and_grad(lambda x, w: (convolve(x, w) ** 2).sum(), (0, 1))
+    assert "faltung" in codes(compared(jax.jit(step), x, w))
 
 
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("groups", [1, 2])
-def test_a_layers_three_passes_are_faltungs_three(transposed, groups):
+def test_a_layers_three_passes_are_faltungs_three(transposed, groups, device):
     steps = [(1,), (2,)] if transposed else [(2,), (1,)]
 
     def loss(x, w):
@@ -107,6 +137,15 @@ def test_a_layers_three_passes_are_faltungs_three(transposed, groups):
     )
     assert sorted(row.problem.split()[0] for row in report) == ["data", "forward", "weight"]
     assert all("kernel=3 stride=2 pad=1" in row.problem for row in report)
+
+
+def test_a_patch_that_is_larger_than_the_grid_of_patches_is_still_the_filter():
+    def loss(x, w):
+        return (lax.conv(x, w, (8,), "VALID") ** 2).sum()
+
+    report = compared(jax.jit(jax.grad(loss, (0, 1))), whole((2, 3, 16)), whole((5, 3, 8)))
+    assert sorted(row.problem.split()[0] for row in report) == ["data", "forward", "weight"]
+    assert all("kernel=8 stride=8" in row.problem for row in report)
 
 
 @pytest.mark.parametrize(
@@ -126,8 +165,8 @@ def test_a_layers_three_passes_are_faltungs_three(transposed, groups):
         pytest.param(functools.partial(layer, precision="highest"), id="precision"),
     ],
 )
-def test_transformations(function):
-    assert codes(compared(function, X, W)) == {"own"}
+def test_transformations(function, device):
+    assert codes(compared(function, X, W)) == {"faltung"}
 
 
 @pytest.mark.parametrize(
@@ -139,14 +178,13 @@ def test_transformations(function):
         ("f4", "f8", "f64"),
     ],
 )
-def test_dtypes(given, preferred, computed):
+def test_dtypes(given, preferred, computed, device):
     # These sums have more bits than bf16 holds.
     x, w = (jnp.asarray(each, given) for each in (41 * X + 1, W))
     with faltung.jax.enabled(search="estimate"):
         ours = layer(x, w, preferred_element_type=preferred).block_until_ready()
-    np.testing.assert_array_equal(
-        ours, layer(41 * X + 1, W).astype(preferred or given), strict=True
-    )
+    exact = on_the_cpu(layer, 41 * X + 1, W).astype(preferred or given)
+    np.testing.assert_array_equal(ours, exact, strict=True)
     assert [row.problem.split()[1] for row in faltung.jax.report()] == [computed]
 
 
@@ -173,11 +211,19 @@ def test_what_stays_with_xla_has_a_reason(function, reason):
     assert reason in " ".join(str(faltung.jax.report()).split())
 
 
-def test_a_layer_that_no_solver_takes_stays_with_xla():
+def test_a_layer_that_no_solver_takes_stays_with_xla(device):
     with faltung.jax.enabled(solvers="cpu.depthwise"):
         ours = layer(X, W)
     np.testing.assert_array_equal(ours, layer(X, W))
     assert codes(faltung.jax.report()) == {"jax"}
+
+
+@pytest.mark.library_warns
+def test_a_fault_in_the_rule_warns_and_leaves_the_layer_to_xla(monkeypatch):
+    monkeypatch.setattr(faltung.jax._lowering, "_automatic_shards", lambda axes: axes.renamed)
+    with pytest.warns(RuntimeWarning, match="faltung failed: AttributeError"):
+        (row,) = compared(jax.jit(lambda: layer(X, W)))
+    assert (row.code, row.recipe.startswith("faltung failed")) == ("jax", True)
 
 
 def test_a_compiled_function_follows_the_switch_and_the_policy():
@@ -203,11 +249,192 @@ def test_an_exported_program_needs_no_faltung():
     np.testing.assert_array_equal(exported.call(X, W), layer(X, W))
 
 
-def test_a_gpu_keeps_xlas_convolution():
+def flax_layer(x, w, groups=1, **options):
+    """A result and both gradients, with Flax's order of axes."""
+    convolve = functools.partial(
+        lax.conv_general_dilated,
+        window_strides=(1, 1),
+        padding="SAME",
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        feature_group_count=groups,
+        **options,
+    )
+    y, pull_back = jax.vjp(convolve, x, w)
+    return y, *pull_back(y)
+
+
+def lowered_for_cuda(channels=8, groups=1, dtype="f4", **options):
+    shapes = (2, 6, 5, channels), (3, 3, channels // groups, channels)
+    traced = jax.jit(functools.partial(flax_layer, groups=groups, **options)).trace(
+        *(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes)
+    )
+    return traced.lower(lowering_platforms=("cuda",)).as_text()
+
+
+@pytest.fixture
+def described(monkeypatch):
+    """The descriptions that are lowered for a GPU, which is taken to accept them all."""
+    lowering, seen = faltung.jax._lowering, []
+    shim = SimpleNamespace(
+        check=lambda text, _: seen.append(json.loads(text)),
+        leave=lowering.shim.leave,
+        report=lowering.shim.report,
+    )
+    monkeypatch.setattr(lowering, "shim", shim)
+    monkeypatch.setattr(lowering._gpu, "first_device", lambda: None)
+    return seen
+
+
+def test_a_gpu_gets_flaxs_filters_channels_last_and_tunes_in_the_background(described):
     with faltung.jax.enabled():
-        lowered = jax.jit(layer).trace(X, W).lower(lowering_platforms=("cuda",))
-    assert "stablehlo.convolution" in lowered.as_text()
-    assert [row.recipe for row in faltung.jax.report()] == ["it is on a GPU"]
+        assert "stablehlo.convolution" not in lowered_for_cuda()
+    filters = [t for each in described for t in each["tensors"] if t["name"] in ("w", "dw")]
+    assert [each["strides"] for each in filters] == [[72, 1, 24, 8]] * 3
+    assert {each["search"] for each in described} == {"background"}
+
+
+@pytest.mark.parametrize(
+    ("options", "tf32", "allowed"),
+    [
+        ({}, None, True),
+        ({"precision": "high"}, None, True),
+        ({"precision": "highest"}, None, False),
+        ({"precision": ("default", "highest")}, None, False),
+        ({"precision": "highest"}, True, False),
+        ({}, False, False),
+        ({"groups": 8}, None, False),
+        ({"groups": 8}, True, True),
+        ({"dtype": "f8"}, None, False),
+    ],
+    ids=str,
+)
+def test_tf32_follows_the_precision(options, tf32, allowed, described):
+    with faltung.jax.enabled(math=faltung.Math(tf32=tf32)):
+        lowered_for_cuda(**options)
+    assert [each["tf32"] for each in described] == [allowed] * 3
+
+
+@pytest.mark.parametrize(
+    ("flag", "expected"),
+    [
+        ("--xla_gpu_deterministic_ops=true", True),
+        ("--xla_gpu_exclude_nondeterministic_ops --xla_gpu_autotune_level=0", True),
+        ("--xla_gpu_deterministic_ops=false", False),
+    ],
+)
+def test_xlas_flags_for_determinism_are_followed(flag, expected, described, monkeypatch):
+    jax.devices()  # XLA has now read the real flags.
+    monkeypatch.setenv("XLA_FLAGS", flag)
+    with faltung.jax.enabled():
+        lowered_for_cuda()
+    assert [each["deterministic"] for each in described] == [expected] * 3
+
+
+@pytest.mark.library_warns
+def test_a_layer_on_which_xla_is_ahead_stays_with_it_unless_the_policy_is_narrow(
+    described, monkeypatch
+):
+    def rule(layer, dtype):
+        return "XLA is ahead" if (layer.in_channels, layer.groups, dtype) == (4, 2, "f32") else None
+
+    monkeypatch.setattr(faltung.jax._lowering._gpu, "why_xla_is_ahead", rule)
+    with faltung.jax.enabled():
+        assert "faltung_" not in lowered_for_cuda(groups=2)
+        assert {(row.code, row.recipe) for row in faltung.jax.report()} == {("jax", "XLA is ahead")}
+        assert "stablehlo.convolution" not in lowered_for_cuda(groups=4)
+    with faltung.jax.enabled(vendor=False):
+        assert "stablehlo.convolution" not in lowered_for_cuda(groups=2)
+
+
+@pytest.mark.library_warns
+@pytest.mark.parametrize("gpus", [[], [SimpleNamespace(local_hardware_id=999)]], ids=len)
+def test_a_gpu_that_cannot_be_used_keeps_xlas_convolution(gpus, monkeypatch):
+    monkeypatch.setattr(faltung.jax._lowering._gpu, "devices", lambda: gpus)
+    with faltung.jax.enabled():
+        assert "faltung_" not in lowered_for_cuda()
+    assert codes(faltung.jax.report()) == {"jax"}
+
+
+@pytest.mark.library_warns
+def test_what_a_gpu_offloads_to_the_host_stays_with_xla(described):
+    from jax._src.compute_on import extend_compute_type
+
+    def offloaded(x, w):
+        with extend_compute_type("device_host"):
+            return layer(x, w)
+
+    with faltung.jax.enabled():
+        text = jax.jit(offloaded).trace(X, W).lower(lowering_platforms=("cuda",)).as_text()
+    assert "faltung_" not in text
+    assert ["offloaded" in row.recipe for row in faltung.jax.report()] == [True]
+
+
+@on_a_gpu
+def test_the_highest_precision_keeps_every_bit_of_f32(device):
+    # TF32 would round the 1 of each 4097 away.
+    x, w = 4097 * whole((2, 16, 16, 64), 0, "f4"), whole((1, 1, 64, 64), 1, "f4")
+    forward = jax.jit(lambda x, w: flax_layer(x, w, precision="highest")[0])
+    assert codes(compared(forward, x, w)) == {"faltung"}
+
+
+def test_wait_ends_the_tuning_in_the_background(device):
+    x, w = whole((2, 14, 14, 16), 0, "f4"), whole((5, 5, 1, 16), 1, "f4")
+    step = jax.jit(functools.partial(flax_layer, groups=16))
+    exact = on_the_cpu(step, x, w)
+    with faltung.jax.enabled(**{"search": "background"} if device == "cpu" else {}):
+        early = jax.block_until_ready(step(x, w))
+        assert "still being tuned" in str(faltung.jax.report())
+        faltung.jax.wait()
+        assert "still being tuned" not in str(faltung.jax.report())
+        late = step(x, w)
+    jax.tree.map(np.testing.assert_array_equal, (early, late), (exact, exact))
+
+
+@on_a_gpu
+def test_a_gpu_is_tuned_in_xlas_memory_as_the_steps_go_by_and_without_pytorch(device):
+    program = """
+        import sys, time, faltung.jax, jax, jax.numpy as jnp
+        (gpu, *_), x, w = jax.devices(), jnp.ones((32, 64, 64, 64)), jnp.ones((64, 1, 3, 3))
+        faltung.jax.enable()
+        layer = jax.jit(lambda x, w: jax.lax.conv_general_dilated(
+            x, w, (1, 1), "VALID", feature_group_count=64))
+        def step():
+            assert (jax.device_get(layer(x, w)) == 9).all()
+            return "still being tuned" in str(faltung.jax.report())
+        assert step()
+        deadline = time.time() + 120
+        while step():
+            assert time.time() < deadline
+        step()
+        after = gpu.memory_stats()
+        # Timing takes a second x and a second y, and gives them back.
+        assert after["peak_bytes_in_use"] > 3.5 * x.nbytes, after
+        assert after["bytes_in_use"] < 2.5 * x.nbytes, after
+        print("torch" in sys.modules, any(row.code == "own" for row in faltung.jax.report()))
+    """
+    assert run_program(program).split() == ["False", "True"]
+
+
+@on_a_gpu
+def test_each_gpu_runs_its_own_shard(device):
+    gpus, split = jax.devices("cuda"), jax.sharding.PartitionSpec
+    mesh = jax.sharding.Mesh(gpus, "batch")
+    mapped = jax.shard_map(
+        layer, mesh=mesh, in_specs=(split("batch"), split()), out_specs=split("batch")
+    )
+    x = whole((2 * len(gpus), *X.shape[1:]))
+    with faltung.jax.enabled(search="estimate"):
+        ours = jax.jit(mapped)(x, W).block_until_ready()
+    np.testing.assert_array_equal(ours, on_the_cpu(layer, x, W))
+    assert [(row.code != "jax", row.calls) for row in faltung.jax.report()] == [(True, len(gpus))]
+
+
+def test_the_array_functions_take_concrete_arrays_while_jax_traces(device):
+    x, w = jnp.asarray(X), jnp.asarray(W)
+    ours = jax.jit(lambda scale: scale * faltung.conv(x, w, search="estimate"))(2)
+    exact = on_the_cpu(lambda: lax.conv(X, W, (1, 1), "VALID"))
+    np.testing.assert_array_equal(ours, 2 * np.asarray(exact))
+    assert ours.device == x.device
 
 
 def test_shard_map_is_served_and_automatic_sharding_is_not():
@@ -225,8 +452,13 @@ def test_shard_map_is_served_and_automatic_sharding_is_not():
             with faltung.jax.enabled():
                 jax.tree.map(np.testing.assert_array_equal, step(x, w), exact)
             print(*{row.code for row in faltung.jax.report()})
+        try:
+            faltung.conv(x, jax.numpy.asarray(w))
+        except faltung.ArgumentError as error:
+            print("on one device" in str(error))
     """
-    assert run_program(program, JAX_NUM_CPU_DEVICES="2").split() == ["jax", "own"]
+    printed = run_program(program, JAX_NUM_CPU_DEVICES="2", JAX_PLATFORMS="cpu")
+    assert printed.split() == ["jax", "own", "True"]
 
 
 def test_an_executable_from_jaxs_cache_runs_in_another_process(tmp_path):

@@ -14,7 +14,8 @@ static_assert(kMajorVersion == XLA_FFI_API_MAJOR && kMinorVersion <= XLA_FFI_API
 static_assert(kMetadataExtension == XLA_FFI_Extension_Metadata);
 static_assert(kInternalError == XLA_FFI_Error_Code_INTERNAL);
 
-SAME(Extension, Extension_Base, type);
+static_assert(offsetof(Extension, type) ==
+              offsetof(XLA_FFI_Metadata_Extension, extension_base.type));
 SAME(Version, Api_Version, major_version);
 SAME(Version, Api_Version, minor_version);
 SAME(Metadata, Metadata, api_version);
@@ -32,9 +33,24 @@ SAME(DestroyError, Error_Destroy_Args, error);
 SAME(Schedule, ThreadPool_Schedule_Args, ctx);
 SAME(Schedule, ThreadPool_Schedule_Args, task);
 SAME(Schedule, ThreadPool_Schedule_Args, data);
+SAME(GetStream, Stream_Get_Args, ctx);
+SAME(GetStream, Stream_Get_Args, stream);
+SAME(GetDeviceOrdinal, DeviceOrdinal_Get_Args, ctx);
+SAME(GetDeviceOrdinal, DeviceOrdinal_Get_Args, device_ordinal);
+SAME(Allocate, DeviceMemory_Allocate_Args, ctx);
+SAME(Allocate, DeviceMemory_Allocate_Args, size);
+SAME(Allocate, DeviceMemory_Allocate_Args, alignment);
+SAME(Allocate, DeviceMemory_Allocate_Args, data);
+SAME(Free, DeviceMemory_Free_Args, ctx);
+SAME(Free, DeviceMemory_Free_Args, size);
+SAME(Free, DeviceMemory_Free_Args, data);
 SAME_AS(Api, create_error, Api, XLA_FFI_Error_Create);
 SAME_AS(Api, destroy_error, Api, XLA_FFI_Error_Destroy);
 SAME_AS(Api, schedule, Api, XLA_FFI_ThreadPool_Schedule);
+SAME_AS(Api, get_stream, Api, XLA_FFI_Stream_Get);
+SAME_AS(Api, allocate, Api, XLA_FFI_DeviceMemory_Allocate);
+SAME_AS(Api, free, Api, XLA_FFI_DeviceMemory_Free);
+SAME_AS(Api, get_device_ordinal, Api, XLA_FFI_DeviceOrdinal_Get);
 SAME(CallFrame, CallFrame, api);
 SAME(CallFrame, CallFrame, ctx);
 SAME(CallFrame, CallFrame, args);

@@ -6,6 +6,8 @@
 namespace faltung::python {
 
 /// The call's one attribute is a description, whose tensors are its arguments and then its result.
-xla::Error* handle_xla_call(xla::CallFrame* frame) noexcept;
+xla::Error* handle_xla_cpu_call(xla::CallFrame* frame) noexcept;
+/// The same for an NVIDIA GPU. It queues the work on XLA's stream.
+xla::Error* handle_xla_cuda_call(xla::CallFrame* frame) noexcept;
 
 }  // namespace faltung::python

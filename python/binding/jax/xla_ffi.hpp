@@ -13,6 +13,8 @@ inline constexpr int kMajorVersion = 0;
 inline constexpr int kMinorVersion = 1;
 inline constexpr int kMetadataExtension = 1;
 inline constexpr int kInternalError = 13;
+/// XLA refuses to promise more for device memory.
+inline constexpr std::size_t kMaxAlignment = 16;
 
 struct Error;
 struct ExecutionContext;
@@ -92,6 +94,33 @@ struct DestroyError {
   Error* error;
 };
 
+struct GetStream {
+  Header<GetStream> header;
+  ExecutionContext* ctx;
+  void* stream;
+};
+
+struct GetDeviceOrdinal {
+  Header<GetDeviceOrdinal> header;
+  ExecutionContext* ctx;
+  std::int32_t device_ordinal;
+};
+
+struct Allocate {
+  Header<Allocate> header;
+  ExecutionContext* ctx;
+  std::size_t size;
+  std::size_t alignment;
+  void* data;
+};
+
+struct Free {
+  Header<Free> header;
+  ExecutionContext* ctx;
+  std::size_t size;
+  void* data;
+};
+
 struct Api {
   Header<Api> header;
   Version api_version;
@@ -99,9 +128,22 @@ struct Api {
   Error* (*create_error)(CreateError*);
   void* get_message;
   void (*destroy_error)(DestroyError*);
-  void* unused[8];
+  void* register_handler;
+  Error* (*get_stream)(GetStream*);
+  void* types_and_state[4];
+  Error* (*allocate)(Allocate*);
+  Error* (*free)(Free*);
   Error* (*schedule)(Schedule*);
+  void* futures_and_more[5];
+  Error* (*get_device_ordinal)(GetDeviceOrdinal*);
 };
+
+/// Takes what one of the Api's functions has returned, and frees it if it is an error.
+inline bool has_failed(const Api& api, Error* error) {
+  DestroyError destroy{.error = error};
+  if (error != nullptr) api.destroy_error(&destroy);
+  return error != nullptr;
+}
 
 struct CallFrame {
   Header<CallFrame> header;

@@ -9,6 +9,6 @@ print(faltung.jax.report())
 
 import jax as _jax  # noqa: F401  Under `faltung run`, this import turns the drop-in on.
 
-from faltung.jax._switch import disable, disabled, enable, enabled, report
+from faltung.jax._switch import disable, disabled, enable, enabled, report, wait
 
-__all__ = ["disable", "disabled", "enable", "enabled", "report"]
+__all__ = ["disable", "disabled", "enable", "enabled", "report", "wait"]

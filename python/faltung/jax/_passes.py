@@ -10,9 +10,10 @@ faltung's passes join x, w and y where
     x = y*stride + w*dilation - pad
 
 So whichever of i, o and r has a factor of one can play x, and the other two play y and w. The
-larger of those should be y, since the kernels expect small filters.
+kernels expect small filters, and a batch that lies outermost.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -20,8 +21,32 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-# From a description without its dtype and policy, the result's shape and two operands.
-Call = Callable[..., Array]
+# A network's filters have no more, up to the 32x32 patches of a vision transformer.
+_MOST_TAPS = 1024
+
+
+class Layer(NamedTuple):
+    """The layer to which a pass belongs.
+
+    At a stride of one, JAX's gradient for x is a forward pass with the two channel counts swapped.
+    """
+
+    in_channels: int  # Of one group, as the next is.
+    out_channels: int
+    groups: int
+    kernel: Sequence[int]
+    stride: Sequence[int]
+    dilation: Sequence[int]
+    is_channels_last: bool
+
+
+class Target(NamedTuple):
+    """What runs the passes."""
+
+    # From the layer, a description without dtype and policy, the result's shape and two operands.
+    call: Callable[..., Array]
+    # Whether the filter's axes must lie in the order of x's, as vendors' GPU kernels need them.
+    needs_filter_like_x: bool
 
 
 class Refused(Exception):  # noqa: N818
@@ -53,6 +78,12 @@ class _View(NamedTuple):
     def holding(self, array: Array) -> "_View":
         return _View(array.shape, self.axes, array)
 
+    def in_order(self, axes: tuple[int, ...]) -> "_View":
+        """The same tensor, or its shape, transposed so that its axes lie there."""
+        shape = tuple(self.sizes[axes.index(place)] for place in range(len(axes)))
+        array = None if self.array is None else jnp.moveaxis(self.array, self.axes, axes)
+        return _View(shape, axes, array)
+
     def regrouped(self, groups: int) -> "_View":
         """Its shape with the groups moved from the first leading axis to the second."""
         shape, (first, second, *_) = list(self.shape), self.axes
@@ -68,7 +99,7 @@ class _Windows(NamedTuple):
 
 
 def convolve(
-    call: Call, lhs: Array, rhs: Array, shape: tuple[int, ...], options: dict[str, Any]
+    target: Target, lhs: Array, rhs: Array, shape: tuple[int, ...], options: dict[str, Any]
 ) -> Array:
     """`options` are the parameters of `lax.conv_general_dilated_p`."""
     lhs_axes, rhs_axes, out_axes = map(tuple, options["dimension_numbers"])
@@ -80,27 +111,35 @@ def convolve(
     )
     pad = [int(before) for before, _ in options["padding"]]
     groups, batch_groups = int(options["feature_group_count"]), int(options["batch_group_count"])
-    is_like_a_weight_pass = batch_groups > 1 or (
-        groups == 1 and math.prod(right.extents) > math.prod(out.extents)
-    )
+    is_like_a_weight_pass = batch_groups > 1 or (groups == 1 and _writes_a_filter(left, right, out))
 
     if max(spacing) == 1 and is_like_a_weight_pass:
         windows = _Windows(dilation, stride, pad, batch_groups)
-        return _run(call, windows, left.swapped(), out.swapped(), right.swapped())
+        return _run(target, windows, left.swapped(), out.swapped(), right.swapped())
     if max(spacing) == 1:
-        return _run(call, _Windows(stride, dilation, pad, groups), left, right, out)
+        return _run(target, _Windows(stride, dilation, pad, groups), left, right, out)
 
     # In the other two cases, the index that plays w runs backwards.
     if max(dilation) == 1 and (is_like_a_weight_pass or (groups == 1 and max(stride) > 1)):
         windows = _Windows(spacing, stride, _reversed(pad, out, stride), batch_groups)
         w = out.swapped().regrouped(batch_groups).swapped()
-        w = w.holding(_run(call, windows, right.swapped(), w, left.swapped()))
+        w = w.holding(_run(target, windows, right.swapped(), w, left.swapped()))
         return _flipped_and_regrouped(w, batch_groups)
     if max(stride) == 1 and batch_groups == 1:
         windows = _Windows(spacing, dilation, _reversed(pad, right, dilation), groups)
         w = right.holding(_flipped_and_regrouped(right, groups)).swapped()
-        return _run(call, windows, out, w, left)
+        return _run(target, windows, out, w, left)
     raise Refused("its input is dilated, and neither its filter nor its result is dense")
+
+
+def _writes_a_filter(left: _View, right: _View, out: _View) -> bool:
+    """Whether the result is better taken for w than the right operand is."""
+    taps, outputs = math.prod(right.extents), math.prod(out.extents)
+    if max(taps, outputs) > _MOST_TAPS:
+        return taps > outputs
+    # A patch may well be larger than the grid of patches. But a filter's gradient sums over the
+    # batch, which is outermost.
+    return left.axes[1] == right.axes[1] == 0
 
 
 def _reversed(pad: Sequence[int], w: _View, dilation: Sequence[int]) -> list[int]:
@@ -114,8 +153,24 @@ def _flipped_and_regrouped(view: _View, groups: int) -> Array:
     return jnp.moveaxis(split, first, second).reshape(view.regrouped(groups).shape)
 
 
-def _run(call: Call, windows: _Windows, x: _View, w: _View, y: _View) -> Array:
+def _run(target: Target, windows: _Windows, x: _View, w: _View, y: _View) -> Array:
     """Writes the one that has no array."""
+    rank, groups = len(x.shape), windows.groups
+    last = x.axes[1] == rank - 1
+    channels = (w.sizes[1], w.sizes[0] // groups)
+    layer = Layer(*channels, groups, w.extents, windows.stride, windows.dilation, last)
+    call = functools.partial(target.call, layer)
+    if not target.needs_filter_like_x:
+        return _run_as_it_lies(call, windows, x, w, y)
+    # XLA can fuse this copy with the cast or the flip that a filter often goes through anyway.
+    like_x = w.in_order((0, rank - 1, *range(1, rank - 1)) if last else tuple(range(rank)))
+    result = _run_as_it_lies(call, windows, x, like_x, y)
+    return jnp.moveaxis(result, like_x.axes, w.axes) if w.array is None else result
+
+
+def _run_as_it_lies(
+    call: Callable[..., Array], windows: _Windows, x: _View, w: _View, y: _View
+) -> Array:
     padding, unread = [], [(0, 0)] * len(x.shape)
     axes = zip(x.axes[2:], x.extents, w.extents, y.extents, *windows[:3], strict=True)
     for axis, extent, taps, count, stride, dilation, before in axes:

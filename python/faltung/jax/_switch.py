@@ -7,11 +7,14 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 import jax
+import numpy as np
 
+from faltung import _core
+from faltung._frameworks import framework_of
 from faltung._policy import Policy, PolicyArguments, make_policy
 from faltung._report import Report, rows_of
 from faltung._switch import Switch
-from faltung.jax import _lowering
+from faltung.jax import _gpu, _lowering
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -50,6 +53,15 @@ def report() -> Report:
     A convolution that stays with XLA counts once each time that it is compiled.
     """
     return Report(rows_of(_lowering.shim.report))
+
+
+def wait() -> None:
+    """Returns once every layer that has run is tuned, so that later calls run the winners."""
+    for gpu in _gpu.devices():
+        # This sum is queued behind the programs that were started earlier.
+        array = (jax.device_put(np.zeros(1, "f4"), gpu) + 1).block_until_ready()
+        _core.finish_tuning(_core.Device.cuda(gpu.local_hardware_id), framework_of(array).borrow, 0)
+    _core.finish_tuning(_core.Device.cpu(), framework_of(np.zeros(1)).borrow, 0)
 
 
 def _apply(policy: Policy | None) -> None:

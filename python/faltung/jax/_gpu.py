@@ -1,0 +1,76 @@
+"""What the drop-in does otherwise on a GPU: the policy, and the layers that it leaves to XLA."""
+
+import os
+import re
+from typing import Any
+
+import jax
+from jax import lax
+
+from faltung import _core, _nvidia
+from faltung._policy import Policy, Search
+from faltung.jax._passes import Layer, Refused
+
+SEARCH: Search = "background"
+
+# From this many channels on both sides, a dense layer's best kernel is the vendor's.
+_WIDE = 256
+_DETERMINISM_FLAG = re.compile(
+    r"--xla_gpu_(deterministic_ops|exclude_nondeterministic_ops)(=true|=1)?(\s|$)", re.IGNORECASE
+)
+
+
+def why_xla_is_ahead(layer: Layer, dtype: str) -> str | None:
+    """The reason for leaving a layer to XLA, if there is one. `dtype` is a name such as "bf16".
+
+    `./dev bench beside jax --device cuda --solvers "*"` times the layers without this rule.
+    """
+    is_wide = layer.groups == 1 and min(layer.in_channels, layer.out_channels) >= _WIDE
+    if is_wide and layer.is_channels_last and dtype in ("bf16", "f16") and max(layer.stride) == 1:
+        return "XLA is ahead on wide channels-last layers, where it can fuse cuDNN's kernels"
+    return None
+
+
+def check_is_ahead(layer: Layer, dtype: str, policy: Policy) -> None:
+    # XLA would keep to no other part of a policy.
+    is_plain = policy == Policy(search=policy.search, math=policy.math)
+    if is_plain and (reason := why_xla_is_ahead(layer, dtype)):
+        raise Refused(reason)
+
+
+def policy_for(policy: Policy) -> Policy:
+    """With the default search filled in, and with XLA's flags for determinism."""
+    flagged = _DETERMINISM_FLAG.search(os.environ.get("XLA_FLAGS", "")) is not None
+    return policy._replace(
+        search=policy.search or SEARCH, deterministic=policy.deterministic or flagged
+    )
+
+
+def allows_tf32(layer: Layer, policy: Policy, precision: Any, operands: Any) -> bool:
+    """For a pass in f32. `precision` is JAX's, and `operands` the dtype that they came in."""
+    pair = precision if isinstance(precision, tuple) else (precision,)
+    is_relaxed = all(each in (None, lax.Precision.DEFAULT, lax.Precision.HIGH) for each in pair)
+    # TF32 holds every 16-bit number, so there it rounds nothing.
+    if not is_relaxed and operands.itemsize > 2:
+        return False
+    # As under PyTorch, filters of signals and depthwise layers stay in full f32.
+    mixes_channels = min(layer.in_channels, layer.out_channels) > 1
+    return mixes_channels if policy.math.tf32 is None else bool(policy.math.tf32)
+
+
+def devices() -> list[Any]:
+    """JAX's NVIDIA GPUs in this process."""
+    try:
+        return jax.local_devices(backend="cuda")
+    except RuntimeError:
+        return []
+
+
+def first_device() -> _core.Device:
+    """It answers for all of them, since a function is lowered before its device is known."""
+    gpus = devices()
+    if not gpus:
+        raise Refused("it is for a GPU, and JAX has none in this process")
+    # JAX has loaded its NVIDIA libraries by now, so these are the same copies.
+    _nvidia.load_libraries()
+    return _core.Device.cuda(gpus[0].local_hardware_id)
