@@ -4,6 +4,8 @@ examples:
   python -m bench --family depthwise_large --mode f32-last
   python -m bench --layer 'convnext.*' --no-vendor --passes --csv results.csv
   python -m bench --suite drawn --device cpu --mode bf16-first f64-last
+  ATEN_CPU_CAPABILITY=avx2 python -m bench --device cpu
+  python -m bench training --family depthwise
   python -m bench double-backward --layer convnext.stage1
   python -m bench steps --model 'convnext*'
   python -m bench beside jax --family depthwise
@@ -35,6 +37,7 @@ from bench import (
     sequences,
     startup,
     steps,
+    training_calls,
 )
 from bench.suite import MODES, BenchError
 
@@ -81,6 +84,7 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
     common, rows = _common_arguments(), _layer_arguments()
     for name, module, parents in [
         ("layers", layers, [common, rows]),
+        ("training", training_calls, [common, rows]),
         ("double-backward", double_backward, [common, rows]),
         ("fixed-bits", fixed_bits, [common, rows]),
         ("overflow", overflow, [common, rows]),

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
+from bench.machines import Side, Tensors, Work
 from bench.suite import BenchError
 
 # Both sides err, and PyTorch's long sums by more than faltung's contract allows faltung.
@@ -31,6 +32,19 @@ def check_against(name: str, ours: Tensor, theirs: Tensor) -> None:
     error = float((reference - ours).norm() / reference.norm())
     if not error <= _tolerance(ours):
         raise BenchError(f"{name} differs from the other side's by {error:.1e}")
+
+
+def check_sides(
+    names: Sequence[str], sides: Mapping[str, Side], works: Sequence[Work], tensors: Tensors
+) -> None:
+    """Runs each work once on each side. `names` are those of all their results, in order."""
+    results = []
+    for side in sides.values():
+        with side():
+            results.append([result for work in works for result in work(tensors)])
+    if len(results) == 2:
+        for name, theirs, ours in zip(names, *results, strict=True):
+            check_against(name, ours, theirs)
 
 
 def check_adjoint(pairs: Sequence[tuple[Tensor, Tensor]]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import torch
 
-from bench.checks import check_against
+from bench.checks import check_sides
 from bench.machines import Machine, Side, Work, machine_of, sides_of
 from bench.suite import Layer, Mode, selected_rows
 from bench.table import Row, Table
@@ -35,15 +35,7 @@ def _measure(machine: Machine, sides: Mapping[str, Side], layer: Layer, mode: Mo
     ]
     sizes = {"x": layer.x, "w": layer.w, "dy": layer.y, "ddx": layer.x, "ddw": layer.w, "ddb": bias}
     sets = machine.tensors(sizes, mode)
-
-    results = []
-    for side in sides.values():
-        with side():
-            results.append([result for work in works for result in work(sets[0])])
-    if len(results) == 2:
-        names = ("dx", "dw", "db", "ddy", "second dx", "second dw")
-        for name, theirs, ours in zip(names, *results, strict=True):
-            check_against(name, ours, theirs)
+    check_sides(("dx", "dw", "db", "ddy", "second dx", "second dw"), sides, works, sets[0])
 
     row: Row = {"name": layer.name, "mode": str(mode)}
     for name, (backward, double) in machine.measure(sides, works, sets).items():

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import os
 import platform
 import re
 import statistics
@@ -18,6 +19,7 @@ from torch import Tensor
 
 import faltung
 from bench.suite import Layer, Mode, Sizes
+from faltung import _core
 
 Tensors = dict[str, Tensor]
 Work = Callable[[Tensors], Any]
@@ -105,6 +107,13 @@ class Cpu(Machine):
     _matrix_side = 1024
     _LEAST_SECONDS = 0.5
     _MOST_REPEATS = 10
+
+    def __init__(self, rounds: int) -> None:
+        super().__init__(rounds)
+        # Where PyTorch's own kernels are held to AVX2, so are its oneDNN and faltung.
+        if os.environ.get("ATEN_CPU_CAPABILITY") == "avx2":
+            os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
+            _core.forgo_avx512()
 
     def name(self) -> str:
         info = Path("/proc/cpuinfo")  # Only Linux has it.

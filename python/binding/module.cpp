@@ -22,6 +22,7 @@
 #include "api/call_cache.hpp"
 #include "api/decode_call.hpp"
 #include "backends/backend.hpp"
+#include "backends/cpu/simd/processor.hpp"
 #include "cli/cli.hpp"
 #include "errors.hpp"
 #include "faltung/faltung.h"
@@ -317,6 +318,7 @@ void bind_call(nb::module_& module) {
 NB_MODULE(_core, module) {
   using namespace faltung::python;
   module.attr("VERSION") = faltung_version();
+  module.def("forgo_avx512", &faltung::cpu::forgo_avx512);
   module.def("command_line", &faltung::cli::run);
   module.def("exit_safe", &exit_safe,
              nb::sig("def exit_safe(function: typing.Any, /) -> typing.Any"));

@@ -1,5 +1,6 @@
 """The benchmark's own arithmetic and its handling of results. Nothing here judges a time."""
 
+import contextlib
 import csv
 import math
 import sys
@@ -75,6 +76,17 @@ def test_a_chart_of_steps_gives_each_file_its_mean(tmp_path):
 def test_double_backward_is_measured_on_both_sides(suite, tmp_path):
     assert main(["double-backward", *suite, "--layer", "up", "--csv", str(tmp_path / "r.csv")]) == 0
     assert all({"pytorch_ratio", "faltung_ratio"} <= row.keys() for row in read(tmp_path / "r.csv"))
+
+
+def test_training_calls_are_timed_only_with_the_right_bias_gradient(suite, tmp_path):
+    command = ["training", *suite, "--layer", "up", "plain", "--csv", str(tmp_path / "r.csv")]
+    assert main(command) == 0
+    assert len(read(tmp_path / "r.csv")) == 4
+
+    sides = {"pytorch": contextlib.nullcontext, "faltung": torch.no_grad}
+    works = [lambda t: [t["dy"], t["dy"].sum(0) + torch.is_grad_enabled()]]
+    with pytest.raises(BenchError, match="db differs"):
+        checks.check_sides(("y", "db"), sides, works, {"dy": torch.ones(2, 3)})
 
 
 def test_an_unknown_name_lists_the_known_ones(suite, capsys):

@@ -33,5 +33,7 @@ namespace faltung::cpu {
 HWY_EXPORT(describe_processor);
 Processor current_processor() { return HWY_DYNAMIC_DISPATCH(describe_processor)(); }
 
+void forgo_avx512() { hwy::DisableTargets(HWY_AVX3); }
+
 }  // namespace faltung::cpu
 #endif

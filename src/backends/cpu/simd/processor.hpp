@@ -24,6 +24,9 @@ struct Processor {
 /// The best target that Highway allows. Kernels that are looked up at the same time belong to it.
 Processor current_processor();
 
+/// For timing the AVX2 kernels on any processor. It must come before the first plan.
+void forgo_avx512();
+
 /// A kernel for each type of sum.
 template <template <class> class Kernel>
 using PerType = std::tuple<Kernel<float>, Kernel<double>>;
