@@ -42,7 +42,11 @@ class Lookahead {
     pace_ = expected_work_ == 0
                 ? kFirstPace
                 : std::min((listed_ << kPaceBits) / expected_work_ + 1, kFastestPace);
+    interval_ = std::max((kLinesAtOnce << kPaceBits) / pace_, kShortestInterval);
   }
+
+  /// The multiplies that are best done between two calls of `advance`, since each breaks a loop.
+  [[nodiscard]] int64_t interval() const { return interval_; }
 
   /// Accounts for this many multiplies of vectors.
   [[gnu::always_inline]] void advance(int64_t work) {
@@ -71,6 +75,8 @@ class Lookahead {
     int64_t stride;
   };
 
+  static constexpr int64_t kLinesAtOnce = 16;
+  static constexpr int64_t kShortestInterval = 512;
   static constexpr int kPaceBits = 16;
   static constexpr int64_t kFastestPace = 16 << kPaceBits;
   static constexpr int64_t kFirstPace = (1 << kPaceBits) / 16;
@@ -81,6 +87,7 @@ class Lookahead {
   std::intptr_t end_ = 0;
   int64_t listed_ = 0;  ///< Lines, as is the next.
   int64_t fetched_ = 0;
+  int64_t interval_ = kShortestInterval;
   int64_t work_ = 0;
   int64_t expected_work_ = 0;
   int64_t pace_ = 0;  ///< Lines for each multiply, in fixed point.

@@ -180,8 +180,13 @@ class Mover {
         for (int64_t i = 0; i < rows; i += kQuad) turn(i, j);
       }
     } else {
-      for (int64_t i = 0; i < rows; i += kQuad) {
-        for (int64_t j = 0; j < columns; j += kLanesOf<D>) turn(i, j);
+      // As many rows at once as use up a cache line of the tile.
+      constexpr int64_t kLine = 4 * kQuad;
+      for (int64_t first = 0; first < rows; first += kLine) {
+        const int64_t end = std::min(first + kLine, rows);
+        for (int64_t j = 0; j < columns; j += kLanesOf<D>) {
+          for (int64_t i = first; i < end; i += kQuad) turn(i, j);
+        }
       }
     }
     if constexpr (kAdd) {

@@ -148,12 +148,12 @@ HWY_INLINE void put_lanes(D d, hn::Vec<D> values, int count, bool add, hn::TFrom
 #endif
 }
 
-/// Hides how a pointer was made. Otherwise the compiler takes it apart, to share the pieces among
+/// Hides how a pointer or an offset was made. Otherwise the compiler takes it apart, to share the pieces among
 /// the addresses in an unrolled loop, and runs out of registers.
 template <class T>
-HWY_INLINE T* opaque(T* pointer) {
-  asm("" : "+r"(pointer));
-  return pointer;
+HWY_INLINE T opaque(T value) {
+  asm("" : "+r"(value));
+  return value;
 }
 
 /// Reads a vector into a register. Otherwise x86 compilers fold the load into each of its uses.

@@ -35,12 +35,23 @@ struct Scheme : TiledProblem {
     return planar ? WeightFormat{} : WeightFormat{.vectors = kGroup, .granule = lanes()};
   }
 
-  /// In a plane each position of a chain is another row of memory. Where memory is the bound, that
-  /// makes long chains slower.
-  [[nodiscard]] SlideLimits limits() const {
-    const bool streaming = planar && taps(problem) <= 9;
-    return SlideLimits(streaming ? std::min(processor.registers, 16) : processor.registers);
+  /// The most taps in a run. A filter's are cut into as few as may be, of nearly equal length.
+  [[nodiscard]] int run() const {
+    const Sweep& along = stencil.axes[Walk(planar).along];
+    const int64_t taps = ceil_div(along.kernel, std::max(along.source_step, along.target_step));
+    return static_cast<int>(std::max<int64_t>(ceil_div(taps, ceil_div(taps, limits().run())),
+                                              SlideLimits::kShortRun));
   }
+
+  /// The most positions in a chain. In a plane each is another row of memory. Where memory is the
+  /// bound, that makes long chains slower.
+  [[nodiscard]] int chain() const {
+    constexpr int kStreamingChain = 12;
+    const int longest = limits().chain(run());
+    return planar && taps(problem) <= 9 ? std::min(longest, kStreamingChain) : longest;
+  }
+
+  [[nodiscard]] SlideLimits limits() const { return {processor.registers, lanes()}; }
 
   /// Short chains would leave registers idle, which costs more than sharing loads saves.
   [[nodiscard]] int64_t link() const {
@@ -74,7 +85,7 @@ Tiling tile(const Scheme& scheme) {
     const TargetLayout target(stencil, scheme.target_format(), tile);
     const WeightLayout weights(stencil, scheme.weight_format(), tile);
     Nest chains = tile;
-    chains[along] = ceil_div(tile[along], scheme.limits().chain);
+    chains[along] = ceil_div(tile[along], scheme.chain());
     chains[in_lanes] = ceil_div(tile[in_lanes], scheme.lanes());
     const double count =
         static_cast<double>(Grid{.tile = chains}.pixels()) * static_cast<double>(chains[kGroups]);
@@ -191,7 +202,7 @@ class Depthwise {
     const int along = walk_.along;
     Phase phase{&band};
     for (const std::vector<Tap>& taps :
-         runs_of(band, scheme_.stencil, along, source_, link_, scheme_.limits().run)) {
+         runs_of(band, scheme_.stencil, along, source_, link_, scheme_.run())) {
       TapRun run{.source = static_cast<std::int32_t>(source_.tap(along, taps.front().offset))};
       for (const Tap& tap : taps) {
         run.weights[run.length++] =
@@ -228,7 +239,7 @@ class Depthwise {
       const Range range = within(region, along, phase.band->positions);
       for (int64_t start = range.begin; start < std::min(range.end, range.begin + link_); ++start) {
         int64_t left = ceil_div(range.end - start, link_);
-        for (int64_t j = start, parts = ceil_div(left, scheme_.limits().chain); parts > 0;
+        for (int64_t j = start, parts = ceil_div(left, chain_); parts > 0;
              --parts) {
           const int64_t length = ceil_div(left, parts);
           const std::size_t begin = tables.runs.size();
@@ -311,6 +322,7 @@ class Depthwise {
   BiasLayout bias_;
   Walk walk_;
   int64_t link_;
+  int64_t chain_ = scheme_.chain();
   int64_t spread_;  ///< Lanes that share a weight.
   std::vector<Sheet> sheets_;
   std::vector<Phase> phases_;

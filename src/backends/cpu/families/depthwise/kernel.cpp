@@ -1,8 +1,9 @@
-// The depthwise kernels. With runs of three taps they read one vector for every two multiplies, so
-// the multipliers bound them.
+// The depthwise kernels. With runs of three taps or more they read at most one vector for every two
+// multiplies, so the multipliers bound them.
 #include "backends/cpu/families/depthwise/kernel.hpp"
 
 #include <algorithm>
+#include <cstddef>
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
@@ -15,7 +16,8 @@ HWY_BEFORE_NAMESPACE();
 namespace faltung::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr SlideLimits kLimits(kRegisters);
+template <class T>
+constexpr SlideLimits kLimits{kRegisters, kLanes<T>};
 /// Positions of y that the weight pass holds at once: along a row, and at most in a strip.
 constexpr int kAlong = kRegisters >= 32 ? 6 : 3;
 constexpr int kWidestStrip = kAlong + 1;
@@ -26,17 +28,22 @@ template <class T, int kSums, int kFactors, class Vector = hn::Vec<Full<T>>>
 HWY_INLINE void slide_over(const T* stream, int64_t step, std::uint32_t padding,
                            const Vector (&factors)[kFactors], Vector (&sums)[kSums]) {
   const Full<T> d;
+  // An x86 load adds one, two or three steps for nothing, so the pointer moves only once in four.
+  const auto* bytes = reinterpret_cast<const std::byte*>(stream);
+  const int64_t one = opaque(step * int64_t{sizeof(T)});
+  const int64_t three = opaque(3 * one);
   HWY_UNROLL(32)
   for (int at = 0; at < kSums + kFactors - 1; ++at) {
+    if (at > 0 && at % 4 == 0) bytes = opaque(bytes + 4 * one);
     if (HWY_LIKELY((padding >> at & 1) == 0)) {
-      const Vector values = kFactors > 1 ? read_once(d, stream) : read(d, stream);
+      const auto* place = reinterpret_cast<const T*>(bytes + (at % 4 == 3 ? three : at % 4 * one));
+      const Vector values = kFactors > 1 ? read_once(d, place) : read(d, place);
       HWY_UNROLL(8)
       for (int j = 0; j < kFactors; ++j) {
         const int i = at - j;
         if (i >= 0 && i < kSums) sums[i] = hn::MulAdd(values, factors[j], sums[i]);
       }
     }
-    if (at < kSums + kFactors - 2) stream = opaque(stream + step);
   }
 }
 
@@ -46,7 +53,10 @@ HWY_INLINE void apply_run(const TapRun& run, const T* source, int64_t step, cons
   hn::Vec<Full<T>> taps[kTaps];
   HWY_UNROLL(8)
   for (int j = 0; j < kTaps; ++j) taps[j] = read(Full<T>(), weights + run.weights[j]);
-  if (run.padding == 0) return slide_over(source + run.source, step, 0, taps, sums);
+  // The tests for padding take up to a tenth of the time, which in f32 is worth a second copy.
+  if (sizeof(T) == 4 && kLanes<T> > 1 && run.padding == 0) {
+    return slide_over(source + run.source, step, 0, taps, sums);
+  }
   slide_over(source + run.source, step, run.padding, taps, sums);
 }
 
@@ -54,7 +64,7 @@ HWY_INLINE void apply_run(const TapRun& run, const T* source, int64_t step, cons
 template <class T, int kTaps, int... kOthers, int kLength>
 HWY_INLINE void apply_any_run(const TapRun& run, const T* source, int64_t step, const T* weights,
                               hn::Vec<Full<T>> (&sums)[kLength]) {
-  if constexpr (kTaps <= kLimits.run) {
+  if constexpr (kTaps <= kLimits<T>.run() && kLength <= kLimits<T>.chain(kTaps)) {
     if (sizeof...(kOthers) == 0 || run.length == kTaps)
       return apply_run<T, kTaps>(run, source, step, weights, sums);
   }
@@ -67,7 +77,7 @@ HWY_INLINE void apply_filter(const Slide<T>& slide, std::span<const TapRun> runs
                              const T* weights, hn::Vec<Full<T>> (&sums)[kLength]) {
   for (const Step row : slide.filter_rows) {
     for (const TapRun& run : runs) {
-      apply_any_run<T, 3, 5, 4, 2, 1>(run, source + row.a, slide.source_step, weights + row.b,
+      apply_any_run<T, 3, 7, 5, 6, 4, 2, 1>(run, source + row.a, slide.source_step, weights + row.b,
                                       sums);
     }
   }
@@ -115,7 +125,7 @@ constexpr auto chain_kernels(std::integer_sequence<int, kIndices...> /*lengths*/
 template <class T>
 void slide(const Slide<T>& slide) {
   static constexpr auto kKernels =
-      chain_kernels<T>(std::make_integer_sequence<int, kLimits.chain>());
+      chain_kernels<T>(std::make_integer_sequence<int, kLimits<T>.chain(1)>());
   for (const Chain& chain : slide.chains) kKernels[chain.length - 1](slide, chain);
 }
 

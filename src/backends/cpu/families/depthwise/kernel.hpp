@@ -6,6 +6,7 @@
 // padded copy.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <span>
@@ -16,19 +17,27 @@
 
 namespace faltung::cpu {
 
-/// What a processor's registers hold at once. Longer is better: each vector that is read then
-/// serves more multiplies.
+/// What a processor's registers hold at once: a sum for each position of a chain, a weight for each
+/// tap of a run, and one vector of the stream. Longer is better for both, since each vector that is
+/// read then serves more multiplies.
 struct SlideLimits {
-  explicit constexpr SlideLimits(int registers)
-      : chain(registers >= 32 ? 16 : 12), run(registers >= 32 ? 5 : 3) {}
+  static constexpr int kShortRun = 3;
+  static constexpr int kLongRun = 7;
 
-  int chain;  ///< Positions.
-  int run;    ///< Taps.
+  int registers;
+  int lanes;
+
+  /// Each length is compiled for each chain, which long runs repay only on wide vectors.
+  [[nodiscard]] constexpr int run() const { return registers * lanes >= 128 ? kLongRun : kShortRun; }
+  /// The positions beside a run of this many taps.
+  [[nodiscard]] constexpr int chain(int taps) const {
+    return std::min(registers - 1 - std::max(taps, kShortRun), 16);
+  }
 };
 
 /// Taps that lie one source step apart.
 struct TapRun {
-  static constexpr int kMaxLength = SlideLimits(32).run;
+  static constexpr int kMaxLength = SlideLimits::kLongRun;
 
   std::int32_t source = 0;  ///< Offset of the first.
   std::int32_t length = 0;

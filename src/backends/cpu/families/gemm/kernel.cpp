@@ -56,8 +56,11 @@ class Tile {
   HWY_INLINE void compute() {
     start();
     for (std::span<const Step> left = product_.steps; !left.empty();) {
-      const std::size_t count = std::min(left.size(), kStepsBetweenFetches);
-      if (product_.lookahead) product_.lookahead->advance(kRows * kColumns * count);
+      std::size_t count = left.size();
+      if (Lookahead* lookahead = product_.lookahead) {
+        count = std::min<std::size_t>(count, lookahead->interval() / (kSums * kUnroll) * kUnroll);
+        lookahead->advance(kSums * count);
+      }
       accumulate(left.first(count));
       left = left.subspan(count);
     }
@@ -66,7 +69,8 @@ class Tile {
 
  private:
   using Vector = hn::Vec<Full<T>>;
-  static constexpr std::size_t kStepsBetweenFetches = 512 / (kRows * kColumns);
+  static constexpr int kSums = kRows * kColumns;
+  static constexpr int kUnroll = 4;
 
   template <class Visitor>
   HWY_INLINE void each_sum(Visitor visit) {
@@ -97,30 +101,40 @@ class Tile {
     HWY_UNROLL(8)
     for (int j = 0; j < kColumns; ++j) b[j] = opaque(product_.b + columns_[j].from);
 
-    for (const Step step : steps) {
-      // The shorter side is held in registers, and the longer passes through one.
-      if constexpr (kColumns <= kRows) {
-        Vector held[kColumns];
+    // A core that two threads share decodes half as much for each, and then the loop's own
+    // instructions count. Unrolling every kind of tile would only lengthen the build.
+    if constexpr (sizeof(T) == 4 && kLanes<T> > 1 && kSums >= 8) {
+      HWY_UNROLL(4)
+      for (const Step& step : steps) add_step(a, step.a, b, step.b);
+    } else {
+      for (const Step& step : steps) add_step(a, step.a, b, step.b);
+    }
+  }
+
+  /// The shorter side is held in registers, and the longer passes through one.
+  HWY_INLINE void add_step(const T* const (&a)[kRows], int64_t in_a, const T* const (&b)[kColumns],
+                           int64_t in_b) {
+    if constexpr (kColumns <= kRows) {
+      Vector held[kColumns];
+      HWY_UNROLL(8)
+      for (int j = 0; j < kColumns; ++j) held[j] = hn::LoadU(d_, b[j] + in_b);
+      HWY_UNROLL(8)
+      for (int i = 0; i < kRows; ++i) {
+        const Vector passing = hn::Set(d_, a[i][in_a]);
         HWY_UNROLL(8)
-        for (int j = 0; j < kColumns; ++j) held[j] = hn::LoadU(d_, b[j] + step.b);
+        for (int j = 0; j < kColumns; ++j)
+          sums_[i][j] = Arithmetic::add(sums_[i][j], passing, held[j]);
+      }
+    } else {
+      Vector held[kRows];
+      HWY_UNROLL(8)
+      for (int i = 0; i < kRows; ++i) held[i] = hn::Set(d_, a[i][in_a]);
+      HWY_UNROLL(8)
+      for (int j = 0; j < kColumns; ++j) {
+        const Vector passing = read_once(d_, b[j] + in_b);
         HWY_UNROLL(8)
-        for (int i = 0; i < kRows; ++i) {
-          const Vector passing = hn::Set(d_, a[i][step.a]);
-          HWY_UNROLL(8)
-          for (int j = 0; j < kColumns; ++j)
-            sums_[i][j] = Arithmetic::add(sums_[i][j], passing, held[j]);
-        }
-      } else {
-        Vector held[kRows];
-        HWY_UNROLL(8)
-        for (int i = 0; i < kRows; ++i) held[i] = hn::Set(d_, a[i][step.a]);
-        HWY_UNROLL(8)
-        for (int j = 0; j < kColumns; ++j) {
-          const Vector passing = read_once(d_, b[j] + step.b);
-          HWY_UNROLL(8)
-          for (int i = 0; i < kRows; ++i)
-            sums_[i][j] = Arithmetic::add(sums_[i][j], passing, held[i]);
-        }
+        for (int i = 0; i < kRows; ++i)
+          sums_[i][j] = Arithmetic::add(sums_[i][j], passing, held[i]);
       }
     }
   }
@@ -132,7 +146,7 @@ class Tile {
     for (int j = 0; j < kColumns; ++j) whole &= columns_[j].lanes == kLanes<T>;
 
     if (HWY_UNLIKELY(!whole)) {
-      Vector spilled[kRows * kColumns];
+      Vector spilled[kSums];
       Vector* next = spilled;
       each_sum([&](Vector& sum, const Line&, const Line&) FALTUNG_INLINE { *next++ = sum; });
       finish_ragged(product_, {rows_, kRows}, {columns_, kColumns}, spilled);
