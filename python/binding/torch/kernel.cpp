@@ -67,16 +67,16 @@ bool add_options(const Kernel& kernel, const nb::tuple& arguments, Signature& si
   return true;
 }
 
-nb::tuple read_switches(const KernelContext& context, std::span<const DLTensor> inputs) {
+nb::tuple read_switches(const Kernel& kernel, std::span<const DLTensor> inputs) {
   const nb::tuple nothing;
-  const Py_ssize_t count = std::ssize(context.switches);
+  const Py_ssize_t count = std::ssize(kernel.switches);
   auto values = nb::steal<nb::tuple>(PyTuple_New(count + 1));
   for (Py_ssize_t i = 0; i < count; ++i) {
-    PyTuple_SetItem(values.ptr(), i, call_python(context.switches[i], nothing).release().ptr());
+    PyTuple_SetItem(values.ptr(), i, call_python(kernel.switches[i], nothing).release().ptr());
   }
-  const bool may_round =
-      !inputs.empty() && !is_on_cpu(inputs.front().device) && inputs.front().dtype.bits == 32;
-  nb::object precision = may_round ? call_python(context.precision, nothing) : nb::none();
+  const bool may_round = !kernel.precision.is_none() && !inputs.empty() &&
+                         !is_on_cpu(inputs.front().device) && inputs.front().dtype.bits == 32;
+  nb::object precision = may_round ? call_python(kernel.precision, nothing) : nb::none();
   PyTuple_SetItem(values.ptr(), count, precision.release().ptr());
   return values;
 }
@@ -100,12 +100,10 @@ void bind_context(nb::module_& module) {
   nb::class_<KernelContext>(module, "KernelContext")
       .def(
           "__init__",
-          [](KernelContext* self, const nb::capsule& exchange_api, std::vector<nb::object> switches,
-             nb::object precision) {
-            new (self) KernelContext{TorchInterface(exchange_api), std::move(switches),
-                                     std::move(precision)};
+          [](KernelContext* self, const nb::capsule& exchange_api) {
+            new (self) KernelContext{TorchInterface(exchange_api)};
           },
-          "exchange_api"_a, "switches"_a, "precision"_a)
+          "exchange_api"_a)
       .def_prop_ro("cache", [](KernelContext& self) { return &self.cache; })
       .def(
           "profiled",
@@ -118,14 +116,16 @@ void bind_context(nb::module_& module) {
       .def(
           "kernel",
           [](KernelContext& self, int64_t number, std::vector<std::size_t> positions,
-             std::vector<std::size_t> number_positions, nb::object serve) {
+             std::vector<std::size_t> number_positions, std::vector<nb::object> switches,
+             nb::object precision, nb::object serve) {
             static PyMethodDef definition{"kernel", enter, METH_VARARGS, nullptr};
             const nb::object kernel =
                 nb::cast(Kernel{&self, number, std::move(positions), std::move(number_positions),
-                                std::move(serve)});
+                                std::move(switches), std::move(precision), std::move(serve)});
             return nb::steal<nb::any>(PyCFunction_New(&definition, kernel.ptr()));
           },
-          "number"_a, "positions"_a, "number_positions"_a, "serve"_a, nb::keep_alive<0, 1>());
+          "number"_a, "positions"_a, "number_positions"_a, "switches"_a, "precision"_a.none(),
+          "serve"_a, nb::keep_alive<0, 1>());
   const nb::class_<Kernel> kernel(module, "Kernel");
 }
 
@@ -166,7 +166,7 @@ nb::object Kernel::operator()(const nb::tuple& arguments) const {
     inputs = read_inputs(*this, arguments, signature);
   } catch (const nb::python_error&) {  // NOLINT(bugprone-empty-catch): DLPack lacks its dtype.
   }
-  const nb::tuple switches = read_switches(*context, inputs);
+  const nb::tuple switches = read_switches(*this, inputs);
   const bool has_signature =
       !inputs.empty() && add_options(*this, arguments, signature) && add_value(signature, switches);
 

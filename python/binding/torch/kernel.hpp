@@ -15,10 +15,6 @@ namespace faltung::python {
 /// What all kernels share. Guarded by the GIL.
 struct KernelContext {
   TorchInterface torch;
-  /// Functions that take nothing, and give what else a call depends on, such as the policy.
-  std::vector<nanobind::object> switches;
-  /// One more, which is slow. It is asked only for f32 on a GPU, and else counts as None.
-  nanobind::object precision;
   /// Each value has an attribute `runnable`, which may be None.
   CallCache<nanobind::object> cache{Planner::kDefaultCapacity};
 };
@@ -32,6 +28,10 @@ struct Kernel {
   std::vector<std::size_t> positions;  ///< Of the inputs among the arguments, x first.
   /// Of the Numbers, as far as it has any. They are no part of a signature.
   std::vector<std::size_t> number_positions;
+  /// Functions that take nothing, and give what else a call depends on, such as the policy.
+  std::vector<nanobind::object> switches;
+  /// None, or one more, which is slow. It is asked only for f32 on a GPU, and else counts as None.
+  nanobind::object precision;
   /// Serves every other call. It gets the signature, or None if there is none; the switches'
   /// values; the RuntimeError with which the cached call has just failed, or None; and the
   /// arguments.

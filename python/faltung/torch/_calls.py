@@ -15,7 +15,7 @@ from torch import Tensor
 from faltung import _core
 from faltung._report_text import solvers_in
 from faltung.torch import _kernels, _memory, _private, _report
-from faltung.torch._native import Switches, context
+from faltung.torch._native import GETTERS, Switches, context, precision_getter
 from faltung.torch._prepare import recover
 from faltung.torch._prepared import AnyRequest, NormRequest, Prepared
 
@@ -64,11 +64,18 @@ def make_kernel(
 
 
 def kernel_around(
-    serve: Callable[..., Any], positions: Sequence[int], number_positions: Sequence[int] = ()
+    serve: Callable[..., Any],
+    positions: Sequence[int],
+    number_positions: Sequence[int] = (),
+    getters: Sequence[Callable[[], object]] = GETTERS,
 ) -> Callable[..., Any]:
-    """A C function that runs the calls in the cache, and hands any other to `serve`."""
+    """A C function that runs the calls in the cache, and hands any other to `serve`.
+
+    A kernel that depends on few of the Switches is quicker with `getters` for those alone.
+    """
     _kernels.hide_from_compiler(serve)
-    return context.kernel(next(_numbers), positions, number_positions, serve)
+    precision = precision_getter() if getters is GETTERS else None
+    return context.kernel(next(_numbers), positions, number_positions, getters, precision, serve)
 
 
 def _run(

@@ -14,7 +14,7 @@ from faltung.torch import _calls, _memory, _prepare, _private, _report
 from faltung.torch._double_backward import is_differentiated
 from faltung.torch._functions import conv
 from faltung.torch._layouts import Layout, is_channels_last
-from faltung.torch._native import Switches, context
+from faltung.torch._native import context
 from faltung.torch._sequence_checks import check_like_x, is_concrete
 
 _STEP_TENSORS = ("x", "conv_state", "weight", "bias", "cache_seqlens", "conv_state_indices")
@@ -91,10 +91,9 @@ def causal_conv1d_update(
     """
     if weight.dtype is not x.dtype:
         weight, bias = weight.to(x.dtype), None if bias is None else bias.to(x.dtype)
-    arguments = (x, conv_state, weight, bias, cache_seqlens, conv_state_indices, activation)
-    if is_concrete(x) and not is_differentiated(arguments[:4]):
-        return _step(*arguments)
-    return _step_in_operators(*arguments)
+    is_plain = is_concrete(x) and not is_differentiated((x, conv_state, weight, bias))
+    step = _step if is_plain else _step_in_operators
+    return step(x, conv_state, weight, bias, cache_seqlens, conv_state_indices, activation)
 
 
 def _filter(
@@ -217,7 +216,7 @@ def _serve_step(
         else f"{'hip' if torch.version.hip else 'cuda'}.causal[decode]"
     )
     tally = _report.tally_for([(f"decode {dtype} x={sizes}", "own", recipe)], of_norm=False)
-    threads, blocks = Switches(*switches).threads, [(*y, x.dtype), None]
+    threads, blocks = switches[0], [(*y, x.dtype), None]
     runnable = _core.Runnable(
         context, call, threads, _memory.allocator(gpu), blocks, tally, "faltung::decode", None
     )
@@ -232,7 +231,9 @@ def _serve_step(
 _step = (
     _step_in_operators
     if _private.missing
-    else _calls.kernel_around(_serve_step, range(len(_STEP_TENSORS)))
+    else _calls.kernel_around(
+        _serve_step, range(len(_STEP_TENSORS)), getters=[torch.get_num_threads]
+    )
 )
 
 

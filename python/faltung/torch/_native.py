@@ -29,22 +29,27 @@ class Switches(NamedTuple):
     precision: str | None  # Of f32 convolutions on a GPU. None for any other.
 
 
+# What gives each of those. A cached call asks them all, so none is written in Python.
+GETTERS = [
+    functools.partial(getattr, drop_in, "policy"),
+    functools.partial(getattr, drop_in, "norms"),
+    functools.partial(getattr, drop_in, "observer"),
+    torch.get_num_threads,
+    _private.deterministic_algorithms,
+    _private.cudnn_deterministic,
+    _private.cudnn_enabled,
+    _private.mkldnn_enabled,
+]
+
+
+def precision_getter() -> Callable[[], str]:
+    return functools.partial(_private.fp32_precision, "cuda", "conv")
+
+
 def _make_context() -> Any:
-    # A cached call asks each of these, so none is written in Python.
-    getters = [
-        functools.partial(getattr, drop_in, "policy"),
-        functools.partial(getattr, drop_in, "norms"),
-        functools.partial(getattr, drop_in, "observer"),
-        torch.get_num_threads,
-        _private.deterministic_algorithms,
-        _private.cudnn_deterministic,
-        _private.cudnn_enabled,
-        _private.mkldnn_enabled,
-    ]
-    precision = functools.partial(_private.fp32_precision, "cuda", "conv")
     try:
         exchange: Any = torch.Tensor.__dlpack_c_exchange_api__
-        return _core.KernelContext(exchange, getters, precision)
+        return _core.KernelContext(exchange)
     except (AttributeError, _core.Error) as error:
         _private.missing.append(f"a C function ({error})")
         return None

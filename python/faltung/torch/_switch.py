@@ -42,7 +42,7 @@ def enable(*, norms: bool = True, fuse: bool = True, **policy: Unpack[PolicyArgu
         fuse: False leaves the graphs of `torch.compile` as they are.
         search: "measure", the default on the CPU, times a short list of kernels when it first meets
             a layer. "background", the default on a GPU, does so while the program runs on.
-            "estimate" times nothing, and "exhaustive" all that have a chance.
+            "estimate" times nothing, and "exhaustive" up to hundreds.
         deterministic: The same bits on every run. PyTorch's own switches turn this on too.
         math: A `faltung.Math`, which says whether TF32 and transforms may be used.
         max_workspace: The most scratch memory that one call may take, in bytes. 4 GiB by default.
