@@ -10,7 +10,7 @@ namespace faltung {
 enum class Search : std::uint8_t {
   estimate,    ///< Trust the cost estimates and time nothing.
   measure,     ///< Time a short list, within a time budget.
-  exhaustive,  ///< Time every candidate that has a chance.
+  exhaustive,  ///< Time up to hundreds of candidates, with tiles that the estimate ranks low too.
   /// As `measure`, but without the wait. A stopgap serves while other threads compile, and later
   /// calls each time a few candidates, until the winner takes over.
   background,
@@ -38,6 +38,9 @@ struct Policy {
   /// Comma-separated patterns, such as "cuda.depthwise*,cuda.cudnn": only solvers whose name
   /// matches one may do the arithmetic. Empty allows all.
   std::string solvers;
+  /// Whether a problem may go untimed and follow the result of a similar size. An exhaustive search
+  /// never does.
+  bool borrow = true;
 
   bool operator==(const Policy&) const = default;
 };

@@ -88,6 +88,8 @@ struct Request {
   std::function<bool(const Traits&)> allows = [](const Traits&) { return true; };
   /// The planner is after a stopgap: one candidate, soon, that compiles nothing. It is a hint.
   bool in_haste = false;
+  /// The search is exhaustive, so candidates that the estimate ranks low are welcome too.
+  bool is_exhaustive = false;
 };
 
 struct Solver {

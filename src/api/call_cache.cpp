@@ -12,11 +12,12 @@ namespace {
 void add_to(Signature& signature, const ConvOptions& options, const Policy& policy) {
   const auto& [stride, padding, dilation, groups, transposed, output_padding, accumulate, modes,
                activation] = options;
-  const auto& [search, deterministic, math, max_workspace, vendor, solvers] = policy;
+  const auto& [search, deterministic, math, max_workspace, vendor, solvers, borrow] = policy;
   const auto& [tf32, transforms] = math;
   for (const auto* list : {&stride, &dilation, &output_padding}) signature.add(list->values);
   signature.add(padding.values.size(), modes.values.size(), groups, transposed, accumulate,
-                static_cast<int>(search), deterministic, tf32, transforms, max_workspace, vendor);
+                static_cast<int>(search), deterministic, tf32, transforms, max_workspace, vendor,
+                borrow);
   for (const auto& [rule, before, after] : padding.values)
     signature.add(static_cast<int>(rule), before, after);
   for (const PaddingMode mode : modes.values) signature.add(static_cast<int>(mode));

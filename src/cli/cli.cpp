@@ -38,7 +38,7 @@ struct Arguments {
   std::vector<std::string> problem;
   std::string file;
   std::string device = "cpu";
-  std::string search = "exhaustive";
+  std::string search = "measure";
   Target target;
   bool json = false;
 };
@@ -131,7 +131,7 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
   tune.add_option("FILE", arguments.file,
                   "One problem on each line, or a whole log; - is standard input")
       ->required();
-  tune.add_option("--search", arguments.search, "How hard to look; exhaustive by default")
+  tune.add_option("--search", arguments.search, "How hard to look; measure by default")
       ->check(CLI::IsMember({"measure", "exhaustive"}));
   add_target_options(tune, arguments);
   app.add_subcommand("run", "Run a PyTorch program with faltung turned on")->prefix_command();

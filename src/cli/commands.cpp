@@ -91,18 +91,11 @@ std::vector<Policy> policies_for(const Problem& problem, Policy policy) {
 /// The winner's recipe. Throws Error unless the cache folder holds it afterwards.
 std::string tune_one(const Problem& problem, Policy policy, const Target& target) {
   Planner& planner = Planner::global();
-  const auto plan = [&] { return planner.plan(problem, target.device, policy, target.context); };
-  const auto is_stored = [&] {
-    return planner.has_stored(problem, target.device, policy, target.context);
-  };
-  std::shared_ptr<const Plan> winner = plan();
-  if (is_empty(problem) || is_stored()) return winner->recipe();  // An empty one needs no tuning.
-  if (policy.search == Search::measure) {
-    // It may have borrowed another size's recipe, which the exhaustive search never does.
-    policy.search = Search::exhaustive;
-    winner = plan();
-    if (is_stored()) return winner->recipe();
-  }
+  policy.borrow = false;
+  const auto winner = planner.plan(problem, target.device, policy, target.context);
+  // An empty problem needs no tuning.
+  if (is_empty(problem) || planner.has_stored(problem, target.device, policy, target.context))
+    return winner->recipe();
   throw Error(concat("no result was stored for \"", to_string(problem),
                      "\": there was no memory to time it in, or ", cache_folder().string(),
                      " did not take it"));

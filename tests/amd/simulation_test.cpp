@@ -32,11 +32,6 @@ using ::testing::ThrowsMessage;
 /// Not the thread's current one, so that every call has to switch to it.
 constexpr Device kDevice = Device::hip(1);
 
-Solver solver_named(std::string_view name) {
-  const std::vector<Solver> all = default_solvers();
-  return *std::find_if(all.begin(), all.end(), [&](const Solver& s) { return s.name == name; });
-}
-
 Problem layer(const std::string& more = "") {
   return parse_problem("forward f32 n=3 c=4 k=8 in=9x9 out=9x9 kernel=3 pad=1 " + more);
 }

@@ -2,6 +2,7 @@
 #include <cudnn_graph.h>
 
 #include "fixture.hpp"
+#include "harness/environment.hpp"
 #include "planner/offers/offers.hpp"
 #include "support/text.hpp"
 
@@ -17,8 +18,6 @@ constexpr int kTensorCores = CUDNN_NUMERICAL_NOTE_TENSOR_CORE;
 constexpr int kVaries = CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC;
 constexpr const char* kImage = " n=2 c=8 k=8 in=8x8 out=6x6 kernel=3";
 constexpr const char* kVolume = " n=2 c=8 k=8 in=4x4x4 out=2x2x2 kernel=3";
-
-Solver solver_named(const std::string& name) { return solvers_like({name}).front(); }
 
 Numbers offered(const std::string& problem, int gpu = 0, const Policy& policy = {},
                 const std::string& wanted_recipe = "") {

@@ -182,8 +182,9 @@ def stored(cache, field):
 def test_tune_stores_even_what_could_borrow(cache):
     problems = [record(batch)[0] for batch in (2, 3)]
     empty = record(0)[0]
-    faltung("tune", "-", "--search", "measure", input="\n".join([*problems, empty]))
+    faltung("tune", "-", input="\n".join([*problems, empty]))
     assert set(problems) <= set(stored(cache, "problem"))
+    assert set(stored(cache, "search")) == {"measure"}
 
 
 @pytest.mark.parametrize("channels", ["c=1 k=8", "c=8 k=1", "g=4 c=1 k=1"])

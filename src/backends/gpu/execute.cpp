@@ -120,7 +120,8 @@ ProgramOffer Programs::on(const Hardware& hardware, const Problem& problem,
 
 Offer Programs::operator()(const Request& request) const {
   Gpu& gpu = Gpu::at(request.device);
-  ProgramOffer offered = on(gpu.hardware(), request.problem, Recipe(request.wanted_recipe));
+  ProgramOffer offered =
+      on(gpu.hardware(), request.problem, Recipe(request.wanted_recipe, request.is_exhaustive));
   Offer offer = Offer::decline(offered.refusal);
   for (Program& program : offered.programs) {
     Candidate candidate{

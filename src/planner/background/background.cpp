@@ -41,7 +41,7 @@ PlanPointer Background::plan(const PlanKey& key, const Context& context) {
     return winners_.insert(key, ready);
   }
 
-  const auto similar = first_stopgaps_.find(tuning_key, key.problem, Search::estimate);
+  const auto similar = first_stopgaps_.find(tuning_key, key.problem, {.search = Search::estimate});
   if (!stopgap) {
     if (!ready && similar)
       ready = first_ready(candidates_like(similar->recipe, solvers_, key), key);

@@ -95,7 +95,7 @@ class OfferCollector {
     Offer offer;
     try {
       offer = solver.offer({problem, device_, candidates_for, policy_.max_workspace, wish_.recipe,
-                            allows, wish_.in_haste});
+                            allows, wish_.in_haste, policy_.search == Search::exhaustive});
     } catch (const Error& error) {
       report_failure(solver.name, problem, error);
       return Offer::decline(error.what());

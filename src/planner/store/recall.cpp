@@ -87,7 +87,7 @@ Recollection recall_from_disk(TuningStore& store, const TuningKey& tuning_key,
 
 Recollection recall(TuningStore& store, const TuningKey& tuning_key,
                     std::span<const Solver> solvers, const PlanKey& key) {
-  const std::optional<TuningRecord> record = store.find(tuning_key, key.problem, key.policy.search);
+  const std::optional<TuningRecord> record = store.find(tuning_key, key.problem, key.policy);
   if (record && record->problem == key.problem) {
     return {offered_again(record->recipe, solvers, key)};
   }

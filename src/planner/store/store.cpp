@@ -43,9 +43,10 @@ double distance(const Problem& a, const Problem& b) {
 }
 
 std::optional<TuningRecord> nearest(const std::vector<TuningRecord>& similar,
-                                    const Problem& problem, Search search) {
+                                    const Problem& problem, const Policy& policy) {
+  const Search search = policy.search;
   const TuningRecord* best = nullptr;
-  double limit = search == Search::exhaustive ? 0 : kMaxSizeRatio;
+  double limit = policy.borrow && search != Search::exhaustive ? kMaxSizeRatio : 0;
   for (const TuningRecord& other : similar) {
     if (const double d = distance(other.problem, problem); other.search >= search && d <= limit) {
       best = &other;
@@ -63,7 +64,7 @@ TuningStore::TuningStore(const std::filesystem::path& folder, std::size_t capaci
       lists_by_device_(capacity) {}
 
 std::optional<TuningRecord> TuningStore::find(const TuningKey& tuning_key, const Problem& problem,
-                                              Search search) {
+                                              const Policy& policy) {
   const std::string shape_class = shape_class_of(tuning_key, problem);
   std::vector<TuningRecord> similar =
       by_shape_class_.find(shape_class).value_or(std::vector<TuningRecord>());
@@ -76,9 +77,9 @@ std::optional<TuningRecord> TuningStore::find(const TuningKey& tuning_key, const
   };
 
   consider(file_of(shape_class, problem));
-  if (auto found = nearest(similar, problem, search)) return found;
+  if (auto found = nearest(similar, problem, policy)) return found;
   for (const auto& name : disk_.list(shape_class, kMaxSimilar)) consider(name);
-  return nearest(similar, problem, search);
+  return nearest(similar, problem, policy);
 }
 
 std::optional<TuningRecord> TuningStore::on_disk(const TuningKey& tuning_key,

@@ -22,9 +22,9 @@ class TuningStore {
   TuningStore(const std::filesystem::path& folder, std::size_t capacity);
 
   /// The problem's own result, if it came from a search at least as thorough. Failing that, and
-  /// unless the search is exhaustive, that of the nearest size in its shape class.
+  /// where the policy borrows, that of the nearest size in its shape class.
   std::optional<TuningRecord> find(const TuningKey& tuning_key, const Problem& problem,
-                                   Search search);
+                                   const Policy& policy);
   /// The problem's own result, if it is in the folder and from a search at least as thorough.
   [[nodiscard]] std::optional<TuningRecord> on_disk(const TuningKey& tuning_key,
                                                     const Problem& problem, Search search) const;

@@ -32,7 +32,7 @@ constexpr Effort kExhaustive{.cost_ratio = 100,
                              .compiled_ratio = 100,
                              .measured_ratio = 100,
                              .detour_ratio = 100,
-                             .per_chain = 64,
+                             .per_chain = 256,
                              .seconds = 60};
 /// A candidate that was left out is timed after all if its estimate is this far below the best
 /// time.
@@ -64,7 +64,10 @@ std::vector<Candidate> short_list(std::span<const Candidate> candidates, const E
         !(candidate.traits.vendor && candidate.cost <= effort.detour_ratio * best.cost)) {
       continue;
     }
-    if (const int rank = taken[chain]++; rank < effort.per_chain) by_rank.emplace(rank, &candidate);
+    const int rank = taken[chain]++;
+    // A long list is worth compiling only from a solver that a usual search would time.
+    const bool is_far = candidate.cost > kMeasure.cost_ratio * candidates.front().cost;
+    if (rank < (is_far ? kMeasure.per_chain : effort.per_chain)) by_rank.emplace(rank, &candidate);
   }
   std::vector<Candidate> list;
   for (const auto& [rank, candidate] : by_rank) list.push_back(*candidate);

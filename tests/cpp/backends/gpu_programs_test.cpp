@@ -131,7 +131,7 @@ TEST_P(SmallGpu, ARecipeGivesItsProgramBack) {
       if (is_empty(problem) || solver.kind != Solver::Kind::own) continue;
       for (const Program& program : programs_of(solver, problem, GetParam())) {
         const std::vector<Program> again =
-            programs_of(solver, problem, GetParam(), program.options);
+            programs_of(solver, problem, GetParam(), gpu::Recipe(program.options));
         const auto same = std::ranges::find(again, program.options, &Program::options);
         EXPECT_TRUE(same != again.end() && same_launches(*same, program))
             << solver.name << '[' << program.options << "] on " << to_string(problem);

@@ -104,11 +104,11 @@ std::set<std::string> kernel_names(bool portable_only) {
 }  // namespace
 
 std::vector<gpu::Program> programs_of(const Solver& solver, const Problem& problem,
-                                      const gpu::Hardware& hardware, std::string_view recipe) {
+                                      const gpu::Hardware& hardware, const gpu::Recipe& wanted) {
   for (const FeatureRow& row : kFeatures) {
     if (row.is_in(problem) && std::ranges::count(solver.supports, row.feature) == 0) return {};
   }
-  return solver.offer.target<gpu::Programs>()->on(hardware, problem, gpu::Recipe(recipe)).programs;
+  return solver.offer.target<gpu::Programs>()->on(hardware, problem, wanted).programs;
 }
 
 std::set<gpu::KernelSource> covering_list(const gpu::Hardware& hardware) {

@@ -9,7 +9,8 @@ namespace faltung::testing {
 
 /// What one of gpu::own_solvers offers, and nothing where the planner would not ask it.
 std::vector<gpu::Program> programs_of(const Solver& solver, const Problem& problem,
-                                      const gpu::Hardware& hardware, std::string_view recipe = {});
+                                      const gpu::Hardware& hardware,
+                                      const gpu::Recipe& wanted = gpu::Recipe());
 
 /// A short list of kernels for this hardware, in which each template argument of each kernel takes
 /// every value that random problems give it. Of numbers, only 0, 1 and more are told apart.

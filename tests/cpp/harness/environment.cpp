@@ -1,5 +1,6 @@
 #include "harness/environment.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <future>
@@ -34,6 +35,11 @@ std::string nvrtc_unavailable() {
 int setting(const char* name, int fallback) {
   const char* value = std::getenv(name);
   return value != nullptr ? std::stoi(value) : fallback;
+}
+
+Solver solver_named(const std::string& name) {
+  const std::vector<Solver> all = default_solvers();
+  return all.at(std::ranges::find(all, name, &Solver::name) - all.begin());
 }
 
 int samples() { return setting("FALTUNG_TEST_SAMPLES", kDefaultSamples); }

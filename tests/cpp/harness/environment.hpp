@@ -5,7 +5,7 @@
 #include <functional>
 #include <string>
 
-#include "faltung/tensor.hpp"
+#include "faltung/solver.hpp"
 
 namespace faltung::testing {
 
@@ -13,6 +13,9 @@ namespace faltung::testing {
 std::string unavailable(Device device);
 /// The same for NVRTC. Under FALTUNG_TEST_REQUIRE_NVRTC it throws instead, which fails the test.
 std::string nvrtc_unavailable();
+
+/// One of the default solvers.
+Solver solver_named(const std::string& name);
 
 /// How many random problems each solver is given: FALTUNG_TEST_SAMPLES, or kDefaultSamples.
 inline constexpr int kDefaultSamples = 120;

@@ -62,7 +62,8 @@ TEST(ReleasedStores, TheGpuRecipesGiveTheirProgramsBack) {
     for (const Solver& solver : gpu::own_solvers(Device::Kind::cuda)) {
       if (solver_chain(result.recipe) != solver.name) continue;
       const std::string options = options_of(result.recipe);
-      const auto programs = programs_of(solver, result.problem, {.capability = 90}, options);
+      const auto programs =
+          programs_of(solver, result.problem, {.capability = 90}, gpu::Recipe(options));
       ASSERT_EQ(programs.size(), 1) << result.recipe;
       EXPECT_EQ(programs.front().options, options);
       ++own;

@@ -14,11 +14,17 @@ namespace faltung::cpu {
 struct TiledProblem {
   TiledProblem(const Problem& problem, Stencil stencil)
       : problem(problem), stencil(std::move(stencil)) {}
+  TiledProblem(const Request& request, Stencil stencil)
+      : problem(request.problem),
+        stencil(std::move(stencil)),
+        runners_up(request.is_exhaustive ||
+                   request.wanted_recipe.find(kTileOption) != std::string::npos) {}
 
   [[nodiscard]] int lanes() const { return processor.lanes(stencil.dtype); }
 
   Problem problem;
   Stencil stencil;
+  bool runners_up = false;  ///< Whether more tilings than the best are to be offered.
   Processor processor = current_processor();
   Grid grid;
 };

@@ -19,7 +19,7 @@ std::vector<Candidate> weight_candidates(WeightScheme scheme, const WeightKernel
   std::vector<Candidate> candidates;
   for (const bool split : {true, false}) {
     const auto splits = [&](const Grid& grid) { return split ? SplitSum::splits_for(grid) : 1; };
-    const Tiling tiling = choose_tiling(stencil.extents, kernel.granules, [&](const Grid& grid) {
+    const auto model = [&](const Grid& grid) {
       const Nest of_y = swap_channels(grid.tile);
       const WeightLayout sums(stencil, scheme.sums, grid.tile);
       return SplitSum::estimate(
@@ -29,15 +29,18 @@ std::vector<Candidate> weight_candidates(WeightScheme scheme, const WeightKernel
            .store_cycles = sums.transfer(grid.tile).cycles(stencil.dtype),
            .partial_bytes = static_cast<double>(sums.elements()) * stencil.sum_bytes(),
            .other_bytes = x.bytes(grid.tile) + y.bytes(of_y)});
-    });
-    scheme.grid = tiling.grid;
-    scheme.splits = splits(tiling.grid);
+    };
     std::string recipe = kernel.recipe;
     if (!split) recipe += recipe.empty() ? "unsplit" : ",unsplit";
-    Candidate candidate = kernel.candidate(recipe, tiling.seconds, scheme);
-    if (has_bias_pass) candidate = followed_by(candidate, bias_gradient(scheme.problem, split));
-    candidates.push_back(std::move(candidate));
-    if (scheme.splits == 1 && !has_bias_pass) break;
+    const auto tilings = list_tilings(stencil.extents, kernel.granules, model, scheme.runners_up);
+    for (const Tiling& tiling : tilings) {
+      scheme.grid = tiling.grid;
+      scheme.splits = splits(tiling.grid);
+      Candidate candidate = kernel.candidate(recipe + tiling.option, tiling.seconds, scheme);
+      if (has_bias_pass) candidate = followed_by(candidate, bias_gradient(scheme.problem, split));
+      candidates.push_back(std::move(candidate));
+    }
+    if (splits(tilings.front().grid) == 1 && !has_bias_pass) break;
   }
   return candidates;
 }

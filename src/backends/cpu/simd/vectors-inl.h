@@ -148,8 +148,8 @@ HWY_INLINE void put_lanes(D d, hn::Vec<D> values, int count, bool add, hn::TFrom
 #endif
 }
 
-/// Hides how a pointer or an offset was made. Otherwise the compiler takes it apart, to share the pieces among
-/// the addresses in an unrolled loop, and runs out of registers.
+/// Hides how a pointer or an offset was made. Otherwise the compiler takes it apart, to share the
+/// pieces among the addresses in an unrolled loop, and runs out of registers.
 template <class T>
 HWY_INLINE T opaque(T value) {
   asm("" : "+r"(value));

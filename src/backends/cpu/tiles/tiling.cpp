@@ -1,8 +1,11 @@
 #include "backends/cpu/tiles/tiling.hpp"
 
+#include <set>
+
 #include "backends/cpu/hardware.hpp"
 #include "backends/cpu/threads.hpp"
 #include "support/fork.hpp"
+#include "support/text.hpp"
 
 namespace faltung::cpu {
 namespace {
@@ -145,6 +148,32 @@ double Estimate::seconds() const {
 Tiling choose_tiling(const Nest& extents, const Nest& granules,
                      const std::function<Estimate(const Grid&)>& model) {
   return Search(extents, granules, model).run();
+}
+
+std::vector<Tiling> list_tilings(const Nest& extents, const Nest& granules,
+                                 const std::function<Estimate(const Grid&)>& model,
+                                 bool runners_up) {
+  constexpr int64_t kRunnersUp = 32;
+  constexpr double kHopeless = 1.25;
+  if (!runners_up) return {choose_tiling(extents, granules, model)};
+
+  // They come from all the tiles that the search has looked at, evenly from best to worst.
+  std::set<std::pair<double, Nest>> seen;
+  std::vector tilings{choose_tiling(extents, granules, [&](const Grid& grid) {
+    const Estimate estimate = model(grid);
+    seen.emplace(estimate.seconds(), grid.tile);
+    return estimate;
+  })};
+  const Tiling best = tilings.front();
+  std::erase_if(seen, [&](const auto& each) {
+    return each.first > kHopeless * best.seconds || each.second == best.grid.tile;
+  });
+  int64_t rank = 0;
+  for (const auto& [seconds, tile] : seen) {
+    if (rank++ * kRunnersUp % std::ssize(seen) >= kRunnersUp) continue;
+    tilings.push_back({{extents, tile}, seconds, concat(kTileOption, join(tile, "x"))});
+  }
+  return tilings;
 }
 
 }  // namespace faltung::cpu

@@ -3,6 +3,8 @@
 
 #include <functional>
 #include <span>
+#include <string>
+#include <vector>
 
 #include "backends/cpu/tiles/stencil.hpp"
 
@@ -58,10 +60,18 @@ struct Estimate {
 struct Tiling {
   Grid grid;
   double seconds = 0;
+  std::string option;  ///< What a recipe adds for it, such as ",tile=1x1x64x32x1x14x56".
 };
 
 /// Searches for the tile that takes least time. Its sizes are multiples of `granules`, or whole.
 Tiling choose_tiling(const Nest& extents, const Nest& granules,
                      const std::function<Estimate(const Grid&)>& model);
+
+/// That tiling, which needs no option. With `runners_up`, dozens of others follow it.
+std::vector<Tiling> list_tilings(const Nest& extents, const Nest& granules,
+                                 const std::function<Estimate(const Grid&)>& model,
+                                 bool runners_up);
+
+inline constexpr std::string_view kTileOption = ",tile=";
 
 }  // namespace faltung::cpu

@@ -16,7 +16,8 @@ namespace faltung::gpu {
 class Recipe {
  public:
   /// With no text it rules nothing out. Other text may come from a damaged file.
-  explicit Recipe(std::string_view text = {}) : text_(text) {
+  explicit Recipe(std::string_view text = {}, bool is_exhaustive = false)
+      : text_(text), is_exhaustive_(is_exhaustive) {
     for (const std::string_view option : split(text, ',')) {
       Dims& numbers = numbers_[std::string(option.substr(0, option.find('=')))];
       const char* const end = std::to_address(option.end());
@@ -30,6 +31,8 @@ class Recipe {
   }
 
   [[nodiscard]] bool is_open() const { return text_.empty(); }
+  /// Whether an open recipe asks for a long list.
+  [[nodiscard]] bool is_exhaustive() const { return is_exhaustive_; }
   [[nodiscard]] const std::string& text() const { return text_; }
 
   /// False if the option has another number in that place, counted from its last, which is 0. So
@@ -44,6 +47,7 @@ class Recipe {
 
  private:
   std::string text_;
+  bool is_exhaustive_;
   std::map<std::string, Dims, std::less<>> numbers_;  // From the last to the first.
 };
 

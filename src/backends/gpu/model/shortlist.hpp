@@ -1,8 +1,11 @@
 // A solver can spread its work over a GPU in thousands of ways. Each that it offers costs a
-// compilation, so it offers a few: the quickest by its estimate, no two of a kind.
+// compilation, so it offers a few: the quickest by its estimate, no two of a kind. An exhaustive
+// search gets one of every kind that has a chance, and then their twins.
 #pragma once
 
 #include <algorithm>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "backends/gpu/codegen/program.hpp"
@@ -10,8 +13,10 @@
 namespace faltung::gpu {
 
 inline constexpr std::size_t kOfferedPrograms = 4;
-/// Estimates are seldom so wrong that one this far behind the best would win.
-inline constexpr double kHopeless = 1.3;
+inline constexpr std::size_t kProgramsIfExhaustive = 128;
+
+/// Estimates are seldom so wrong that a schedule this far behind the best would win.
+inline double hopeless_ratio(const Recipe& wanted) { return wanted.is_exhaustive() ? 2 : 1.3; }
 
 /// A Schedule has its estimated `seconds`, and a `kind()` that near twins share. If a recipe is
 /// wanted, the list is that one alone.
@@ -22,20 +27,30 @@ ProgramOffer shortlist(std::vector<Schedule> schedules, const Recipe& wanted,
                    [](const Schedule& a, const Schedule& b) { return a.seconds < b.seconds; });
   ProgramOffer offered =
       ProgramOffer::decline("no tiling fits the registers and the shared memory");
-  std::vector<decltype(schedules.front().kind())> taken;
-  for (const Schedule& schedule : schedules) {
-    if (!wanted.is_open()) {
+  if (!wanted.is_open()) {
+    for (const Schedule& schedule : schedules) {
       if (Program program = program_of(schedule); program.options == wanted.text())
         return {{program}};
-      continue;
     }
-    if (taken.size() == kOfferedPrograms ||
-        schedule.seconds > kHopeless * schedules.front().seconds)
-      break;
-    if (std::find(taken.begin(), taken.end(), schedule.kind()) != taken.end()) continue;
-    taken.push_back(schedule.kind());
-    offered.programs.push_back(program_of(schedule));
+    return offered;
   }
+
+  const std::size_t most = wanted.is_exhaustive() ? kProgramsIfExhaustive : kOfferedPrograms;
+  std::vector<decltype(schedules.front().kind())> kinds;
+  std::set<std::string> recipes;
+  const auto take = [&](bool twins) {
+    for (const Schedule& schedule : schedules) {
+      if (offered.programs.size() == most ||
+          schedule.seconds > hopeless_ratio(wanted) * schedules.front().seconds)
+        return;
+      if (!twins && std::ranges::count(kinds, schedule.kind()) > 0) continue;
+      kinds.push_back(schedule.kind());
+      Program program = program_of(schedule);
+      if (recipes.insert(program.options).second) offered.programs.push_back(std::move(program));
+    }
+  };
+  take(/*twins=*/false);
+  if (wanted.is_exhaustive()) take(/*twins=*/true);
   return offered;
 }
 

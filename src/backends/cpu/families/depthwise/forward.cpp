@@ -39,8 +39,8 @@ struct Scheme : TiledProblem {
   [[nodiscard]] int run() const {
     const Sweep& along = stencil.axes[Walk(planar).along];
     const int64_t taps = ceil_div(along.kernel, std::max(along.source_step, along.target_step));
-    return static_cast<int>(std::max<int64_t>(ceil_div(taps, ceil_div(taps, limits().run())),
-                                              SlideLimits::kShortRun));
+    return static_cast<int>(
+        std::max<int64_t>(ceil_div(taps, ceil_div(taps, limits().run())), SlideLimits::kShortRun));
   }
 
   /// The most positions in a chain. In a plane each is another row of memory. Where memory is the
@@ -69,7 +69,7 @@ struct Scheme : TiledProblem {
   }
 };
 
-Tiling tile(const Scheme& scheme) {
+std::vector<Tiling> tilings_of(const Scheme& scheme) {
   constexpr double kCopiesInCache = 2.5;  // The tile, where it came from, and part of the next.
   const Stencil& stencil = scheme.stencil;
   const SourceModel source(stencil, scheme.source_format());
@@ -80,7 +80,7 @@ Tiling tile(const Scheme& scheme) {
   Nest granules{1, 1, 1, 1, 1, 1, 1};
   granules[in_lanes] = scheme.planar ? stencil.extents[in_lanes] : scheme.lanes();
 
-  return choose_tiling(stencil.extents, granules, [&](const Grid& grid) {
+  const auto model = [&](const Grid& grid) {
     const Nest& tile = grid.tile;
     const TargetLayout target(stencil, scheme.target_format(), tile);
     const WeightLayout weights(stencil, scheme.weight_format(), tile);
@@ -100,7 +100,8 @@ Tiling tile(const Scheme& scheme) {
         .bytes =
             kCopiesInCache * source.bytes(tile) +
             static_cast<double>(2 * target.elements() + weights.elements()) * stencil.sum_bytes()};
-  });
+  };
+  return list_tilings(stencil.extents, granules, model, scheme.runners_up);
 }
 
 template <class T>
@@ -239,8 +240,7 @@ class Depthwise {
       const Range range = within(region, along, phase.band->positions);
       for (int64_t start = range.begin; start < std::min(range.end, range.begin + link_); ++start) {
         int64_t left = ceil_div(range.end - start, link_);
-        for (int64_t j = start, parts = ceil_div(left, chain_); parts > 0;
-             --parts) {
+        for (int64_t j = start, parts = ceil_div(left, chain_); parts > 0; --parts) {
           const int64_t length = ceil_div(left, parts);
           const std::size_t begin = tables.runs.size();
           list_runs(phase, first + j, length, tables.runs);
@@ -330,11 +330,13 @@ class Depthwise {
 };
 
 void add_candidate(Scheme scheme, std::string_view options, Offer& offer) {
-  const Tiling tiling = tile(scheme);
-  scheme.grid = tiling.grid;
   const std::string recipe = concat("vectors=", scheme.planar ? "width" : "channels", options);
-  offer.candidates.push_back(with_weight_guard(
-      candidate_for<Depthwise>(recipe, tiling.seconds, scheme), scheme.problem, scheme.stencil));
+  for (const Tiling& tiling : tilings_of(scheme)) {
+    scheme.grid = tiling.grid;
+    offer.candidates.push_back(
+        with_weight_guard(candidate_for<Depthwise>(recipe + tiling.option, tiling.seconds, scheme),
+                          scheme.problem, scheme.stencil));
+  }
 }
 
 void add_planar(Scheme scheme, Offer& offer) {
@@ -370,7 +372,7 @@ Offer offer_depthwise(const Request& request) {
   if (const char* reason = stencil_refusal(problem)) return Offer::decline(reason);
   const Stencil stencil = stencil_of(problem);
 
-  Scheme scheme{{problem, stencil}};
+  Scheme scheme{{request, stencil}};
   auto& [depth, height, width] = scheme.stencil.axes;
   for (Sweep& sweep : scheme.stencil.axes) sweep.separate_phases();
   // Trimming makes a table of filter rows for each pair of bands, so it is kept to plain sizes.

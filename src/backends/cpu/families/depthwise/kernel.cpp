@@ -78,7 +78,7 @@ HWY_INLINE void apply_filter(const Slide<T>& slide, std::span<const TapRun> runs
   for (const Step row : slide.filter_rows) {
     for (const TapRun& run : runs) {
       apply_any_run<T, 3, 7, 5, 6, 4, 2, 1>(run, source + row.a, slide.source_step, weights + row.b,
-                                      sums);
+                                            sums);
     }
   }
 }

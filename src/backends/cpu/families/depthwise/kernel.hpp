@@ -28,7 +28,9 @@ struct SlideLimits {
   int lanes;
 
   /// Each length is compiled for each chain, which long runs repay only on wide vectors.
-  [[nodiscard]] constexpr int run() const { return registers * lanes >= 128 ? kLongRun : kShortRun; }
+  [[nodiscard]] constexpr int run() const {
+    return registers * lanes >= 128 ? kLongRun : kShortRun;
+  }
   /// The positions beside a run of this many taps.
   [[nodiscard]] constexpr int chain(int taps) const {
     return std::min(registers - 1 - std::max(taps, kShortRun), 16);

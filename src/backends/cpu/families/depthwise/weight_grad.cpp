@@ -338,7 +338,7 @@ Offer offer_depthwise_weight(const Request& request) {
   if (const char* reason = stencil_refusal(problem)) return Offer::decline(reason);
   const Stencil stencil = stencil_of(problem);
 
-  WeightScheme scheme{{problem, stencil}};
+  WeightScheme scheme{{request, stencil}};
   Offer offer{pixel_major_candidates(scheme, false)};
   const auto more = std::back_inserter(offer.candidates);
   if (suits_planar(stencil, scheme.lanes())) std::ranges::move(planar_candidates(scheme), more);

@@ -355,17 +355,20 @@ void add_candidates(Scheme scheme, Offer& offer) {
   }
   const auto add = [&] {
     const Nest granules{1, 1, channels, scheme.channels_per_step(), 1, 1, width};
-    const Tiling tiling = choose_tiling(stencil.extents, granules, CostModel(scheme));
-    scheme.grid = tiling.grid;
     const std::string recipe =
         concat("vectors=", scheme.planar ? "width" : "channels", scheme.direct ? ",direct" : "",
                scheme.pairs ? ",pairs" : "", scheme.shared_weights ? ",filters=shared" : "");
-    offer.candidates.push_back(with_weight_guard(
-        candidate_for<Gemm>(recipe, tiling.seconds, scheme), scheme.problem, stencil));
+    const auto tilings =
+        list_tilings(stencil.extents, granules, CostModel(scheme), scheme.runners_up);
+    for (const Tiling& tiling : tilings) {
+      scheme.grid = tiling.grid;
+      offer.candidates.push_back(
+          with_weight_guard(candidate_for<Gemm>(recipe + tiling.option, tiling.seconds, scheme),
+                            scheme.problem, stencil));
+    }
+    return tilings.front().grid;
   };
-  add();
-
-  const Grid& grid = scheme.grid;
+  const Grid grid = add();
   const double filter_bytes = static_cast<double>(taps(scheme.problem)) * stencil.sum_bytes() *
                               static_cast<double>(grid.extents[kSources]) *
                               static_cast<double>(grid.extents[kTargets]);
@@ -390,12 +393,12 @@ Offer offer_gemm(const Request& request) {
     const bool contiguous =
         planar ? stencil.target[kSpace + kWidth] == 1 && stencil.axes[kWidth].phases() == 1
                : stencil.target[kChannel] == 1;
-    add_candidates({{problem, stencil}, planar}, offer);
+    add_candidates({{request, stencil}, planar}, offer);
     if (contiguous && stencil.native()) {
-      add_candidates({{problem, stencil}, planar, /*direct=*/true}, offer);
+      add_candidates({{request, stencil}, planar, /*direct=*/true}, offer);
     }
     if (can_multiply_pairs(problem.dtype) && stencil.extents[kSources] % 2 == 0) {
-      add_candidates({{problem, stencil}, planar, /*direct=*/false, /*pairs=*/true}, offer);
+      add_candidates({{request, stencil}, planar, /*direct=*/false, /*pairs=*/true}, offer);
     }
   }
   return offer;

@@ -128,11 +128,12 @@ SourceFormat as_it_lies(const Index& strides, DType dtype) {
 /// The loop over one of an activation's axes, its channels aside.
 int loop_of(int dim) { return dim == kOuter ? kBatch : kPositions + dim - kSpace; }
 
-std::vector<Candidate> candidates_with_vectors_on(Operand operand, const Problem& problem,
+std::vector<Candidate> candidates_with_vectors_on(Operand operand, const Request& request,
                                                   const Stencil& stencil,
                                                   std::optional<Dim> pairs) {
+  const Problem& problem = request.problem;
   const bool on_x = operand == Operand::x;
-  WeightScheme scheme{{problem, stencil}};
+  WeightScheme scheme{{request, stencil}};
   const int lanes = scheme.lanes();
   const auto whole_vectors = [&](const Index& strides, int64_t channels) {
     return strides[kChannel] == 1 && channels % lanes == 0 && !crowds_cache(strides, stencil.dtype);
@@ -177,7 +178,7 @@ std::vector<Candidate> candidates_with_vectors_on(Operand operand, const Problem
                .candidate = candidate_for<WeightPass<PixelProduct>::Kernel>});
 }
 
-void add_candidates(const Problem& problem, Stencil stencil, std::optional<Dim> pairs,
+void add_candidates(const Request& request, Stencil stencil, std::optional<Dim> pairs,
                     Offer& offer) {
   for (int axis = 0; axis < 3; ++axis) {
     // A pair must not cross from one band into the next.
@@ -185,7 +186,7 @@ void add_candidates(const Problem& problem, Stencil stencil, std::optional<Dim> 
                                               pairs == kSpace + axis ? 2 : 1);
   }
   for (const Operand operand : {Operand::y, Operand::x}) {
-    std::ranges::move(candidates_with_vectors_on(operand, problem, stencil, pairs),
+    std::ranges::move(candidates_with_vectors_on(operand, request, stencil, pairs),
                       std::back_inserter(offer.candidates));
   }
 }
@@ -210,9 +211,9 @@ Offer offer_gemm_weight(const Request& request) {
   }
   const Stencil stencil = stencil_of(problem);
   Offer offer;
-  add_candidates(problem, stencil, std::nullopt, offer);
+  add_candidates(request, stencil, std::nullopt, offer);
   if (const std::optional<Dim> pairs = axis_of_pairs(stencil))
-    add_candidates(problem, stencil, pairs, offer);
+    add_candidates(request, stencil, pairs, offer);
   return offer;
 }
 

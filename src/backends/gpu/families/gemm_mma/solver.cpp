@@ -83,6 +83,7 @@ ProgramOffer offer_gemm_mma(const Problem& problem, const Hardware& hardware,
   const Problem merged = with_merged_axes(problem);
   const std::vector<Lowering> lowerings = lowerings_of(merged);
   std::vector<Schedule> schedules;
+  const double hopeless = hopeless_ratio(wanted);
   double best = std::numeric_limits<double>::infinity();
   for (const Lowering& lowering : lowerings) {
     if (!wanted.allows("bundle", lowering.bundle) || !wanted.allows("fold", lowering.fold))
@@ -90,9 +91,9 @@ ProgramOffer offer_gemm_mma(const Problem& problem, const Hardware& hardware,
     for_each_tiling(merged, lowering, hardware, wanted, [&](const Tiling& tiling) {
       const Schedule schedule = schedule_of(tiling, hardware, wanted);
       if (wanted.is_open()) best = std::min(best, schedule.seconds);
-      if (schedule.seconds < kHopeless * best) schedules.push_back(schedule);
+      if (schedule.seconds < hopeless * best) schedules.push_back(schedule);
     });
-    std::erase_if(schedules, [&](const Schedule& s) { return s.seconds > kHopeless * best; });
+    std::erase_if(schedules, [&](const Schedule& s) { return s.seconds > hopeless * best; });
   }
   return shortlist(std::move(schedules), wanted, [](const Schedule& schedule) {
     Program program = program_of(schedule.tiling, schedule.splits);
