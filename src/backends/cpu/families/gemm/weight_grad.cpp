@@ -2,7 +2,7 @@
 //
 // A task owns a tile of the gradient, which stays in L2 while tiles of x and y pass by. One side of
 // the product is y's channels and the other is (tap, channel of x). Vectors run along either; the
-// operand that supplies them is transposed to pixel-major, and the other is read as it lies. The
+// operand that supplies them is transposed to pixel-major, and the other is best planar. The
 // multipliers bound it, except with so few channels that reading x and y does. With the bf16
 // dot product, one step takes two pixels.
 #include "backends/cpu/families/gemm/long_filter.hpp"
@@ -120,9 +120,14 @@ class PixelProduct {
   Multiply<T> multiply_ = multiply_kernel<T>(layouts_.scheme.x.pairs.has_value());
 };
 
-/// For the operand whose elements are broadcast.
-SourceFormat as_it_lies(const Index& strides, DType dtype) {
-  return {.order = order_like(strides), .in_place = !crowds_cache(strides, dtype)};
+/// For the operand whose elements are broadcast, each to `uses` multiply-adds. With wide pixels
+/// every step of the sum reads another cache line of it, so enough uses repay a transposition.
+SourceFormat broadcast_format(const Index& strides, DType dtype, double uses) {
+  constexpr double kUsesToTranspose = 256;
+  const Order& order = order_like(strides);
+  const bool shares_lines = std::abs(strides[kSpace + kWidth]) * size_of(dtype) < kLineBytes;
+  if (order == kPixelMajor && !shares_lines && uses >= kUsesToTranspose) return {.order = kPlanar};
+  return {.order = order, .in_place = !crowds_cache(strides, dtype)};
 }
 
 /// The loop over one of an activation's axes, its channels aside.
@@ -141,10 +146,12 @@ std::vector<Candidate> candidates_with_vectors_on(Operand operand, const Request
   if (on_x) {
     scheme.x = {.order = kGroupMajor,
                 .in_place = whole_vectors(stencil.source, problem.in_channels)};
-    scheme.y = as_it_lies(stencil.target, stencil.dtype);
+    scheme.y = broadcast_format(stencil.target, stencil.dtype,
+                                stencil.mean_taps() * static_cast<double>(problem.in_channels));
     scheme.sums = {.vectors = kChannel};
   } else {
-    scheme.x = as_it_lies(stencil.source, stencil.dtype);
+    scheme.x = broadcast_format(stencil.source, stencil.dtype,
+                                stencil.mean_taps() * static_cast<double>(problem.out_channels));
     scheme.y = {.order = kPixelMajor,
                 .in_place = whole_vectors(stencil.target, problem.out_channels)};
     scheme.sums = {.vectors = kOuter, .granule = lanes};
