@@ -24,8 +24,15 @@ inline const char* depthwise_refusal(const Problem& problem) {
 }
 
 /// Whether lanes can hold the channels of an activation with these strides where it lies.
-inline bool has_whole_vectors(const Stencil& stencil, const Index& strides, int lanes) {
-  return stencil.native() && strides[kGroup] == 1 && stencil.extents[kGroups] % lanes == 0;
+inline bool fills_vectors(const Stencil& stencil, const Index& strides, int lanes) {
+  return stencil.native() && strides[kGroup] == 1 && stencil.extents[kGroups] >= lanes;
+}
+
+/// What a tile's channels are a multiple of. In place, a last vector that they do not fill steps
+/// back, and must find the channels that it repeats in the same tile.
+inline int64_t channel_granule(const Stencil& stencil, int lanes, bool in_place) {
+  const int64_t channels = stencil.extents[kGroups];
+  return in_place && channels % lanes != 0 ? channels : lanes;
 }
 
 /// Whether so few positions meet padding that stepping around it may cost less than a padded copy.

@@ -21,11 +21,20 @@ struct Scheme : TiledProblem {
   bool direct = false;   ///< Sums go straight to the tensor.
   bool clipped = false;  ///< Chains leave the padding out, so that the source is read in place.
 
+  /// Whether the last vector along the lanes' axis is partly filled.
+  [[nodiscard]] bool is_ragged() const {
+    return stencil.extents[planar ? kPositions + kWidth : int{kGroups}] % lanes() != 0;
+  }
+  /// Written in place such a vector steps back, and would add twice.
+  [[nodiscard]] bool may_write_in_place() const {
+    return !is_ragged() || !(problem.accumulate || problem.residual);
+  }
+
   [[nodiscard]] SourceFormat source_format() const {
     if (planar) return {.order = kPlanar, .unit_step = true};
     return {.order = kPixelMajor,
             .group_granule = lanes(),
-            .in_place = has_whole_vectors(stencil, stencil.source, lanes()),
+            .in_place = fills_vectors(stencil, stencil.source, lanes()) && (direct || !is_ragged()),
             .clipped = clipped};
   }
   [[nodiscard]] TargetFormat target_format() const {
@@ -78,7 +87,8 @@ std::vector<Tiling> tilings_of(const Scheme& scheme) {
   const int along = kPositions + Walk(scheme.planar).along;
   const int in_lanes = scheme.planar ? kPositions + kWidth : int{kGroups};
   Nest granules{1, 1, 1, 1, 1, 1, 1};
-  granules[in_lanes] = scheme.planar ? stencil.extents[in_lanes] : scheme.lanes();
+  granules[in_lanes] = scheme.planar ? stencil.extents[in_lanes]
+                                     : channel_granule(stencil, scheme.lanes(), scheme.direct);
 
   const auto model = [&](const Grid& grid) {
     const Nest& tile = grid.tile;
@@ -262,7 +272,7 @@ class Depthwise {
     Slide<T> rows = tiles;
     rows.source_row = source_.step(kHeight);
     rows.target_row = target_.step(kHeight);
-    rows.elements = round_up(region.size[kGroups], scheme_.lanes());
+    rows.elements = round_up(region.size[kGroups], scheme_.direct ? 1 : scheme_.lanes());
     each_sheet(region, [&](int64_t n, const Sheet& sheet, Range depth, Range height) {
       rows.filter_rows = sheet.filter_rows;
       rows.rows = height.size();
@@ -344,17 +354,16 @@ void add_planar(Scheme scheme, Offer& offer) {
   const Sweep& width = stencil.axes[kWidth];
   scheme.planar = true;
   add_candidate(scheme, "", offer);
-  // A ragged row ends with a vector that steps back, and would add twice.
-  const bool adds = scheme.problem.accumulate || scheme.problem.residual;
   scheme.direct = stencil.native() && stencil.target[kSpace + kWidth] == 1 && width.phases() == 1 &&
-                  (!adds || width.positions() % scheme.lanes() == 0);
+                  scheme.may_write_in_place();
   if (scheme.direct) add_candidate(scheme, ",direct", offer);
 }
 
 void add_pixel_major(Scheme scheme, Offer& offer) {
   const Stencil& stencil = scheme.stencil;
   add_candidate(scheme, "", offer);
-  scheme.direct = has_whole_vectors(stencil, stencil.target, scheme.lanes());
+  scheme.direct =
+      fills_vectors(stencil, stencil.target, scheme.lanes()) && scheme.may_write_in_place();
   if (!scheme.direct) return;
   add_candidate(scheme, ",direct", offer);
   if (scheme.source_format().in_place && has_narrow_borders(stencil.axes[kWidth])) {

@@ -178,9 +178,10 @@ HWY_INLINE int64_t correlate_down(const Correlation<T>& patch, int64_t c, int64_
   return first + kPositions;
 }
 
-/// For the vector that starts at channel `c`. Borders and short rows are taken in strips.
+/// For the vector that starts at channel `c`, but for its first `repeated` lanes. Borders and short
+/// rows are taken in strips.
 template <class T, int kRows, int kTaps>
-HWY_NOINLINE void correlate_patch(const Correlation<T>& patch, int64_t c) {
+HWY_NOINLINE void correlate_patch(const Correlation<T>& patch, int64_t c, int64_t repeated) {
   constexpr int64_t kShortestRow = 15;
   const Full<T> d;
   hn::Vec<Full<T>> sums[kRows][kTaps];
@@ -205,16 +206,17 @@ HWY_NOINLINE void correlate_patch(const Correlation<T>& patch, int64_t c) {
     }
   }
 
+  const auto is_repeated = hn::FirstN(d, repeated);
   HWY_UNROLL(16)
   for (int i = 0; i < kRows * kTaps; ++i) {
     T* total = patch.sums + patch.filter_rows[i / kTaps].b + i % kTaps * patch.sums_step + c;
-    put<true>(d, sums[i / kTaps][i % kTaps], total);
+    put<true>(d, hn::IfThenZeroElse(is_repeated, sums[i / kTaps][i % kTaps]), total);
   }
 }
 
 template <class T, int kRows, int... kIndices>
 constexpr auto patch_kernels(std::integer_sequence<int, kIndices...> /*taps*/) {
-  using Kernel = void (*)(const Correlation<T>&, int64_t);
+  using Kernel = void (*)(const Correlation<T>&, int64_t, int64_t);
   return std::array<Kernel, Correlation<T>::kMaxSums>{correlate_patch<T, kRows, kIndices + 1>...};
 }
 
@@ -223,13 +225,14 @@ constexpr auto kPatchKernels =
     patch_kernels<T, kRows>(std::make_integer_sequence<int, Correlation<T>::kMaxSums / kRows>());
 
 template <class T>
-void correlate(std::span<const Correlation<T>> patches, int64_t vectors) {
+void correlate(std::span<const Correlation<T>> patches, int64_t elements) {
   static constexpr std::array kKernels{kPatchKernels<T, 1>, kPatchKernels<T, 2>,
                                        kPatchKernels<T, 3>};
   static_assert(kKernels.size() == Correlation<T>::kMaxFilterRows);
-  for (int64_t c = 0; c < vectors * kLanes<T>; c += kLanes<T>) {
+  for (int64_t next = 0; next < elements; next += kLanes<T>) {
+    const int64_t c = std::min(next, elements - kLanes<T>);
     for (const Correlation<T>& patch : patches) {
-      kKernels[patch.filter_rows.size() - 1][patch.taps - 1](patch, c);
+      kKernels[patch.filter_rows.size() - 1][patch.taps - 1](patch, c, next - c);
     }
   }
 }

@@ -106,7 +106,9 @@ template <class T>
 struct SlideKernels {
   void (*slide)(const Slide<T>&);
   /// Takes the vectors of adjacent channels one at a time, so that the patches share it in L1.
-  void (*correlate)(std::span<const Correlation<T>> patches, int64_t vectors);
+  /// A last one that the `elements` do not fill steps back, and leaves out the lanes that it
+  /// repeats.
+  void (*correlate)(std::span<const Correlation<T>> patches, int64_t elements);
 };
 
 template <class T>

@@ -117,6 +117,8 @@ class ChannelsInLanes {
     std::vector<Step>& rows = tables.rows;
     const int64_t width = region.size[kPositions + kWidth];
     const int64_t height = region.size[kPositions + kHeight];
+    // With fewer, the tiles are copies, which have room for a whole vector.
+    const int64_t channels = std::max<int64_t>(region.size[kGroups], layouts_.scheme.lanes());
     for (int64_t w = 0; w < width;) {
       // Whole links while there are any, and then the positions that are left, as chains of one.
       const int64_t chains = std::min(link_, width - w);
@@ -136,8 +138,7 @@ class ChannelsInLanes {
             list_patches(region, tiles,
                          {n, d, {h, std::min(h + rows_in_block, height)}, w, chains, length, rows},
                          tables.patches);
-            kernels_.correlate(tables.patches,
-                               ceil_div(region.size[kGroups], layouts_.scheme.lanes()));
+            kernels_.correlate(tables.patches, channels);
           }
         }
       }
@@ -222,7 +223,7 @@ class RowsInLanes {
         for (int64_t h = 0; h < height; h += rows) {
           for (int64_t d = 0; d < region.size[kPositions + kDepth]; ++d) {
             list_patches(region, channel, n, d, {h, h + rows}, parts);
-            kernels_.correlate(parts, 1);
+            kernels_.correlate(parts, lanes_);
           }
         }
       }
@@ -288,9 +289,11 @@ std::vector<Candidate> pixel_major_candidates(WeightScheme scheme, bool clipped)
   const Stencil& stencil = scheme.stencil;
   const int lanes = scheme.lanes();
   scheme.x = scheme.y = {.order = kPixelMajor, .group_granule = lanes};
-  scheme.x.in_place = has_whole_vectors(stencil, stencil.source, lanes);
+  // Ragged channels are read in place only with the padding left out, since they cannot be cut.
+  const bool in_place = clipped || stencil.extents[kGroups] % lanes == 0;
+  scheme.x.in_place = in_place && fills_vectors(stencil, stencil.source, lanes);
   scheme.x.clipped = clipped;
-  scheme.y.in_place = has_whole_vectors(stencil, stencil.target, lanes) &&
+  scheme.y.in_place = in_place && fills_vectors(stencil, stencil.target, lanes) &&
                       !crowds_cache(stencil.target, stencil.dtype);
   scheme.sums = {.vectors = kGroup, .granule = lanes};
   const double taps = taps_without_padding(stencil);
@@ -302,11 +305,11 @@ std::vector<Candidate> pixel_major_candidates(WeightScheme scheme, bool clipped)
     return static_cast<double>(grid.pixels()) * vectors *
            (cycles_per_vector(taps, width) + std::max(taps / 9, 0.8) * (20 + 40 / vectors) / block);
   };
-  return weight_candidates(scheme,
-                           {.recipe = clipped ? "vectors=channels,clipped" : "vectors=channels",
-                            .granules = {1, lanes, 1, 1, 1, 1, 1},
-                            .cycles = cycles,
-                            .candidate = candidate_for<WeightPass<ChannelsInLanes>::Kernel>});
+  return weight_candidates(
+      scheme, {.recipe = clipped ? "vectors=channels,clipped" : "vectors=channels",
+               .granules = {1, channel_granule(stencil, lanes, in_place), 1, 1, 1, 1, 1},
+               .cycles = cycles,
+               .candidate = candidate_for<WeightPass<ChannelsInLanes>::Kernel>});
 }
 
 std::vector<Candidate> planar_candidates(WeightScheme scheme) {
@@ -345,7 +348,7 @@ Offer offer_depthwise_weight(const Request& request) {
 
   // With longer links the chains of a row would each meet the padding at a place of their own.
   const Sweep& width = stencil.axes[kWidth];
-  if (has_whole_vectors(stencil, stencil.source, scheme.lanes()) && has_narrow_borders(width) &&
+  if (fills_vectors(stencil, stencil.source, scheme.lanes()) && has_narrow_borders(width) &&
       link_of(width) == 1 && taps(problem) <= kMaxTapsToTrim) {
     for (const int axis : {kDepth, kHeight}) scheme.stencil.axes[axis].trim();
     std::ranges::move(pixel_major_candidates(scheme, true), more);
