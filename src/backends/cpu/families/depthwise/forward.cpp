@@ -2,8 +2,10 @@
 //
 // Lanes hold adjacent channels, so that no size of image wastes any; a channels-first tile is then
 // transposed on its way in and out. Or they hold a stretch of a row, which spares a large image
-// that. A task owns a few channels over a box of positions. Filter rows and runs of taps that meet
-// only padding are skipped. Memory bounds it up to 3x3, and then the multipliers do.
+// that. A task owns a few channels over a box of positions. Most multiplies by padding are skipped.
+// Memory bounds it up to 3x3, and then the multipliers do.
+#include <bit>
+
 #include "backends/cpu/families/depthwise/chains.hpp"
 #include "backends/cpu/families/depthwise/kernel.hpp"
 #include "backends/cpu/passes/candidate.hpp"
@@ -233,8 +235,10 @@ class Depthwise {
       if (intersection(phase.reaches[i], {first, first + (length - 1) * link_ + 1}).empty())
         continue;
       TapRun& run = runs.emplace_back(phase.runs[i]);
-      if (scheme_.clipped)
-        run.padding = padding_of(phase.insides[i], first, link_, length + run.length - 1);
+      if (scheme_.stencil.axes[walk_.along].padding_mode != PaddingMode::zeros) continue;
+      const auto padding = padding_of(phase.insides[i], first, link_, length + run.length - 1);
+      // A copy holds zeros there, and one vector of them is quicker to multiply than to skip.
+      if (scheme_.clipped || std::popcount(padding) > 1) run.padding = padding;
     }
   }
 

@@ -18,9 +18,12 @@ namespace {
 
 template <class T>
 constexpr SlideLimits kLimits{kRegisters, kLanes<T>};
-/// Positions of y that the weight pass holds at once: along a row, and at most in a strip.
-constexpr int kAlong = kRegisters >= 32 ? 6 : 3;
-constexpr int kWidestStrip = kAlong + 1;
+/// Positions of y that the weight pass holds at once beside so many sums: along a row, and at most
+/// in a strip.
+template <int kSums>
+constexpr int kAlongFor = std::min(kRegisters - 1 - kSums, 6);
+template <int kSums>
+constexpr int kWidestFor = std::clamp(kRegisters - 1 - kSums, 4, 7);
 
 /// sums[i] += factors[j] * stream[(i + j) * step], reading each vector of the stream once, unless
 /// its bit is set in `padding`.
@@ -93,25 +96,32 @@ HWY_INLINE void put_chain(const hn::Vec<Full<T>> (&sums)[kLength], T* target, in
 
 template <class T, int kLength>
 HWY_NOINLINE void slide_chain(const Slide<T>& slide, const Chain& chain) {
+  // Vectors that share cache lines go down the rows together.
+  constexpr int64_t kTogether = 2 * kLineBytes / sizeof(T);
   const Full<T> d;
   const std::span<const TapRun> runs = slide.runs.subspan(chain.first_run, chain.runs);
   const int64_t work = kLength * std::ssize(slide.filter_rows) * std::ssize(runs);
-  for (int64_t next = 0; next < slide.elements; next += kLanes<T>) {
-    const int64_t first = std::min(next, slide.elements - kLanes<T>);
+  const auto compute = [&](int64_t row, int64_t first) FALTUNG_INLINE {
     const int64_t c = slide.planar ? 0 : first;
-    const T* source = slide.source + chain.source + first;
-    T* target = slide.target + chain.target + first;
+    slide.lookahead->advance(work);
+    hn::Vec<Full<T>> sums[kLength];
+    const auto bias = slide.bias ? read(d, slide.bias + c) : hn::Zero(d);
+    HWY_UNROLL(16)
+    for (int i = 0; i < kLength; ++i) sums[i] = bias;
+    apply_filter(slide, runs, slide.source + chain.source + row * slide.source_row + first,
+                 slide.weights + c, sums);
+    T* target = slide.target + chain.target + row * slide.target_row + first;
+    if (slide.add) {
+      put_chain<true>(sums, target, slide.target_step);
+    } else {
+      put_chain<false>(sums, target, slide.target_step);
+    }
+  };
+  for (int64_t begin = 0; begin < slide.elements; begin += kTogether) {
+    const int64_t end = std::min(begin + kTogether, slide.elements);
     for (int64_t row = 0; row < slide.rows; ++row) {
-      slide.lookahead->advance(work);
-      hn::Vec<Full<T>> sums[kLength];
-      const auto bias = slide.bias ? read(d, slide.bias + c) : hn::Zero(d);
-      HWY_UNROLL(16)
-      for (int i = 0; i < kLength; ++i) sums[i] = bias;
-      apply_filter(slide, runs, source + row * slide.source_row, slide.weights + c, sums);
-      if (slide.add) {
-        put_chain<true>(sums, target + row * slide.target_row, slide.target_step);
-      } else {
-        put_chain<false>(sums, target + row * slide.target_row, slide.target_step);
+      for (int64_t next = begin; next < end; next += kLanes<T>) {
+        compute(row, std::min(next, slide.elements - kLanes<T>));
       }
     }
   }
@@ -146,7 +156,8 @@ HWY_INLINE void correlate_positions(const Correlation<T>& patch, const T* x, con
 template <class T, int kRows, int kTaps>
 HWY_INLINE void correlate_along(const Correlation<T>& patch, int64_t c, int64_t first, int64_t last,
                                 hn::Vec<Full<T>> (&sums)[kRows][kTaps]) {
-  constexpr int64_t kPositionsBetweenFetches = 18;
+  constexpr int kAlong = kAlongFor<kRows * kTaps>;
+  constexpr int64_t kPositionsBetweenFetches = 20 / kAlong * kAlong;
   for (const Step row : patch.rows) {
     const T* x = patch.x + row.a + c;
     const T* y = patch.y + row.b + c;
@@ -183,6 +194,8 @@ HWY_INLINE int64_t correlate_down(const Correlation<T>& patch, int64_t c, int64_
 template <class T, int kRows, int kTaps>
 HWY_NOINLINE void correlate_patch(const Correlation<T>& patch, int64_t c, int64_t repeated) {
   constexpr int64_t kShortestRow = 15;
+  constexpr int kAlong = kAlongFor<kRows * kTaps>;
+  constexpr int kWidestStrip = kWidestFor<kRows * kTaps>;
   const Full<T> d;
   hn::Vec<Full<T>> sums[kRows][kTaps];
   HWY_UNROLL(16)

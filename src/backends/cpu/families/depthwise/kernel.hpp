@@ -56,7 +56,7 @@ struct Chain {
   std::size_t runs = 0;
 };
 
-/// Some rows of a forward or data pass. Each chain goes down all of them, one vector at
+/// Some rows of a forward or data pass. Each chain goes down all of them, a few vectors at
 /// a time, so that what lies under the filter stays in L1.
 template <class T>
 struct Slide {
@@ -105,8 +105,8 @@ struct Correlation {
 template <class T>
 struct SlideKernels {
   void (*slide)(const Slide<T>&);
-  /// Takes the vectors of adjacent channels one at a time, so that the patches share it in L1.
-  /// A last one that the `elements` do not fill steps back, and leaves out the lanes that it
+  /// Takes the vectors of adjacent channels one at a time, so that the patches share it in the
+  /// cache. A last one that the `elements` do not fill steps back, and leaves out the lanes that it
   /// repeats.
   void (*correlate)(std::span<const Correlation<T>> patches, int64_t elements);
 };

@@ -1,7 +1,7 @@
 // The weight pass with one channel in each group, of any rank, stride and dilation.
 //
 // The filter is cut into patches of at most twelve taps, whose sums stay in registers while a block
-// of y, small enough for L1, slides past x. Lanes hold adjacent channels, or else a stretch of a
+// of y slides past x. Lanes hold adjacent channels, or else a stretch of a
 // row, and are then summed at the end. Positions at which a patch meets only padding are skipped.
 // Memory bounds it up to 3x3, and then the multipliers do.
 #include "backends/cpu/families/depthwise/chains.hpp"
@@ -13,7 +13,7 @@ namespace faltung::cpu {
 namespace {
 
 /// Positions that every patch visits before the next are begun.
-constexpr int64_t kBlockPositions = 256;
+constexpr int64_t kBlockPositions = 1024;
 /// Each combination of bands has patches of its own.
 constexpr int64_t kMaxTapsToTrim = 27;
 
@@ -175,7 +175,7 @@ class ChannelsInLanes {
       part.y += layouts_.y.position(block.n, block.d, height.begin, w);
       part.rows = block.rows.first(height.size() * block.chains);
       part.length = links.size();
-      if (layouts_.scheme.x.clipped) {
+      if (skips_padding_) {
         const Range inside = patch.inside.shifted(-region.first[kPositions + kWidth] - w);
         part.begin = inside.begin;
         part.end = inside.end;
@@ -187,6 +187,9 @@ class ChannelsInLanes {
   const WeightLayouts& layouts_;
   Patches<T> patches_;
   int64_t link_;
+  /// With longer links the chains of a row would each meet the padding at a place of their own.
+  bool skips_padding_ = link_of(layouts_.scheme.stencil.axes[kWidth]) == 1 &&
+                        layouts_.scheme.stencil.axes[kWidth].reads_zeros();
   SlideKernels<T> kernels_ = slide_kernels<T>();
 };
 
@@ -346,7 +349,6 @@ Offer offer_depthwise_weight(const Request& request) {
   const auto more = std::back_inserter(offer.candidates);
   if (suits_planar(stencil, scheme.lanes())) std::ranges::move(planar_candidates(scheme), more);
 
-  // With longer links the chains of a row would each meet the padding at a place of their own.
   const Sweep& width = stencil.axes[kWidth];
   if (fills_vectors(stencil, stencil.source, scheme.lanes()) && has_narrow_borders(width) &&
       link_of(width) == 1 && taps(problem) <= kMaxTapsToTrim) {
