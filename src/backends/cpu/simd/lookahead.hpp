@@ -61,7 +61,8 @@ class Lookahead {
         runs.next += runs.stride;
         if (--runs.left == 0) ++next_run_;
       }
-      __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);
+      // L2 would do, but on Zen 5 asking for that makes layers that stream a tenth slower.
+      __builtin_prefetch(reinterpret_cast<const void*>(line));
     }
     line_ = line;
     fetched_ = due;
