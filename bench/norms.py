@@ -2,7 +2,7 @@
 
 import math
 from argparse import ArgumentParser, Namespace
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -86,7 +86,7 @@ def _measure(machine: Machine, sides: Mapping[str, Side], norm: Norm, mode: Mode
     dtype = mode.dtype if norm.kind == "group" else torch.promote_types(mode.dtype, torch.float32)
     parameters = torch.rand(2, sizes[1], device=machine.device, dtype=dtype).unbind()
 
-    def work(tensors: Tensors) -> tuple[Tensor, ...]:
+    def work(tensors: Tensors, parameters: Sequence[Tensor] = parameters) -> tuple[Tensor, ...]:
         inputs = [each.detach().requires_grad_() for each in (tensors["x"], *parameters)]
         y = norm(*inputs)
         return y.detach(), *torch.autograd.grad(y, inputs, tensors["dy"])
@@ -97,6 +97,9 @@ def _measure(machine: Machine, sides: Mapping[str, Side], norm: Norm, mode: Mode
             results.append(work(sets[0]))
             faltung.torch.wait()
     if len(results) == 2:
+        if machine.device == "cpu":  # There PyTorch's f32 sums over a million pixels err by 1e-4.
+            wide = {name: each.double() for name, each in sets[0].items()}
+            results[0] = work(wide, [each.double() for each in parameters])
         for name, theirs, ours in zip(("y", "dx", "dweight", "dbias"), *results, strict=True):
             check_against(name, ours.to(mode.dtype), theirs)
     del results
