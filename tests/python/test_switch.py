@@ -1,5 +1,6 @@
 """Turning the drop-in on and off, what it follows, what it leaves alone, and what it reports."""
 
+import ctypes
 import re
 import subprocess
 import sys
@@ -334,6 +335,34 @@ def test_blocks_may_end_in_any_order():
     off.__exit__(None, None, None)
     convolve()
     assert not faltung.torch.report()
+
+
+@pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="it asks glibc's allocator")
+def test_switching_at_every_step_leaves_nothing_on_the_heap():
+    """Under glibc each crumb can pin a tensor's memory, which came to gigabytes."""
+    bytes_for_each_switch = run_program(
+        """
+        import ctypes, gc, time, faltung.torch
+
+        class Heap(ctypes.Structure):
+            _fields_ = [("other", ctypes.c_size_t * 7), ("used", ctypes.c_size_t * 3)]
+
+        mallinfo = ctypes.CDLL(None).mallinfo2
+        mallinfo.restype = Heap
+
+        def used_after(switches):
+            for pause in [0] * switches + [0.1] + [0] * 4:
+                time.sleep(pause)
+                with faltung.torch.enabled():
+                    pass
+            gc.collect()
+            return mallinfo().used[0]
+
+        before = used_after(500)
+        print((used_after(1000) - before) / 1000)
+        """
+    )
+    assert float(bytes_for_each_switch) < 32
 
 
 def test_no_kernel_is_taken_from_under_a_thread_that_convolves():

@@ -3,6 +3,7 @@
 import collections
 import functools
 import threading
+import time
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -16,9 +17,11 @@ DEVICES = ("CPU", "CUDA")
 
 # PyTorch's own kernels, by operator and dispatch key.
 _originals: dict[tuple[str, str], Any] = {}
-# A thread may be in a kernel that has just been removed, and still be waiting for the GIL. These
-# references keep the latest ones alive.
-_removed: collections.deque[object] = collections.deque(maxlen=1024)
+# A thread may be in a kernel that has just been removed, and still be waiting for the GIL. So the
+# kernels of the latest removals are kept alive: a few, and however many were that recent.
+_removed: collections.deque[tuple[float, object]] = collections.deque()
+_REMOVALS_KEPT = 8
+_SECONDS_KEPT = 0.05
 
 
 class Override(NamedTuple):
@@ -29,22 +32,33 @@ class Override(NamedTuple):
 
 
 class Overrides:
-    """In the dispatcher from construction until `remove`. If construction fails, nothing is."""
+    """Kernels that go in and out of the dispatcher as one, maybe at every step of a training run.
+
+    PyTorch never frees a few bytes of each new library, or of each handle to a kernel of its own.
+    Under glibc such a crumb can keep a whole tensor's memory from being used again, so both are
+    made only once.
+    """
 
     def __init__(self, overrides: Sequence[Override]) -> None:
         self._overrides = overrides
+        self.is_installed = False
         for name, key, *_ in overrides:
             if not key.startswith("Autograd"):
                 _originals[name, key] = torch.library.get_kernel(f"aten::{name}", key)
         self._library = _kernels.new_library("aten", "IMPL")
+        self._registrar = self._library.m
+
+    def install(self) -> None:
+        """If it fails, none is in."""
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-                for name, key, kernel, with_keyset in overrides:
+                for name, key, kernel, with_keyset in self._overrides:
                     self._library.impl(name, kernel, key, with_keyset=with_keyset)
         except BaseException:
-            _private.destroy_library(self._library)
+            self._empty_library()
             raise
+        self.is_installed = True
 
     @staticmethod
     def can_be_removed() -> bool:
@@ -55,9 +69,17 @@ class Overrides:
         return others.isdisjoint(_core.convolving_threads())
 
     def remove(self) -> None:
-        for name, key, *_ in self._overrides:
-            _removed.append(torch.library.get_kernel(f"aten::{name}", key))
+        now = time.monotonic()
+        while len(_removed) >= _REMOVALS_KEPT and _removed[0][0] < now - _SECONDS_KEPT:
+            _removed.popleft()
+        kernels = [torch.library.get_kernel(f"aten::{n}", key) for n, key, *_ in self._overrides]
+        _removed.append((now, kernels))
+        self._empty_library()
+        self.is_installed = False
+
+    def _empty_library(self) -> None:
         _private.destroy_library(self._library)
+        self._library.m = self._registrar
 
 
 def operator_named(name: str) -> Any:

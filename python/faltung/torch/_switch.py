@@ -26,8 +26,8 @@ class Settings(NamedTuple):
     fuse: bool = True
 
 
-# What is in the dispatcher, by the function that lists it.
-_installed: dict[Callable[[], list[Override]], Overrides] = {}
+# What has ever been in the dispatcher, by the function that lists it.
+_made: dict[Callable[[], list[Override]], Overrides] = {}
 
 
 def enable(*, norms: bool = True, fuse: bool = True, **policy: Unpack[PolicyArguments]) -> None:
@@ -98,9 +98,9 @@ def _apply(settings: Settings | None) -> None:
     drop_in.policy, drop_in.norms, drop_in.fuse = settings or (None, False, False)
     if drop_in.fuse:
         _fusion.watch_compiler()
-    for listing in [each for each in _installed if each not in wanted]:
-        if Overrides.can_be_removed():
-            _installed.pop(listing).remove()
+    for listing, overrides in _made.items():
+        if overrides.is_installed and listing not in wanted and Overrides.can_be_removed():
+            overrides.remove()
 
 
 def _install(listings: list[Callable[[], list[Override]]]) -> bool:
@@ -108,8 +108,10 @@ def _install(listings: list[Callable[[], list[Override]]]) -> bool:
     try:
         if not _private.missing:
             for listing in listings:
-                if listing not in _installed:
-                    _installed[listing] = Overrides(listing())
+                if listing not in _made:
+                    _made[listing] = Overrides(listing())
+                if not _made[listing].is_installed:
+                    _made[listing].install()
             return True
     except (AttributeError, RuntimeError, TypeError) as error:
         reason = f"does not take its kernels: {error}"
