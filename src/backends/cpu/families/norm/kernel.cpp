@@ -1,5 +1,5 @@
-// Bound by memory. So one loop serves every activation and set of operands, and its branches, which
-// always go the same way, cost nothing.
+// Bound by memory. So one loop serves every activation and set of operands, with branches that
+// always go the same way. They show only in the cache, and a plain norm has loops without them.
 #include "backends/cpu/families/norm/kernel.hpp"
 
 #include <utility>
@@ -17,7 +17,7 @@ namespace faltung::cpu::HWY_NAMESPACE {
 namespace {
 
 /// Reads and writes one vector of each tensor.
-template <class T, bool kPlanes, class D>
+template <class T, bool kPlanes, bool kPlain, class D>
 class Cursor {
  public:
   using S = Accumulator<T>;
@@ -35,7 +35,8 @@ class Cursor {
   }
 
   HWY_INLINE void apply() const {
-    store(y, Activations<D>::activate(work_.activation, z(centred())));
+    const V value = z(centred());
+    store(y, kPlain ? value : Activations<D>::activate(work_.activation, value));
   }
 
   HWY_INLINE std::pair<V, V> products() const {
@@ -54,7 +55,7 @@ class Cursor {
 
  private:
   [[nodiscard]] HWY_INLINE bool has(NormOperand operand) const {
-    return work_.operands[operand] != nullptr;
+    return kPlain ? operand == x : work_.operands[operand] != nullptr;
   }
   HWY_INLINE V load(NormOperand operand) const {
     return read(D(), static_cast<const T*>(work_.operands[operand]) + at);
@@ -75,14 +76,14 @@ class Cursor {
 
   HWY_INLINE V dz(V distance) const {
     const V arriving = has(more_dy) ? hn::Add(load(dy), load(more_dy)) : load(dy);
-    if (!work_.activation) return arriving;
+    if (kPlain || !work_.activation) return arriving;
     return Activations<D>::gradient(work_.activation, has(y) ? load(y) : z(distance), arriving);
   }
 
   const StripWork<S>& work_;
 };
 
-template <class T, bool kPlanes>
+template <class T, bool kPlanes, bool kPlain>
 class Loops {
  public:
   using S = Accumulator<T>;
@@ -107,8 +108,8 @@ class Loops {
   template <class Visit>
   static HWY_INLINE void each(const StripWork<S>& shared, const Strip strip, const Visit& visit) {
     const StripWork<S> work = shared;  // No store can touch a copy, so it stays in registers.
-    Cursor<T, kPlanes, Full<S>> wide(work);
-    Cursor<T, kPlanes, One> narrow(work);
+    Cursor<T, kPlanes, kPlain, Full<S>> wide(work);
+    Cursor<T, kPlanes, kPlain, One> narrow(work);
     const int64_t whole = strip.length / kLanes<S> * kLanes<S>;
     for (int64_t row = 0; row < strip.rows; ++row) {
       const int64_t start = strip.first + row * strip.stride;
@@ -126,40 +127,79 @@ class Loops {
   /// `factors` gives a term of the sums, and what it is multiplied by for the products.
   template <class Factors>
   static HWY_INLINE void sum(const StripWork<S>& work, const Strip& strip, const Factors& factors) {
+    if constexpr (kPlanes) {
+      sum_all(work, strip, factors);
+    } else {
+      sum_columns(work, strip, factors);
+    }
+  }
+
+  template <class Factors>
+  static HWY_INLINE void sum_all(const StripWork<S>& work, const Strip& strip,
+                                 const Factors& factors) {
     const Full<S> d;
-    // In planes two vectors of each take turns, so that an addition need not wait for the last.
+    // Two vectors of each take turns, so that an addition need not wait for the last.
     hn::Vec<Full<S>> sums[2] = {hn::Zero(d), hn::Zero(d)};
     hn::Vec<Full<S>> products[2] = {hn::Zero(d), hn::Zero(d)};
-    S* const sums_array = work.sums;
-    S* const products_array = work.products;
-    each(work, strip, [&]<class D>(const auto& cursor, D tag) FALTUNG_INLINE {
+    S lone_sum = 0;
+    S lone_product = 0;
+    each(work, strip, [&]<class D>(const auto& cursor, D) FALTUNG_INLINE {
       const auto [term, factor] = factors(cursor);
-      if constexpr (kPlanes && kLanesOf<D> > 1) {
+      if constexpr (kLanesOf<D> > 1) {
         sums[0] = std::exchange(sums[1], hn::Add(sums[0], term));
         products[0] = std::exchange(products[1], hn::MulAdd(term, factor, products[0]));
       } else {
-        const int64_t column = kPlanes ? 0 : cursor.column;
-        put<true>(tag, term, sums_array + column);
-        put<true>(tag, hn::Mul(term, factor), products_array + column);
+        lone_sum += hn::GetLane(term);
+        lone_product += hn::GetLane(term) * hn::GetLane(factor);
       }
     });
-    if constexpr (kPlanes) {
-      *sums_array += hn::GetLane(hn::SumOfLanes(d, hn::Add(sums[0], sums[1])));
-      *products_array += hn::GetLane(hn::SumOfLanes(d, hn::Add(products[0], products[1])));
+    *work.sums += lone_sum + hn::GetLane(hn::SumOfLanes(d, hn::Add(sums[0], sums[1])));
+    *work.products +=
+        lone_product + hn::GetLane(hn::SumOfLanes(d, hn::Add(products[0], products[1])));
+  }
+
+  /// A few rows are added up in registers before the columns' sums are touched.
+  template <class Factors>
+  static HWY_INLINE void sum_columns(const StripWork<S>& work, const Strip strip,
+                                     const Factors& factors) {
+    constexpr int64_t kRowsAtOnce = 4;
+    S* const sums = work.sums;
+    S* const products = work.products;
+    for (int64_t first = 0; first < strip.rows; first += kRowsAtOnce) {
+      const int64_t rows = std::min(kRowsAtOnce, strip.rows - first);
+      const Strip top{
+          .first = strip.first + first * strip.stride, .rows = 1, .length = strip.length};
+      each(work, top, [&](auto cursor, auto d) FALTUNG_INLINE {
+        auto sum = read(d, sums + cursor.column);
+        auto product = read(d, products + cursor.column);
+        for (int64_t row = 0; row < rows; ++row, cursor.at += strip.stride) {
+          const auto [term, factor] = factors(cursor);
+          sum = hn::Add(sum, term);
+          product = hn::MulAdd(term, factor, product);
+        }
+        write(d, sum, sums + cursor.column);
+        write(d, product, products + cursor.column);
+      });
     }
   }
 };
 
-template <class L>
-NormLoops<typename L::S> loops_of() {
-  return {L::sum_distances, L::apply, L::sum_products, L::apply_gradient};
+template <class T, bool kPlanes>
+NormLoops<Accumulator<T>> loops_of(bool plain) {
+  const auto all = []<class L>(L) -> NormLoops<Accumulator<T>> {
+    return {L::sum_distances, L::apply, L::sum_products, L::apply_gradient};
+  };
+  return plain ? all(Loops<T, kPlanes, true>()) : all(Loops<T, kPlanes, false>());
 }
 
-PerType<NormLoops> target_norm_loops(DType dtype, bool planes) {
+PerType<NormLoops> target_norm_loops(const Norm& norm, bool planes) {
+  using enum NormOperand;
+  const bool plain = norm.trains() && !norm.activation && !norm.has(residual) &&
+                     !norm.has(more_dy) && !norm.has(dresidual);
   PerType<NormLoops> loops{};
-  visit_dtype(dtype, [&]<class T>(T) {
+  visit_dtype(norm.dtype, [&]<class T>(T) {
     std::get<NormLoops<Accumulator<T>>>(loops) =
-        planes ? loops_of<Loops<T, true>>() : loops_of<Loops<T, false>>();
+        planes ? loops_of<T, true>(plain) : loops_of<T, false>(plain);
   });
   return loops;
 }
@@ -174,11 +214,11 @@ namespace faltung::cpu {
 HWY_EXPORT(target_norm_loops);
 
 template <class S>
-NormLoops<S> norm_loops(DType dtype, bool planes) {
-  return std::get<NormLoops<S>>(HWY_DYNAMIC_DISPATCH(target_norm_loops)(dtype, planes));
+NormLoops<S> norm_loops(const Norm& norm, bool planes) {
+  return std::get<NormLoops<S>>(HWY_DYNAMIC_DISPATCH(target_norm_loops)(norm, planes));
 }
-template NormLoops<float> norm_loops(DType, bool);
-template NormLoops<double> norm_loops(DType, bool);
+template NormLoops<float> norm_loops(const Norm&, bool);
+template NormLoops<double> norm_loops(const Norm&, bool);
 
 }  // namespace faltung::cpu
 #endif

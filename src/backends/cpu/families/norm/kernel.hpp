@@ -37,8 +37,8 @@ struct NormLoops {
   Loop apply_gradient;
 };
 
-/// S is the dtype's Accumulator.
+/// S is the Accumulator of the norm's dtype.
 template <class S>
-NormLoops<S> norm_loops(DType dtype, bool planes);
+NormLoops<S> norm_loops(const Norm& norm, bool planes);
 
 }  // namespace faltung::cpu

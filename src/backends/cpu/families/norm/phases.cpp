@@ -105,7 +105,7 @@ class Phases {
   using Sets = NormSets<HostScalars<T>>;
 
   static constexpr int kArrays = 7;
-  static constexpr int kRowsPerLook = 8;
+  static constexpr int kLookedAt = 8;  ///< One part in so many of the first strip.
 
   [[nodiscard]] Sets sets_by(const SetLayout& layout) const {
     return {operands_, layout, workspace_, workspace_ + scheme_.workspace.partials_offset};
@@ -139,7 +139,7 @@ class Phases {
     loop(work_, strip);
   }
 
-  /// Distances are taken from the mean so far. For the first strip, a look at a few rows guesses
+  /// Distances are taken from the mean so far. For the first strip, a look at its start guesses
   /// that.
   void sum_moments(const NormTask& task, int64_t first, int64_t count) const {
     auto* const partials = partials_from<Moments<double>>(task, first);
@@ -150,7 +150,9 @@ class Phases {
         const T* const row = static_cast<const T*>(operands_[x]) + strip.first;
         for (int64_t i = 0; i < count; ++i) work_.mean[i] = static_cast<S>(row[i]);
         Strip look = strip;
-        look.rows = ceil_div(strip.rows, kRowsPerLook);
+        look.rows = ceil_div(strip.rows, kLookedAt);
+        if (scheme_.tiling.planes && strip.rows == 1)
+          look.length = ceil_div(strip.length, kLookedAt);
         sum_strip(scheme_.loops.sum_distances, look, count);
         const auto seen = static_cast<S>(look.rows * look.length / count);
         for (int64_t i = 0; i < count; ++i) work_.mean[i] += work_.sums[i] / seen;
@@ -232,7 +234,7 @@ NormCandidate norm_candidate(const Norm& norm) {
   const auto build = [=] {
     return visit_dtype(norm.dtype, [&]<class T>(T) -> NormFunction {
       const Scheme<T> scheme{norm, tiling, workspace,
-                             norm_loops<Accumulator<T>>(norm.dtype, tiling.planes)};
+                             norm_loops<Accumulator<T>>(norm, tiling.planes)};
       return std::bind_front(run<T>, scheme);
     });
   };

@@ -9,7 +9,7 @@ namespace {
 constexpr int64_t kMinTaskElements = 1 << 14;
 constexpr int64_t kTasksPerThread = 2;
 constexpr int64_t kPixelRowsPerStrip = 256;
-constexpr int64_t kMinPixelRows = 64;
+constexpr int64_t kMinPixelRows = 512;
 constexpr int64_t kMinPixelColumns = 512;
 /// A row of pixels should be a few whole vectors on any processor.
 constexpr int64_t kRowMultiple = 16;
@@ -46,7 +46,7 @@ NormTiling::NormTiling(const Norm& norm)
     // Each task works out its columns' coefficients, so a short matrix is cut along its columns.
     const int64_t row_cuts = norm.slices() * std::max<int64_t>(rows_ / kMinPixelRows, 1);
     const int64_t share = round_up(ceil_div(columns(), ceil_div(wanted, row_cuts)), kRowMultiple);
-    width_ = std::min(columns(), std::max(round_up(share, norm.group_size), kMinPixelColumns));
+    width_ = std::min(columns(), std::max(round_up(share, norm.group_size), kMinPixelColumns / 2));
   }
   splits = std::clamp<int64_t>(wanted / tasks(), 1, strips());
 }
