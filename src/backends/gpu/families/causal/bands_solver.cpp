@@ -140,13 +140,7 @@ ProgramOffer offer_causal_bands(const Problem& problem, const Hardware& hardware
   }
   ProgramOffer offered = ProgramOffer::decline("no tile fits the registers and the shared memory");
   for (const Config& config : bands.configs()) {
-    for (const int waves : kWaves) {
-      Program program = bands.program(config, waves);
-      const bool is_twin =
-          waves != kWaves.front() &&
-          program.launches.front().blocks == offered.programs.back().launches.front().blocks;
-      if (!is_twin) offered.programs.push_back(std::move(program));
-    }
+    for (const int waves : kWaves) add_unless_twin(bands.program(config, waves), offered.programs);
   }
   return offered;
 }

@@ -1,6 +1,7 @@
 #include "backends/gpu/families/causal/filter.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 #include "backends/gpu/codegen/literal.hpp"
 
@@ -78,6 +79,14 @@ void CausalFilter::finish(Program& program, const kernels::CausalArguments& argu
   if (has(to.history)) {
     add("causal_history", kernels::literal(activation()), view(problem, to.history).elements());
   }
+}
+
+void add_unless_twin(Program program, std::vector<Program>& programs) {
+  const auto main_launch = [](const Program& each) {
+    return std::tie(each.launches.front().source, each.launches.front().blocks);
+  };
+  if (programs.empty() || main_launch(programs.back()) != main_launch(program))
+    programs.push_back(std::move(program));
 }
 
 }  // namespace faltung::gpu

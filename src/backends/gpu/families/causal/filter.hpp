@@ -37,4 +37,7 @@ class CausalFilter {
   [[nodiscard]] bool has(Operand operand) const { return has_elements(problem, operand); }
 };
 
+/// Appends a program, unless the sequence is so short that it has the blocks of the one before.
+void add_unless_twin(Program program, std::vector<Program>& programs);
+
 }  // namespace faltung::gpu

@@ -69,12 +69,12 @@ std::vector<Program> walks(const CausalFilter& filter, const Hardware& hardware)
         .instructions = positions * config.pack * (2 * tensors - 1) * (config.taps + 6),
         .waits = 2 + positions / config.walk_run(),
         .bytes = bytes_moved(problem)};
-    if (!programs.empty() && programs.back().launches.front().blocks == work.blocks) continue;
-    programs.push_back(work.program(concat("walk,pack=", config.pack, ",waves=", waves), hardware,
-                                    {"families/causal/walk_kernel.cuh", "causal_walk",
-                                     "CausalArguments", problem.dtype, literal(config)},
-                                    as_bytes(arguments)));
-    filter.finish(programs.back(), arguments);
+    Program program = work.program(concat("walk,pack=", config.pack, ",waves=", waves), hardware,
+                                   {"families/causal/walk_kernel.cuh", "causal_walk",
+                                    "CausalArguments", problem.dtype, literal(config)},
+                                   as_bytes(arguments));
+    filter.finish(program, arguments);
+    add_unless_twin(std::move(program), programs);
   }
   return programs;
 }
@@ -172,11 +172,7 @@ ProgramOffer offer_causal_runs(const Problem& problem, const Hardware& hardware,
   ProgramOffer offered = ProgramOffer::decline("its ring does not fit the shared memory");
   for (const kernels::CausalConfig& config : runs.configs()) {
     for (const int blocks : kBlocksPerMultiprocessor) {
-      Program program = runs.program(config, blocks);
-      const bool is_twin =
-          blocks != kBlocksPerMultiprocessor.front() &&
-          program.launches.front().blocks == offered.programs.back().launches.front().blocks;
-      if (!is_twin) offered.programs.push_back(std::move(program));
+      add_unless_twin(runs.program(config, blocks), offered.programs);
     }
   }
   return offered;
