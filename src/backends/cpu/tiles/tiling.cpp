@@ -12,7 +12,7 @@ namespace {
 
 constexpr double kCyclesPerSecond = 2.6e9;
 constexpr double kCyclesToStartThreads = 5e3;
-constexpr double kSurchargePerCache = 0.12;
+constexpr double kSurchargePerCache = 0.1;
 
 /// The sizes worth trying for one loop, falling. Each cuts it into nearly equal parts.
 std::vector<int64_t> ladder(int64_t extent, int64_t granule) {
@@ -140,7 +140,7 @@ int64_t Grid::number(const Region& region, std::span<const int> loops) const {
 double Estimate::seconds() const {
   // Threads drift apart, so even an equal share ends with some waiting on part of a task.
   const double rounds = static_cast<double>(ceil_div(tasks, planned_threads())) + 0.3;
-  const double surcharge = kSurchargePerCache * std::max(bytes / cache_bytes() - 1, 0.0);
+  const double surcharge = kSurchargePerCache * bytes / cache_bytes();
   const double start = tasks > 1 ? kCyclesToStartThreads : 0;
   return (start + rounds * task_cycles * (1 + surcharge)) / kCyclesPerSecond;
 }

@@ -53,7 +53,8 @@ struct Estimate {
   double task_cycles = 0;
   double bytes = 0;  ///< That a task keeps coming back to.
 
-  /// The time to the end of the last task, with a surcharge for outgrowing L2.
+  /// The time to the end of the last task, with a surcharge for the bytes. Even a tile that fits L2
+  /// shares it with the next, and nothing prefetches a thread's first.
   [[nodiscard]] double seconds() const;
 };
 
