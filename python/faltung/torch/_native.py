@@ -30,7 +30,7 @@ class Switches(NamedTuple):
 
 
 # What gives each of those. A cached call asks them all, so none is written in Python.
-GETTERS = [
+GETTERS: list[Callable[[], object]] = [
     functools.partial(getattr, drop_in, "policy"),
     functools.partial(getattr, drop_in, "norms"),
     functools.partial(getattr, drop_in, "observer"),
