@@ -1,6 +1,7 @@
-// Bound by memory, so these loops are left to the compiler's own vectors.
+// Bound by memory, so these loops make do with the vectors that every processor has.
 #include "backends/cpu/families/bias/gradient.hpp"
 
+#include <cstring>
 #include <utility>
 
 #include "backends/cpu/passes/candidate.hpp"
@@ -42,6 +43,25 @@ struct Rows {
   int64_t step;
 };
 
+/// Adds kCount adjacent elements to as many sums. Left to itself, GCC would do so one by one.
+template <int64_t kCount, class T>
+[[gnu::always_inline]] inline void add_adjacent(const T* from, T* sums) {
+  using Vector [[gnu::vector_size(16)]] = T;
+  constexpr int64_t kLanes = sizeof(Vector) / sizeof(T);
+  if constexpr (kCount < kLanes) {
+    for (int64_t i = 0; i < kCount; ++i) sums[i] += from[i];
+  } else {
+    for (int64_t i = 0; i < kCount; i += kLanes) {
+      Vector terms;
+      Vector total;
+      std::memcpy(&terms, from + i, sizeof(Vector));
+      std::memcpy(&total, sums + i, sizeof(Vector));
+      total += terms;
+      std::memcpy(sums + i, &total, sizeof(Vector));
+    }
+  }
+}
+
 /// Sums kCount adjacent channels.
 template <int64_t kCount, class T>
 void sum_across(const Rows& rows, const T* tile, T* sums) {
@@ -49,13 +69,14 @@ void sum_across(const Rows& rows, const T* tile, T* sums) {
   std::array<T, kWays> partial{};
   rows.each(tile, [&](const T* row) {
     int64_t w = 0;
+    for (; rows.step == kCount && w + kPixels <= rows.length; w += kPixels) {
+      add_adjacent<kWays>(row + w * kCount, partial.data());
+    }
     for (; w + kPixels <= rows.length; w += kPixels) {
-      for (int64_t i = 0; i < kWays; ++i)
-        partial[i] += row[(w + i / kCount) * rows.step + i % kCount];
+      for (int64_t i = 0; i < kPixels; ++i)
+        add_adjacent<kCount>(row + (w + i) * rows.step, &partial[i * kCount]);
     }
-    for (; w < rows.length; ++w) {
-      for (int64_t i = 0; i < kCount; ++i) partial[i] += row[w * rows.step + i];
-    }
+    for (; w < rows.length; ++w) add_adjacent<kCount>(row + w * rows.step, partial.data());
   });
   for (int64_t i = kCount; i < kWays; ++i) partial[i % kCount] += partial[i];
   for (int64_t i = 0; i < kCount; ++i) sums[i] += partial[i];
