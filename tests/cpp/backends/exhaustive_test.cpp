@@ -65,6 +65,26 @@ TEST(ExhaustiveSearch, FurtherCandidatesConformOnTheCpu) {
     check_further_candidates(name, Device::cpu());
 }
 
+/// A last vector that steps back must stay in its tile, so in place such channels are not cut.
+TEST(ExhaustiveSearch, EveryTilingOfRaggedDepthwiseChannelsConforms) {
+  const std::vector solvers{solver_named("cpu.depthwise"), solver_named("cpu.depthwise_weight")};
+  for (const std::string pass : {"forward", "weight"}) {
+    const Problem problem = canonical(
+        parse_problem(pass + " f32 g=129 in=14x14 out=14x14 kernel=7 pad=3 x=last y=last bias=y"));
+    const auto candidates =
+        ranked(gather_offers(solvers, problem, Device::cpu(), {.search = Search::exhaustive}));
+    EXPECT_GT(check_candidates(problem, Device::cpu(), candidates), 2);
+    for (const Candidate& candidate : candidates) {
+      const auto has = [&](const char* text) {
+        return candidate.recipe.find(text) != std::string::npos;
+      };
+      if (has("direct") && has("tile=")) {
+        EXPECT_TRUE(has("tile=1x129x")) << candidate.recipe;
+      }
+    }
+  }
+}
+
 constexpr std::array kGpuSolversWithTiles{"cuda.depthwise_planes", "cuda.depthwise_pixels",
                                           "cuda.depthwise_bands",  "cuda.gemm",
                                           "cuda.pointwise",        "cuda.tiled"};
