@@ -16,10 +16,12 @@ include(GoogleTest)
 gtest_discover_tests(faltung_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
   PROPERTIES ENVIRONMENT FALTUNG_CACHE_DIR=) # Nothing is taken from, or left in, the user's cache.
 
-add_executable(plan_overhead ${PROJECT_SOURCE_DIR}/bench/plan_overhead.cpp)
-target_include_directories(plan_overhead PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(plan_overhead PRIVATE faltung faltung_warnings)
-set_target_properties(plan_overhead PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+foreach(tool plan_overhead fit_costs)
+  add_executable(${tool} ${PROJECT_SOURCE_DIR}/bench/${tool}.cpp)
+  target_include_directories(${tool} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${tool} PRIVATE faltung faltung_warnings)
+  set_target_properties(${tool} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+endforeach()
 
 # For ThreadSanitizer, which needs a build of its own.
 add_executable(faltung_concurrency_tests EXCLUDE_FROM_ALL api/concurrency_test.cpp)

@@ -6,6 +6,7 @@
 #include "backends/gpu/codegen/literal.hpp"
 #include "backends/gpu/families/norm/config.hpp"
 #include "backends/gpu/families/norm/program.hpp"
+#include "backends/gpu/runtime/cuda.hpp"
 #include "backends/gpu/solvers.hpp"
 #include "support/text.hpp"
 
@@ -28,6 +29,7 @@ class LoadedProgram {
             static_cast<unsigned>(launch.shared_bytes)},
            launch.dependent_launch && gpu.hardware().dependent_launch,
            launch.arguments});
+      if (!launch.mappings.empty()) encode_maps(launch, launches_.back());
     }
   }
 
@@ -37,6 +39,11 @@ class LoadedProgram {
     const Gpu::Scope scope(gpu_);
     for (const LoadedLaunch& launch : launches_) {
       std::array<void*, 2> parameters{pointers, const_cast<std::byte*>(launch.arguments.data())};
+      MappedArguments mapped;
+      if (!launch.mapped_tensors.empty()) {
+        point_maps(launch, *static_cast<kernels::Pointers*>(pointers), mapped);
+        parameters[1] = &mapped;
+      }
       const auto start =
           launch.dependent_launch ? &Driver::launch_dependent : &Driver::launch_in_order;
       const Driver::Result result =
@@ -51,7 +58,32 @@ class LoadedProgram {
     Driver::Grid grid;
     bool dependent_launch;
     std::vector<std::byte> arguments;
+    std::vector<TensorMapping::Tensor> mapped_tensors;
   };
+
+  /// Room for any kernel's parameters.
+  using MappedArguments = std::array<HostTensorMap, 4096 / sizeof(HostTensorMap)>;
+
+  void encode_maps(const Launch& launch, LoadedLaunch& loaded) const {
+    const Gpu::Scope scope(gpu_);
+    for (const TensorMapping& mapping : launch.mappings) {
+      const HostTensorMap map = cuda_driver().encode(mapping);
+      std::memcpy(&loaded.arguments.at(loaded.mapped_tensors.size() * sizeof(map)), &map,
+                  sizeof(map));
+      loaded.mapped_tensors.push_back(mapping.tensor);
+    }
+  }
+
+  /// Threads share a program, so each run changes a copy of its arguments.
+  void point_maps(const LoadedLaunch& launch, const kernels::Pointers& pointers,
+                  MappedArguments& arguments) const {
+    const auto& cuda = static_cast<const Cuda&>(gpu_.driver());
+    std::memcpy(arguments.data(), launch.arguments.data(), launch.arguments.size());
+    for (std::size_t i = 0; i < launch.mapped_tensors.size(); ++i) {
+      cuda.check(cuda.replace_address(&arguments.at(i), pointers.*launch.mapped_tensors[i]),
+                 "describe a tensor");
+    }
+  }
 
   const Gpu& gpu_;
   std::vector<LoadedLaunch> launches_;

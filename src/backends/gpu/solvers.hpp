@@ -17,6 +17,7 @@ Family offer_depthwise_toeplitz;
 Family offer_causal_runs;
 Family offer_causal_bands;
 Family offer_gemm_mma;
+Family offer_gemm_wgmma;
 Family offer_pointwise;
 Family offer_gemm_simt;
 Family offer_direct;

@@ -68,21 +68,22 @@ Problem weight_pass(const std::string& layer) {
 TEST(Cudnn, ProblemsThatSomeEnginesGetWrongComeOutRight) {
   const Device device = Device::cuda();
   if (const std::string why = unavailable(device); !why.empty()) GTEST_SKIP() << why;
-  for (const char* layer :
-       {"f32 g=2 c=5 k=1 in=2x5 out=1x4 kernel=2 stride=1x2",
-        "f32 c=2 k=40 in=8x10 out=7x12 kernel=2 pad=0x2 x=last w=last y=last accumulate",
-        "f32 n=3 g=9 c=4 k=4 in=66 out=66 kernel=5 pad=2 x=last w=last y=last",
-        "f32 n=3 c=15 k=3 in=36x6 out=36x6 kernel=5 pad=2",
-        "bf16 n=4 g=3 c=4 k=4 in=16x24 out=16x24 kernel=3 pad=1 x=last w=last y=last",
-        "f32 n=64 c=2 k=2 in=128x128 out=128x128 kernel=3 pad=1",
-        "bf16 n=64 c=3 k=41 in=14x16 out=15x16 kernel=3 pad=1 x=last w=last y=last",
-        "bf16 n=96 c=16 k=29 in=63x21 out=63x21 kernel=1 x=last w=last y=last",
-        "bf16 n=7 g=2 c=1 k=5 in=32x22 out=34x22 kernel=3 pad=2x1 accumulate",
-        "f16 n=3 g=16 c=1 k=1 in=60x35 out=60x33 kernel=3 pad=1x0"}) {
-    const Problem problem = weight_pass(layer);
+  const std::array layers{
+      "f32 g=2 c=5 k=1 in=2x5 out=1x4 kernel=2 stride=1x2",
+      "f32 c=2 k=40 in=8x10 out=7x12 kernel=2 pad=0x2 x=last w=last y=last accumulate",
+      "f32 n=3 g=9 c=4 k=4 in=66 out=66 kernel=5 pad=2 x=last w=last y=last",
+      "f32 n=3 c=15 k=3 in=36x6 out=36x6 kernel=5 pad=2",
+      "bf16 n=4 g=3 c=4 k=4 in=16x24 out=16x24 kernel=3 pad=1 x=last w=last y=last",
+      "f32 n=64 c=2 k=2 in=128x128 out=128x128 kernel=3 pad=1",
+      "bf16 n=64 c=3 k=41 in=14x16 out=15x16 kernel=3 pad=1 x=last w=last y=last",
+      "bf16 n=96 c=16 k=29 in=63x21 out=63x21 kernel=1 x=last w=last y=last",
+      "bf16 n=7 g=2 c=1 k=5 in=32x22 out=34x22 kernel=3 pad=2x1 accumulate",
+      "f16 n=3 g=16 c=1 k=1 in=60x35 out=60x33 kernel=3 pad=1x0"};
+  for_each_index(device, layers.size(), [&](std::size_t i) {
+    const Problem problem = weight_pass(layers[i]);
     const auto offers = gather_offers(default_solvers(), problem, device, kAllowAll);
-    EXPECT_GT(check_candidates(problem, device, ranked(offers)), 0) << layer;
-  }
+    EXPECT_GT(check_candidates(problem, device, ranked(offers)), 0) << layers[i];
+  });
 }
 
 /// How many results are not zero, if the source is all zeros but for one huge element.

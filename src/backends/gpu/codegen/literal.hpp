@@ -28,6 +28,10 @@ inline std::string literal(ActivationKind kind) {
   return concat("ActivationKind::", to_string(static_cast<Activation::Kind>(kind)));
 }
 
+inline std::string literal(Border border) {
+  return concat("Border{", static_cast<int>(border), '}');
+}
+
 template <class T, std::size_t kCount>
 std::string literal(const T (&values)[kCount]) {
   std::vector<std::string> each;

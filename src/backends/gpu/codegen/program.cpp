@@ -43,8 +43,8 @@ kernels::DeviceProblem device_problem(const Problem& problem) {
                                              .writes_x = problem.pass == Pass::data,
                                              .slope = problem.activation.slope}};
   for (int i = 0; i < 3; ++i) {
-    const auto& [in, out, kernel, stride, dilation, pad, zeros] = problem.axes.at(i);
-    result.axes[i] = {in, out, kernel, stride, dilation, pad};
+    const auto& [in, out, kernel, stride, dilation, pad, mode] = problem.axes.at(i);
+    result.axes[i] = {in, out, kernel, stride, dilation, pad, static_cast<kernels::Border>(mode)};
   }
   return result;
 }

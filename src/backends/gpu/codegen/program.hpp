@@ -12,6 +12,7 @@
 #include "backends/gpu/device/arguments.hpp"
 #include "backends/gpu/runtime/compiler.hpp"
 #include "backends/gpu/runtime/hardware.hpp"
+#include "backends/gpu/runtime/tensor_mapping.hpp"
 #include "problem/shape.hpp"
 #include "support/text.hpp"
 
@@ -43,6 +44,8 @@ struct Launch {
   /// Whether it may start before the program's previous launch has ended. Its kernel then waits for
   /// that one itself, which hides the time between launches.
   bool dependent_launch = false;
+  /// The arguments start with a TensorMap for each of these, which each run points at its tensor.
+  std::vector<TensorMapping> mappings;
 };
 
 template <class Arguments>

@@ -41,6 +41,18 @@ struct TensorRef {
   int extent[3];
 };
 
+/// A sample, and a position or a cell in it.
+struct Coord {
+  unsigned sample;
+  unsigned at[3];
+
+  /// The coordinate with this index in a box of these extents.
+  static constexpr Coord of(unsigned index, unsigned depth, unsigned height, unsigned width) {
+    return {index / width / height / depth,
+            {index / width / height % depth, index / width % height, index % width}};
+  }
+};
+
 /// A box's first element.
 struct Origin {
   int sample;
@@ -50,6 +62,25 @@ struct Origin {
 
 constexpr bool within(int at, int extent) {
   return static_cast<unsigned>(at) < static_cast<unsigned>(extent);
+}
+
+/// What the tensor memory accelerator (TMA) needs to know of a tensor and its boxes. Only the
+/// driver can write one. See TensorMapping.
+struct alignas(64) TensorMap {
+  unsigned long long opaque[16];
+};
+
+/// PaddingMode, in the same order.
+enum class Border : unsigned char { zeros, reflect, replicate, circular };
+
+/// The position in an axis whose value the padded axis has at `at`. Zeros leave it outside. The
+/// other borders are at most as wide as the axis, less one.
+template <class Index>
+constexpr Index unpadded(Border border, Index at, Index extent) {
+  if (border == Border::zeros || (at >= 0 && at < extent)) return at;
+  if (border == Border::replicate) return at < 0 ? 0 : extent - 1;
+  if (border == Border::circular) return at < 0 ? at + extent : at - extent;
+  return at < 0 ? -at : 2 * (extent - 1) - at;
 }
 
 /// Activation::Kind, in the same order.
@@ -70,10 +101,11 @@ struct Fusion {
   bool residual = false;
 };
 
-/// A Problem whose padding is zeros.
+/// A Problem without sequences.
 struct DeviceProblem {
   struct Axis {
     Long in, out, kernel, stride, dilation, pad;
+    Border border;  ///< Of the formulas that kernels share, only the weight gradient's reads it.
   };
 
   Long batch, groups, in_channels, out_channels;

@@ -108,8 +108,6 @@ class NanResolver {
     const Long round = kInFlight * blockDim.x;
     if (sparse && sites.count() <= round) return;
     const Long gap = sparse ? (sites.count() / round + 1) | 1 : 1;
-    const Strides& strides = of_y ? p_.y : p_.x;
-    const T* const tensor = static_cast<const T*>(of_y ? pointers_.y : pointers_.x);
     const Site step = sites.at(blockDim.x * gap);
     Site site = sites.at(threadIdx.x * gap);
 #pragma unroll 1
@@ -118,8 +116,7 @@ class NanResolver {
       unsigned found = 0;
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i, sites.advance(site, step)) {
-        const Sum<T> value =
-            site.sample < p_.batch ? read(tensor + strides.at(site.sample, channel, site.at)) : 0;
+        const Sum<T> value = site.sample < p_.batch ? value_at(of_y, site, channel) : 0;
         found |= is_finite(value) ? 0 : 1U << i;
       }
       if (!__syncthreads_or(found != 0)) continue;
@@ -136,10 +133,21 @@ class NanResolver {
     }
   }
 
+  Sum<T> value_at(bool of_y, Site site, Long channel) const {
+#pragma unroll
+    for (int a = 0; a < 3 && !of_y; ++a) {
+      const DeviceProblem::Axis& axis = p_.axes[a];
+      site.at[a] = unpadded(axis.border, site.at[a] - sites_before_x(axis), axis.in);
+    }
+    return read(static_cast<const T*>(of_y ? pointers_.y : pointers_.x) +
+                (of_y ? p_.y : p_.x).at(site.sample, channel, site.at));
+  }
+
   void hand_out(bool of_y, Site site, unsigned readers) {
 #pragma unroll
     for (int a = 0; a < 3 && !of_y; ++a) {
-      site.at[a] = partner<false>(p_.axes[a], site.at[a], run_.first.tap[a]);
+      site.at[a] =
+          partner<false>(p_.axes[a], site.at[a] - sites_before_x(p_.axes[a]), run_.first.tap[a]);
     }
     if ((site.at[0] | site.at[1] | site.at[2]) < 0) return;
 #pragma unroll 1

@@ -11,23 +11,26 @@
 
 namespace faltung::gpu::kernels {
 
-template <unsigned kStages>
+/// The barriers lie at the start of shared memory: a ring's, the OrderBarrier's, and then those of
+/// further rings, if operands go through stages of their own.
+template <unsigned kStages, unsigned kRing = 0>
 class PipelineState {
  public:
   explicit PipelineState(unsigned index) : stage_(index % kStages), parity_(index / kStages % 2) {}
 
   /// One thread calls this, and a barrier for the whole block follows.
-  static void prepare(int consumer_threads) {
+  static void prepare(int committing_threads, int releasing_threads) {
     for (unsigned i = 0; i < kStages; ++i) {
-      start_barrier(PipelineState(i).full(), kWarpgroupThreads);
-      start_barrier(PipelineState(i).empty(), consumer_threads);
+      start_barrier(PipelineState(i).full(), committing_threads);
+      start_barrier(PipelineState(i).empty(), releasing_threads);
     }
   }
 
   unsigned stage() const { return stage_; }
-  Barrier* full() const { return reinterpret_cast<Barrier*>(shared_memory()) + stage_; }
+  Barrier* full() const {
+    return reinterpret_cast<Barrier*>(shared_memory()) + kRing * kBarriersPerRing + stage_;
+  }
 
-  /// Every thread of the producing warpgroup calls these two.
   void producer_acquire() const { await_phase(empty(), parity_ ^ 1); }
   template <bool kAfterCopies>
   void producer_commit() const {
@@ -35,7 +38,6 @@ class PipelineState {
     arrive(full());
   }
 
-  /// Every consumer thread calls these two.
   void consumer_wait() const { await_phase(full(), parity_); }
   void consumer_release() const { arrive(empty()); }
 
@@ -76,13 +78,11 @@ class OrderBarrier {
   unsigned job_;
 };
 
-/// A whole kernel: each warpgroup of the block produces or consumes, once all have prepared.
+/// A whole kernel: each warpgroup of the block produces or consumes, once all have prepared. The
+/// worker starts the barriers of its stages.
 template <PipelineConfig kPipeline, class Worker>
-void run_pipeline(const Worker& worker) {
-  if (threadIdx.x == 0) {
-    PipelineState<kPipeline.stages>::prepare(kPipeline.consumers_per_job() * kWarpgroupThreads);
-    if (kPipeline.ping_pong) OrderBarrier<kPipeline.consumers>::prepare();
-  }
+void run_warpgroups(const Worker& worker) {
+  if (kPipeline.ping_pong && threadIdx.x == 0) OrderBarrier<kPipeline.consumers>::prepare();
   worker.prepare();
   if constexpr (kPipeline.wgmma) fence_proxy_async();
   __syncthreads();
@@ -97,6 +97,16 @@ void run_pipeline(const Worker& worker) {
     if constexpr (kPipeline.consumer_registers > 0) take_registers<kPipeline.consumer_registers>();
     worker.consume(warpgroup);
   }
+}
+
+/// The same with one ring, whose stages whole warpgroups commit and release.
+template <PipelineConfig kPipeline, class Worker>
+void run_pipeline(const Worker& worker) {
+  if (threadIdx.x == 0) {
+    PipelineState<kPipeline.stages>::prepare(kWarpgroupThreads,
+                                             kPipeline.consumers_per_job() * kWarpgroupThreads);
+  }
+  run_warpgroups<kPipeline>(worker);
 }
 
 }  // namespace faltung::gpu::kernels

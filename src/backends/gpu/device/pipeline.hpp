@@ -10,6 +10,8 @@ inline constexpr int kWarpgroupThreads = 128;
 inline constexpr int kWarpgroupRows = 64;
 /// The most stages that a pipeline can have.
 inline constexpr int kMaxStages = 8;
+/// Two for each stage, and one for each consumer.
+inline constexpr int kBarriersPerRing = 2 * kMaxStages + 4;
 
 /// How a block's threads and shared memory are used.
 struct PipelineConfig {

@@ -1,4 +1,4 @@
-// All the PTX in the library, each instruction behind a name. Before sm_80, a kernel may use only
+// The PTX that families share, each instruction behind a name. Before sm_80, a kernel may use only
 // the part that amdgcn.cuh has too.
 #pragma once
 

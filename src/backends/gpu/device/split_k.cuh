@@ -5,6 +5,36 @@
 
 namespace faltung::gpu::kernels {
 
+/// Adds up the parts that `lanes` threads have of kCount weights, and decides each NaN among the
+/// totals, which the first lane gets. The whole block calls this. `run()` says which weights they
+/// are, if they `are_weights` at all.
+template <class T, int kCount, class Run>
+void add_up_lanes(const Pointers& pointers, const DeviceProblem& p, Sum<T> (&sums)[kCount],
+                  int lane, int lanes, bool are_weights, const Run& run) {
+  const int per_block = blockDim.x / lanes;
+  Sum<T> known[kCount];  // Without the parts that are NaN.
+  unsigned suspects = 0;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    known[i] = sums[i] == sums[i] ? sums[i] : 0;
+    sums[i] = sum_over_lanes(sums[i], lane, lanes, per_block);
+    suspects |= sums[i] != sums[i] && lane == 0 && are_weights ? 1U << i : 0;
+  }
+  if (!__syncthreads_or(suspects != 0)) return;
+
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    known[i] = sum_over_lanes(known[i], lane, lanes, per_block);
+    if (known[i] != known[i]) suspects &= ~(1U << i);
+  }
+  auto* const resolved = reinterpret_cast<Sum<T>*>(shared_memory() + kResolverBytes) + threadIdx.x;
+  NanResolver<T>(pointers, p, run(), suspects, resolved).resolve();
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    if ((suspects >> i & 1) != 0) sums[i] = resolved[i * blockDim.x];
+  }
+}
+
 template <class T>
 void reduce_split_k(const Pointers& pointers, const SplitKArguments& arguments) {
   const DeviceProblem& p = arguments.problem;
@@ -15,29 +45,22 @@ void reduce_split_k(const Pointers& pointers, const SplitKArguments& arguments) 
   const Long index = Long{blockIdx.x} * per_block + threadIdx.x % per_block;
 
   grid_dependency_wait();
-  Sum<T> part = 0;
+  Sum<T> sum[1] = {};
   if (index < sums) {
     const auto* const column = static_cast<const Sum<T>*>(pointers.workspace) + index;
 #pragma unroll 8
     for (int split = lane; split < arguments.splits; split += arguments.lanes) {
-      part += column[split * sums];
+      sum[0] += column[split * sums];
     }
   }
-  Sum<T> sum = sum_over_lanes(part, lane, arguments.lanes, per_block);
-  if (__syncthreads_or(sum != sum)) {
-    const Sum<T> known = sum_over_lanes(part == part ? part : 0, lane, arguments.lanes, per_block);
-    const bool suspect = lane == 0 && index < weights && sum != sum && known == known;
-    auto* const resolved =
-        reinterpret_cast<Sum<T>*>(shared_memory() + kResolverBytes) + threadIdx.x;
-    NanResolver<T>(pointers, p, {Weight::at(p, index)}, suspect ? 1 : 0, resolved).resolve();
-    if (suspect) sum = *resolved;
-  }
+  add_up_lanes<T>(pointers, p, sum, lane, arguments.lanes, index < weights,
+                  [&] { return WeightRun{Weight::at(p, index)}; });
 
   if (lane != 0 || index >= sums) return;
   T* const target =
       index < weights ? Weight::at(p, index).address<T>(pointers, p)
                       : static_cast<T*>(pointers.bias) + (index - weights) * p.epilogue.bias_stride;
-  write_gradient(target, sum, p.epilogue.accumulate);
+  write_gradient(target, sum[0], p.epilogue.accumulate);
 }
 
 }  // namespace faltung::gpu::kernels

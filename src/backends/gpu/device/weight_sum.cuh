@@ -44,12 +44,22 @@ struct Site {
   Long at[3];
 };
 
+/// A border that is not zeros counts as part of x, so that each site meets a tap at most once. The
+/// sites then start this many positions before x.
+inline Long sites_before_x(const DeviceProblem::Axis& axis) {
+  return axis.border == Border::zeros ? 0 : axis.pad;
+}
+
 /// Counts through the sites of x or y.
 class Sites {
  public:
   Sites(const DeviceProblem& p, bool of_y) : batch_(p.batch) {
 #pragma unroll
-    for (int a = 0; a < 3; ++a) extent_[a] = of_y ? p.axes[a].out : p.axes[a].in;
+    for (int a = 0; a < 3; ++a) {
+      const DeviceProblem::Axis& axis = p.axes[a];
+      const Long padded = (axis.out - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
+      extent_[a] = of_y ? axis.out : axis.border == Border::zeros ? axis.in : padded;
+    }
   }
 
   Long count() const { return batch_ * extent_[0] * extent_[1] * extent_[2]; }
@@ -79,13 +89,18 @@ class Sites {
   Long extent_[3];
 };
 
-/// What one site of y adds to a weight's gradient. The padding of x reads as zero.
+/// What one site of y adds to a weight's gradient.
 template <class T>
 Sum<T> weight_term(const Pointers& pointers, const DeviceProblem& p, const Weight& weight,
                    const Site& site) {
   Long in[3];
 #pragma unroll
-  for (int a = 0; a < 3; ++a) in[a] = partner<true>(p.axes[a], site.at[a], weight.tap[a]);
+  for (int a = 0; a < 3; ++a) {
+    const DeviceProblem::Axis& axis = p.axes[a];
+    in[a] = site.at[a] * axis.stride + weight.tap[a] * axis.dilation - axis.pad;
+    in[a] = unpadded(axis.border, in[a], axis.in);
+    if (in[a] >= axis.in) in[a] = -1;
+  }
   const T* const x =
       static_cast<const T*>(pointers.x) + p.x.at(site.sample, weight.x_channel(p), in);
   const T* const y =

@@ -1,6 +1,7 @@
 #include "backends/gpu/runtime/cuda.hpp"
 
 #include <algorithm>
+#include <functional>
 
 namespace faltung::gpu {
 
@@ -10,6 +11,20 @@ Driver::Result Cuda::launch_dependent(Handle function, const Grid& grid, Handle 
   const LaunchConfig config{
       {grid.blocks, 1, 1}, {grid.threads, 1, 1}, grid.shared_bytes, stream, &attribute, 1};
   return launch_configured(&config, function, parameters, nullptr);
+}
+
+HostTensorMap Cuda::encode(const TensorMapping& mapping) const {
+  const auto& [tensor, element_bytes, sizes, strides, box, steps, swizzled] = mapping;
+  std::array<std::uint32_t, TensorMapping::kRank> spanned{};
+  std::ranges::transform(box, steps, spanned.begin(), std::multiplies());
+  HostTensorMap map{};
+  check(encode_tiled(&map, element_bytes == 2 ? kMapOf16Bits : kMapOf32Bits, TensorMapping::kRank,
+                     nullptr, sizes.data(), &strides[1], spanned.data(), steps.data(),
+                     /*interleave=*/0,
+                     swizzled ? swizzle_for(static_cast<int>(box[0]) * element_bytes) : 0,
+                     kFetchLinesOf128Bytes, /*fill=*/0),
+        "describe a tensor");
+  return map;
 }
 
 int Cuda::version() const {

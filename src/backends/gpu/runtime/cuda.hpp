@@ -5,6 +5,7 @@
 #include <array>
 
 #include "backends/gpu/runtime/driver.hpp"
+#include "backends/gpu/runtime/tensor_mapping.hpp"
 
 namespace faltung::gpu {
 
@@ -20,6 +21,12 @@ class Cuda final : public Driver {
   static constexpr int kCapabilityMinor = 76;
   static constexpr int kMaxDynamicSharedBytes = 8;
   static constexpr int kProgrammaticStreamSerialization = 6;
+  /// A tensor map's elements are only moved, so their size is all that counts.
+  static constexpr int kMapOf16Bits = 1;
+  static constexpr int kMapOf32Bits = 2;
+  static constexpr int kFetchLinesOf128Bytes = 2;
+  /// The swizzle for a box whose first axis has 32, 64 or 128 bytes.
+  static constexpr int swizzle_for(int bytes) { return bytes == 128 ? 3 : bytes / 32; }
 
   /// The results that refuse a kernel: no machine code for the GPU, no PTX compiler, PTX that is
   /// too new, a PTX compiler that is switched off, and an operation that is not supported.
@@ -44,6 +51,9 @@ class Cuda final : public Driver {
   /// Of the newest CUDA that the driver serves.
   [[nodiscard]] int major_version() const { return version() / 1000; }
 
+  /// It points at nothing until `replace_address` has been called.
+  [[nodiscard]] HostTensorMap encode(const TensorMapping& mapping) const;
+
   Result launch_dependent(Handle function, const Grid& grid, Handle stream,
                           void** parameters) const override;
   Result selected(Selection* selection) const override { return current_context(selection); }
@@ -63,9 +73,16 @@ class Cuda final : public Driver {
   Result (*set_function_attribute)(Handle, int attribute, int) = library()["cuFuncSetAttribute"];
   Result (*copy_async)(void* to, const void* from, std::size_t,
                        Handle stream) = library()["cuMemcpyAsync"];
-  /// Null in an old driver.
+  /// These three are null in an old driver.
   Result (*launch_configured)(const LaunchConfig*, Handle function, void** parameters,
                               void** extra) = library().if_present("cuLaunchKernelEx");
+  Result (*encode_tiled)(void* map, int type, std::uint32_t rank, void* address,
+                         const std::uint64_t* sizes, const std::uint64_t* strides,
+                         const std::uint32_t* box, const std::uint32_t* steps, int interleave,
+                         int swizzle, int fetch,
+                         int fill) = library().if_present("cuTensorMapEncodeTiled");
+  Result (*replace_address)(void* map,
+                            void* address) = library().if_present("cuTensorMapReplaceAddress");
 
  private:
   /// Such as 12030 for CUDA 12.3.

@@ -24,8 +24,8 @@ struct Shape {
   int row, warps, channels_per_warp;
 };
 /// A block that transposes has a multiple of 32 channels. Each list's last suits short sequences.
-constexpr std::array<Shape, 2> kTransposingShapes{{{3, 16, 2}, {1, 8, 4}}};
-constexpr std::array<Shape, 2> kPlainShapes{{{5, 4, 1}, {3, 4, 2}}};
+constexpr std::initializer_list<Shape> kTransposingShapes{{3, 16, 2}, {1, 8, 4}};
+constexpr std::initializer_list<Shape> kPlainShapes{{9, 2, 1}, {5, 4, 1}, {3, 4, 2}};
 /// How many times over the blocks fill the GPU.
 constexpr std::array kWaves{1, 8};
 /// With more, a block's sums of dw would lose accuracy.

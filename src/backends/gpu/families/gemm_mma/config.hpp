@@ -17,18 +17,6 @@
 
 namespace faltung::gpu::kernels {
 
-/// A sample, and a position or a cell in it.
-struct Coord {
-  unsigned sample;
-  unsigned at[3];
-
-  /// The coordinate with this index in a box of these extents.
-  static constexpr Coord of(unsigned index, unsigned depth, unsigned height, unsigned width) {
-    return {index / width / height / depth,
-            {index / width / height % depth, index / width % height, index % width}};
-  }
-};
-
 /// Positions are sorted by phase, so that those a period apart are neighbours.
 struct SmemAxis {
   int extent = 1;  ///< In periods.

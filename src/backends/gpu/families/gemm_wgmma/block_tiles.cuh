@@ -1,0 +1,111 @@
+// Which tiles of a forward or data pass a block has, and where they and their k-tiles lie.
+#pragma once
+
+#include "backends/gpu/device/epilogue.cuh"
+#include "backends/gpu/families/gemm_wgmma/config.hpp"
+
+namespace faltung::gpu::kernels {
+
+/// One phase of one job.
+struct TargetTile {
+  Origin origin;  ///< In the target.
+  int start[3];   ///< Where the window of its first cell starts in the source.
+  int parts[3];
+  int first_tap;
+};
+
+/// A block keeps its rows. Blocks with neighbouring indices read the same boxes at about the same
+/// time, and the phases of a job follow each other for the same reason.
+template <class T, WgmmaConfig kConfig>
+class BlockTiles {
+ public:
+  BlockTiles(const Pointers& pointers, const WgmmaArguments& arguments)
+      : pointers(pointers), arguments(arguments), split_(blockIdx.x) {
+    first_channel = arguments.row_blocks.divmod(split_) * kConfig.pipeline.rows();
+  }
+
+  const Pointers& pointers;
+  const WgmmaArguments& arguments;
+  int first_channel;
+
+  int batch() const { return static_cast<int>(arguments.problem.batch); }
+  T* target() const { return static_cast<T*>(kConfig.reversed ? pointers.x : pointers.y); }
+  Epilogue<T> epilogue() const {
+    return {pointers, arguments.problem.epilogue, kConfig.accumulate};
+  }
+
+  int k_tiles(const TargetTile& tile) const {
+    return tile.parts[0] * tile.parts[1] * tile.parts[2] * arguments.channel_blocks.value;
+  }
+
+  template <class Visit>
+  void for_each_tile(const Visit& visit) const {
+#pragma unroll 1
+    for (int job = split_; job < arguments.jobs; job += arguments.splits) {
+#pragma unroll 1
+      for (int phase = 0; phase < (kConfig.reversed ? arguments.phases : 1); ++phase) {
+        visit(tile_at(job, phase));
+      }
+    }
+  }
+
+  /// Calls `visit(origin in the source, first tap, block of channels)`.
+  template <class Visit>
+  void for_each_k_tile(const TargetTile& tile, const Visit& visit) const {
+    constexpr Windows w = kConfig.windows;
+    int part[3] = {};
+    int block = 0;
+#pragma unroll 1
+    for (int left = k_tiles(tile); left > 0; --left) {
+      Origin origin{tile.origin.sample, block * static_cast<int>(w.source.line_bytes / sizeof(T))};
+      int tap = tile.first_tap;
+#pragma unroll
+      for (int a = 0; a < 3; ++a) {
+        origin.at[a] = tile.start[a] + part[a] * w.part.axes[a] * w.dilation[a];
+        tap += part[a] * w.part.axes[a] * arguments.axes[a].tap_step;
+      }
+      visit(origin, tap, block);
+
+      if (++block < arguments.channel_blocks.value) continue;
+      block = 0;
+      if (++part[2] < tile.parts[2]) continue;
+      part[2] = 0;
+      if (++part[1] < tile.parts[1]) continue;
+      part[1] = 0;
+      ++part[0];
+    }
+  }
+
+  /// From a part's first tap to its i-th.
+  int tap_offset(int i) const {
+    constexpr Extents part = kConfig.windows.part;
+    const Coord at = part.coord(i);
+    int offset = 0;
+#pragma unroll
+    for (int a = 0; a < 3; ++a) offset += static_cast<int>(at.at[a]) * arguments.axes[a].tap_step;
+    return offset;
+  }
+
+ private:
+  TargetTile tile_at(int job, int phase) const {
+    constexpr Extents cells = kConfig.windows.cells;
+    TargetTile tile{};
+#pragma unroll
+    for (int a = 2; a >= 0; --a) {
+      const WindowAxis& axis = arguments.axes[a];
+      const int cell = axis.boxes.divmod(job) * cells.axes[a];
+      const int own = kConfig.reversed ? axis.period.divmod(phase) : 0;
+      tile.origin.at[a] = kConfig.reversed ? cell * axis.period.value + own : cell;
+      tile.start[a] = cell * axis.step + axis.phases[own].start;
+      tile.parts[a] = axis.phases[own].parts;
+      tile.first_tap += axis.phases[own].first_tap;
+    }
+    tile.origin.sample = job * cells.samples;
+    tile.origin.channel = first_channel;
+    return tile;
+  }
+
+  int split_;
+};
+
+}  // namespace faltung::gpu::kernels

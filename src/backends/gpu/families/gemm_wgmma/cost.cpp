@@ -1,0 +1,95 @@
+#include "backends/gpu/families/gemm_wgmma/cost.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backends/gpu/model/workload.hpp"
+
+namespace faltung::gpu::wgmma {
+namespace {
+
+constexpr double kSector = 32;
+constexpr double kCacheLine = 128;
+
+}  // namespace
+
+const Costs& hopper_costs() {
+  static constexpr Costs kCosts{
+#include "backends/gpu/families/gemm_wgmma/hopper_costs.inc"
+  };
+  return kCosts;
+}
+
+void Counts::add_products(double steps, int matrices, int columns) {
+  products += steps * matrices * columns / 2;
+  shared_bytes += steps * matrices * (kernels::kWarpgroupRows + columns) * kernels::kStepBytes;
+}
+
+void Counts::add_copies(double times, const kernels::LineTile& tile, double real_bytes) {
+  shared_bytes += times * tile.box_bytes();
+  cached_bytes += times * tile.box.count() * real_bytes;
+  copied_lines += times * tile.box.count();
+}
+
+void Counts::add_rows(double times, const kernels::LineTile& tile, double real_bytes, int warps) {
+  const double vectors = 1.0 * tile.vectors().count() * tile.vector;
+  shared_bytes += times * (tile.rows_bytes() + 2 * vectors * tile.line_bytes);
+  cached_bytes += times * tile.rows_bytes() * real_bytes / tile.line_bytes;
+  copied_lines += times * tile.rows_bytes() / kCacheLine;
+  transposed_bytes += times * vectors * tile.line_bytes / warps;
+  transposed_boxes += times;
+}
+
+void Counts::add_fills(double times, const kernels::LineTile& tile, double real_bytes, int warps,
+                       int held_words, int element_bytes, int cache_bytes) {
+  const int batch = tile.batch(warps, held_words, element_bytes);
+  const auto batches = static_cast<double>(ceil_div(tile.rounds(warps), batch));
+  const int loads =
+      tile.own_chunks() * (tile.channels_last ? 1 : kernels::kChunkBytes / element_bytes);
+  const int stores = tile.own_chunks() * tile.vector;
+
+  // A run is what lies together in memory: a row of one channel, or a position's channels.
+  const double row = 1.0 * tile.vectors().axes[2] * tile.vector * element_bytes;
+  const double run = tile.channels_last ? real_bytes : row;
+  const double runs = tile.channels_last
+                          ? tile.box.count()
+                          : real_bytes / element_bytes * tile.box.count() / tile.box.axes[2];
+  const double bytes = runs * (run + (tile.channels_last ? 0 : kSector / 2));
+  const double piece =
+      std::min(run, 1.0 * kWarp / tile.chunk_lanes() * tile.vector * element_bytes);
+  shared_bytes += times * (tile.box_bytes() + bytes);
+  cached_bytes += times * bytes;
+  fill_requests += times * runs * run / (tile.channels_last ? kCacheLine / 2 : piece);
+  trips += times * std::max(batches, bytes / cache_bytes);
+  fill_instructions += times * batches * batch * (60 + 2 * loads + 7 * stores);
+}
+
+double seconds(const Counts& c, const Hardware& hardware, const Costs& costs) {
+  const double storing = costs.boxed_sum * c.boxed_sums + costs.staged_sum * c.staged_sums +
+                         costs.strip_store * c.strip_stores;
+  const double multiplying = costs.product * c.products + costs.group * c.groups;
+  const double consuming = multiplying + storing + costs.tile;
+  const double filling = costs.trip * c.trips + costs.fill_instruction * c.fill_instructions +
+                         costs.transposed_byte * c.transposed_bytes +
+                         costs.transposed_box * c.transposed_boxes;
+  const auto sharp_max = [](auto... terms) { return std::sqrt(smooth_max((terms * terms)...)); };
+  const double tile =
+      sharp_max(c.hides_stores ? std::max(multiplying, consuming / 2) : consuming,
+                costs.shared_byte * c.shared_bytes + costs.request * c.fill_requests,
+                std::max(costs.cached_byte, costs.all_cached_byte * c.blocks) * c.cached_bytes,
+                costs.copied_line * c.copied_lines, costs.source_wait * c.source_waits,
+                costs.weight_wait * c.weight_waits, filling);
+
+  const double memory = costs.memory_share * c.memory_bytes / hardware.bandwidth * hardware.clock;
+  const double ends =
+      costs.start + costs.first_byte * c.first_bytes + (c.hides_stores ? storing : 0);
+  double cycles = sharp_max(c.waves * c.tiles * tile, memory) + c.waves * ends;
+  if (c.packed_bytes > 0) cycles += costs.packing + costs.packed_byte * c.packed_bytes;
+  if (c.partial_bytes > 0) {
+    cycles += costs.reducing + costs.partial_byte * c.partial_bytes +
+              costs.scattered_weight * c.scattered_weights;
+  }
+  return cycles / hardware.clock;
+}
+
+}  // namespace faltung::gpu::wgmma

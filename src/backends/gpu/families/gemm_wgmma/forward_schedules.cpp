@@ -1,0 +1,340 @@
+// The schedules and programs of the forward and data passes.
+#include <algorithm>
+#include <numeric>
+
+#include "backends/gpu/families/gemm_wgmma/instruction.hpp"
+#include "backends/gpu/families/gemm_wgmma/schedules.hpp"
+
+namespace faltung::gpu::kernels {
+
+FALTUNG_LITERAL(WgmmaConfig, reversed, pipeline, windows, columns, group_pitch, weight_stages,
+                resident_taps, row_stages, weights_transposed, result_vector, staged_bytes,
+                accumulate, gaps)
+
+}  // namespace faltung::gpu::kernels
+
+namespace faltung::gpu::wgmma {
+namespace {
+
+using kernels::Extents;
+using kernels::kChunkBytes;
+using kernels::kGroupLines;
+using kernels::kMaxStages;
+using kernels::kWarpgroupRows;
+using kernels::Route;
+using kernels::WgmmaConfig;
+
+/// A part's taps are unrolled.
+constexpr int kMaxPartTaps = 27;
+constexpr int kPackingThreads = 256;
+/// Three warpgroups start with 168 registers each. A producer that only gives orders to the TMA
+/// hands most of its own over.
+constexpr int kHeldWords = 104;
+constexpr int kMostSumsBesideLoads = 128;
+constexpr int kMostSums = 192;
+constexpr int kConsumerRegisters = 232;
+constexpr int kProducerRegisters = 40;
+
+kernels::WeightMatrix weight_matrix(const Layer& layer) {
+  const Problem& problem = layer.problem;
+  const int chunk = kChunkBytes / layer.element_bytes();
+  // f32 is rounded while it is packed.
+  if (problem.dtype != DType::f32 && problem.in_channels % chunk == 0 &&
+      problem.w == dense_layout(problem, Operand::w, Channels::last)) {
+    return {.is_packed = false, .pitch = static_cast<int>(problem.in_channels)};
+  }
+  return {.is_packed = true,
+          .pitch = static_cast<int>(round_up(layer.channels(layer.source), chunk))};
+}
+
+/// Along each axis a part has one tap, or as many as the phases share.
+std::vector<Extents> parts_of(const Layer& layer) {
+  std::vector<Extents> parts{{}};
+  for (int a = 0; a < 3; ++a) {
+    int shared = 0;
+    for (int phase = 0; phase < layer.period(a); ++phase) {
+      shared = std::gcd(shared, layer.taps_of(a, phase).parts);
+    }
+    int taps = std::min(shared, kMaxPartTaps);
+    while (taps > 1 && shared % taps != 0) --taps;
+    for (std::size_t i = parts.size(); taps > 1 && i-- > 0;) {
+      Extents part = parts[i];
+      part.axes[a] = taps;
+      if (part.count() <= kMaxPartTaps) parts.push_back(part);
+    }
+  }
+  return parts;
+}
+
+bool has_gaps(const Layer& layer) {
+  return layer.is_reversed() && std::ranges::any_of(layer.problem.axes, [](const Axis& axis) {
+           // The first position of x meets the last tap before y, or the last meets the first
+           // after.
+           return axis.pad < span(axis) - axis.stride ||
+                  axis.in + axis.pad > axis.out * axis.stride;
+         });
+}
+
+/// Returns false if the cells are not the columns of one instruction.
+bool lay_out_columns(const Layer& layer, WgmmaConfig& config) {
+  kernels::Windows& windows = config.windows;
+  const int cells = windows.cells.count();
+  const int width = windows.cells.axes[kWidth];
+  const int pitch = windows.source.box.axes[kWidth];
+  const int reach = windows.cell_line(cells - 1) + 1;
+  config.columns =
+      static_cast<int>(round_up(layer.is_channels_last() ? cells : reach, kGroupLines));
+  config.group_pitch = kGroupLines;
+  if (layer.is_channels_last() && reach > cells) {
+    // A box that the TMA stores is dense, so each of its rows must be a group.
+    config.group_pitch = pitch;
+    if (width != kGroupLines || reach != (cells / width - 1) * pitch + width) return false;
+  }
+  const int read = (config.columns / kGroupLines - 1) * config.group_pitch + kGroupLines;
+  windows.source.lines =
+      std::max(windows.source.box.count(), read + windows.tap_line(windows.part.count() - 1));
+  if (!layer.is_channels_last()) {
+    config.result_vector = dividing_power_of_two(
+        width, std::min(layer.vector_of(layer.target), kChunkBytes / config.staged_bytes));
+  }
+  return config.columns <= kMaxColumns;
+}
+
+/// Returns false if so much shared memory does not hold enough stages.
+bool share_memory(const Layer& layer, WgmmaConfig& config, int bytes, double tiles) {
+  const kernels::LineTile& source = config.windows.source;
+  int& stages = config.pipeline.stages;
+  stages = config.weight_stages = config.resident_taps = 0;
+  config.row_stages = source.route == Route::rows ? 2 : 0;
+  const int room = bytes - config.shared_bytes();
+  const int most = source.route == Route::tma ? kMaxStages : source.route == Route::rows ? 2 : 3;
+  const bool has_halo = config.windows.part.count() > 1;
+
+  const int64_t all_taps = taps(layer.problem) * layer.channel_blocks(source);
+  const int64_t beside_all = (room - all_taps * config.tap_bytes()) / source.bytes();
+  if (tiles > 1 && beside_all >= std::min(has_halo ? 2 : 3, most)) {
+    config.resident_taps = static_cast<int>(all_taps);
+    stages = static_cast<int>(std::min<int64_t>(beside_all, most));
+  } else {
+    const int taps_for_each = has_halo ? 3 : 1;
+    stages = std::clamp(room / (source.bytes() + taps_for_each * config.tap_bytes()), 2, most);
+    config.weight_stages =
+        std::min((room - stages * source.bytes()) / config.tap_bytes(), kMaxStages);
+    if (config.weight_stages < 3) return false;
+  }
+  if (config.row_stages > 0) {
+    config.row_stages = std::min(
+        config.row_stages + (bytes - config.shared_bytes()) / source.rows_bytes(), kMaxStages);
+  }
+  return true;
+}
+
+int phases_of(const Layer& layer) { return layer.period(0) * layer.period(1) * layer.period(2); }
+
+int64_t row_blocks(const Layer& layer, const WgmmaConfig& config) {
+  return ceil_div(layer.channels(layer.target), config.pipeline.rows());
+}
+
+int64_t packed_bytes(const Layer& layer, const kernels::WeightMatrix& matrix) {
+  if (!matrix.is_packed) return 0;
+  return layer.channels(layer.target) * taps(layer.problem) * matrix.pitch * layer.element_bytes();
+}
+
+/// Adds what differs between the schedules of one layer.
+void count(const Layer& layer, const WgmmaConfig& config, const Hardware& hardware,
+           Counts& counts) {
+  const kernels::PipelineConfig& pipeline = config.pipeline;
+  const kernels::LineTile& source = config.windows.source;
+  const auto blocks = static_cast<double>(layer.channel_blocks(source));
+  const double all_taps = blocks * static_cast<double>(taps(layer.problem)) / phases_of(layer);
+  const double k_tiles = all_taps / config.windows.part.count();
+  const double real_bytes = 1.0 * layer.channels(layer.source) * layer.element_bytes() / blocks;
+
+  counts.hides_stores = pipeline.ping_pong;
+  counts.add_products(all_taps * source.line_bytes / kernels::kStepBytes,
+                      pipeline.rows() / kWarpgroupRows, config.columns);
+  counts.groups = all_taps;
+  if (source.route == Route::tma) {
+    counts.add_copies(k_tiles, source, real_bytes);
+    counts.source_waits = k_tiles / (pipeline.stages - 1);
+  } else if (source.route == Route::rows) {
+    counts.add_rows(k_tiles, source, real_bytes, config.filling_warps());
+    counts.source_waits = k_tiles / (config.row_stages - 1);
+  } else {
+    counts.add_fills(k_tiles, source, real_bytes, config.filling_warps(), pipeline.held_words,
+                     layer.element_bytes(), cache_bytes(config.shared_bytes(), hardware));
+  }
+  if (config.weight_stages > 0) {
+    counts.add_copies(all_taps, {.box = {pipeline.rows()}, .line_bytes = source.line_bytes},
+                      real_bytes);
+    counts.weight_waits = all_taps / (config.weight_stages - 1);
+  }
+  counts.first_bytes = source.box_bytes() + std::max(config.resident_taps, 1) * config.tap_bytes();
+
+  const bool has_inputs = layer.problem.accumulate || layer.problem.residual;
+  const double sums = pipeline.matrices * config.columns / 2.0;
+  const double rows = 1.0 * layer.channels(layer.target) / row_blocks(layer, config);
+  counts.cached_bytes +=
+      (has_inputs ? 2 : 1) * rows * config.windows.cells.count() * layer.element_bytes();
+  counts.shared_bytes += 2.0 * pipeline.rows() * config.columns * config.staged_bytes;
+  if (source.channels_last) {
+    counts.boxed_sums = sums;
+    counts.copied_lines += pipeline.rows() / kWarpgroupRows * config.windows.cells.count();
+  } else {
+    const double results = pipeline.matrices * config.windows.cells.count() / 2.0;
+    counts.staged_sums = config.stages_pairs() ? sums : 2 * sums;
+    counts.strip_stores = (has_inputs ? 2 : 1) * results / config.result_vector;
+    counts.fill_requests += 2 * pipeline.consumers_per_job() * (has_inputs ? 2 : 1) * results;
+  }
+}
+
+kernels::WgmmaArguments arguments_of(const Layer& layer, const ForwardSchedule& schedule) {
+  const Problem& problem = layer.problem;
+  const kernels::Windows& windows = schedule.config.windows;
+  kernels::WgmmaArguments arguments{
+      .problem = device_problem(problem),
+      .source = tensor_ref(problem, layer.source),
+      .target = tensor_ref(problem, layer.target),
+      .weights = weight_matrix(layer),
+      .source_channels = static_cast<int>(layer.channels(layer.source)),
+      .target_channels = static_cast<int>(layer.channels(layer.target)),
+      .channel_blocks = layer.channel_blocks(windows.source),
+      .row_blocks = row_blocks(layer, schedule.config),
+      .phases = phases_of(layer),
+      .jobs = static_cast<int>(layer.jobs(windows.cells)),
+      .splits = static_cast<int>(schedule.splits)};
+  int later_taps = 1;
+  for (int a = kWidth; a >= kDepth; later_taps *= static_cast<int>(problem.axes.at(a--).kernel)) {
+    kernels::WindowAxis& axis = arguments.axes[a];
+    axis = {.period = layer.period(a),
+            .boxes = layer.boxes(windows.cells, a),
+            .tap_step = later_taps * (layer.is_reversed() ? -layer.period(a) : 1),
+            .step = layer.step(a)};
+    for (int phase = 0; phase < layer.period(a); ++phase) {
+      const auto [count, first_tap, start] = layer.taps_of(a, phase);
+      axis.phases[phase] = {count / windows.part.axes[a], first_tap * later_taps, start};
+    }
+  }
+  return arguments;
+}
+
+/// In the order of WgmmaArguments.
+std::vector<TensorMapping> mappings_of(const Layer& layer, const WgmmaConfig& config) {
+  const Problem& problem = layer.problem;
+  const auto [is_packed, pitch] = weight_matrix(layer);
+  const auto size = static_cast<std::uint64_t>(layer.element_bytes());
+  const auto all_taps = static_cast<std::uint64_t>(taps(problem));
+  const auto lines =
+      static_cast<std::uint64_t>(is_packed ? layer.channels(layer.target) : problem.out_channels);
+  const auto terms = static_cast<std::uint32_t>(config.windows.source.line_bytes / size);
+  const std::uint64_t run = pitch * size;
+  TensorMapping weights{
+      .tensor = is_packed ? &kernels::Pointers::workspace : &kernels::Pointers::w,
+      .element_bytes = layer.element_bytes(),
+      .sizes = {static_cast<std::uint64_t>(pitch), all_taps, lines, 1, 1},
+      .strides = {size, run, all_taps * run, lines * all_taps * run, lines * all_taps * run},
+      .box = {terms, 1, kWarpgroupRows, 1, 1}};
+  if (config.weights_transposed) std::swap(weights.box[0], weights.box[2]);
+  const kernels::LineTile& source = config.windows.source;
+  if (!source.channels_last && source.route == Route::registers) return {weights};
+  std::vector mappings{weights, layer.mapping(layer.source, source)};
+  if (!source.channels_last) return mappings;
+
+  mappings.push_back(layer.mapping(layer.target, config.results()));
+  if (problem.accumulate || problem.residual) mappings.push_back(mappings.back());
+  if (problem.residual) mappings.back().tensor = &kernels::Pointers::residual;
+  return mappings;
+}
+
+Launch packing(const Layer& layer) {
+  const kernels::WeightRunsArguments arguments =
+      weight_runs(layer, kChunkBytes / layer.element_bytes());
+  return {.source = instantiate({"families/gemm_wgmma/weights.cuh", "wgmma_pack",
+                                 "WeightRunsArguments", layer.problem.dtype}),
+          .blocks = ceil_div(arguments.threads, kPackingThreads),
+          .threads = kPackingThreads,
+          .arguments = as_bytes(arguments)};
+}
+
+}  // namespace
+
+void for_each_schedule(const Layer& layer, const Hardware& hardware, const Recipe& wanted,
+                       const Visit<ForwardSchedule>& visit) {
+  const Problem& problem = layer.problem;
+  const kernels::WeightMatrix matrix = weight_matrix(layer);
+  const bool stages_sums = !layer.is_channels_last() && (problem.accumulate || problem.residual);
+  const Counts once{.memory_bytes = bytes_moved(problem),
+                    .packed_bytes = static_cast<double>(packed_bytes(layer, matrix))};
+  ForwardSchedule schedule{
+      .config = {.reversed = layer.is_reversed(),
+                 .pipeline = {.wgmma = true, .consumers = 2},
+                 .weights_transposed = layer.is_reversed() && !matrix.is_packed,
+                 .staged_bytes = stages_sums ? 4 : layer.element_bytes(),
+                 .accumulate = problem.accumulate,
+                 .gaps = has_gaps(layer)}};
+  WgmmaConfig& config = schedule.config;
+  kernels::PipelineConfig& pipeline = config.pipeline;
+
+  layer.for_each_windows(
+      kMaxColumns, parts_of(layer), wanted, [&](const kernels::Windows& windows) {
+        config.windows = windows;
+        if (!lay_out_columns(layer, config)) return;
+        const bool by_tma = windows.source.route == Route::tma;
+        pipeline.held_words = kHeldWords;
+        pipeline.consumer_registers = by_tma ? kConsumerRegisters : 0;
+        pipeline.producer_registers = by_tma ? kProducerRegisters : 0;
+        const int64_t jobs = layer.jobs(windows.cells);
+        for (const auto& [matrices, ping_pong] :
+             {std::pair{1, true}, {1, false}, {2, true}, {2, false}}) {
+          pipeline.matrices = matrices;
+          pipeline.ping_pong = ping_pong;
+          if (matrices * config.columns / 2 > (by_tma ? kMostSums : kMostSumsBesideLoads) ||
+              pipeline.rows() >= 2 * round_up(layer.channels(layer.target), kWarpgroupRows) ||
+              !wanted.allows("tile", pipeline.rows(), 1)) {
+            continue;
+          }
+          const int64_t across = row_blocks(layer, config);
+          const int64_t most_jobs =
+              ceil_div(jobs, std::max<int64_t>(hardware.multiprocessors / across, 1));
+          schedule.splits = ceil_div(jobs, most_jobs);
+          Counts& counts = schedule.counts = once;
+          counts.waves = static_cast<double>(ceil_div(across, hardware.multiprocessors));
+          counts.blocks = static_cast<double>(across * schedule.splits) / counts.waves;
+          counts.tiles = static_cast<double>(most_jobs * phases_of(layer));
+          if ((windows.source.route != Route::registers ||
+               !share_memory(layer, config, kRoomySharedBytes, counts.tiles)) &&
+              !share_memory(layer, config, hardware.shared_bytes, counts.tiles)) {
+            continue;
+          }
+          count(layer, config, hardware, counts);
+          schedule.seconds = seconds(counts, hardware);
+          visit(schedule);
+        }
+      });
+}
+
+Program program_of(const Layer& layer, const ForwardSchedule& schedule) {
+  const WgmmaConfig& config = schedule.config;
+  const DType dtype = layer.problem.dtype;
+  const kernels::WgmmaArguments arguments = arguments_of(layer, schedule);
+  Launch product{.source = instantiate({"families/gemm_wgmma/forward.cuh", "wgmma_forward",
+                                        "__grid_constant__ WgmmaArguments", dtype, literal(config),
+                                        config.pipeline.threads()}),
+                 .blocks = schedule.splits * arguments.row_blocks.value,
+                 .threads = config.pipeline.threads(),
+                 .shared_bytes = config.shared_bytes(),
+                 .arguments = as_bytes(arguments),
+                 .dependent_launch = arguments.weights.is_packed,
+                 .mappings = mappings_of(layer, config)};
+  product.source.text.insert(0,
+                             instruction(dtype, config.columns, config.weights_transposed, false));
+  return {.options = concat(layer.options_of(config.windows), ",tile=", config.pipeline.rows(), 'x',
+                            config.columns, config.pipeline.ping_pong ? ",alternating" : ""),
+          .cost = schedule.seconds,
+          .launches = arguments.weights.is_packed ? std::vector{packing(layer), product}
+                                                  : std::vector{product},
+          .workspace_size = static_cast<std::size_t>(packed_bytes(layer, arguments.weights)),
+          .tf32 = dtype == DType::f32};
+}
+
+}  // namespace faltung::gpu::wgmma

@@ -1,0 +1,294 @@
+#include "backends/gpu/families/gemm_wgmma/layer.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <set>
+#include <span>
+
+#include "problem/accuracy.hpp"
+
+namespace faltung::gpu::wgmma {
+namespace {
+
+using kernels::Extents;
+using kernels::kChunkBytes;
+using kernels::kGroupLines;
+using kernels::Route;
+using kernels::Windows;
+
+/// With fewer, most of each product is wasted, and gemm_mma folds columns into their place.
+constexpr int kFewestChannels = 16;
+/// A box is passed over if it needs this many times the cells that the thriftiest needs.
+constexpr double kMostWaste = 1.2;
+constexpr int kFewestCells = 48;
+/// Channels-first, a narrower box would use little of each line of memory.
+constexpr int kNarrowestRowBytes = 64;
+
+/// Nothing unless the tensor lies in that order, and is aligned as the TMA needs it.
+std::optional<TensorMapping> mapping_of(const Problem& problem, Operand operand,
+                                        Channels channels) {
+  const View shape = view(problem, operand);
+  const auto order =
+      channels == Channels::last ? std::array{1, 4, 3, 2, 0} : std::array{4, 3, 2, 1, 0};
+  const int size = size_of(problem.dtype);
+  TensorMapping mapping{
+      .tensor = operand == Operand::x ? &kernels::Pointers::x : &kernels::Pointers::y,
+      .element_bytes = size};
+  if (shape.strides.at(order[0]) != 1 || member(problem, operand).alignment < kChunkBytes)
+    return {};
+  int64_t covered = size;
+  for (int i = 0; i < TensorMapping::kRank; ++i) {
+    const int64_t extent = shape.sizes.at(order.at(i));
+    const int64_t stride = extent > 1 ? shape.strides.at(order.at(i)) * size : covered;
+    if (stride < covered || static_cast<std::uint64_t>(stride) >= TensorMapping::kStrideLimit ||
+        (i > 0 ? stride : stride * extent) % kChunkBytes != 0) {
+      return {};
+    }
+    mapping.sizes.at(i) = extent;
+    mapping.strides.at(i) = stride;
+    covered = stride * extent;
+  }
+  return mapping;
+}
+
+/// The sizes, up to `most`, that share an extent out evenly.
+std::vector<int> even_shares(int64_t extent, int most) {
+  std::vector<int> shares;
+  for (int64_t share = std::min<int64_t>(extent, most); share > 0; --share) {
+    share = ceil_div(extent, ceil_div(extent, share));
+    shares.push_back(static_cast<int>(share));
+  }
+  return shares;
+}
+
+}  // namespace
+
+Layer::Layer(const Problem& merged)
+    : problem(merged),
+      channels_last_(mapping_of(merged, Operand::x, Channels::last) &&
+                     mapping_of(merged, Operand::y, Channels::last)),
+      has_aligned_rows_(
+          !has_padding_modes(merged) && mapping_of(merged, source, Channels::first) &&
+          (merged.pass != Pass::weight || mapping_of(merged, target, Channels::first))) {}
+
+std::string Layer::refusal() const {
+  const bool is_weight_pass = problem.pass == Pass::weight;
+  if (problem.dtype == DType::f64) return "it does not take f64";
+  if (problem.groups > 1) return "it takes no groups";
+  if (std::min(problem.in_channels, problem.out_channels) < kFewestChannels) {
+    return "it needs 16 channels on both sides";
+  }
+  if (problem.dtype == DType::f32 && (is_weight_pass || channels_last_)) {
+    return "in f32 it takes only channels-first forward and data passes";
+  }
+  if (is_weight_pass &&
+      (problem.bias == Bias::x ||
+       (problem.in_channels | problem.out_channels) % kernels::WeightRunsArguments::kRun != 0)) {
+    return "its weight pass needs channels in fours, and sums only y for a bias";
+  }
+  if (!is_weight_pass && channels(source) * taps(problem) * element_bytes() >
+                             kMaxTensorCoreSteps * kernels::kStepBytes) {
+    return "its sums would be too long to be accurate";
+  }
+  if (std::max(view(problem, Operand::w).elements(), problem.batch) > kMaxCount) {
+    return "it counts samples and weights up to 2^29";
+  }
+  for (const Axis& axis : problem.axes) {
+    if (axis.stride > TensorMapping::kLongestStep) return "it takes strides up to 8";
+    if (std::max({axis.in, axis.out * axis.stride, span(axis), axis.pad}) > kMaxCount) {
+      return "it counts positions up to 2^29";
+    }
+    if (is_reversed() && axis.stride > 1 && axis.dilation > 1) {
+      return "its data pass takes a stride or a dilation, but not both";
+    }
+    if (axis.padding_mode != PaddingMode::zeros &&
+        (is_reversed() || std::max(axis.pad, trailing_pad(axis)) >= axis.in)) {
+      return "it takes a padding mode where x is read, if the padding is narrower than x";
+    }
+  }
+  return layout_refusal();
+}
+
+std::string Layer::layout_refusal() const {
+  if (channels_last_ && !has_padding_modes(problem)) return {};
+  if (std::ranges::any_of(problem.axes, [](const Axis& axis) { return axis.stride > 1; })) {
+    return "it takes strides only channels-last, with zeros for padding";
+  }
+  for (const Operand operand : {Operand::x, Operand::y}) {
+    const View shape = view(problem, operand);
+    if (!channels_last_ && shape.strides[4] != 1) {
+      return "x and y must both be channels-first, or channels-last and aligned to 16 bytes";
+    }
+    if (std::ranges::any_of(std::span(shape.strides).subspan(1),
+                            [](int64_t stride) { return std::abs(stride) >= kMaxCount; })) {
+      return "it counts the strides within a sample up to 2^29";
+    }
+  }
+  return {};
+}
+
+int Layer::vector_of(Operand operand) const {
+  const auto [sizes, strides] = view(problem, operand);
+  return dividing_power_of_two(strides[0] | strides[1] | strides[2] | strides[3] | sizes[4],
+                               member(problem, operand).alignment / element_bytes());
+}
+
+int64_t Layer::cells(int a) const {
+  const Axis& axis = problem.axes.at(a);
+  return is_reversed() ? ceil_div(axis.in, axis.stride) : axis.out;
+}
+
+kernels::PhaseTaps Layer::taps_of(int a, int phase) const {
+  const Axis& axis = problem.axes.at(a);
+  if (!is_reversed()) return {static_cast<int>(axis.kernel), 0, static_cast<int>(-axis.pad)};
+  // The lowest of the phase's taps meets the last position of its window.
+  const int64_t lowest = floor_mod(phase + axis.pad, axis.stride);
+  const int64_t count = std::max<int64_t>(ceil_div(axis.kernel - lowest, axis.stride), 0);
+  return {static_cast<int>(count), static_cast<int>(lowest + (count - 1) * axis.stride),
+          static_cast<int>(floor_div(phase + axis.pad, axis.stride) - (count - 1) * axis.dilation)};
+}
+
+std::vector<Extents> Layer::boxes_up_to(int most_cells) const {
+  const int64_t row = cells(kWidth);
+  const int narrowest = channels_last_ ? kGroupLines : kNarrowestRowBytes / element_bytes();
+  std::set<int> widths;
+  for (const int share : even_shares(row, most_cells)) {
+    if (share < std::min<int64_t>(narrowest, row) && !channels_last_) continue;
+    widths.insert(static_cast<int>(round_up(share, kGroupLines)));
+    if (row <= int64_t{3} * share) widths.insert(share);
+  }
+
+  std::vector<Extents> boxes;
+  for (const int width : widths) {
+    for (const int height : even_shares(cells(kHeight), most_cells / width)) {
+      for (const int depth : even_shares(cells(kDepth), most_cells / width / height)) {
+        const int room = width < row ? 1 : most_cells / width / height / depth;
+        for (const int samples : even_shares(problem.batch, room)) {
+          boxes.push_back({samples, {depth, height, width}});
+        }
+      }
+    }
+  }
+  const int fewest = std::min(std::ranges::max(boxes, {}, &Extents::count).count(), kFewestCells);
+  std::erase_if(boxes, [&](const Extents& box) { return box.count() < fewest; });
+  const auto covered = [&](const Extents& box) { return 1.0 * box.count() * jobs(box); };
+  const double least = covered(std::ranges::min(boxes, {}, covered));
+  std::erase_if(boxes, [&](const Extents& box) {
+    return covered(box) > kMostWaste * least || jobs(box) > kMaxCount;
+  });
+  return boxes;
+}
+
+std::optional<Windows> Layer::windows_of(const Extents& box, const Extents& part) const {
+  Windows windows{
+      .cells = box,
+      .part = part,
+      .source = {
+          .box = box,
+          .route = channels_last_ && !has_padding_modes(problem) ? Route::tma : Route::registers,
+          .channels_last = channels_last_}};
+  const int64_t longest = channels_last_ ? TensorMapping::kLongestBox : 4 * kMaxColumns;
+  for (int a = 0; a < 3; ++a) {
+    const Axis& axis = problem.axes.at(a);
+    const int64_t extent = box.axes[a] + (part.axes[a] - 1) * axis.dilation;
+    // A halo pays only if the taps' boxes overlap.
+    if (part.axes[a] > 1 && (step(a) > 1 || axis.dilation > box.axes[a])) return {};
+    if (std::max(extent * step(a), int64_t{box.axes[a]} * period(a)) > longest) return {};
+    windows.dilation[a] = static_cast<int>(axis.dilation);
+    windows.source.box.axes[a] = static_cast<int>(extent);
+    windows.source.borders[a] = static_cast<kernels::Border>(axis.padding_mode);
+  }
+  if (box.samples > longest) return {};
+  return windows;
+}
+
+/// Every box of the source must start at the same place within an access.
+int Layer::longest_vector(const Windows& windows) const {
+  const Axis& width = problem.axes[kWidth];
+  if (channels_last_ || width.padding_mode != PaddingMode::zeros) return 1;
+  const int part = windows.part.axes[kWidth];
+  const int64_t box_step = boxes(windows.cells, kWidth) > 1 ? windows.cells.axes[kWidth] : 0;
+  const int64_t part_step = part < width.kernel ? part * width.dilation : 0;
+  return dividing_power_of_two(box_step | part_step, vector_of(source));
+}
+
+void Layer::for_each_windows(int most_cells, const std::vector<Extents>& parts,
+                             const Recipe& wanted, const Visit<Windows>& visit) const {
+  const int rank = spatial_rank(problem);
+  const auto allows = [&](std::string_view option, const Extents& extents, int width_place) {
+    for (int i = 0; i < rank; ++i) {
+      if (!wanted.allows(option, extents.axes[kWidth - i], width_place + i)) return false;
+    }
+    return true;
+  };
+  for (const Extents& box : boxes_up_to(most_cells)) {
+    if (!allows("box", box, 0) || !wanted.allows("box", box.samples, rank)) continue;
+    for (const Extents& part : parts) {
+      if (!allows("part", part, 1)) continue;
+      if (const auto windows = windows_of(box, part)) for_each_access(*windows, wanted, visit);
+    }
+  }
+}
+
+/// With the widest lines that the channels fill, and with the next narrower ones.
+void Layer::for_each_access(Windows windows, const Recipe& wanted,
+                            const Visit<Windows>& visit) const {
+  const int64_t channel_bytes = channels(source) * element_bytes();
+  const auto widest = static_cast<int>(std::bit_ceil(
+      static_cast<std::uint64_t>(std::min<int64_t>(channel_bytes, kernels::kLongestLine))));
+  const int narrowest = std::min(widest, kernels::kLongestLine / 2);
+  const int longest = longest_vector(windows);
+  kernels::LineTile& tile = windows.source;
+  const auto offer = [&](Route route, int vector) {
+    tile.route = route;
+    tile.vector = vector;
+    tile.lead = static_cast<int>(floor_mod(taps_of(kWidth, 0).start, vector));
+    tile.ragged = route == Route::registers && channel_bytes % tile.line_bytes != 0;
+    if (route != Route::rows || tile.row_chunks() * vector <= TensorMapping::kLongestBox)
+      visit(windows);
+  };
+
+  const Route plain = tile.route;
+  for (tile.line_bytes = widest; tile.line_bytes >= narrowest; tile.line_bytes /= 2) {
+    if (!wanted.allows("part", tile.line_bytes / element_bytes())) continue;
+    // Accesses of under four bytes are for rows that allow no others.
+    for (int vector = longest; vector >= std::min(longest, 4 / element_bytes()); vector /= 2) {
+      if (wanted.allows("vector", vector)) offer(plain, vector);
+    }
+    if (has_aligned_rows_ && longest * element_bytes() == kChunkBytes &&
+        tile.line_bytes >= kernels::kLongestLine / 2) {
+      offer(Route::rows, longest);
+    }
+  }
+}
+
+TensorMapping Layer::mapping(Operand operand, const kernels::LineTile& tile) const {
+  TensorMapping mapped =
+      mapping_of(problem, operand, channels_last_ ? Channels::last : Channels::first).value();
+  const auto line = static_cast<std::uint32_t>(tile.line_bytes / element_bytes());
+  if (!channels_last_) {
+    mapped.box = {static_cast<std::uint32_t>(tile.row_chunks() * tile.vector), 1, 1, line, 1};
+    mapped.swizzled = false;
+    return mapped;
+  }
+  mapped.box.front() = line;
+  mapped.box.back() = tile.box.samples;
+  for (int a = 0; a < 3; ++a) {
+    mapped.box.at(3 - a) = tile.box.axes[a];
+    mapped.steps.at(3 - a) = operand == Operand::x ? stride(a) : 1;
+  }
+  return mapped;
+}
+
+std::string Layer::options_of(const Windows& windows) const {
+  const auto axes = [&](const Extents& extents) {
+    return join(std::span(extents.axes).last(spatial_rank(problem)), "x");
+  };
+  return concat("box=", windows.cells.samples, 'x', axes(windows.cells),
+                ",part=", axes(windows.part), 'x', windows.source.line_bytes / element_bytes(),
+                windows.source.route == Route::rows ? ",rows"
+                : channels_last_                    ? ""
+                                                    : concat(",vector=", windows.source.vector));
+}
+
+}  // namespace faltung::gpu::wgmma

@@ -1,0 +1,94 @@
+// What all tilings of a problem share: its layouts, its phases, and the ways to cut it into boxes.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backends/gpu/codegen/literal.hpp"
+#include "backends/gpu/codegen/program.hpp"
+#include "backends/gpu/families/gemm_wgmma/config.hpp"
+
+namespace faltung::gpu::kernels {
+
+inline std::string literal(Route route) { return concat("Route{", static_cast<int>(route), '}'); }
+FALTUNG_LITERAL(Extents, samples, axes)
+FALTUNG_LITERAL(LineTile, box, line_bytes, lines, route, channels_last, vector, lead, ragged,
+                borders)
+FALTUNG_LITERAL(Windows, cells, part, dilation, source)
+
+}  // namespace faltung::gpu::kernels
+
+namespace faltung::gpu::wgmma {
+
+/// The most columns of one instruction.
+inline constexpr int kMaxColumns = 256;
+/// Jobs, positions and weights are counted in 32 bits.
+inline constexpr int64_t kMaxCount = 1 << 29;
+
+template <class Item>
+using Visit = std::function<void(const Item&)>;
+
+class Layer {
+ public:
+  /// The problem's axes are merged already.
+  explicit Layer(const Problem& merged);
+
+  /// Empty if the family takes it. If not, nothing else here may be used.
+  [[nodiscard]] std::string refusal() const;
+
+  [[nodiscard]] bool is_channels_last() const { return channels_last_; }
+  [[nodiscard]] bool is_reversed() const { return problem.pass == Pass::data; }
+  [[nodiscard]] int element_bytes() const { return size_of(problem.dtype); }
+  [[nodiscard]] int64_t channels(Operand operand) const {
+    return operand == Operand::x ? problem.in_channels : problem.out_channels;
+  }
+  /// The longest aligned access to the rows of a channels-first tensor, in elements.
+  [[nodiscard]] int vector_of(Operand operand) const;
+
+  /// Along an axis: from one cell to the next in the target and in the source, and their number.
+  [[nodiscard]] int period(int a) const { return is_reversed() ? stride(a) : 1; }
+  [[nodiscard]] int step(int a) const { return is_reversed() ? 1 : stride(a); }
+  [[nodiscard]] int64_t cells(int a) const;
+  /// With a part for each tap.
+  [[nodiscard]] kernels::PhaseTaps taps_of(int a, int phase) const;
+
+  [[nodiscard]] int64_t boxes(const kernels::Extents& box, int a) const {
+    return ceil_div(cells(a), box.axes[a]);
+  }
+  [[nodiscard]] int64_t jobs(const kernels::Extents& box) const {
+    return ceil_div(problem.batch, box.samples) * boxes(box, 0) * boxes(box, 1) * boxes(box, 2);
+  }
+  [[nodiscard]] int64_t channel_blocks(const kernels::LineTile& tile) const {
+    return ceil_div(channels(source) * element_bytes(), tile.line_bytes);
+  }
+
+  /// Calls `visit` with each box of up to so many cells, each of the parts, each width of a line
+  /// and each access that are worth an estimate. The source's `lines` are left to it.
+  void for_each_windows(int most_cells, const std::vector<kernels::Extents>& parts,
+                        const Recipe& wanted, const Visit<kernels::Windows>& visit) const;
+
+  [[nodiscard]] TensorMapping mapping(Operand operand, const kernels::LineTile& tile) const;
+  /// The start of a recipe, such as "box=1x8x32,part=3x3x64".
+  [[nodiscard]] std::string options_of(const kernels::Windows& windows) const;
+
+  Problem problem;
+  Operand source = source_of(problem);
+  Operand target = target_of(problem);
+
+ private:
+  [[nodiscard]] int stride(int a) const { return static_cast<int>(problem.axes.at(a).stride); }
+  [[nodiscard]] std::string layout_refusal() const;
+  [[nodiscard]] std::vector<kernels::Extents> boxes_up_to(int most_cells) const;
+  [[nodiscard]] std::optional<kernels::Windows> windows_of(const kernels::Extents& box,
+                                                           const kernels::Extents& part) const;
+  [[nodiscard]] int longest_vector(const kernels::Windows& windows) const;
+  void for_each_access(kernels::Windows windows, const Recipe& wanted,
+                       const Visit<kernels::Windows>& visit) const;
+
+  bool channels_last_;
+  bool has_aligned_rows_;  ///< Whether the TMA can read each channels-first tensor that is read.
+};
+
+}  // namespace faltung::gpu::wgmma

@@ -1,0 +1,114 @@
+// The instructions of sm_90a that only this family uses. The product itself has a list of
+// registers that depends on the tile, so the host writes it (see instruction.hpp).
+#pragma once
+
+#include "backends/gpu/device/elements.cuh"
+#include "backends/gpu/families/gemm_wgmma/config.hpp"
+
+namespace faltung::gpu::kernels {
+
+/// The words of a Descriptor. The high one is a constant.
+struct WgmmaOperand {
+  unsigned low, high;
+};
+
+/// Where the tiles start in shared memory.
+inline char* tiles() {
+  char* const after_barriers = shared_memory() + kWgmmaHeadBytes;
+  return after_barriers + -shared_address(after_barriers) % kTileAlignment;
+}
+
+/// The same as wgmma counts addresses: in chunks. Sums of these are the cheapest way to each
+/// operand, and the time between two products is short.
+inline int tiles_in_chunks() { return shared_address(tiles()) % (1U << 18) / kChunkBytes; }
+
+/// An operand of swizzled lines. Its groups of lines are `group_bytes` apart. If the lines run
+/// along the rows or columns of the product, rather than along the sum, the next line's worth of
+/// those is `panel_bytes` on.
+template <int kLineBytes>
+WgmmaOperand describe_lines(int start, int group_bytes, int panel_bytes = kChunkBytes) {
+  constexpr unsigned kSwizzle = kLineBytes == 128 ? 1 : kLineBytes == 64 ? 2 : 3;
+  return {start + (panel_bytes / unsigned{kChunkBytes} << 16),
+          group_bytes / kChunkBytes | kSwizzle << 30};
+}
+
+/// Arrives, and makes the phase last until copies of so many bytes are done too.
+inline void arrive_expecting(Barrier* barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(barrier)),
+               "r"(bytes)
+               : "memory");
+}
+
+inline void prefetch_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+/// Starts copying a box into shared memory. `at` is its first element along the map's axes.
+inline void load_box(void* shared, const TensorMap& map, const int (&at)[5], Barrier* barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(shared_address(shared)),
+      "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]),
+      "r"(shared_address(barrier))
+      : "memory");
+}
+
+/// The same for a channels-last tensor.
+inline void load_box(void* shared, const TensorMap& map, const Origin& origin, Barrier* barrier) {
+  const int at[5] = {origin.channel, origin.at[2], origin.at[1], origin.at[0], origin.sample};
+  load_box(shared, map, at, barrier);
+}
+
+/// Starts copying a box out of shared memory.
+inline void store_box(const void* shared, const TensorMap& map, const Origin& origin) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5, %6}], [%0];\n"
+      "cp.async.bulk.commit_group;" ::"r"(shared_address(shared)),
+      "l"(&map), "r"(origin.channel), "r"(origin.at[2]), "r"(origin.at[1]), "r"(origin.at[0]),
+      "r"(origin.sample)
+      : "memory");
+}
+
+/// Returns once the boxes that this thread has stored no longer need their shared memory.
+inline void await_stored_boxes() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+
+/// The reverse of load_matrices<4, kTransposed>.
+template <bool kTransposed>
+void store_matrices(void* row, const unsigned (&words)[4]) {
+#define FALTUNG_STORE(order)                                                     \
+  asm volatile("stmatrix.sync.aligned.m8n8.x4" order                             \
+               ".shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)), \
+               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])        \
+               : "memory")
+  if constexpr (kTransposed) {
+    FALTUNG_STORE(".trans");
+  } else {
+    FALTUNG_STORE("");
+  }
+#undef FALTUNG_STORE
+}
+
+/// Barriers for the threads of one warpgroup. The block's own has the number zero.
+inline void await_warpgroup(int warpgroup) {
+  asm volatile("bar.sync %0, 128;" ::"r"(warpgroup + 1) : "memory");
+}
+inline bool any_in_warpgroup(int warpgroup, bool condition) {
+  unsigned any;
+  asm volatile(
+      "{ .reg .pred own, any; setp.ne.b32 own, %2, 0;\n"
+      "bar.red.or.pred any, %1, 128, own; selp.b32 %0, 1, 0, any; }"
+      : "=r"(any)
+      : "r"(warpgroup + 1), "r"(int{condition})
+      : "memory");
+  return same_in_warp(any) != 0;
+}
+
+/// Waits for all products, after which their sums may be read.
+template <int kMatrices, int kCount>
+void await_products(float (&sums)[kMatrices][kCount]) {
+  wgmma_wait<0>();
+#pragma unroll
+  for (int i = 0; i < kMatrices * kCount; ++i) pin(sums[i / kCount][i % kCount]);
+}
+
+}  // namespace faltung::gpu::kernels

@@ -1,0 +1,57 @@
+// The solver `wgmma`: dense layers on sm_90a, as an implicit GEMM whose operands both stay in
+// shared memory. config.hpp says how a convolution becomes a product.
+//
+// Blocks are persistent. A producer warpgroup has the TMA copy channels-last boxes, or transposes
+// channels-first ones through its registers, and consumer warpgroups multiply. Wide layers are
+// bound by the tensor cores, and pointwise and narrow ones by global memory.
+#include <limits>
+
+#include "backends/gpu/families/gemm_wgmma/schedules.hpp"
+#include "backends/gpu/model/shortlist.hpp"
+#include "backends/gpu/solvers.hpp"
+#include "problem/merging.hpp"
+
+namespace faltung::gpu {
+namespace wgmma {
+namespace {
+
+template <class Kind>
+ProgramOffer offer(const Layer& layer, const Hardware& hardware, const Recipe& wanted) {
+  std::vector<Kind> schedules;
+  double best = std::numeric_limits<double>::infinity();
+  for_each_schedule(layer, hardware, wanted, [&](const Kind& schedule) {
+    if (wanted.is_open()) best = std::min(best, schedule.seconds);
+    if (schedule.seconds <= hopeless_ratio(wanted) * best) schedules.push_back(schedule);
+  });
+  return shortlist(std::move(schedules), wanted,
+                   [&](const Kind& schedule) { return program_of(layer, schedule); });
+}
+
+}  // namespace
+
+kernels::WeightRunsArguments weight_runs(const Layer& layer, int run) {
+  const Problem& problem = layer.problem;
+  const int64_t runs = ceil_div(layer.channels(layer.source), run);
+  return {.problem = device_problem(problem),
+          .runs = runs,
+          .taps = taps(problem),
+          .height = problem.axes[kHeight].kernel,
+          .width = problem.axes[kWidth].kernel,
+          .taps_first = problem.w.channel != 1,
+          .reversed = layer.is_reversed(),
+          .threads = static_cast<int>(layer.channels(layer.target) * taps(problem) * runs)};
+}
+
+}  // namespace wgmma
+
+ProgramOffer offer_gemm_wgmma(const Problem& problem, const Hardware& hardware,
+                              const Recipe& wanted) {
+  using namespace wgmma;
+  if (hardware.capability != 90) return ProgramOffer::decline("it needs sm_90a");
+  const Layer layer(with_merged_axes(problem));
+  if (std::string reason = layer.refusal(); !reason.empty()) return ProgramOffer::decline(reason);
+  return problem.pass == Pass::weight ? offer<GradSchedule>(layer, hardware, wanted)
+                                      : offer<ForwardSchedule>(layer, hardware, wanted);
+}
+
+}  // namespace faltung::gpu

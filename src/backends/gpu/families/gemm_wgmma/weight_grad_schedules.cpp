@@ -1,0 +1,304 @@
+// The schedules and programs of the weight pass.
+#include <algorithm>
+
+#include "backends/gpu/codegen/split_k.hpp"
+#include "backends/gpu/families/gemm_wgmma/instruction.hpp"
+#include "backends/gpu/families/gemm_wgmma/schedules.hpp"
+#include "backends/gpu/model/even_sizes.hpp"
+#include "problem/accuracy.hpp"
+
+namespace faltung::gpu::kernels {
+
+FALTUNG_LITERAL(WgmmaGradConfig, pipeline, windows, target, k_tiles, shares_panels, bias,
+                row_stages)
+
+}  // namespace faltung::gpu::kernels
+
+namespace faltung::gpu::wgmma {
+namespace {
+
+using kernels::Extents;
+using kernels::kGroupLines;
+using kernels::kWarpgroupRows;
+using kernels::Route;
+using kernels::WgmmaGradConfig;
+
+constexpr int kRun = kernels::WeightRunsArguments::kRun;
+constexpr int kMostCells = 512;
+constexpr int kMostKTiles = 12;
+
+/// How a block's consumers share its tile.
+struct Team {
+  int consumers;
+  int matrices;
+  bool shares_panels;
+};
+constexpr std::array<Team, 7> kTeams{{{1, 1, false},
+                                      {2, 1, false},
+                                      {2, 2, false},
+                                      {3, 1, false},
+                                      {2, 1, true},
+                                      {3, 1, true},
+                                      {2, 2, true}}};
+
+/// Up to three warpgroups start with 168 registers each, and four with 128.
+constexpr int most_sums(int consumers) { return consumers < 3 ? 128 : 96; }
+constexpr int held_words(int consumers) { return consumers < 3 ? 104 : 72; }
+
+/// A part has a run of taps along one axis, and perhaps all of a short axis before it. The last
+/// part along an axis may pass the filter's end.
+std::vector<Extents> parts_of(const Layer& layer) {
+  std::vector<Extents> parts{{}};
+  for (int a = 0; a < 3; ++a) {
+    for (const int taps : even_sizes(layer.problem.axes.at(a).kernel, {3, 4, 6, 8, 12})) {
+      if (taps == 1) continue;
+      Extents part;
+      part.axes[a] = taps;
+      parts.push_back(part);
+      const int64_t before = a > 0 ? layer.problem.axes.at(a - 1).kernel : 1;
+      if (before == 1 || before > 3) continue;
+      part.axes[a - 1] = static_cast<int>(before);
+      parts.push_back(part);
+    }
+  }
+  return parts;
+}
+
+int64_t parts_along(const Layer& layer, const kernels::Windows& windows, int a) {
+  return ceil_div(layer.problem.axes.at(a).kernel, windows.part.axes[a]);
+}
+
+int64_t all_k_tiles(const Layer& layer, const kernels::Windows& windows) {
+  return parts_along(layer, windows, 0) * parts_along(layer, windows, 1) *
+         parts_along(layer, windows, 2) * layer.channel_blocks(windows.source);
+}
+
+int64_t row_blocks(const Layer& layer, const WgmmaGradConfig& config) {
+  return ceil_div(layer.problem.out_channels, int64_t{config.row_matrices()} * kWarpgroupRows);
+}
+
+int64_t split_size(const Layer& layer) {
+  return view(layer.problem, Operand::w).elements() + view(layer.problem, Operand::bias).elements();
+}
+
+/// Returns false if some group of cells does not lie together in the source.
+bool lay_out_lines(const Layer& layer, WgmmaGradConfig& config) {
+  kernels::Windows& windows = config.windows;
+  kernels::LineTile& source = windows.source;
+  const int cells = windows.cells.count();
+  const int width = windows.cells.axes[kWidth];
+  config.target = {.box = windows.cells,
+                   .lines = static_cast<int>(round_up(cells, int64_t{2} * kGroupLines)),
+                   .route = source.route,
+                   .channels_last = source.channels_last};
+  if (!source.channels_last) {
+    config.target.vector =
+        dividing_power_of_two(layer.boxes(windows.cells, kWidth) > 1 ? width : 0,
+                              std::min(layer.vector_of(Operand::y), std::max(source.vector, 2)));
+  }
+  const int last_group = config.group_start(2 * config.steps() - 1) / source.line_bytes;
+  source.lines = std::max(source.box.count(),
+                          last_group + kGroupLines + windows.tap_line(windows.part.count() - 1));
+  if (source.route == Route::rows && config.target.vector < source.vector) return false;
+  return width % kGroupLines == 0 || windows.cell_line(cells - 1) == cells - 1;
+}
+
+bool has_even_panels(const WgmmaGradConfig& config) {
+  const int all = config.k_tiles * config.windows.part.count();
+  const int own = config.panels();
+  if (own == 0 || (config.shares_panels && all % config.pipeline.consumers != 0)) return false;
+  for (int panel = 1; panel < all; ++panel) {
+    if (panel % own != 0 && config.panel_start(panel) - config.panel_start(panel - 1) !=
+                                config.panel_start(1) - config.panel_start(0)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+/// Returns false if shared memory does not hold two stages.
+bool share_memory(WgmmaGradConfig& config, const Hardware& hardware) {
+  int& stages = config.pipeline.stages;
+  stages = config.row_stages = 0;
+  const auto fitting = [&](int bytes) {
+    return (bytes - config.shared_bytes()) / config.stage_bytes();
+  };
+  const int most = fitting(hardware.shared_bytes);
+  if (most < 2) return false;
+  switch (config.target.route) {
+    case Route::tma: stages = std::min(most, kernels::kMaxStages); return true;
+    case Route::registers: stages = std::clamp(fitting(kRoomySharedBytes), 2, 3); return true;
+    case Route::rows: break;
+  }
+  stages = 2;
+  config.row_stages =
+      std::min((hardware.shared_bytes - config.shared_bytes()) / config.row_stage_bytes(),
+               kernels::kMaxStages);
+  return config.row_stages >= 2;
+}
+
+/// Adds what one job does.
+void count(const Layer& layer, const WgmmaGradConfig& config, const Hardware& hardware,
+           Counts& counts) {
+  const kernels::PipelineConfig& pipeline = config.pipeline;
+  const kernels::LineTile& source = config.windows.source;
+  const double source_bytes = 2.0 * layer.problem.in_channels / layer.channel_blocks(source);
+  const double target_bytes =
+      2.0 * layer.problem.out_channels / (row_blocks(layer, config) * config.row_matrices());
+  counts.add_products(config.steps(), pipeline.consumers * pipeline.matrices, config.columns());
+  if (config.bias) counts.add_products(config.steps(), config.row_matrices(), 2 * kGroupLines);
+  counts.groups = 2;
+  counts.first_bytes = config.stage_bytes();
+  const int warps = config.filling_warps();
+  if (source.route == Route::rows) {
+    counts.add_rows(config.row_matrices(), config.target, target_bytes, warps);
+    counts.add_rows(config.k_tiles, source, source_bytes, warps);
+    counts.source_waits = counts.transposed_boxes / (config.row_stages - 1);
+    return;
+  }
+  if (source.route == Route::tma) {
+    counts.add_copies(config.row_matrices(), config.target, target_bytes);
+    counts.add_copies(config.k_tiles, source, source_bytes);
+    counts.source_waits = 1.0 / (pipeline.stages - 1);
+    return;
+  }
+  const int cache = cache_bytes(config.shared_bytes(), hardware);
+  counts.add_fills(config.row_matrices(), config.target, target_bytes, warps, pipeline.held_words,
+                   2, cache);
+  counts.add_fills(config.k_tiles, source, source_bytes, warps, pipeline.held_words, 2, cache);
+}
+
+/// Splits the jobs among as many blocks as run at once, or more if the sums would be too long.
+/// Returns false if the partial sums are too many.
+bool split_jobs(const Layer& layer, GradSchedule& schedule, const Hardware& hardware) {
+  const WgmmaGradConfig& config = schedule.config;
+  const int64_t across =
+      row_blocks(layer, config) * ceil_div(all_k_tiles(layer, config.windows), config.k_tiles);
+  const int64_t jobs = layer.jobs(config.windows.cells);
+  const int64_t fewest = ceil_div(jobs, kMaxTensorCoreSteps / config.steps());
+  const int64_t waves = ceil_div(across * fewest, hardware.multiprocessors);
+  const int64_t most_jobs = ceil_div(jobs, waves * hardware.multiprocessors / across);
+  schedule.splits = ceil_div(jobs, most_jobs);
+  Counts& counts = schedule.counts;
+  counts.waves = static_cast<double>(waves);
+  counts.blocks = static_cast<double>(across * schedule.splits) / counts.waves;
+  counts.tiles = static_cast<double>(most_jobs);
+  counts.partial_bytes *= static_cast<double>(schedule.splits);
+  return counts.partial_bytes <= 8.0 * kMaxCount;
+}
+
+Launch reduction(const Layer& layer, int64_t splits) {
+  constexpr int kThreads = kernels::kSplitKThreads;
+  const Layout& w = layer.problem.w;
+  kernels::WeightRunsArguments arguments = weight_runs(layer, kRun);
+  arguments.splits = static_cast<int>(splits);
+  arguments.split_size = split_size(layer);
+  arguments.lanes = split_k_lanes(arguments.split_size / kRun, splits);
+  const bool in_packs = w.channel == 1 && (w.outer | w.spatial[0] | w.spatial[1] | w.spatial[2] |
+                                           w.alignment / layer.element_bytes()) %
+                                                  kRun ==
+                                              0;
+  return {.source =
+              instantiate({"families/gemm_wgmma/weights.cuh", "wgmma_reduce", "WeightRunsArguments",
+                           layer.problem.dtype, kernels::literal(in_packs)}),
+          .blocks = ceil_div(arguments.split_size / kRun, kThreads / arguments.lanes),
+          .threads = kThreads,
+          .shared_bytes = kernels::kResolverBytes + kRun * kThreads * sum_size(layer.problem.dtype),
+          .arguments = as_bytes(arguments),
+          .dependent_launch = true};
+}
+
+}  // namespace
+
+void for_each_schedule(const Layer& layer, const Hardware& hardware, const Recipe& wanted,
+                       const Visit<GradSchedule>& visit) {
+  const Problem& problem = layer.problem;
+  const auto weights = static_cast<double>(split_size(layer));
+  const Counts once{.hides_stores = true,
+                    .memory_bytes = bytes_moved(problem),
+                    .partial_bytes = weights * sizeof(float),
+                    .scattered_weights = problem.w.channel == 1 ? 0 : weights};
+  GradSchedule schedule{.config = {.bias = problem.bias != Bias::none}};
+  WgmmaGradConfig& config = schedule.config;
+
+  layer.for_each_windows(kMostCells, parts_of(layer), wanted, [&](const kernels::Windows& windows) {
+    config.windows = windows;
+    if (!lay_out_lines(layer, config)) return;
+    const int64_t k_tiles = all_k_tiles(layer, windows);
+    const int columns = windows.part.count() * windows.source.line_bytes / 2;
+    for (const auto& [consumers, matrices, shares_panels] : kTeams) {
+      config.pipeline = {.wgmma = true,
+                         .consumers = consumers,
+                         .matrices = matrices,
+                         .held_words = held_words(consumers)};
+      config.shares_panels = shares_panels;
+      const int rows = config.row_matrices() * kWarpgroupRows;
+      if (rows >= 2 * round_up(problem.out_channels, kWarpgroupRows) ||
+          !wanted.allows("tile", rows, 1) || !wanted.allows("consumers", consumers)) {
+        continue;
+      }
+      config.target.ragged =
+          config.target.route == Route::registers && problem.out_channels % rows != 0;
+      const int room = 2 * most_sums(consumers) / matrices * (shares_panels ? consumers : 1);
+      const int most = std::min(room / columns, kMostKTiles);
+      for (const int share : even_sizes(k_tiles, {most, 3 * most / 4, most / 2})) {
+        config.k_tiles = share;
+        if (!wanted.allows("tile", int64_t{share} * columns) || !has_even_panels(config) ||
+            !share_memory(config, hardware)) {
+          continue;
+        }
+        schedule.counts = once;
+        if (!split_jobs(layer, schedule, hardware)) continue;
+        count(layer, config, hardware, schedule.counts);
+        schedule.seconds = seconds(schedule.counts, hardware);
+        visit(schedule);
+      }
+    }
+  });
+}
+
+Program program_of(const Layer& layer, const GradSchedule& schedule) {
+  const Problem& problem = layer.problem;
+  const WgmmaGradConfig& config = schedule.config;
+  const kernels::Windows& windows = config.windows;
+  const int64_t k_tiles = all_k_tiles(layer, windows);
+  kernels::WgmmaGradArguments arguments{.problem = device_problem(problem),
+                                        .source = tensor_ref(problem, Operand::x),
+                                        .target = tensor_ref(problem, Operand::y),
+                                        .channel_blocks = layer.channel_blocks(windows.source),
+                                        .column_blocks = ceil_div(k_tiles, config.k_tiles),
+                                        .row_blocks = row_blocks(layer, config),
+                                        .k_tiles = static_cast<int>(k_tiles),
+                                        .jobs = static_cast<int>(layer.jobs(windows.cells)),
+                                        .splits = static_cast<int>(schedule.splits),
+                                        .split_size = split_size(layer)};
+  for (int a = 0; a < 3; ++a) {
+    arguments.boxes[a] = layer.boxes(windows.cells, a);
+    arguments.parts[a] = parts_along(layer, windows, a);
+  }
+  Launch product{
+      .source = instantiate({"families/gemm_wgmma/weight_grad.cuh", "wgmma_weight_grad",
+                             "__grid_constant__ WgmmaGradArguments", problem.dtype, literal(config),
+                             config.pipeline.threads()}),
+      .blocks = schedule.splits * arguments.column_blocks.value * arguments.row_blocks.value,
+      .threads = config.pipeline.threads(),
+      .shared_bytes = config.shared_bytes(),
+      .arguments = as_bytes(arguments)};
+  product.source.text.insert(0, instruction(problem.dtype, config.columns(), true, true));
+  if (config.bias)
+    product.source.text.insert(0, instruction(problem.dtype, kGroupLines, true, true));
+  if (windows.source.route != Route::registers) {
+    product.mappings = {layer.mapping(Operand::x, windows.source),
+                        layer.mapping(Operand::y, config.target)};
+  }
+  const int columns = config.columns() * (config.shares_panels ? config.pipeline.consumers : 1);
+  return {
+      .options = concat(layer.options_of(windows), ",tile=", config.row_matrices() * kWarpgroupRows,
+                        'x', columns, ",consumers=", config.pipeline.consumers,
+                        config.shares_panels ? ",abreast" : ""),
+      .cost = schedule.seconds,
+      .launches = {product, reduction(layer, schedule.splits)},
+      .workspace_size = schedule.splits * arguments.split_size * sizeof(float)};
+}
+
+}  // namespace faltung::gpu::wgmma

@@ -1,0 +1,90 @@
+// Between the weight tensor and a matrix whose rows hold all taps, and each tap all its channels:
+// packing before a forward or data pass, and the split-K reduction after the weight pass.
+#pragma once
+
+#include "backends/gpu/device/split_k.cuh"
+#include "backends/gpu/families/gemm_wgmma/config.hpp"
+
+namespace faltung::gpu::kernels {
+
+/// A thread's run of kRun channels.
+template <int kRun>
+struct MatrixRun {
+  int row, tap, channel;
+  int offset;  ///< In the matrix.
+
+  MatrixRun(const WeightRunsArguments& arguments, int index) : row(index) {
+    if (arguments.taps_first) tap = arguments.taps.divmod(row);
+    channel = arguments.runs.divmod(row) * kRun;
+    if (!arguments.taps_first) tap = arguments.taps.divmod(row);
+    offset = (row * arguments.taps.value + tap) * arguments.runs.value * kRun + channel;
+  }
+
+  Weight first(const WeightRunsArguments& arguments) const {
+    int depth = tap;
+    const int width = arguments.width.divmod(depth);
+    const int height = arguments.height.divmod(depth);
+    return {{depth, height, width},
+            arguments.reversed ? row : channel,
+            arguments.reversed ? channel : row};
+  }
+};
+
+template <class T>
+void wgmma_pack(const Pointers& pointers, const WeightRunsArguments& arguments) {
+  constexpr int kRun = kChunkBytes / sizeof(T);
+  const DeviceProblem& p = arguments.problem;
+  launch_dependents();
+  const int index = blockIdx.x * blockDim.x + threadIdx.x;
+  if (index >= arguments.threads) return;
+
+  const MatrixRun<kRun> run(arguments, index);
+  const T* const first = run.first(arguments).template address<T>(pointers, p);
+  const Long stride = arguments.reversed ? p.w.outer : p.w.channel;
+  const Long left = (arguments.reversed ? p.out_channels : p.in_channels) - run.channel;
+  float values[kRun];
+#pragma unroll
+  for (int i = 0; i < kRun; ++i) {
+    values[i] = i < left ? read(first + i * stride) : 0;
+    if constexpr (sizeof(T) == 4) values[i] = __uint_as_float(round_to_tf32(values[i]));
+  }
+  Pack<T, kRun>::of(values).store(static_cast<T*>(pointers.workspace) + run.offset);
+}
+
+/// Adds the partial sums in a fixed order, and rounds once. The last threads have the bias's. With
+/// kInPacks, a run of weights is adjacent and aligned.
+template <class T, bool kInPacks>
+void wgmma_reduce(const Pointers& pointers, const WeightRunsArguments& arguments) {
+  constexpr int kRun = WeightRunsArguments::kRun;
+  const DeviceProblem& p = arguments.problem;
+  const int per_block = blockDim.x / arguments.lanes;
+  const int lane = threadIdx.x / per_block;
+  const int index = blockIdx.x * per_block + threadIdx.x % per_block;
+  const bool is_weight = index < arguments.threads;
+  const bool exists = Long{index} * kRun < arguments.split_size;
+  const MatrixRun<kRun> run(arguments, index);
+
+  grid_dependency_wait();
+  const float* const partials =
+      static_cast<const float*>(pointers.workspace) + (is_weight ? run.offset : index * kRun);
+  float sums[kRun] = {};
+#pragma unroll 8
+  for (int split = lane; exists && split < arguments.splits; split += arguments.lanes) {
+    const auto part = Pack<float, kRun>::load(partials + split * arguments.split_size);
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) sums[i] += part[i];
+  }
+  add_up_lanes<T>(pointers, p, sums, lane, arguments.lanes, is_weight,
+                  [&] { return WeightRun{run.first(arguments), /*along_inputs=*/true}; });
+  if (lane != 0 || !exists) return;
+
+  T* const first = is_weight ? run.first(arguments).template address<T>(pointers, p)
+                             : static_cast<T*>(pointers.bias) +
+                                   (index - arguments.threads) * kRun * p.epilogue.bias_stride;
+  if (kInPacks && is_weight && !p.epilogue.accumulate) return Pack<T, kRun>::of(sums).store(first);
+  const Long stride = is_weight ? p.w.channel : p.epilogue.bias_stride;
+#pragma unroll
+  for (int i = 0; i < kRun; ++i) write_gradient(first + i * stride, sums[i], p.epilogue.accumulate);
+}
+
+}  // namespace faltung::gpu::kernels
