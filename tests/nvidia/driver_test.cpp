@@ -5,9 +5,14 @@
 #include <cmath>
 
 #include "backends/backend.hpp"
+#include "backends/gpu/backend.hpp"
+#include "backends/gpu/runtime/cuda.hpp"
 #include "backends/gpu/runtime/library.hpp"
 #include "cli/commands.hpp"
 #include "fixture.hpp"
+#include "harness/covering_list.hpp"
+#include "harness/environment.hpp"
+#include "harness/problems.hpp"
 #include "harness/scratch_folder.hpp"
 #include "planner/offers/offers.hpp"
 #include "support/text.hpp"
@@ -120,6 +125,39 @@ INSTANTIATE_TEST_SUITE_P(Stub, AnyNvrtc,
                                            Case{kB300, 12, "sm_100"}, Case{kGb10, 12, "sm_120"},
                                            Case{kThor, 12, "compute_100"}),
                          name_of);
+
+/// Compiling is what takes the time, and this needs none.
+TEST_F(Nvidia, EveryTensorMapKeepsToTheDriversLimits) {
+  install({{kH100}});
+  gpu::Gpu& gpu = gpu::Gpu::at(kDevice);
+  const gpu::Gpu::Scope scope(gpu);
+  const Solver solver = solver_named("cuda.wgmma");
+  std::mt19937_64 engine(1);
+  int maps = 0;
+  for (int draw = 0; draw < 1500; ++draw) {
+    Problem problem = random_problem(engine);
+    if (is_empty(problem)) continue;
+    for (const gpu::Program& program :
+         programs_of(solver, problem, gpu.hardware(), gpu::Recipe("", /*is_exhaustive=*/true))) {
+      for (const gpu::Launch& launch : program.launches) {
+        for (const gpu::TensorMapping& mapping : launch.mappings) {
+          std::ignore = gpu::cuda_driver().encode(mapping);
+          ++maps;
+        }
+      }
+    }
+  }
+  EXPECT_GT(maps, 300);
+}
+
+TEST_F(Nvidia, HopperLaunchesDenseLayersWithTensorMaps) {
+  install({{kH100}});
+  for (const std::string pass : {"forward", "weight"}) {
+    EXPECT_EQ(launch_best(own_solvers(), pass + " f16 n=64 c=128 k=128 in=28x28 out=28x28 kernel=3 "
+                                                "pad=1 x=last w=last y=last"),
+              "cuda.wgmma");
+  }
+}
 
 TEST_F(Nvidia, HopperAloneIsTrustedWithoutACheck) {
   install({{kH100}});

@@ -284,6 +284,34 @@ CUresult cuMemFreeAsync(CUdeviceptr block, CUstream /*stream*/) {
   return current_gpu().memory_pools ? deallocate(block) : CUDA_ERROR_NOT_SUPPORTED;
 }
 
+CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank,
+                                void* address, const cuuint64_t* sizes, const cuuint64_t* strides,
+                                const cuuint32_t* box, const cuuint32_t* steps,
+                                CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion /*fetch*/, CUtensorMapFloatOOBfill fill) {
+  require(current_gpu().capability >= 90 && rank <= 5, "only sm_90 and later have tensor maps");
+  require(interleave == CU_TENSOR_MAP_INTERLEAVE_NONE && fill == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+          "a tensor is plain, and has zeros around it");
+  const unsigned element_bytes = type == CU_TENSOR_MAP_DATA_TYPE_UINT16 ? 2 : 4;
+  const unsigned line = box[0] * element_bytes;
+  require(line % 16 == 0 && (swizzle == CU_TENSOR_MAP_SWIZZLE_NONE || line == 16U << swizzle),
+          "a box's first axis is whole chunks, and as long as its swizzle");
+  for (unsigned i = 0; i < rank; ++i) {
+    require(sizes[i] >= 1 && sizes[i] <= 1ULL << 32, "a tensor's sizes are in bounds");
+    require(box[i] >= 1 && box[i] <= 256 && steps[i] >= 1 && steps[i] <= 8, "a box is in bounds");
+    require(i + 1 == rank || (strides[i] % 16 == 0 && strides[i] < 1ULL << 40 &&
+                              strides[i] >= sizes[i] * (i > 0 ? strides[i - 1] : element_bytes)),
+            "a tensor's strides are aligned, and ascend");
+  }
+  return cuTensorMapReplaceAddress(map, address);
+}
+
+CUresult cuTensorMapReplaceAddress(CUtensorMap* map, void* address) {
+  return status(reinterpret_cast<std::uintptr_t>(map) % 64 == 0 &&
+                    reinterpret_cast<std::uintptr_t>(address) % 16 == 0,
+                "a tensor and its map are aligned");
+}
+
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters,
                           void** extra) {
   for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs)) {

@@ -263,8 +263,8 @@ def flax_layer(x, w, groups=1, **options):
     return y, *pull_back(y)
 
 
-def lowered_for_cuda(channels=8, groups=1, dtype="f4", **options):
-    shapes = (2, 6, 5, channels), (3, 3, channels // groups, channels)
+def lowered_for_cuda(channels=8, groups=1, dtype="f4", filters=None, side=3, **options):
+    shapes = (2, 6, 5, channels), (side, side, channels // groups, filters or channels)
     traced = jax.jit(functools.partial(flax_layer, groups=groups, **options)).trace(
         *(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes)
     )
@@ -331,19 +331,29 @@ def test_xlas_flags_for_determinism_are_followed(flag, expected, described, monk
 
 
 @pytest.mark.library_warns
+@pytest.mark.parametrize(
+    ("layer", "policy", "stays"),
+    [
+        ({"channels": 256, "dtype": "bfloat16"}, {}, True),
+        ({"channels": 256, "dtype": "bfloat16"}, {"vendor": False}, False),
+        ({"channels": 256, "dtype": "bfloat16", "groups": 2}, {}, False),
+        ({"channels": 256}, {}, False),
+        ({"channels": 1, "filters": 32, "side": 5}, {}, True),
+        ({"channels": 1, "filters": 32, "side": 5}, {"math": faltung.Math(tf32=False)}, False),
+        ({"channels": 1, "filters": 32}, {}, False),
+        ({"channels": 1, "side": 5}, {}, False),
+    ],
+    ids=str,
+)
 def test_a_layer_on_which_xla_is_ahead_stays_with_it_unless_the_policy_is_narrow(
-    described, monkeypatch
+    layer, policy, stays, described
 ):
-    def rule(layer, dtype):
-        return "XLA is ahead" if (layer.in_channels, layer.groups, dtype) == (4, 2, "f32") else None
-
-    monkeypatch.setattr(faltung.jax._lowering._gpu, "why_xla_is_ahead", rule)
-    with faltung.jax.enabled():
-        assert "faltung_" not in lowered_for_cuda(groups=2)
-        assert {(row.code, row.recipe) for row in faltung.jax.report()} == {("jax", "XLA is ahead")}
-        assert "stablehlo.convolution" not in lowered_for_cuda(groups=4)
-    with faltung.jax.enabled(vendor=False):
-        assert "stablehlo.convolution" not in lowered_for_cuda(groups=2)
+    with faltung.jax.enabled(**policy):
+        text = lowered_for_cuda(**layer)
+    assert ("stablehlo.convolution" in text, "faltung_" in text) == (stays, not stays)
+    assert {row.recipe[:12] for row in faltung.jax.report()} == (
+        {"XLA is ahead"} if stays else set()
+    )
 
 
 @pytest.mark.library_warns

@@ -1,5 +1,6 @@
 """What the drop-in does otherwise on a GPU: the policy, and the layers that it leaves to XLA."""
 
+import math
 import os
 import re
 from typing import Any
@@ -13,28 +14,37 @@ from faltung.jax._passes import Layer, Refused
 
 SEARCH: Search = "background"
 
-# From this many channels on both sides, a dense layer's best kernel is the vendor's.
+# From this many channels on both sides, cuDNN's kernels are about level with faltung's.
 _WIDE = 256
+# With more products for each element that it moves, a layer in plain f32 waits for its arithmetic.
+_FEW_PRODUCTS = 16
 _DETERMINISM_FLAG = re.compile(
     r"--xla_gpu_(deterministic_ops|exclude_nondeterministic_ops)(=true|=1)?(\s|$)", re.IGNORECASE
 )
 
 
-def why_xla_is_ahead(layer: Layer, dtype: str) -> str | None:
-    """The reason for leaving a layer to XLA, if there is one. `dtype` is a name such as "bf16".
+def why_xla_is_ahead(layer: Layer, dtype: str, tf32: bool | None) -> str | None:
+    """The reason for leaving a layer to XLA, if there is one.
 
-    `./dev bench beside jax --device cuda --solvers "*"` times the layers without this rule.
+    `dtype` is a name such as "bf16", and `tf32` the policy's. To time the layers without this rule,
+    use `./dev bench beside jax --device cuda --solvers "*"`.
     """
-    is_wide = layer.groups == 1 and min(layer.in_channels, layer.out_channels) >= _WIDE
-    if is_wide and layer.is_channels_last and dtype in ("bf16", "f16") and max(layer.stride) == 1:
+    if layer.groups > 1:
+        return None
+    fewer, more = sorted((layer.in_channels, layer.out_channels))
+    is_wide = fewer >= _WIDE and layer.is_channels_last and max(layer.stride) == 1
+    if is_wide and dtype in ("bf16", "f16"):
         return "XLA is ahead on wide channels-last layers, where it can fuse cuDNN's kernels"
+    has_many_products = min(more, math.prod(layer.kernel)) > _FEW_PRODUCTS
+    if fewer == 1 and has_many_products and dtype == "f32" and tf32 is None:
+        return "XLA is ahead on large filters with one channel, which faltung keeps out of TF32"
     return None
 
 
 def check_is_ahead(layer: Layer, dtype: str, policy: Policy) -> None:
     # XLA would keep to no other part of a policy.
     is_plain = policy == Policy(search=policy.search, math=policy.math)
-    if is_plain and (reason := why_xla_is_ahead(layer, dtype)):
+    if is_plain and (reason := why_xla_is_ahead(layer, dtype, policy.math.tf32)):
         raise Refused(reason)
 
 

@@ -85,9 +85,13 @@ TEST(ExhaustiveSearch, EveryTilingOfRaggedDepthwiseChannelsConforms) {
   }
 }
 
-constexpr std::array kGpuSolversWithTiles{"cuda.depthwise_planes", "cuda.depthwise_pixels",
-                                          "cuda.depthwise_bands",  "cuda.gemm",
-                                          "cuda.pointwise",        "cuda.tiled"};
+constexpr std::array kGpuSolversWithTiles{"cuda.depthwise_planes",
+                                          "cuda.depthwise_pixels",
+                                          "cuda.depthwise_bands",
+                                          "cuda.gemm",
+                                          "cuda.wgmma",
+                                          "cuda.pointwise",
+                                          "cuda.tiled"};
 
 TEST(ExhaustiveSearch, FurtherCandidatesConformOnAGpu) {
   if (const std::string why = unavailable(Device::cuda()); !why.empty()) GTEST_SKIP() << why;

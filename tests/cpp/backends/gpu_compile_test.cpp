@@ -24,7 +24,9 @@ TEST_P(Nvrtc, CompilesEveryKernel) {
     names.insert(source.name);
   }
   std::set<std::string> expected = GetParam() < 80 ? portable_kernel_names() : all_kernel_names();
-  if (GetParam() != 90) expected.erase("faltung_pointwise");  // It needs sm_90a.
+  std::erase_if(expected, [](const std::string& name) {
+    return GetParam() != 90 && (name == "faltung_pointwise" || name.starts_with("faltung_wgmma"));
+  });
   EXPECT_EQ(names, expected);
 }
 

@@ -20,8 +20,8 @@ namespace {
 constexpr int kDraws = 1500;
 /// Longer filters are the same code, and take many seconds to compile.
 constexpr int kMostCausalTaps = 17;
-constexpr std::array kTensorCoreFamilies{"/gemm_mma/", "/pointwise/", "/depthwise_toeplitz/",
-                                         "/causal/bands"};
+constexpr std::array kTensorCoreFamilies{"/gemm_mma/", "/gemm_wgmma/", "/pointwise/",
+                                         "/depthwise_toeplitz/", "/causal/bands"};
 
 using Traits = std::set<std::string>;
 

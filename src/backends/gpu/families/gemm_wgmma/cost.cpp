@@ -28,6 +28,7 @@ void Counts::add_products(double steps, int matrices, int columns) {
 void Counts::add_copies(double times, const kernels::LineTile& tile, double real_bytes) {
   shared_bytes += times * tile.box_bytes();
   cached_bytes += times * tile.box.count() * real_bytes;
+  copied_boxes += times;
   copied_lines += times * tile.box.count();
 }
 
@@ -37,6 +38,7 @@ void Counts::add_rows(double times, const kernels::LineTile& tile, double real_b
   cached_bytes += times * tile.rows_bytes() * real_bytes / tile.line_bytes;
   copied_lines += times * tile.rows_bytes() / kCacheLine;
   transposed_bytes += times * vectors * tile.line_bytes / warps;
+  copied_boxes += times * tile.rows();
   transposed_boxes += times;
 }
 
@@ -77,8 +79,9 @@ double seconds(const Counts& c, const Hardware& hardware, const Costs& costs) {
       sharp_max(c.hides_stores ? std::max(multiplying, consuming / 2) : consuming,
                 costs.shared_byte * c.shared_bytes + costs.request * c.fill_requests,
                 std::max(costs.cached_byte, costs.all_cached_byte * c.blocks) * c.cached_bytes,
-                costs.copied_line * c.copied_lines, costs.source_wait * c.source_waits,
-                costs.weight_wait * c.weight_waits, filling);
+                costs.distinct_byte * c.blocks * c.distinct_bytes,
+                costs.copied_box * c.copied_boxes + costs.copied_line * c.copied_lines,
+                costs.source_wait * c.source_waits, costs.weight_wait * c.weight_waits, filling);
 
   const double memory = costs.memory_share * c.memory_bytes / hardware.bandwidth * hardware.clock;
   const double ends =

@@ -18,6 +18,9 @@ struct Counts {
   double groups = 0;    ///< Of products that are issued together.
   double shared_bytes = 0;
   double cached_bytes = 0;  ///< That come from the L2 cache or go there.
+  /// The block's share of those, if blocks that read the same at the same time count as one.
+  double distinct_bytes = 0;
+  double copied_boxes = 0;
   double copied_lines = 0;  ///< By the TMA.
   /// Loads that follow each other, in the ring of the sources and in that of the weights.
   double source_waits = 0;
@@ -52,7 +55,8 @@ struct Counts {
 
 /// Cycles for one unit of a count, unless the name says otherwise.
 struct Costs {
-  double product, group, shared_byte, request, cached_byte, all_cached_byte, copied_line;
+  double product, group, shared_byte, request, cached_byte, all_cached_byte, distinct_byte,
+      copied_box, copied_line;
   double source_wait, weight_wait, trip, fill_instruction, transposed_byte, transposed_box;
   double boxed_sum, staged_sum, strip_store, tile, start, first_byte;
   double memory_share;  ///< A plain copy's speed over the kernel's.

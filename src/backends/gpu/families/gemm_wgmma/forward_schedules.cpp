@@ -164,6 +164,7 @@ void count(const Layer& layer, const WgmmaConfig& config, const Hardware& hardwa
     counts.add_fills(k_tiles, source, real_bytes, config.filling_warps(), pipeline.held_words,
                      layer.element_bytes(), cache_bytes(config.shared_bytes(), hardware));
   }
+  counts.distinct_bytes = counts.cached_bytes / static_cast<double>(row_blocks(layer, config));
   if (config.weight_stages > 0) {
     counts.add_copies(all_taps, {.box = {pipeline.rows()}, .line_bytes = source.line_bytes},
                       real_bytes);
@@ -263,7 +264,7 @@ void for_each_schedule(const Layer& layer, const Hardware& hardware, const Recip
   const Problem& problem = layer.problem;
   const kernels::WeightMatrix matrix = weight_matrix(layer);
   const bool stages_sums = !layer.is_channels_last() && (problem.accumulate || problem.residual);
-  const Counts once{.memory_bytes = bytes_moved(problem),
+  const Counts once{.memory_bytes = layer.memory_bytes(),
                     .packed_bytes = static_cast<double>(packed_bytes(layer, matrix))};
   ForwardSchedule schedule{
       .config = {.reversed = layer.is_reversed(),

@@ -133,6 +133,14 @@ int Layer::vector_of(Operand operand) const {
                                member(problem, operand).alignment / element_bytes());
 }
 
+double Layer::memory_bytes() const {
+  double read = 1;
+  for (const Axis& axis : problem.axes) {
+    if (!is_reversed() && axis.kernel < axis.stride) read *= 1.0 * axis.kernel / axis.stride;
+  }
+  return bytes_moved(problem) - (1 - read) * view(problem, Operand::x).elements() * element_bytes();
+}
+
 int64_t Layer::cells(int a) const {
   const Axis& axis = problem.axes.at(a);
   return is_reversed() ? ceil_div(axis.in, axis.stride) : axis.out;

@@ -47,6 +47,9 @@ class Layer {
   /// The longest aligned access to the rows of a channels-first tensor, in elements.
   [[nodiscard]] int vector_of(Operand operand) const;
 
+  /// Without the elements of x that a long stride passes over, unless x is written.
+  [[nodiscard]] double memory_bytes() const;
+
   /// Along an axis: from one cell to the next in the target and in the source, and their number.
   [[nodiscard]] int period(int a) const { return is_reversed() ? stride(a) : 1; }
   [[nodiscard]] int step(int a) const { return is_reversed() ? 1 : stride(a); }

@@ -26,6 +26,7 @@ using kernels::WgmmaGradConfig;
 constexpr int kRun = kernels::WeightRunsArguments::kRun;
 constexpr int kMostCells = 512;
 constexpr int kMostKTiles = 12;
+constexpr int kLongestRun = 12;
 
 /// How a block's consumers share its tile.
 struct Team {
@@ -50,7 +51,14 @@ constexpr int held_words(int consumers) { return consumers < 3 ? 104 : 72; }
 std::vector<Extents> parts_of(const Layer& layer) {
   std::vector<Extents> parts{{}};
   for (int a = 0; a < 3; ++a) {
-    for (const int taps : even_sizes(layer.problem.axes.at(a).kernel, {3, 4, 6, 8, 12})) {
+    const int64_t kernel = layer.problem.axes.at(a).kernel;
+    std::set<int> runs = even_sizes(kernel, {3, 4, 6, 8, kLongestRun});
+    // A whole filter's boxes all start alike within an access, and consumers share it evenly.
+    for (const int consumers : {2, 3}) {
+      if (kernel > 4 && kernel < kLongestRun)
+        runs.insert(static_cast<int>(round_up(kernel, consumers)));
+    }
+    for (const int taps : runs) {
       if (taps == 1) continue;
       Extents part;
       part.axes[a] = taps;
@@ -147,6 +155,8 @@ void count(const Layer& layer, const WgmmaGradConfig& config, const Hardware& ha
       2.0 * layer.problem.out_channels / (row_blocks(layer, config) * config.row_matrices());
   counts.add_products(config.steps(), pipeline.consumers * pipeline.matrices, config.columns());
   if (config.bias) counts.add_products(config.steps(), config.row_matrices(), 2 * kGroupLines);
+  counts.distinct_bytes = config.k_tiles * source.box.count() * source_bytes /
+                          static_cast<double>(row_blocks(layer, config));
   counts.groups = 2;
   counts.first_bytes = config.stage_bytes();
   const int warps = config.filling_warps();
@@ -215,7 +225,7 @@ void for_each_schedule(const Layer& layer, const Hardware& hardware, const Recip
   const Problem& problem = layer.problem;
   const auto weights = static_cast<double>(split_size(layer));
   const Counts once{.hides_stores = true,
-                    .memory_bytes = bytes_moved(problem),
+                    .memory_bytes = layer.memory_bytes(),
                     .partial_bytes = weights * sizeof(float),
                     .scattered_weights = problem.w.channel == 1 ? 0 : weights};
   GradSchedule schedule{.config = {.bias = problem.bias != Bias::none}};

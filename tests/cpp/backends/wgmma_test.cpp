@@ -1,0 +1,125 @@
+// Few random problems are wide or long enough for cuda.wgmma's routes, rings and teams. These are,
+// on a GPU with so few multiprocessors that each block has many jobs.
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <random>
+
+#include "backends/gpu/execute.hpp"
+#include "backends/gpu/solvers.hpp"
+#include "harness/conformance.hpp"
+#include "harness/covering_list.hpp"
+#include "harness/environment.hpp"
+
+namespace faltung::testing {
+namespace {
+
+using ::testing::HasSubstr;
+
+constexpr gpu::Hardware kSmallHopper{.capability = 90, .multiprocessors = 2};
+
+std::vector<Problem> layers() {
+  const std::string last = " x=last w=last y=last";
+  std::vector<Problem> problems;
+  for (const std::string& text : std::initializer_list<std::string>{
+           // The TMA copies these boxes as they lie.
+           "forward bf16 n=3 c=40 k=24 in=21x24 out=21x24 kernel=3 pad=1 bias=y" + last,
+           "forward f16 n=2 c=136 k=200 in=301 out=301 kernel=1 residual=last activation=relu" +
+               last,
+           "forward bf16 n=5 c=72 k=16 in=7x9x11 out=4x5x6 kernel=3 stride=2 pad=1 x=last y=last",
+           "data bf16 n=2 c=72 k=16 in=23x18 out=23x18 kernel=3 pad=1 accumulate" + last,
+           "data f16 n=7 c=24 k=40 in=19x22 out=10x11 kernel=3 stride=2 pad=1 bias=x" + last,
+           "data bf16 n=3 c=16 k=24 in=50x41 out=17x14 kernel=1x4 stride=3 pad=0x2 x=last y=last",
+           "weight bf16 n=3 c=40 k=24 in=21x23 out=21x23 kernel=3 pad=1 bias=y" + last,
+           "weight f16 n=2 c=136 k=200 in=603 out=301 kernel=1 stride=2 accumulate" + last,
+           // These come by rows.
+           "forward bf16 n=3 c=40 k=20 in=19x24 out=19x24 kernel=3 pad=1 bias=y residual=first",
+           "data f32 n=2 c=70 k=19 in=604 out=604 kernel=5 dilation=3 pad=6 activation=silu",
+           "weight f16 n=3 c=36 k=20 in=3x7x40 out=3x7x40 kernel=1x3x3 pad=0x1x1 bias=y",
+           "weight bf16 n=2 c=32 k=68 in=408 out=408 kernel=7 pad=3",
+           // And these through registers.
+           "data f16 n=9 c=19 k=70 in=7x7 out=7x7 kernel=3 pad=1 accumulate",
+           "forward f32 n=5 c=17 k=66 in=13x14 out=13x14 kernel=3 pad=1 padding_mode=circular",
+           "forward bf16 n=3 c=24 k=32 in=20x17 out=20x17 kernel=3 pad=1 padding_mode=reflect" +
+               last,
+           "weight bf16 n=6 c=20 k=36 in=14x14 out=14x14 kernel=3 pad=1 "
+           "padding_mode=replicate,zeros",
+           "weight f16 n=3 c=24 k=16 in=18x17 out=18x17 kernel=3x5 pad=1x2 "
+           "padding_mode=circular,reflect" +
+               last}) {
+    problems.push_back(canonical(parse_problem(text)));
+  }
+  return problems;
+}
+
+/// The model's favourite, and some of the others that an exhaustive search would get.
+std::vector<gpu::Program> programs_for(const Problem& problem) {
+  std::vector<gpu::Program> programs =
+      programs_of(solver_named("cuda.wgmma"), problem, kSmallHopper, gpu::Recipe("", true));
+  if (programs.empty()) return programs;
+  std::shuffle(programs.begin() + 1, programs.end(), std::mt19937(setting("FALTUNG_TEST_SEED", 1)));
+  programs.resize(std::min<std::size_t>(programs.size(), 6));
+  return programs;
+}
+
+TEST(Wgmma, TheseLayersReachEveryPartOfItsKernels) {
+  std::string forward;
+  std::string weight;
+  for (const Problem& problem : layers()) {
+    const std::vector<gpu::Program> programs = programs_for(problem);
+    EXPECT_FALSE(programs.empty()) << to_string(problem);
+    for (const gpu::Program& program : programs) {
+      for (const gpu::Launch& launch : program.launches) {
+        EXPECT_LE(launch.shared_bytes, kSmallHopper.shared_bytes);
+        (problem.pass == Pass::weight ? weight : forward) += launch.source.text;
+      }
+    }
+  }
+  for (const char* part :
+       {"Route{0}", "Route{1}", "Route{2}", ".line_bytes = 64", ".matrices = 2"}) {
+    EXPECT_TRUE(forward.find(part) != std::string::npos) << part;
+    EXPECT_TRUE(weight.find(part) != std::string::npos) << part;
+  }
+  for (const char* part :
+       {".ping_pong = true", ".ping_pong = false", ".weight_stages = 0", ".resident_taps = 0",
+        ".group_pitch = 10", ".weights_transposed = true"}) {
+    EXPECT_TRUE(forward.find(part) != std::string::npos) << part;
+  }
+  for (const char* part : {".shares_panels = true", ".shares_panels = false", ".consumers = 3"}) {
+    EXPECT_TRUE(weight.find(part) != std::string::npos) << part;
+  }
+}
+
+TEST(Wgmma, ProgramsConformOnAGpu) {
+  const Device device = Device::cuda();
+  if (const std::string why = unavailable(device); !why.empty()) GTEST_SKIP() << why;
+  gpu::Gpu& gpu = gpu::Gpu::at(device);
+  if (gpu.hardware().capability != 90) GTEST_SKIP() << "it needs sm_90a";
+  const std::vector<Problem> problems = layers();
+  for_each_index(device, problems.size(), [&](std::size_t i) {
+    std::vector<Candidate> candidates;
+    for (const gpu::Program& program : programs_for(problems[i])) {
+      candidates.push_back({.recipe = program.options, .traits = {.tf32 = program.tf32}});
+      candidates.back().build = [&gpu, program] { return gpu::executable(gpu, program); };
+    }
+    EXPECT_EQ(check_candidates(problems[i], device, candidates), candidates.size());
+  });
+}
+
+TEST(Wgmma, SaysWhyItDeclines) {
+  const auto refusal = [](const std::string& text) {
+    return gpu::offer_gemm_wgmma(canonical(parse_problem(text)), kSmallHopper, gpu::Recipe())
+        .refusal;
+  };
+  const std::string wide = " c=32 k=32 in=16 kernel=3 ";
+  EXPECT_THAT(refusal("weight f32" + wide + "out=14"), HasSubstr("in f32"));
+  EXPECT_THAT(refusal("forward f16" + wide + "out=7 stride=2"), HasSubstr("only channels-last"));
+  EXPECT_THAT(refusal("forward f16" + wide + "out=14 x=last"), HasSubstr("must both be"));
+  EXPECT_THAT(refusal("data f16" + wide + "out=16 pad=1 padding_mode=reflect"),
+              HasSubstr("is read"));
+  EXPECT_THAT(refusal("forward f16" + wide + "out=46 pad=16 padding_mode=circular"),
+              HasSubstr("narrower than x"));
+}
+
+}  // namespace
+}  // namespace faltung::testing
