@@ -44,8 +44,7 @@ std::vector<Problem> layers() {
                last,
            "weight bf16 n=6 c=20 k=36 in=14x14 out=14x14 kernel=3 pad=1 "
            "padding_mode=replicate,zeros",
-           "weight f16 n=3 c=24 k=16 in=18x17 out=18x17 kernel=3x5 pad=1x2 "
-           "padding_mode=circular,reflect" +
+           "weight f16 c=24 k=16 in=38x17 out=38x17 kernel=3x5 pad=1x2 padding_mode=circular" +
                last}) {
     problems.push_back(canonical(parse_problem(text)));
   }

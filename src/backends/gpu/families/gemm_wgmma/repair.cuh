@@ -30,6 +30,8 @@ class WeightGuard {
       if (!is_spoilt) return false;
     }
     write_directly(origin);
+    // Hazard: the next tile's inputs must not arrive before every warp has seen this one's.
+    await_warpgroup(consumer_);
     return true;
   }
 
