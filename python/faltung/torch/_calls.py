@@ -67,15 +67,15 @@ def kernel_around(
     serve: Callable[..., Any],
     positions: Sequence[int],
     number_positions: Sequence[int] = (),
-    getters: Sequence[Callable[[], object]] = GETTERS,
+    getters: Sequence[Callable[[], object]] = (),
 ) -> Callable[..., Any]:
     """A C function that runs the calls in the cache, and hands any other to `serve`.
 
     A kernel that depends on few of the Switches is quicker with `getters` for those alone.
     """
     _kernels.hide_from_compiler(serve)
-    precision = precision_getter() if getters is GETTERS else None
-    return context.kernel(next(_numbers), positions, number_positions, getters, precision, serve)
+    switches = (getters, None) if getters else (GETTERS, precision_getter())
+    return context.kernel(next(_numbers), positions, number_positions, *switches, serve)
 
 
 def _run(
