@@ -6,6 +6,7 @@ import itertools
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import faltung
 from cases import BOUNDS, assert_within
@@ -140,6 +141,21 @@ def test_a_step_that_has_been_seen_is_one_kernel_and_no_operator(device):
         ]
     assert "decode" in str(faltung.torch.report())
     assert [event.name for event in profile.events() if "::" in event.name] == ["faltung::decode"]
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("record", [torch.jit.trace, lambda step, inputs: make_fx(step)(*inputs)])
+def test_a_step_that_has_been_seen_is_still_traced(record, device):
+    weight, bias = (each.detach() for each in layer(4, device, torch.float32))
+    tokens = torch.randn(2, 12, 4, device=device)
+
+    def step(x, state):
+        return causal_conv1d_update(x, state.clone(), weight, bias, "silu")
+
+    zeros = torch.zeros(2, 12, device=device), torch.zeros(2, 12, 3, device=device)
+    step(*zeros)
+    y = record(step, zeros)(tokens[..., 3].contiguous(), tokens[..., :3].contiguous())
+    assert_within(y, filtered(tokens, weight, bias)[..., -1], 1e-5, "y")
 
 
 def test_a_step_can_be_captured_in_a_graph(gpu):

@@ -15,7 +15,7 @@ from faltung.torch._double_backward import is_differentiated
 from faltung.torch._functions import conv
 from faltung.torch._layouts import Layout, is_channels_last
 from faltung.torch._native import context
-from faltung.torch._sequence_checks import check_like_x, is_concrete
+from faltung.torch._sequence_checks import WATCHERS, check_like_x, is_concrete
 
 _STEP_TENSORS = ("x", "conv_state", "weight", "bias", "cache_seqlens", "conv_state_indices")
 
@@ -91,8 +91,12 @@ def causal_conv1d_update(
     """
     if weight.dtype is not x.dtype:
         weight, bias = weight.to(x.dtype), None if bias is None else bias.to(x.dtype)
-    is_plain = is_concrete(x) and not is_differentiated((x, conv_state, weight, bias))
-    step = _step if is_plain else _step_in_operators
+    needs_operators = (
+        torch.compiler.is_compiling()
+        or type(x) is not Tensor
+        or is_differentiated((x, conv_state, weight, bias))
+    )
+    step = _step_in_operators if needs_operators else _step
     return step(x, conv_state, weight, bias, cache_seqlens, conv_state_indices, activation)
 
 
@@ -199,7 +203,8 @@ def _serve_step(
         name: each for name, each in zip(_STEP_TENSORS, arguments, strict=False) if each is not None
     }
     if (
-        not (x.is_cpu or x.is_cuda)
+        not is_concrete(x)
+        or not (x.is_cpu or x.is_cuda)
         or x.numel() == 0
         or not all(map(_prepare.is_addressable, tensors.values()))
     ):
@@ -232,7 +237,7 @@ _step = (
     _step_in_operators
     if _private.missing
     else _calls.kernel_around(
-        _serve_step, range(len(_STEP_TENSORS)), getters=[torch.get_num_threads]
+        _serve_step, range(len(_STEP_TENSORS)), getters=[torch.get_num_threads, *WATCHERS]
     )
 )
 

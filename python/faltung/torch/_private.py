@@ -50,6 +50,7 @@ dispatch_mode_count = _find("_C._len_torch_dispatch_stack")
 dispatch_mode_at = _find("_C._get_dispatch_stack_at")
 func_transforms = _find("_C._functorch.get_interpreter_stack")
 transform_of = _find("_C._functorch.CInterpreter.key")
+is_tracing = _find("_C._is_tracing")
 _find("autograd.forward_ad._current_level")
 
 # torch.compile.

@@ -9,6 +9,9 @@ from faltung._core import ArgumentError
 from faltung._geometry import REPLICATE, ZEROS, Geometry, checked_offsets, history_length
 from faltung.torch import _private
 
+# Each tells whether something records or transforms PyTorch's operators.
+WATCHERS = (_private.dispatch_mode_count, _private.func_transforms, _private.is_tracing)
+
 
 def causal_geometry(
     geometry: Geometry, kernel: Sequence[int], history: Tensor | None, segments: object
@@ -77,7 +80,5 @@ def is_concrete(tensor: Tensor) -> bool:
         not torch.compiler.is_compiling()
         and type(tensor) is Tensor
         and not _private.missing
-        and not _private.dispatch_mode_count()
-        and not _private.func_transforms()
-        and not torch.jit.is_tracing()  # type: ignore[attr-defined]
+        and not any(is_watching() for is_watching in WATCHERS)
     )
