@@ -110,6 +110,33 @@ def test_a_layer_on_which_xla_is_ahead_stays_with_it_unless_the_policy_is_narrow
 
 
 @pytest.mark.library_warns
+@pytest.mark.parametrize(
+    ("channels", "kernel", "dilation", "stays"),
+    [
+        (512, (3, 3), (1, 1), True),
+        (256, (3, 3), (1, 1), False),
+        (512, (1, 1), (1, 1), False),
+        (512, (3, 3), (2, 2), False),
+        (512, (3,), (1,), False),
+    ],
+    ids=str,
+)
+def test_of_channels_first_layers_only_the_widest_plain_ones_stay_with_xla(
+    channels, kernel, dilation, stays, described
+):
+    def passes(x, w):
+        options = (1,) * len(kernel), "SAME", None, dilation
+        y, pull_back = jax.vjp(lambda x, w: jax.lax.conv_general_dilated(x, w, *options), x, w)
+        return y, pull_back(y)
+
+    shapes = (2, channels, *(7 for _ in kernel)), (channels, channels, *kernel)
+    with faltung.jax.enabled():
+        traced = jax.jit(passes).trace(*(jax.ShapeDtypeStruct(each, "f4") for each in shapes))
+        text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert ("stablehlo.convolution" in text, "faltung_" in text) == (stays, not stays)
+
+
+@pytest.mark.library_warns
 @pytest.mark.parametrize("gpus", [[], [SimpleNamespace(local_hardware_id=999)]], ids=len)
 def test_a_gpu_that_cannot_be_used_keeps_xlas_convolution(gpus, monkeypatch):
     monkeypatch.setattr(faltung.jax._lowering._gpu, "devices", lambda: gpus)

@@ -16,6 +16,8 @@ SEARCH: Search = "background"
 
 # From this many channels on both sides, cuDNN's kernels are about level with faltung's.
 _WIDE = 256
+# From this many, it pays to reorder channels-first images for cuDNN.
+_WORTH_REORDERING = 512
 # With more products for each element that it moves, a layer in plain f32 waits for its arithmetic.
 _FEW_PRODUCTS = 16
 _DETERMINISM_FLAG = re.compile(
@@ -32,13 +34,21 @@ def why_xla_is_ahead(layer: Layer, dtype: str, tf32: bool | None) -> str | None:
     if layer.groups > 1:
         return None
     fewer, more = sorted((layer.in_channels, layer.out_channels))
-    is_wide = fewer >= _WIDE and layer.is_channels_last and max(layer.stride) == 1
-    if is_wide and dtype in ("bf16", "f16"):
+    is_16_bit, is_default_f32 = dtype in ("bf16", "f16"), dtype == "f32" and tf32 is None
+    if is_16_bit and fewer >= _WIDE and max(layer.stride) == 1 and layer.is_channels_last:
         return "XLA is ahead on wide channels-last layers, where it can fuse cuDNN's kernels"
+    is_reordered = fewer >= _WORTH_REORDERING and _is_plain_2d(layer) and not layer.is_channels_last
+    if (is_16_bit or is_default_f32) and is_reordered:
+        return "XLA is ahead on wide channels-first layers, which it reorders once for all passes"
     has_many_products = min(more, math.prod(layer.kernel)) > _FEW_PRODUCTS
-    if fewer == 1 and has_many_products and dtype == "f32" and tf32 is None:
+    if fewer == 1 and has_many_products and is_default_f32:
         return "XLA is ahead on large filters with one channel, which faltung keeps out of TF32"
     return None
+
+
+def _is_plain_2d(layer: Layer) -> bool:
+    steps = (*layer.stride, *layer.dilation)
+    return len(layer.kernel) == 2 and min(layer.kernel) > 1 and max(steps) == 1
 
 
 def check_is_ahead(layer: Layer, dtype: str, policy: Policy) -> None:
