@@ -96,6 +96,10 @@ class WgmmaWeightGrad {
   static constexpr int kRowGroupBytes = kGroupLines * kLongestLine;
   using Rows = RowRing<T, kConfig.row_stages, kConfig.rows_start(), kConfig.row_stage_bytes(),
                        kFillingWarps>;
+  // Panels overlap, which memcheck does not know, so it cannot check what a product reads.
+  static_assert(kConfig.panel_start(kConfig.k_tiles* kConfig.windows.part.count() - 1) +
+                    kConfig.group_start(2 * kSteps - 1) + kGroupLines * kSource.line_bytes <=
+                kStageBytes);
 
   /// Lets a function take a tile's layout as a constant.
   template <bool kIsSource>
