@@ -74,8 +74,8 @@ def kernel_around(
     A kernel that depends on few of the Switches is quicker with `getters` for those alone.
     """
     _kernels.hide_from_compiler(serve)
-    switches = (getters, None) if getters else (GETTERS, precision_getter())
-    return context.kernel(next(_numbers), positions, number_positions, *switches, serve)
+    getters, precision = (getters, None) if getters else (GETTERS, precision_getter())
+    return context.kernel(next(_numbers), positions, number_positions, getters, precision, serve)
 
 
 def _run(
