@@ -20,6 +20,7 @@ constexpr gpu::Hardware kSmallHopper{.capability = 90, .multiprocessors = 2};
 
 std::vector<Problem> layers() {
   const std::string last = " x=last w=last y=last";
+  const std::string two_modes = " padding_mode=replicate,zeros";
   std::vector<Problem> problems;
   for (const std::string& text : std::initializer_list<std::string>{
            // The TMA copies these boxes as they lie.
@@ -42,8 +43,7 @@ std::vector<Problem> layers() {
            "forward f32 n=5 c=17 k=66 in=13x14 out=13x14 kernel=3 pad=1 padding_mode=circular",
            "forward bf16 n=3 c=24 k=32 in=20x17 out=20x17 kernel=3 pad=1 padding_mode=reflect" +
                last,
-           "weight bf16 n=6 c=20 k=36 in=14x14 out=14x14 kernel=3 pad=1 "
-           "padding_mode=replicate,zeros",
+           "weight bf16 n=6 c=20 k=36 in=14x14 out=14x14 kernel=3 pad=1" + two_modes,
            "weight f16 c=24 k=16 in=38x17 out=38x17 kernel=3x5 pad=1x2 padding_mode=circular" +
                last}) {
     problems.push_back(canonical(parse_problem(text)));
