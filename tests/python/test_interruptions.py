@@ -57,6 +57,27 @@ def test_python_exits_quietly_while_daemon_threads_run_and_tune(interface):
         assert (ended.returncode, ended.stderr) == (0, "")
 
 
+@pytest.mark.parametrize("layer", ["", "history=torch.ones(1, 4, 2)", "activation='relu'"])
+def test_python_exits_quietly_while_a_daemon_thread_is_in_a_backward_rule(layer):
+    """Autograd calls the rule from C++. A profiler holds the thread in its first Python frame."""
+    text = f"""
+        import sys, threading, time, torch, faltung.torch
+        arrived = threading.Event()
+        def hold(frame, event, _):
+            while event == "call" and frame.f_code.co_name == "apply":
+                arrived.set()
+                time.sleep(0.001)
+        def train():
+            x, w = torch.ones(1, 4, 8), torch.ones(4, 1, 3, requires_grad=True)
+            loss = faltung.torch.conv(x, w, groups=4, padding="causal", {layer}).sum()
+            sys.setprofile(hold)
+            loss.backward()
+        threading.Thread(target=train, daemon=True).start()
+        assert arrived.wait(60)
+    """
+    run_program(text)
+
+
 def test_the_exit_does_not_wait_for_a_call_that_would_take_hours():
     text = """
         import threading

@@ -210,6 +210,7 @@ def register_rules(
     quick: Any = type(
         function.__name__, (Function,), {n: staticmethod(f) for n, f in methods.items()}
     )
+    _kernels.make_exit_safe(quick)
 
     def under_autograd(*arguments: Any) -> Any:
         if _double_backward.is_differentiated(arguments[:differentiable]):
@@ -233,6 +234,7 @@ def register_rules(
 def register() -> None:
     register_rules("conv", _Conv, _custom_ops.conv_in_pytorch)
     register_rules("conv_backward", _ConvBackward, _custom_ops.conv_backward_in_pytorch)
+    _kernels.make_exit_safe(_FusedConv)
     _kernels.register(_custom_ops.library, "fused_conv", "Autograd", _fused_under_autograd)
 
     def apart(*arguments: Any) -> Tensor:

@@ -1,5 +1,7 @@
-"""Entering Python functions into PyTorch's dispatcher."""
+"""Entering Python functions into PyTorch's dispatcher and its autograd."""
 
+import functools
+import types
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -34,3 +36,13 @@ def register(
     """For a kernel that is written in Python."""
     hide_from_compiler(kernel)
     library.impl(name, _core.exit_safe(kernel), key)
+
+
+def make_exit_safe(function: Any) -> None:
+    """Autograd calls a Function's rules from C++, as the dispatcher calls a kernel."""
+    function.forward = staticmethod(_core.exit_safe(function.forward))
+    node = _private.node_class(function)
+    for name in ("apply", "apply_jvp"):
+        # A C function does not bind itself as a method, and no Python code may run before it.
+        bind = functools.partial(types.MethodType, _core.exit_safe(getattr(node, name)))
+        setattr(node, name, property(bind))

@@ -44,6 +44,9 @@ below_autograd = _find("_C._AutoDispatchBelowAutograd")
 destroy_library = _find("library.Library._destroy")
 convolution_double_backward = _find("ops.aten._convolution_double_backward.default")
 
+# Autograd.
+_find("autograd.Function._backward_cls.apply_jvp")
+
 # What may be watching a call.
 no_torch_function = _find("_C.DisableTorchFunction")
 dispatch_mode_count = _find("_C._len_torch_dispatch_stack")
@@ -66,6 +69,11 @@ set_code_exec_strategy = _find("_C._dynamo.eval_frame.set_code_exec_strategy")
 
 def is_exporting() -> bool:
     return torch.compiler._is_exporting_flag if _MISREADS_EXPORT else torch.compiler.is_exporting()
+
+
+def node_class(function: Any) -> Any:
+    """The class of a Function's nodes in autograd's graph."""
+    return function._backward_cls
 
 
 def in_forward_mode() -> bool:
