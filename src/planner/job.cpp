@@ -34,19 +34,20 @@ class Claim {
 
 }  // namespace
 
-Job::Job(const PlanKey& key, std::span<const Solver> solvers, TuningStore& store,
+Job::Job(const PlanKey& key, Search search, std::span<const Solver> solvers, TuningStore& store,
          const Context& context, double priority)
     : key_(key),
+      search_(search),
       tuning_key_(key.measures() ? std::optional(tuning_key_of(solvers, key, context))
                                  : std::nullopt),
       threads_(context.threads),
       solvers_(solvers),
       store_(store) {
   tasks_.set_priority(priority);
-  task_ = tasks_.run([this] { return search(); });
+  task_ = tasks_.run([this] { return begin(); });
 }
 
-PlanPointer Job::search() {
+PlanPointer Job::begin() {
   if (tuning_key_) {
     const auto [candidates, is_borrowed] = recall(store_, *tuning_key_, solvers_, key_);
     if (PlanPointer plan = first_buildable(candidates, key_)) {
@@ -61,7 +62,7 @@ PlanPointer Job::search() {
   autotuner_.emplace(
       ranked(timed == key_ ? offers_
                            : gather_offers(solvers_, timed.problem, key_.device, key_.policy)),
-      timed, tasks_);
+      timed, search_, tasks_);
   return nullptr;
 }
 
@@ -133,7 +134,8 @@ PlanPointer Job::plan() const {
   return plan_;
 }
 
-bool wait_for(std::span<const std::shared_ptr<Job>> jobs, const Context& context) {
+bool wait_for(std::span<const std::shared_ptr<Job>> jobs, const Context& context,
+              const std::function<void(const Context&)>& meanwhile) {
   if (jobs.empty()) return true;
   for (const auto& job : jobs) job->hurry();
   const auto is_over = [](const auto& job) { return job->is_done() || job->is_stopped(); };
@@ -148,6 +150,7 @@ bool wait_for(std::span<const std::shared_ptr<Job>> jobs, const Context& context
         if (job->is_done()) progress.set_done(++done);
       }
       if (std::ranges::all_of(jobs, is_over)) return;
+      if (meanwhile) meanwhile(outside);
       interrupt.pause();
     }
   });

@@ -22,8 +22,8 @@ class Job {
   static constexpr double kFirst = std::numeric_limits<double>::infinity();
 
   /// Starts at once. The priority is that of its first task, and the autotuner sets the later
-  /// ones'.
-  Job(const PlanKey& key, std::span<const Solver> solvers, TuningStore& store,
+  /// ones'. `search` is the key's, or Search::background, which no key tells from `measure`.
+  Job(const PlanKey& key, Search search, std::span<const Solver> solvers, TuningStore& store,
       const Context& context, double priority);
 
   [[nodiscard]] const PlanKey& key() const { return key_; }
@@ -44,7 +44,7 @@ class Job {
 
  private:
   /// A plan from the store or by estimate. Failing that, it starts the autotuner.
-  [[nodiscard]] PlanPointer search();
+  [[nodiscard]] PlanPointer begin();
   [[nodiscard]] PlanPointer without_timing() const;
   [[nodiscard]] bool is_waiting() const;
   /// Each returns false if it needs another turn.
@@ -52,6 +52,7 @@ class Job {
   bool tune(Autotuner& autotuner, Turn& turn);
 
   const PlanKey key_;
+  const Search search_;
   const std::optional<TuningKey> tuning_key_;  // Nothing if the plan is chosen by estimate.
   const int threads_;
   const std::span<const Solver> solvers_;
@@ -73,7 +74,9 @@ class Job {
   TaskGroup tasks_;  // Last, so that its tasks end before what they use.
 };
 
-/// Gives jobs for one device their turns until they are done. Returns false if one has stopped.
-bool wait_for(std::span<const std::shared_ptr<Job>> jobs, const Context& context);
+/// Gives jobs for one device their turns until they are done, and calls `meanwhile` between those.
+/// Returns false if one has stopped.
+bool wait_for(std::span<const std::shared_ptr<Job>> jobs, const Context& context,
+              const std::function<void(const Context&)>& meanwhile = {});
 
 }  // namespace faltung

@@ -20,7 +20,12 @@ struct Planner::State {
       found[i] = plans.find(keys[i]).value_or(nullptr);
       if (!found[i]) jobs.push_back(background.job_for(keys[i], context));
     }
-    if (!wait_for(jobs, context)) return plan_now(keys, context);
+    // Other jobs need a turn before they can compile. Without it, a graph's capture would tune one
+    // layer after another.
+    const auto help_others = [&](const Context& outside) {
+      background.take_turn(keys.front().device, outside);
+    };
+    if (!wait_for(jobs, context, help_others)) return plan_now(keys, context);
     auto job = jobs.begin();
     for (std::size_t i = 0; i < keys.size(); ++i) {
       if (found[i]) continue;

@@ -71,8 +71,9 @@ Backlog::Flag Background::start_tuning(const PlanKey& key, const Recollection& k
   if (begun) return begun->is_over;
   // A new layer comes before another size of a tuned one, which may never come again.
   const double priority = known.is_borrowed ? 0 : Job::kFirst;
-  return backlog_.add(
-      [&] { return std::make_shared<Job>(key, solvers_, store_, context, priority); });
+  return backlog_.add([&] {
+    return std::make_shared<Job>(key, Search::background, solvers_, store_, context, priority);
+  });
 }
 
 void Background::take_turn(Device device, const Context& context) {
@@ -102,7 +103,7 @@ void Background::finish(Device device, const Context& context) {
 
 std::shared_ptr<Job> Background::job_for(const PlanKey& key, const Context& context) {
   if (const std::optional<Backlog::Entry> begun = backlog_.find(key)) return begun->job;
-  return std::make_shared<Job>(key, solvers_, store_, context, Job::kFirst);
+  return std::make_shared<Job>(key, key.policy.search, solvers_, store_, context, Job::kFirst);
 }
 
 void Background::retire(const Job& job) {

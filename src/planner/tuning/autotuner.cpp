@@ -11,7 +11,6 @@
 #include "planner/verify/cross_check.hpp"
 
 namespace faltung {
-namespace {
 
 /// How far a search goes. A candidate whose estimate is beyond one of the ratios is not timed.
 struct Effort {
@@ -21,13 +20,26 @@ struct Effort {
   double detour_ratio;    ///< To a vendor's best estimate, for its other solver chains.
   int per_chain;          ///< Candidates timed for each chain of adapters and solver.
   double seconds;         ///< For timing one solver's candidates.
+  /// If not zero, a solver's runners-up are compiled only after its favourite has done well: one
+  /// for each so many seconds that the pass takes.
+  double seconds_per_runner_up = 0;
 };
+
+namespace {
+
 constexpr Effort kMeasure{.cost_ratio = 4,
                           .compiled_ratio = 1.5,
                           .measured_ratio = 1.1,
                           .detour_ratio = 2,
                           .per_chain = 10,
                           .seconds = 1};
+/// A whole model's kernels compile at once then, and a runner-up gains a few percent of its pass.
+constexpr Effort kBackground = [] {
+  Effort effort = kMeasure;
+  effort.compiled_ratio = 1.3;
+  effort.seconds_per_runner_up = 25e-6;
+  return effort;
+}();
 constexpr Effort kExhaustive{.cost_ratio = 100,
                              .compiled_ratio = 100,
                              .measured_ratio = 100,
@@ -38,9 +50,21 @@ constexpr Effort kExhaustive{.cost_ratio = 100,
 /// time.
 constexpr double kSurprise = 2;
 constexpr std::size_t kMaxChallengers = 3;
+/// A favourite has done well if it is at most this far behind the best time.
+constexpr double kWithinReach = 1.15;
 
-const Effort& effort_of(const PlanKey& key) {
-  return key.policy.search == Search::exhaustive ? kExhaustive : kMeasure;
+const Effort& effort_of(Search search) {
+  if (search == Search::background) return kBackground;
+  return search == Search::exhaustive ? kExhaustive : kMeasure;
+}
+
+template <class Counts>
+double best_time_among(std::span<const Timing> timings, const Counts& counts) {
+  double best = std::numeric_limits<double>::infinity();
+  for (const auto& [built, measurement, spent] : timings) {
+    if (counts(built)) best = std::min(best, measurement.seconds);
+  }
+  return best;
 }
 
 /// The candidates worth timing: each solver chain's best first, so that a tight budget still sees
@@ -76,11 +100,15 @@ std::vector<Candidate> short_list(std::span<const Candidate> candidates, const E
 
 }  // namespace
 
-Autotuner::Autotuner(std::vector<Candidate> candidates, const PlanKey& key, TaskGroup& tasks)
-    : key_(key),
-      tasks_(tasks),
-      candidates_(std::move(candidates)),
-      untried_(short_list(candidates_, effort_of(key))) {
+Autotuner::Autotuner(std::vector<Candidate> candidates, const PlanKey& key, Search search,
+                     TaskGroup& tasks)
+    : key_(key), effort_(effort_of(search)), tasks_(tasks), candidates_(std::move(candidates)) {
+  std::set<std::string> solvers;
+  for (Candidate& candidate : short_list(candidates_, effort_)) {
+    const bool is_favourite = solvers.insert(candidate.solver).second;
+    const bool waits = candidate.compiles && !is_favourite && effort_.seconds_per_runner_up > 0;
+    (waits ? runners_up_ : untried_).push_back(std::move(candidate));
+  }
   const auto ready = std::ranges::find(candidates_, false, &Candidate::compiles);
   tasks_.set_priority(ready != candidates_.end() ? ready->cost : 0);
   start_builds();
@@ -98,8 +126,8 @@ bool Autotuner::advance(Turn& turn) {
     timings_.push_back({built_.front()});  // It wins without a run.
     return true;
   }
-  if (!built_.empty()) time_candidates(built_, timings_, effort_of(key_).seconds, turn);
-  if (!timings_.empty() && !untried_.empty()) tasks_.set_priority(best_time(timings_));
+  if (!built_.empty()) time_candidates(built_, timings_, effort_.seconds, turn);
+  if (!timings_.empty()) tasks_.set_priority(best_time(timings_));
   return built_.empty() && !start_builds();
 }
 
@@ -119,17 +147,29 @@ bool Autotuner::start_builds() {
   untried_.erase(ready.begin(), ready.end());
   if (!builds_.empty()) return true;
 
-  double vendors_time = std::numeric_limits<double>::infinity();
-  for (const auto& [built, measurement, spent] : timings_) {
-    if (built.plan->traits().vendor) vendors_time = std::min(vendors_time, measurement.seconds);
-  }
+  const double vendors_time = best_time_among(
+      timings_, [](const BuiltCandidate& built) { return built.plan->traits().vendor; });
   for (const Candidate& candidate : std::exchange(untried_, {})) {
-    if (candidate.cost <= effort_of(key_).measured_ratio * vendors_time) start(candidate);
+    if (candidate.cost <= effort_.measured_ratio * vendors_time) start(candidate);
   }
+  if (builds_.empty()) std::ranges::for_each(take_runners_up(), start);
   if (builds_.empty() && !std::exchange(challenged_, true)) {
     for (const Candidate& candidate : challengers()) start(candidate);
   }
   return !builds_.empty();
+}
+
+/// Those that are worth their compilation. It gives them only once.
+std::vector<Candidate> Autotuner::take_runners_up() {
+  const double best = best_time(timings_);
+  std::vector<Candidate> worthy;
+  for (Candidate& candidate : std::exchange(runners_up_, {})) {
+    if (static_cast<double>(worthy.size() + 1) * effort_.seconds_per_runner_up > best) break;
+    const double its_solvers = best_time_among(
+        timings_, [&](const BuiltCandidate& built) { return built.solver == candidate.solver; });
+    if (its_solvers <= kWithinReach * best) worthy.push_back(std::move(candidate));
+  }
+  return worthy;
 }
 
 /// The best of each solver that has not been timed, if its estimate promises far more.

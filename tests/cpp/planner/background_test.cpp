@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 #include <unistd.h>
 
+#include <mutex>
 #include <set>
 #include <thread>
 
@@ -135,6 +136,51 @@ TEST_F(InBackground, ACallerWhoWaitsJoinsTheTuningThatIsUnderWay) {
   EXPECT_EQ(compilations, 1);
   EXPECT_TRUE(stopgap->is_outdated());
   EXPECT_EQ(ask(), winner);
+}
+
+TEST_F(InBackground, ACallerWhoWaitsForOneLayerLetsTheOthersStartCompiling) {
+  if (share_of_cores() < 2) GTEST_SKIP() << "there is one core";
+  ask(layer(2, 50));
+  ask(layer(2, 50, "g=2"));
+  const std::jthread release([&] {
+    eventually([&] { return compilations == 2; });
+    compiler_is_free = true;
+  });
+  planner->plan(layer(2, 50), kCpu);
+  EXPECT_EQ(most_at_once, 2);
+}
+
+TEST_F(InBackground, RunnersUpAreCompiledOnlyForASolverThatDidWellInALongPass) {
+  std::mutex mutex;
+  std::multiset<std::string> compiled;
+  const auto solver_of = [&](const std::string& name, std::chrono::milliseconds time) {
+    const auto build = [&, name, time] {
+      const std::scoped_lock lock(mutex);
+      compiled.insert(name);
+      return Executable{[time](auto&&...) { std::this_thread::sleep_for(time); }};
+    };
+    Offer offer;
+    for (const char* tile : {"a", "b", "c"}) {
+      offer.candidates.push_back({.recipe = tile, .cost = 1, .build = build, .compiles = true});
+    }
+    return Solver{.name = name, .offer = [offer](const Request&) { return offer; }};
+  };
+  const Solver vendor = solvers.back();
+  const auto compiled_if_quick_takes = [&](std::chrono::milliseconds time, const Problem& problem) {
+    compiled.clear();
+    solvers = {solver_of("quick", time), solver_of("slow", 100ms), vendor};
+    solvers.back().offer = [offer = vendor.offer](const Request& request) {
+      Offer stopgap = offer(request);
+      stopgap.candidates.front().cost = 1e3;  // So it is not timed.
+      return stopgap;
+    };
+    restart();
+    history(problem);
+    return compiled;
+  };
+  EXPECT_THAT(compiled_if_quick_takes(0ms, layer(2, 50)), ElementsAre("quick", "slow"));
+  EXPECT_THAT(compiled_if_quick_takes(1ms, layer(2, 50, "g=2")),
+              ElementsAre("quick", "quick", "quick", "slow"));
 }
 
 TEST_F(InBackground, FixedBitsNeverGetAStopgap) {
