@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "backends/gpu/codegen/literal.hpp"
+
 namespace faltung::gpu {
 namespace {
 
@@ -37,8 +39,8 @@ void add_split_k_reduction(Program& program, const Problem& problem, int64_t spl
                                            .splits = static_cast<int>(splits),
                                            .lanes = lanes};
   program.launches.push_back(
-      {.source =
-           instantiate({"device/split_k.cuh", "reduce_split_k", "SplitKArguments", problem.dtype}),
+      {.source = instantiate({"device/split_k.cuh", "reduce_split_k", "SplitKArguments",
+                              problem.dtype, kernels::literal(has_elements(problem, Operand::w))}),
        .blocks = ceil_div(sums_of(problem), kThreads / lanes),
        .threads = kThreads,
        .shared_bytes = kernels::kResolverBytes + kThreads * sum_size(problem.dtype),

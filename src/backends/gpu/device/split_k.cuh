@@ -35,10 +35,12 @@ void add_up_lanes(const Pointers& pointers, const DeviceProblem& p, Sum<T> (&sum
   }
 }
 
-template <class T>
+/// A bias gradient alone has no NaN to decide, and without that the kernel compiles in a tenth of
+/// the time. A first step waits for it.
+template <class T, bool kHasWeights>
 void reduce_split_k(const Pointers& pointers, const SplitKArguments& arguments) {
   const DeviceProblem& p = arguments.problem;
-  const Long weights = p.weights();
+  const Long weights = kHasWeights ? p.weights() : 0;
   const Long sums = weights + arguments.biases;
   const int per_block = blockDim.x / arguments.lanes;
   const int lane = threadIdx.x / per_block;
@@ -53,8 +55,12 @@ void reduce_split_k(const Pointers& pointers, const SplitKArguments& arguments) 
       sum[0] += column[split * sums];
     }
   }
-  add_up_lanes<T>(pointers, p, sum, lane, arguments.lanes, index < weights,
-                  [&] { return WeightRun{Weight::at(p, index)}; });
+  if constexpr (kHasWeights) {
+    add_up_lanes<T>(pointers, p, sum, lane, arguments.lanes, index < weights,
+                    [&] { return WeightRun{Weight::at(p, index)}; });
+  } else {
+    sum[0] = sum_over_lanes(sum[0], lane, arguments.lanes, per_block);
+  }
 
   if (lane != 0 || index >= sums) return;
   T* const target =
