@@ -88,7 +88,8 @@ def add_rows(table: Table, rows: Sequence[tuple[Layer, Mode]], args: Namespace) 
 def _start_tuning(layer: Layer, mode: Mode, args: Namespace) -> tuple[Any, Sequence[Any]]:
     """faltung's side, which has run once, and the report's rows for what it leaves to XLA."""
     program, policy = Program.of(layer, mode), args.policy
-    if policy["search"] == "measure":  # This finds the same winners, for many layers at once.
+    # This tunes many layers at once. It finds the same winners if their kernels are in the cache.
+    if policy["search"] == "measure":
         policy = policy | {"search": "background"}
     with faltung.jax.enabled(**policy):
         compiled = program.lowered().compile()
