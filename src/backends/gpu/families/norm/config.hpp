@@ -16,7 +16,8 @@ struct NormPointers {
 struct NormWalk {
   int run;      ///< Elements in a pack.
   bool planes;  ///< Otherwise a pack spans columns.
-  bool ragged;  ///< Planes begin and end inside packs.
+  bool ragged;  ///< Some packs hold elements that are not the thread's.
+  bool cut;     ///< The tensor ends inside a pack, which is then one of those.
 };
 
 /// What happens to each element. The flags say which tensors take part.
@@ -37,6 +38,7 @@ struct NormArguments {
 
   Long positions;
   Long slice_elements;
+  Long elements;
   int columns;
   int steps;                    ///< Packs down one column of one slice.
   FastDivmod columns_in_plane;  ///< One, unless a row is a sample.

@@ -29,23 +29,29 @@ class NormPhases {
 
   /// Welford's update, with each column's share of a pack as one batch.
   void sum_moments() const {
-    S count = 0;
+    constexpr int kCounts = kWalk.ragged ? kColumns : 1;  // Else all columns have the same.
+    S counts[kCounts] = {};
     S mean[kColumns] = {};
     S squares[kColumns] = {};
-    const auto load = [&](Long offset) { return Tile::load(operands_[NormOperand::x], offset); };
+    const auto load = [&](Long offset) { return tile_.load(operands_[NormOperand::x], offset); };
     tile_.template walk</*kInFlight=*/8, /*kBackwards=*/true>(
         load, [] {},
         [&](const Elements& x, const Place& place) {
-          if (kWalk.planes && count == 0) {
+          if (kWalk.planes && counts[0] == 0) {
 #pragma unroll
             for (int i = 0; i < kRun; ++i) {
               if (Tile::holds(place, i)) mean[i % kColumns] = x[i];
             }
           }
-          count += kWalk.ragged ? __popc(place.mask) : kRun / kColumns;
-          const S share = quick_inverse(count);
+          S shares[kCounts];
+#pragma unroll
+          for (int c = 0; c < kCounts; ++c) {
+            counts[c] += Tile::held_in_column(place, c);
+            shares[c] = counts[c] > 0 ? quick_inverse(counts[c]) : 0;
+          }
 #pragma unroll
           for (int c = 0; c < kColumns; ++c) {
+            const S share = shares[c % kCounts];
             S sum = -0.0F;
 #pragma unroll
             for (int i = c; i < kRun; i += kColumns) {
@@ -57,7 +63,7 @@ class NormPhases {
             squares[c] += sum * (sum * (kWalk.planes ? -share : 1 - share));
           }
         });
-    publish<Moments<S>>([&](int c) { return Moments<S>{count, mean[c], squares[c]}; },
+    publish<Moments<S>>([&](int c) { return Moments<S>{counts[c % kCounts], mean[c], squares[c]}; },
                         [](Moments<S>&) {});
   }
 
@@ -180,7 +186,7 @@ class NormPhases {
   template <NormMath kMath, bool kBackward>
   Inputs load_inputs(Long offset, NormOperand dy = NormOperand::dy) const {
     const auto load = [&](bool wanted, NormOperand operand) {
-      return wanted ? Tile::load(operands_[operand], offset) : Elements{};
+      return wanted ? tile_.load(operands_[operand], offset) : Elements{};
     };
     return {load(kMath.x, NormOperand::x), load(kMath.residual, NormOperand::residual),
             load(kMath.y, NormOperand::y), load(kBackward, dy),

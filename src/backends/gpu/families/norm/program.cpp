@@ -11,7 +11,7 @@
 
 namespace faltung::gpu::kernels {
 
-FALTUNG_LITERAL(NormWalk, run, planes, ragged)
+FALTUNG_LITERAL(NormWalk, run, planes, ragged, cut)
 FALTUNG_LITERAL(NormMath, activation, x, residual, y, more_dy, dresidual, dx)
 
 }  // namespace faltung::gpu::kernels
@@ -60,16 +60,21 @@ struct Tiling {
   [[nodiscard]] int64_t steps_per_thread() const { return ceil_div(steps, step_lanes); }
 };
 
+int full_run(DType dtype) { return Layout::kFullAlignment / size_of(dtype); }
+
 int longest_run(int64_t elements, DType dtype) {
-  return dividing_power_of_two(elements, Layout::kFullAlignment / size_of(dtype));
+  return dividing_power_of_two(elements, full_run(dtype));
 }
 
 Tiling tile_planes(const Norm& norm) {
   constexpr int64_t kMaxThreads = 512;
-  const int run = longest_run(norm.elements_of(x), norm.dtype);
+  const int run = full_run(norm.dtype);
   // A plane starts at a multiple of this many elements into a pack.
   const int64_t phase = std::gcd(norm.positions, run);
-  Tiling tiling{.walk = {.run = run, .planes = true, .ragged = phase < run},
+  Tiling tiling{.walk = {.run = run,
+                         .planes = true,
+                         .ragged = phase < run,
+                         .cut = norm.elements_of(x) % run != 0},
                 .columns = norm.channels,
                 .plane_steps = ceil_div(norm.positions + run - phase, run)};
   tiling.steps = norm.batch / norm.slices() * tiling.plane_steps;
@@ -92,9 +97,14 @@ Tiling tile_planes(const Norm& norm) {
 
 Tiling tile_pixels(const Norm& norm) {
   const int64_t pixels = norm.batch / norm.slices() * norm.positions;
-  const int run = longest_run(pixels * norm.channels, norm.dtype);
+  // Each slice must start a pack.
+  const int run =
+      norm.slices() > 1 ? longest_run(pixels * norm.channels, norm.dtype) : full_run(norm.dtype);
   const int64_t fold = run / std::gcd(norm.channels, run);
-  Tiling tiling{.walk = {.run = run}, .columns = fold * norm.channels, .steps = pixels / fold};
+  const bool cut = pixels % fold != 0;
+  Tiling tiling{.walk = {.run = run, .ragged = cut, .cut = cut},
+                .columns = fold * norm.channels,
+                .steps = ceil_div(pixels, fold)};
 
   // A block's rows are whole sectors of two packs.
   const int64_t packs = tiling.columns / run;
@@ -213,6 +223,7 @@ class NormProgram {
                                            .slope = norm_.activation.slope,
                                            .positions = norm_.positions,
                                            .slice_elements = norm_.elements_of(x) / norm_.slices(),
+                                           .elements = norm_.elements_of(x),
                                            .columns = static_cast<int>(tiling_.columns),
                                            .steps = static_cast<int>(tiling_.steps),
                                            .columns_in_plane = tiling_.columns_in_plane,
