@@ -21,7 +21,7 @@ namespace faltung {
 
 /// y = activation(conv(x, w) + bias + residual)
 ///
-/// The last three tensors are optional, and need the first spatial axis to be causal.
+/// `segments` and the histories are optional, and need the first spatial axis to be causal.
 struct ConvTensors {
   Tensor x, w;
   Tensor bias;      ///< Optional.
@@ -33,6 +33,9 @@ struct ConvTensors {
   /// The span - 1 positions before x, in place of its padding. With segments it has a row for each.
   Tensor history;
   Tensor next_history;  ///< Written: the history for the piece that follows x.
+  /// Optional, and written: the mean and the variance of each channel of y, as a batch norm needs
+  /// them. It is dense, has the sizes (2, channels), and holds f32 unless y holds f64.
+  Tensor moments;
 };
 
 /// With an activation, dy is the gradient of the activated result. The call then works the
@@ -87,7 +90,8 @@ FALTUNG_API void conv_double_backward(const DoubleBackwardTensors& tensors,
 struct Step {
   /// Which tensor of the call plays each part, such as "dy". Empty where none does.
   struct Names {
-    std::string_view x, w, y, bias, residual, segments, history, next_history, dx, dw, db, dhistory;
+    std::string_view x, w, y, bias, residual, segments, history, next_history, dx, dw, db, dhistory,
+        moments;
   };
 
   Problem problem;

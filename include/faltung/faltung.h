@@ -67,7 +67,7 @@ typedef struct faltung_tensor {
 /// The tensors of a call. Those that are not given, or not wanted, are null.
 ///
 ///   operation                 reads                                     writes
-///   FALTUNG_FORWARD           x, w, bias, residual, segments, history   y, next_history
+///   FALTUNG_FORWARD           x, w, bias, residual, segments, history   y, next_history, moments
 ///   FALTUNG_BACKWARD          x, w, dy, bias, segments, history         dx, dw, db, dhistory
 ///   FALTUNG_DOUBLE_BACKWARD   x, w, dy, ddx, ddw, ddb                   ddy, dx, dw
 typedef struct faltung_tensors {
@@ -77,9 +77,10 @@ typedef struct faltung_tensors {
   const faltung_tensor *ddx, *ddw, *ddb, *ddy;
   const faltung_tensor* residual;  ///< Is added to y before the activation.
   const faltung_tensor *segments, *history, *next_history, *dhistory;
+  const faltung_tensor* moments;  ///< Each channel's mean and variance in y; see faltung/conv.hpp.
 } faltung_tensors;
 #define FALTUNG_TENSORS_INIT \
-  {sizeof(faltung_tensors), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
+  {sizeof(faltung_tensors), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
 
 /// Each array has one entry for each spatial axis, from index 0. The rest are ignored.
 typedef struct faltung_options {

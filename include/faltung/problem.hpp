@@ -94,6 +94,10 @@ struct Problem {
   /// The backward pass's results. Each has the sizes of what it is the gradient of.
   std::optional<Layout> dx, dw, db, dhistory;
 
+  /// A forward or data pass that does not accumulate also writes the mean of each channel of its
+  /// rounded result, and after those each variance. They are adjacent, and f32 unless all is f64.
+  bool moments = false;
+
   bool operator==(const Problem&) const = default;
 };
 
@@ -123,6 +127,7 @@ struct Operands {
   void* dw = nullptr;
   void* db = nullptr;
   void* dhistory = nullptr;
+  void* moments = nullptr;
 };
 
 }  // namespace faltung

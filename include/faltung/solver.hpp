@@ -28,6 +28,7 @@ enum class Feature : std::uint8_t {
   history,
   next_history,
   backward,  ///< Pass::backward.
+  moments,
 };
 
 /// What a candidate does that a policy might forbid.

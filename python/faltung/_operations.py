@@ -14,6 +14,7 @@ class Operation:
 
 FORWARD = Operation(_core.Operation.forward, ("x", "w", "bias"), ("y",))
 FUSED = Operation(_core.Operation.forward, ("x", "w", "bias", "residual"), ("y",))
+WITH_MOMENTS = Operation(_core.Operation.forward, FUSED.inputs, ("y", "moments"))
 BACKWARD = Operation(_core.Operation.backward, ("x", "w", "dy"), ("dx", "dw", "db"))
 # These four take sequences.
 STREAM = Operation(

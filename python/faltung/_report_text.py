@@ -13,7 +13,7 @@ _PASSES = ("forward", "data", "weight", "backward", "double_backward", "decode")
 # What differs between the sizes and the passes of one layer.
 _VARYING: tuple[str, ...] = ("n", "in", "out", "x", "w", "y", "bias", "accumulate")
 _VARYING += ("dy", "dx", "dw", "ddx", "ddw", "ddb", "ddy")
-_VARYING += ("db", "segments", "history", "next_history", "dhistory")
+_VARYING += ("db", "segments", "history", "next_history", "dhistory", "moments")
 
 
 @dataclass

@@ -16,6 +16,9 @@ inline constexpr double kPassLatency = 3e-6;
 /// Restates the backward pass as the other three, with the activation's gradient between them.
 Offer offer_passes(const Request& request);
 
+/// Gives the moments a pass of their own.
+Offer offer_separate_moments(const Request& request);
+
 /// Gives the next history a copy of its own.
 Offer offer_next_history(const Request& request);
 

@@ -105,7 +105,7 @@ NamedTensors to_tensors(const faltung_tensors* given) {
   const S c =
       read("tensors", non_null("tensors", given), FALTUNG_TENSORS_INIT, &S::x, &S::w, &S::bias,
            &S::y, &S::dx, &S::dw, &S::db, &S::dy, &S::ddx, &S::ddw, &S::ddb, &S::ddy, &S::residual,
-           &S::segments, &S::history, &S::next_history, &S::dhistory);
+           &S::segments, &S::history, &S::next_history, &S::dhistory, &S::moments);
   const std::initializer_list<std::pair<const char*, const faltung_tensor*>> all{
       {"x", c.x},
       {"w", c.w},
@@ -123,7 +123,8 @@ NamedTensors to_tensors(const faltung_tensors* given) {
       {"segments", c.segments},
       {"history", c.history},
       {"next_history", c.next_history},
-      {"dhistory", c.dhistory}};
+      {"dhistory", c.dhistory},
+      {"moments", c.moments}};
   NamedTensors tensors;
   for (const auto& [name, tensor] : all) {
     if (tensor != nullptr) tensors.emplace_back(name, to_tensor(name, *tensor));

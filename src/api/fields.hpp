@@ -26,7 +26,8 @@ inline constexpr auto kFields<ConvTensors> =
                                        {"residual", &ConvTensors::residual},
                                        {"segments", &ConvTensors::segments},
                                        {"history", &ConvTensors::history},
-                                       {"next_history", &ConvTensors::next_history}});
+                                       {"next_history", &ConvTensors::next_history},
+                                       {"moments", &ConvTensors::moments}});
 
 template <>
 inline constexpr auto kFields<BackwardTensors> =

@@ -27,6 +27,7 @@ struct Term {
   Argument segments, history, next_history;
   /// With any of these the step is the backward pass, which reads the three factors and the bias.
   Argument dx, dw, db, dhistory;
+  Argument moments;
 };
 
 Argument first_given(std::initializer_list<Argument> arguments) {
@@ -65,6 +66,26 @@ Problem alone(Argument argument, Operand operand) {
 void require_no_activation(const ConvOptions& options, std::string_view where) {
   if (!options.activation) return;
   reject("activation", concat("none in ", where), to_string(canonical(options.activation)));
+}
+
+void check_moments(Argument moments, Argument y, std::initializer_list<Argument> others) {
+  if (!moments.given()) return;
+  check_tensors({}, {moments});
+  const DType dtype = dtype_of({.dtype = y->dtype}, Operand::moments);
+  if (moments->dtype != dtype || moments->device != y->device) {
+    reject(moments.name, concat(to_string(dtype), " on ", to_string(y->device)),
+           concat(to_string(moments->dtype), " on ", to_string(moments->device)));
+  }
+  const int64_t channels = y->sizes[1];
+  require_sizes({moments}, {2, channels});
+  if (moments->strides[0] != channels || (channels > 1 && moments->strides[1] != 1) ||
+      alignment_of(moments->data) < size_of(dtype)) {
+    reject(moments.name, "adjacent elements that are aligned to their size",
+           concat("strides ", bracketed(moments->strides), " at ", moments->data));
+  }
+  for (const Argument other : others) {
+    if (other.given()) require_apart(moments, moments->data, other, other->data);
+  }
 }
 
 /// Checks that the tensors of a call fit together, and turns terms into steps.
@@ -124,6 +145,7 @@ class Lowering {
     Step step;
     if (term.bias.given()) problem.bias = output == Operand::x ? Bias::x : Bias::y;
     if (term.segments.given()) problem.segments = term.segments->sizes[0] - 1;
+    problem.moments = term.moments.given();
     for (const auto& [operand, argument] : std::initializer_list<std::pair<Operand, Argument>>{
              {input, term.input},
              {Operand::w, term.weight},
@@ -136,7 +158,8 @@ class Lowering {
              {Operand::dx, term.dx},
              {Operand::dw, term.dw},
              {Operand::db, term.db},
-             {Operand::dhistory, term.dhistory}}) {
+             {Operand::dhistory, term.dhistory},
+             {Operand::moments, term.moments}}) {
       if (!argument.given()) continue;
       if (lacks(problem, operand)) (problem.*optional_layout(operand)).emplace();
       set_layout(problem, operand, layout_of(argument));
@@ -197,10 +220,12 @@ std::vector<Step> lower(const ConvTensors& tensors, const ConvOptions& options) 
   const Argument segments{"segments", &tensors.segments};
   const Argument history{"history", &tensors.history};
   const Argument next_history{"next_history", &tensors.next_history};
+  const Argument moments{"moments", &tensors.moments};
   for (const Argument argument : {x, w, y}) require(argument);
   check_tensors({x, w, bias, residual, history}, {y, next_history});
 
   Lowering lowering({{x}, {w}, {y, residual}, {bias}, {history, next_history}, segments}, options);
+  check_moments(moments, y, {x, w, bias, y, residual, segments, history, next_history});
   lowering.add({.writes = Part::output,
                 .input = x,
                 .weight = w,
@@ -209,7 +234,8 @@ std::vector<Step> lower(const ConvTensors& tensors, const ConvOptions& options) 
                 .residual = residual,
                 .segments = segments,
                 .history = history,
-                .next_history = next_history});
+                .next_history = next_history,
+                .moments = moments});
   return std::move(lowering).steps();
 }
 

@@ -46,6 +46,7 @@ Copy to_dense(const Tensor& tensor, NormOperand operand, Channels order) {
 
 Dims sizes_of(const Norm& norm, NormOperand operand, const Dims& x_sizes) {
   if (is_like_x(operand)) return x_sizes;
+  if (operand == NormOperand::moments) return {2, norm.channels};
   const bool is_matrix = operand >= NormOperand::mean && norm.statistics == Statistics::sample;
   return is_matrix ? Dims{norm.batch, norm.channels / norm.group_size} : Dims{norm.channels};
 }

@@ -24,6 +24,9 @@ std::vector<Solver> default_solvers() {
   const std::vector finished{bias, padding_modes, residual, activation, segments, history};
   for (Solver adapter : {
            Solver{.name = "passes", .offer = offer_passes, .supports = with(finished, {backward})},
+           Solver{.name = "moments",
+                  .offer = offer_separate_moments,
+                  .supports = with(finished, {next_history, moments})},
            Solver{.name = "next_history",
                   .offer = offer_next_history,
                   .supports = with(finished, {next_history})},

@@ -9,11 +9,11 @@ NormWorkspace::NormWorkspace(const Norm& norm, int64_t parts, int sum_size)
              .group_size = norm.group_size,
              .sets = norm.sets(),
              .set_size = norm.set_size(),
-             .parts = parts,
+             .parts = norm.has(NormOperand::moments) ? 1 : parts,
              .statistics = norm.statistics,
              .narrow = norm.narrow},
       partials_offset(norm.trains() ? round_up(2 * norm.sets() * sum_size, 256) : 0) {
-  const int64_t partials = norm.slices() * parts * norm.channels;
+  const int64_t partials = norm.slices() * layout.parts * norm.channels;
   if (partials > INT32_MAX) throw UnsupportedError("the norm has too many sets");
   bytes =
       partials_offset + (has_partials(norm) ? (norm.backward ? 2 : 3) * partials * sum_size : 0);

@@ -7,6 +7,8 @@
 //   merge    each set's partials are merged in a fixed order, and give its two terms
 //   apply    each element is worked out from its channel's Coefficients
 //
+// A forward pass that is given its moments has no sum. They are each set's one partial.
+//
 //   workspace:  | two terms for each set | partials, by slice, part and channel |
 #pragma once
 
@@ -28,6 +30,11 @@ struct Moments {
     squares += other.squares + distance * (distance * (count * share));
     mean += distance * share;
     count += other.count;
+  }
+
+  /// Merging rounds a large count, so the exact one is given.
+  [[nodiscard]] constexpr S variance(S exact_count) const {
+    return squares < 0 ? 0 : squares / exact_count;
   }
 };
 
@@ -95,22 +102,32 @@ class NormSets {
   /// One of the partials that are merged for a set.
   template <class Partial>
   [[nodiscard]] constexpr Partial partial_of_set(Long set, Long index) const {
+    if constexpr (requires { Partial().squares; }) {
+      if (has_moments()) return given_moments(set);
+    }
     const Long slice = quotient(set * layout_.group_size, layout_.channels);
     const Long part = quotient(index, layout_.group_size);
     const Long channel = (set - part) * layout_.group_size + index - slice * layout_.channels;
     return weighted(partial<Partial>(slice, part, channel), channel);
   }
 
-  constexpr void finish(Long set, const Moments<S>& moments) const {
+  [[nodiscard]] constexpr bool has_moments() const { return operands_[moments] != nullptr; }
+  [[nodiscard]] constexpr Moments<S> given_moments(Long set) const {
     const S count = static_cast<S>(layout_.set_size);
-    const S variance = moments.squares < 0 ? 0 : moments.squares / count;
-    terms_[2 * set] = moments.mean;
-    terms_[2 * set + 1] = invstd_of(variance);
+    return {count, get(moments, set), count * get(moments, layout_.sets + set)};
+  }
+
+  constexpr void finish(Long set, const Moments<S>& total) const {
+    const S count = static_cast<S>(layout_.set_size);
+    const S biased = total.variance(count);
+    terms_[2 * set] = total.mean;
+    terms_[2 * set + 1] = invstd_of(biased);
     save(set, terms_[2 * set], terms_[2 * set + 1]);
-    const S corrected = variance * (count / (count - 1));
+    const S corrected = biased * (count / (count - 1));
+    put(variance, set, biased);
     put(unbiased, set, corrected);
     const S momentum = static_cast<S>(operands_.momentum);
-    put(running_mean, set, (1 - momentum) * get(running_mean, set) + momentum * moments.mean);
+    put(running_mean, set, (1 - momentum) * get(running_mean, set) + momentum * total.mean);
     put(running_var, set, (1 - momentum) * get(running_var, set) + momentum * corrected);
   }
 
@@ -130,7 +147,8 @@ class NormSets {
     put(invstd, set, its_invstd);
   }
 
-  /// All but the slope and the offset. A forward pass that trains must have merged the set.
+  /// All but the slope and the offset. A forward pass that trains must have merged the set, or have
+  /// its moments.
   [[nodiscard]] constexpr Coefficients<S> coefficients(Long slice, Long channel,
                                                        bool backward) const {
     const Long set = set_of(slice, channel);
@@ -138,6 +156,10 @@ class NormSets {
     if (backward && operands_[mean] != nullptr) {
       result.mean = get(mean, set);
       result.invstd = get(invstd, set);
+    } else if (!backward && has_moments()) {
+      const Moments<S> given = given_moments(set);
+      result.mean = given.mean;
+      result.invstd = invstd_of(given.variance(given.count));
     } else if (layout_.statistics == Statistics::fixed) {
       result.mean = get(running_mean, set);
       result.invstd = invstd_of(get(running_var, set));
@@ -172,12 +194,12 @@ class NormSets {
     const S factor = layout_.group_size == 1 ? 1 : get(weight, channel, 1);
     return {factor * sums.gradient, factor * sums.product};
   }
-  static constexpr Moments<S> weighted(const Moments<S>& moments, Long /*channel*/) {
-    return moments;
+  static constexpr Moments<S> weighted(const Moments<S>& partial, Long /*channel*/) {
+    return partial;
   }
 
-  [[nodiscard]] constexpr S invstd_of(S variance) const {
-    return Scalars::inverse_root(variance + static_cast<S>(operands_.eps));
+  [[nodiscard]] constexpr S invstd_of(S its_variance) const {
+    return Scalars::inverse_root(its_variance + static_cast<S>(operands_.eps));
   }
   [[nodiscard]] constexpr S get(NormOperand operand, Long index, S missing = 0) const {
     if (operands_[operand] == nullptr) return missing;

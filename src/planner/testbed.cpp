@@ -106,7 +106,7 @@ Testbed::Testbed(const Problem& problem, Device device, const Context& context)
     const ScratchTensor& added =
         operand == Operand::segments && problem.segments > 0
             ? tensors_.emplace_back(problem.segments, length, device, context)
-            : tensors_.emplace_back(view(problem, operand), problem.dtype,
+            : tensors_.emplace_back(view(problem, operand), dtype_of(problem, operand),
                                     layout_of(problem, operand).alignment, tensors_.size(), device,
                                     context);
     member(operands_, operand) = added.data();

@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 #include <functional>
+#include <span>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -65,6 +66,28 @@ constexpr bool has_vast_margin(const Axis& axis) {
          std::max(axis.pad, trailing_pad(axis)) > 1 << 20;
 }
 
+/// The mean and the variance, as the moments have them for a channel.
+inline std::array<double, 2> moments_of(std::span<const double> values) {
+  const auto count = static_cast<double>(values.size());
+  long double sum = 0;
+  for (const double value : values) sum += value;
+  const auto mean = static_cast<double>(sum / count);
+  long double squares = 0;
+  for (const double value : values) squares += (value - mean) * (value - mean);
+  return {mean, static_cast<double>(squares / count)};
+}
+
+/// The offsets of one channel's elements.
+inline std::vector<int64_t> offsets_in_channel(const View& shape, int64_t channel) {
+  std::vector<int64_t> offsets;
+  for (int64_t outer = 0; outer < shape.sizes[0]; ++outer) {
+    for_each_position(shape, [&](const Position& at) {
+      offsets.push_back(Element{outer, channel, at}.offset(layout_with(shape.strides)));
+    });
+  }
+  return offsets;
+}
+
 /// `read(operand, offset)` gives the value of an element as a double.
 template <class Read>
 class Definition {
@@ -76,8 +99,10 @@ class Definition {
     }
   }
 
-  /// What the pass leaves in an element of an operand that it writes, before rounding.
+  /// What the pass leaves in an element of an operand that it writes, before rounding. The
+  /// moments are those of what `read` finds in the pass's target.
   [[nodiscard]] double result(Operand operand, const Element& element) const {
+    if (operand == Operand::moments) return moments(element.channel).at(element.outer);
     if (operand == Operand::next_history) return next_history(element);
     double value = sum(operand, element);
     if (problem_.pass == Pass::backward) return value;
@@ -183,6 +208,14 @@ class Definition {
       });
     }
     return sum;
+  }
+
+  [[nodiscard]] std::array<double, 2> moments(int64_t channel) const {
+    std::vector<double> values;
+    for (const int64_t offset : offsets_in_channel(view(problem_, written(problem_)), channel)) {
+      values.push_back(read_(written(problem_), offset));
+    }
+    return moments_of(values);
   }
 
   [[nodiscard]] double history_gradient(Element element) const {

@@ -10,12 +10,14 @@ using enum NormOperand;
 
 constexpr unsigned kRunning = bit(running_mean) | bit(running_var);
 constexpr unsigned kSaved = bit(mean) | bit(invstd);
+constexpr unsigned kVariances = bit(variance) | bit(unbiased);
 constexpr unsigned kGradients = bit(dx) | bit(dresidual) | bit(dweight) | bit(dbias);
 
 /// The operands without which the pass makes no sense.
 unsigned needed(const Norm& norm) {
   const auto any_of = [&](unsigned operands) { return (norm.operands & operands) != 0; };
-  unsigned operands = (any_of(kRunning) ? kRunning : 0) | (any_of(kSaved) ? kSaved : 0);
+  unsigned operands = (any_of(kRunning) ? kRunning : 0) | (any_of(kSaved) ? bit(mean) : 0);
+  if (norm.has(mean) && !norm.has(variance)) operands |= bit(invstd);
   if (norm.statistics == Statistics::fixed && !(norm.backward && any_of(kSaved))) {
     operands |= kRunning;
   }
@@ -29,7 +31,8 @@ unsigned allowed(const Norm& norm) {
   unsigned operands = bit(x) | bit(residual) | bit(y) | bit(weight) | bit(bias);
   if (norm.statistics != Statistics::none) operands |= kSaved | kRunning;
   if (norm.statistics == Statistics::sample) operands &= ~kRunning;
-  if (!norm.backward) return operands | (norm.trains() ? bit(unbiased) : 0);
+  if (norm.statistics == Statistics::batch && !norm.backward) operands |= bit(moments);
+  if (!norm.backward) return operands | (norm.trains() ? kVariances : 0);
   if (!has_slope_in_result(norm.activation)) operands &= ~bit(y);
   return operands | bit(dy) | bit(more_dy) | kGradients;
 }
@@ -39,13 +42,13 @@ unsigned allowed(const Norm& norm) {
 std::string_view to_string(NormOperand operand) {
   return std::array{"x",         "residual", "y",      "dy",           "more_dy",     "dx",
                     "dresidual", "weight",   "bias",   "running_mean", "running_var", "dweight",
-                    "dbias",     "mean",     "invstd", "unbiased"}
+                    "dbias",     "mean",     "invstd", "variance",     "unbiased",    "moments"}
       .at(static_cast<std::size_t>(operand));
 }
 
 bool Norm::writes(NormOperand operand) const {
   const unsigned written =
-      backward ? kGradients : bit(y) | kSaved | (trains() ? kRunning | bit(unbiased) : 0);
+      backward ? kGradients : bit(y) | kSaved | (trains() ? kRunning | kVariances : 0);
   return (operands & written & bit(operand)) != 0;
 }
 
@@ -60,6 +63,7 @@ DType Norm::dtype_of(NormOperand operand) const {
 
 int64_t Norm::elements_of(NormOperand operand) const {
   if (is_like_x(operand)) return batch * channels * positions;
+  if (operand == moments) return 2 * sets();
   return operand < mean ? channels : sets();
 }
 
@@ -88,6 +92,7 @@ std::string to_string(const Norm& norm) {
   if (norm.group_size > 1) text += concat(" g=", norm.channels / norm.group_size);
   if (norm.has(residual) || norm.has(dresidual)) text += " residual";
   if (norm.activation) text += concat(' ', to_string(norm.activation));
+  if (norm.has(moments)) text += " moments";
   if (!norm.backward && !norm.has(y)) text += " statistics";
   return concat(text, " n=", norm.batch, " in=", norm.positions,
                 norm.order == Channels::last ? " x=last" : " x=first");

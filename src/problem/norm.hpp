@@ -30,7 +30,8 @@ constexpr bool is_like_x(NormOperand operand) { return operand < NormOperand::we
 /// One pass of a norm, on tensors that are dense, fully aligned and not empty.
 ///
 /// The forward pass writes y, or x's statistics, or both. It reads fixed statistics
-/// from the running ones, and otherwise moves those towards x's by the momentum.
+/// from the running ones, and otherwise moves those towards x's by the momentum. With `moments` it
+/// does not sum x.
 ///
 /// The backward pass writes whichever gradients it has. It reads `mean` and `invstd`, or without
 /// them the running statistics. It takes the activation's slope from y if it has that, and else

@@ -27,7 +27,10 @@ class SetDefinition {
       invstd_ = get(invstd, set_);
       return;
     }
-    if (norm.trains()) {
+    if (norm.has(moments)) {
+      mean_ = get(moments, set_);
+      variance_ = get(moments, norm.sets() + set_);
+    } else if (norm.trains()) {
       mean_ = average([&](int64_t at, int64_t) { return get(x, at); });
       variance_ = average([&](int64_t at, int64_t) { return std::pow(get(x, at) - mean_, 2); });
     } else {
@@ -40,6 +43,7 @@ class SetDefinition {
   void forward() const {
     put(mean, set_, mean_);
     put(invstd, set_, invstd_);
+    put(variance, set_, variance_);
     const auto count = static_cast<double>(norm_.set_size());
     const double corrected = variance_ * count / (count - 1);
     put(unbiased, set_, corrected);

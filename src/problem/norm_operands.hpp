@@ -29,10 +29,13 @@ enum class NormOperand : unsigned char {
   dbias,
   // These have an element for each set.
   mean,
-  invstd,    ///< 1 / sqrt(variance + eps)
+  invstd,  ///< 1 / sqrt(variance + eps)
+  variance,
   unbiased,  ///< The variance as the running one takes it.
+  /// Two rows of those: x's mean and variance, where the layer before has worked them out already.
+  moments,
 };
-inline constexpr int kNormOperandCount = static_cast<int>(NormOperand::unbiased) + 1;
+inline constexpr int kNormOperandCount = static_cast<int>(NormOperand::moments) + 1;
 
 constexpr unsigned bit(NormOperand operand) { return 1U << static_cast<int>(operand); }
 

@@ -5,8 +5,8 @@
 namespace faltung {
 
 std::string_view to_string(Operand operand) {
-  return std::array{"x",  "w",  "y",  "bias",    "residual", "segments", "history", "next_history",
-                    "dx", "dw", "db", "dhistory"}
+  return std::array{"x",  "w",  "y",  "bias",     "residual", "segments", "history", "next_history",
+                    "dx", "dw", "db", "dhistory", "moments"}
       .at(static_cast<std::size_t>(operand));
 }
 
@@ -51,6 +51,8 @@ View::Extents sizes_of(const Problem& problem, Operand operand) {
       return {1, problem.bias == Bias::x ? x_channels : y_channels, 1, 1, 1};
     case Operand::db: return {1, y_channels, 1, 1, 1};
     case Operand::segments: return {1, problem.segments > 0 ? problem.segments + 1 : 0, 1, 1, 1};
+    case Operand::moments:
+      return {2, problem.moments ? sizes_of(problem, written(problem))[1] : 0, 1, 1, 1};
     case Operand::history:
     case Operand::next_history:
     case Operand::dhistory: break;
@@ -70,6 +72,11 @@ View view(const Problem& problem, Operand operand) {
 Layout layout_of(const Problem& problem, Operand operand) {
   if (const auto layout = optional_layout(operand)) return (problem.*layout).value_or(Layout());
   if (operand == Operand::segments) return {.channel = 1, .alignment = size_of(DType::i32)};
+  if (operand == Operand::moments) {
+    return {.outer = sizes_of(problem, operand)[1],
+            .channel = 1,
+            .alignment = size_of(dtype_of(problem, operand))};
+  }
   if (operand != Operand::bias) return member(problem, operand);
   return {.channel = problem.bias_stride,
           .alignment = std::min(problem.bias_alignment, size_of(problem.dtype))};
@@ -81,7 +88,7 @@ void set_layout(Problem& problem, Operand operand, const Layout& layout) {
   } else if (operand == Operand::bias) {
     problem.bias_stride = layout.channel;
     problem.bias_alignment = layout.alignment;
-  } else if (operand != Operand::segments) {
+  } else if (operand != Operand::segments && operand != Operand::moments) {
     member(problem, operand) = layout;
   }
 }

@@ -27,9 +27,10 @@ enum class Operand : std::uint8_t {
   dw,
   db,
   dhistory,
+  moments,
 };
 inline constexpr auto kOperands = [] {
-  std::array<Operand, static_cast<std::size_t>(Operand::dhistory) + 1> all{};
+  std::array<Operand, static_cast<std::size_t>(Operand::moments) + 1> all{};
   for (std::size_t i = 0; i < all.size(); ++i) all[i] = static_cast<Operand>(i);
   return all;
 }();
@@ -56,7 +57,8 @@ constexpr auto& member(Each& each, Operand operand) {
     constexpr std::array kMembers{
         &Each::x,        &Each::w,        &Each::y,       &Each::bias,
         &Each::residual, &Each::segments, &Each::history, &Each::next_history,
-        &Each::dx,       &Each::dw,       &Each::db,      &Each::dhistory};
+        &Each::dx,       &Each::dw,       &Each::db,      &Each::dhistory,
+        &Each::moments};
     static_assert(kMembers.size() == kOperands.size());
     return each.*kMembers[static_cast<std::size_t>(operand)];
   }
@@ -106,6 +108,7 @@ struct Gradients {
 };
 
 constexpr DType dtype_of(const Problem& problem, Operand operand) {
+  if (operand == Operand::moments && problem.dtype != DType::f64) return DType::f32;
   return operand == Operand::segments ? DType::i32 : problem.dtype;
 }
 
@@ -138,8 +141,8 @@ struct View {
   [[nodiscard]] int64_t max_offset() const;
 };
 
-/// The bias, db and the segments have only a channel axis. An operand that the problem lacks has no
-/// elements.
+/// The bias, db and the segments have only a channel axis, and the moments are two such rows. An
+/// operand that the problem lacks has no elements.
 View view(const Problem& problem, Operand operand);
 
 inline bool has_elements(const Problem& problem, Operand operand) {

@@ -55,6 +55,14 @@ void check_epilogue(const Problem& problem) {
   if (problem.accumulate) reject(name, "none when accumulating", "one");
 }
 
+void check_moments(const Problem& problem) {
+  if (!problem.moments) return;
+  if (problem.pass > Pass::data) reject("moments", "none but in a forward or data pass", "some");
+  if (problem.accumulate) reject("moments", "none when accumulating", "some");
+  if (!has_elements(problem, written(problem)))
+    reject("moments", "none of an empty result", "some");
+}
+
 void check_gradients(const Problem& problem) {
   const bool is_backward = problem.pass == Pass::backward;
   if (is_backward != (problem.dx || problem.dw || problem.db)) {
@@ -169,6 +177,7 @@ Problem canonical(Problem problem) {
     if (axis.out <= 1) axis.stride = is_sequence ? std::max<int64_t>(axis.in, 1) : 1;
   }
   for (const Operand operand : kSpatialOperands) normalise_layout(problem, operand);
+  check_moments(problem);
   if (problem.pass != Pass::backward && view(problem, written(problem)).elements() == 0) {
     problem.residual.reset();
     problem.activation = {};

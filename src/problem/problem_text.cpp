@@ -3,7 +3,7 @@
 //   PASS DTYPE n=N g=G c=C k=K in=AXES out=AXES kernel=AXES stride=AXES dilation=AXES pad=AXES
 //              padding_mode=MODES x=LAYOUT w=LAYOUT y=LAYOUT bias=x|y bias_stride=S accumulate
 //              residual=LAYOUT activation=NAME slope=NUMBER segments=COUNT history=LAYOUT
-//              next_history=LAYOUT dx=LAYOUT dw=LAYOUT db=LAYOUT dhistory=LAYOUT
+//              next_history=LAYOUT dx=LAYOUT dw=LAYOUT db=LAYOUT dhistory=LAYOUT moments
 //
 // AXES is one value for each axis, such as 56x56, or one for all. MODES is the same with
 // commas, such as zeros,circular. LAYOUT is `first`, `last` or the
@@ -146,12 +146,19 @@ class Fields {
     return node ? std::optional(std::move(node.mapped())) : std::nullopt;
   }
 
+  /// Whether a field that has no value is there.
+  bool take_flag(std::string_view name) {
+    const std::optional<std::string> value = take(name);
+    if (value && !value->empty()) reject(name, "no value", concat('"', *value, '"'));
+    return value.has_value();
+  }
+
   void require_none_left() const {
     if (values_.empty()) return;
     reject("problem",
            "the fields n, g, c, k, in, out, kernel, stride, dilation, pad, padding_mode, x, w, y, "
            "bias, bias_stride, accumulate, residual, activation, slope, segments, history, "
-           "next_history, dx, dw, db and dhistory",
+           "next_history, dx, dw, db, dhistory and moments",
            concat('"', values_.begin()->first, '"'));
   }
 
@@ -254,6 +261,7 @@ std::string to_string(const Problem& problem) {
   }
   if (problem.bias_stride != 1) text += concat(" bias_stride=", problem.bias_stride);
   if (problem.accumulate) text += " accumulate";
+  if (problem.moments) text += " moments";
   if (problem.segments > 0) text += concat(" segments=", problem.segments);
   for (const Operand operand : kOptionalOperands) {
     if (lacks(problem, operand)) continue;
@@ -290,10 +298,8 @@ Problem parse_problem(std::string_view text) {
     problem.bias_alignment = parse_alignment("bias", *bias);
   }
   problem.bias_stride = parse_integer("bias_stride", fields.take("bias_stride").value_or("1"));
-  if (const auto value = fields.take("accumulate")) {
-    if (!value->empty()) reject("accumulate", "no value", concat('"', *value, '"'));
-    problem.accumulate = true;
-  }
+  problem.accumulate = fields.take_flag("accumulate");
+  problem.moments = fields.take_flag("moments");
   for (const Operand operand : kOptionalOperands) {
     const auto layout = fields.take(to_string(operand));
     if (!layout) continue;

@@ -36,7 +36,7 @@ class Kernels : public ::testing::Test {
   static int seed() { return setting("FALTUNG_TEST_SEED", 2); }
 
   /// The cheapest candidate among own kernels and the adapters around them.
-  static void check(const char* text, const char* solvers, Device device) {
+  static void check(const std::string& text, const char* solvers, Device device) {
     const Problem problem = parse_problem(text);
     const auto candidates = ranked(Planner().explain(problem, device, {.solvers = solvers}));
     ASSERT_FALSE(candidates.empty()) << text;
@@ -83,6 +83,30 @@ TEST_F(Kernels, CopiesAndGathersConform) {
 
 TEST_F(Kernels, NormsConform) {
   for (const Device device : kDevices) check_random_norms(device, count(), seed());
+}
+
+TEST_F(Kernels, ADepthwiseKernelKeepsItsMoments) {
+  for (const char* text : {"bf16 n=3 g=40 in=13x11 out=13x11 kernel=3 pad=1 bias=y",
+                           "f32 n=2 g=3 k=2 in=301 out=150 kernel=3 stride=2 activation=relu"}) {
+    check(concat("forward ", text, " x=last y=last moments"), "hip.depthwise_pixels", kDevices[0]);
+  }
+}
+
+TEST_F(Kernels, ANormMayEndInsideAPack) {
+  using enum NormOperand;
+  for (const Channels order : {Channels::first, Channels::last}) {
+    Norm norm{.dtype = DType::bf16,
+              .order = order,
+              .batch = 3,
+              .channels = 6,
+              .positions = 1001,
+              .statistics = Statistics::batch,
+              .operands = bit(x) | bit(y) | bit(mean) | bit(invstd)};
+    check_norm(norm, kDevices[0], NormData::offset, 1);
+    norm.backward = true;
+    norm.operands ^= bit(y) | bit(dy) | bit(dx) | bit(dweight);
+    check_norm(norm, kDevices[0], NormData::offset, 1);
+  }
 }
 
 TEST_F(Kernels, DecodingConforms) {

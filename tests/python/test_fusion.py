@@ -241,6 +241,33 @@ def test_dense_layers_run_channels_last_and_no_view_notices(rank, monkeypatch, d
         assert ("x=last" in row.problem, "relayout" in row.recipe) == (True, False)
 
 
+@pytest.mark.parametrize("way", ["last", "made last", "dynamic"])
+def test_a_convolution_supplies_the_moments_for_its_batch_norm(way, monkeypatch, device):
+    monkeypatch.setattr("faltung.torch._fusion.layouts.DEVICES", ("cpu", "cuda"))
+
+    def forward(self, x):
+        y = self.tail(self.body(x))
+        return self.other(y * y.mean((2, 3), keepdim=True))  # So Inductor applies the tail's norm.
+
+    tail = nn.Sequential(nn.Conv2d(8, 8, 3, groups=8), nn.BatchNorm2d(8), nn.SiLU())
+    other = nn.Sequential(nn.Conv2d(8, 8, 1), nn.GroupNorm(2, 8))
+    sizes = [(3, 8, 9, 10), (5, 8, 12, 7) if way == "dynamic" else (3, 8, 9, 10)]
+    model = Net(forward, body=resnet(), tail=tail, other=other)
+    fused(model, device, sizes, last=way != "made last", dynamic=way == "dynamic")
+    report = faltung.torch.report()
+    assert sum(row.calls for row in report if " moments" in row.problem) == 2 * 5
+    assert sum(row.calls for row in report.norms if " moments" in row.problem) == 2 * 5
+    assert any("moments statistics" in row.problem for row in report.norms)
+
+
+def test_moments_that_faltung_cannot_supply_come_from_pytorch(monkeypatch, device):
+    monkeypatch.setattr("faltung.torch._fusion.layouts.DEVICES", ("cpu", "cuda"))
+    model = nn.Sequential(nn.Conv2d(8, 6, 3), nn.BatchNorm2d(6))
+    fused(model, device, last=True, settings={"solvers": "*.depthwise*"})
+    assert {row.code for row in faltung.torch.report()} == {"pytorch"}
+    assert " moments" in faltung.torch.report().norms[0].problem
+
+
 def test_a_transposed_sequence_is_convolved_as_it_lies(device):
     def forward(self, x):
         y = self.conv(x.transpose(1, 2))

@@ -26,13 +26,16 @@ GEOMETRY = (
     "int[] stride, SymInt[] padding, int[] dilation, bool transposed, int[] output_padding, "
     "int groups, int[] padding_mode"
 )
+FUSED_ARGUMENTS = (
+    "Tensor x, Tensor w, Tensor? bias, Tensor? residual, str activation, float slope, bool last, "
+    + GEOMETRY
+)
 
 library = _kernels.new_library("faltung", "DEF")
 for _schema in (
     f"conv(Tensor x, Tensor w, Tensor? bias, {GEOMETRY}) -> Tensor",
     f"conv_backward(Tensor x, Tensor w, Tensor dy, bool[] wanted, {GEOMETRY}) -> Tensor[]",
-    "fused_conv(Tensor x, Tensor w, Tensor? bias, Tensor? residual, str activation, float slope, "
-    f"bool last, {GEOMETRY}) -> Tensor",
+    f"fused_conv({FUSED_ARGUMENTS}) -> Tensor",
 ):
     # They take any strides, so Inductor is free to choose them.
     library.define(_schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.flexible_layout))
@@ -78,13 +81,13 @@ def _conv_backward_request(switches: Switches, *arguments: Any) -> Request:
     return make_request(BACKWARD, arguments[:3], in_pairs(arguments[4:]), arguments[3], switches)
 
 
-def _fused_conv_request(switches: Switches, *arguments: Any) -> Request:
+def fused_conv_request(switches: Switches, *arguments: Any) -> Request:
     request = make_request(FUSED, arguments[:4], in_pairs(arguments[7:]), [True], switches)
     return request._replace(activation=arguments[4:6], last=arguments[6])
 
 
-def _fused_conv_left(*arguments: Any) -> Tensor:
-    return _fused_conv_fake(*arguments).copy_(fused_conv_apart(conv_in_pytorch, *arguments))
+def fused_conv_left(*arguments: Any) -> Tensor:
+    return fused_conv_fake(*arguments).copy_(fused_conv_apart(conv_in_pytorch, *arguments))
 
 
 def _conv_left(*arguments: Any) -> Tensor:
@@ -104,7 +107,7 @@ def _conv_fake(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Ten
     return x.new_empty_strided(*_layouts(x, w, geometry)["y"])
 
 
-def _fused_conv_fake(x: Tensor, w: Tensor, *arguments: Any) -> Tensor:
+def fused_conv_fake(x: Tensor, w: Tensor, *arguments: Any) -> Tensor:
     last, *geometry = arguments[4:]
     return x.new_empty_strided(
         *Layout.dense(output_sizes(x.shape, w.shape, in_pairs(geometry)), last)
@@ -121,8 +124,8 @@ def _conv_backward_fake(
 def register() -> None:
     torch.library.register_fake(conv, _conv_fake, lib=library)
     torch.library.register_fake(conv_backward, _conv_backward_fake, lib=library)
-    torch.library.register_fake(fused_conv, _fused_conv_fake, lib=library)
-    fused = _calls.make_kernel(range(4), _fused_conv_request, prepare_native, _fused_conv_left)
+    torch.library.register_fake(fused_conv, fused_conv_fake, lib=library)
+    fused = _calls.make_kernel(range(4), fused_conv_request, prepare_native, fused_conv_left)
     forward = _calls.make_kernel((0, 1, 2), _conv_request, prepare_native, _conv_left)
     all_three = _calls.make_kernel(
         (0, 1, 2), _conv_backward_request, prepare_native, _conv_backward_left

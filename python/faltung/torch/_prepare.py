@@ -50,6 +50,7 @@ def prepare_like_pytorch(request: Request) -> Prepared:
 def prepare_native(request: Request) -> Prepared:
     """For faltung's own operators, which raise ArgumentError themselves."""
     layouts = layouts_like_inputs(request.x, request.w, _check(request), request.last)
+    layouts["moments"] = Layout.dense((2, layouts["y"].sizes[1]))
     if (history := request.inputs.get("history")) is not None:
         layouts["dhistory"] = Layout.dense(history.shape, is_channels_last(history))
     return _plan_or_leave(request, layouts)
@@ -143,7 +144,10 @@ def _plan(request: Request, layouts: Mapping[str, Layout]) -> Prepared:
     )
 
     results = _wanted(operation, wanted, layouts)
-    views = _views(inputs) + _views_to_come(x, results)
+    likes = {name: _widened(x) if name == "moments" else x for name in results}
+    views = _views(inputs)
+    for name, layout in results.items():
+        views += _views_to_come(likes[name], {name: layout})
     if (
         x.is_cuda
         and not _is_in_background(policy)
@@ -155,7 +159,8 @@ def _plan(request: Request, layouts: Mapping[str, Layout]) -> Prepared:
     call = _core.Call(operation.kind, views, *setting, threads)
 
     blocks: list[Block | None] = [
-        (*results[name], x.dtype) if name in results else None for name in operation.outputs
+        (*results[name], likes[name].dtype) if name in results else None
+        for name in operation.outputs
     ]
     blocks.append(_memory.bytes_block(call.workspace_size) if call.workspace_size else None)
     entries: list[Entry] = [
@@ -204,6 +209,10 @@ def _open_device(x: Tensor, policy: Policy) -> int | None:
 
 def _is_in_background(policy: Policy) -> bool:
     return policy.search == "background" and not policy.deterministic
+
+
+def _widened(x: Tensor) -> Tensor:
+    return x.new_empty(0, dtype=torch.promote_types(x.dtype, torch.float32))
 
 
 def _wanted(

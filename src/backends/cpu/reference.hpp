@@ -2,6 +2,7 @@
 
 #include "faltung/solver.hpp"
 #include "problem/definition.hpp"
+#include "problem/scalars.hpp"
 
 namespace faltung::cpu {
 
@@ -13,26 +14,33 @@ class Reference {
       : problem_(problem), operands_(operands), definition_(problem, {operands}) {}
 
   /// An element of an operand that the pass writes.
-  [[nodiscard]] T& target(Operand operand, const Element& element) const {
-    return static_cast<T*>(
+  template <class Stored = T>
+  [[nodiscard]] Stored& target(Operand operand, const Element& element) const {
+    return static_cast<Stored*>(
         member(operands_, operand))[element.offset(layout_of(problem_, operand))];
   }
 
   /// What the pass leaves there: a sum in fp64, rounded once.
-  [[nodiscard]] T result(Operand operand, const Element& element) const {
-    return static_cast<T>(definition_.result(operand, element));
+  template <class Stored = T>
+  [[nodiscard]] Stored result(Operand operand, const Element& element) const {
+    return static_cast<Stored>(definition_.result(operand, element));
   }
 
   void run() const {
     for (const Operand operand : kOperands) {
       if (!is_written(problem_, operand)) continue;
-      for_each_element(view(problem_, operand), [&](const Element& element) {
-        target(operand, element) = result(operand, element);
-      });
+      operand == Operand::moments ? write<Accumulator<T>>(operand) : write<T>(operand);
     }
   }
 
  private:
+  template <class Stored>
+  void write(Operand operand) const {
+    for_each_element(view(problem_, operand), [&](const Element& element) {
+      target<Stored>(operand, element) = result<Stored>(operand, element);
+    });
+  }
+
   struct Read {
     const Operands& operands;
 

@@ -20,7 +20,9 @@ std::vector<Solver> own_solvers(Device::Kind device) {
   const std::vector causal{bias, bias_gradient, activation, segments, history, backward};
   std::vector<Solver> list{
       {.name = "depthwise_planes", .offer = portable(offer_depthwise_planes), .supports = stencil},
-      {.name = "depthwise_pixels", .offer = portable(offer_depthwise_pixels), .supports = stencil},
+      {.name = "depthwise_pixels",
+       .offer = portable(offer_depthwise_pixels),
+       .supports = {bias, bias_gradient, accumulate, residual, activation, moments}},
       {.name = "depthwise_bands",
        .offer = Programs{offer_depthwise_toeplitz},
        .supports = {bias, bias_gradient, accumulate, activation}},
@@ -29,7 +31,7 @@ std::vector<Solver> own_solvers(Device::Kind device) {
       {.name = "gemm", .offer = Programs{offer_gemm_mma}, .supports = product},
       {.name = "wgmma",
        .offer = Programs{offer_gemm_wgmma},
-       .supports = {bias, bias_gradient, accumulate, residual, activation, padding_modes}},
+       .supports = {bias, bias_gradient, accumulate, residual, activation, padding_modes, moments}},
       {.name = "pointwise",
        .offer = Programs{offer_pointwise},
        .supports = {bias, accumulate, activation}},

@@ -16,6 +16,7 @@ constexpr double kCostOfResult = 100;
 constexpr int64_t kMaxRuns = 256;
 /// Elements that are no further apart than this come from the device in one copy.
 constexpr int64_t kWidestGap = 4096;
+constexpr std::size_t kMostInOneCopy = 1024;
 
 /// Those of a view's elements that are affordable, by rising offset.
 std::vector<Element> sample_of(const View& shape, const Layout& layout, double affordable) {
@@ -49,13 +50,29 @@ void append_values(const ScratchTensor& tensor, std::span<const int64_t> offsets
                    std::vector<double>& values) {
   while (!offsets.empty()) {
     std::size_t count = 1;
-    while (count < offsets.size() && offsets[count] - offsets[count - 1] <= kWidestGap) ++count;
+    const std::size_t most = std::min(offsets.size(), kMostInOneCopy);
+    while (count < most && offsets[count] - offsets[count - 1] <= kWidestGap) ++count;
     const int64_t first = offsets.front();
     const std::vector<double> stretch =
         tensor.read(tensor.place_of(first), offsets[count - 1] - first + 1);
     for (const int64_t offset : offsets.first(count)) values.push_back(stretch[offset - first]);
     offsets = offsets.subspan(count);
   }
+}
+
+/// They are held against the result as the plan has left it, since working a whole channel out
+/// again would take too long. For the same reason only the last channel is checked.
+double error_of_moments(const Problem& problem, const Testbed& testbed) {
+  const View shape = view(problem, written(problem));
+  const int64_t channels = shape.sizes[1];
+  std::vector<int64_t> offsets = offsets_in_channel(shape, channels - 1);
+  std::ranges::sort(offsets);
+  std::vector<double> channel;
+  append_values(testbed.tensor(written(problem)), offsets, channel);
+  std::vector<double> moments;
+  append_values(testbed.tensor(Operand::moments), std::array{channels - 1, 2 * channels - 1},
+                moments);
+  return relative_error(moments, moments_of(channel));
 }
 
 }  // namespace
@@ -69,7 +86,7 @@ ReferenceCheck::ReferenceCheck(const Problem& problem, Device device, const Cont
   const double affordable =
       multiply_adds / (kCostOfResult + static_cast<double>(most_terms(problem)));
   for (const Operand operand : kOperands) {
-    if (!is_written(problem, operand)) continue;
+    if (!is_written(problem, operand) || operand == Operand::moments) continue;
     auto& offsets = offsets_.emplace_back(operand, std::vector<int64_t>()).second;
     const Layout layout = layout_of(problem, operand);
     for (const Element& element : sample_of(view(problem, operand), layout, affordable)) {
@@ -85,7 +102,8 @@ double ReferenceCheck::error_of(const Plan& plan) const {
   for (const auto& [operand, offsets] : offsets_) {
     append_values(testbed_.tensor(operand), offsets, values);
   }
-  return relative_error(values, exact_);
+  const double error = relative_error(values, exact_);
+  return plan.problem().moments ? error + error_of_moments(plan.problem(), testbed_) : error;
 }
 
 }  // namespace faltung

@@ -151,5 +151,16 @@ TEST_F(BadInput, NoOutputIsWrittenUntilEveryPassHasAPlan) {
   EXPECT_THAT(dx.values, ::testing::Each(kUntouched));
 }
 
+TEST_F(BadInput, Moments) {
+  const Array moments = Array::filled({2, 6});
+  const auto member = &ConvTensors::moments;
+  refuses(member, Array::filled({6, 2}), "moments: expected sizes [2, 6]");
+  refuses(member, with(moments, &Tensor::dtype, DType::f32), "moments: expected f64 on cpu");
+  refuses(member, with(moments, &Tensor::strides, {1, 2}), "moments: expected adjacent elements");
+  refuses(member, with(moments, &Tensor::data, forward.y.data), "moments: expected an output with");
+  expect_refusal([&] { conv({.x = x, .w = w, .y = y, .moments = moments}, {.accumulate = true}); },
+                 "moments: expected none when accumulating");
+}
+
 }  // namespace
 }  // namespace faltung::testing

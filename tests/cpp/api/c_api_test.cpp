@@ -127,6 +127,17 @@ TEST_F(CApi, TakesAResidualAndAnActivation) {
   EXPECT_EQ(y.values, (std::vector<float>{-2, 32, 44}));
 }
 
+TEST_F(CApi, GivesTheMoments) {
+  std::array<float, 2> values{};
+  const std::array<int64_t, 2> sizes{2, 1};
+  const faltung_tensor moments = FALTUNG_TENSOR_INIT(values.data(), 2, sizes.data());
+  tensors.moments = &moments;
+  ASSERT_EQ(run(), FALTUNG_OK);
+  EXPECT_EQ(y.values, (std::vector<float>{21, 32, 43}));
+  EXPECT_FLOAT_EQ(values[0], 32);
+  EXPECT_FLOAT_EQ(values[1], 242.0F / 3);
+}
+
 TEST_F(CApi, TakesAHistoryAndSegments) {
   Signal whole{{7, 7, 7, 7}};
   Signal history{{5, 6}};
@@ -239,7 +250,7 @@ TEST_F(CApi, NoStructSizeGivesPartOfAField) {
     }
   };
   sweep(x.tensor, {32, 40, 44, 48, 52});
-  sweep(tensors, {40, 48, 56, 64, 72, 80, 88, 96, 104, 112, 120, 128, 136});
+  sweep(tensors, {40, 48, 56, 64, 72, 80, 88, 96, 104, 112, 120, 128, 136, 144});
   sweep(options, {8, 32, 56, 80, 104, 128, 136, 148, 152, 156, 160, 172, 176});
   sweep(policy, {8, 16, 24, 28, 32, 36, 40, 44});
   sweep(context, {8, 16, 32, 40, 44});

@@ -132,7 +132,8 @@ class Trial {
         return concat("it changed ", name(i));
       }
       if (!is_output) continue;
-      const std::string fault = data_ == Data::outlier
+      const std::string fault = kOperands.at(i) == Operand::moments ? compare_moments(results)
+                                : data_ == Data::outlier
                                     ? compare_outside(i, results.at(i), clean_.at(&plan).at(i))
                                     : compare(i, results.at(i), plan);
       if (!fault.empty()) return concat(name(i), ": ", fault);
@@ -200,6 +201,35 @@ class Trial {
     for (std::size_t i = 0; i < got.size(); ++i) {
       if (std::isnan(reached_.at(tensor)[i]) || got[i] == clean[i]) continue;
       return concat("element ", i, " moves from ", clean[i], " to ", got[i]);
+    }
+    return {};
+  }
+
+  /// They are those of the result as the plan has rounded it. f32 holds a mean to half a unit in
+  /// its last place, and each distance from it is off by as much.
+  [[nodiscard]] std::string compare_moments(const AllValues& results) const {
+    const Values& got = results[static_cast<std::size_t>(Operand::moments)];
+    const Values& target = results[static_cast<std::size_t>(written(problem_))];
+    const View shape{view(problem_, written(problem_)).sizes,
+                     strides_of(dense_layout(problem_, written(problem_), Channels::first))};
+    const DType dtype = dtype_of(problem_, Operand::moments);
+    const double bound = error_bound(dtype, {});
+    const double rounding = dtype == DType::f64 ? 0x1p-51 : 0x1p-22;
+    for (int64_t channel = 0; channel < shape.sizes[1]; ++channel) {
+      Values values;
+      for (const int64_t at : offsets_in_channel(shape, channel)) values.push_back(target[at]);
+      const auto [mean, variance] = moments_of(values);
+      const double got_mean = got[channel];
+      const double got_variance = got[shape.sizes[1] + channel];
+      const double allowed = bound * std::sqrt(variance) + rounding * std::abs(mean);
+      const bool is_right =
+          std::isfinite(mean)
+              ? std::abs(got_mean - mean) <= allowed &&
+                    std::abs(std::sqrt(got_variance) - std::sqrt(variance)) <= allowed
+              : !std::isfinite(got_mean) && !std::isfinite(got_variance);
+      if (is_right) continue;
+      return concat("channel ", channel, " has ", got_mean, " and ", got_variance, ", not ", mean,
+                    " and ", variance);
     }
     return {};
   }
@@ -376,6 +406,7 @@ int check_solver(const Solver& solver, Device device, int count, std::uint64_t s
       problem = with_epilogue(problem, solver, engine);
     if (is_for_sequences(solver) || draw % 7 == 3)
       problem = with_sequences(problem, solver, engine);
+    if (solver.name == "moments" || draw % 5 < 2) problem = with_moments(problem, solver);
     if (multiply_adds(problem) + bytes_moved(problem) / size_of(problem.dtype) > size) continue;
     // With little workspace, even a small problem is split.
     Policy policy = kAllowAll;

@@ -36,6 +36,8 @@ Traits traits_of(const gpu::KernelSource& source) {
     traits.insert(concat(source.name, ' ', traits.size(), ' ', many ? "many" : word));
   }
   if (source.text.starts_with("#define FALTUNG_FUSION")) traits.insert(source.name + " fused");
+  if (source.text.find(".moments = true") != std::string::npos)
+    traits.insert(source.name + " moments");
   return traits;
 }
 
@@ -60,6 +62,8 @@ std::map<gpu::KernelSource, Traits> draw_kernels(const gpu::Hardware& hardware) 
       const Problem fused = draw % 3 == 0 ? with_epilogue(asked, solver, other_engine) : asked;
       if (!is_for_sequences(solver)) {
         std::ranges::for_each(programs_of(solver, fused, hardware), add);
+        if (draw % 4 == 0)
+          std::ranges::for_each(programs_of(solver, with_moments(fused, solver), hardware), add);
       } else if (draw % 10 == 0) {
         const Problem causal = with_sequences(fused, solver, third_engine);
         if (taps(causal) <= kMostCausalTaps)

@@ -38,6 +38,10 @@ std::vector<double> draw(const Norm& norm, NormOperand operand, NormData data,
     value = normal(engine);
     if (operand == running_var || operand == invstd) value = 0.5 + std::abs(value);
   }
+  for (int64_t i = 0; operand == moments && i < norm.sets(); ++i) {
+    values[i] += offset_of(norm, data);
+    values[norm.sets() + i] = 0.5 + std::abs(values[norm.sets() + i]);
+  }
   if (data == NormData::outlier && operand == x) values.front() = 3e4;
   if (data == NormData::poisoned && (operand == x || operand == dy)) {
     values[engine() % values.size()] = operand == x ? NAN : INFINITY;
@@ -107,9 +111,10 @@ Norm random_norm(std::mt19937_64& engine) {
     if (norm.has(y) && !norm.trains() && !norm.has(dweight)) norm.operands &= ~bit(x);
   } else {
     norm.operands |= bit(y) | sometimes(saved);
-    if (norm.trains()) norm.operands |= sometimes(bit(unbiased));
+    if (norm.trains()) norm.operands |= sometimes(bit(unbiased)) | sometimes(bit(variance));
     if (norm.trains() && norm.has(mean) && engine() % 3 == 0) norm.operands &= ~bit(y);
-    if (norm.statistics == Statistics::batch) norm.operands |= sometimes(running);
+    if (norm.statistics == Statistics::batch)
+      norm.operands |= sometimes(running) | sometimes(bit(moments));
     if (norm.statistics == Statistics::fixed) norm.operands |= running;
   }
   if (size_of(norm.dtype) == 2) norm.narrow = sometimes(engine()) & ~(bit(weight) - 1);

@@ -276,6 +276,16 @@ Problem with_epilogue(Problem problem, const Solver& solver, std::mt19937_64& en
   return canonical(problem);
 }
 
+Problem with_moments(Problem problem, const Solver& solver) {
+  if (problem.pass > Pass::data || !has_elements(problem, written(problem)) ||
+      std::ranges::count(solver.supports, Feature::moments) == 0) {
+    return problem;
+  }
+  problem.accumulate = false;
+  problem.moments = true;
+  return canonical(problem);
+}
+
 bool is_for_sequences(const Solver& solver) {
   const std::string& name = solver.name;
   return is_causal_family(solver) || name.ends_with("history") || name == "join" ||

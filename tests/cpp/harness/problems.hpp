@@ -22,6 +22,8 @@ Problem misaligned(Problem problem, std::mt19937_64& engine);
 Problem with_padding_modes(Problem problem, std::mt19937_64& engine);
 /// The same with a random activation and residual, as far as the pass and the solver take them.
 Problem with_epilogue(Problem problem, const Solver& solver, std::mt19937_64& engine);
+/// The same with moments, if the pass and the solver take them.
+Problem with_moments(Problem problem, const Solver& solver);
 /// Whether it takes only problems with a causal axis, or only the backward pass.
 bool is_for_sequences(const Solver& solver);
 /// The same with a causal first axis, and whichever features of sequences the solver takes. It may

@@ -26,6 +26,7 @@ constexpr std::array kProblems{
     "data f32 n=2 c=3 k=4 in=9 out=9 kernel=3 pad=2 history=first",
     "forward f32 n=2 c=3 k=4 in=9 out=9 kernel=3 pad=2 next_history=last",
     "backward f32 n=2 c=3 k=4 in=9 out=7 kernel=3 activation=silu dx=first dw=first",
+    "forward bf16 n=2 c=3 k=4 in=9 out=7 kernel=3 moments",
 };
 static_assert(kProblems.size() == kFeatures.size());
 
@@ -34,7 +35,8 @@ TEST(Features, EverySolverDeclinesATrialFeatureWithoutBeingAsked) {
   for (std::size_t i = 0; i < kFeatures.size(); ++i) {
     std::vector<Solver> solvers = default_solvers();
     for (Solver& solver : solvers) {
-      if (i + 1 == kFeatures.size()) solver.supports.push_back(Feature::activation);
+      if (kFeatures.at(i).feature == Feature::backward)
+        solver.supports.push_back(Feature::activation);
       std::erase(solver.supports, kFeatures.at(i).feature);
       solver.device.reset();
       if (solver.kind == Solver::Kind::empty) solver.kind = Solver::Kind::own;

@@ -41,5 +41,21 @@ TEST(ReferenceCheck, KeepsTheFirstAndLastResultsOfALargeProblem) {
   }
 }
 
+TEST(ReferenceCheck, FindsAWrongMeanOrVariance) {
+  const Problem problem =
+      parse_problem("forward f64 n=5 c=2 k=3 in=600 out=598 kernel=3 y=last moments");
+  const auto error_with = [&](int moment, double change) {
+    const auto run = [=](const Operands& operands, std::byte*, const Context&) {
+      cpu::reference(problem, operands);
+      static_cast<double*>(operands.moments)[moment] += change;
+    };
+    return ReferenceCheck(problem, Device::cpu(), {}, 1)
+        .error_of({problem, Device::cpu(), {}, {run}});
+  };
+  EXPECT_LE(error_with(0, 0), 1e-14);
+  EXPECT_GT(error_with(2, 0.1), 0.01);
+  EXPECT_GT(error_with(5, 0.1), 0.01);
+}
+
 }  // namespace
 }  // namespace faltung::testing

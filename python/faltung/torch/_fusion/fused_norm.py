@@ -28,10 +28,10 @@ class _Norm(torch.autograd.Function):
         x, residual, weight, bias = terms
         if inline:
             bare = options._replace(activation="none", slope=0.0)
-            _, mean, invstd, unbiased = norm_ops.norm(x, None, None, None, *bare, False)
+            _, mean, invstd, unbiased = norm_ops.norm(x, None, None, None, *bare, False, None)
             y = norm_formula.apply(terms, options, mean, invstd)
         else:
-            y, mean, invstd, unbiased = norm_ops.norm(*terms, *options, True)
+            y, mean, invstd, unbiased = norm_ops.norm(*terms, *options, True, None)
 
         # The activation's slope is read from y, or worked out with the residual. The next layer
         # keeps y anyway, unless that is inlined.

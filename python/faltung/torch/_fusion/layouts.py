@@ -22,7 +22,7 @@ DEVICES = ("cuda",)
 
 aten = torch.ops.aten
 
-_CONVOLUTION = aten.convolution.default
+LAYERS = (aten.convolution.default, fused_conv)
 # The gradients of upsampling and of padding, whose atomic additions are slow out of order.
 _SCATTERS = (aten.index_put.default, aten._unsafe_index_put.default)
 # The place of an argument, and then of those that should be laid out as it is.
@@ -40,7 +40,7 @@ _MOST_NODES = 100
 
 
 def prefer_channels_last(graph: fx.Graph) -> None:
-    layers = [node for node in graph.nodes if node.target in (_CONVOLUTION, fused_conv)]
+    layers = [node for node in graph.nodes if node.target in LAYERS]
     if (
         len(layers) < 2
         or len(graph.nodes) > _MOST_NODES * len(layers)
@@ -50,11 +50,11 @@ def prefer_channels_last(graph: fx.Graph) -> None:
     ):
         return
     for layer in layers:
-        x, w, *rest = _as_fused(layer)
+        x, w, *rest = as_fused(layer)
         with graph.inserting_before(layer):
             layer.args = (
-                _forced_last(x),
-                _forced_last(w),
+                forced_last(x),
+                forced_last(w),
                 *rest[: _LAST - 2],
                 True,
                 *rest[_LAST - 1 :],
@@ -113,7 +113,8 @@ def _keeps_its_meaning(node: fx.Node) -> bool:
     return not any(word in str(node.target) for word in ("as_strided", "view", "resize", "set_"))
 
 
-def _as_fused(layer: fx.Node) -> tuple[Any, ...]:
+def as_fused(layer: fx.Node) -> tuple[Any, ...]:
+    """The arguments of fused_conv for one of the LAYERS. An aten::convolution's y is made last."""
     if layer.target is fused_conv:
         return layer.args
     arguments: Any = layer.args
@@ -136,11 +137,11 @@ def _as_fused(layer: fx.Node) -> tuple[Any, ...]:
         rest[1],
         output_padding,
         rest[3],
-        [ZEROS],
+        [ZEROS] * rank,
     )
 
 
-def _forced_last(node: Any) -> fx.Node:
+def forced_last(node: Any) -> fx.Node:
     """Its other users get it so too, or the backward pass would keep a second copy."""
     if node.op == "placeholder":
         return _force_last(node)

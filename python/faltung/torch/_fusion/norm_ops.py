@@ -3,6 +3,7 @@
 faltung::norm changes nothing in place, and faltung::norm_backward is its derivative.
 faltung::norm_and_update also moves the running statistics. The forward ones return y, the mean, the
 inverse deviation and the unbiased variance. Unless they are to `apply` the norm, y is empty.
+They take x's mean and variance from `moments`, if the convolution before has supplied those.
 """
 
 import itertools
@@ -30,9 +31,9 @@ _FOUR = "(Tensor, Tensor, Tensor, Tensor)"
 
 library = _kernels.new_library("faltung", "FRAGMENT")
 for _schema in (
-    f"norm({TERMS}, {OPTIONS}, bool apply) -> {_FOUR}",
-    f"norm_and_update({TERMS}, {OPTIONS}, bool apply, Tensor(a!) running_mean, "
-    f"Tensor(b!) running_var, float momentum) -> {_FOUR}",
+    f"norm({TERMS}, {OPTIONS}, bool apply, Tensor? moments) -> {_FOUR}",
+    f"norm_and_update({TERMS}, {OPTIONS}, bool apply, Tensor? moments, "
+    f"Tensor(a!) running_mean, Tensor(b!) running_var, float momentum) -> {_FOUR}",
     f"norm_backward({TERMS}, {OPTIONS}, Tensor dy, Tensor? more_dy, Tensor? y, Tensor mean, "
     "Tensor invstd, bool[] wanted) -> Tensor[]",
 ):
@@ -44,7 +45,8 @@ norm_and_update = torch.ops.faltung.norm_and_update.default
 norm_backward = torch.ops.faltung.norm_backward.default
 
 # Places among the arguments.
-EPS, DY, MORE_DY = 6, 9, 10
+STATISTICS, EPS, MOMENTS = 4, 6, 10
+DY, MORE_DY = 9, 10
 
 
 def _split(arguments: Sequence[Any]) -> tuple[Sequence[Any], Options, Sequence[Any]]:
@@ -110,8 +112,9 @@ def _request(
 
 
 def _forward_request(switches: Switches, *arguments: Any) -> NormRequest:
-    *running, momentum = arguments[10:] or [0]
-    others = dict(zip(("running_mean", "running_var"), running, strict=False))
+    *running, momentum = arguments[MOMENTS + 1 :] or [0]
+    names = ("moments", "running_mean", "running_var")
+    others = dict(zip(names, (arguments[MOMENTS], *running), strict=False))
     return _request(switches, arguments, others, _results(*arguments), momentum)
 
 
@@ -121,7 +124,7 @@ def _backward_request(switches: Switches, *arguments: Any) -> NormRequest:
 
 
 def _forward_left(*arguments: Any) -> tuple[Tensor, ...]:
-    terms, options, (apply, *running) = _split(arguments)
+    terms, options, (apply, _, *running) = _split(arguments)
     y, *results = _forward_fake(*arguments)
     for result, value in zip(results, norm_formula.statistics(terms[0], options), strict=True):
         result.copy_(value)
@@ -145,8 +148,10 @@ def _register() -> None:
     torch.library.register_fake(norm_and_update, _forward_fake, lib=library)
     torch.library.register_fake(norm_backward, _backward_fake, lib=library)
     forward = (_forward_request, prepare_norm, _forward_left)
-    plain = _calls.make_kernel(range(4), *forward, number_positions=[EPS])
-    updating = _calls.make_kernel([*range(4), 10, 11], *forward, number_positions=[EPS, 12])
+    plain = _calls.make_kernel([*range(4), MOMENTS], *forward, number_positions=[EPS])
+    updating = _calls.make_kernel(
+        [*range(4), MOMENTS, 11, 12], *forward, number_positions=[EPS, 13]
+    )
     all_four = _calls.make_kernel(
         [*range(4), *range(DY, DY + 5)],
         _backward_request,

@@ -12,7 +12,15 @@ from typing import Any
 from torch import fx
 
 from faltung.torch import _native
-from faltung.torch._fusion import _private, convolutions, layouts, nodes, norm_neighbours, norms
+from faltung.torch._fusion import (
+    _private,
+    convolutions,
+    layouts,
+    moments,
+    nodes,
+    norm_neighbours,
+    norms,
+)
 from faltung.torch._fusion._private import AttrSource, CustomGraphPass, get_hash_for_files
 
 Rewrite = Callable[[fx.Graph], None]
@@ -46,7 +54,11 @@ def patches_for(module: fx.GraphModule, options: Mapping[str, Any]) -> dict[str,
     before.append(convolutions.fuse)
     after: list[Rewrite] = [layouts.prefer_channels_last] if setting("layout_optimization") else []
     after.append(norm_neighbours.take_in_sums)
-    after += [layouts.keep_channels_last, norm_neighbours.take_in_updates]
+    after += [
+        layouts.keep_channels_last,
+        moments.move_into_convolutions,
+        norm_neighbours.take_in_updates,
+    ]
     rewrites = {"pre_grad_custom_pass": before, "post_grad_custom_post_pass": after}
     return {slot: _after(setting(slot), ours) for slot, ours in rewrites.items()}
 

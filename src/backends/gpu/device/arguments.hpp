@@ -20,6 +20,8 @@ struct Pointers {
   void* dw;
   void* db;
   void* dhistory;
+  void* moments;
+  void* partial_moments;
 };
 
 struct Strides {
@@ -99,6 +101,7 @@ struct EpilogueArguments {
 struct Fusion {
   ActivationKind activation = ActivationKind::none;
   bool residual = false;
+  bool moments = false;  ///< See families/norm/moments.cuh.
 };
 
 /// A Problem without sequences.

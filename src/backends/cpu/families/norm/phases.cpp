@@ -57,6 +57,7 @@ class Phases {
   }
 
   void sum(const NormTask& task) {
+    if (norm_.has(moments)) return;
     // With x's own statistics, dx must wait for the sums.
     work_.operands[dx] = norm_.trains() ? nullptr : operands_[dx];
     each_run_of_columns(task, [&](int64_t first, int64_t count) {

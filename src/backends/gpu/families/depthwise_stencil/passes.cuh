@@ -4,6 +4,7 @@
 
 #include "backends/gpu/device/window_sum.cuh"
 #include "backends/gpu/families/depthwise_stencil/thread_tile.cuh"
+#include "backends/gpu/families/norm/moments.cuh"
 
 namespace faltung::gpu::kernels {
 
@@ -92,7 +93,7 @@ class StencilForward {
   }
 
   template <class Source, class Target>
-  void work(Source source, const Point& origin, const Target& target, const Point& position) const {
+  void work(Source source, const Point& origin, const Target& target, const Point& position) {
     constexpr Stencil s = kStencil;
     Tile<T, kStencil> tile;
 #pragma unroll
@@ -103,10 +104,28 @@ class StencilForward {
       correlate(tile, source, origin, weights + k * s.tap_blocks() * s.block_pitch());
       source.first += source.channel;
     }
-    tile.store(target, position, epilogue_);
+    tile.store(target, position, epilogue_, [&](const auto& results) {
+      if constexpr (kFusion.moments) moments_.add(results);
+    });
   }
 
-  void finish(const Pointers& /*pointers*/) const {}
+  /// Merges the moments of the threads that share a channel, which gives the split's partial.
+  void finish(const Pointers& pointers) const {
+    if constexpr (kFusion.moments && kChannelsFastest) {
+      constexpr int kChannels = kStencil.channels;
+      const StencilArguments& arguments = work_.arguments;
+      auto* const cells = reinterpret_cast<Moments<Sum<T>>*>(shared_memory());
+      __syncthreads();  // The cells take the place of the weights.
+#pragma unroll
+      for (int c = 0; c < kChannels; ++c) cells[threadIdx.x * kChannels + c] = moments_.of(c);
+      merge_rows(cells, arguments.threads.tiles.value,
+                 arguments.threads.channels.value * kChannels);
+      for (int i = threadIdx.x; i < work_.channels(); i += blockDim.x) {
+        moments_partial<T>(pointers, arguments.channels, work_.block.tile,
+                           work_.first_channel + i) = cells[i];
+      }
+    }
+  }
 
  private:
   static Sum<T>* staged_weights() { return reinterpret_cast<Sum<T>*>(shared_memory()); }
@@ -144,6 +163,7 @@ class StencilForward {
   const Work& work_;
   Epilogue<T> epilogue_;
   Sum<T> bias_[kStencil.channels];
+  RunningMoments<T, kStencil.channels> moments_;
   bool finite_ = true;  ///< False if this thread staged a weight that is not finite.
 };
 

@@ -90,6 +90,7 @@ Program Schedule::program(const Problem& problem, const Hardware& hardware,
 
   Program program = workload.program(options, hardware, kernel, std::move(arguments));
   if (problem.pass == Pass::weight) add_split_k_reduction(program, problem, splits(), hardware);
+  if (problem.moments) program.moment_parts = splits();
   return program;
 }
 
@@ -99,6 +100,8 @@ int64_t weight_bytes(const Problem& problem, const Tiling& tiling, const Lanes& 
 }
 
 int exchange_bytes(const Problem& problem, const Tiling& tiling, const Lanes& lanes) {
+  if (problem.moments)
+    return 3 * lanes.threads() * tiling.stencil.channels * sum_size(problem.dtype);
   if (problem.pass != Pass::weight) return 0;
   return std::min(tiling.stencil.sums(), kernels::kExchangedSums) * (lanes.threads() + 1) *
          sum_size(problem.dtype);

@@ -59,7 +59,7 @@ struct Schedule {
 
 /// The shared memory that a block's weights take, at its start.
 int64_t weight_bytes(const Problem& problem, const Tiling& tiling, const Lanes& lanes);
-/// The shared memory in which the weight pass adds its threads' sums, once all else is done.
+/// The shared memory in which a block adds its threads' sums or moments, once all else is done.
 int exchange_bytes(const Problem& problem, const Tiling& tiling, const Lanes& lanes);
 
 /// How many lanes a block may give to blocks of taps.

@@ -106,15 +106,20 @@ struct Tile {
     });
   }
 
-  template <class Target>
-  void store(const Target& target, const Point& position, const Epilogue<T>& epilogue) {
+  /// It calls `stored(pack)` for each that it writes.
+  template <class Target, class Stored>
+  void store(const Target& target, const Point& position, const Epilogue<T>& epilogue,
+             const Stored& stored) {
     if (epilogue.has_inputs()) {
       for_each_pack(target, position, [&](const auto& row, int index, Sum<T>* sums) {
         if (row.holds(index)) epilogue.template add_inputs<kPack>(sums, row.address(index));
       });
     }
     for_each_pack(target, position, [&](const auto& row, int index, Sum<T>* sums) {
-      if (row.holds(index)) epilogue.template result<kPack>(sums).store(row.address(index));
+      if (!row.holds(index)) return;
+      const auto results = epilogue.template result<kPack>(sums);
+      results.store(row.address(index));
+      stored(results);
     });
   }
 

@@ -197,8 +197,11 @@ Tiling::Tiling(const Problem& problem, const Stencil& s, int instructions_per_ac
                  blocks * (words * products + kBlockInstructions + kRowInstructions * rows) +
                  (instructions_per_access + zeroing) * (source_loads + target_accesses) +
                  (weight_pass && problem.bias == Bias::none ? 0 : outputs);
-  resident_threads = gpu::resident_threads(
-      kSpareRegisters + words * (outputs + s.sums() + std::min(columns, 24) * s.channels));
+  if (problem.moments) instructions += 5 * words * outputs + 2 * target_accesses;
+  const int moments = problem.moments ? 2 * s.channels + 1 : 0;
+  resident_threads =
+      gpu::resident_threads(kSpareRegisters + words * (outputs + s.sums() + moments +
+                                                       std::min(columns, 24) * s.channels));
 }
 
 double Tiling::fixed_instructions(const Problem& problem, int channels, int threads) const {
@@ -207,7 +210,8 @@ double Tiling::fixed_instructions(const Problem& problem, int channels, int thre
   if (problem.pass == Pass::weight)
     return kStart + 4.0 * stencil.sums() + 60.0 * std::max(1, stencil.sums() * channels / threads);
   const double weights = 1.0 * channels * stencil.channels * stencil.gathered() * stencil.taps();
-  return kStart + kPerStagedWeight * std::ceil(weights / threads);
+  const double merging = problem.moments ? 100 + 40 * stencil.channels : 0;
+  return kStart + kPerStagedWeight * std::ceil(weights / threads) + merging;
 }
 
 std::vector<Tiling> most_promising(std::vector<Tiling> tilings, std::size_t count) {

@@ -28,6 +28,7 @@ class BlockTiles {
   const WgmmaArguments& arguments;
   int first_channel;
 
+  int split() const { return split_; }
   int batch() const { return static_cast<int>(arguments.problem.batch); }
   T* target() const { return static_cast<T*>(kConfig.reversed ? pointers.x : pointers.y); }
   Epilogue<T> epilogue() const {

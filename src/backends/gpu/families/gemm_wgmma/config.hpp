@@ -152,6 +152,8 @@ struct WgmmaConfig {
   /// Whether weights meet zeros beyond the ends of y, in products that the formula lacks.
   bool gaps = false;
 
+  /// The consumers that have jobs of their own, rather than a share of each job's rows.
+  [[nodiscard]] constexpr int teams() const { return pipeline.ping_pong ? pipeline.consumers : 1; }
   /// The producer's last warps fill the source's tiles. Each ring of the TMA has one of the others.
   [[nodiscard]] constexpr int filling_warps() const {
     return windows.source.route == Route::registers ? 3 : 2;

@@ -4,6 +4,7 @@
 
 #include "backends/gpu/device/pipeline.cuh"
 #include "backends/gpu/families/gemm_wgmma/line_loader.cuh"
+#include "backends/gpu/families/gemm_wgmma/moments.cuh"
 #include "backends/gpu/families/gemm_wgmma/repair.cuh"
 #include "backends/gpu/families/gemm_wgmma/row_ring.cuh"
 
@@ -52,6 +53,7 @@ class WgmmaForward {
     }
     Store store(block_, consumer);
     WeightGuard<T, kConfig> guard(block_, consumer);
+    BoxMoments<T, kConfig> moments(block_, consumer);
     if constexpr (kResident) WeightState(0).consumer_wait();
 
     unsigned tiles = 0;
@@ -72,7 +74,9 @@ class WgmmaForward {
       multiply(tile, turn, first_k_tile, first_matrix, sums);
       store.acquire();
       if (!kConfig.gaps || !guard.finishes_directly(origin, sums)) store.store(origin, sums);
+      if constexpr (kFusion.moments) moments.add(origin);
     });
+    if constexpr (kFusion.moments) moments.finish(first_row);
     store.finish();
   }
 
@@ -82,7 +86,7 @@ class WgmmaForward {
   static constexpr int kTaps = kConfig.windows.part.count();
   static constexpr int kMatrices = kConfig.pipeline.matrices;
   static constexpr int kSums = kConfig.columns / 2;
-  static constexpr int kInTurn = kConfig.pipeline.ping_pong ? kConfig.pipeline.consumers : 1;
+  static constexpr int kInTurn = kConfig.teams();
   static constexpr int kTapBytes = kConfig.tap_bytes();
   static constexpr int kMatrixBytes = kConfig.matrix_bytes();
   /// If so, the ring of the weights is one barrier that says that they have all arrived.

@@ -179,7 +179,7 @@ void count(const Layer& layer, const WgmmaConfig& config, const Hardware& hardwa
       (has_inputs ? 2 : 1) * rows * config.windows.cells.count() * layer.element_bytes();
   counts.shared_bytes += 2.0 * pipeline.rows() * config.columns * config.staged_bytes;
   if (source.channels_last) {
-    counts.boxed_sums = sums;
+    counts.boxed_sums = (layer.problem.moments ? 3 : 1) * sums;
     counts.copied_lines += pipeline.rows() / kWarpgroupRows * config.windows.cells.count();
   } else {
     const double results = pipeline.matrices * config.windows.cells.count() / 2.0;
@@ -335,7 +335,8 @@ Program program_of(const Layer& layer, const ForwardSchedule& schedule) {
           .launches = arguments.weights.is_packed ? std::vector{packing(layer), product}
                                                   : std::vector{product},
           .workspace_size = static_cast<std::size_t>(packed_bytes(layer, arguments.weights)),
-          .tf32 = dtype == DType::f32};
+          .tf32 = dtype == DType::f32,
+          .moment_parts = schedule.splits * config.teams() * kernels::kWarpgroupThreads / 32};
 }
 
 }  // namespace faltung::gpu::wgmma

@@ -81,6 +81,7 @@ std::string Layer::refusal() const {
   if (problem.dtype == DType::f32 && (is_weight_pass || channels_last_)) {
     return "in f32 it takes only channels-first forward and data passes";
   }
+  if (problem.moments && !channels_last_) return "it keeps moments only channels-last";
   if (is_weight_pass &&
       (problem.bias == Bias::x ||
        (problem.in_channels | problem.out_channels) % kernels::WeightRunsArguments::kRun != 0)) {

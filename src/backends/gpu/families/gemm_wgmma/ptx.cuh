@@ -88,6 +88,9 @@ void store_matrices(void* row, const unsigned (&words)[4]) {
 #undef FALTUNG_STORE
 }
 
+/// A bit for each lane of the warp that meets the condition.
+inline unsigned lanes_with(bool condition) { return __ballot_sync(~0U, condition); }
+
 /// Barriers for the threads of one warpgroup. The block's own has the number zero.
 inline void await_warpgroup(int warpgroup) {
   asm volatile("bar.sync %0, 128;" ::"r"(warpgroup + 1) : "memory");

@@ -3,7 +3,8 @@
 //
 // If a block has whole sets, one kernel runs all three phases. Otherwise each is a kernel. The
 // phase that sums goes backwards through the tensor. So it starts on what the layer before has just
-// left in the L2 cache, and the last phase starts on what this one has left there.
+// left in the L2 cache, and the last phase starts on what this one has left there. If
+// the layer before has supplied the moments, the last phase is the only one, and goes backwards.
 #pragma once
 
 #include "backends/gpu/device/activation.cuh"
@@ -74,8 +75,11 @@ class NormPhases {
     const auto get_ready = [&] {
       grid_dependency_wait();
       const Coefficients<S> in_care = share_coefficients</*kBackward=*/false, false>(own);
-      if (arguments_.sets.statistics == Statistics::fixed && tile_.split == 0 && leads_channel()) {
+      if (tile_.split != 0 || !leads_channel()) return;
+      if (arguments_.sets.statistics == Statistics::fixed) {
         sets_.save(channel_, in_care.mean, in_care.invstd);
+      } else if (sets_.has_moments()) {
+        sets_.finish(channel_, sets_.given_moments(channel_));
       }
     };
     tile_.template walk</*kInFlight=*/4, /*kBackwards=*/false>(
@@ -257,7 +261,9 @@ void norm_moments(const NormPointers& pointers, const NormArguments& arguments) 
 
 template <class T, NormWalk kWalk, NormMath kMath>
 void norm_apply(const NormPointers& pointers, const NormArguments& arguments) {
-  const NormPhases<T, kWalk> phases(pointers, arguments, blockIdx.x);
+  const bool follows_layer = pointers.operands[NormOperand::moments] != nullptr;
+  const NormPhases<T, kWalk> phases(pointers, arguments,
+                                    follows_layer ? block_from_end() : blockIdx.x);
   phases.template apply<kMath>();
 }
 

@@ -72,12 +72,9 @@ Partial merge_partials(const Sets& sets, const SetLayout& layout, int set, int f
   return total;
 }
 
-/// The middle phase as a kernel of its own. Adjacent threads have adjacent sets.
-template <class T, bool kBackward>
-void norm_merge(const NormPointers& pointers, const MergeArguments& arguments) {
-  using Partial = PartialOf<T, kBackward>;
-  launch_dependents();
-  const DeviceSets<T> sets = sets_of<T>(pointers, arguments);
+/// Merges and finishes this block's sets. Adjacent threads have adjacent ones.
+template <class Partial, class Sets>
+void merge_sets(const Sets& sets, const MergeArguments& arguments) {
   const int width = arguments.sets_per_block;
   const int set = blockIdx.x * width + threadIdx.x % width;
   const int lanes = blockDim.x / width;
@@ -90,6 +87,13 @@ void norm_merge(const NormPointers& pointers, const MergeArguments& arguments) {
              : Partial();
   merge_rows(cells, lanes, width);
   if (exists && threadIdx.x < width) sets.finish(set, cells[threadIdx.x]);
+}
+
+/// The middle phase as a kernel of its own.
+template <class T, bool kBackward>
+void norm_merge(const NormPointers& pointers, const MergeArguments& arguments) {
+  launch_dependents();
+  merge_sets<PartialOf<T, kBackward>>(sets_of<T>(pointers, arguments), arguments);
 }
 
 }  // namespace faltung::gpu::kernels

@@ -136,6 +136,23 @@ Tiling tile(const Norm& norm) {
   return by_samples ? samples : planes;
 }
 
+Launch dependent(Launch launch) {
+  launch.dependent_launch = true;
+  return launch;
+}
+
+/// Of a kernel that runs merge_sets.
+Launch merging(const Instantiation& kernel, const SetLayout& layout, int64_t partials_offset) {
+  const int64_t lanes = std::min(floor_power(layout.partials_per_set() / 2), kThreads);
+  const int64_t sets_per_block = kThreads / lanes;
+  return dependent({.source = instantiate(kernel),
+                    .blocks = ceil_div(layout.sets, sets_per_block),
+                    .threads = kThreads,
+                    .shared_bytes = static_cast<int>(3 * kThreads * sum_size(kernel.dtype)),
+                    .arguments = as_bytes(kernels::MergeArguments{
+                        layout, partials_offset, static_cast<int>(sets_per_block)})});
+}
+
 class NormProgram {
  public:
   NormProgram(const Norm& norm, const Hardware& hardware)
@@ -156,13 +173,19 @@ class NormProgram {
                                                               : "pixels",
                     .launches = norm_.backward ? backward() : forward(),
                     .workspace_size = workspace_.bytes};
-    if (norm_.trains()) program.options += is_whole() ? ",whole" : concat(",splits=", splits_);
+    if (norm_.trains() && !norm_.has(moments))
+      program.options += is_whole() ? ",whole" : concat(",splits=", splits_);
     return program;
   }
 
  private:
   [[nodiscard]] std::vector<Launch> forward() const {
-    if (!norm_.trains()) return {over_tiles("norm_apply", splits_to_apply())};
+    if (norm_.has(moments) && !norm_.has(y)) {
+      Launch alone = merge(workspace_.layout);
+      alone.dependent_launch = false;
+      return {alone};
+    }
+    if (!norm_.trains() || norm_.has(moments)) return {over_tiles("norm_apply", splits_to_apply())};
     if (!norm_.has(y)) return {over_tiles("norm_moments", splits_), merge(workspace_.layout)};
     if (is_whole()) return {over_tiles("norm_forward", 1)};
     return {over_tiles("norm_moments", splits_), merge(workspace_.layout),
@@ -247,21 +270,9 @@ class NormProgram {
   }
 
   [[nodiscard]] Launch merge(const SetLayout& layout) const {
-    const int64_t lanes = std::min(floor_power(layout.partials_per_set() / 2), kThreads);
-    const int64_t sets_per_block = kThreads / lanes;
-    return dependent({.source = instantiate(
-                          {"families/norm/merge.cuh", "norm_merge", "MergeArguments", norm_.dtype,
-                           kernels::literal(norm_.backward), 1024, "NormPointers"}),
-                      .blocks = ceil_div(layout.sets, sets_per_block),
-                      .threads = kThreads,
-                      .shared_bytes = static_cast<int>(3 * kThreads * sum_size(norm_.dtype)),
-                      .arguments = as_bytes(kernels::MergeArguments{
-                          layout, workspace_.partials_offset, static_cast<int>(sets_per_block)})});
-  }
-
-  static Launch dependent(Launch launch) {
-    launch.dependent_launch = true;
-    return launch;
+    return merging({"families/norm/merge.cuh", "norm_merge", "MergeArguments", norm_.dtype,
+                    kernels::literal(norm_.backward), 1024, "NormPointers"},
+                   layout, workspace_.partials_offset);
   }
 
   const Norm& norm_;
@@ -275,6 +286,22 @@ class NormProgram {
 
 Program norm_program(const Norm& norm, const Hardware& hardware) {
   return NormProgram(norm, hardware).program();
+}
+
+void add_moments_merge(Program& program, const Problem& problem, const Hardware& hardware) {
+  const View result = view(problem, written(problem));
+  const int64_t channels = result.sizes[1];
+  const SetLayout layout{.channels = channels,
+                         .group_size = 1,
+                         .sets = channels,
+                         .set_size = result.elements() / channels,
+                         .parts = program.moment_parts};
+  program.launches.push_back(merging(
+      {"families/norm/moments.cuh", "merge_moments", "MergeArguments", problem.dtype}, layout, 0));
+  const int64_t bytes = layout.parts * channels * 3 * sum_size(problem.dtype);
+  program.partial_moments_offset = round_up(static_cast<int64_t>(program.workspace_size), 256);
+  program.workspace_size = program.partial_moments_offset + bytes;
+  program.cost += kLaunchSeconds + 2 * static_cast<double>(bytes) / hardware.bandwidth;
 }
 
 }  // namespace faltung::gpu
