@@ -37,7 +37,7 @@ constexpr Effort kMeasure{.cost_ratio = 4,
 constexpr Effort kBackground = [] {
   Effort effort = kMeasure;
   effort.compiled_ratio = 1.3;
-  effort.seconds_per_runner_up = 25e-6;
+  effort.seconds_per_runner_up = 50e-6;
   return effort;
 }();
 constexpr Effort kExhaustive{.cost_ratio = 100,
