@@ -16,8 +16,8 @@ struct NormPointers {
 struct NormWalk {
   int run;      ///< Elements in a pack.
   bool planes;  ///< Otherwise a pack spans columns.
-  bool ragged;  ///< Some packs hold elements that are not the thread's.
-  bool cut;     ///< The tensor ends inside a pack, which is then one of those.
+  bool ragged;  ///< Planes begin and end inside packs.
+  bool cut;     ///< So does the tensor.
 };
 
 /// What happens to each element. The flags say which tensors take part.

@@ -3,8 +3,8 @@
 //
 // If a block has whole sets, one kernel runs all three phases. Otherwise each is a kernel. The
 // phase that sums goes backwards through the tensor. So it starts on what the layer before has just
-// left in the L2 cache, and the last phase starts on what this one has left there. If
-// the layer before has supplied the moments, the last phase is the only one, and goes backwards.
+// left in the L2 cache, and the last phase starts on what this one has left there.
+// If the layer before has supplied the moments, the last phase is the only one, and goes backwards.
 #pragma once
 
 #include "backends/gpu/device/activation.cuh"
@@ -30,29 +30,23 @@ class NormPhases {
 
   /// Welford's update, with each column's share of a pack as one batch.
   void sum_moments() const {
-    constexpr int kCounts = kWalk.ragged ? kColumns : 1;  // Else all columns have the same.
-    S counts[kCounts] = {};
+    S count = 0;
     S mean[kColumns] = {};
     S squares[kColumns] = {};
     const auto load = [&](Long offset) { return tile_.load(operands_[NormOperand::x], offset); };
     tile_.template walk</*kInFlight=*/8, /*kBackwards=*/true>(
         load, [] {},
         [&](const Elements& x, const Place& place) {
-          if (kWalk.planes && counts[0] == 0) {
+          if (kWalk.planes && count == 0) {
 #pragma unroll
             for (int i = 0; i < kRun; ++i) {
               if (Tile::holds(place, i)) mean[i % kColumns] = x[i];
             }
           }
-          S shares[kCounts];
-#pragma unroll
-          for (int c = 0; c < kCounts; ++c) {
-            counts[c] += Tile::held_in_column(place, c);
-            shares[c] = counts[c] > 0 ? quick_inverse(counts[c]) : 0;
-          }
+          count += kWalk.ragged ? __popc(place.mask) : kRun / kColumns;
+          const S share = quick_inverse(count);
 #pragma unroll
           for (int c = 0; c < kColumns; ++c) {
-            const S share = shares[c % kCounts];
             S sum = -0.0F;
 #pragma unroll
             for (int i = c; i < kRun; i += kColumns) {
@@ -64,7 +58,7 @@ class NormPhases {
             squares[c] += sum * (sum * (kWalk.planes ? -share : 1 - share));
           }
         });
-    publish<Moments<S>>([&](int c) { return Moments<S>{counts[c % kCounts], mean[c], squares[c]}; },
+    publish<Moments<S>>([&](int c) { return Moments<S>{count, mean[c], squares[c]}; },
                         [](Moments<S>&) {});
   }
 

@@ -97,14 +97,9 @@ Tiling tile_planes(const Norm& norm) {
 
 Tiling tile_pixels(const Norm& norm) {
   const int64_t pixels = norm.batch / norm.slices() * norm.positions;
-  // Each slice must start a pack.
-  const int run =
-      norm.slices() > 1 ? longest_run(pixels * norm.channels, norm.dtype) : full_run(norm.dtype);
+  const int run = longest_run(pixels * norm.channels, norm.dtype);
   const int64_t fold = run / std::gcd(norm.channels, run);
-  const bool cut = pixels % fold != 0;
-  Tiling tiling{.walk = {.run = run, .ragged = cut, .cut = cut},
-                .columns = fold * norm.channels,
-                .steps = ceil_div(pixels, fold)};
+  Tiling tiling{.walk = {.run = run}, .columns = fold * norm.channels, .steps = pixels / fold};
 
   // A block's rows are whole sectors of two packs.
   const int64_t packs = tiling.columns / run;

@@ -107,11 +107,6 @@ class NormTile {
     return !kWalk.ragged || (place.mask >> element & 1) != 0;
   }
 
-  static int held_in_column(const Place& place, int own_column) {
-    if constexpr (!kWalk.planes) return holds(place, own_column);
-    return kWalk.ragged ? __popc(place.mask) : kWalk.run;
-  }
-
   Elements load(const void* tensor, Long offset) const {
     const T* const first = static_cast<const T*>(tensor) + offset;
     if (!kWalk.cut || offset + kWalk.run <= arguments_.elements) return Elements::load(first);
@@ -136,22 +131,16 @@ class NormTile {
   }
 
  private:
-  static unsigned first_bits(Long count) {
-    return count >= kWalk.run ? kWhole : count > 0 ? (1U << count) - 1 : 0;
-  }
-
   Place place_of(Long start, int step) const {
-    if constexpr (!kWalk.planes) {
-      const Long offset = start + Long{step} * arguments_.columns;
-      return {offset, kWalk.cut ? first_bits(arguments_.elements - offset) : kWhole};
-    }
+    if constexpr (!kWalk.planes) return {start + Long{step} * arguments_.columns, kWhole};
     const int pack = arguments_.plane_steps.divmod(step);
     const Long plane = start + step * (arguments_.columns * arguments_.positions);
     if constexpr (!kWalk.ragged) return {plane + Long{pack} * kWalk.run, kWhole};
 
     // The first and the last pack hold elements of other planes too.
     const int lead = static_cast<int>(plane) & (kWalk.run - 1);
-    const unsigned before_end = first_bits(arguments_.positions + lead - Long{pack} * kWalk.run);
+    const Long left = arguments_.positions + lead - Long{pack} * kWalk.run;
+    const unsigned before_end = left >= kWalk.run ? kWhole : left > 0 ? (1U << left) - 1 : 0;
     return {plane - lead + Long{pack} * kWalk.run, before_end & kWhole << (pack == 0 ? lead : 0)};
   }
 
