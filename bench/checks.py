@@ -1,6 +1,5 @@
 """A wrong result must not be timed."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -68,10 +67,11 @@ def switch_branches_on(model: torch.nn.Module) -> None:
 
 
 def lift_clipping(model: torch.nn.Module) -> None:
-    """Untrained layers saturate ReLU6, and then rounding to bf16 alone changes whole gradients."""
-    for module in model.modules():
-        if isinstance(module, torch.nn.ReLU6):
-            module.max_val = math.inf
+    """Removes each ReLU6. Untrained layers magnify a rounding that flips one, to whole gradients."""
+    for module in list(model.modules()):
+        for name, child in module.named_children():
+            if isinstance(child, torch.nn.ReLU6):
+                module.add_module(name, torch.nn.Identity())
 
 
 def check_gradients(
