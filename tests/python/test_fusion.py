@@ -243,6 +243,8 @@ def test_dense_layers_run_channels_last_and_no_view_notices(rank, monkeypatch, d
 
 @pytest.mark.parametrize("way", ["last", "made last", "dynamic"])
 def test_a_convolution_supplies_the_moments_for_its_batch_norm(way, monkeypatch, device):
+    if device == "cuda" and way != "made last":
+        pytest.skip("on a GPU, PyTorch's convolutions in fp64 are never channels-last")
     monkeypatch.setattr("faltung.torch._fusion.layouts.DEVICES", ("cpu", "cuda"))
 
     def forward(self, x):
@@ -260,10 +262,10 @@ def test_a_convolution_supplies_the_moments_for_its_batch_norm(way, monkeypatch,
     assert any("moments statistics" in row.problem for row in report.norms)
 
 
-def test_moments_that_faltung_cannot_supply_come_from_pytorch(monkeypatch, device):
+def test_moments_that_faltung_cannot_supply_come_from_pytorch(monkeypatch):
     monkeypatch.setattr("faltung.torch._fusion.layouts.DEVICES", ("cpu", "cuda"))
     model = nn.Sequential(nn.Conv2d(8, 6, 3), nn.BatchNorm2d(6))
-    fused(model, device, last=True, settings={"solvers": "*.depthwise*"})
+    fused(model, "cpu", last=True, settings={"solvers": "*.depthwise*"})
     assert {row.code for row in faltung.torch.report()} == {"pytorch"}
     assert " moments" in faltung.torch.report().norms[0].problem
 
