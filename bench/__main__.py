@@ -24,6 +24,7 @@ import torch
 import faltung
 from bench import (
     beside,
+    borders,
     chart,
     double_backward,
     fixed_bits,
@@ -89,6 +90,7 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
         ("double-backward", double_backward, [common, rows]),
         ("fixed-bits", fixed_bits, [common, rows]),
         ("search", search, [common, rows]),
+        ("borders", borders, [common, rows]),
         ("overflow", overflow, [common, rows]),
         ("beside", beside, [common, rows]),
         ("flax", flax_step, [common]),

@@ -63,6 +63,14 @@ def test_a_failing_row_is_reported_and_the_others_are_kept(suite, tmp_path, caps
     assert "small" in (tmp_path / "chart.svg").read_text()
 
 
+def test_borders_are_timed_for_the_padded_layers_that_are_not_transposed(suite, tmp_path):
+    results = tmp_path / "results.csv"
+    chosen = ["--layer", "plain", "up", "--mode", "f32-last"]
+    assert main(["borders", *suite, *chosen, "--csv", str(results)]) == 0
+    (row,) = read(results)
+    assert (row["name"], list(row)[3:]) == ("plain", ["reflect", "circular"])
+
+
 def test_a_chart_of_steps_gives_each_file_its_mean(tmp_path):
     pytest.importorskip("matplotlib")
     eager, compiled, image = (tmp_path / name for name in ("eager.csv", "compiled.csv", "c.svg"))
