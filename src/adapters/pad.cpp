@@ -37,6 +37,12 @@ std::optional<Problem> with_padded_copy(const Problem& problem) {
   return inner;
 }
 
+/// Wider ones take several times their estimate in place, and the copy is quicker.
+bool has_thin_margins(const Problem& problem, const Problem& padded) {
+  const int64_t elements = view(problem, Operand::x).elements();
+  return view(padded, Operand::x).elements() - elements <= elements / 2;
+}
+
 /// The padding as runs of x. A run that is `written` repeats no element.
 std::vector<Run> views_of_padding(const Axis& axis, bool written) {
   std::vector<Run> runs;
@@ -160,7 +166,8 @@ Offer offer_pad(const Request& request) {
   if (offer.candidates.empty()) return offer_in_place(request, kMaxPieces);
   // The CPU's kernels pad their own tiles in the other passes. On a GPU, each margin would be one
   // more kernel to compile.
-  if (problem.pass == Pass::data && request.device.kind == Device::Kind::cpu) {
+  if (problem.pass == Pass::data && request.device.kind == Device::Kind::cpu &&
+      has_thin_margins(problem, *padded)) {
     std::ranges::move(offer_in_place(request, kMaxPiecesToRace).candidates,
                       std::back_inserter(offer.candidates));
   }
