@@ -67,7 +67,7 @@ def switch_branches_on(model: torch.nn.Module) -> None:
 
 
 def lift_clipping(model: torch.nn.Module) -> None:
-    """Removes each ReLU6. Untrained layers magnify a rounding that flips one, to whole gradients."""
+    """Removes each ReLU6. In untrained layers, a rounding that flips one moves whole gradients."""
     for module in list(model.modules()):
         for name, child in module.named_children():
             if isinstance(child, torch.nn.ReLU6):

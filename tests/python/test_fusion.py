@@ -270,6 +270,14 @@ def test_moments_that_faltung_cannot_supply_come_from_pytorch(monkeypatch):
     assert " moments" in faltung.torch.report().norms[0].problem
 
 
+@pytest.mark.parametrize("last", [False, True])
+def test_an_empty_batch_leaves_the_running_statistics_alone(last, monkeypatch):
+    """A detector's heads get one whenever it finds nothing."""
+    monkeypatch.setattr("faltung.torch._fusion.layouts.DEVICES", ("cpu",))
+    model = nn.Sequential(nn.ZeroPad2d(1), nn.Conv2d(8, 5, 3), nn.BatchNorm2d(5), nn.ReLU())
+    fused(model, "cpu", [(3, 8, 9, 10), (0, 8, 9, 10), (4, 8, 9, 10), (0, 8, 9, 10)], last)
+
+
 def test_a_transposed_sequence_is_convolved_as_it_lies(device):
     def forward(self, x):
         y = self.conv(x.transpose(1, 2))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from faltung._core import Statistics
 from faltung.torch._fusion import nodes
@@ -73,6 +74,8 @@ def _norm_of(node: fx.Node) -> _Norm | None:
 def _is_plain(norm: _Norm) -> bool:
     x = value_of(norm.x)
     if x is None or x.dtype not in nodes.DTYPES or not 3 <= x.dim() <= 5:
+        return False
+    if not statically_known_true(x.numel() > 0):  # PyTorch then keeps the running statistics.
         return False
     vectors = [value_of(each) for each in norm.parameters + norm.running if each is not None]
     dtypes = (x.dtype, torch.promote_types(x.dtype, torch.float32))
