@@ -100,9 +100,12 @@ std::vector<Candidate> short_list(std::span<const Candidate> candidates, const E
 
 }  // namespace
 
-Autotuner::Autotuner(std::vector<Candidate> candidates, const PlanKey& key, Search search,
+Autotuner::Autotuner(std::vector<Candidate> candidates, PlanKey key, Search search,
                      TaskGroup& tasks)
-    : key_(key), effort_(effort_of(search)), tasks_(tasks), candidates_(std::move(candidates)) {
+    : key_(std::move(key)),
+      effort_(effort_of(search)),
+      tasks_(tasks),
+      candidates_(std::move(candidates)) {
   std::set<std::string> solvers;
   for (Candidate& candidate : short_list(candidates_, effort_)) {
     const bool is_favourite = solvers.insert(candidate.solver).second;

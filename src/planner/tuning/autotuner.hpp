@@ -24,7 +24,7 @@ class Autotuner {
  public:
   /// The candidates come cheapest first. They are built by `tasks`, whose priority it sets to the
   /// time of the best that is ready: the slower a stopgap is, the sooner it is replaced.
-  Autotuner(std::vector<Candidate> candidates, const PlanKey& key, Search search, TaskGroup& tasks);
+  Autotuner(std::vector<Candidate> candidates, PlanKey key, Search search, TaskGroup& tasks);
 
   /// False while it waits for the builds.
   [[nodiscard]] bool can_advance() const;

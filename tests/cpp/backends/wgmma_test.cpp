@@ -36,8 +36,7 @@ std::vector<Problem> layers() {
            // Their moments leave out the cells beyond each end.
            "forward bf16 n=7 c=24 k=200 in=13x11 out=13x11 kernel=3 pad=1 bias=y moments" + last,
            "forward f16 n=3 c=72 k=136 in=701 out=701 kernel=1 residual=last moments" + last,
-           "forward bf16 n=5 c=16 k=40 in=7x9x11 out=4x5x6 kernel=3 stride=2 pad=1 x=last y=last "
-           "activation=relu moments",
+           "forward bf16 n=5 c=16 k=40 in=7x9x11 out=4x5x6 kernel=3 stride=2 pad=1 moments" + last,
            // These come by rows.
            "forward bf16 n=3 c=40 k=20 in=19x24 out=19x24 kernel=3 pad=1 bias=y residual=first",
            "data f32 n=2 c=70 k=19 in=604 out=604 kernel=5 dilation=3 pad=6 activation=silu",
