@@ -87,6 +87,12 @@ void require(Argument argument, std::string_view purpose) {
          "none");
 }
 
+void require_kind(Argument argument, DType dtype, Device device) {
+  if (argument->dtype == dtype && argument->device == device) return;
+  reject(argument.name, concat(to_string(dtype), " on ", to_string(device)),
+         concat(to_string(argument->dtype), " on ", to_string(argument->device)));
+}
+
 void require_sizes(std::initializer_list<Argument> arguments, const Dims& sizes) {
   for (const Argument argument : arguments) {
     if (argument.given() && argument->sizes != sizes) {

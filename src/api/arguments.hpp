@@ -37,4 +37,7 @@ void require(Argument argument, std::string_view purpose = {});
 /// Throws ArgumentError if one of these is given with other sizes.
 void require_sizes(std::initializer_list<Argument> arguments, const Dims& sizes);
 
+/// For a tensor whose dtype may differ from the others'.
+void require_kind(Argument argument, DType dtype, Device device);
+
 }  // namespace faltung

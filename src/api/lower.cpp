@@ -72,10 +72,7 @@ void check_moments(Argument moments, Argument y, std::initializer_list<Argument>
   if (!moments.given()) return;
   check_tensors({}, {moments});
   const DType dtype = dtype_of({.dtype = y->dtype}, Operand::moments);
-  if (moments->dtype != dtype || moments->device != y->device) {
-    reject(moments.name, concat(to_string(dtype), " on ", to_string(y->device)),
-           concat(to_string(moments->dtype), " on ", to_string(moments->device)));
-  }
+  require_kind(moments, dtype, y->device);
   const int64_t channels = y->sizes[1];
   require_sizes({moments}, {2, channels});
   if (moments->strides[0] != channels || (channels > 1 && moments->strides[1] != 1) ||

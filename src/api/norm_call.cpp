@@ -84,10 +84,7 @@ Norm lower(const NamedTensors& tensors, const NormOptions& options) {
     const Argument argument{name, &tensor};
     norm.writes(*operand) ? check_tensors({}, {argument}) : check_tensors({argument}, {});
     require_sizes({argument}, sizes_of(norm, *operand, first.sizes));
-    if (tensor.dtype != norm.dtype_of(*operand) || tensor.device != first.device) {
-      reject(name, concat(to_string(norm.dtype_of(*operand)), " on ", to_string(first.device)),
-             concat(to_string(tensor.dtype), " on ", to_string(tensor.device)));
-    }
+    require_kind(argument, norm.dtype_of(*operand), first.device);
   }
   return norm;
 }
