@@ -19,7 +19,7 @@
 
 namespace faltung {
 
-/// y = activation(conv(x, w) + bias + residual)
+/// y = activation(conv(prologue(scale * x + shift), w) + bias + residual)
 ///
 /// `segments` and the histories are optional, and need the first spatial axis to be causal.
 struct ConvTensors {
@@ -33,14 +33,21 @@ struct ConvTensors {
   /// The span - 1 positions before x, in place of its padding. With segments it has a row for each.
   Tensor history;
   Tensor next_history;  ///< Written: the history for the piece that follows x.
-  /// Optional, and written: the mean and the variance of each channel of y, as a batch norm needs
-  /// them. It is dense, has the sizes (2, channels), and holds f32 unless y holds f64.
+  /// Optional, and written: the mean and the variance of each channel of y, as a norm needs them.
+  /// It is dense and holds f32, unless y holds f64. Its sizes are (2, channels), or for each sample
+  /// apart (2, batch, channels).
   Tensor moments;
+  /// Optional: the scale and the shift of each channel of x, in the same form. Neither this nor a
+  /// prologue is for a transposed convolution, or for one with segments or a history.
+  Tensor affine;
 };
 
 /// With an activation, dy is the gradient of the activated result. The call then works the
 /// activation's input out again, from x, w, the bias and the history. That is not for a transposed
 /// convolution, nor for one that had a residual.
+///
+/// With a prologue or an affine, dx needs x too, and is the gradient of scale * x + shift. That
+/// does not go with an activation.
 struct BackwardTensors {
   Tensor x;  ///< Needed for dw.
   Tensor w;  ///< Needed for dx.
@@ -48,6 +55,8 @@ struct BackwardTensors {
   Tensor dx, dw, db;               ///< Written: give those that are wanted.
   Tensor bias, segments, history;  ///< As the forward operation had them.
   Tensor dhistory;                 ///< Written, if it is given. It comes only with dx.
+  Tensor affine;                   ///< As the forward operation had it.
+  Tensor daffine;                  ///< Written. It is given whenever both affine and dx are.
 };
 
 /// The derivative of the backward pass. A term whose dd-tensor is not given is zero:
@@ -91,7 +100,7 @@ struct Step {
   /// Which tensor of the call plays each part, such as "dy". Empty where none does.
   struct Names {
     std::string_view x, w, y, bias, residual, segments, history, next_history, dx, dw, db, dhistory,
-        moments;
+        moments, affine, primal, daffine;
   };
 
   Problem problem;

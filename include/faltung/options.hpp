@@ -91,6 +91,8 @@ struct ConvOptions {
   PerAxis<PaddingMode> padding_mode = PaddingMode::zeros;  ///< Only zeros if transposed.
   /// Of the forward operation's result. The double backward refuses one, and so does `accumulate`.
   Activation activation;
+  /// Of x, after its affine and before its padding. See ConvTensors.
+  Activation prologue;
 };
 
 }  // namespace faltung

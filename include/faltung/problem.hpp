@@ -33,6 +33,9 @@ enum class Pass : std::uint8_t {
 /// pass writes it: the sum of that operand over batch and space.
 enum class Bias : std::uint8_t { none, x, y };
 
+/// How many values a channel has: none, one, or one in each sample.
+enum class Per : std::uint8_t { none, channel, sample };
+
 /// One spatial axis. The trailing padding follows from the two extents.
 struct Axis {
   std::int64_t in = 1;   ///< Extent of x.
@@ -94,9 +97,17 @@ struct Problem {
   /// The backward pass's results. Each has the sizes of what it is the gradient of.
   std::optional<Layout> dx, dw, db, dhistory;
 
-  /// A forward or data pass that does not accumulate also writes the mean of each channel of its
-  /// rounded result, and after those each variance. They are adjacent, and f32 unless all is f64.
-  bool moments = false;
+  /// A forward or data pass that does not accumulate also writes the means of its rounded result,
+  /// and after those the variances. They are adjacent, and f32 unless all is f64.
+  Per moments = Per::none;
+
+  /// With either of these two, prologue(scale * x + shift) takes x's place, before any padding.
+  /// The operand `affine` holds the scales and then the shifts, and is laid out as the moments.
+  Activation prologue;
+  Per affine = Per::none;
+  /// The data pass then reads the forward pass's x here, and writes the gradient of
+  /// scale * x + shift. With an affine it also writes that one's gradient, `daffine`.
+  std::optional<Layout> primal;
 
   bool operator==(const Problem&) const = default;
 };
@@ -128,6 +139,9 @@ struct Operands {
   void* db = nullptr;
   void* dhistory = nullptr;
   void* moments = nullptr;
+  void* affine = nullptr;
+  void* primal = nullptr;
+  void* daffine = nullptr;
 };
 
 }  // namespace faltung

@@ -29,6 +29,7 @@ enum class Feature : std::uint8_t {
   next_history,
   backward,  ///< Pass::backward.
   moments,
+  prologue,  ///< An activation of x, or an affine, or both.
 };
 
 /// What a candidate does that a policy might forbid.

@@ -145,7 +145,8 @@ void bind_options(nb::module_& module) {
           "__init__",
           [](ConvOptions* self, Dims stride, const std::vector<AxisPadding>& padding, Dims dilation,
              std::int64_t groups, bool transposed, Dims output_padding,
-             const std::vector<int>& padding_mode, bool accumulate, const Activation& activation) {
+             const std::vector<int>& padding_mode, bool accumulate, const Activation& activation,
+             const Activation& prologue) {
             std::vector<PaddingMode> modes(padding_mode.size());
             std::ranges::transform(padding_mode, modes.begin(), [](int mode) {
               return static_cast<PaddingMode>(std::clamp(mode, -1, 255));
@@ -158,10 +159,11 @@ void bind_options(nb::module_& module) {
                                    .output_padding = std::move(output_padding),
                                    .accumulate = accumulate,
                                    .padding_mode = std::move(modes),
-                                   .activation = activation};
+                                   .activation = activation,
+                                   .prologue = prologue};
           },
           "stride"_a, "padding"_a, "dilation"_a, "groups"_a, "transposed"_a, "output_padding"_a,
-          "padding_mode"_a, "accumulate"_a, "activation"_a);
+          "padding_mode"_a, "accumulate"_a, "activation"_a, "prologue"_a);
 
   module.def("output_sizes", &conv_output_sizes, "x_sizes"_a, "w_sizes"_a, "options"_a);
 }

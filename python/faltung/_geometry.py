@@ -33,9 +33,14 @@ class Geometry(NamedTuple):
     groups: int
     padding_mode: Sequence[int] = (ZEROS,)  # One may stand for all.
 
-    def to_core(self, accumulate: bool = False, activation: Named = NONE) -> _core.Options:
+    def to_core(
+        self, accumulate: bool = False, activation: Named = NONE, prologue: Named = NONE
+    ) -> _core.Options:
         return _core.Options(
-            **self._asdict(), accumulate=accumulate, activation=_core.Activation(*activation)
+            **self._asdict(),
+            accumulate=accumulate,
+            activation=_core.Activation(*activation),
+            prologue=_core.Activation(*prologue),
         )
 
 

@@ -14,8 +14,13 @@ class Operation:
 
 FORWARD = Operation(_core.Operation.forward, ("x", "w", "bias"), ("y",))
 FUSED = Operation(_core.Operation.forward, ("x", "w", "bias", "residual"), ("y",))
-WITH_MOMENTS = Operation(_core.Operation.forward, FUSED.inputs, ("y", "moments"))
 BACKWARD = Operation(_core.Operation.backward, ("x", "w", "dy"), ("dx", "dw", "db"))
+# These three stand between two norms.
+WITH_PROLOGUE = Operation(_core.Operation.forward, (*FUSED.inputs, "affine"), ("y",))
+WITH_MOMENTS = Operation(_core.Operation.forward, WITH_PROLOGUE.inputs, ("y", "moments"))
+PROLOGUE_BACKWARD = Operation(
+    _core.Operation.backward, (*BACKWARD.inputs, "affine"), (*BACKWARD.outputs, "daffine")
+)
 # These four take sequences.
 STREAM = Operation(
     _core.Operation.forward, (*FUSED.inputs, "history", "segments"), ("y", "next_history")
@@ -39,4 +44,5 @@ SHAPED_LIKE = {
     **dict.fromkeys(["bias", "db", "ddb"], "bias"),
     **dict.fromkeys(["history", "next_history", "dhistory"], "history"),
     "segments": "segments",
+    "affine": "affine",
 }

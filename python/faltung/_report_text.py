@@ -14,6 +14,7 @@ _PASSES = ("forward", "data", "weight", "backward", "double_backward", "decode")
 _VARYING: tuple[str, ...] = ("n", "in", "out", "x", "w", "y", "bias", "accumulate")
 _VARYING += ("dy", "dx", "dw", "ddx", "ddw", "ddb", "ddy")
 _VARYING += ("db", "segments", "history", "next_history", "dhistory", "moments")
+_VARYING += ("prologue", "prologue_slope", "affine", "primal")
 
 
 @dataclass

@@ -16,6 +16,9 @@ inline constexpr double kPassLatency = 3e-6;
 /// Restates the backward pass as the other three, with the activation's gradient between them.
 Offer offer_passes(const Request& request);
 
+/// Gives the prologue a pass of its own: before the child, or in the data pass after it.
+Offer offer_separate_prologue(const Request& request);
+
 /// Gives the moments a pass of their own.
 Offer offer_separate_moments(const Request& request);
 

@@ -16,6 +16,8 @@ namespace {
 
 constexpr std::size_t kMaxPieces = 1024;
 constexpr std::size_t kMaxPiecesToRace = 64;
+/// On a GPU each margin is one more launch. For a smaller problem those take longer than the copy.
+constexpr double kFewestGpuBytes = 100e6;
 /// Each piece rounds what it adds to. In 16 bits, more would come close to the bound on the error.
 constexpr int64_t kMaxRoundings = 16;
 
@@ -164,10 +166,10 @@ Offer offer_pad(const Request& request) {
       is_aligned(problem) ? with_padded_copy(problem) : std::nullopt;
   Offer offer = padded ? offer_staged(half, *padded) : Offer();
   if (offer.candidates.empty()) return offer_in_place(request, kMaxPieces);
-  // The CPU's kernels pad their own tiles in the other passes. On a GPU, each margin would be one
-  // more kernel to compile.
-  if (problem.pass == Pass::data && request.device.kind == Device::Kind::cpu &&
-      has_thin_margins(problem, *padded)) {
+  // In the other passes, kernels read their own borders.
+  const bool has_time =
+      request.device.kind == Device::Kind::cpu || bytes_moved(problem) > kFewestGpuBytes;
+  if (problem.pass == Pass::data && has_time && has_thin_margins(problem, *padded)) {
     std::ranges::move(offer_in_place(request, kMaxPiecesToRace).candidates,
                       std::back_inserter(offer.candidates));
   }

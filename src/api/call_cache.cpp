@@ -11,7 +11,7 @@ namespace {
 /// The bindings stop compiling when a struct gains a field that would be left out here.
 void add_to(Signature& signature, const ConvOptions& options, const Policy& policy) {
   const auto& [stride, padding, dilation, groups, transposed, output_padding, accumulate, modes,
-               activation] = options;
+               activation, prologue] = options;
   const auto& [search, deterministic, math, max_workspace, vendor, solvers, borrow] = policy;
   const auto& [tf32, transforms] = math;
   for (const auto* list : {&stride, &dilation, &output_padding}) signature.add(list->values);
@@ -21,7 +21,8 @@ void add_to(Signature& signature, const ConvOptions& options, const Policy& poli
   for (const auto& [rule, before, after] : padding.values)
     signature.add(static_cast<int>(rule), before, after);
   for (const PaddingMode mode : modes.values) signature.add(static_cast<int>(mode));
-  signature.add(static_cast<int>(activation.kind), std::bit_cast<int64_t>(activation.slope));
+  for (const auto& [kind, slope] : {activation, prologue})
+    signature.add(static_cast<int>(kind), std::bit_cast<int64_t>(slope));
   signature.add(solvers);
 }
 

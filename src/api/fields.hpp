@@ -27,7 +27,8 @@ inline constexpr auto kFields<ConvTensors> =
                                        {"segments", &ConvTensors::segments},
                                        {"history", &ConvTensors::history},
                                        {"next_history", &ConvTensors::next_history},
-                                       {"moments", &ConvTensors::moments}});
+                                       {"moments", &ConvTensors::moments},
+                                       {"affine", &ConvTensors::affine}});
 
 template <>
 inline constexpr auto kFields<BackwardTensors> =
@@ -40,7 +41,9 @@ inline constexpr auto kFields<BackwardTensors> =
                                            {"bias", &BackwardTensors::bias},
                                            {"segments", &BackwardTensors::segments},
                                            {"history", &BackwardTensors::history},
-                                           {"dhistory", &BackwardTensors::dhistory}});
+                                           {"dhistory", &BackwardTensors::dhistory},
+                                           {"affine", &BackwardTensors::affine},
+                                           {"daffine", &BackwardTensors::daffine}});
 
 template <>
 inline constexpr auto kFields<DoubleBackwardTensors> =

@@ -28,6 +28,7 @@ struct Term {
   /// With any of these the step is the backward pass, which reads the three factors and the bias.
   Argument dx, dw, db, dhistory;
   Argument moments;
+  Argument affine, primal, daffine;
 };
 
 Argument first_given(std::initializer_list<Argument> arguments) {
@@ -68,21 +69,50 @@ void require_no_activation(const ConvOptions& options, std::string_view where) {
   reject("activation", concat("none in ", where), to_string(canonical(options.activation)));
 }
 
-void check_moments(Argument moments, Argument y, std::initializer_list<Argument> others) {
-  if (!moments.given()) return;
-  check_tensors({}, {moments});
-  const DType dtype = dtype_of({.dtype = y->dtype}, Operand::moments);
-  require_kind(moments, dtype, y->device);
-  const int64_t channels = y->sizes[1];
-  require_sizes({moments}, {2, channels});
-  if (moments->strides[0] != channels || (channels > 1 && moments->strides[1] != 1) ||
-      alignment_of(moments->data) < size_of(dtype)) {
-    reject(moments.name, "adjacent elements that are aligned to their size",
-           concat("strides ", bracketed(moments->strides), " at ", moments->data));
+/// For the moments, the affine or its gradient, which are about the channels of `tensor`.
+void check_rows(Argument rows, Argument tensor) {
+  if (!rows.given()) return;
+  check_tensors({rows}, {});
+  const DType dtype = dtype_of({.dtype = tensor->dtype}, Operand::moments);
+  require_kind(rows, dtype, tensor->device);
+  if (tensor->sizes.size() < 3) reject(tensor.name, "3 to 5 axes", bracketed(tensor->sizes));
+  Dims sizes{2, tensor->sizes[0], tensor->sizes[1]};
+  if (rows->sizes.size() != sizes.size()) sizes.erase(sizes.begin() + 1);
+  require_sizes({rows}, sizes);
+  bool is_plain = alignment_of(rows->data) >= size_of(dtype);
+  int64_t adjacent = 1;
+  for (std::size_t i = sizes.size(); i-- > 0 && has_elements(*rows.tensor); adjacent *= sizes[i]) {
+    is_plain &= sizes[i] == 1 || rows->strides[i] == adjacent;
   }
-  for (const Argument other : others) {
-    if (other.given()) require_apart(moments, moments->data, other, other->data);
+  if (is_plain) return;
+  reject(rows.name, "adjacent elements that are aligned to their size",
+         concat("strides ", bracketed(rows->strides), " at ", rows->data));
+}
+
+/// check_tensors takes one dtype at a time, so this adds the pairs that it has not seen.
+void require_all_apart(std::initializer_list<Argument> outputs,
+                       std::initializer_list<Argument> others) {
+  for (const Argument output : outputs) {
+    for (const Argument other : others) {
+      if (output.given() && other.given()) require_apart(output, output->data, other, other->data);
+    }
   }
+}
+
+Per per(Argument rows) {
+  if (!rows.given()) return Per::none;
+  return rows->sizes.size() == 2 ? Per::channel : Per::sample;
+}
+
+/// Returns whether there is one.
+bool check_prologue(const ConvOptions& options, Argument affine, Argument x) {
+  if (!options.prologue && !affine.given()) return false;
+  if (options.transposed) {
+    reject(affine.given() ? "affine" : "prologue", "none for a transposed convolution", "one");
+  }
+  require(x, "the prologue");
+  check_rows(affine, x);
+  return true;
 }
 
 /// Checks that the tensors of a call fit together, and turns terms into steps.
@@ -142,7 +172,11 @@ class Lowering {
     Step step;
     if (term.bias.given()) problem.bias = output == Operand::x ? Bias::x : Bias::y;
     if (term.segments.given()) problem.segments = term.segments->sizes[0] - 1;
-    problem.moments = term.moments.given();
+    problem.moments = per(term.moments);
+    if (has_products) {
+      problem.prologue = options_.prologue;
+      problem.affine = per(term.affine);
+    }
     for (const auto& [operand, argument] : std::initializer_list<std::pair<Operand, Argument>>{
              {input, term.input},
              {Operand::w, term.weight},
@@ -156,7 +190,10 @@ class Lowering {
              {Operand::dw, term.dw},
              {Operand::db, term.db},
              {Operand::dhistory, term.dhistory},
-             {Operand::moments, term.moments}}) {
+             {Operand::moments, term.moments},
+             {Operand::affine, term.affine},
+             {Operand::primal, term.primal},
+             {Operand::daffine, term.daffine}}) {
       if (!argument.given()) continue;
       if (lacks(problem, operand)) (problem.*optional_layout(operand)).emplace();
       set_layout(problem, operand, layout_of(argument));
@@ -218,11 +255,15 @@ std::vector<Step> lower(const ConvTensors& tensors, const ConvOptions& options) 
   const Argument history{"history", &tensors.history};
   const Argument next_history{"next_history", &tensors.next_history};
   const Argument moments{"moments", &tensors.moments};
+  const Argument affine{"affine", &tensors.affine};
   for (const Argument argument : {x, w, y}) require(argument);
   check_tensors({x, w, bias, residual, history}, {y, next_history});
 
   Lowering lowering({{x}, {w}, {y, residual}, {bias}, {history, next_history}, segments}, options);
-  check_moments(moments, y, {x, w, bias, y, residual, segments, history, next_history});
+  check_rows(moments, y);
+  check_prologue(options, affine, x);
+  require_all_apart({moments}, {x, w, bias, y, residual, segments, history, next_history});
+  require_all_apart({y, next_history, moments}, {affine});
   lowering.add({.writes = Part::output,
                 .input = x,
                 .weight = w,
@@ -232,7 +273,8 @@ std::vector<Step> lower(const ConvTensors& tensors, const ConvOptions& options) 
                 .segments = segments,
                 .history = history,
                 .next_history = next_history,
-                .moments = moments});
+                .moments = moments,
+                .affine = affine});
   return std::move(lowering).steps();
 }
 
@@ -247,6 +289,8 @@ std::vector<Step> lower(const BackwardTensors& tensors, const ConvOptions& optio
   const Argument segments{"segments", &tensors.segments};
   const Argument history{"history", &tensors.history};
   const Argument dhistory{"dhistory", &tensors.dhistory};
+  const Argument affine{"affine", &tensors.affine};
+  const Argument daffine{"daffine", &tensors.daffine};
   if (options.transposed) require_no_activation(options, "a transposed convolution's derivative");
   require(dy);
   if (dhistory.given()) require(dx, "dhistory");
@@ -260,6 +304,16 @@ std::vector<Step> lower(const BackwardTensors& tensors, const ConvOptions& optio
   check_tensors({x, w, dy, bias, history}, {dx, dw, db, dhistory});
 
   Lowering lowering({{x, dx}, {w, dw}, {dy}, {db, bias}, {history, dhistory}, segments}, options);
+  const bool has_prologue = check_prologue(options, affine, x);
+  if (daffine.given() != (affine.given() && dx.given())) {
+    reject(daffine.name, "one with both affine and dx, and else none",
+           daffine.given() ? "one" : "none");
+  }
+  check_rows(daffine, x);
+  if (daffine.given()) require_sizes({daffine}, affine->sizes);
+  require_all_apart({daffine}, {x, w, dy, bias, dx, dw, db});
+  require_all_apart({dx, dw, db, daffine}, {affine});
+
   if (options.activation && has_elements(tensors.dy) && (dx.given() || dw.given() || db.given())) {
     lowering.add({.writes = Part::output,
                   .input = x,
@@ -271,7 +325,8 @@ std::vector<Step> lower(const BackwardTensors& tensors, const ConvOptions& optio
                   .dx = dx,
                   .dw = dw,
                   .db = db,
-                  .dhistory = dhistory});
+                  .dhistory = dhistory,
+                  .affine = affine});
     return std::move(lowering).steps();
   }
   if (dx.given())
@@ -280,7 +335,10 @@ std::vector<Step> lower(const BackwardTensors& tensors, const ConvOptions& optio
                   .weight = w,
                   .output = dy,
                   .segments = segments,
-                  .history = dhistory});
+                  .history = dhistory,
+                  .affine = affine,
+                  .primal = has_prologue ? x : Argument(),
+                  .daffine = daffine});
   if (dw.given() || db.given()) {
     lowering.add({.writes = Part::weight,
                   .input = x,
@@ -288,7 +346,8 @@ std::vector<Step> lower(const BackwardTensors& tensors, const ConvOptions& optio
                   .output = dy,
                   .bias = db,
                   .segments = segments,
-                  .history = history});
+                  .history = history,
+                  .affine = affine});
   }
   return std::move(lowering).steps();
 }
@@ -304,6 +363,7 @@ std::vector<Step> lower(const DoubleBackwardTensors& tensors, const ConvOptions&
   const Argument dx{"dx", &tensors.dx};
   const Argument dw{"dw", &tensors.dw};
   require_no_activation(options, "the double backward, whose dy is taken before the activation");
+  if (options.prologue) reject("prologue", "none in the double backward", "one");
   if (ddy.given() && ddx.given()) require(w, "ddy from ddx");
   if (ddy.given() && ddw.given()) require(x, "ddy from ddw");
   if (dx.given() && ddw.given()) require(dy, "dx from ddw");

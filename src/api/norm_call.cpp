@@ -34,7 +34,7 @@ View view_of(const Dims& sizes, const Dims& strides) {
 /// From the tensor to the form in which the kernels take it.
 Copy to_dense(const Tensor& tensor, NormOperand operand, Channels order) {
   const View given = view_of(tensor.sizes, tensor.strides);
-  const Dims dense = dense_strides(tensor.sizes, order);
+  const Dims dense = dense_strides(tensor.sizes, is_like_x(operand) ? order : Channels::first);
   // Vectors are read one element at a time.
   const int alignment = alignment_of(tensor.data);
   const bool is_enough = !is_like_x(operand) && alignment >= size_of(tensor.dtype);
@@ -46,8 +46,9 @@ Copy to_dense(const Tensor& tensor, NormOperand operand, Channels order) {
 
 Dims sizes_of(const Norm& norm, NormOperand operand, const Dims& x_sizes) {
   if (is_like_x(operand)) return x_sizes;
-  if (operand == NormOperand::moments) return {2, norm.channels};
   const bool is_matrix = operand >= NormOperand::mean && norm.statistics == Statistics::sample;
+  if (operand >= NormOperand::moments)
+    return is_matrix ? Dims{2, norm.batch, norm.channels} : Dims{2, norm.channels};
   return is_matrix ? Dims{norm.batch, norm.channels / norm.group_size} : Dims{norm.channels};
 }
 

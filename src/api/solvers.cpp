@@ -16,7 +16,7 @@ std::vector<Solver> default_solvers() {
   using enum Feature;
   const std::vector linear{bias, bias_gradient, accumulate};
   const std::vector padded{bias, bias_gradient, accumulate, padding_modes};
-  const std::vector fused{bias, bias_gradient, accumulate, residual, activation};
+  const std::vector fused{bias, bias_gradient, accumulate, padding_modes, residual, activation};
   const auto with = [](std::vector<Feature> features, std::initializer_list<Feature> more) {
     features.insert(features.end(), more);
     return features;
@@ -24,9 +24,12 @@ std::vector<Solver> default_solvers() {
   const std::vector finished{bias, padding_modes, residual, activation, segments, history};
   for (Solver adapter : {
            Solver{.name = "passes", .offer = offer_passes, .supports = with(finished, {backward})},
+           Solver{.name = "prologue",
+                  .offer = offer_separate_prologue,
+                  .supports = with(fused, {moments, prologue})},
            Solver{.name = "moments",
                   .offer = offer_separate_moments,
-                  .supports = with(finished, {next_history, moments})},
+                  .supports = with(finished, {next_history, moments, prologue})},
            Solver{.name = "next_history",
                   .offer = offer_next_history,
                   .supports = with(finished, {next_history})},
@@ -44,7 +47,7 @@ std::vector<Solver> default_solvers() {
                   .supports = with(linear, {activation, segments, history, backward})},
            Solver{.name = "accumulate", .offer = offer_accumulate, .supports = linear},
            Solver{.name = "relayout", .offer = offer_relayout, .supports = fused},
-           Solver{.name = "bias", .offer = offer_separate_bias, .supports = linear},
+           Solver{.name = "bias", .offer = offer_separate_bias, .supports = padded},
        }) {
     adapter.kind = Solver::Kind::adapter;
     solvers.push_back(std::move(adapter));

@@ -9,9 +9,10 @@ NormWorkspace::NormWorkspace(const Norm& norm, int64_t parts, int sum_size)
              .group_size = norm.group_size,
              .sets = norm.sets(),
              .set_size = norm.set_size(),
-             .parts = norm.has(NormOperand::moments) ? 1 : parts,
+             .parts = has_given_partials(norm) ? 1 : parts,
              .statistics = norm.statistics,
-             .narrow = norm.narrow},
+             .narrow = norm.narrow,
+             .channels_per_mean = norm.group_size},
       partials_offset(norm.trains() ? round_up(2 * norm.sets() * sum_size, 256) : 0) {
   const int64_t partials = norm.slices() * layout.parts * norm.channels;
   if (partials > INT32_MAX) throw UnsupportedError("the norm has too many sets");

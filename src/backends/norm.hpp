@@ -40,6 +40,11 @@ inline bool has_partials(const Norm& norm) {
   return norm.trains() || norm.has(NormOperand::dweight) || norm.has(NormOperand::dbias);
 }
 
+/// Whether a neighbouring layer has done that phase.
+inline bool has_given_partials(const Norm& norm) {
+  return norm.has(NormOperand::moments) || norm.has(NormOperand::sums);
+}
+
 /// Whether the gradients of the weight and the bias need a merge of their own. They do not if dx is
 /// worked out from sets that are channels.
 inline bool merges_parameters_apart(const Norm& norm) {

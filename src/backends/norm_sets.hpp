@@ -7,7 +7,7 @@
 //   merge    each set's partials are merged in a fixed order, and give its two terms
 //   apply    each element is worked out from its channel's Coefficients
 //
-// A forward pass that is given its moments has no sum. They are each set's one partial.
+// A pass that is given its moments or its sums leaves out the first. Those are then its partials.
 //
 //   workspace:  | two terms for each set | partials, by slice, part and channel |
 #pragma once
@@ -71,12 +71,15 @@ struct SetLayout {
   long long parts;  ///< Partials for each channel in a slice.
   Statistics statistics;
   unsigned narrow;
+  long long channels_per_mean;  ///< The norm's group size, whichever sets are merged.
 
   [[nodiscard]] constexpr long long partials_per_set() const { return parts * group_size; }
   [[nodiscard]] constexpr long long slices() const { return sets * group_size / channels; }
-  /// The same partials by channel alone, as the gradients of the weight and the bias need them.
-  [[nodiscard]] constexpr SetLayout by_channel() const {
-    return {channels, 1, channels, 0, parts * slices(), Statistics::fixed, narrow};
+  /// The same partials as the gradients of the weight and the bias need them. Without statistics,
+  /// the sets are those already.
+  [[nodiscard]] constexpr SetLayout by_parameter() const {
+    if (statistics == Statistics::none) return *this;
+    return {channels, 1, channels, 0, parts * slices(), Statistics::fixed, narrow, group_size};
   }
 };
 
@@ -102,19 +105,27 @@ class NormSets {
   /// One of the partials that are merged for a set.
   template <class Partial>
   [[nodiscard]] constexpr Partial partial_of_set(Long set, Long index) const {
-    if constexpr (requires { Partial().squares; }) {
-      if (has_moments()) return given_moments(set);
-    }
     const Long slice = quotient(set * layout_.group_size, layout_.channels);
     const Long part = quotient(index, layout_.group_size);
     const Long channel = (set - part) * layout_.group_size + index - slice * layout_.channels;
-    return weighted(partial<Partial>(slice, part, channel), channel);
+    const Long column = (slice * layout_.parts + part) * layout_.channels + channel;
+    if constexpr (requires { Partial().squares; }) {
+      return operands_[moments] != nullptr ? given_moments(column)
+                                           : partial<Partial>(slice, part, channel);
+    } else {
+      return weighted(operands_[sums] != nullptr ? given_products(column)
+                                                 : partial<Partial>(slice, part, channel),
+                      channel);
+    }
   }
 
-  [[nodiscard]] constexpr bool has_moments() const { return operands_[moments] != nullptr; }
-  [[nodiscard]] constexpr Moments<S> given_moments(Long set) const {
-    const S count = static_cast<S>(layout_.set_size);
-    return {count, get(moments, set), count * get(moments, layout_.sets + set)};
+  /// If so there is nothing to merge.
+  [[nodiscard]] constexpr bool has_moments_of_sets() const {
+    return operands_[moments] != nullptr && layout_.group_size == 1;
+  }
+  [[nodiscard]] constexpr Moments<S> given_moments(Long column) const {
+    const S count = static_cast<S>(layout_.set_size) / static_cast<S>(layout_.group_size);
+    return {count, get(moments, column), count * get(moments, given_columns() + column)};
   }
 
   constexpr void finish(Long set, const Moments<S>& total) const {
@@ -131,14 +142,14 @@ class NormSets {
     put(running_var, set, (1 - momentum) * get(running_var, set) + momentum * corrected);
   }
 
-  constexpr void finish(Long set, const Products<S>& sums) const {
+  constexpr void finish(Long set, const Products<S>& total) const {
     if (layout_.statistics != Statistics::sample) {
-      put(dweight, set, sums.product);
-      put(dbias, set, sums.gradient);
+      put(dweight, set, total.product);
+      put(dbias, set, total.gradient);
     }
     if (layout_.statistics < Statistics::batch) return;
-    terms_[2 * set] = sums.gradient / static_cast<S>(layout_.set_size);
-    terms_[2 * set + 1] = sums.product / static_cast<S>(layout_.set_size);
+    terms_[2 * set] = total.gradient / static_cast<S>(layout_.set_size);
+    terms_[2 * set + 1] = total.product / static_cast<S>(layout_.set_size);
   }
 
   /// Writes `mean` and `invstd`, if the norm has them.
@@ -152,11 +163,12 @@ class NormSets {
   [[nodiscard]] constexpr Coefficients<S> coefficients(Long slice, Long channel,
                                                        bool backward) const {
     const Long set = set_of(slice, channel);
-    Coefficients<S> result{.scale = get(weight, channel, 1), .shift = get(bias, channel)};
+    const Long parameter = layout_.statistics == Statistics::none ? set : channel;
+    Coefficients<S> result{.scale = get(weight, parameter, 1), .shift = get(bias, parameter)};
     if (backward && operands_[mean] != nullptr) {
       result.mean = get(mean, set);
       result.invstd = get(invstd, set);
-    } else if (!backward && has_moments()) {
+    } else if (!backward && has_moments_of_sets()) {
       const Moments<S> given = given_moments(set);
       result.mean = given.mean;
       result.invstd = invstd_of(given.variance(given.count));
@@ -189,13 +201,19 @@ class NormSets {
     return static_cast<unsigned>(a) / static_cast<unsigned>(b);
   }
 
-  /// Channels that share a set count by their weights. For a lone one that waits until `complete`.
-  [[nodiscard]] constexpr Products<S> weighted(const Products<S>& sums, Long channel) const {
-    const S factor = layout_.group_size == 1 ? 1 : get(weight, channel, 1);
-    return {factor * sums.gradient, factor * sums.product};
+  [[nodiscard]] constexpr Long given_columns() const {
+    return layout_.sets * layout_.partials_per_set();
   }
-  static constexpr Moments<S> weighted(const Moments<S>& partial, Long /*channel*/) {
-    return partial;
+  [[nodiscard]] constexpr Products<S> given_products(Long column) const {
+    const Long saved = quotient(column, layout_.channels_per_mean);
+    const S gradient = get(sums, given_columns() + column);
+    return {gradient, (get(sums, column) - get(mean, saved) * gradient) * get(invstd, saved)};
+  }
+
+  /// Channels that share a set count by their weights. For a lone one that waits until `complete`.
+  [[nodiscard]] constexpr Products<S> weighted(const Products<S>& lone, Long channel) const {
+    const S factor = layout_.group_size == 1 ? 1 : get(weight, channel, 1);
+    return {factor * lone.gradient, factor * lone.product};
   }
 
   [[nodiscard]] constexpr S invstd_of(S its_variance) const {

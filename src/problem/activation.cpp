@@ -32,12 +32,12 @@ std::string_view to_string(Activation::Kind kind) {
   return kNames.at(static_cast<std::size_t>(kind));
 }
 
-std::string to_string(const Activation& activation) {
+std::string to_string(const Activation& activation, std::string_view slope_name) {
   std::string text(to_string(activation.kind));
   if (activation.kind != Activation::Kind::leaky_relu) return text;
   std::array<char, 32> digits{};
   std::to_chars(digits.begin(), digits.end(), activation.slope);
-  return concat(text, " slope=", digits.data());
+  return concat(text, ' ', slope_name, '=', digits.data());
 }
 
 Activation canonical(Activation activation) {

@@ -10,7 +10,7 @@ namespace faltung {
 
 std::string_view to_string(Activation::Kind kind);
 /// Such as "silu" or "leaky_relu slope=0.1".
-std::string to_string(const Activation& activation);
+std::string to_string(const Activation& activation, std::string_view slope_name = "slope");
 
 /// With a slope of zero for a kind that has none. Throws ArgumentError.
 Activation canonical(Activation activation);

@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 #include <functional>
+#include <numeric>
 #include <span>
 #include <unordered_map>
 #include <utility>
@@ -77,12 +78,22 @@ inline std::array<double, 2> moments_of(std::span<const double> values) {
   return {mean, static_cast<double>(squares / count)};
 }
 
-/// The offsets of one channel's elements.
-inline std::vector<int64_t> offsets_in_channel(const View& shape, int64_t channel) {
+/// The gradients of a scale and a shift, from those of scale * x + shift.
+inline std::array<double, 2> affine_gradient_of(std::span<const double> gradients,
+                                                std::span<const double> x) {
+  return {std::inner_product(x.begin(), x.end(), gradients.begin(), 0.0),
+          std::accumulate(gradients.begin(), gradients.end(), 0.0)};
+}
+
+/// The offsets of the elements that one column of a pair of rows is about.
+inline std::vector<int64_t> offsets_in_column(const View& shape, int64_t slices, int64_t column) {
+  const int64_t samples = shape.sizes[0] / slices;
+  const int64_t first = column / shape.sizes[1] * samples;
   std::vector<int64_t> offsets;
-  for (int64_t outer = 0; outer < shape.sizes[0]; ++outer) {
+  for (int64_t outer = first; outer < first + samples; ++outer) {
     for_each_position(shape, [&](const Position& at) {
-      offsets.push_back(Element{outer, channel, at}.offset(layout_with(shape.strides)));
+      const Element element{outer, column % shape.sizes[1], at};
+      offsets.push_back(element.offset(layout_with(shape.strides)));
     });
   }
   return offsets;
@@ -100,12 +111,17 @@ class Definition {
   }
 
   /// What the pass leaves in an element of an operand that it writes, before rounding. The
-  /// moments are those of what `read` finds in the pass's target.
+  /// moments and `daffine` follow from what `read` finds in the pass's target.
   [[nodiscard]] double result(Operand operand, const Element& element) const {
     if (operand == Operand::moments) return moments(element.channel).at(element.outer);
+    if (operand == Operand::daffine) return affine_gradient(element.channel).at(element.outer);
     if (operand == Operand::next_history) return next_history(element);
     double value = sum(operand, element);
     if (problem_.pass == Pass::backward) return value;
+    if (problem_.primal) {
+      const double scaled = affine(get(Operand::primal, element), element);
+      return activation_gradient(problem_.prologue, scaled, value);
+    }
     if (problem_.pass != Pass::weight) value += bias(element);
     if (problem_.residual) value += get(Operand::residual, element);
     return problem_.accumulate ? get(operand, element) + value
@@ -123,21 +139,37 @@ class Definition {
     };
   }
 
+  [[nodiscard]] static Element moved(Element element, Direction direction, int64_t distance) {
+    (direction == &Layout::outer ? element.outer : element.channel) += distance;
+    return element;
+  }
+
   /// What a segment's windows find at a position of x: before its start, its history.
   [[nodiscard]] auto input(Element first, int64_t segment, Direction direction) const {
-    if (first.position[along_] >= start_of(segment)) return line(Operand::x, first, direction);
-    first.outer += segment;
-    first.position[along_] += problem_.axes[along_].pad - start_of(segment);
-    return line(Operand::history, first, direction);
+    const bool is_history = first.position[along_] < start_of(segment);
+    if (is_history) {
+      first.outer += segment;
+      first.position[along_] += problem_.axes[along_].pad - start_of(segment);
+    }
+    const auto x = line(is_history ? Operand::history : Operand::x, first, direction);
+    return [=, this](int64_t index) {
+      if (!has_prologue(problem_)) return x(index);
+      return activate(problem_.prologue, affine(x(index), moved(first, direction, index)));
+    };
+  }
+
+  /// scale * x + shift, for the value of one of x's elements.
+  [[nodiscard]] double affine(double value, const Element& element) const {
+    if (!has_affine(problem_)) return value;
+    const int64_t slice = problem_.affine == Per::sample ? element.outer : 0;
+    const int64_t column = slice * problem_.groups * problem_.in_channels + element.channel;
+    return get(Operand::affine, {0, column}) * value + get(Operand::affine, {1, column});
   }
 
   /// The gradient of the products. The backward pass takes y through the activation first.
   [[nodiscard]] auto dy(const Element& first, Direction direction) const {
     return [=, this, y = line(Operand::y, first, direction)](int64_t index) {
-      if (problem_.pass != Pass::backward) return y(index);
-      Element element = first;
-      (direction == &Layout::outer ? element.outer : element.channel) += index;
-      return dz(element);
+      return problem_.pass == Pass::backward ? dz(moved(first, direction, index)) : y(index);
     };
   }
 
@@ -210,12 +242,23 @@ class Definition {
     return sum;
   }
 
-  [[nodiscard]] std::array<double, 2> moments(int64_t channel) const {
+  /// The elements of a tensor that one column of a pair of rows is about.
+  [[nodiscard]] std::vector<double> values_in(Operand tensor, Operand rows, int64_t column) const {
     std::vector<double> values;
-    for (const int64_t offset : offsets_in_channel(view(problem_, written(problem_)), channel)) {
-      values.push_back(read_(written(problem_), offset));
+    for (const int64_t offset :
+         offsets_in_column(view(problem_, tensor), slices(problem_, rows), column)) {
+      values.push_back(read_(tensor, offset));
     }
-    return moments_of(values);
+    return values;
+  }
+
+  [[nodiscard]] std::array<double, 2> moments(int64_t column) const {
+    return moments_of(values_in(written(problem_), Operand::moments, column));
+  }
+
+  [[nodiscard]] std::array<double, 2> affine_gradient(int64_t column) const {
+    return affine_gradient_of(values_in(Operand::x, Operand::daffine, column),
+                              values_in(Operand::primal, Operand::daffine, column));
   }
 
   [[nodiscard]] double history_gradient(Element element) const {

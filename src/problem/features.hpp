@@ -30,7 +30,8 @@ inline constexpr auto kFeatures = std::to_array<FeatureRow>({
      [](const Problem& p) { return p.next_history.has_value(); }},
     {Feature::backward, "the backward pass as one",
      [](const Problem& p) { return p.pass == Pass::backward; }},
-    {Feature::moments, "moments", [](const Problem& p) { return p.moments; }},
+    {Feature::moments, "moments", has_moments},
+    {Feature::prologue, "a prologue", has_prologue},
 });
 
 /// This stops compiling when Problem or Axis gains a field, which every solver would silently
@@ -39,7 +40,7 @@ constexpr void every_field_is_plain_or_a_feature(const Problem& problem) {
   [[maybe_unused]] const auto& [pass, dtype, batch, groups, in_channels, out_channels, axes, x, w,
                                 y, bias, bias_stride, accumulate, bias_alignment, residual,
                                 activation, segments, history, next_history, dx, dw, db, dhistory,
-                                moments] = problem;
+                                moments, prologue, affine, primal] = problem;
   [[maybe_unused]] const auto& [in, out, kernel, stride, dilation, pad, padding_mode] = axes[0];
 }
 

@@ -20,7 +20,8 @@ bool merge_patches(Problem& problem, int a) {
   const bool patches = axis.kernel > 1 && axis.dilation == 1 && axis.pad == 0 &&
                        axis.in == axis.out * axis.kernel &&
                        (axis.stride == axis.kernel || axis.out == 1);
-  if (!patches || problem.groups > 1 || problem.bias == Bias::x) return false;
+  if (!patches || problem.groups > 1 || problem.bias == Bias::x || has_affine(problem))
+    return false;
   for (const bool outside : {true, false}) {
     if (!runs_on(problem.x, a, problem.in_channels, axis.kernel, outside) ||
         !runs_on(problem.w, a, problem.in_channels, axis.kernel, outside)) {
@@ -71,7 +72,9 @@ Problem with_merged_axes(Problem problem) {
       axis = {};
     }
   }
-  if (extend_width(problem, problem.batch, problem.x.outer, problem.y.outer)) problem.batch = 1;
+  if (!is_per_sample(problem) &&
+      extend_width(problem, problem.batch, problem.x.outer, problem.y.outer))
+    problem.batch = 1;
   return problem;
 }
 

@@ -23,6 +23,7 @@ unsigned needed(const Norm& norm) {
   }
   if (!norm.backward) return operands | bit(x) | (norm.trains() && any_of(kSaved) ? 0 : bit(y));
   if (norm.trains()) operands |= bit(x) | kSaved;
+  if (norm.has(sums)) operands |= bit(dx);
   if (norm.has(dweight) || (norm.activation && !norm.has(y))) operands |= bit(x);
   return operands | bit(dy);
 }
@@ -31,8 +32,10 @@ unsigned allowed(const Norm& norm) {
   unsigned operands = bit(x) | bit(residual) | bit(y) | bit(weight) | bit(bias);
   if (norm.statistics != Statistics::none) operands |= kSaved | kRunning;
   if (norm.statistics == Statistics::sample) operands &= ~kRunning;
-  if (norm.statistics == Statistics::batch && !norm.backward) operands |= bit(moments);
-  if (!norm.backward) return operands | (norm.trains() ? kVariances : 0);
+  if (!norm.backward) return operands | (norm.trains() ? kVariances | bit(moments) : 0);
+  if (norm.trains() && !norm.activation && !norm.has(more_dy) && !norm.has(dresidual)) {
+    operands |= bit(sums);
+  }
   if (!has_slope_in_result(norm.activation)) operands &= ~bit(y);
   return operands | bit(dy) | bit(more_dy) | kGradients;
 }
@@ -40,9 +43,10 @@ unsigned allowed(const Norm& norm) {
 }  // namespace
 
 std::string_view to_string(NormOperand operand) {
-  return std::array{"x",         "residual", "y",      "dy",           "more_dy",     "dx",
-                    "dresidual", "weight",   "bias",   "running_mean", "running_var", "dweight",
-                    "dbias",     "mean",     "invstd", "variance",     "unbiased",    "moments"}
+  return std::array{"x",           "residual",  "y",       "dy",   "more_dy",
+                    "dx",          "dresidual", "weight",  "bias", "running_mean",
+                    "running_var", "dweight",   "dbias",   "mean", "invstd",
+                    "variance",    "unbiased",  "moments", "sums"}
       .at(static_cast<std::size_t>(operand));
 }
 
@@ -63,8 +67,8 @@ DType Norm::dtype_of(NormOperand operand) const {
 
 int64_t Norm::elements_of(NormOperand operand) const {
   if (is_like_x(operand)) return batch * channels * positions;
-  if (operand == moments) return 2 * sets();
-  return operand < mean ? channels : sets();
+  if (operand >= moments) return 2 * slices() * channels;
+  return operand < mean && !per_sample ? channels : sets();
 }
 
 void check(const Norm& norm) {
@@ -93,6 +97,7 @@ std::string to_string(const Norm& norm) {
   if (norm.has(residual) || norm.has(dresidual)) text += " residual";
   if (norm.activation) text += concat(' ', to_string(norm.activation));
   if (norm.has(moments)) text += " moments";
+  if (norm.has(sums)) text += " sums";
   if (!norm.backward && !norm.has(y)) text += " statistics";
   return concat(text, " n=", norm.batch, " in=", norm.positions,
                 norm.order == Channels::last ? " x=last" : " x=first");

@@ -35,7 +35,7 @@ constexpr bool is_like_x(NormOperand operand) { return operand < NormOperand::we
 ///
 /// The backward pass writes whichever gradients it has. It reads `mean` and `invstd`, or without
 /// them the running statistics. It takes the activation's slope from y if it has that, and else
-/// works z out again.
+/// works z out again. With `sums` it has nothing but dy behind the norm, and does not sum that.
 struct Norm {
   bool backward = false;
   DType dtype = DType::f32;
@@ -49,6 +49,8 @@ struct Norm {
   unsigned operands = 0;  ///< A bit for each that it has.
   /// A bit for each vector of 16-bit elements like x's. The others hold f32, or f64 if x does.
   unsigned narrow = 0;
+  /// Only without statistics: each sample has a weight and a bias of its own.
+  bool per_sample = false;
 
   [[nodiscard]] bool has(NormOperand operand) const { return (operands & bit(operand)) != 0; }
   [[nodiscard]] bool writes(NormOperand operand) const;
@@ -59,7 +61,9 @@ struct Norm {
   /// Whether the statistics are x's own.
   [[nodiscard]] bool trains() const { return statistics >= Statistics::batch; }
   /// How many runs of samples have sets of their own: each sample, or all as one.
-  [[nodiscard]] int64_t slices() const { return statistics == Statistics::sample ? batch : 1; }
+  [[nodiscard]] int64_t slices() const {
+    return statistics == Statistics::sample || per_sample ? batch : 1;
+  }
   [[nodiscard]] int64_t sets() const { return slices() * channels / group_size; }
   [[nodiscard]] int64_t set_size() const { return batch / slices() * group_size * positions; }
 };

@@ -10,7 +10,7 @@ namespace {
 
 using enum NormOperand;
 
-/// The gradients of the weight and the bias, by channel.
+/// The gradients of the weight and the bias, by their index.
 using ParameterGradients = std::map<int64_t, std::pair<double, double>>;
 
 class SetDefinition {
@@ -28,8 +28,10 @@ class SetDefinition {
       return;
     }
     if (norm.has(moments)) {
-      mean_ = get(moments, set_);
-      variance_ = get(moments, norm.sets() + set_);
+      mean_ = average([&](int64_t, int64_t c) { return given(moments, 0, c); });
+      variance_ = average([&](int64_t, int64_t c) {
+        return given(moments, 1, c) + std::pow(given(moments, 0, c) - mean_, 2);
+      });
     } else if (norm.trains()) {
       mean_ = average([&](int64_t at, int64_t) { return get(x, at); });
       variance_ = average([&](int64_t at, int64_t) { return std::pow(get(x, at) - mean_, 2); });
@@ -55,17 +57,16 @@ class SetDefinition {
   }
 
   void backward(ParameterGradients& parameters) const {
-    // The gradient of the normalised x.
-    const auto dn = [&](int64_t at, int64_t c) { return dz(at, c) * get(weight, c, 1); };
-    const double through_mean = average(dn);
+    const double through_mean =
+        average([&](int64_t at, int64_t c) { return terms(at, c).second * weight_of(c); });
     const double through_variance =
-        average([&](int64_t at, int64_t c) { return dn(at, c) * normalised(at); });
+        average([&](int64_t at, int64_t c) { return terms(at, c).first * weight_of(c); });
     each([&](int64_t at, int64_t c) {
       const double shared = norm_.trains() ? through_mean + normalised(at) * through_variance : 0;
-      put(dx, at, (dn(at, c) - shared) * invstd_);
+      put(dx, at, (dz(at, c) * weight_of(c) - shared) * invstd_);
       put(dresidual, at, dz(at, c));
-      parameters[c].first += dz(at, c) * normalised(at);
-      parameters[c].second += dz(at, c);
+      parameters[parameter(c)].first += terms(at, c).first;
+      parameters[parameter(c)].second += terms(at, c).second;
     });
   }
 
@@ -77,9 +78,24 @@ class SetDefinition {
     if (norm_.writes(operand)) values_.write(operand, offset, value);
   }
 
+  [[nodiscard]] double given(NormOperand rows, int64_t row, int64_t c) const {
+    return get(rows, (row * norm_.slices() + slice_) * norm_.channels + c);
+  }
+  [[nodiscard]] int64_t parameter(int64_t c) const { return norm_.per_sample ? set_ : c; }
+  [[nodiscard]] double weight_of(int64_t c) const { return get(weight, parameter(c), 1); }
+
+  /// What an element adds to the gradients of the weight and the bias. Given sums are shared out
+  /// evenly.
+  [[nodiscard]] std::pair<double, double> terms(int64_t at, int64_t c) const {
+    if (!norm_.has(sums)) return {dz(at, c) * normalised(at), dz(at, c)};
+    const auto count = static_cast<double>(norm_.set_size() / norm_.group_size);
+    return {(given(sums, 0, c) - mean_ * given(sums, 1, c)) * invstd_ / count,
+            given(sums, 1, c) / count};
+  }
+
   [[nodiscard]] double normalised(int64_t at) const { return (get(x, at) - mean_) * invstd_; }
   [[nodiscard]] double z(int64_t at, int64_t c) const {
-    return normalised(at) * get(weight, c, 1) + get(bias, c) + get(residual, at);
+    return normalised(at) * weight_of(c) + get(bias, parameter(c)) + get(residual, at);
   }
   [[nodiscard]] double dz(int64_t at, int64_t c) const {
     return activation_gradient(norm_.activation, norm_.has(y) ? get(y, at) : z(at, c),

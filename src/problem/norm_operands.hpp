@@ -32,10 +32,11 @@ enum class NormOperand : unsigned char {
   invstd,  ///< 1 / sqrt(variance + eps)
   variance,
   unbiased,  ///< The variance as the running one takes it.
-  /// Two rows of those: x's mean and variance, where the layer before has worked them out already.
-  moments,
+  // These are a neighbouring layer's, and have two rows with an element for each slice and channel.
+  moments,  ///< x's means and variances.
+  sums,     ///< Those of dy * x, and of dy.
 };
-inline constexpr int kNormOperandCount = static_cast<int>(NormOperand::moments) + 1;
+inline constexpr int kNormOperandCount = static_cast<int>(NormOperand::sums) + 1;
 
 constexpr unsigned bit(NormOperand operand) { return 1U << static_cast<int>(operand); }
 

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 
+#include "problem/shape.hpp"
+
 namespace faltung {
 
 std::string_view to_string(Operand operand) {
-  return std::array{"x",  "w",  "y",  "bias",     "residual", "segments", "history", "next_history",
-                    "dx", "dw", "db", "dhistory", "moments"}
+  return std::array{"x",       "w",        "y",       "bias",         "residual", "segments",
+                    "history", "affine",   "primal",  "next_history", "dx",       "dw",
+                    "db",      "dhistory", "moments", "daffine"}
       .at(static_cast<std::size_t>(operand));
 }
 
@@ -39,8 +42,12 @@ View::Extents sizes_of(const Problem& problem, Operand operand) {
   const auto& [d, h, w] = problem.axes;
   const int64_t x_channels = problem.groups * problem.in_channels;
   const int64_t y_channels = problem.groups * problem.out_channels;
+  const auto rows = [&](bool exist, int64_t channels) {
+    return View::Extents{2, exist ? slices(problem, operand) * channels : 0, 1, 1, 1};
+  };
   switch (operand) {
     case Operand::x:
+    case Operand::primal:
     case Operand::dx: return {problem.batch, x_channels, d.in, h.in, w.in};
     case Operand::w:
     case Operand::dw: return {y_channels, problem.in_channels, d.kernel, h.kernel, w.kernel};
@@ -52,7 +59,9 @@ View::Extents sizes_of(const Problem& problem, Operand operand) {
     case Operand::db: return {1, y_channels, 1, 1, 1};
     case Operand::segments: return {1, problem.segments > 0 ? problem.segments + 1 : 0, 1, 1, 1};
     case Operand::moments:
-      return {2, problem.moments ? sizes_of(problem, written(problem))[1] : 0, 1, 1, 1};
+      return rows(has_moments(problem), sizes_of(problem, written(problem))[1]);
+    case Operand::affine: return rows(has_affine(problem), x_channels);
+    case Operand::daffine: return rows(has_daffine(problem), x_channels);
     case Operand::history:
     case Operand::next_history:
     case Operand::dhistory: break;
@@ -72,7 +81,7 @@ View view(const Problem& problem, Operand operand) {
 Layout layout_of(const Problem& problem, Operand operand) {
   if (const auto layout = optional_layout(operand)) return (problem.*layout).value_or(Layout());
   if (operand == Operand::segments) return {.channel = 1, .alignment = size_of(DType::i32)};
-  if (operand == Operand::moments) {
+  if (is_pair_of_rows(operand)) {
     return {.outer = sizes_of(problem, operand)[1],
             .channel = 1,
             .alignment = size_of(dtype_of(problem, operand))};
@@ -88,7 +97,7 @@ void set_layout(Problem& problem, Operand operand, const Layout& layout) {
   } else if (operand == Operand::bias) {
     problem.bias_stride = layout.channel;
     problem.bias_alignment = layout.alignment;
-  } else if (operand != Operand::segments && operand != Operand::moments) {
+  } else if (operand != Operand::segments && !is_pair_of_rows(operand)) {
     member(problem, operand) = layout;
   }
 }

@@ -22,26 +22,29 @@ enum class Operand : std::uint8_t {
   residual,
   segments,
   history,
+  affine,
+  primal,
   next_history,
   dx,
   dw,
   db,
   dhistory,
   moments,
+  daffine,
 };
 inline constexpr auto kOperands = [] {
-  std::array<Operand, static_cast<std::size_t>(Operand::moments) + 1> all{};
+  std::array<Operand, static_cast<std::size_t>(Operand::daffine) + 1> all{};
   for (std::size_t i = 0; i < all.size(); ++i) all[i] = static_cast<Operand>(i);
   return all;
 }();
 /// The three that the formula multiplies. Every problem has them.
 inline constexpr std::array kFactors{Operand::x, Operand::w, Operand::y};
 /// Those that have a Layout: the factors, and those that a problem may lack.
-inline constexpr std::array kSpatialOperands{Operand::x,       Operand::w,
-                                             Operand::y,       Operand::residual,
-                                             Operand::history, Operand::next_history,
-                                             Operand::dx,      Operand::dw,
-                                             Operand::db,      Operand::dhistory};
+inline constexpr std::array kSpatialOperands{
+    Operand::x,        Operand::w,       Operand::y,
+    Operand::residual, Operand::history, Operand::next_history,
+    Operand::dx,       Operand::dw,      Operand::db,
+    Operand::dhistory, Operand::primal};
 inline constexpr std::span kOptionalOperands =
     std::span(kSpatialOperands).subspan<kFactors.size()>();
 
@@ -55,10 +58,10 @@ constexpr auto& member(Each& each, Operand operand) {
     return each.*std::array{&Each::x, &Each::w, &Each::y}.at(static_cast<std::size_t>(operand));
   } else {
     constexpr std::array kMembers{
-        &Each::x,        &Each::w,        &Each::y,       &Each::bias,
-        &Each::residual, &Each::segments, &Each::history, &Each::next_history,
-        &Each::dx,       &Each::dw,       &Each::db,      &Each::dhistory,
-        &Each::moments};
+        &Each::x,        &Each::w,       &Each::y,      &Each::bias,     &Each::residual,
+        &Each::segments, &Each::history, &Each::affine, &Each::primal,   &Each::next_history,
+        &Each::dx,       &Each::dw,      &Each::db,     &Each::dhistory, &Each::moments,
+        &Each::daffine};
     static_assert(kMembers.size() == kOperands.size());
     return each.*kMembers[static_cast<std::size_t>(operand)];
   }
@@ -69,6 +72,7 @@ constexpr std::optional<Layout> Problem::* optional_layout(Operand operand) {
   switch (operand) {
     case Operand::residual: return &Problem::residual;
     case Operand::history: return &Problem::history;
+    case Operand::primal: return &Problem::primal;
     case Operand::next_history: return &Problem::next_history;
     case Operand::dx: return &Problem::dx;
     case Operand::dw: return &Problem::dw;
@@ -107,8 +111,19 @@ struct Gradients {
   Operand x, history, w, bias;
 };
 
+/// Whether an operand is two rows of numbers about the channels, in the type of the sums.
+constexpr bool is_pair_of_rows(Operand operand) {
+  return operand == Operand::moments || operand == Operand::affine || operand == Operand::daffine;
+}
+
+/// For those operands, the runs of samples that have numbers of their own: each sample, or all.
+constexpr int64_t slices(const Problem& problem, Operand operand) {
+  const Per per = operand == Operand::moments ? problem.moments : problem.affine;
+  return per == Per::sample ? problem.batch : 1;
+}
+
 constexpr DType dtype_of(const Problem& problem, Operand operand) {
-  if (operand == Operand::moments && problem.dtype != DType::f64) return DType::f32;
+  if (is_pair_of_rows(operand) && problem.dtype != DType::f64) return DType::f32;
   return operand == Operand::segments ? DType::i32 : problem.dtype;
 }
 
@@ -141,8 +156,8 @@ struct View {
   [[nodiscard]] int64_t max_offset() const;
 };
 
-/// The bias, db and the segments have only a channel axis, and the moments are two such rows. An
-/// operand that the problem lacks has no elements.
+/// The bias, db and the segments have only a channel axis. In a pair of rows, that axis runs
+/// through all slices. An operand that the problem lacks has no elements.
 View view(const Problem& problem, Operand operand);
 
 inline bool has_elements(const Problem& problem, Operand operand) {

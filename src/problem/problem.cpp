@@ -55,12 +55,35 @@ void check_epilogue(const Problem& problem) {
   if (problem.accumulate) reject(name, "none when accumulating", "one");
 }
 
+void normalise_per(std::string_view name, Per& per, int64_t batch) {
+  if (per > Per::sample) reject(name, "none, or for each channel or sample", static_cast<int>(per));
+  if (per == Per::sample && batch == 1) per = Per::channel;
+}
+
 void check_moments(const Problem& problem) {
-  if (!problem.moments) return;
+  if (!has_moments(problem)) return;
   if (problem.pass > Pass::data) reject("moments", "none but in a forward or data pass", "some");
   if (problem.accumulate) reject("moments", "none when accumulating", "some");
   if (!has_elements(problem, written(problem)))
     reject("moments", "none of an empty result", "some");
+}
+
+void check_prologue(const Problem& problem) {
+  if (problem.primal.has_value() != (has_prologue(problem) && problem.pass == Pass::data)) {
+    reject("primal", "one in a data pass with a prologue, and in no other",
+           problem.primal ? "one" : "none");
+  }
+  if (!has_prologue(problem)) return;
+  const char* const name = problem.prologue ? "prologue" : "affine";
+  if (problem.pass == Pass::backward) reject(name, "none in the backward pass", "one");
+  if (has_sequences(problem)) reject(name, "none with segments or a history", "one");
+  if (problem.bias == Bias::x) reject(name, "none with a bias along x", "one");
+  if (problem.primal && (problem.accumulate || has_epilogue(problem) || has_moments(problem))) {
+    reject(name, "none in a data pass that accumulates, or has an epilogue or moments", "one");
+  }
+  if (has_daffine(problem) && !has_elements(problem, Operand::x)) {
+    reject("affine", "none in the data pass of an empty x", "one");
+  }
 }
 
 void check_gradients(const Problem& problem) {
@@ -177,7 +200,14 @@ Problem canonical(Problem problem) {
     if (axis.out <= 1) axis.stride = is_sequence ? std::max<int64_t>(axis.in, 1) : 1;
   }
   for (const Operand operand : kSpatialOperands) normalise_layout(problem, operand);
+  normalise_per("moments", problem.moments, problem.batch);
+  normalise_per("affine", problem.affine, problem.batch);
   check_moments(problem);
+  problem.prologue = canonical(problem.prologue);
+  check_prologue(problem);
+  if (problem.primal ? !has_elements(problem, Operand::x) : is_empty(problem)) {
+    problem = without_prologue(problem);
+  }
   if (problem.pass != Pass::backward && view(problem, written(problem)).elements() == 0) {
     problem.residual.reset();
     problem.activation = {};

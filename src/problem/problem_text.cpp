@@ -3,7 +3,8 @@
 //   PASS DTYPE n=N g=G c=C k=K in=AXES out=AXES kernel=AXES stride=AXES dilation=AXES pad=AXES
 //              padding_mode=MODES x=LAYOUT w=LAYOUT y=LAYOUT bias=x|y bias_stride=S accumulate
 //              residual=LAYOUT activation=NAME slope=NUMBER segments=COUNT history=LAYOUT
-//              next_history=LAYOUT dx=LAYOUT dw=LAYOUT db=LAYOUT dhistory=LAYOUT moments
+//              next_history=LAYOUT dx=LAYOUT dw=LAYOUT db=LAYOUT dhistory=LAYOUT
+//              moments[=sample] prologue=NAME prologue_slope=NUMBER affine[=sample] primal=LAYOUT
 //
 // AXES is one value for each axis, such as 56x56, or one for all. MODES is the same with
 // commas, such as zeros,circular. LAYOUT is `first`, `last` or the
@@ -53,6 +54,10 @@ constexpr std::array<AxisField, 6> kAxisFields{{{"in", &Axis::in, true},
 
 std::string alignment_text(int alignment) {
   return alignment == Layout::kFullAlignment ? "" : concat('@', alignment);
+}
+
+std::string per_text(std::string_view name, Per per) {
+  return per == Per::none ? "" : concat(' ', name, per == Per::sample ? "=sample" : "");
 }
 
 std::string layout_text(const Problem& problem, Operand operand) {
@@ -153,13 +158,33 @@ class Fields {
     return value.has_value();
   }
 
+  Per take_per(std::string_view name) {
+    const std::optional<std::string> value = take(name);
+    if (!value) return Per::none;
+    if (value->empty()) return Per::channel;
+    if (*value != "sample") reject(name, "no value, or sample", concat('"', *value, '"'));
+    return Per::sample;
+  }
+
+  Activation take_activation(std::string_view name, std::string_view slope_name) {
+    const std::string kind = take(name).value_or("none");
+    Activation activation = std::string_view(kind);
+    if (const auto slope = take(slope_name)) {
+      if (activation.kind != Activation::Kind::leaky_relu)
+        reject(slope_name, "none without leaky_relu", *slope);
+      activation.slope = parse_real(slope_name, *slope);
+    }
+    return activation;
+  }
+
   void require_none_left() const {
     if (values_.empty()) return;
-    reject("problem",
-           "the fields n, g, c, k, in, out, kernel, stride, dilation, pad, padding_mode, x, w, y, "
-           "bias, bias_stride, accumulate, residual, activation, slope, segments, history, "
-           "next_history, dx, dw, db, dhistory and moments",
-           concat('"', values_.begin()->first, '"'));
+    reject(
+        "problem",
+        "the fields n, g, c, k, in, out, kernel, stride, dilation, pad, padding_mode, x, w, y, "
+        "bias, bias_stride, accumulate, residual, activation, slope, segments, history, "
+        "next_history, dx, dw, db, dhistory, moments, prologue, prologue_slope, affine and primal",
+        concat('"', values_.begin()->first, '"'));
   }
 
  private:
@@ -261,7 +286,8 @@ std::string to_string(const Problem& problem) {
   }
   if (problem.bias_stride != 1) text += concat(" bias_stride=", problem.bias_stride);
   if (problem.accumulate) text += " accumulate";
-  if (problem.moments) text += " moments";
+  text += per_text("moments", problem.moments) + per_text("affine", problem.affine);
+  if (problem.prologue) text += " prologue=" + to_string(problem.prologue, "prologue_slope");
   if (problem.segments > 0) text += concat(" segments=", problem.segments);
   for (const Operand operand : kOptionalOperands) {
     if (lacks(problem, operand)) continue;
@@ -299,19 +325,16 @@ Problem parse_problem(std::string_view text) {
   }
   problem.bias_stride = parse_integer("bias_stride", fields.take("bias_stride").value_or("1"));
   problem.accumulate = fields.take_flag("accumulate");
-  problem.moments = fields.take_flag("moments");
+  problem.moments = fields.take_per("moments");
+  problem.affine = fields.take_per("affine");
   for (const Operand operand : kOptionalOperands) {
     const auto layout = fields.take(to_string(operand));
     if (!layout) continue;
     (problem.*optional_layout(operand)).emplace();  // Now it has sizes.
     set_layout(problem, operand, parse_layout(*layout, problem, operand, rank));
   }
-  problem.activation = std::string_view(fields.take("activation").value_or("none"));
-  if (const auto slope = fields.take("slope")) {
-    if (problem.activation.kind != Activation::Kind::leaky_relu)
-      reject("slope", "none without leaky_relu", *slope);
-    problem.activation.slope = parse_real("slope", *slope);
-  }
+  problem.activation = fields.take_activation("activation", "slope");
+  problem.prologue = fields.take_activation("prologue", "prologue_slope");
   fields.require_none_left();
   return canonical(problem);
 }

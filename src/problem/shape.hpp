@@ -58,6 +58,25 @@ constexpr bool has_epilogue(const Problem& problem) {
   return problem.residual || problem.activation.kind != Activation::Kind::none;
 }
 
+constexpr bool has_moments(const Problem& problem) { return problem.moments != Per::none; }
+constexpr bool has_affine(const Problem& problem) { return problem.affine != Per::none; }
+constexpr bool has_daffine(const Problem& problem) {
+  return has_affine(problem) && problem.pass == Pass::data;
+}
+constexpr bool has_prologue(const Problem& problem) {
+  return has_affine(problem) || problem.prologue.kind != Activation::Kind::none;
+}
+constexpr Problem without_prologue(Problem problem) {
+  problem.prologue = {};
+  problem.affine = Per::none;
+  problem.primal.reset();
+  return problem;
+}
+/// Whether the moments or the affine keep the samples apart.
+constexpr bool is_per_sample(const Problem& problem) {
+  return problem.moments == Per::sample || problem.affine == Per::sample;
+}
+
 /// Whether an axis is padded so that each window ends on an element of x, the first on the first.
 constexpr bool is_causal(const Axis& axis) {
   return axis.pad == span(axis) - 1 && axis.out == ceil_div(axis.in, axis.stride);

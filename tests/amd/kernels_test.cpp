@@ -35,10 +35,14 @@ class Kernels : public ::testing::Test {
   static int count() { return setting("FALTUNG_TEST_SAMPLES", 5); }
   static int seed() { return setting("FALTUNG_TEST_SEED", 2); }
 
-  /// The cheapest candidate among own kernels and the adapters around them.
-  static void check(const std::string& text, const char* solvers, Device device) {
+  /// The cheapest candidate among own kernels and the adapters around them, of those whose recipe
+  /// starts so.
+  static void check(const std::string& text, const char* solvers, Device device,
+                    std::string_view start = {}) {
     const Problem problem = parse_problem(text);
-    const auto candidates = ranked(Planner().explain(problem, device, {.solvers = solvers}));
+    auto candidates = ranked(Planner().explain(problem, device, {.solvers = solvers}));
+    std::erase_if(candidates,
+                  [&](const Candidate& each) { return !each.recipe.starts_with(start); });
     ASSERT_FALSE(candidates.empty()) << text;
     EXPECT_EQ(check_candidates(problem, device, std::span(candidates).first(1)), 1) << text;
   }
@@ -89,6 +93,30 @@ TEST_F(Kernels, ADepthwiseKernelKeepsItsMoments) {
   for (const char* text : {"bf16 n=3 g=40 in=13x11 out=13x11 kernel=3 pad=1 bias=y",
                            "f32 n=2 g=3 k=2 in=301 out=150 kernel=3 stride=2 activation=relu"}) {
     check(concat("forward ", text, " x=last y=last moments"), "hip.depthwise_pixels", kDevices[0]);
+  }
+}
+
+TEST_F(Kernels, ADepthwiseKernelTakesItsPrologue) {
+  for (const char* text : {
+           "forward bf16 g=24 out=13x11 prologue=relu6 affine moments=sample",
+           "weight f16 g=3 k=2 out=7x6 stride=2 prologue=silu affine=sample padding_mode=reflect",
+           "data bf16 g=24 out=7x6 stride=2 prologue=relu affine=sample primal=last",
+       }) {
+    check(concat(text, " n=3 in=13x11 kernel=3 pad=1 x=last y=last"), "hip.depthwise_pixels",
+          kDevices[0], "hip.depthwise_pixels[");
+  }
+}
+
+TEST_F(Kernels, DepthwiseKernelsTakeBorders) {
+  for (const char* text : {
+           "forward bf16 n=2 g=3 in=12x16 out=12x16 kernel=5 pad=2 padding_mode=circular,reflect",
+           "forward f32 g=2 in=171x64 out=86x32 kernel=3 stride=2 pad=1 padding_mode=reflect",
+           "data f32 g=2 in=168x64 out=168x64 kernel=5x3 pad=2x1 padding_mode=reflect,replicate",
+           "data f16 n=2 g=8 in=12x16 out=6x8 kernel=5 stride=2 pad=2 x=last y=last "
+           "padding_mode=reflect,circular",
+           "weight f32 n=2 g=4 in=150 out=150 kernel=131 pad=65 padding_mode=circular",
+       }) {
+    check(text, "hip.depthwise*", kDevices[0], "hip.depthwise");
   }
 }
 

@@ -242,7 +242,7 @@ def test_dense_layers_run_channels_last_and_no_view_notices(rank, monkeypatch, d
 
 
 @pytest.mark.parametrize("way", ["last", "made last", "dynamic"])
-def test_a_convolution_supplies_the_moments_for_its_batch_norm(way, monkeypatch, device):
+def test_a_convolution_supplies_the_moments_for_its_norm(way, monkeypatch, device):
     if device == "cuda" and way != "made last":
         pytest.skip("on a GPU, PyTorch's convolutions in fp64 are never channels-last")
     monkeypatch.setattr("faltung.torch._fusion.layouts.DEVICES", ("cpu", "cuda"))
@@ -257,8 +257,8 @@ def test_a_convolution_supplies_the_moments_for_its_batch_norm(way, monkeypatch,
     model = Net(forward, body=resnet(), tail=tail, other=other)
     fused(model, device, sizes, last=way != "made last", dynamic=way == "dynamic")
     report = faltung.torch.report()
-    assert sum(row.calls for row in report if " moments" in row.problem) == 2 * 5
-    assert sum(row.calls for row in report.norms if " moments" in row.problem) == 2 * 5
+    assert sum(row.calls for row in report if " moments" in row.problem) == 2 * 6
+    assert sum(row.calls for row in report.norms if " moments" in row.problem) == 2 * 6
     assert any("moments statistics" in row.problem for row in report.norms)
 
 
@@ -268,6 +268,71 @@ def test_moments_that_faltung_cannot_supply_come_from_pytorch(monkeypatch):
     fused(model, "cpu", last=True, settings={"solvers": "*.depthwise*"})
     assert {row.code for row in faltung.torch.report()} == {"pytorch"}
     assert " moments" in faltung.torch.report().norms[0].problem
+
+
+@pytest.fixture
+def prologues_everywhere(monkeypatch):
+    monkeypatch.setattr("faltung.torch._fusion.layouts.DEVICES", ("cpu", "cuda"))
+    monkeypatch.setattr("faltung.torch._fusion.prologues.DTYPES", (torch.float64,))
+    monkeypatch.setattr("faltung.torch._fusion.prologues.LEAST_BYTES", 0)
+    with inductor.patch(force_disable_caches=True):
+        yield
+
+
+def between_norms():
+    """Only the last layer has too many products for a prologue."""
+    return nn.Sequential(
+        *(nn.Conv2d(8, 16, 1, bias=False), nn.BatchNorm2d(16), nn.ReLU6()),
+        *(nn.Conv2d(16, 16, 3, 2, 1, groups=16), nn.GroupNorm(4, 16), nn.SiLU()),
+        *(nn.Conv2d(16, 24, 1), nn.InstanceNorm2d(24), nn.Dropout(0), nn.LeakyReLU(0.2)),
+        nn.Conv2d(24, 96, 3, padding=1),
+    )
+
+
+def passes_with_a_prologue():
+    found = (re.match(r"(\w+).* prologue=(\w+)", row.problem) for row in faltung.torch.report())
+    return {each.groups() for each in found if each}
+
+
+@pytest.mark.parametrize("way", ["last", "made last", "dynamic", "checkpointed"])
+def test_a_convolution_takes_the_norm_before_it_as_its_prologue(way, prologues_everywhere, device):
+    if device == "cuda" and way != "made last":
+        pytest.skip("on a GPU, PyTorch's convolutions in fp64 are never channels-last")
+    model = between_norms()
+    if way == "checkpointed":
+        model[1] = nn.GroupNorm(8, 16)
+        model = Net(lambda self, x: checkpoint(self.inner, x, use_reentrant=False), inner=model)
+    sizes = [(3, 8, 9, 10), (5, 8, 12, 7) if way == "dynamic" else (3, 8, 9, 10)]
+    found = fused(model, device, sizes, last=way != "made last")
+    assert [kind.endswith(" sums") for kind in found] == [True] * 3, found
+    whole = itertools.product(["forward", "data", "weight"], ["relu6", "silu"])
+    assert passes_with_a_prologue() == {*whole, ("data", "leaky_relu")}
+
+
+def test_a_prologue_without_a_backward_pass(prologues_everywhere, device):
+    model, x = between_norms().to(device).double(), torch.randn(3, 8, 9, 10, device=device).double()
+    with torch.no_grad():
+        exact = copy.deepcopy(model)(x)
+        with faltung.torch.enabled(search="estimate"):
+            assert_within(torch.compile(model)(x), exact, 1e-10)
+    assert passes_with_a_prologue() == {("forward", "relu6"), ("forward", "silu")}
+
+
+def test_a_result_with_another_user_is_no_prologue(prologues_everywhere):
+    def forward(self, x):
+        y = self.norms[0](x).relu()
+        y = self.norms[1](self.convs[0](y) * self.convs[1](y)).relu()
+        return self.convs[2](y) + y
+
+    convs = nn.ModuleList(nn.Conv2d(16, 16, 1) for _ in range(3))
+    model = Net(forward, convs=convs, norms=nn.ModuleList(nn.BatchNorm2d(16) for _ in range(2)))
+    assert fused(model, "cpu", [(3, 16, 5, 6)], last=True) == {"batch_norm relu"}
+
+
+def test_a_prologue_that_faltung_cannot_run_goes_by_the_formula(prologues_everywhere):
+    found = fused(between_norms(), "cpu", last=True, settings={"solvers": "*.causal"})
+    assert [kind.endswith(" sums") for kind in found] == [True] * 3, found
+    assert {row.code for row in faltung.torch.report()} == {"pytorch"}
 
 
 @pytest.mark.parametrize("last", [False, True])

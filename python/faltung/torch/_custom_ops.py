@@ -77,7 +77,7 @@ def _conv_request(switches: Switches, *arguments: Any) -> Request:
     return make_request(FORWARD, arguments[:3], in_pairs(arguments[3:]), [True], switches)
 
 
-def _conv_backward_request(switches: Switches, *arguments: Any) -> Request:
+def conv_backward_request(switches: Switches, *arguments: Any) -> Request:
     return make_request(BACKWARD, arguments[:3], in_pairs(arguments[4:]), arguments[3], switches)
 
 
@@ -95,7 +95,7 @@ def _conv_left(*arguments: Any) -> Tensor:
 
 
 def _conv_backward_left(*arguments: Any) -> list[Tensor]:
-    pairs = zip(_conv_backward_fake(*arguments), conv_backward_in_pytorch(*arguments), strict=True)
+    pairs = zip(conv_backward_fake(*arguments), conv_backward_in_pytorch(*arguments), strict=True)
     return [ours.copy_(theirs) for ours, theirs in pairs]
 
 
@@ -114,7 +114,7 @@ def fused_conv_fake(x: Tensor, w: Tensor, *arguments: Any) -> Tensor:
     )
 
 
-def _conv_backward_fake(
+def conv_backward_fake(
     x: Tensor, w: Tensor, dy: Tensor, wanted: list[bool], *geometry: Any
 ) -> list[Tensor]:
     layouts = _layouts(x, w, geometry)
@@ -123,12 +123,12 @@ def _conv_backward_fake(
 
 def register() -> None:
     torch.library.register_fake(conv, _conv_fake, lib=library)
-    torch.library.register_fake(conv_backward, _conv_backward_fake, lib=library)
+    torch.library.register_fake(conv_backward, conv_backward_fake, lib=library)
     torch.library.register_fake(fused_conv, fused_conv_fake, lib=library)
     fused = _calls.make_kernel(range(4), fused_conv_request, prepare_native, fused_conv_left)
     forward = _calls.make_kernel((0, 1, 2), _conv_request, prepare_native, _conv_left)
     all_three = _calls.make_kernel(
-        (0, 1, 2), _conv_backward_request, prepare_native, _conv_backward_left
+        (0, 1, 2), conv_backward_request, prepare_native, _conv_backward_left
     )
 
     def backward(*arguments: Any) -> list[Tensor]:

@@ -50,7 +50,10 @@ def prepare_like_pytorch(request: Request) -> Prepared:
 def prepare_native(request: Request) -> Prepared:
     """For faltung's own operators, which raise ArgumentError themselves."""
     layouts = layouts_like_inputs(request.x, request.w, _check(request), request.last)
-    layouts["moments"] = Layout.dense((2, layouts["y"].sizes[1]))
+    first_axis = 0 if request.moments_per_sample else 1
+    layouts["moments"] = Layout.dense((2, *layouts["y"].sizes[first_axis:2]))
+    if (affine := request.inputs.get("affine")) is not None:
+        layouts["daffine"] = Layout.dense(affine.shape)
     if (history := request.inputs.get("history")) is not None:
         layouts["dhistory"] = Layout.dense(history.shape, is_channels_last(history))
     return _plan_or_leave(request, layouts)
@@ -100,7 +103,7 @@ def _check(request: Request) -> list[int]:
     sizes = {"x": x.shape, "w": w.shape, "y": y_sizes, "bias": y_sizes[1:2]}
     for name, view in _views(request.inputs):
         if SHAPED_LIKE[name] not in sizes:
-            continue  # The library checks a history and segments.
+            continue  # The library checks the others.
         if view.sizes != (expected := list(sizes[SHAPED_LIKE[name]])):
             raise ArgumentError(f"{name}: expected sizes {expected}, got {view.sizes}")
         if (dtype := request.inputs[name].dtype) != x.dtype:
@@ -132,19 +135,19 @@ def _last_resort(request: Request, layouts: Mapping[str, Layout]) -> Prepared | 
 
 
 def _plan(request: Request, layouts: Mapping[str, Layout]) -> Prepared:
-    operation, inputs, geometry, wanted, policy, threads, activation, _ = request
+    operation, inputs, geometry, wanted, policy, threads, *_ = request
     x = request.x
     gpu = _open_device(x, policy)
     borrow = functools.partial(_memory.borrow, gpu)
     setting = (
-        geometry.to_core(activation=activation),
+        geometry.to_core(activation=request.activation, prologue=request.prologue),
         policy.to_core(),
         borrow,
         current_stream(gpu),
     )
 
     results = _wanted(operation, wanted, layouts)
-    likes = {name: _widened(x) if name == "moments" else x for name in results}
+    likes = {name: _widened(x) if name in ("moments", "daffine") else x for name in results}
     views = _views(inputs)
     for name, layout in results.items():
         views += _views_to_come(likes[name], {name: layout})

@@ -27,9 +27,10 @@ class Request(NamedTuple):
     policy: Policy  # With PyTorch's switches applied.
     threads: int
     activation: Named = NONE
-    last: bool | None = (
-        None  # Whether faltung's own operator gives y channels-last. None follows x.
-    )
+    # Whether faltung's own operator gives y channels-last. None follows x.
+    last: bool | None = None
+    prologue: Named = NONE
+    moments_per_sample: bool = False
 
     @property
     def x(self) -> Tensor:

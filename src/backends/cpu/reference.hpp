@@ -29,7 +29,7 @@ class Reference {
   void run() const {
     for (const Operand operand : kOperands) {
       if (!is_written(problem_, operand)) continue;
-      operand == Operand::moments ? write<Accumulator<T>>(operand) : write<T>(operand);
+      is_pair_of_rows(operand) ? write<Accumulator<T>>(operand) : write<T>(operand);
     }
   }
 
@@ -47,6 +47,8 @@ class Reference {
     double operator()(Operand operand, int64_t offset) const {
       if (operand == Operand::segments)
         return static_cast<const std::int32_t*>(operands.segments)[offset];
+      if (operand == Operand::affine)
+        return static_cast<const Accumulator<T>*>(operands.affine)[offset];
       return static_cast<double>(static_cast<const T*>(member(operands, operand))[offset]);
     }
   };

@@ -36,7 +36,7 @@ std::vector<Solver> solvers() {
       {.name = "cpu.reference",
        .offer = offer_reference,
        .supports = {bias, bias_gradient, accumulate, padding_modes, residual, activation, segments,
-                    history, next_history, backward, moments}},
+                    history, next_history, backward, moments, prologue}},
       {.name = "cpu.empty",
        .kind = Kind::empty,
        .offer = offer_empty,

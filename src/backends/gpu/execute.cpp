@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "backends/gpu/codegen/literal.hpp"
+#include "backends/gpu/codegen/fusion.hpp"
 #include "backends/gpu/families/norm/config.hpp"
 #include "backends/gpu/families/norm/program.hpp"
 #include "backends/gpu/runtime/cuda.hpp"
@@ -92,12 +92,13 @@ class LoadedProgram {
 }  // namespace
 
 Executable executable(Gpu& gpu, const Program& program) {
-  const auto run = [loaded = LoadedProgram(gpu, program), offset = program.partial_moments_offset](
+  const auto run = [loaded = LoadedProgram(gpu, program), offset = program.partials_offset](
                        const Operands& operands, std::byte* workspace, const Context& context) {
     kernels::Pointers pointers{
-        operands.x,        operands.w,        operands.y,       operands.bias,     workspace,
-        operands.residual, operands.segments, operands.history, operands.dx,       operands.dw,
-        operands.db,       operands.dhistory, operands.moments, workspace + offset};
+        operands.x,        operands.w,        operands.y,       operands.bias,   workspace,
+        operands.residual, operands.segments, operands.history, operands.dx,     operands.dw,
+        operands.db,       operands.dhistory, operands.moments, operands.affine, operands.primal,
+        operands.daffine,  workspace + offset};
     loaded.launch(&pointers, context);
   };
   return {run, program.workspace_size};
@@ -135,22 +136,10 @@ ProgramOffer Programs::on(const Hardware& hardware, const Problem& problem,
         hardware.capability == 0 ? "it needs NVIDIA's PTX instructions"
                                  : concat("it needs sm_80 or later, not sm_", hardware.capability));
   }
-  if (problem.residual && *problem.residual != member(problem, written(problem))) {
-    return ProgramOffer::decline("the residual is not laid out as the result");
-  }
-  if (problem.moments && problem.pass != Pass::forward) {
-    return ProgramOffer::decline("it keeps moments only in the forward pass");
-  }
+  if (std::string reason = refusal_of_features(problem); !reason.empty())
+    return ProgramOffer::decline(reason);
   ProgramOffer offered = family(problem, hardware, wanted);
-  if (!(has_epilogue(problem) || problem.moments) || problem.pass == Pass::backward) return offered;
-  // A forward or data pass stores its results in its last launch.
-  const kernels::Fusion fusion{static_cast<kernels::ActivationKind>(problem.activation.kind),
-                               problem.residual.has_value(), problem.moments};
-  for (Program& program : offered.programs) {
-    program.launches.back().source.text.insert(
-        0, concat("#define FALTUNG_FUSION ", literal(fusion), '\n'));
-    if (problem.moments) add_moments_merge(program, problem, hardware);
-  }
+  for (Program& program : offered.programs) fuse(program, problem, hardware);
   return offered;
 }
 

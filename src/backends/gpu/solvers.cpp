@@ -15,27 +15,30 @@ std::vector<Solver> own_solvers(Device::Kind device) {
   const auto portable = [](Family* family) { return Programs{family, /*portable=*/true}; };
   const auto general = [](Family* family) { return Programs{family, true, /*general=*/true}; };
   const std::vector linear{bias, bias_gradient, accumulate};
-  const std::vector stencil{bias, bias_gradient, accumulate, residual, activation};
-  const std::vector product{bias, accumulate, residual, activation};
+  const std::vector stencil{bias, bias_gradient, accumulate, residual, activation, padding_modes};
+  const std::vector between_norms{bias,       bias_gradient, accumulate, residual,
+                                  activation, padding_modes, moments,    prologue};
   const std::vector causal{bias, bias_gradient, activation, segments, history, backward};
   std::vector<Solver> list{
       {.name = "depthwise_planes", .offer = portable(offer_depthwise_planes), .supports = stencil},
       {.name = "depthwise_pixels",
        .offer = portable(offer_depthwise_pixels),
-       .supports = {bias, bias_gradient, accumulate, residual, activation, moments}},
+       .supports = between_norms},
       {.name = "depthwise_bands",
        .offer = Programs{offer_depthwise_toeplitz},
-       .supports = {bias, bias_gradient, accumulate, activation}},
+       .supports = {bias, bias_gradient, accumulate, activation, padding_modes}},
       {.name = "causal", .offer = portable(offer_causal_runs), .supports = causal},
       {.name = "causal_bands", .offer = Programs{offer_causal_bands}, .supports = causal},
-      {.name = "gemm", .offer = Programs{offer_gemm_mma}, .supports = product},
-      {.name = "wgmma",
-       .offer = Programs{offer_gemm_wgmma},
-       .supports = {bias, bias_gradient, accumulate, residual, activation, padding_modes, moments}},
+      {.name = "gemm",
+       .offer = Programs{offer_gemm_mma},
+       .supports = {bias, accumulate, residual, activation, padding_modes}},
+      {.name = "wgmma", .offer = Programs{offer_gemm_wgmma}, .supports = between_norms},
       {.name = "pointwise",
        .offer = Programs{offer_pointwise},
        .supports = {bias, accumulate, activation}},
-      {.name = "tiled", .offer = portable(offer_gemm_simt), .supports = product},
+      {.name = "tiled",
+       .offer = portable(offer_gemm_simt),
+       .supports = {bias, accumulate, residual, activation}},
       {.name = "direct", .offer = general(offer_direct), .supports = linear},
       {.name = "empty",
        .kind = Solver::Kind::empty,

@@ -151,10 +151,11 @@ std::string refusal_before_asking(const Solver& solver, const Problem& problem, 
                                   const Policy& policy) {
   using Kind = Solver::Kind;
   if (solver.device && *solver.device != device.kind) return "it runs on another kind of device";
-  // Even an empty problem may need aligned copies of what it does have, an epilogue, a history or
-  // moments.
-  if (solver.kind == Kind::adapter && (!is_aligned(problem) || has_epilogue(problem) ||
-                                       has_sequences(problem) || problem.moments)) {
+  // Even an empty problem may need aligned copies of what it does have, an epilogue, a history,
+  // moments or a prologue.
+  if (solver.kind == Kind::adapter &&
+      (!is_aligned(problem) || has_epilogue(problem) || has_sequences(problem) ||
+       has_moments(problem) || has_prologue(problem))) {
     return {};
   }
   if (is_empty(problem) != (solver.kind == Kind::empty)) {

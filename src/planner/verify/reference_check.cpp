@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <numeric>
 
 #include "problem/accuracy.hpp"
 #include "problem/definition.hpp"
@@ -60,19 +61,39 @@ void append_values(const ScratchTensor& tensor, std::span<const int64_t> offsets
   }
 }
 
-/// They are held against the result as the plan has left it, since working a whole channel out
-/// again would take too long. For the same reason only the last channel is checked.
-double error_of_moments(const Problem& problem, const Testbed& testbed) {
-  const View shape = view(problem, written(problem));
-  const int64_t channels = shape.sizes[1];
-  std::vector<int64_t> offsets = offsets_in_channel(shape, channels - 1);
-  std::ranges::sort(offsets);
-  std::vector<double> channel;
-  append_values(testbed.tensor(written(problem)), offsets, channel);
-  std::vector<double> moments;
-  append_values(testbed.tensor(Operand::moments), std::array{channels - 1, 2 * channels - 1},
-                moments);
-  return relative_error(moments, moments_of(channel));
+/// The moments and `daffine` are held against the result as the plan has left it, since working a
+/// whole channel out again would take too long. For the same reason only one column is checked.
+double error_of_rows(const Problem& problem, Operand rows, const Testbed& testbed) {
+  const int64_t columns = view(problem, rows).sizes[1];
+  if (columns == 0) return 0;
+  const auto offsets_in = [&](Operand tensor) {
+    return offsets_in_column(view(problem, tensor), slices(problem, rows), columns - 1);
+  };
+  const std::vector<int64_t> offsets = offsets_in(written(problem));
+  std::vector<std::size_t> order(offsets.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](std::size_t i) { return offsets[i]; });
+  const auto ordered = [&](const std::vector<int64_t>& all) {
+    std::vector<int64_t> sorted;
+    for (const std::size_t i : order) sorted.push_back(all[i]);
+    return sorted;
+  };
+
+  std::vector<double> results;
+  append_values(testbed.tensor(written(problem)), ordered(offsets), results);
+  std::vector<double> found;
+  append_values(testbed.tensor(rows), std::array{columns - 1, 2 * columns - 1}, found);
+  if (rows == Operand::moments) return relative_error(found, moments_of(results));
+
+  std::vector<double> x;
+  for (const int64_t offset : ordered(offsets_in(Operand::primal))) {
+    x.push_back(testbed.tensor(Operand::primal).initial(offset));
+  }
+  // Two sums may cancel by chance, so they are measured against the size of their terms too.
+  found.push_back(
+      std::sqrt(std::inner_product(results.begin(), results.end(), results.begin(), 0.0)));
+  const auto [scale, shift] = affine_gradient_of(results, x);
+  return relative_error(found, std::array{scale, shift, found.back()});
 }
 
 }  // namespace
@@ -86,7 +107,7 @@ ReferenceCheck::ReferenceCheck(const Problem& problem, Device device, const Cont
   const double affordable =
       multiply_adds / (kCostOfResult + static_cast<double>(most_terms(problem)));
   for (const Operand operand : kOperands) {
-    if (!is_written(problem, operand) || operand == Operand::moments) continue;
+    if (!is_written(problem, operand) || is_pair_of_rows(operand)) continue;
     auto& offsets = offsets_.emplace_back(operand, std::vector<int64_t>()).second;
     const Layout layout = layout_of(problem, operand);
     for (const Element& element : sample_of(view(problem, operand), layout, affordable)) {
@@ -102,8 +123,9 @@ double ReferenceCheck::error_of(const Plan& plan) const {
   for (const auto& [operand, offsets] : offsets_) {
     append_values(testbed_.tensor(operand), offsets, values);
   }
-  const double error = relative_error(values, exact_);
-  return plan.problem().moments ? error + error_of_moments(plan.problem(), testbed_) : error;
+  return relative_error(values, exact_) +
+         error_of_rows(plan.problem(), Operand::moments, testbed_) +
+         error_of_rows(plan.problem(), Operand::daffine, testbed_);
 }
 
 }  // namespace faltung

@@ -162,5 +162,29 @@ TEST_F(BadInput, Moments) {
                  "moments: expected none when accumulating");
 }
 
+TEST_F(BadInput, Prologue) {
+  const Array affine = Array::filled({2, 4});
+  const Array other = Array::filled({2, 2, 4});
+  refuses(&ConvTensors::affine, Array::filled({2, 6}), "affine: expected sizes [2, 4]");
+  refuses(&ConvTensors::affine, Array::filled({2, 3, 4}), "affine: expected sizes [2, 2, 4]");
+  refuses(&ConvTensors::affine, with(affine, &Tensor::data, forward.y.data),
+          "y: expected an output");
+  refuses(&BackwardTensors::affine, affine, "daffine: expected one with both affine and dx");
+  refuses(&BackwardTensors::daffine, affine, "daffine: expected one with both affine and dx");
+  expect_refusal(
+      [&] {
+        conv_backward({.x = x, .w = w, .dy = dy, .dx = dx, .affine = affine, .daffine = other});
+      },
+      "daffine: expected sizes [2, 4]");
+  expect_refusal([&] { conv_backward({.w = w, .dy = dy, .dx = dx}, {.prologue = "relu"}); },
+                 "x: expected a tensor, to compute the prologue");
+  expect_refusal([&] { conv_transpose({.x = dy, .w = w, .y = dx}, {.prologue = "relu"}); },
+                 "prologue: expected none for a transposed convolution");
+  expect_refusal([&] { conv_backward(backward, {.accumulate = true, .prologue = "relu"}); },
+                 "prologue: expected none in a data pass that accumulates");
+  expect_refusal([&] { conv_double_backward(second, {.prologue = "relu"}); },
+                 "prologue: expected none in the double backward");
+}
+
 }  // namespace
 }  // namespace faltung::testing

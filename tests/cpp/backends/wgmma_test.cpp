@@ -20,36 +20,65 @@ constexpr gpu::Hardware kSmallHopper{.capability = 90, .multiprocessors = 2};
 
 std::vector<Problem> layers() {
   const std::string last = " x=last w=last y=last";
-  const std::string two_modes = " padding_mode=replicate,zeros";
+  const std::string two_modes = " padding_mode=zeros,replicate";
   std::vector<Problem> problems;
-  for (const std::string& text : std::initializer_list<std::string>{
-           // The TMA copies these boxes as they lie.
-           "forward bf16 n=3 c=40 k=24 in=21x24 out=21x24 kernel=3 pad=1 bias=y" + last,
-           "forward f16 n=2 c=136 k=200 in=301 out=301 kernel=1 residual=last activation=relu" +
-               last,
-           "forward bf16 n=5 c=72 k=16 in=7x9x11 out=4x5x6 kernel=3 stride=2 pad=1 x=last y=last",
-           "data bf16 n=2 c=72 k=16 in=23x18 out=23x18 kernel=3 pad=1 accumulate" + last,
-           "data f16 n=7 c=24 k=40 in=19x22 out=10x11 kernel=3 stride=2 pad=1 bias=x" + last,
-           "data bf16 n=3 c=16 k=24 in=50x41 out=17x14 kernel=1x4 stride=3 pad=0x2 x=last y=last",
-           "weight bf16 n=3 c=40 k=24 in=21x23 out=21x23 kernel=3 pad=1 bias=y" + last,
-           "weight f16 n=2 c=136 k=200 in=603 out=301 kernel=1 stride=2 accumulate" + last,
-           // Their moments leave out the cells beyond each end.
-           "forward bf16 n=7 c=24 k=200 in=13x11 out=13x11 kernel=3 pad=1 bias=y moments" + last,
-           "forward f16 n=3 c=72 k=136 in=701 out=701 kernel=1 residual=last moments" + last,
-           "forward bf16 n=5 c=16 k=40 in=7x9x11 out=4x5x6 kernel=3 stride=2 pad=1 moments" + last,
-           // These come by rows.
-           "forward bf16 n=3 c=40 k=20 in=19x24 out=19x24 kernel=3 pad=1 bias=y residual=first",
-           "data f32 n=2 c=70 k=19 in=604 out=604 kernel=5 dilation=3 pad=6 activation=silu",
-           "weight f16 n=3 c=36 k=20 in=3x7x40 out=3x7x40 kernel=1x3x3 pad=0x1x1 bias=y",
-           "weight bf16 n=2 c=32 k=68 in=408 out=408 kernel=7 pad=3",
-           // And these through registers.
-           "data f16 n=9 c=19 k=70 in=7x7 out=7x7 kernel=3 pad=1 accumulate",
-           "forward f32 n=5 c=17 k=66 in=13x14 out=13x14 kernel=3 pad=1 padding_mode=circular",
-           "forward bf16 n=3 c=24 k=32 in=20x17 out=20x17 kernel=3 pad=1 padding_mode=reflect" +
-               last,
-           "weight bf16 n=6 c=20 k=36 in=14x14 out=14x14 kernel=3 pad=1" + two_modes,
-           "weight f16 c=24 k=16 in=38x17 out=38x17 kernel=3x5 pad=1x2 padding_mode=circular" +
-               last}) {
+  for (
+      const std::string& text : std::initializer_list<std::string>{
+          // The TMA copies these boxes as they lie.
+          "forward bf16 n=3 c=40 k=24 in=21x24 out=21x24 kernel=3 pad=1 bias=y" + last,
+          "forward f16 n=2 c=136 k=200 in=301 out=301 kernel=1 residual=last activation=relu" +
+              last,
+          "forward bf16 n=5 c=72 k=16 in=7x9x11 out=4x5x6 kernel=3 stride=2 pad=1 x=last y=last",
+          "data bf16 n=2 c=72 k=16 in=23x18 out=23x18 kernel=3 pad=1 accumulate" + last,
+          "data f16 n=7 c=24 k=40 in=19x22 out=10x11 kernel=3 stride=2 pad=1 bias=x" + last,
+          "data bf16 n=3 c=16 k=24 in=50x41 out=17x14 kernel=1x4 stride=3 pad=0x2 x=last y=last",
+          "weight bf16 n=3 c=40 k=24 in=21x23 out=21x23 kernel=3 pad=1 bias=y" + last,
+          "weight f16 n=2 c=136 k=200 in=603 out=301 kernel=1 stride=2 accumulate" + last,
+          // Their moments leave out the cells beyond each end.
+          "forward bf16 n=7 c=24 k=200 in=13x11 out=13x11 kernel=3 pad=1 bias=y moments" + last,
+          "forward f16 n=3 c=72 k=136 in=701 out=701 kernel=1 residual=last moments" + last,
+          "forward bf16 n=5 c=16 k=40 in=7x9x11 out=4x5x6 kernel=3 stride=2 pad=1 moments" + last,
+          "forward f16 n=3 c=24 k=72 in=19x17 out=19x17 kernel=1 moments=sample" + last,
+          // Warps amend these boxes.
+          "forward bf16 n=5 c=72 k=24 in=13x11 out=13x11 kernel=1 prologue=relu6 affine" + last,
+          "forward f16 n=3 c=136 k=40 in=12x16 out=12x16 kernel=3 pad=1 prologue=silu "
+          "affine=sample moments=sample" +
+              last,
+          "forward bf16 n=3 c=24 k=32 in=20x17 out=20x17 kernel=3 pad=1 padding_mode=reflect" +
+              last,
+          "forward f16 n=5 c=16 k=24 in=9x8x11 out=5x4x6 kernel=3 stride=2 pad=1 prologue=relu "
+          "affine padding_mode=replicate,zeros,circular" +
+              last,
+          "data bf16 n=3 c=24 k=40 in=18x22 out=9x11 kernel=3 stride=2 pad=1 "
+          "padding_mode=circular" +
+              last,
+          "weight f16 c=24 k=16 in=38x17 out=38x17 kernel=3x5 pad=1x2 padding_mode=circular" + last,
+          "weight bf16 n=3 c=72 k=24 in=21x23 out=21x23 kernel=3 pad=1 prologue=relu affine=sample "
+          "bias=y" +
+              last,
+          "weight f16 n=2 c=136 k=16 in=603 out=302 kernel=3 stride=2 pad=1 prologue=gelu affine "
+          "padding_mode=reflect" +
+              last,
+          // And these results go back through a prologue.
+          "data bf16 n=5 c=200 k=24 in=13x11 out=13x11 kernel=1 prologue=relu6 affine primal=last" +
+              last,
+          "data f16 n=3 c=40 k=24 in=19x21 out=10x11 kernel=3 stride=2 pad=1 prologue=silu "
+          "affine=sample primal=last" +
+              last,
+          "data bf16 n=3 c=72 k=16 in=23x18 out=23x18 kernel=3 pad=1 prologue=relu affine "
+          "primal=last" +
+              last,
+          // These come by rows.
+          "forward bf16 n=3 c=40 k=20 in=19x24 out=19x24 kernel=3 pad=1 bias=y residual=first",
+          "data f32 n=2 c=70 k=19 in=604 out=604 kernel=5 dilation=3 pad=6 activation=silu",
+          "weight f16 n=3 c=36 k=20 in=3x7x40 out=3x7x40 kernel=1x3x3 pad=0x1x1 bias=y",
+          "weight bf16 n=2 c=32 k=68 in=408 out=408 kernel=7 pad=3",
+          // And these through registers.
+          "data f16 n=9 c=19 k=70 in=7x7 out=7x7 kernel=3 pad=1 accumulate",
+          "forward f32 n=5 c=17 k=66 in=13x14 out=13x14 kernel=3 pad=1 padding_mode=circular",
+          "forward bf16 n=3 c=24 k=32 in=11x24 out=11x24 kernel=3x5 pad=1x2 padding_mode=reflect",
+          "data f16 n=3 c=24 k=32 in=11x24 out=11x24 kernel=3 pad=1 padding_mode=circular",
+          "weight bf16 n=6 c=20 k=36 in=14x14 out=14x14 kernel=3 pad=1" + two_modes}) {
     problems.push_back(canonical(parse_problem(text)));
   }
   return problems;
@@ -78,8 +107,8 @@ TEST(Wgmma, TheseLayersReachEveryPartOfItsKernels) {
       }
     }
   }
-  for (const char* part :
-       {"Route{0}", "Route{1}", "Route{2}", ".line_bytes = 64", ".matrices = 2"}) {
+  for (const char* part : {"Route{0}", "Route{1}", "Route{2}", ".amended = true",
+                           ".line_bytes = 64", ".matrices = 2"}) {
     EXPECT_TRUE(forward.find(part) != std::string::npos) << part;
     EXPECT_TRUE(weight.find(part) != std::string::npos) << part;
   }
@@ -111,15 +140,15 @@ TEST(Wgmma, ProgramsConformOnAGpu) {
 
 TEST(Wgmma, SaysWhyItDeclines) {
   const auto refusal = [](const std::string& text) {
-    return gpu::offer_gemm_wgmma(canonical(parse_problem(text)), kSmallHopper, gpu::Recipe())
-        .refusal;
+    const gpu::Programs programs{gpu::offer_gemm_wgmma};
+    return programs.on(kSmallHopper, parse_problem(text), gpu::Recipe()).refusal;
   };
   const std::string wide = " c=32 k=32 in=16 kernel=3 ";
   EXPECT_THAT(refusal("weight f32" + wide + "out=14"), HasSubstr("in f32"));
   EXPECT_THAT(refusal("forward f16" + wide + "out=7 stride=2"), HasSubstr("only channels-last"));
   EXPECT_THAT(refusal("forward f16" + wide + "out=14 x=last"), HasSubstr("must both be"));
   EXPECT_THAT(refusal("data f16" + wide + "out=16 pad=1 padding_mode=reflect"),
-              HasSubstr("is read"));
+              HasSubstr("only circular"));
   EXPECT_THAT(refusal("forward f16" + wide + "out=46 pad=16 padding_mode=circular"),
               HasSubstr("narrower than x"));
 }

@@ -76,12 +76,13 @@ bool rounds_twice(const Plan& plan) {
   const Problem& problem = plan.problem();
   if (size_of(problem.dtype) > 2) return has("in_place") && problem.pass == Pass::weight;
   return has("accumulate(") || has("epilogue(") || has("in_place") || has("passes(") ||
+         (has("prologue(") && problem.pass == Pass::data) ||
          (has("history(") && problem.pass == Pass::weight) ||
          (has("pad(") && problem.pass == Pass::data);
 }
 
-bool keeps_whole_numbers(const Activation& activation) {
-  return activation.kind <= Activation::Kind::relu6;
+bool keeps_whole_numbers(const Problem& problem) {
+  return std::max(problem.activation.kind, problem.prologue.kind) <= Activation::Kind::relu6;
 }
 
 /// One problem's tensors on a device, with one kind of data and the reference's answer to it.
@@ -157,7 +158,8 @@ class Trial {
 
   [[nodiscard]] bool is_activation(std::size_t i) const {
     const Operand operand = kOperands.at(i);
-    return (operand == Operand::x || operand == Operand::y || operand == Operand::history) &&
+    return (operand == Operand::x || operand == Operand::y || operand == Operand::history ||
+            operand == Operand::primal) &&
            !is_written(problem_, operand);
   }
 
@@ -215,12 +217,14 @@ class Trial {
     const DType dtype = dtype_of(problem_, Operand::moments);
     const double bound = error_bound(dtype, {});
     const double rounding = dtype == DType::f64 ? 0x1p-51 : 0x1p-22;
-    for (int64_t channel = 0; channel < shape.sizes[1]; ++channel) {
+    const int64_t runs = slices(problem_, Operand::moments);
+    const int64_t columns = runs * shape.sizes[1];
+    for (int64_t column = 0; column < columns; ++column) {
       Values values;
-      for (const int64_t at : offsets_in_channel(shape, channel)) values.push_back(target[at]);
+      for (const int64_t at : offsets_in_column(shape, runs, column)) values.push_back(target[at]);
       const auto [mean, variance] = moments_of(values);
-      const double got_mean = got[channel];
-      const double got_variance = got[shape.sizes[1] + channel];
+      const double got_mean = got[column];
+      const double got_variance = got[columns + column];
       const double allowed = bound * std::sqrt(variance) + rounding * std::abs(mean);
       const bool is_right =
           std::isfinite(mean)
@@ -228,7 +232,7 @@ class Trial {
                     std::abs(std::sqrt(got_variance) - std::sqrt(variance)) <= allowed
               : !std::isfinite(got_mean) && !std::isfinite(got_variance);
       if (is_right) continue;
-      return concat("channel ", channel, " has ", got_mean, " and ", got_variance, ", not ", mean,
+      return concat("column ", column, " has ", got_mean, " and ", got_variance, ", not ", mean,
                     " and ", variance);
     }
     return {};
@@ -297,7 +301,7 @@ class Trial {
 
   /// What any plain sum keeps, however it rounds: whole numbers, zeros, and a positive sign.
   [[nodiscard]] bool is_plausible(double got, double want) const {
-    if (!keeps_whole_numbers(problem_.activation)) return true;
+    if (!keeps_whole_numbers(problem_)) return true;
     if (data_ == Data::offset) return want == 0 ? got == 0 : got > 0;
     if (!is_finite(data_) || !is_whole(data_)) return true;
     return got == std::round(got) && (data_ != Data::sparse || want != 0 || got == 0);
@@ -306,7 +310,10 @@ class Trial {
   [[nodiscard]] std::string compare(std::size_t tensor, const Values& got, const Plan& plan) const {
     const Traits& traits = plan.traits();
     const Values& expected = expected_.at(tensor);
-    const bool exact = is_whole(data_) && keeps_whole_numbers(problem_.activation) &&
+    // That may be the sum of the results as they were rounded.
+    const bool is_of_rounded =
+        kOperands.at(tensor) == Operand::daffine && size_of(problem_.dtype) == 2;
+    const bool exact = is_whole(data_) && !is_of_rounded && keeps_whole_numbers(problem_) &&
                        !traits.vendor && !traits.transform && !rounds_twice(plan);
     double error = 0;
     double norm = 0;
@@ -401,12 +408,15 @@ int check_solver(const Solver& solver, Device device, int count, std::uint64_t s
     if (solver.name == "align") problem = misaligned(problem, engine);
     if (takes_modes && (solver.name == "pad" || draw % 4 == 1))
       problem = with_padding_modes(problem, engine);
-    if (solver.name == "epilogue" && draw % 5 == 0) problem = misaligned(problem, engine);
+    if ((solver.name == "epilogue" || solver.name == "prologue") && draw % 5 == 0)
+      problem = misaligned(problem, engine);
     if (solver.name == "epilogue" || draw % 3 == 2)
       problem = with_epilogue(problem, solver, engine);
     if (is_for_sequences(solver) || draw % 7 == 3)
       problem = with_sequences(problem, solver, engine);
-    if (solver.name == "moments" || draw % 5 < 2) problem = with_moments(problem, solver);
+    if (solver.name == "moments" || draw % 5 < 2) problem = with_moments(problem, solver, engine);
+    if (solver.name == "prologue" || draw % 11 < 5)
+      problem = with_prologue(problem, solver, engine);
     if (multiply_adds(problem) + bytes_moved(problem) / size_of(problem.dtype) > size) continue;
     // With little workspace, even a small problem is split.
     Policy policy = kAllowAll;

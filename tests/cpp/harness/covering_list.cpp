@@ -35,9 +35,12 @@ Traits traits_of(const gpu::KernelSource& source) {
     const bool many = std::isdigit(word.front()) != 0 && word != "0" && word != "1";
     traits.insert(concat(source.name, ' ', traits.size(), ' ', many ? "many" : word));
   }
-  if (source.text.starts_with("#define FALTUNG_FUSION")) traits.insert(source.name + " fused");
-  if (source.text.find(".moments = true") != std::string::npos)
-    traits.insert(source.name + " moments");
+  if (!source.text.starts_with("#define FALTUNG_FUSION")) return traits;
+  for (const char* feature : {".residual = true", ".moments = true", ".affine = true",
+                              ".primal = true", "Border{1}", "Border{3}"}) {
+    if (source.text.find(feature) != std::string::npos) traits.insert(source.name + feature);
+  }
+  traits.insert(source.name + " fused");
   return traits;
 }
 
@@ -62,8 +65,12 @@ std::map<gpu::KernelSource, Traits> draw_kernels(const gpu::Hardware& hardware) 
       const Problem fused = draw % 3 == 0 ? with_epilogue(asked, solver, other_engine) : asked;
       if (!is_for_sequences(solver)) {
         std::ranges::for_each(programs_of(solver, fused, hardware), add);
-        if (draw % 4 == 0)
-          std::ranges::for_each(programs_of(solver, with_moments(fused, solver), hardware), add);
+        const std::array variants{with_moments(fused, solver, other_engine),
+                                  with_prologue(fused, solver, other_engine),
+                                  with_padding_modes(fused, other_engine)};
+        const std::size_t which = draw % 8;
+        if (which < variants.size() && variants.at(which) != fused)
+          std::ranges::for_each(programs_of(solver, variants.at(which), hardware), add);
       } else if (draw % 10 == 0) {
         const Problem causal = with_sequences(fused, solver, third_engine);
         if (taps(causal) <= kMostCausalTaps)

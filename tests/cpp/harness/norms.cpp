@@ -38,9 +38,13 @@ std::vector<double> draw(const Norm& norm, NormOperand operand, NormData data,
     value = normal(engine);
     if (operand == running_var || operand == invstd) value = 0.5 + std::abs(value);
   }
-  for (int64_t i = 0; operand == moments && i < norm.sets(); ++i) {
+  const std::size_t columns = values.size() / 2;
+  for (std::size_t i = 0; operand == moments && i < columns; ++i) {
     values[i] += offset_of(norm, data);
-    values[norm.sets() + i] = 0.5 + std::abs(values[norm.sets() + i]);
+    values[columns + i] = 0.5 + std::abs(values[columns + i]);
+  }
+  for (std::size_t i = 0; operand == sums && i < columns; ++i) {
+    values[i] += offset_of(norm, data) * values[columns + i];
   }
   if (data == NormData::outlier && operand == x) values.front() = 3e4;
   if (data == NormData::poisoned && (operand == x || operand == dy)) {
@@ -113,10 +117,15 @@ Norm random_norm(std::mt19937_64& engine) {
     norm.operands |= bit(y) | sometimes(saved);
     if (norm.trains()) norm.operands |= sometimes(bit(unbiased)) | sometimes(bit(variance));
     if (norm.trains() && norm.has(mean) && engine() % 3 == 0) norm.operands &= ~bit(y);
-    if (norm.statistics == Statistics::batch)
-      norm.operands |= sometimes(running) | sometimes(bit(moments));
+    if (norm.trains()) norm.operands |= sometimes(bit(moments));
+    if (norm.statistics == Statistics::batch) norm.operands |= sometimes(running);
     if (norm.statistics == Statistics::fixed) norm.operands |= running;
   }
+  if (norm.backward && norm.trains() && engine() % 4 == 0) {
+    norm.activation = {};
+    norm.operands = (norm.operands & ~bit(more_dy) & ~bit(dresidual)) | bit(sums) | bit(dx);
+  }
+  norm.per_sample = norm.statistics == Statistics::none && engine() % 2 == 0;
   if (size_of(norm.dtype) == 2) norm.narrow = sometimes(engine()) & ~(bit(weight) - 1);
   check(norm);
   return norm;

@@ -258,7 +258,11 @@ Problem misaligned(Problem problem, std::mt19937_64& engine) {
 
 Problem with_padding_modes(Problem problem, std::mt19937_64& engine) {
   if (problem.bias == Bias::x) problem.bias = Bias::none;
-  for (Axis& axis : problem.axes) axis.padding_mode = static_cast<PaddingMode>(engine() % 4);
+  // Layers mostly have one mode, and some kernels take little else.
+  const std::uint64_t shared = engine() % 6;
+  for (Axis& axis : problem.axes) {
+    axis.padding_mode = static_cast<PaddingMode>(shared < 3 ? 1 + shared : engine() % 4);
+  }
   return canonical(problem);
 }
 
@@ -276,13 +280,32 @@ Problem with_epilogue(Problem problem, const Solver& solver, std::mt19937_64& en
   return canonical(problem);
 }
 
-Problem with_moments(Problem problem, const Solver& solver) {
+Problem with_moments(Problem problem, const Solver& solver, std::mt19937_64& engine) {
   if (problem.pass > Pass::data || !has_elements(problem, written(problem)) ||
       std::ranges::count(solver.supports, Feature::moments) == 0) {
     return problem;
   }
   problem.accumulate = false;
-  problem.moments = true;
+  problem.moments = engine() % 2 == 0 ? Per::channel : Per::sample;
+  return canonical(problem);
+}
+
+Problem with_prologue(Problem problem, const Solver& solver, std::mt19937_64& engine) {
+  if (problem.pass == Pass::backward || has_sequences(problem) ||
+      !has_elements(problem, Operand::x) ||
+      std::ranges::count(solver.supports, Feature::prologue) == 0) {
+    return problem;
+  }
+  if (problem.bias == Bias::x) problem.bias = Bias::none;
+  problem.prologue = {static_cast<Activation::Kind>(engine() % 7), 0.25};
+  problem.affine = static_cast<Per>(problem.prologue ? engine() % 3 : 1 + engine() % 2);
+  if (problem.pass == Pass::data) {
+    problem.accumulate = false;
+    problem.activation = {};
+    problem.residual.reset();
+    problem.moments = Per::none;
+    problem.primal = engine() % 4 == 0 ? Layout{.outer = 1, .channel = problem.batch} : problem.x;
+  }
   return canonical(problem);
 }
 

@@ -23,7 +23,10 @@ Problem with_padding_modes(Problem problem, std::mt19937_64& engine);
 /// The same with a random activation and residual, as far as the pass and the solver take them.
 Problem with_epilogue(Problem problem, const Solver& solver, std::mt19937_64& engine);
 /// The same with moments, if the pass and the solver take them.
-Problem with_moments(Problem problem, const Solver& solver);
+Problem with_moments(Problem problem, const Solver& solver, std::mt19937_64& engine);
+/// The same with a random prologue and affine, if the solver takes them and the problem has no
+/// sequences.
+Problem with_prologue(Problem problem, const Solver& solver, std::mt19937_64& engine);
 /// Whether it takes only problems with a causal axis, or only the backward pass.
 bool is_for_sequences(const Solver& solver);
 /// The same with a causal first axis, and whichever features of sequences the solver takes. It may

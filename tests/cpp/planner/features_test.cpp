@@ -27,6 +27,7 @@ constexpr std::array kProblems{
     "forward f32 n=2 c=3 k=4 in=9 out=9 kernel=3 pad=2 next_history=last",
     "backward f32 n=2 c=3 k=4 in=9 out=7 kernel=3 activation=silu dx=first dw=first",
     "forward bf16 n=2 c=3 k=4 in=9 out=7 kernel=3 moments",
+    "data f32 n=2 c=3 k=4 in=9 out=7 kernel=3 prologue=silu affine=sample primal=last",
 };
 static_assert(kProblems.size() == kFeatures.size());
 

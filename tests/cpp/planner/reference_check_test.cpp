@@ -57,5 +57,21 @@ TEST(ReferenceCheck, FindsAWrongMeanOrVariance) {
   EXPECT_GT(error_with(5, 0.1), 0.01);
 }
 
+TEST(ReferenceCheck, FindsAWrongGradientOfAnAffine) {
+  const Problem problem = parse_problem(
+      "data f64 n=5 c=2 k=3 in=60 out=58 kernel=3 prologue=relu affine=sample primal=last");
+  const auto error_with = [&](int index, double change) {
+    const auto run = [=](const Operands& operands, std::byte*, const Context&) {
+      cpu::reference(problem, operands);
+      static_cast<double*>(operands.daffine)[index] += change;
+    };
+    return ReferenceCheck(problem, Device::cpu(), {}, 1)
+        .error_of({problem, Device::cpu(), {}, {run}});
+  };
+  EXPECT_LE(error_with(0, 0), 1e-14);
+  EXPECT_GT(error_with(9, 1), 0.01);
+  EXPECT_GT(error_with(19, 1), 0.01);
+}
+
 }  // namespace
 }  // namespace faltung::testing

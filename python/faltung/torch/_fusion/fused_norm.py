@@ -49,7 +49,7 @@ class _Norm(torch.autograd.Function):
         wanted = list(ctx.wanted)
         passes_dy = wanted[1] and ctx.options.activation == "none"
         wanted[1] &= not passes_dy
-        arguments = (*terms, *ctx.options, dy, None, y, mean, invstd, wanted)
+        arguments = (*terms, *ctx.options, dy, None, y, mean, invstd, None, wanted)
         found = iter(norm_ops.norm_backward(*arguments) if any(wanted) else ())
         dx, dresidual, dweight, dbias = (next(found) if want else None for want in wanted)
         return None, None, dx, dy if passes_dy else dresidual, dweight, dbias

@@ -15,6 +15,7 @@ from faltung._activation import NONE
 from faltung._geometry import ZEROS
 from faltung.torch._custom_ops import conv_backward, fused_conv
 from faltung.torch._fusion import _private, nodes, norm_ops
+from faltung.torch._fusion.layer_ops import prologue_conv, prologue_conv_backward
 from faltung.torch._fusion.nodes import value_of
 from faltung.torch._layouts import Layout, is_channels_last
 
@@ -22,7 +23,7 @@ DEVICES = ("cuda",)
 
 aten = torch.ops.aten
 
-LAYERS = (aten.convolution.default, fused_conv)
+LAYERS = (aten.convolution.default, fused_conv, prologue_conv)
 # The gradients of upsampling and of padding, whose atomic additions are slow out of order.
 _SCATTERS = (aten.index_put.default, aten._unsafe_index_put.default)
 # The place of an argument, and then of those that should be laid out as it is.
@@ -30,36 +31,43 @@ _ALIKE: dict[Any, tuple[int, ...]] = {
     norm_ops.norm: (0, 1),
     norm_ops.norm_backward: (0, norm_ops.DY, norm_ops.MORE_DY),
     conv_backward: (0, 2),
+    prologue_conv_backward: (0, 2),
     **dict.fromkeys(_SCATTERS, (2, 0)),
 }
-_LAST = 6  # Among fused_conv's arguments.
+LAST = 6  # Among fused_conv's arguments.
 # Depthwise filters with more taps are faster channels-first.
 _MOST_DEPTHWISE_TAPS = 25
 # With more nodes for each convolution, the graph is mostly something else.
 _MOST_NODES = 100
 
 
+def will_turn_last(forward: list[fx.Node]) -> bool:
+    """Whether `prefer_channels_last` changes a graph of these nodes."""
+    layers = [node for node in forward if node.target in LAYERS]
+    return (
+        len(layers) > 1
+        and len(forward) <= _MOST_NODES * len(layers)
+        and all(map(_gains, layers))
+        and not all(map(is_last, layers))
+        and all(map(_keeps_its_meaning, forward))
+    )
+
+
 def prefer_channels_last(graph: fx.Graph) -> None:
-    layers = [node for node in graph.nodes if node.target in LAYERS]
-    if (
-        len(layers) < 2
-        or len(graph.nodes) > _MOST_NODES * len(layers)
-        or not all(map(_gains, layers))
-        or all(_is_last(layer) for layer in layers)
-        or not all(map(_keeps_its_meaning, graph.nodes))
-    ):
+    if not will_turn_last(list(graph.nodes)):
         return
-    for layer in layers:
+    for layer in [node for node in graph.nodes if node.target in LAYERS]:
         x, w, *rest = as_fused(layer)
         with graph.inserting_before(layer):
             layer.args = (
                 forced_last(x),
                 forced_last(w),
-                *rest[: _LAST - 2],
+                *rest[: LAST - 2],
                 True,
-                *rest[_LAST - 1 :],
+                *rest[LAST - 1 :],
             )
-        layer.target = fused_conv
+        if layer.target is aten.convolution.default:
+            layer.target = fused_conv
     _propagate(graph)
 
 
@@ -99,7 +107,7 @@ def _gains(layer: fx.Node) -> bool:
     return x.dim() > 3 and not (is_depthwise and math.prod(w.shape[2:]) > _MOST_DEPTHWISE_TAPS)
 
 
-def _is_last(layer: fx.Node) -> bool:
+def is_last(layer: fx.Node) -> bool:
     return Layout.of(layer.meta["val"]).is_dense(last=True)
 
 
@@ -110,12 +118,15 @@ def _keeps_its_meaning(node: fx.Node) -> bool:
         return isinstance(value, torch.Tensor) and not nodes.has_symbols(value)
     if isinstance(node.target, _private.HigherOrderOperator) or nodes.has_symbols(value):
         return False
-    return not any(word in str(node.target) for word in ("as_strided", "view", "resize", "set_"))
+    # Inductor makes a reshape of each plain view.
+    return node.target is aten.view.default or not any(
+        word in str(node.target) for word in ("as_strided", "view", "resize", "set_")
+    )
 
 
 def as_fused(layer: fx.Node) -> tuple[Any, ...]:
-    """The arguments of fused_conv for one of the LAYERS. An aten::convolution's y is made last."""
-    if layer.target is fused_conv:
+    """The arguments of one of the LAYERS, which begin as fused_conv's."""
+    if layer.target is not aten.convolution.default:
         return layer.args
     arguments: Any = layer.args
     x, w, bias, stride, padding, *rest = arguments
@@ -130,7 +141,7 @@ def as_fused(layer: fx.Node) -> tuple[Any, ...]:
         bias,
         None,
         *NONE,
-        True,
+        is_channels_last(layer.meta["val"]),
         stride,
         counts,
         dilation,

@@ -10,7 +10,12 @@ from torch.fx.experimental.symbolic_shapes import free_symbols, statically_known
 
 from faltung._activation import NONE, Named
 from faltung._geometry import CIRCULAR, REFLECT, REPLICATE, ZEROS
-from faltung.torch._fusion._private import FakeTensor, native_pad
+from faltung.torch._fusion._private import (
+    FakeTensor,
+    detect_fake_mode,
+    enable_python_dispatcher,
+    native_pad,
+)
 from faltung.torch._layouts import Layout
 
 CONVOLUTIONS = (torch.conv1d, torch.conv2d, torch.conv3d)
@@ -48,6 +53,22 @@ def value_of(node: Any) -> FakeTensor | None:
     )
     is_plain = type(value) is FakeTensor and value.layout == torch.strided
     return value if is_plain and value.device.type in ("cpu", "cuda") else None  # type: ignore[union-attr]
+
+
+def call(like: fx.Node, target: Any, *arguments: Any) -> fx.Node:
+    """Adds a node to a graph of operators. The compiler takes it to belong where `like` does."""
+    node = like.graph.call_function(target, arguments)
+    values: Any = fx.map_arg(arguments, lambda each: each.meta["val"])
+    with detect_fake_mode([like.meta["val"]]), enable_python_dispatcher():  # type: ignore[union-attr]
+        node.meta = like.meta | {"val": target(*values)}
+    for stale in ("tensor_meta", "eager_input_vals"):
+        node.meta.pop(stale, None)
+    return node
+
+
+def results_of(node: fx.Node) -> dict[Any, fx.Node]:
+    """Those that are used, by their index, of an operator that has several."""
+    return {user.args[1]: user for user in node.users}
 
 
 def has_symbols(value: Any) -> bool:

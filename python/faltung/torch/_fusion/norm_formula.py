@@ -23,7 +23,7 @@ class Options(NamedTuple):
 
 def statistics(x: Tensor, options: Options) -> tuple[Tensor, Tensor, Tensor]:
     """Each set's mean, inverse deviation and unbiased variance."""
-    sets, axes = _in_sets(_widened(x), options)
+    sets, axes = _in_sets(widened(x), options)
     variance, mean = torch.var_mean(sets, axes, correction=0)
     return mean, (variance + options.eps).rsqrt(), sets.var(axes)
 
@@ -45,8 +45,8 @@ def gradients(
     """Of the four terms. What is saved is y or None, the mean and the inverse deviation."""
     (x, _, weight, _), (y, mean, invstd) = terms, saved
     normalised = _normalised(x, mean, invstd)
-    z = _z(terms, normalised) if y is None else _widened(y)
-    dz = activation_gradient(_widened(dy), z, options.activation, options.slope)
+    z = _z(terms, normalised) if y is None else widened(y)
+    dz = activation_gradient(widened(dy), z, options.activation, options.slope)
 
     def average(tensor: Tensor) -> Tensor:
         return _along_channels(torch.mean(*_in_sets(tensor, options)), x)
@@ -57,7 +57,7 @@ def gradients(
     return dx, dz, (dz * normalised).sum(others), dz.sum(others)
 
 
-def _widened(tensor: Tensor) -> Tensor:
+def widened(tensor: Tensor) -> Tensor:
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
@@ -75,7 +75,7 @@ def _along_channels(values: Tensor, x: Tensor) -> Tensor:
 
 
 def _normalised(x: Tensor, mean: Tensor, invstd: Tensor) -> Tensor:
-    return (_widened(x) - _along_channels(mean, x)) * _along_channels(invstd, x)
+    return (widened(x) - _along_channels(mean, x)) * _along_channels(invstd, x)
 
 
 def _z(terms: Sequence[Any], z: Tensor) -> Tensor:

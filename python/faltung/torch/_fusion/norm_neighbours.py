@@ -29,7 +29,7 @@ def take_in_sums(graph: fx.Graph) -> None:
 def take_in_updates(graph: fx.Graph) -> None:
     """Spares each batch norm a kernel, unless something else reads its running statistics."""
     for node in graph.find_nodes(op="call_function", target=norm_ops.norm):
-        results = {user.args[1]: user for user in node.users}
+        results = nodes.results_of(node)
         updates = [_update_by(results[i]) for i in (1, 3) if i in results]
         if len(updates) < 2 or not all(updates):
             continue

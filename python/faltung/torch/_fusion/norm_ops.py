@@ -4,6 +4,7 @@ faltung::norm changes nothing in place, and faltung::norm_backward is its deriva
 faltung::norm_and_update also moves the running statistics. The forward ones return y, the mean, the
 inverse deviation and the unbiased variance. Unless they are to `apply` the norm, y is empty.
 They take x's mean and variance from `moments`, if the convolution before has supplied those.
+The backward one takes `sums` likewise, from the convolution after.
 """
 
 import itertools
@@ -35,7 +36,7 @@ for _schema in (
     f"norm_and_update({TERMS}, {OPTIONS}, bool apply, Tensor? moments, "
     f"Tensor(a!) running_mean, Tensor(b!) running_var, float momentum) -> {_FOUR}",
     f"norm_backward({TERMS}, {OPTIONS}, Tensor dy, Tensor? more_dy, Tensor? y, Tensor mean, "
-    "Tensor invstd, bool[] wanted) -> Tensor[]",
+    "Tensor invstd, Tensor? sums, bool[] wanted) -> Tensor[]",
 ):
     # They follow x into whichever layout has been chosen for the convolutions.
     library.define(_schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.flexible_layout))
@@ -45,8 +46,8 @@ norm_and_update = torch.ops.faltung.norm_and_update.default
 norm_backward = torch.ops.faltung.norm_backward.default
 
 # Places among the arguments.
-STATISTICS, EPS, MOMENTS = 4, 6, 10
-DY, MORE_DY = 9, 10
+STATISTICS, GROUPS, EPS, ACTIVATION, APPLY, MOMENTS = 4, 5, 6, 7, 9, 10
+DY, MORE_DY, SUMS = 9, 10, 14
 
 
 def _split(arguments: Sequence[Any]) -> tuple[Sequence[Any], Options, Sequence[Any]]:
@@ -119,7 +120,8 @@ def _forward_request(switches: Switches, *arguments: Any) -> NormRequest:
 
 
 def _backward_request(switches: Switches, *arguments: Any) -> NormRequest:
-    others = dict(zip(("dy", "more_dy", "y", "mean", "invstd"), arguments[DY:-1], strict=True))
+    names = ("dy", "more_dy", "y", "mean", "invstd", "sums")
+    others = dict(zip(names, arguments[DY:-1], strict=True))
     return _request(switches, arguments, others, _gradients(*arguments))
 
 
@@ -137,7 +139,7 @@ def _forward_left(*arguments: Any) -> tuple[Tensor, ...]:
 
 
 def _backward_left(*arguments: Any) -> list[Tensor]:
-    terms, options, (dy, more_dy, *saved, wanted) = _split(arguments)
+    terms, options, (dy, more_dy, *saved, _, wanted) = _split(arguments)
     values = norm_formula.gradients(terms, options, dy if more_dy is None else dy + more_dy, *saved)
     pairs = zip(_backward_fake(*arguments), itertools.compress(values, wanted), strict=True)
     return [result.copy_(value) for result, value in pairs]
@@ -153,7 +155,7 @@ def _register() -> None:
         [*range(4), MOMENTS, 11, 12], *forward, number_positions=[EPS, 13]
     )
     all_four = _calls.make_kernel(
-        [*range(4), *range(DY, DY + 5)],
+        [*range(4), *range(DY, SUMS + 1)],
         _backward_request,
         prepare_norm,
         _backward_left,

@@ -1,7 +1,7 @@
-"""Entering faltung's two passes into one compilation.
+"""Entering faltung's three passes into one compilation.
 
 The first sees PyTorch's functions whole, before autograd. The second sees the forward and the
-backward graph, each in operators, just before Inductor generates code.
+backward graph as one, in operators. The third sees each, just before Inductor generates code.
 """
 
 import functools
@@ -20,6 +20,7 @@ from faltung.torch._fusion import (
     nodes,
     norm_neighbours,
     norms,
+    prologues,
 )
 from faltung.torch._fusion._private import AttrSource, CustomGraphPass, get_hash_for_files
 
@@ -52,18 +53,25 @@ def patches_for(module: fx.GraphModule, options: Mapping[str, Any]) -> dict[str,
     before: list[Rewrite] = [nodes.remove_idle_dropouts]
     before += [norms.fuse] if _native.drop_in.norms else []
     before.append(convolutions.fuse)
-    after: list[Rewrite] = [layouts.prefer_channels_last] if setting("layout_optimization") else []
+    may_turn = setting("layout_optimization")
+    joint: list[Rewrite] = [functools.partial(prologues.move_into_convolutions, may_turn=may_turn)]
+    after: list[Rewrite] = [layouts.prefer_channels_last] if may_turn else []
     after.append(norm_neighbours.take_in_sums)
     after += [
         layouts.keep_channels_last,
         moments.move_into_convolutions,
         norm_neighbours.take_in_updates,
     ]
-    rewrites = {"pre_grad_custom_pass": before, "post_grad_custom_post_pass": after}
+    rewrites = {
+        "pre_grad_custom_pass": before,
+        "joint_custom_post_pass": joint,
+        "post_grad_custom_post_pass": after,
+    }
     return {slot: _after(setting(slot), ours) for slot, ours in rewrites.items()}
 
 
 def _name_of(target: Any) -> str:
+    target = target.func if isinstance(target, functools.partial) else target
     return f"{target.__module__}.{getattr(target, '__name__', '')}" if callable(target) else ""
 
 

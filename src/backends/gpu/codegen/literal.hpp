@@ -49,7 +49,8 @@ std::string designated(std::string_view type, std::string names, const Fields&..
   return concat(type, '{', join(each, ", "), '}');
 }
 
-FALTUNG_LITERAL(Fusion, activation, residual, moments)
+FALTUNG_LITERAL(BorderAxis, kind, before, after)
+FALTUNG_LITERAL(Fusion, activation, residual, moments, prologue, affine, primal, borders)
 FALTUNG_LITERAL(PipelineConfig, wgmma, consumers, ping_pong, producers, matrices, steps_at_once,
                 held_words, consumer_registers, producer_registers, stages, resident_k_tiles)
 

@@ -30,18 +30,23 @@ kernels::Strides device_strides(const Layout& layout) {
 }
 
 kernels::DeviceProblem device_problem(const Problem& problem) {
-  kernels::DeviceProblem result{.batch = problem.batch,
-                                .groups = problem.groups,
-                                .in_channels = problem.in_channels,
-                                .out_channels = problem.out_channels,
-                                .x = device_strides(problem.x),
-                                .w = device_strides(problem.w),
-                                .y = device_strides(problem.y),
-                                .epilogue = {.bias_stride = problem.bias_stride,
-                                             .bias = problem.bias != Bias::none,
-                                             .accumulate = problem.accumulate,
-                                             .writes_x = problem.pass == Pass::data,
-                                             .slope = problem.activation.slope}};
+  kernels::DeviceProblem result{
+      .batch = problem.batch,
+      .groups = problem.groups,
+      .in_channels = problem.in_channels,
+      .out_channels = problem.out_channels,
+      .x = device_strides(problem.x),
+      .w = device_strides(problem.w),
+      .y = device_strides(problem.y),
+      .epilogue = {.bias_stride = problem.bias_stride,
+                   .bias = problem.bias != Bias::none,
+                   .accumulate = problem.accumulate,
+                   .writes_x = problem.pass == Pass::data,
+                   .slope = problem.activation.slope},
+      .prologue = {
+          .slice_pitch = problem.affine == Per::sample ? problem.groups * problem.in_channels : 0,
+          .shifts = view(problem, Operand::affine).sizes[1],
+          .slope = problem.prologue.slope}};
   for (int i = 0; i < 3; ++i) {
     const auto& [in, out, kernel, stride, dilation, pad, mode] = problem.axes.at(i);
     result.axes[i] = {in, out, kernel, stride, dilation, pad, static_cast<kernels::Border>(mode)};

@@ -62,9 +62,10 @@ struct Program {
   std::vector<Launch> launches;
   std::size_t workspace_size = 0;
   bool tf32 = false;  ///< Whether it rounds f32 operands.
-  /// For a problem with moments. A family gives the first, and add_moments_merge does the rest.
-  int64_t moment_parts = 0;
-  std::size_t partial_moments_offset = 0;  ///< In the workspace.
+  /// For a problem with moments or daffine. A family gives the first, which counts each channel's
+  /// partials in all slices, and add_layer_merge does the rest.
+  int64_t parts = 0;
+  std::size_t partials_offset = 0;  ///< In the workspace.
 };
 
 /// Programs, or the reason for having none.

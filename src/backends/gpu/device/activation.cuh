@@ -18,13 +18,22 @@ inline float normal_cdf(float z) { return 0.5F + 0.5F * erff(z * 0.70710678F); }
 inline double normal_cdf(double z) { return 0.5 * erfc(z * -0.70710678118654752); }
 
 template <class S>
+S at_least(S z, S least) {
+  return z < least ? least : z;
+}
+template <class S>
+S at_most(S z, S most) {
+  return z > most ? most : z;
+}
+
+template <class S>
 S relu6(S z) {
-  return z < 0 ? 0 : z > 6 ? 6 : z;
+  return at_most(at_least(z, S{0}), S{6});
 }
 
 template <ActivationKind kKind, class S>
 S activate(S z, S slope) {
-  if constexpr (kKind == ActivationKind::relu) return z < 0 ? 0 : z;
+  if constexpr (kKind == ActivationKind::relu) return at_least(z, S{0});
   if constexpr (kKind == ActivationKind::relu6) return relu6(z);
   if constexpr (kKind == ActivationKind::leaky_relu) return z > 0 ? z : slope * z;
   if constexpr (kKind == ActivationKind::silu) return z * sigmoid(z);

@@ -21,7 +21,10 @@ struct Pointers {
   void* db;
   void* dhistory;
   void* moments;
-  void* partial_moments;
+  void* affine;
+  void* primal;
+  void* daffine;
+  void* partials;  ///< Of the moments, or of daffine.
 };
 
 struct Strides {
@@ -97,24 +100,43 @@ struct EpilogueArguments {
   double slope;  ///< Of the activation.
 };
 
-/// The part of the epilogue that a kernel is compiled for. The residual is laid out as the target.
+struct PrologueArguments {
+  Long slice_pitch;  ///< In the affine, from one sample's scales to the next one's.
+  Long shifts;       ///< Where those start.
+  double slope;
+};
+
+/// What lies beyond the two ends of an axis of x, and for how many positions windows meet it.
+struct BorderAxis {
+  Border kind = Border::zeros;
+  int before = 0;
+  int after = 0;
+};
+
+/// The features that a kernel is compiled for. The residual and the primal are laid out as the
+/// target.
 struct Fusion {
   ActivationKind activation = ActivationKind::none;
   bool residual = false;
-  bool moments = false;  ///< See families/norm/moments.cuh.
+  bool moments = false;  ///< See families/norm/layer_sums.cuh.
+  ActivationKind prologue = ActivationKind::none;
+  bool affine = false;
+  bool primal = false;
+  BorderAxis borders[3];
 };
 
 /// A Problem without sequences.
 struct DeviceProblem {
   struct Axis {
     Long in, out, kernel, stride, dilation, pad;
-    Border border;  ///< Of the formulas that kernels share, only the weight gradient's reads it.
+    Border border;  ///< For the kernels that decide a NaN, which all borders share.
   };
 
   Long batch, groups, in_channels, out_channels;
   Axis axes[3];
   Strides x, w, y;
   EpilogueArguments epilogue;
+  PrologueArguments prologue;
 
   [[nodiscard]] constexpr Long taps() const {
     return axes[0].kernel * axes[1].kernel * axes[2].kernel;

@@ -2,23 +2,17 @@
 // stores. Every kernel, and every repair of a NaN, takes these three steps:
 //
 //   bias          what a channel's sums start from
-//   add_inputs    what is read for each element: the residual, or if the pass accumulates its old
-//   value result        the activation and the rounding
+//   add_inputs    what is read for each element: the residual, or when accumulating its old value
+//   result        the activation and the rounding
 //
 // They are apart so that a kernel can load the bias once, and have all of a tile's reads under way
 // before its first store.
 #pragma once
 
 #include "backends/gpu/device/activation.cuh"
-
-// Each kernel is compiled alone. The source of one that fuses anything defines this first.
-#ifndef FALTUNG_FUSION
-#define FALTUNG_FUSION Fusion()
-#endif
+#include "backends/gpu/device/fusion.cuh"
 
 namespace faltung::gpu::kernels {
-
-inline constexpr Fusion kFusion = FALTUNG_FUSION;
 
 template <class T>
 class Epilogue {
@@ -35,13 +29,19 @@ class Epilogue {
     return arguments_.bias && exists ? read(bias + channel * arguments_.bias_stride) : 0;
   }
 
-  bool has_inputs() const { return kFusion.residual || accumulate_; }
+  bool has_inputs() const {
+    constexpr bool kMayAccumulate =
+        kFusion.activation == ActivationKind::none && !kFusion.moments && !kFusion.primal;
+    return kFusion.residual || (kMayAccumulate && accumulate_);
+  }
 
-  /// Where the input for the element at `place` lies. With a residual, that must be a place in the
-  /// target itself.
+  /// Where the input or the primal for the element at `place` lies. Unless the pass accumulates,
+  /// that must be a place in the target itself.
   const T* input_for(const T* place) const {
+    if constexpr (!kFusion.residual && !kFusion.primal) return place;
     const T* const target = static_cast<const T*>(arguments_.writes_x ? pointers_.x : pointers_.y);
-    return kFusion.residual ? place + (static_cast<const T*>(pointers_.residual) - target) : place;
+    const void* const input = kFusion.primal ? pointers_.primal : pointers_.residual;
+    return place + (static_cast<const T*>(input) - target);
   }
 
   /// For N adjacent elements.

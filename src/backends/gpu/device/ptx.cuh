@@ -40,6 +40,16 @@ inline unsigned floats_to_bf16x2(float low, float high) {
   asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(bits) : "f"(low), "f"(high));
   return bits;
 }
+
+/// Each is one instruction, and lets a NaN through.
+inline float at_least(float z, float least) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(z) : "f"(least));
+  return z;
+}
+inline float at_most(float z, float most) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(z) : "f"(most));
+  return z;
+}
 #endif
 
 /// The hardware's approximations. They are off by a few units in the last place, and take a

@@ -2,6 +2,7 @@
 // kernel is made of this, and the tuned kernels fall back on it to resolve a NaN.
 #pragma once
 
+#include "backends/gpu/device/prologue.cuh"
 #include "backends/gpu/device/window_sum.cuh"
 
 namespace faltung::gpu::kernels {
@@ -105,7 +106,8 @@ Sum<T> weight_term(const Pointers& pointers, const DeviceProblem& p, const Weigh
       static_cast<const T*>(pointers.x) + p.x.at(site.sample, weight.x_channel(p), in);
   const T* const y =
       static_cast<const T*>(pointers.y) + p.y.at(site.sample, weight.out_channel, site.at);
-  return ((in[0] | in[1] | in[2]) < 0 ? 0 : read(x)) * read(y);
+  const Prologue<T, 1> prologue(pointers, p, site.sample, weight.x_channel(p));
+  return ((in[0] | in[1] | in[2]) < 0 ? 0 : prologue(0, read(x))) * read(y);
 }
 
 /// A weight's gradient over the sites from `begin` to `end` of y, in thread 0. The whole block

@@ -3,6 +3,7 @@
 // tuned kernels fall back on it where the zeros that they fill in have met a non-finite value.
 #pragma once
 
+#include "backends/gpu/device/border.cuh"
 #include "backends/gpu/device/epilogue.cuh"
 
 namespace faltung::gpu::kernels {
@@ -49,26 +50,50 @@ struct Taps {
   }
 };
 
+/// Along one axis, sets `tap` and `met` to each tap of a window and the position that it meets in
+/// the source, and calls `visit` until that returns false.
+template <bool kForward, int kAxis, class Visit>
+bool for_each_tap_along(const DeviceProblem& p, Long position, Long& tap, Long& met,
+                        const Visit& visit) {
+  constexpr BorderAxis border = border_of(kAxis);
+  const Long extent = p.axes[kAxis].in;
+  // A border counts as part of x.
+  DeviceProblem::Axis axis = p.axes[kAxis];
+  axis.in += border.before + border.after;
+  axis.pad -= border.before;
+  const auto windows_at = [&](Long at) {
+    const Taps<kForward> taps(axis, at);
+#pragma unroll 1
+    for (tap = taps.begin; tap < taps.end; tap += taps.step) {
+      if ((met = partner<kForward>(axis, at, tap)) < 0) continue;
+      if (kForward) met = unpadded(border.kind, met - border.before, extent);
+      if (!visit()) return false;
+    }
+    return true;
+  };
+  if constexpr (kForward || border.kind == Border::zeros) return windows_at(position);
+
+  // The element itself, and then each position of the border that repeats it.
+#pragma unroll 1
+  for (int i = -1; i < border.before + border.after; ++i) {
+    const Long at = i < 0 ? position : i - border.before + (i < border.before ? 0 : extent);
+    if (unpadded(border.kind, at, extent) == position && !windows_at(at + border.before))
+      return false;
+  }
+  return true;
+}
+
 /// Calls `visit(tap, the source's position)` for each tap of a window that meets the source, until
 /// it returns false.
 template <bool kForward, class Visit>
 void for_each_tap(const DeviceProblem& p, const Long (&at)[3], const Visit& visit) {
-  const Taps<kForward> taps[3] = {{p.axes[0], at[0]}, {p.axes[1], at[1]}, {p.axes[2], at[2]}};
   Long r[3];
   Long met[3];
-#pragma unroll 1
-  for (r[0] = taps[0].begin; r[0] < taps[0].end; r[0] += taps[0].step) {
-    if ((met[0] = partner<kForward>(p.axes[0], at[0], r[0])) < 0) continue;
-#pragma unroll 1
-    for (r[1] = taps[1].begin; r[1] < taps[1].end; r[1] += taps[1].step) {
-      if ((met[1] = partner<kForward>(p.axes[1], at[1], r[1])) < 0) continue;
-#pragma unroll 1
-      for (r[2] = taps[2].begin; r[2] < taps[2].end; r[2] += taps[2].step) {
-        if ((met[2] = partner<kForward>(p.axes[2], at[2], r[2])) < 0) continue;
-        if (!visit(r, met)) return;
-      }
-    }
-  }
+  for_each_tap_along<kForward, 0>(p, at[0], r[0], met[0], [&] {
+    return for_each_tap_along<kForward, 1>(p, at[1], r[1], met[1], [&] {
+      return for_each_tap_along<kForward, 2>(p, at[2], r[2], met[2], [&] { return visit(r, met); });
+    });
+  });
 }
 
 /// One element of the target, with its bias. It reads `kInFlight` channels at a time, and

@@ -57,7 +57,7 @@ class Phases {
   }
 
   void sum(const NormTask& task) {
-    if (norm_.has(moments)) return;
+    if (has_given_partials(norm_)) return;
     // With x's own statistics, dx must wait for the sums.
     work_.operands[dx] = norm_.trains() ? nullptr : operands_[dx];
     each_run_of_columns(task, [&](int64_t first, int64_t count) {
@@ -77,10 +77,8 @@ class Phases {
   }
 
   void merge_parameter_gradients() const {
-    const SetLayout layout = scheme_.workspace.layout.by_channel();
-    for (int64_t channel = 0; channel < norm_.channels; ++channel) {
-      merge_set<Products<double>>(layout, channel);
-    }
+    const SetLayout layout = scheme_.workspace.layout.by_parameter();
+    for (int64_t set = 0; set < layout.sets; ++set) merge_set<Products<double>>(layout, set);
   }
 
   void apply(const NormTask& task) {

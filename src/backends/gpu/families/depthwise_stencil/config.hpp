@@ -23,6 +23,14 @@ struct StencilAxis {
   int step = 1;
   int taps = 1;  ///< Taps in one tap block, which is unrolled. All of them, or a multiple of `up`.
 
+  /// If the axis has a border: the elements at either end of a window that may lie beyond the
+  /// source.
+  int before = 0;
+  int after = 0;
+  /// Whether the border is the target's. The first and the last tile then also take the products
+  /// of the positions in it that repeat their outputs.
+  bool folds = false;
+
   [[nodiscard]] constexpr int tap_blocks() const { return (kernel + taps - 1) / taps; }
   /// Where, between two source elements, a tile's first window starts.
   [[nodiscard]] constexpr int phase() const { return (-pad % up + up) % up; }
@@ -131,8 +139,9 @@ struct StencilArguments {
   int channels;  ///< Of the target.
   WorkGrid threads;
   WorkGrid grid;
-  int jobs;            ///< In each channel: tiles, or boxes of tiles.
-  int jobs_per_split;  ///< A block takes this many, in a row.
+  FastDivmod slice_splits;  ///< A slice is a sample if each has an affine or moments of its own.
+  int jobs;                 ///< In each channel of a slice: tiles, or boxes of tiles.
+  int jobs_per_split;       ///< A block takes this many, in a row.
 };
 
 struct PixelsArguments {

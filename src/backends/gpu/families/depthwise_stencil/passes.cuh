@@ -4,7 +4,7 @@
 
 #include "backends/gpu/device/window_sum.cuh"
 #include "backends/gpu/families/depthwise_stencil/thread_tile.cuh"
-#include "backends/gpu/families/norm/moments.cuh"
+#include "backends/gpu/families/norm/layer_sums.cuh"
 
 namespace faltung::gpu::kernels {
 
@@ -24,7 +24,9 @@ struct ThreadWork {
   Place block;
   int first_channel;  ///< The block's first channel.
   int channel;        ///< The thread's first channel.
-  bool active;        ///< Blocks are rounded up to whole warps, and channels to whole blocks.
+  int slice;
+  int slice_split;
+  bool active;  ///< Blocks are rounded up to whole warps, and channels to whole blocks.
 
   explicit ThreadWork(const StencilArguments& arguments) : arguments(arguments) {
     const WorkGrid& layout = arguments.threads;
@@ -41,6 +43,8 @@ struct ThreadWork {
     block.tile = blockIdx.x;
     block.tap_block = arguments.grid.tap_blocks.divmod(block.tile);
     block.channel = arguments.grid.channels.divmod(block.tile);
+    slice = block.tile;
+    slice_split = arguments.slice_splits.divmod(slice);
     first_channel = block.channel * layout.channels.value * kStencil.channels;
     channel = first_channel + thread.channel * kStencil.channels;
     active = rest == 0 && channel < arguments.channels;
@@ -61,8 +65,26 @@ struct ThreadWork {
     return min(arguments.threads.channels.value * kStencil.channels,
                arguments.channels - first_channel);
   }
-  int first_job() const { return block.tile * arguments.jobs_per_split; }
-  int end_job() const { return min(first_job() + arguments.jobs_per_split, arguments.jobs); }
+  int first_job() const { return slice * arguments.jobs + slice_split * arguments.jobs_per_split; }
+  int end_job() const {
+    return min(first_job() + arguments.jobs_per_split, (slice + 1) * arguments.jobs);
+  }
+  /// The thread's first channel of x.
+  int x_channel() const {
+    constexpr Stencil s = kStencil;
+    return s.reversed ? channel : s.source_channel(channel);
+  }
+  /// Of the tile at this position in the whole target.
+  Ends ends_at(const Point& position) const {
+    constexpr Stencil s = kStencil;
+    Ends ends;
+#pragma unroll
+    for (int a = 0; a < 3; ++a) {
+      ends.first[a] = position.at[a] == 0;
+      ends.last[a] = position.at[a] + s.axes[a].outputs == arguments.target.extent[a];
+    }
+    return ends;
+  }
 };
 
 /// The forward and data passes. The block's weights lie at the start of shared memory.
@@ -74,7 +96,10 @@ class StencilForward {
 
   /// A barrier must follow.
   StencilForward(const Pointers& pointers, const Work& thread_work)
-      : work_(thread_work), epilogue_(pointers, thread_work.arguments.problem.epilogue) {
+      : work_(thread_work),
+        epilogue_(pointers, thread_work.arguments.problem.epilogue),
+        prologue_(pointers, thread_work.arguments.problem, thread_work.slice,
+                  thread_work.x_channel()) {
 #pragma unroll
     for (int c = 0; c < kStencil.channels; ++c) {
       bias_[c] = epilogue_.bias(thread_work.channel + c, thread_work.active);
@@ -82,52 +107,89 @@ class StencilForward {
     stage_weights(static_cast<const T*>(pointers.w));
   }
 
-  /// For the data pass: a barrier. If a weight is not finite, it also does all the block's work,
-  /// and returns true.
-  bool finishes_directly(const Pointers& pointers) const {
-    if (!__syncthreads_or(!finite_)) return false;
-    const StencilArguments& arguments = work_.arguments;
-    data_pass_directly<T>(pointers, arguments.problem, work_.first_channel, work_.channels(),
-                          work_.block.tile, arguments.grid.tiles.value);
-    return true;
+  /// A barrier. In the data pass, which reads zeros beyond the ends of y, a block that has such a
+  /// weight goes by the formula.
+  bool has_non_finite_weight() const { return __syncthreads_or(!finite_) != 0; }
+
+  /// One tile of the data pass, by the formula.
+  void work_directly(const Pointers& pointers, int sample, const Point& position) {
+    constexpr Stencil s = kStencil;
+    const DeviceProblem& p = work_.arguments.problem;
+#pragma unroll 1
+    for (int i = 0; i < s.outputs() * s.channels; ++i) {
+      const Coord output =
+          Coord::of(i / s.channels, s.axes[0].outputs, s.axes[1].outputs, s.axes[2].outputs);
+      const int channel = work_.channel + i % s.channels;
+      Long at[3];
+      bool inside = true;
+#pragma unroll
+      for (int a = 0; a < 3; ++a) {
+        at[a] = position.at[a] + output.at[a] * s.axes[a].step;
+        inside &= at[a] < p.axes[a].in;
+      }
+      if (!inside) continue;
+      T* const place = static_cast<T*>(pointers.x) + p.x.at(sample, channel, at);
+      Sum<T> sum = window_sum<T, false>(pointers, p, sample, channel, at);
+      if constexpr (kFusion.primal)
+        sum = prologue_.take_back_any(i % s.channels, read(epilogue_.input_for(place)), sum);
+      epilogue_.store(place, sum);
+    }
   }
 
   template <class Source, class Target>
-  void work(Source source, const Point& origin, const Target& target, const Point& position) {
+  void work(Source source, const Point& origin, const Target& target, const Point& position,
+            const Ends& ends) {
     constexpr Stencil s = kStencil;
     Tile<T, kStencil> tile;
+    // These loads go first, so that the window's are under way with them.
+    typename Tile<T, kStencil>::Packs primal;
+    if constexpr (kFusion.primal) {
+      Target beside = target;
+      beside.first += epilogue_.input_for(target.first) - target.first;
+      tile.fetch(primal, beside, position);
+    }
 #pragma unroll
     for (int i = 0; i < s.outputs() * s.channels; ++i) tile.values[i] = bias_[i % s.channels];
     const Sum<T>* weights = staged_weights() + work_.thread.channel * s.weights_pitch();
 #pragma unroll 1
     for (int k = 0; k < s.gathered(); ++k) {
-      correlate(tile, source, origin, weights + k * s.tap_blocks() * s.block_pitch());
+      correlate<T, kStencil>(tile, source, origin, prologue_, ends,
+                             weights + k * s.tap_blocks() * s.block_pitch());
       source.first += source.channel;
+    }
+    if constexpr (kFusion.primal) {
+      tile.combine(primal, target, position,
+                   [&](auto... terms) { return prologue_.take_back(terms...); });
     }
     tile.store(target, position, epilogue_, [&](const auto& results) {
       if constexpr (kFusion.moments) moments_.add(results);
     });
   }
 
-  /// Merges the moments of the threads that share a channel, which gives the split's partial.
   void finish(const Pointers& pointers) const {
-    if constexpr (kFusion.moments && kChannelsFastest) {
-      constexpr int kChannels = kStencil.channels;
-      const StencilArguments& arguments = work_.arguments;
-      auto* const cells = reinterpret_cast<Moments<Sum<T>>*>(shared_memory());
-      __syncthreads();  // The cells take the place of the weights.
-#pragma unroll
-      for (int c = 0; c < kChannels; ++c) cells[threadIdx.x * kChannels + c] = moments_.of(c);
-      merge_rows(cells, arguments.threads.tiles.value,
-                 arguments.threads.channels.value * kChannels);
-      for (int i = threadIdx.x; i < work_.channels(); i += blockDim.x) {
-        moments_partial<T>(pointers, arguments.channels, work_.block.tile,
-                           work_.first_channel + i) = cells[i];
-      }
-    }
+    if constexpr (kFusion.moments) leave_partial(pointers, moments_);
+    if constexpr (kFusion.primal && kFusion.affine) leave_partial(pointers, prologue_);
   }
 
  private:
+  /// Merges the sums of the threads that share a channel, which gives the split's partial.
+  template <class Sums>
+  void leave_partial(const Pointers& pointers, const Sums& sums) const {
+    static_assert(kChannelsFastest);
+    using Partial = decltype(sums.of(0));
+    constexpr int kChannels = kStencil.channels;
+    const StencilArguments& arguments = work_.arguments;
+    auto* const cells = reinterpret_cast<Partial*>(shared_memory());
+    __syncthreads();  // The cells take the place of the weights.
+#pragma unroll
+    for (int c = 0; c < kChannels; ++c) cells[threadIdx.x * kChannels + c] = sums.of(c);
+    merge_rows(cells, arguments.threads.tiles.value, arguments.threads.channels.value * kChannels);
+    for (int i = threadIdx.x; i < work_.channels(); i += blockDim.x) {
+      layer_partial<Partial>(pointers, arguments.channels, work_.block.tile,
+                             work_.first_channel + i) = cells[i];
+    }
+  }
+
   static Sum<T>* staged_weights() { return reinterpret_cast<Sum<T>*>(shared_memory()); }
 
   void stage_weights(const T* w) {
@@ -162,6 +224,7 @@ class StencilForward {
 
   const Work& work_;
   Epilogue<T> epilogue_;
+  SummingPrologue<T, kStencil.channels> prologue_;
   Sum<T> bias_[kStencil.channels];
   RunningMoments<T, kStencil.channels> moments_;
   bool finite_ = true;  ///< False if this thread staged a weight that is not finite.
@@ -175,10 +238,14 @@ class StencilWeightGrad {
   static constexpr bool kWritesTarget = false;
   using Work = ThreadWork<kStencil, kChannelsFastest>;
 
-  StencilWeightGrad(const Pointers& /*pointers*/, const Work& thread_work) : work_(thread_work) {}
+  StencilWeightGrad(const Pointers& pointers, const Work& thread_work)
+      : work_(thread_work),
+        prologue_(pointers, thread_work.arguments.problem, thread_work.slice,
+                  thread_work.x_channel()) {}
 
   template <class Source, class Target>
-  void work(const Source& source, Point origin, const Target& target, const Point& position) {
+  void work(const Source& source, Point origin, const Target& target, const Point& position,
+            const Ends& ends) {
     constexpr Stencil s = kStencil;
     const int tap_block = block_of(work_.thread.tap_block);
     if constexpr (s.tap_blocks() > 1) {
@@ -189,7 +256,7 @@ class StencilWeightGrad {
       for (int a = 0; a < 3; ++a) {
         const int reach = (s.axes[a].inputs(s.axes[a].taps) - 1) * s.axes[a].step;
         origin.at[a] += tap.at[a] * s.axes[a].dilation;
-        meets = meets && origin.at[a] + reach >= 0 && origin.at[a] < source.extent[a];
+        meets &= has_border(a) || (origin.at[a] + reach >= 0 && origin.at[a] < source.extent[a]);
       }
       if (!meets && tap_block > 0) return;
     }
@@ -198,7 +265,7 @@ class StencilWeightGrad {
     tile.load(target, position);
     Sum<T> covered[s.channels] = {};
     sweep<T, kStencil, s.axes[0].taps, s.axes[1].taps, s.axes[2].taps>(
-        source, origin, [&](int output, int tap, Sum<T> element) {
+        source, origin, prologue_, ends, [&](int output, int tap, Sum<T> element) {
           sums_[tap] += tile.values[output] * element;
           if constexpr (kStencil.sums_source) {
             if (is_covering(tap / kStencil.channels)) covered[tap % kStencil.channels] += element;
@@ -306,6 +373,7 @@ class StencilWeightGrad {
   }
 
   const Work& work_;
+  Prologue<T, kStencil.channels> prologue_;
   Sum<T> sums_[kStencil.sums()] = {};
 };
 

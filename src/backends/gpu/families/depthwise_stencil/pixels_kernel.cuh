@@ -15,12 +15,25 @@ namespace faltung::gpu::kernels {
 template <class T, Stencil kStencil, int kRank, template <class, Stencil, bool> class Worker,
           int kSourcePixel, int kTargetPixel>
 void depthwise_pixels(const Pointers& pointers, const PixelsArguments& pixels) {
-  constexpr Stencil s = kStencil;
   const StencilArguments& arguments = pixels.stencil;
   const ThreadWork<kStencil, true> thread_work(arguments);
   Worker<T, kStencil, true> worker(pointers, thread_work);
-  if constexpr (s.reversed) {
-    if (worker.finishes_directly(pointers)) return;
+  const auto for_each_tile = [&](const auto& visit) {
+    const int end = thread_work.active ? thread_work.end_job() : 0;
+#pragma unroll 1
+    for (int job = thread_work.first_job() + thread_work.thread.tile; job < end;
+         job += arguments.threads.tiles.value) {
+      int n = job;
+      const Point position = tile_position<kStencil>(n, pixels.tiles, kRank);
+      visit(n, position);
+    }
+  };
+  if constexpr (kStencil.reversed) {
+    if (worker.has_non_finite_weight()) {
+      for_each_tile(
+          [&](int n, const Point& position) { worker.work_directly(pointers, n, position); });
+      return worker.finish(pointers);
+    }
   } else {
     __syncthreads();
   }
@@ -35,12 +48,8 @@ void depthwise_pixels(const Pointers& pointers, const PixelsArguments& pixels) {
         .extent = {kRank > 2 ? ref.extent[0] : 1, kRank > 1 ? ref.extent[1] : 1, ref.extent[2]}};
   };
 
-  const int end = thread_work.active ? thread_work.end_job() : 0;
-#pragma unroll 1
-  for (int job = thread_work.first_job() + thread_work.thread.tile; job < end;
-       job += arguments.threads.tiles.value) {
-    int n = job;
-    const Point position = tile_position<kStencil>(n, pixels.tiles, kRank);
+  for_each_tile([&](int n, const Point& position) {
+    constexpr Stencil s = kStencil;
     const Point origin{s.axes[0].origin(position.at[0]), s.axes[1].origin(position.at[1]),
                        s.axes[2].origin(position.at[2])};
     worker.work(image(Count<kSourcePixel>{}, s.reversed ? pointers.y : pointers.x, arguments.source,
@@ -48,8 +57,8 @@ void depthwise_pixels(const Pointers& pointers, const PixelsArguments& pixels) {
                 origin,
                 image(Count<kTargetPixel>{}, s.reversed ? pointers.x : pointers.y, arguments.target,
                       n, thread_work.channel),
-                position);
-  }
+                position, thread_work.ends_at(position));
+  });
   worker.finish(pointers);
 }
 

@@ -67,7 +67,7 @@ void count_work(Schedule& schedule, const Problem& problem) {
   workload.instructions = rounds * tiling.instructions;
   workload.shared_cycles =
       rounds * (lines * (tiling.source_loads + tiling.target_accesses) + 4 * tiling.weight_loads);
-  workload.waits = 2 + rounds * (1 + tiling.source_loads / 40);
+  workload.waits = 2 + rounds * ((problem.primal ? 2 : 1) + tiling.source_loads / 40);
 
   // Windows that overlap those of other blocks, and pieces that are not whole lines, are read
   // again.
@@ -87,9 +87,11 @@ void add_schedules(const Problem& problem, const Hardware& hardware, const Tilin
                    const Lanes& lanes, std::vector<Schedule>& schedules) {
   const int64_t weights = weight_bytes(problem, tiling, lanes);
   if (lanes.tiles == 0 || weights > hardware.shared_bytes) return;
+  const int64_t slices = is_per_sample(problem) ? problem.batch : 1;
   Schedule schedule{.tiling = &tiling,
                     .lanes = lanes,
-                    .jobs = problem.batch * tiling.tile_count(),
+                    .slices = slices,
+                    .jobs = problem.batch / slices * tiling.tile_count(),
                     .workload = {.threads = lanes.threads(),
                                  .shared_bytes = static_cast<int>(weights) +
                                                  exchange_bytes(problem, tiling, lanes),

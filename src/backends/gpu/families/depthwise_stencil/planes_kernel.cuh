@@ -15,7 +15,8 @@ template <class T, Stencil kStencil, int kRank, int kCut>
 struct BoxPair {
   BoxLoader<T, kCut> source;
   BoxLoader<T, kCut> target;
-  Point shift;  ///< Makes a window's origin relative to the source box.
+  Point shift;    ///< Makes a window's origin relative to the source box.
+  Point start{};  ///< Of the target box.
 
   BoxPair(const Pointers& pointers, const PlanesArguments& planes,
           const ThreadWork<kStencil, false>& thread_work, int job)
@@ -23,7 +24,6 @@ struct BoxPair {
     constexpr Stencil s = kStencil;
     const bool odd = (job - thread_work.first_job()) % 2 != 0;
     int source_at[3] = {};
-    int target_at[3] = {};
 #pragma unroll
     for (int a = 2; a >= 0; --a) {
       source.extent[a] = a < 3 - kRank ? 1 : source.ref.extent[a];
@@ -33,13 +33,13 @@ struct BoxPair {
 
       const StencilAxis axis = s.axes[a];
       const int run = a == 2 ? s.source_run : 1;
-      target_at[a] = planes.boxes[a].divmod(job) * planes.box[a];
-      target.extent[a] = min(planes.box[a], target.extent[a] - target_at[a]);
-      const int origin = axis.origin(target_at[a]);
+      start.at[a] = planes.boxes[a].divmod(job) * planes.box[a];
+      target.extent[a] = min(planes.box[a], target.extent[a] - start.at[a]);
+      const int origin = axis.origin(start.at[a]);
       const int end = origin + axis.reach(target.extent[a]);
       source_at[a] = max(origin, 0) & -run;
       source.extent[a] = max(min((end + run - 1) & -run, source.extent[a]) - source_at[a], 0);
-      shift.at[a] = target_at[a] / axis.up * axis.down - source_at[a];
+      shift.at[a] = start.at[a] / axis.up * axis.down - source_at[a];
     }
 
     const int first = s.source_channel(thread_work.first_channel);
@@ -51,7 +51,7 @@ struct BoxPair {
     source.global = static_cast<T*>(s.reversed ? pointers.y : pointers.x) +
                     source.ref.strides.at(job, first, source_at);
     target.global = static_cast<T*>(s.reversed ? pointers.x : pointers.y) +
-                    target.ref.strides.at(job, thread_work.first_channel, target_at);
+                    target.ref.strides.at(job, thread_work.first_channel, start.at);
   }
 };
 
@@ -90,7 +90,12 @@ void depthwise_planes(const Pointers& pointers, const PlanesArguments& planes) {
   fetch(thread_work.first_job());
   Worker<T, kStencil, false> worker(pointers, thread_work);
   if constexpr (s.reversed) {
-    if (worker.finishes_directly(pointers)) return await_copies();
+    if (worker.has_non_finite_weight()) {
+      data_pass_directly<T>(pointers, planes.stencil.problem, thread_work.first_channel,
+                            thread_work.channels(), thread_work.block.tile,
+                            planes.stencil.grid.tiles.value);
+      return await_copies();
+    }
   }
   const int source_plane =
       s.source_channel(thread_work.channel) - s.source_channel(thread_work.first_channel);
@@ -113,15 +118,19 @@ void depthwise_planes(const Pointers& pointers, const PlanesArguments& planes) {
       int rest = tile;
       const Point position = tile_position<kStencil>(rest, planes.tiles, kRank);
       Point origin;
+      Point in_whole;
 #pragma unroll
-      for (int a = 0; a < 3; ++a)
+      for (int a = 0; a < 3; ++a) {
         origin.at[a] = s.axes[a].origin(position.at[a]) + boxes.shift.at[a];
+        in_whole.at[a] = boxes.start.at[a] + position.at[a];
+      }
+      const Ends ends = thread_work.ends_at(in_whole);
       if constexpr (kStaging.target) {
         worker.work(source, origin, staged_plane(boxes.target, thread_work.thread.channel),
-                    position);
+                    position, ends);
       } else {
         worker.work(source, origin, global_plane(boxes.target, thread_work.thread.channel),
-                    position);
+                    position, ends);
       }
     }
 

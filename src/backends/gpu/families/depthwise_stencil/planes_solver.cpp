@@ -192,6 +192,16 @@ void add_schedules(const Problem& problem, const Hardware& hardware, PlanesSched
   }
 }
 
+/// Whether each box of the source has the elements that its share of the border repeats.
+bool holds_borders(const Problem& problem, const Tiling& tiling, const BoxPlan& plan) {
+  for (int a = 0; a <= plan.cut; ++a) {
+    const Axis& axis = problem.axes.at(a);
+    if (axis.padding_mode == PaddingMode::zeros || tiling.stencil.axes[a].folds) continue;
+    if (axis.padding_mode == PaddingMode::circular || !has_narrow_border(axis)) return false;
+  }
+  return true;
+}
+
 /// The ways to share a box's tiles among a block.
 std::vector<Lanes> lane_choices(const Tiling& tiling, const BoxPlan& plan) {
   const auto planes = static_cast<int>(plan.target.planes);
@@ -261,6 +271,7 @@ ProgramOffer offer_depthwise_planes(const Problem& problem, const Hardware& hard
     const bool staged =
         problem.pass == Pass::weight || !(whole_chunks || problem.accumulate || problem.residual);
     for (const BoxPlan& plan : box_plans_of(problem, tiling)) {
+      if (!holds_borders(problem, tiling, plan)) continue;
       for (const Lanes& lanes : lane_choices(tiling, plan)) {
         if (!lanes.suit(wanted)) continue;
         add_schedules(problem, hardware, {{&tiling, lanes}, plan, staged}, schedules);

@@ -9,7 +9,8 @@
 
 namespace faltung::gpu::kernels {
 
-FALTUNG_LITERAL(StencilAxis, kernel, down, up, dilation, pad, outputs, step, taps)
+FALTUNG_LITERAL(StencilAxis, kernel, down, up, dilation, pad, outputs, step, taps, before, after,
+                folds)
 FALTUNG_LITERAL(Stencil, axes, reversed, multiplier, channels, source_run, target_run, sums_source)
 
 }  // namespace faltung::gpu::kernels
@@ -36,9 +37,9 @@ std::vector<int64_t> Schedule::split_lengths(const Problem& problem, const Hardw
                                              int64_t granule) const {
   const int64_t at_once =
       int64_t{workload.blocks_per_multiprocessor(hardware)} * hardware.multiprocessors;
-  if (at_once == 0 || jobs > kMaxBlocks / 2) return {};
-  const int64_t groups = channel_groups(problem) * block_groups();
-  const int64_t terms = problem.batch * tiling->tile_count() * tiling->stencil.outputs();
+  if (at_once == 0 || slices * jobs > kMaxBlocks / 2) return {};
+  const int64_t groups = slices * channel_groups(problem) * block_groups();
+  const int64_t terms = problem.batch / slices * tiling->tile_count() * tiling->stencil.outputs();
   const int64_t fewest =
       problem.pass == Pass::weight ? ceil_div(terms, lanes.tiles * kMaxPlainTerms) : 1;
   std::vector<int64_t> lengths;
@@ -67,6 +68,7 @@ kernels::StencilArguments Schedule::arguments(const Problem& problem) const {
           .channels = static_cast<int>(view(problem, target_of(problem)).sizes[1]),
           .threads = {lanes.channels, lanes.tap_blocks, lanes.tiles},
           .grid = {channel_groups(problem), block_groups(), splits()},
+          .slice_splits = splits() / slices,
           .jobs = static_cast<int>(jobs),
           .jobs_per_split = static_cast<int>(jobs_per_split)};
 }
@@ -90,7 +92,7 @@ Program Schedule::program(const Problem& problem, const Hardware& hardware,
 
   Program program = workload.program(options, hardware, kernel, std::move(arguments));
   if (problem.pass == Pass::weight) add_split_k_reduction(program, problem, splits(), hardware);
-  if (problem.moments) program.moment_parts = splits();
+  program.parts = splits();
   return program;
 }
 
@@ -100,7 +102,7 @@ int64_t weight_bytes(const Problem& problem, const Tiling& tiling, const Lanes& 
 }
 
 int exchange_bytes(const Problem& problem, const Tiling& tiling, const Lanes& lanes) {
-  if (problem.moments)
+  if (has_moments(problem) || has_daffine(problem))
     return 3 * lanes.threads() * tiling.stencil.channels * sum_size(problem.dtype);
   if (problem.pass != Pass::weight) return 0;
   return std::min(tiling.stencil.sums(), kernels::kExchangedSums) * (lanes.threads() + 1) *

@@ -29,13 +29,14 @@ struct Lanes {
 struct Schedule {
   const Tiling* tiling = nullptr;
   Lanes lanes;
-  int64_t jobs = 1;  ///< In each channel.
+  int64_t slices = 1;
+  int64_t jobs = 1;  ///< In each channel of a slice.
   int64_t jobs_per_split = 1;
   Workload workload;
   double seconds = 0;
 
   [[nodiscard]] const Tiling* kind() const { return tiling; }
-  [[nodiscard]] int64_t splits() const { return ceil_div(jobs, jobs_per_split); }
+  [[nodiscard]] int64_t splits() const { return slices * ceil_div(jobs, jobs_per_split); }
   [[nodiscard]] int64_t channel_groups(const Problem& problem) const;
   [[nodiscard]] int64_t block_groups() const {
     return ceil_div(tiling->shared_tap_blocks, lanes.tap_blocks);

@@ -1,10 +1,12 @@
 // One thread's share of a depthwise pass: a tile of the target, held in registers, against a block
 // of taps. Every loop here is unrolled, so each source element is loaded and converted once and
 // then meets all its taps. Plain multiply-adds in the order of the formula; padding is a masked
-// load.
+// load, or a load of what it repeats.
 #pragma once
 
+#include "backends/gpu/device/border.cuh"
 #include "backends/gpu/device/epilogue.cuh"
+#include "backends/gpu/device/prologue.cuh"
 #include "backends/gpu/families/depthwise_stencil/config.hpp"
 
 namespace faltung::gpu::kernels {
@@ -12,6 +14,15 @@ namespace faltung::gpu::kernels {
 struct Point {
   int at[3];
 };
+
+/// Whether a tile is the first, and whether the last, along each axis of the target.
+struct Ends {
+  bool first[3];
+  bool last[3];
+};
+
+/// Whether the source is read with a border along an axis.
+constexpr bool repeats(const StencilAxis& axis, int a) { return has_border(a) && !axis.folds; }
 
 /// A thread's channels of a tensor, or of a box of it, in global or shared memory.
 template <class T, class Index, int kPixel>
@@ -35,10 +46,18 @@ class Patch {
 
   struct Row {
     T* first;
+    bool inside;
     Mask mask;
 
     bool holds(int pack) const { return (mask.words[pack / 32] >> pack % 32 & 1) != 0; }
     T* address(int pack) const { return first + Index{pack * kSpacing} * kPixel; }
+    /// The first elements of a pixel that is known to lie within the row.
+    template <int kElements>
+    Pack<T, kElements> load_pixel(int column) const {
+      Pack<T, kElements> values{};
+      if (inside) values = Pack<T, kElements>::load(first + Index{column} * kPixel);
+      return values;
+    }
     Pack<T, kPack> load(int pack) const {
       Pack<T, kPack> values{};
       if (holds(pack)) values = Pack<T, kPack>::load(address(pack));
@@ -58,10 +77,16 @@ class Patch {
     }
   }
 
+  /// Where to read for a position on an axis with a border. Both count from the origin.
+  int repeated(int axis, int offset) const {
+    const int at = bordered(axis, origin_.at[axis] + offset, image_.extent[axis]);
+    return min(max(at, 0), image_.extent[axis] - 1) - origin_.at[axis];
+  }
+
   /// The row `d` slices and `h` rows on from the origin.
   Row row(int d, int h) const {
     const bool inside = is_inside(0, d) && is_inside(1, h);
-    Row row{image_.first + d * image_.slice + h * image_.row};
+    Row row{image_.first + d * image_.slice + h * image_.row, inside};
 #pragma unroll
     for (int i = 0; i < (kCount + 31) / 32; ++i)
       row.mask.words[i] = opaque(inside ? columns_.words[i] : 0);
@@ -95,6 +120,8 @@ struct Tile {
   static constexpr int kRun = kStencil.target_run;
   static constexpr int kPack = kChannels * kRun;
 
+  using Packs = Pack<T, kPack>[kStencil.outputs() / kRun];
+
   Sum<T> values[kStencil.outputs() * kChannels];
 
   template <class Target>
@@ -103,6 +130,26 @@ struct Tile {
       const auto pack = row.load(index);
 #pragma unroll
       for (int i = 0; i < kPack; ++i) sums[i] = pack[i];
+    });
+  }
+
+  /// Loads the tile's places in another image, as they lie.
+  template <class Beside>
+  void fetch(Packs& packs, const Beside& beside, const Point& position) {
+    for_each_pack(beside, position, [&](const auto& row, int index, Sum<T>* sums) {
+      packs[(sums - values) / kPack] = row.load(index);
+    });
+  }
+
+  /// Replaces each value by `through(channel, what was fetched, value, exists)`.
+  template <class Target, class Through>
+  void combine(const Packs& packs, const Target& target, const Point& position,
+               const Through& through) {
+    for_each_pack(target, position, [&](const auto& row, int index, Sum<T>* sums) {
+      const auto& pack = packs[(sums - values) / kPack];
+#pragma unroll
+      for (int i = 0; i < kPack; ++i)
+        sums[i] = through(i % kChannels, pack[i], sums[i], row.holds(index));
     });
   }
 
@@ -141,14 +188,77 @@ struct Tile {
   }
 };
 
+/// The outputs along one axis of a tile, and if it folds the positions of the border around them.
+struct Outputs {
+  StencilAxis axis;
+  int a;
+
+  constexpr int begin() const { return axis.folds ? -border_of(a).before : 0; }
+  constexpr int count() const {
+    return axis.outputs + (axis.folds ? border_of(a).after : 0) - begin();
+  }
+  /// The output that takes the products of the i-th of them.
+  constexpr int owner(int i) const {
+    return unpadded(border_of(a).kind, begin() + i, axis.outputs);
+  }
+  /// Whether an element of the window can hold anything for it.
+  constexpr bool reaches(int i, int element) const {
+    if (begin() + i < 0) return element >= axis.before;
+    return element >= 0 &&
+           (begin() + i < axis.outputs || element < axis.inputs(axis.kernel) - axis.after);
+  }
+  bool exists(int i, const Ends& ends) const {
+    return begin() + i < 0 ? ends.first[a] : begin() + i < axis.outputs || ends.last[a];
+  }
+};
+
+/// Loads one row of a window of kWidth taps. What no tap reads, the compiler drops.
+template <class T, Stencil kStencil, int kWidth, class Rows, class Row>
+void load_row(Sum<T>* window, const Rows& rows, const Row& row,
+              const Prologue<T, kStencil.channels>& prologue) {
+  constexpr Stencil s = kStencil;
+  constexpr StencilAxis w = s.axes[2];
+  constexpr int kPack = s.channels * s.source_run;
+  const auto finished = [&](int channel, Sum<T> element, bool exists) -> Sum<T> {
+    if constexpr (!kHasPrologue) return element;
+    const Sum<T> value = prologue(channel, element);
+    return exists || !kFusion.affine ? value : 0;
+  };
+#pragma unroll
+  for (int run = 0; run < s.runs(kWidth); ++run) {
+    const auto pack = row.load(run);
+#pragma unroll
+    for (int i = 0; i < kPack; ++i)
+      window[run * kPack + i] = finished(i % s.channels, pack[i], row.holds(run));
+  }
+  if constexpr (repeats(w, 2)) {
+#pragma unroll
+    for (int column = 0; column < w.inputs(kWidth); ++column) {
+      if (column >= w.before && column < w.inputs(w.kernel) - w.after) continue;
+      const auto pixel =
+          row.template load_pixel<s.channels>(rows.repeated(2, s.lead() + column * w.step));
+#pragma unroll
+      for (int i = 0; i < s.channels; ++i)
+        window[(s.lead() + column) * s.channels + i] = finished(i, pixel[i], row.inside);
+    }
+  }
+}
+
 /// Calls `meet(output, tap, element)` for every product of a tile with the first kDepth by kHeight
 /// by kWidth taps of a block. `output` indexes Tile::values, and `tap` a block's weights likewise.
 template <class T, Stencil kStencil, int kDepth, int kHeight, int kWidth, class Source, class Meet>
-void sweep(const Source& source, Point origin, const Meet& meet) {
+void sweep(const Source& source, Point origin, const Prologue<T, kStencil.channels>& prologue,
+           const Ends& ends, const Meet& meet) {
   constexpr Stencil s = kStencil;
   constexpr StencilAxis d = s.axes[0];
   constexpr StencilAxis h = s.axes[1];
   constexpr StencilAxis w = s.axes[2];
+  constexpr Outputs slices{d, 0};
+  constexpr Outputs tile_rows{h, 1};
+  constexpr Outputs columns{w, 2};
+  constexpr int kTileRows = tile_rows.count();
+  constexpr int kTileLines = slices.count() * kTileRows;
+  constexpr int kColumns = columns.count();
   constexpr int kPack = s.channels * s.source_run;
   constexpr int kRuns = s.runs(kWidth);
   constexpr int kLead = s.lead();
@@ -159,31 +269,39 @@ void sweep(const Source& source, Point origin, const Meet& meet) {
 
 #pragma unroll
   for (int line = 0; line < kLines; ++line) {
-    // Load one row of the window. What no tap reads, the compiler drops.
-    const auto row = rows.row(line / kRows * d.step, line % kRows * h.step);
+    const int at_d = line / kRows * d.step;
+    const int at_h = line % kRows * h.step;
     Sum<T> window[kRuns * kPack];
-#pragma unroll
-    for (int run = 0; run < kRuns; ++run) {
-      const auto pack = row.load(run);
-#pragma unroll
-      for (int i = 0; i < kPack; ++i) window[run * kPack + i] = pack[i];
-    }
+    load_row<T, kStencil, kWidth>(window, rows,
+                                  rows.row(repeats(d, 0) ? rows.repeated(0, at_d) : at_d,
+                                           repeats(h, 1) ? rows.repeated(1, at_h) : at_h),
+                                  prologue);
 
     // Give it to each row of the tile that reads it.
 #pragma unroll
-    for (int tile_row = 0; tile_row < d.outputs * h.outputs; ++tile_row) {
-      const int tap_d = d.tap(tile_row / h.outputs, line / kRows, kDepth);
-      const int tap_h = h.tap(tile_row % h.outputs, line % kRows, kHeight);
-      if (tap_d < 0 || tap_h < 0) continue;
+    for (int tile_line = 0; tile_line < kTileLines; ++tile_line) {
+      const int slice = tile_line / kTileRows;
+      const int row = tile_line % kTileRows;
+      const int tap_d = d.tap(slices.begin() + slice, line / kRows, kDepth);
+      const int tap_h = h.tap(tile_rows.begin() + row, line % kRows, kHeight);
+      if (tap_d < 0 || tap_h < 0 || !slices.reaches(slice, line / kRows) ||
+          !tile_rows.reaches(row, line % kRows) || !slices.exists(slice, ends) ||
+          !tile_rows.exists(row, ends)) {
+        continue;
+      }
+      const int first_output = (slices.owner(slice) * h.outputs + tile_rows.owner(row)) * w.outputs;
 #pragma unroll
-      for (int product = 0; product < kWidth * w.outputs * s.channels; ++product) {
-        const int channel = product % s.channels;
-        const int column = product / s.channels % w.outputs;
-        const int tap_w = product / s.channels / w.outputs;
-        if (w.input(column, tap_w) < 0) continue;
-        meet((tile_row * w.outputs + column) * s.channels + channel,
-             ((tap_d * h.taps + tap_h) * w.taps + tap_w) * s.channels + channel,
-             window[(kLead + w.input(column, tap_w)) * s.channels + channel]);
+      for (int product = 0; product < kWidth * kColumns; ++product) {
+        const int column = product % kColumns;
+        const int tap_w = product / kColumns;
+        const int input = w.input(columns.begin() + column, tap_w);
+        if (!columns.reaches(column, input) || !columns.exists(column, ends)) continue;
+#pragma unroll
+        for (int channel = 0; channel < s.channels; ++channel) {
+          meet((first_output + columns.owner(column)) * s.channels + channel,
+               ((tap_d * h.taps + tap_h) * w.taps + tap_w) * s.channels + channel,
+               window[(kLead + input) * s.channels + channel]);
+        }
       }
     }
   }
@@ -206,14 +324,16 @@ void for_each_block(int origin, int extent, const Visit& visit) {
     visit(Count<axis.kernel>{}, 0, origin);
   } else {
     constexpr int kReach = (axis.inputs(axis.taps) - 1) * axis.step;
-    const int begin = (max(-origin - kReach, 0) + kAdvance - 1) / kAdvance;
-    const int end = min((max(extent - origin, 0) + kAdvance - 1) / kAdvance, kWhole);
+    constexpr bool kAll = axis.before > 0;  // There is a border.
+    const int begin = kAll ? 0 : (max(-origin - kReach, 0) + kAdvance - 1) / kAdvance;
+    const int end =
+        kAll ? kWhole : min((max(extent - origin, 0) + kAdvance - 1) / kAdvance, kWhole);
 #pragma unroll 1
     for (int tap_block = begin; tap_block < end; ++tap_block) {
       visit(Count<axis.taps>{}, tap_block, origin + tap_block * kAdvance);
     }
     if constexpr (kRest > 0) {
-      if (origin + kWhole * kAdvance < extent)
+      if (kAll || origin + kWhole * kAdvance < extent)
         visit(Count<kRest>{}, kWhole, origin + kWhole * kAdvance);
     }
   }
@@ -222,6 +342,7 @@ void for_each_block(int origin, int extent, const Visit& visit) {
 /// Adds to a tile its products with one source channel's weights, which lie in shared memory.
 template <class T, Stencil kStencil, class Source>
 void correlate(Tile<T, kStencil>& tile, const Source& source, const Point& origin,
+               const Prologue<T, kStencil.channels>& prologue, const Ends& ends,
                const Sum<T>* weights) {
   using Four = Pack<Sum<T>, 16 / sizeof(Sum<T>)>;
   constexpr int kPerLoad = sizeof(Four) / sizeof(Sum<T>);
@@ -241,7 +362,7 @@ void correlate(Tile<T, kStencil>& tile, const Source& source, const Point& origi
                   taps[i] = Four::load(weights + tap_block * kPitch + i * kPerLoad);
                 }
                 sweep<T, kStencil, D::value, H::value, W::value>(
-                    source, {d, h, w}, [&](int output, int tap, Sum<T> element) {
+                    source, {d, h, w}, prologue, ends, [&](int output, int tap, Sum<T> element) {
                       tile.values[output] += taps[tap / kPerLoad][tap % kPerLoad] * element;
                     });
               });

@@ -69,6 +69,19 @@ std::vector<StencilAxis> axis_choices(StencilAxis axis, int index, int rank, int
   return choices;
 }
 
+/// Sets `before` and `after`. Returns false if such tiles cannot fold the border.
+bool place_border(StencilAxis& axis, const Axis& whole, int64_t source, int64_t target) {
+  if (whole.padding_mode == PaddingMode::zeros) return true;
+  if (axis.tap_blocks() > 1 || axis.step > 1) {
+    axis.before = axis.inputs(axis.taps);
+    return !axis.folds;
+  }
+  const int last_origin = axis.origin(axis.position(tiles_along(axis, target) - 1));
+  axis.before = std::max(-axis.origin(0), 0);
+  axis.after = std::max(last_origin + axis.inputs(axis.kernel) - static_cast<int>(source), 0);
+  return !axis.folds || (target % axis.outputs == 0 && axis.outputs > border_width(whole));
+}
+
 /// The elements of a block's window that some tap reads, at most.
 int inputs_read(const StencilAxis& axis) {
   const int spacing =
@@ -80,7 +93,7 @@ int inputs_read(const StencilAxis& axis) {
 /// The blocks of taps that a tile runs on average, given that it skips those in the padding.
 double blocks_run(const StencilAxis& axis, int64_t source_extent) {
   const double all = static_cast<double>(axis.kernel) / axis.taps;
-  if (axis.tap_blocks() == 1) return all;
+  if (axis.tap_blocks() == 1 || axis.before > 0) return all;
   const int reach = (axis.inputs(axis.taps) - 1) * axis.step;
   const double meeting = static_cast<double>(source_extent + reach) / axis.advance();
   return std::min(all * (1 - 0.25 * std::min(1.0, all / meeting)), meeting);
@@ -103,6 +116,13 @@ bool covers_source(const Problem& problem, const Stencil& stencil) {
 
 std::string refusal(const Problem& problem) {
   if (std::string reason = depthwise_refusal(problem); !reason.empty()) return reason;
+  for (const Axis& axis : problem.axes) {
+    if (folds(problem, axis) &&
+        (axis.padding_mode == PaddingMode::circular || !has_narrow_border(axis))) {
+      return "its data pass takes circular padding over a whole number of strides, and other "
+             "modes over less than half a window";
+    }
+  }
   if (const Stencil s = untiled(problem); s.sums_source && !covers_source(problem, s)) {
     return "it sums a bias gradient over x only if some of its taps meet each element once";
   }
@@ -121,24 +141,28 @@ Stencil untiled(const Problem& problem) {
         .down = stencil.reversed ? 1 : stride,
         .up = stencil.reversed ? stride : 1,
         .dilation = static_cast<int>(axis.dilation),
-        .pad = static_cast<int>(stencil.reversed ? span(axis) - 1 - axis.pad : axis.pad)};
+        .pad = static_cast<int>(stencil.reversed ? span(axis) - 1 - axis.pad : axis.pad),
+        .folds = folds(problem, axis)};
   }
   return stencil;
 }
 
 void for_each_tiling(const Problem& problem, const Stencil& base, const Recipe& wanted,
                      const std::function<void(const Stencil&)>& visit) {
+  const View source = view(problem, source_of(problem));
   const View target = view(problem, target_of(problem));
   const auto choices = [&](int a) {
-    auto axes = axis_choices(base.axes[a], a, spatial_rank(problem), target.sizes.at(2 + a));
-    std::erase_if(axes, [&](const StencilAxis& axis) {
-      if (!wanted.allows("tile", axis.outputs, kWidth - a) ||
-          !wanted.allows("taps", axis.taps, kWidth - a)) {
-        return true;
-      }
+    std::vector<StencilAxis> axes;
+    for (StencilAxis axis :
+         axis_choices(base.axes[a], a, spatial_rank(problem), target.sizes.at(2 + a))) {
       // The first block of taps sums the bias gradient.
-      return base.sums_source && axis.first_covering_tap() + axis.down > axis.taps;
-    });
+      const bool covers = !base.sums_source || axis.first_covering_tap() + axis.down <= axis.taps;
+      if (covers && wanted.allows("tile", axis.outputs, kWidth - a) &&
+          wanted.allows("taps", axis.taps, kWidth - a) &&
+          place_border(axis, problem.axes.at(a), source.sizes.at(2 + a), target.sizes.at(2 + a))) {
+        axes.push_back(axis);
+      }
+    }
     return axes;
   };
   const std::vector<StencilAxis> heights = choices(kHeight);
@@ -177,6 +201,9 @@ Tiling::Tiling(const Problem& problem, const Stencil& s, int instructions_per_ac
     tiles.at(a) = tiles_along(s.axes[a], target.sizes.at(2 + a));
     if (!weight_pass) blocks *= blocks_run(s.axes[a], source.sizes.at(2 + a));
     products /= s.axes[a].up;
+    // At each end, a folded border adds a triangle of taps.
+    const int64_t folded = s.axes[a].folds ? border_width(problem.axes.at(a)) : 0;
+    products *= 1 + 1.0 * folded * (folded + 1) / (s.axes[a].outputs * s.axes[a].kernel);
   }
   if (weight_pass) shared_tap_blocks = s.tap_blocks();
 
@@ -184,8 +211,9 @@ Tiling::Tiling(const Problem& problem, const Stencil& s, int instructions_per_ac
   const int rows = inputs_read(s.axes[kDepth]) * inputs_read(s.axes[kHeight]);
   const int columns = inputs_read(width);
   const int outputs = s.outputs() * s.channels;
-  source_loads = blocks * rows * std::min(s.runs(width.taps), columns);
-  target_accesses = static_cast<double>(s.outputs()) / s.target_run;
+  const int lone = width.folds ? 0 : width.before + width.after;
+  source_loads = blocks * rows * std::min(s.runs(width.taps) + lone, columns);
+  target_accesses = (problem.primal ? 2.0 : 1.0) * s.outputs() / s.target_run;
   weight_loads = weight_pass ? 0 : blocks * s.block_pitch() * sum_size(problem.dtype) / 16;
 
   const int size = size_of(problem.dtype);
@@ -197,11 +225,15 @@ Tiling::Tiling(const Problem& problem, const Stencil& s, int instructions_per_ac
                  blocks * (words * products + kBlockInstructions + kRowInstructions * rows) +
                  (instructions_per_access + zeroing) * (source_loads + target_accesses) +
                  (weight_pass && problem.bias == Bias::none ? 0 : outputs);
-  if (problem.moments) instructions += 5 * words * outputs + 2 * target_accesses;
-  const int moments = problem.moments ? 2 * s.channels + 1 : 0;
-  resident_threads =
-      gpu::resident_threads(kSpareRegisters + words * (outputs + s.sums() + moments +
-                                                       std::min(columns, 24) * s.channels));
+  if (has_moments(problem)) instructions += 5 * words * outputs + 2 * target_accesses;
+  instructions += words * prologue_instructions(problem) *
+                  (problem.primal ? outputs : blocks * rows * columns * s.channels);
+  const int pairs =
+      int{has_moments(problem)} + int{has_affine(problem)} + int{has_daffine(problem)};
+  const int fused =
+      2 * pairs * s.channels + std::min(lone, columns) + (problem.primal ? outputs / 2 : 0);
+  resident_threads = gpu::resident_threads(
+      kSpareRegisters + words * (outputs + s.sums() + fused + std::min(columns, 24) * s.channels));
 }
 
 double Tiling::fixed_instructions(const Problem& problem, int channels, int threads) const {
@@ -210,7 +242,8 @@ double Tiling::fixed_instructions(const Problem& problem, int channels, int thre
   if (problem.pass == Pass::weight)
     return kStart + 4.0 * stencil.sums() + 60.0 * std::max(1, stencil.sums() * channels / threads);
   const double weights = 1.0 * channels * stencil.channels * stencil.gathered() * stencil.taps();
-  const double merging = problem.moments ? 100 + 40 * stencil.channels : 0;
+  const double merging =
+      has_moments(problem) || has_daffine(problem) ? 100 + 40 * stencil.channels : 0;
   return kStart + kPerStagedWeight * std::ceil(weights / threads) + merging;
 }
 

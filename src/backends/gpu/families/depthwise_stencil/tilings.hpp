@@ -6,13 +6,16 @@
 #include <string>
 #include <vector>
 
-#include "backends/gpu/codegen/program.hpp"
+#include "backends/gpu/codegen/fusion.hpp"
 #include "backends/gpu/families/depthwise_stencil/config.hpp"
 
 namespace faltung::gpu::stencil {
 
 /// Why the stencil kernels cannot take a problem in any layout, or nothing.
 std::string refusal(const Problem& problem);
+
+/// Whether each window that meets the border also holds what that repeats, unless it is circular.
+constexpr bool has_narrow_border(const Axis& axis) { return 2 * border_width(axis) < span(axis); }
 
 /// The problem as a stencil whose tiles and blocks are still to be chosen.
 kernels::Stencil untiled(const Problem& problem);

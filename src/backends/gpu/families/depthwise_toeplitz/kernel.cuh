@@ -19,9 +19,9 @@ void depthwise_bands(const Pointers& pointers, const ToeplitzArguments& argument
   constexpr bool kReadsTarget = !kWrites || b.accumulate;
   const ToeplitzWarp<kConfig> warp(arguments);
   T* const shared = reinterpret_cast<T*>(shared_memory());
-  PlaneLoader<T, kConfig.source, b.threads()> source(
+  PlaneLoader<T, kConfig.source, b.threads(), kHasBorders> source(
       b.reversed ? pointers.y : pointers.x, arguments.source, arguments, shared + b.source_start());
-  PlaneLoader<T, kConfig.target, b.threads()> target(
+  PlaneLoader<T, kConfig.target, b.threads(), false> target(
       b.reversed ? pointers.x : pointers.y, arguments.target, arguments, shared + b.target_start());
 
   const auto origin_of = [&](int job) {

@@ -3,12 +3,12 @@
 // pixels are transposed into rows.
 #pragma once
 
-#include "backends/gpu/device/elements.cuh"
+#include "backends/gpu/device/border.cuh"
 #include "backends/gpu/families/depthwise_toeplitz/config.hpp"
 
 namespace faltung::gpu::kernels {
 
-template <class T, SmemPlanes kPlanes, int kThreads>
+template <class T, SmemPlanes kPlanes, int kThreads, bool kBordered>
 class PlaneLoader {
  public:
   PlaneLoader(void* tensor, const TensorRef& ref, const ToeplitzArguments& arguments, T* planes)
@@ -16,6 +16,7 @@ class PlaneLoader {
 
   /// From the tensor to the registers.
   void fetch(const Origin& origin) {
+    first_column_ = origin.at[2];
     const int thread = fresh_thread_index();
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
@@ -34,7 +35,12 @@ class PlaneLoader {
       const Unit unit(thread, round);
       if (!unit.exists) continue;
 #pragma unroll
-      for (int c = 0; c < kChannels; ++c) row_of(held_[round], c).store(place(unit, c));
+      for (int c = 0; c < kChannels; ++c) {
+        RowPack row = row_of(held_[round], c);
+        if constexpr (kBordered && !kPlanes.channels_last)
+          row = as_border(row, first_column_ + unit.column, ref_.extent[2]);
+        row.store(place(unit, c));
+      }
     }
   }
 
@@ -90,13 +96,20 @@ class PlaneLoader {
            unit.row * planes.pitch + unit.column;
   }
 
+  /// Both positions count from the origin.
+  template <int kRun = 1>
+  int read_for(const Origin& origin, int a, int at) const {
+    if (!kBordered || !has_border(a)) return at;
+    return bordered<kRun>(a, origin.at[a] + at, ref_.extent[a]) - origin.at[a];
+  }
+
   /// Calls `visit(i, address, inside the tensor)` for each of a unit's accesses to global memory.
   template <class Visit>
   void for_each_pack(const Origin& origin, const Unit& unit, const Visit& visit) const {
     constexpr SmemPlanes planes = kPlanes;
     const auto row = static_cast<unsigned>(unit.row);
-    const int h = row % planes.extent[1];
-    const int d = row / planes.extent[1] % planes.extent[0];
+    const int h = read_for(origin, 1, row % planes.extent[1]);
+    const int d = read_for(origin, 0, row / planes.extent[1] % planes.extent[0]);
     const int n = planes.samples > 1 ? row / planes.extent[1] / planes.extent[0] : 0;
     const bool row_inside = unit.exists && origin.sample + n < arguments_.batch &&
                             within(origin.at[0] + d, ref_.extent[0]) &&
@@ -113,7 +126,8 @@ class PlaneLoader {
 #pragma unroll
     for (int i = 0; i < kPacks; ++i) {
       const int channel = unit.channel + (planes.channels_last ? 0 : i);
-      const int column = unit.column + (planes.channels_last ? i : 0);
+      const int column = read_for<planes.channels_last ? 1 : kColumns>(
+          origin, 2, unit.column + (planes.channels_last ? i : 0));
       visit(i, first + (offset + channel * channel_stride + column * column_stride),
             row_inside && origin.channel + channel < arguments_.channels &&
                 within(origin.at[2] + column, ref_.extent[2]));
@@ -152,6 +166,7 @@ class PlaneLoader {
   const ToeplitzArguments& arguments_;
   T* planes_;
   GlobalPack held_[kRounds][kPacks];
+  int first_column_;  ///< Of the box that is held.
 };
 
 }  // namespace faltung::gpu::kernels

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <span>
 
+#include "backends/gpu/codegen/fusion.hpp"
 #include "backends/gpu/codegen/literal.hpp"
 #include "backends/gpu/codegen/split_k.hpp"
 #include "backends/gpu/families/depthwise_limits.hpp"
@@ -59,13 +60,18 @@ int64_t boxes_along(const Problem& problem, const ToeplitzConfig& config, int a)
   return ceil_div(view(problem, target_of(problem)).sizes.at(2 + a), config.target.extent[a]);
 }
 
-/// Whether every offset within a box fits 32 bits.
-bool is_compact(const SmemPlanes& planes, const Layout& layout) {
+/// Whether every offset within a box fits 32 bits. A border may repeat any part of its axis.
+bool is_compact(const SmemPlanes& planes, const Problem& problem, Operand operand) {
+  const Layout& layout = member(problem, operand);
   const auto reach = [](int64_t count, int64_t stride) {
     return static_cast<double>(count) * std::abs(static_cast<double>(stride));
   };
   double total = reach(planes.samples - 1, layout.outer) + reach(planes.channels, layout.channel);
-  for (int a = 0; a < 3; ++a) total += reach(planes.extent[a], layout.spatial.at(a));
+  for (int a = 0; a < 3; ++a) {
+    const Axis& axis = problem.axes.at(a);
+    const int64_t repeated = axis.padding_mode == PaddingMode::zeros ? 0 : axis.in;
+    total += reach(planes.extent[a] + repeated, layout.spatial.at(a));
+  }
   return total < static_cast<double>(kMaxBlocks);
 }
 
@@ -160,8 +166,8 @@ void add_schedules(const Problem& problem, const Hardware& hardware, const Toepl
   const int64_t at_once =
       int64_t{workload.blocks_per_multiprocessor(hardware)} * hardware.multiprocessors;
   if (at_once == 0 || schedule.jobs > kMaxBlocks / 2 ||
-      !is_compact(config.source, member(problem, source_of(problem))) ||
-      !is_compact(config.target, member(problem, target_of(problem)))) {
+      !is_compact(config.source, problem, source_of(problem)) ||
+      !is_compact(config.target, problem, target_of(problem))) {
     return;
   }
 
@@ -234,6 +240,8 @@ ProgramOffer offer_depthwise_toeplitz(const Problem& problem, const Hardware& ha
                                       const Recipe& wanted) {
   using namespace toeplitz;
   if (std::string reason = depthwise_refusal(problem); !reason.empty())
+    return ProgramOffer::decline(reason);
+  if (std::string reason = refusal_of_folds(problem); !reason.empty())
     return ProgramOffer::decline(reason);
   if (size_of(problem.dtype) != 2) return ProgramOffer::decline("it takes only bf16 and f16");
   if (problem.out_channels != 1) return ProgramOffer::decline("it takes no channel multiplier");

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "backends/gpu/codegen/fusion.hpp"
 #include "backends/gpu/model/even_sizes.hpp"
 
 namespace faltung::gpu::toeplitz {
@@ -50,7 +51,8 @@ class Enumeration {
     const int64_t source_chunks = ceil_div(source_.sizes[4], kChunkColumns);
     if (chunks <= kMaxChunks && source_chunks <= kMaxWindow) {
       config_.chunks = static_cast<int>(chunks);
-      set_width(false, chunks, source_chunks);
+      const bool haloed = config_.axes[kWidth].haloed = has_border(kWidth);
+      set_width(haloed, chunks, haloed ? chunks + config_.offsets() - 1 : source_chunks);
       return;
     }
     // Segments of an odd number of chunks lie in different banks.
@@ -67,6 +69,10 @@ class Enumeration {
   }
 
  private:
+  [[nodiscard]] bool has_border(int a) const {
+    return problem_.axes.at(a).padding_mode != PaddingMode::zeros;
+  }
+
   void set_width(bool haloed, int64_t target_chunks, int64_t source_chunks) {
     config_.axes[kWidth].haloed = haloed;
     for (const auto& [planes, chunks] :
@@ -90,7 +96,7 @@ class Enumeration {
 
   void set_extent(int a, int extent) {
     kernels::ToeplitzAxis& axis = config_.axes[a];
-    axis.haloed = extent < target_.sizes.at(2 + a);
+    axis.haloed = extent < target_.sizes.at(2 + a) || has_border(a);
     const int64_t reach = extent + int64_t{axis.kernel - 1} * axis.dilation;
     config_.target.extent[a] = extent;
     config_.source.extent[a] = static_cast<int>(axis.haloed ? reach : source_.sizes.at(2 + a));
@@ -138,6 +144,9 @@ class Enumeration {
     } else {
       planes.unit_columns = dividing_power_of_two(
           outer_strides | layout.channel | view(problem_, operand).sizes[4], most);
+      if (operand == source_of(problem_) &&
+          !allows_runs(problem_.axes[kWidth], planes.unit_columns))
+        planes.unit_columns = 1;
       planes.unit_channels = dividing_power_of_two(channels, kChunkColumns / planes.unit_columns);
     }
   }

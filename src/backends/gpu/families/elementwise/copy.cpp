@@ -91,13 +91,16 @@ Program copy_program(const Copy& copy) {
       matrix && !copy.accumulate && matrix->rows * matrix->columns >= 4LL * kThreads) {
     return {.launches = {transpose_launch(copy, *matrix, count)}};
   }
-  const int run =
-      std::min(walker.longest_run(&kernels::Walk::from, copy.dtype, copy.from.alignment),
-               walker.longest_run(&kernels::Walk::to, copy.dtype, copy.to.alignment));
+  const int run = walker.walk().from[4] == 1
+                      ? walker.longest_run(&kernels::Walk::to, copy.dtype, copy.to.alignment)
+                      : 1;
+  const int piece =
+      std::min(walker.longest_run(&kernels::Walk::from, copy.dtype, copy.from.alignment), run);
   walker.take_runs(run);
-  return walk_program(walker, "copy",
-                      concat(walker.config(), ", ", run, ", ", std::boolalpha, copy.accumulate),
-                      copy.dtype);
+  return walk_program(
+      walker, "copy",
+      concat(walker.config(), ", ", run, ", ", piece, ", ", std::boolalpha, copy.accumulate),
+      copy.dtype);
 }
 
 Program gather_program(const Gather& gather) {

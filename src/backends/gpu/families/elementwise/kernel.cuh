@@ -31,13 +31,21 @@ Offsets locate(const Walk& walk, Long step) {
 
 inline Long global_thread() { return Long{blockIdx.x} * blockDim.x + threadIdx.x; }
 
-/// Writes x to y, or adds it.
-template <class T, int kAxes, class Index, int kRun, bool kAccumulate>
+/// Writes x to y, or adds it. x may be less aligned, and is read in pieces of kPiece elements.
+template <class T, int kAxes, class Index, int kRun, int kPiece, bool kAccumulate>
 void copy(const Pointers& pointers, const Walk& walk) {
   if (global_thread() >= walk.count) return;
   const Offsets at = locate<kAxes, Index>(walk, global_thread());
   T* const target = static_cast<T*>(pointers.y) + at.to;
-  auto pack = Pack<T, kRun>::load(static_cast<const T*>(pointers.x) + at.from);
+  struct {
+    Pack<T, kPiece> pieces[kRun / kPiece];
+  } source;
+#pragma unroll
+  for (int i = 0; i < kRun / kPiece; ++i) {
+    source.pieces[i] =
+        Pack<T, kPiece>::load(static_cast<const T*>(pointers.x) + at.from + i * kPiece);
+  }
+  auto pack = __builtin_bit_cast(Pack<T, kRun>, source);
   if constexpr (kAccumulate) {
     const auto old = Pack<T, kRun>::load(target);
     Sum<T> sums[kRun];

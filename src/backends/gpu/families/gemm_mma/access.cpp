@@ -5,6 +5,8 @@
 #include <limits>
 #include <numeric>
 
+#include "backends/gpu/codegen/fusion.hpp"
+
 namespace faltung::gpu::gemm {
 namespace {
 
@@ -36,7 +38,10 @@ bool align_source_rows(Tiling& tiling, int vector) {
   const int box_step = tiling.boxes(kWidth) > 1 ? gemm.box[kWidth] * width.step : 0;
   const int part_step =
       tiling.parts(kWidth) > 1 ? gemm.part[kWidth] * gemm.dilation[kWidth] * fold : 0;
-  if (early % fold != 0 || (box_step | part_step) % vector != 0) return false;
+  if (early % fold != 0 || (box_step | part_step) % vector != 0 ||
+      !allows_runs(tiling.problem->axes[kWidth], vector)) {
+    return false;
+  }
 
   SmemAxis axis =
       covering(gemm.box[kWidth], width.step / fold, reach_of(gemm, kWidth) + early / fold);
@@ -150,6 +155,10 @@ bool is_compact(const Tiling& tiling) {
     const SmemAxis& axis = gemm.source.axes[a];
     add(1.0 * axis.extent * axis.period * (a == kWidth ? gemm.source.fold : 1) - 1,
         source.spatial.at(a));
+    // A border may repeat any part of its axis.
+    const Axis& whole = tiling.problem->axes.at(a);
+    if (whole.padding_mode != PaddingMode::zeros)
+      add(static_cast<double>(whole.in), source.spatial.at(a));
     add(gemm.box[a] * gemm.period[a] - 1, target.spatial.at(a));
   }
   return reach * size_of(tiling.problem->dtype) < std::numeric_limits<int>::max();

@@ -63,7 +63,7 @@ class BlockWork {
       const int start = origin.at[a] * g.source.axes[a].period + part;
       origin.at[a] = (a == 2 ? (start - g.lead) * g.source.fold : start) - arguments.axes[a].pad;
     }
-    TileLoader<T, kConfig.source, g.pipeline.held_words>(
+    TileLoader<T, kConfig.source, g.pipeline.held_words, kHasBorders>(
         g.reversed ? pointers.y : pointers.x, arguments.source, batch(), origin,
         groups() * arguments.source_channels - channel)
         .fill(tile, producer_acquire);

@@ -117,6 +117,8 @@ std::vector<Lowering> lowerings_of(const Problem& problem) {
   std::vector<Lowering> lowerings;
   for (const bool reversed : {false, true}) {
     if (problem.pass == (reversed ? Pass::forward : Pass::data)) continue;
+    // Only a source has a border.
+    if (reversed && problem.pass == Pass::weight && has_padding_modes(problem)) continue;
     for (const int bundle : bundles_of(problem)) {
       const auto in = static_cast<int>(bundle * problem.in_channels);
       const auto out = static_cast<int>(bundle * problem.out_channels);

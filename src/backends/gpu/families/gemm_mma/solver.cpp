@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "backends/gpu/codegen/fusion.hpp"
 #include "backends/gpu/families/gemm_mma/cost.hpp"
 #include "backends/gpu/families/gemm_mma/program.hpp"
 #include "backends/gpu/model/shortlist.hpp"
@@ -45,7 +46,7 @@ std::string refusal(const Problem& problem) {
       return "it counts positions up to 2^29";
     }
   }
-  return {};
+  return refusal_of_folds(problem);
 }
 
 /// The quickest number of splits, among those that fill the GPU a whole number of times.

@@ -2,13 +2,13 @@
 // chunks of channels in registers, on their way, so there is no transposing pass.
 #pragma once
 
-#include "backends/gpu/device/elements.cuh"
+#include "backends/gpu/device/border.cuh"
 #include "backends/gpu/families/gemm_mma/config.hpp"
 
 namespace faltung::gpu::kernels {
 
 /// One thread's share of filling a tile once. A whole warpgroup does this.
-template <class T, SmemTile kTile, int kHeldWords>
+template <class T, SmemTile kTile, int kHeldWords, bool kBordered>
 class TileLoader {
  public:
   /// Channels from `channels` on, counted from the origin, read as zero.
@@ -50,6 +50,7 @@ class TileLoader {
 #pragma unroll
         for (int i = 0; i < kBatch; ++i) {
           const Unit unit((first + i) * kWarpgroupThreads + thread);
+          if constexpr (kBordered && !kChannelsLast) turn_into_border(held[i], unit);
           if (unit.exists) deposit(held[i], unit, tile);
         }
       }
@@ -91,14 +92,38 @@ class TileLoader {
     }
   };
 
+  static int first_column(const Unit& unit) {
+    constexpr SmemAxis width = kTile.axes[2];
+    return width.position(unit.held.at[2]) * kFold;
+  }
+  /// Of a unit's i-th access, from there on.
+  static constexpr int column_of(int i) {
+    return kChannelsLast ? i * kVector / kWidth : i * kVector % kColumns;
+  }
+
+  /// Both positions count from the origin.
+  template <int kRun = 1>
+  int read_for(int a, int at) const {
+    if (!kBordered || !has_border(a)) return at;
+    return bordered<kRun>(a, origin_.at[a] + at, ref_.extent[a]) - origin_.at[a];
+  }
+
+  void turn_into_border(Access (&held)[kAccesses], const Unit& unit) const {
+#pragma unroll
+    for (int i = 0; i < kAccesses; ++i) {
+      held[i] =
+          as_border(held[i], origin_.at[2] + first_column(unit) + column_of(i), ref_.extent[2]);
+    }
+  }
+
   /// Calls `visit(i, address, inside the tensor)` for each of a unit's accesses to global memory.
   template <class Visit>
   void for_each_access(const Unit& unit, const Visit& visit) const {
     constexpr SmemTile p = kTile;
     const int n = unit.held.sample;
-    const int d = p.axes[0].position(unit.held.at[0]);
-    const int h = p.axes[1].position(unit.held.at[1]);
-    const int w = p.axes[2].position(unit.held.at[2]) * kFold;
+    const int d = read_for(0, p.axes[0].position(unit.held.at[0]));
+    const int h = read_for(1, p.axes[1].position(unit.held.at[1]));
+    const int w = first_column(unit);
     const int c = unit.plane * kWidth;
     const bool row_inside = unit.exists && n < samples_ &&
                             within(origin_.at[0] + d, ref_.extent[0]) &&
@@ -117,10 +142,12 @@ class TileLoader {
 #pragma unroll
     for (int i = 0; i < kAccesses; ++i) {
       const int channel = kChannelsLast ? i * kVector % kWidth : i * kVector / kColumns;
-      const int column = kChannelsLast ? i * kVector / kWidth : i * kVector % kColumns;
+      const int column = read_for<kChannelsLast ? 1 : kVector>(2, w + column_of(i)) - w;
       const bool inside = row_inside && within(origin_.at[2] + w + column, ref_.extent[2]);
       const int present = kAccesses > 1 ? opaque(inside ? channels_ - c : 0) : 0;
-      const T* const pixel = column > 0 ? advance(start, column, column_stride * kSize) : start;
+      const T* const pixel = column_of(i) > 0 || (kBordered && has_border(2))
+                                 ? advance(start, column, column_stride * kSize)
+                                 : start;
       visit(i,
             kChannelsLast || channel == 0 ? pixel + channel
                                           : advance(pixel, channel, channel_stride * kSize),

@@ -37,7 +37,7 @@ class GemmWeightGrad {
       const State state(job);
       // Fill one stage with the job's boxes of both tensors.
       work_.fill_source(job, k_tile, source(state), [&] { state.producer_acquire(); });
-      TileLoader<T, kConfig.target, kConfig.pipeline.held_words>(
+      TileLoader<T, kConfig.target, kConfig.pipeline.held_words, false>(
           work_.target(), work_.arguments.target, work_.batch(), work_.target_origin(job),
           work_.target_channels())
           .fill(target(state), [] {});

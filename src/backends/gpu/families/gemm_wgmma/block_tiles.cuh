@@ -22,13 +22,18 @@ class BlockTiles {
   BlockTiles(const Pointers& pointers, const WgmmaArguments& arguments)
       : pointers(pointers), arguments(arguments), split_(blockIdx.x) {
     first_channel = arguments.row_blocks.divmod(split_) * kConfig.pipeline.rows();
+    slice_ = split_;
+    first_job_ = arguments.splits.divmod(slice_);
   }
 
   const Pointers& pointers;
   const WgmmaArguments& arguments;
   int first_channel;
 
-  int split() const { return split_; }
+  /// A sample, if each has sums of its own. The block then has jobs in no other.
+  int slice() const { return slice_; }
+  /// Counts the consumers of all splits that have jobs of their own.
+  int team_of(int consumer) const { return split_ * kConfig.teams() + consumer % kConfig.teams(); }
   int batch() const { return static_cast<int>(arguments.problem.batch); }
   T* target() const { return static_cast<T*>(kConfig.reversed ? pointers.x : pointers.y); }
   Epilogue<T> epilogue() const {
@@ -39,13 +44,29 @@ class BlockTiles {
     return tile.parts[0] * tile.parts[1] * tile.parts[2] * arguments.channel_blocks.value;
   }
 
+  /// Moves a tile's origin to the cell with this index. False if the target has no such cell.
+  bool move_to_cell(Origin& origin, unsigned index) const {
+    constexpr Extents cells = kConfig.windows.cells;
+    const Coord cell = cells.coord(index);
+    origin.sample += cell.sample;
+    bool inside = index < cells.count() && origin.sample < batch();
+#pragma unroll
+    for (int a = 0; a < 3; ++a) {
+      const bool has_phases = kConfig.reversed && kConfig.windows.source.channels_last();
+      origin.at[a] += cell.at[a] * (has_phases ? arguments.axes[a].period.value : 1);
+      inside &= origin.at[a] < arguments.target.extent[a];
+    }
+    return inside;
+  }
+  bool has_cell(Origin origin, unsigned index) const { return move_to_cell(origin, index); }
+
   template <class Visit>
   void for_each_tile(const Visit& visit) const {
 #pragma unroll 1
-    for (int job = split_; job < arguments.jobs; job += arguments.splits) {
+    for (int job = first_job_; job < arguments.jobs; job += arguments.splits.value) {
 #pragma unroll 1
       for (int phase = 0; phase < (kConfig.reversed ? arguments.phases : 1); ++phase) {
-        visit(tile_at(job, phase));
+        visit(tile_at(slice_ * arguments.jobs + job, phase));
       }
     }
   }
@@ -107,6 +128,8 @@ class BlockTiles {
   }
 
   int split_;
+  int slice_;
+  int first_job_;
 };
 
 }  // namespace faltung::gpu::kernels

@@ -39,7 +39,7 @@ struct Extents {
 enum class Route : unsigned char {
   tma,        ///< Channels-last, as it lies.
   rows,       ///< Channels-first. The TMA brings aligned rows, which warps then transpose.
-  registers,  ///< Any other, and any with a border: warps load and store it.
+  registers,  ///< Any other channels-first box: warps load and store it.
 };
 
 /// A box of a tensor in shared memory, with a line of channels for each position. Chunks are
@@ -53,12 +53,14 @@ struct LineTile {
   int lines = 0;  ///< With those past the box that a product reads.
 
   Route route = Route::tma;
-  bool channels_last = true;
-  int vector = 1;       ///< Columns in one access to a channels-first row.
-  int lead = 0;         ///< Columns from an aligned access to the box's first.
-  bool ragged = false;  ///< Whether the tensor's channels can end within a line.
-  Border borders[3] = {};
+  bool amended = false;  ///< Whether warps give a box of the TMA's its border or its prologue.
+  int vector = 1;        ///< Columns in one access to a channels-first row.
+  int lead = 0;          ///< Columns from an aligned access to the box's first.
+  bool ragged = false;   ///< Whether the tensor's channels can end within a line.
 
+  [[nodiscard]] constexpr bool channels_last() const { return route == Route::tma; }
+  /// Whether the products read it just as the TMA leaves it.
+  [[nodiscard]] constexpr bool is_direct() const { return route == Route::tma && !amended; }
   [[nodiscard]] constexpr int box_bytes() const { return box.count() * line_bytes; }
   [[nodiscard]] constexpr int bytes() const {
     return (lines * line_bytes + kTileAlignment - 1) / kTileAlignment * kTileAlignment;
@@ -78,8 +80,7 @@ struct LineTile {
 
   /// Through registers, in one round each thread of a warp takes some chunks of `vector` lines.
   [[nodiscard]] constexpr int chunk_lanes() const {
-    const int most = channels_last ? 4 : vector;
-    return line_bytes / kChunkBytes < most ? line_bytes / kChunkBytes : most;
+    return line_bytes / kChunkBytes < vector ? line_bytes / kChunkBytes : vector;
   }
   [[nodiscard]] constexpr int own_chunks() const {
     return line_bytes / kChunkBytes / chunk_lanes();
@@ -92,7 +93,7 @@ struct LineTile {
   }
   /// A lone 16-bit element takes a whole register.
   [[nodiscard]] constexpr int round_words(int element_bytes) const {
-    return own_chunks() * (channels_last || vector > 1 ? 4 * vector : kChunkBytes / element_bytes);
+    return own_chunks() * (vector > 1 ? 4 * vector : kChunkBytes / element_bytes);
   }
   /// The rounds whose loads are under way together, if a thread has so many registers for them.
   [[nodiscard]] constexpr int batch(int warps, int words, int element_bytes) const {
@@ -154,9 +155,12 @@ struct WgmmaConfig {
 
   /// The consumers that have jobs of their own, rather than a share of each job's rows.
   [[nodiscard]] constexpr int teams() const { return pipeline.ping_pong ? pipeline.consumers : 1; }
-  /// The producer's last warps fill the source's tiles. Each ring of the TMA has one of the others.
+  /// The producer's last warps fill or amend the source's tiles. Each ring of the TMA has one of
+  /// the others.
   [[nodiscard]] constexpr int filling_warps() const {
-    return windows.source.route == Route::registers ? 3 : 2;
+    const bool has_one_ring =
+        windows.source.route == Route::registers || (windows.source.amended && weight_stages == 0);
+    return has_one_ring ? 3 : 2;
   }
   [[nodiscard]] constexpr int matrix_bytes() const {
     return kWarpgroupRows * windows.source.line_bytes;
@@ -176,8 +180,8 @@ struct WgmmaConfig {
   /// The extra eight results put neighbouring rows into different banks.
   [[nodiscard]] constexpr int strip_pitch() const { return (kStrip + 8) * staged_bytes; }
   [[nodiscard]] constexpr int consumer_bytes() const {
-    return windows.source.channels_last ? pipeline.matrices * results().bytes()
-                                        : kWarpgroupRows * strip_pitch();
+    return windows.source.channels_last() ? pipeline.matrices * results().bytes()
+                                          : kWarpgroupRows * strip_pitch();
   }
 
   [[nodiscard]] constexpr int weights_start() const {
@@ -284,7 +288,9 @@ struct WgmmaArguments {
   int source_channels, target_channels;
   FastDivmod channel_blocks;  ///< The lines that the source's channels fill.
   FastDivmod row_blocks;
-  int phases, jobs, splits;
+  int phases;
+  int jobs;  ///< In each slice, as are the splits.
+  FastDivmod splits;
 };
 
 struct WgmmaGradArguments {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/gpu/codegen/fusion.hpp"
 #include "backends/gpu/model/workload.hpp"
 
 namespace faltung::gpu::wgmma {
@@ -32,6 +33,19 @@ void Counts::add_copies(double times, const kernels::LineTile& tile, double real
   copied_lines += times * tile.box.count();
 }
 
+void Counts::add_amendments(double times, const kernels::LineTile& tile, const Problem& problem,
+                            int warps) {
+  if (!tile.amended) return;
+  const double rounds = 2.0 * ceil_div(tile.box_bytes(), int64_t{warps} * kernels::kTileAlignment);
+  if (has_padding_modes(problem)) {
+    fill_instructions += times * rounds * 20;
+    trips += times / 2;
+  }
+  if (!has_prologue(problem) || problem.primal) return;
+  shared_bytes += times * 2 * tile.box_bytes();
+  fill_instructions += times * (80 + rounds * (20 + 8 * prologue_instructions(problem)));
+}
+
 void Counts::add_rows(double times, const kernels::LineTile& tile, double real_bytes, int warps) {
   const double vectors = 1.0 * tile.vectors().count() * tile.vector;
   shared_bytes += times * (tile.rows_bytes() + 2 * vectors * tile.line_bytes);
@@ -46,22 +60,18 @@ void Counts::add_fills(double times, const kernels::LineTile& tile, double real_
                        int held_words, int element_bytes, int cache_bytes) {
   const int batch = tile.batch(warps, held_words, element_bytes);
   const auto batches = static_cast<double>(ceil_div(tile.rounds(warps), batch));
-  const int loads =
-      tile.own_chunks() * (tile.channels_last ? 1 : kernels::kChunkBytes / element_bytes);
+  const int loads = tile.own_chunks() * kernels::kChunkBytes / element_bytes;
   const int stores = tile.own_chunks() * tile.vector;
 
-  // A run is what lies together in memory: a row of one channel, or a position's channels.
-  const double row = 1.0 * tile.vectors().axes[2] * tile.vector * element_bytes;
-  const double run = tile.channels_last ? real_bytes : row;
-  const double runs = tile.channels_last
-                          ? tile.box.count()
-                          : real_bytes / element_bytes * tile.box.count() / tile.box.axes[2];
-  const double bytes = runs * (run + (tile.channels_last ? 0 : kSector / 2));
+  // A run is what lies together in memory: a row of one channel.
+  const double run = 1.0 * tile.vectors().axes[2] * tile.vector * element_bytes;
+  const double runs = real_bytes / element_bytes * tile.rows();
+  const double bytes = runs * (run + kSector / 2);
   const double piece =
       std::min(run, 1.0 * kWarp / tile.chunk_lanes() * tile.vector * element_bytes);
   shared_bytes += times * (tile.box_bytes() + bytes);
   cached_bytes += times * bytes;
-  fill_requests += times * runs * run / (tile.channels_last ? kCacheLine / 2 : piece);
+  fill_requests += times * runs * run / piece;
   trips += times * std::max(batches, bytes / cache_bytes);
   fill_instructions += times * batches * batch * (60 + 2 * loads + 7 * stores);
 }

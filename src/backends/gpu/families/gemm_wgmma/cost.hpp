@@ -3,6 +3,7 @@
 
 #include "backends/gpu/families/gemm_wgmma/config.hpp"
 #include "backends/gpu/runtime/hardware.hpp"
+#include "faltung/problem.hpp"
 
 namespace faltung::gpu::wgmma {
 
@@ -46,7 +47,10 @@ struct Counts {
   void add_products(double steps, int matrices, int columns);
   /// Adds `times` loads of a box, which has so many of its line's bytes in the tensor.
   void add_copies(double times, const kernels::LineTile& tile, double real_bytes);
-  /// The same for one that comes by rows, which so many warps transpose.
+  /// Adds the amending of such a box by so many warps, if it gets that.
+  void add_amendments(double times, const kernels::LineTile& tile, const Problem& problem,
+                      int warps);
+  /// As `add_copies`, for one that comes by rows, which so many warps transpose.
   void add_rows(double times, const kernels::LineTile& tile, double real_bytes, int warps);
   /// The same for a box that so many warps fill, with this much of the L1 cache for their loads.
   void add_fills(double times, const kernels::LineTile& tile, double real_bytes, int warps,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "backends/gpu/device/pipeline.cuh"
+#include "backends/gpu/families/gemm_wgmma/amender.cuh"
 #include "backends/gpu/families/gemm_wgmma/line_loader.cuh"
 #include "backends/gpu/families/gemm_wgmma/moments.cuh"
 #include "backends/gpu/families/gemm_wgmma/repair.cuh"
@@ -22,8 +23,9 @@ class WgmmaForward {
     if constexpr (kSource.route != Route::registers) prefetch_map(block_.arguments.source_map);
     // One lane of each warp releases a stage.
     constexpr int kReleases = 4 * kConfig.pipeline.consumers_per_job();
-    SourceState::prepare(kSource.route == Route::tma ? 1 : 32 * kFillingWarps, kReleases);
+    SourceState::prepare(kSource.is_direct() ? 1 : 32 * kFillingWarps, kReleases);
     if constexpr (kSource.route == Route::rows) Rows::prepare();
+    if constexpr (kSource.amended) Landed::prepare(1, 1);
     WeightState::prepare(1, kReleases);
     Store::prepare();
   }
@@ -31,12 +33,11 @@ class WgmmaForward {
   void produce(int /*producer*/) const {
     const int warp = same_in_warp(threadIdx.x % kWarpgroupThreads / 32);
     const bool is_first_lane = threadIdx.x % 32 == 0;
-    if (warp == 0) {
-      if (is_first_lane) load_weights();
-    } else if (warp < 4 - kFillingWarps) {
-      if (is_first_lane) copy_sources();
-    } else {
+    if (warp >= 4 - kFillingWarps) {
       fill_sources();
+    } else if (is_first_lane) {
+      if (warp == 0) load_weights();
+      if (warp == 3 - kFillingWarps) copy_sources();
     }
   }
 
@@ -46,11 +47,13 @@ class WgmmaForward {
     float bias[kMatrices][2];
 #pragma unroll
     for (int i = 0; i < 2 * kMatrices; ++i) {
-      const int channel = first_row + i / 2 * kWarpgroupRows + threadIdx.x / 32 % 4 * 16 +
-                          threadIdx.x % 32 / 4 + i % 2 * 8;
+      const int channel = first_row + lane_row(i);
       bias[i / 2][i % 2] =
           block_.epilogue().bias(channel, channel < block_.arguments.target_channels);
     }
+    LanePrologue<T, kConfig> prologue(block_.pointers, block_.arguments.problem, block_.slice(),
+                                      first_row + lane_row(0),
+                                      [](int i) { return lane_row(i) - lane_row(0); });
     Store store(block_, consumer);
     WeightGuard<T, kConfig> guard(block_, consumer);
     BoxMoments<T, kConfig> moments(block_, consumer);
@@ -73,10 +76,12 @@ class WgmmaForward {
         sums[i / kSums][i % kSums] = bias[i / kSums][i / 2 % 2];
       multiply(tile, turn, first_k_tile, first_matrix, sums);
       store.acquire();
-      if (!kConfig.gaps || !guard.finishes_directly(origin, sums)) store.store(origin, sums);
+      if (!kConfig.gaps || !guard.finishes_directly(origin, sums, prologue))
+        store.store(origin, sums, prologue);
       if constexpr (kFusion.moments) moments.add(origin);
     });
     if constexpr (kFusion.moments) moments.finish(first_row);
+    if constexpr (kFusion.primal && kFusion.affine) leave_partials(prologue, consumer, first_row);
     store.finish();
   }
 
@@ -95,8 +100,9 @@ class WgmmaForward {
   using Rows =
       RowRing<T, kConfig.row_stages, kConfig.rows_start(), kSource.rows_bytes(), kFillingWarps>;
   using SourceState = PipelineState<kConfig.pipeline.stages>;
+  using Landed = Landing<kConfig.pipeline.stages>;
   using WeightState = PipelineState<kResident ? 1 : kConfig.weight_stages, 1>;
-  using Store = Select<kSource.channels_last, BoxStore<T, kConfig>, StripStore<T, kConfig>>;
+  using Store = Select<kSource.channels_last(), BoxStore<T, kConfig>, StripStore<T, kConfig>>;
 
   static char* source_of(const SourceState& state) {
     constexpr int kBytes = kSource.bytes();
@@ -108,6 +114,22 @@ class WgmmaForward {
   }
   int resident_slot(int tap, int channel_block) const {
     return tap * block_.arguments.channel_blocks.value + channel_block;
+  }
+
+  /// Of the affine's gradient. Four lanes share a row.
+  void leave_partials(const LanePrologue<T, kConfig>& prologue, int consumer, int first_row) const {
+    const int channels = block_.arguments.target_channels;
+#pragma unroll
+    for (int i = 0; i < 2 * kMatrices; ++i) {
+      Products<float> sums = prologue.of(i);
+#pragma unroll
+      for (int mask = 1; mask < 4; mask *= 2)
+        sums.merge({shuffle_xor(sums.gradient, mask), shuffle_xor(sums.product, mask)});
+      const int channel = first_row + lane_row(i);
+      if (threadIdx.x % 4 != 0 || channel >= channels) continue;
+      layer_partial<Products<float>>(block_.pointers, channels, block_.team_of(consumer), channel) =
+          sums;
+    }
   }
 
   /// Calls `visit(origin, index)` for the box of each of the block's k-tiles.
@@ -123,34 +145,42 @@ class WgmmaForward {
 
   /// One thread gives the TMA its orders.
   void copy_sources() const {
-    const TensorMap& map = block_.arguments.source_map;
-    for_each_source([&](const Origin& origin, unsigned index) {
-      if constexpr (kSource.route == Route::rows) {
-        Rows::template load<kSource>(index, map, origin);
-      } else {
-        constexpr int kBytes = kSource.box_bytes();
-        const SourceState state(index);
-        state.producer_acquire();
-        arrive_expecting(state.full(), kBytes);
-        load_box(source_of(state), map, origin, state.full());
-      }
-    });
+    if constexpr (kSource.route != Route::registers) {
+      const TensorMap& map = block_.arguments.source_map;
+      for_each_source([&](const Origin& origin, unsigned index) {
+        if constexpr (kSource.route == Route::rows) {
+          Rows::template load<kSource>(index, map, origin);
+        } else {
+          constexpr int kBytes = kSource.box_bytes();
+          const SourceState state(index);
+          Barrier* const landed = kSource.amended ? Landed(index).full() : state.full();
+          state.producer_acquire();
+          arrive_expecting(landed, kBytes);
+          load_box(source_of(state), map, origin, landed);
+        }
+      });
+    }
   }
 
   void fill_sources() const {
-    if constexpr (kSource.route != Route::tma) {
+    if constexpr (!kSource.is_direct()) {
+      const WgmmaArguments& arguments = block_.arguments;
       for_each_source([&](const Origin& origin, unsigned index) {
         const SourceState state(index);
         const auto acquire = [&] { state.producer_acquire(); };
         const unsigned thread =
             fresh_thread_index() % unsigned{kWarpgroupThreads} - 32 * (4 - kFillingWarps);
-        if constexpr (kSource.route == Route::rows) {
+        if constexpr (kSource.amended) {
+          Amender<T, kSource, kFillingWarps, kConfig.reversed>(block_.pointers, arguments.problem,
+                                                               arguments.source, origin, thread)
+              .amend(source_of(state), [&] { Landed(index).consumer_wait(); });
+        } else if constexpr (kSource.route == Route::rows) {
           acquire();
           Rows::template transpose<kSource>(index, source_of(state), thread);
         } else {
-          LineLoader<T, kSource, kFillingWarps, kConfig.pipeline.held_words>(
-              kConfig.reversed ? block_.pointers.y : block_.pointers.x, block_.arguments.source,
-              block_.batch(), block_.arguments.source_channels, origin, thread)
+          LineLoader<T, kSource, kFillingWarps, kConfig.pipeline.held_words, kHasBorders>(
+              kConfig.reversed ? block_.pointers.y : block_.pointers.x, arguments.source,
+              block_.batch(), arguments.source_channels, origin, thread)
               .fill(source_of(state), acquire);
         }
         state.template producer_commit<false>();

@@ -31,6 +31,7 @@ constexpr int kPackingThreads = 256;
 /// hands most of its own over.
 constexpr int kHeldWords = 104;
 constexpr int kMostSumsBesideLoads = 128;
+constexpr int kMostSumsBesidePrimal = 160;
 constexpr int kMostSums = 192;
 constexpr int kConsumerRegisters = 232;
 constexpr int kProducerRegisters = 40;
@@ -156,6 +157,7 @@ void count(const Layer& layer, const WgmmaConfig& config, const Hardware& hardwa
   counts.groups = all_taps;
   if (source.route == Route::tma) {
     counts.add_copies(k_tiles, source, real_bytes);
+    counts.add_amendments(k_tiles, source, layer.problem, config.filling_warps());
     counts.source_waits = k_tiles / (pipeline.stages - 1);
   } else if (source.route == Route::rows) {
     counts.add_rows(k_tiles, source, real_bytes, config.filling_warps());
@@ -172,14 +174,18 @@ void count(const Layer& layer, const WgmmaConfig& config, const Hardware& hardwa
   }
   counts.first_bytes = source.box_bytes() + std::max(config.resident_taps, 1) * config.tap_bytes();
 
-  const bool has_inputs = layer.problem.accumulate || layer.problem.residual;
+  const Problem& problem = layer.problem;
+  const bool has_inputs = problem.accumulate || problem.residual || problem.primal;
   const double sums = pipeline.matrices * config.columns / 2.0;
   const double rows = 1.0 * layer.channels(layer.target) / row_blocks(layer, config);
   counts.cached_bytes +=
       (has_inputs ? 2 : 1) * rows * config.windows.cells.count() * layer.element_bytes();
   counts.shared_bytes += 2.0 * pipeline.rows() * config.columns * config.staged_bytes;
-  if (source.channels_last) {
-    counts.boxed_sums = (layer.problem.moments ? 3 : 1) * sums;
+  if (source.channels_last()) {
+    counts.boxed_sums = (has_moments(problem) ? 3
+                         : problem.primal     ? 1 + prologue_instructions(problem) / 2.0
+                                              : 1) *
+                        sums;
     counts.copied_lines += pipeline.rows() / kWarpgroupRows * config.windows.cells.count();
   } else {
     const double results = pipeline.matrices * config.windows.cells.count() / 2.0;
@@ -202,8 +208,8 @@ kernels::WgmmaArguments arguments_of(const Layer& layer, const ForwardSchedule& 
       .channel_blocks = layer.channel_blocks(windows.source),
       .row_blocks = row_blocks(layer, schedule.config),
       .phases = phases_of(layer),
-      .jobs = static_cast<int>(layer.jobs(windows.cells)),
-      .splits = static_cast<int>(schedule.splits)};
+      .jobs = static_cast<int>(layer.jobs(windows.cells) / slices_of_sums(problem)),
+      .splits = schedule.splits / slices_of_sums(problem)};
   int later_taps = 1;
   for (int a = kWidth; a >= kDepth; later_taps *= static_cast<int>(problem.axes.at(a--).kernel)) {
     kernels::WindowAxis& axis = arguments.axes[a];
@@ -237,13 +243,14 @@ std::vector<TensorMapping> mappings_of(const Layer& layer, const WgmmaConfig& co
       .box = {terms, 1, kWarpgroupRows, 1, 1}};
   if (config.weights_transposed) std::swap(weights.box[0], weights.box[2]);
   const kernels::LineTile& source = config.windows.source;
-  if (!source.channels_last && source.route == Route::registers) return {weights};
+  if (source.route == Route::registers) return {weights};
   std::vector mappings{weights, layer.mapping(layer.source, source)};
-  if (!source.channels_last) return mappings;
+  if (!source.channels_last()) return mappings;
 
   mappings.push_back(layer.mapping(layer.target, config.results()));
-  if (problem.accumulate || problem.residual) mappings.push_back(mappings.back());
+  if (problem.accumulate || problem.residual || problem.primal) mappings.push_back(mappings.back());
   if (problem.residual) mappings.back().tensor = &kernels::Pointers::residual;
+  if (problem.primal) mappings.back().tensor = &kernels::Pointers::primal;
   return mappings;
 }
 
@@ -280,27 +287,31 @@ void for_each_schedule(const Layer& layer, const Hardware& hardware, const Recip
       kMaxColumns, parts_of(layer), wanted, [&](const kernels::Windows& windows) {
         config.windows = windows;
         if (!lay_out_columns(layer, config)) return;
-        const bool by_tma = windows.source.route == Route::tma;
+        const bool by_tma = windows.source.is_direct();
+        const int most_sums = !by_tma          ? kMostSumsBesideLoads
+                              : problem.primal ? kMostSumsBesidePrimal
+                                               : kMostSums;
         pipeline.held_words = kHeldWords;
         pipeline.consumer_registers = by_tma ? kConsumerRegisters : 0;
         pipeline.producer_registers = by_tma ? kProducerRegisters : 0;
-        const int64_t jobs = layer.jobs(windows.cells);
+        const int64_t slices = slices_of_sums(problem);
+        const int64_t jobs = layer.jobs(windows.cells) / slices;
         for (const auto& [matrices, ping_pong] :
              {std::pair{1, true}, {1, false}, {2, true}, {2, false}}) {
           pipeline.matrices = matrices;
           pipeline.ping_pong = ping_pong;
-          if (matrices * config.columns / 2 > (by_tma ? kMostSums : kMostSumsBesideLoads) ||
+          if (matrices * config.columns / 2 > most_sums ||
               pipeline.rows() >= 2 * round_up(layer.channels(layer.target), kWarpgroupRows) ||
               !wanted.allows("tile", pipeline.rows(), 1)) {
             continue;
           }
-          const int64_t across = row_blocks(layer, config);
+          const int64_t across = slices * row_blocks(layer, config);
           const int64_t most_jobs =
               ceil_div(jobs, std::max<int64_t>(hardware.multiprocessors / across, 1));
-          schedule.splits = ceil_div(jobs, most_jobs);
+          schedule.splits = slices * ceil_div(jobs, most_jobs);
           Counts& counts = schedule.counts = once;
           counts.waves = static_cast<double>(ceil_div(across, hardware.multiprocessors));
-          counts.blocks = static_cast<double>(across * schedule.splits) / counts.waves;
+          counts.blocks = static_cast<double>(across / slices * schedule.splits) / counts.waves;
           counts.tiles = static_cast<double>(most_jobs * phases_of(layer));
           if ((windows.source.route != Route::registers ||
                !share_memory(layer, config, kRoomySharedBytes, counts.tiles)) &&
@@ -336,7 +347,9 @@ Program program_of(const Layer& layer, const ForwardSchedule& schedule) {
                                                   : std::vector{product},
           .workspace_size = static_cast<std::size_t>(packed_bytes(layer, arguments.weights)),
           .tf32 = dtype == DType::f32,
-          .moment_parts = schedule.splits * config.teams() * kernels::kWarpgroupThreads / 32};
+          // Each warp leaves its moments, and each consumer its share of daffine.
+          .parts = schedule.splits * config.teams() *
+                   (has_moments(layer.problem) ? kernels::kWarpgroupThreads / 32 : 1)};
 }
 
 }  // namespace faltung::gpu::wgmma

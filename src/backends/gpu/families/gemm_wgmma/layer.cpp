@@ -81,7 +81,9 @@ std::string Layer::refusal() const {
   if (problem.dtype == DType::f32 && (is_weight_pass || channels_last_)) {
     return "in f32 it takes only channels-first forward and data passes";
   }
-  if (problem.moments && !channels_last_) return "it keeps moments only channels-last";
+  if ((has_moments(problem) || has_prologue(problem)) && !channels_last_) {
+    return "it takes moments and a prologue only channels-last";
+  }
   if (is_weight_pass &&
       (problem.bias == Bias::x ||
        (problem.in_channels | problem.out_channels) % kernels::WeightRunsArguments::kRun != 0)) {
@@ -102,22 +104,19 @@ std::string Layer::refusal() const {
     if (is_reversed() && axis.stride > 1 && axis.dilation > 1) {
       return "its data pass takes a stride or a dilation, but not both";
     }
-    if (axis.padding_mode != PaddingMode::zeros &&
-        (is_reversed() || std::max(axis.pad, trailing_pad(axis)) >= axis.in)) {
-      return "it takes a padding mode where x is read, if the padding is narrower than x";
-    }
   }
+  if (std::string reason = refusal_of_folds(problem); !reason.empty()) return reason;
   return layout_refusal();
 }
 
 std::string Layer::layout_refusal() const {
-  if (channels_last_ && !has_padding_modes(problem)) return {};
+  if (channels_last_) return {};
   if (std::ranges::any_of(problem.axes, [](const Axis& axis) { return axis.stride > 1; })) {
-    return "it takes strides only channels-last, with zeros for padding";
+    return "it takes strides only channels-last";
   }
   for (const Operand operand : {Operand::x, Operand::y}) {
     const View shape = view(problem, operand);
-    if (!channels_last_ && shape.strides[4] != 1) {
+    if (shape.strides[4] != 1) {
       return "x and y must both be channels-first, or channels-last and aligned to 16 bytes";
     }
     if (std::ranges::any_of(std::span(shape.strides).subspan(1),
@@ -171,7 +170,8 @@ std::vector<Extents> Layer::boxes_up_to(int most_cells) const {
   for (const int width : widths) {
     for (const int height : even_shares(cells(kHeight), most_cells / width)) {
       for (const int depth : even_shares(cells(kDepth), most_cells / width / height)) {
-        const int room = width < row ? 1 : most_cells / width / height / depth;
+        const int room =
+            width < row || is_per_sample(problem) ? 1 : most_cells / width / height / depth;
         for (const int samples : even_shares(problem.batch, room)) {
           boxes.push_back({samples, {depth, height, width}});
         }
@@ -192,10 +192,10 @@ std::optional<Windows> Layer::windows_of(const Extents& box, const Extents& part
   Windows windows{
       .cells = box,
       .part = part,
-      .source = {
-          .box = box,
-          .route = channels_last_ && !has_padding_modes(problem) ? Route::tma : Route::registers,
-          .channels_last = channels_last_}};
+      .source = {.box = box,
+                 .route = channels_last_ ? Route::tma : Route::registers,
+                 .amended = channels_last_ && (has_padding_modes(problem) ||
+                                               (has_prologue(problem) && !is_reversed()))}};
   const int64_t longest = channels_last_ ? TensorMapping::kLongestBox : 4 * kMaxColumns;
   for (int a = 0; a < 3; ++a) {
     const Axis& axis = problem.axes.at(a);
@@ -205,7 +205,6 @@ std::optional<Windows> Layer::windows_of(const Extents& box, const Extents& part
     if (std::max(extent * step(a), int64_t{box.axes[a]} * period(a)) > longest) return {};
     windows.dilation[a] = static_cast<int>(axis.dilation);
     windows.source.box.axes[a] = static_cast<int>(extent);
-    windows.source.borders[a] = static_cast<kernels::Border>(axis.padding_mode);
   }
   if (box.samples > longest) return {};
   return windows;
@@ -214,11 +213,12 @@ std::optional<Windows> Layer::windows_of(const Extents& box, const Extents& part
 /// Every box of the source must start at the same place within an access.
 int Layer::longest_vector(const Windows& windows) const {
   const Axis& width = problem.axes[kWidth];
-  if (channels_last_ || width.padding_mode != PaddingMode::zeros) return 1;
+  if (channels_last_) return 1;
   const int part = windows.part.axes[kWidth];
   const int64_t box_step = boxes(windows.cells, kWidth) > 1 ? windows.cells.axes[kWidth] : 0;
   const int64_t part_step = part < width.kernel ? part * width.dilation : 0;
-  return dividing_power_of_two(box_step | part_step, vector_of(source));
+  const int longest = dividing_power_of_two(box_step | part_step, vector_of(source));
+  return allows_runs(width, longest) ? longest : 1;
 }
 
 void Layer::for_each_windows(int most_cells, const std::vector<Extents>& parts,
@@ -262,7 +262,8 @@ void Layer::for_each_access(Windows windows, const Recipe& wanted,
     if (!wanted.allows("part", tile.line_bytes / element_bytes())) continue;
     // Accesses of under four bytes are for rows that allow no others.
     for (int vector = longest; vector >= std::min(longest, 4 / element_bytes()); vector /= 2) {
-      if (wanted.allows("vector", vector)) offer(plain, vector);
+      if (wanted.allows("vector", vector) && allows_runs(problem.axes[kWidth], vector))
+        offer(plain, vector);
     }
     if (has_aligned_rows_ && longest * element_bytes() == kChunkBytes &&
         tile.line_bytes >= kernels::kLongestLine / 2) {

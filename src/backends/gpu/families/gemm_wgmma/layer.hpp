@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "backends/gpu/codegen/fusion.hpp"
 #include "backends/gpu/codegen/literal.hpp"
 #include "backends/gpu/codegen/program.hpp"
 #include "backends/gpu/families/gemm_wgmma/config.hpp"
@@ -14,8 +15,7 @@ namespace faltung::gpu::kernels {
 
 inline std::string literal(Route route) { return concat("Route{", static_cast<int>(route), '}'); }
 FALTUNG_LITERAL(Extents, samples, axes)
-FALTUNG_LITERAL(LineTile, box, line_bytes, lines, route, channels_last, vector, lead, ragged,
-                borders)
+FALTUNG_LITERAL(LineTile, box, line_bytes, lines, route, amended, vector, lead, ragged)
 FALTUNG_LITERAL(Windows, cells, part, dilation, source)
 
 }  // namespace faltung::gpu::kernels

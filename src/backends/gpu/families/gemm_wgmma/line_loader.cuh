@@ -1,14 +1,14 @@
-// Filling a LineTile through registers, for the boxes that the TMA cannot copy: those with a
-// border, and channels-first ones whose rows are not aligned. These are transposed on their way.
+// Filling a LineTile through registers, for the channels-first boxes that the TMA cannot copy:
+// those with a border, and those whose rows are not aligned. They are transposed on their way.
 #pragma once
 
-#include "backends/gpu/device/elements.cuh"
+#include "backends/gpu/device/border.cuh"
 #include "backends/gpu/families/gemm_wgmma/config.hpp"
 
 namespace faltung::gpu::kernels {
 
 /// One thread's share of filling a tile once. kWarps whole warps do this.
-template <class T, LineTile kTile, int kWarps, int kHeldWords>
+template <class T, LineTile kTile, int kWarps, int kHeldWords, bool kBordered>
 class LineLoader {
  public:
   /// `thread` counts among those warps. The tensor has `channels` in all.
@@ -48,11 +48,9 @@ class LineLoader {
   static constexpr int kOwnChunks = kTile.own_chunks();
   static constexpr int kRounds = kTile.rounds(kWarps);
   static constexpr int kBatch = kTile.batch(kWarps, kHeldWords, kSize);
-  static constexpr bool kChannelsLast = kTile.channels_last;
-  /// For each of a thread's chunks.
-  static constexpr int kAccesses = kChannelsLast ? 1 : kElements;
-  using Access = Pack<T, kChannelsLast ? kElements : kVector>;
-  using Held = Access[kOwnChunks][kAccesses];
+  using Access = Pack<T, kVector>;
+  /// For each channel of each of a thread's chunks.
+  using Held = Access[kOwnChunks][kElements];
 
   /// The thread's vector in a round. Its last coordinate is the column in the box.
   struct Unit {
@@ -77,32 +75,32 @@ class LineLoader {
     const Strides& strides = ref_.strides;
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      Unit unit = unit_of(first + i);
+      const Unit unit = unit_of(first + i);
       bool inside = unit.exists && unit.sample < samples_;
       const T* pixel = t.box.samples > 1 ? first_ + unit.sample * strides.outer : first_;
 #pragma unroll
       for (int a = 0; a < 3; ++a) {
-        unit.at[a] = unpadded(t.borders[a], origin_.at[a] + unit.at[a], ref_.extent[a]);
-        inside &= within(unit.at[a], ref_.extent[a]);
-        pixel = advance(pixel, unit.at[a],
-                        a == 2 && !kChannelsLast ? kSize : bytes(strides.spatial[a]));
+        int at = origin_.at[a] + unit.at[a];
+        if constexpr (kBordered) {
+          at = a == 2 ? bordered<kVector>(a, at, ref_.extent[a]) : bordered(a, at, ref_.extent[a]);
+        }
+        inside &= within(at, ref_.extent[a]);
+        pixel = advance(pixel, at, a == 2 ? kSize : bytes(strides.spatial[a]));
       }
       if (!inside) continue;
 #pragma unroll
-      for (int j = 0; j < kOwnChunks * kAccesses; ++j) {
-        const int channel = j / kAccesses * kChunkLanes * kElements + j % kAccesses;
+      for (int j = 0; j < kOwnChunks * kElements; ++j) {
+        const int channel = j / kElements * kChunkLanes * kElements + j % kElements;
         if (t.ragged && channel >= channels_) continue;
-        held[i][j / kAccesses][j % kAccesses] = Access::load(
-            kChannelsLast ? pixel + channel : advance(pixel, channel, bytes(strides.channel)));
+        held[i][j / kElements][j % kElements] =
+            Access::load(advance(pixel, channel, bytes(strides.channel)));
       }
     }
   }
 
   /// Word `i` of the chunk that holds column `v` of these accesses.
-  static unsigned word(const Access (&accesses)[kAccesses], int v, int i) {
-    if constexpr (kChannelsLast) {
-      return accesses[0].words[i];
-    } else if constexpr (kSize == 4) {
+  static unsigned word(const Access (&accesses)[kElements], int v, int i) {
+    if constexpr (kSize == 4) {
       return round_to_tf32(accesses[i][v]);
     } else {
       // These take the low halves of both words, or the high ones.
@@ -111,9 +109,16 @@ class LineLoader {
     }
   }
 
-  void deposit(int round, const Held& held, char* tile) const {
+  void deposit(int round, Held& held, char* tile) const {
     constexpr LineTile t = kTile;
     const Unit unit = unit_of(round);
+    if constexpr (kBordered) {
+#pragma unroll
+      for (int j = 0; j < kOwnChunks * kElements; ++j) {
+        Access& access = held[j / kElements][j % kElements];
+        access = as_border(access, origin_.at[2] + unit.at[2], ref_.extent[2]);
+      }
+    }
     const unsigned row =
         t.box.index({static_cast<unsigned>(unit.sample),
                      {static_cast<unsigned>(unit.at[0]), static_cast<unsigned>(unit.at[1]), 0}});

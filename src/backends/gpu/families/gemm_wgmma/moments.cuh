@@ -4,7 +4,7 @@
 #pragma once
 
 #include "backends/gpu/families/gemm_wgmma/store.cuh"
-#include "backends/gpu/families/norm/moments.cuh"
+#include "backends/gpu/families/norm/layer_sums.cuh"
 
 namespace faltung::gpu::kernels {
 
@@ -28,7 +28,8 @@ class BoxMoments {
     unsigned inside = 0;
 #pragma unroll
     for (int done = 0; done < kLines; done += kBatch) {
-      if (done % 32 == 0) inside = lanes_with(is_inside(origin, (done + lane) * kWarps + warp));
+      if (done % 32 == 0)
+        inside = lanes_with(block_.has_cell(origin, (done + lane) * kWarps + warp));
       Line lines[kBatch] = {};
 #pragma unroll
       for (int i = 0; i < kBatch && done + i < kLines; ++i) {
@@ -42,14 +43,15 @@ class BoxMoments {
 
   /// Each warp leaves a partial. `first_channel` is the consumer's.
   void finish(int first_channel) const {
-    const int team = block_.split() * kConfig.teams() + consumer_ % kConfig.teams();
+    const int team = block_.team_of(consumer_);
     const int channels = block_.arguments.target_channels;
 #pragma unroll
     for (int i = 0; i < 2 * kMatrices; ++i) {
       const int channel = first_channel + i / 2 * kWarpgroupRows + threadIdx.x % 32 * 2 + i % 2;
       if (channel >= channels) continue;
-      moments_partial<T>(block_.pointers, channels, team * kWarps + threadIdx.x / 32 % kWarps,
-                         channel) = moments_.of(i);
+      layer_partial<Moments<float>>(block_.pointers, channels,
+                                    team * kWarps + threadIdx.x / 32 % kWarps, channel) =
+          moments_.of(i);
     }
   }
 
@@ -77,16 +79,6 @@ class BoxMoments {
       line.pairs[m] = Pair::load(reinterpret_cast<const T*>(place + m * kBoxBytes));
     }
     return line;
-  }
-
-  bool is_inside(const Origin& origin, unsigned line) const {
-    constexpr Extents cells = kConfig.windows.cells;
-    const Coord cell = cells.coord(line);
-    bool inside = line < cells.count() && origin.sample + cell.sample < block_.batch();
-#pragma unroll
-    for (int a = 0; a < 3; ++a)
-      inside &= origin.at[a] + cell.at[a] < block_.arguments.target.extent[a];
-    return inside;
   }
 
   const BlockTiles<T, kConfig>& block_;

@@ -18,7 +18,8 @@ class WeightGuard {
 
   /// The whole warpgroup calls this. If one of its weights is not finite, it writes the tile by the
   /// formula, and returns true.
-  bool finishes_directly(const Origin& origin, const WgmmaSums<kConfig>& sums) {
+  bool finishes_directly(const Origin& origin, const WgmmaSums<kConfig>& sums,
+                         LanePrologue<T, kConfig>& prologue) {
     if (weights_ == Weights::finite) return false;
     if (weights_ == Weights::unknown) {
       bool is_suspect = false;
@@ -29,7 +30,7 @@ class WeightGuard {
       weights_ = is_spoilt ? Weights::spoilt : Weights::finite;
       if (!is_spoilt) return false;
     }
-    write_directly(origin);
+    write_directly(origin, prologue);
     // Hazard: the next tile's inputs must not arrive before every warp has seen this one's.
     await_warpgroup(consumer_);
     return true;
@@ -67,25 +68,25 @@ class WeightGuard {
     return zero == 0;
   }
 
-  void write_directly(const Origin& origin) const {
-    constexpr Extents cells = kConfig.windows.cells;
+  /// Each lane keeps to its own rows, whose sums it has.
+  void write_directly(const Origin& origin, LanePrologue<T, kConfig>& prologue) const {
+    constexpr int kRows = 2 * kMatrices;
+    constexpr int kCells = kConfig.windows.cells.count();
     const DeviceProblem& p = block_.arguments.problem;
-    const int count = rows_from(origin.channel) * cells.count();
 #pragma unroll 1
-    for (int i = threadIdx.x % kWarpgroupThreads; i < count; i += kWarpgroupThreads) {
-      const Coord cell = cells.coord(i % cells.count());
-      const int sample = origin.sample + cell.sample;
-      const int channel = origin.channel + i / cells.count();
-      bool inside = sample < p.batch;
-      Long at[3];
-#pragma unroll
-      for (int a = 0; a < 3; ++a) {
-        at[a] = origin.at[a] + cell.at[a] * p.axes[a].stride;
-        inside &= at[a] < p.axes[a].in;
+    for (int i = 0; i < kRows * ((kCells + 3) / 4); ++i) {
+      Origin cell = origin;
+      cell.channel += lane_row(i % kRows);
+      if (!block_.move_to_cell(cell, i / kRows * 4 + threadIdx.x % 4) ||
+          cell.channel >= block_.arguments.target_channels) {
+        continue;
       }
-      if (!inside) continue;
-      block_.epilogue().store(block_.target() + p.x.at(sample, channel, at),
-                              window_sum<T, false>(block_.pointers, p, sample, channel, at));
+      const Long at[3] = {cell.at[0], cell.at[1], cell.at[2]};
+      T* const place = block_.target() + p.x.at(cell.sample, cell.channel, at);
+      float sum = window_sum<T, false>(block_.pointers, p, cell.sample, cell.channel, at);
+      if constexpr (kFusion.primal)
+        sum = prologue.take_back_any(i % kRows, read(block_.epilogue().input_for(place)), sum);
+      block_.epilogue().store(place, sum);
     }
   }
 

@@ -4,6 +4,7 @@
 
 #include "backends/gpu/families/gemm_wgmma/block_tiles.cuh"
 #include "backends/gpu/families/gemm_wgmma/ptx.cuh"
+#include "backends/gpu/families/norm/layer_sums.cuh"
 
 namespace faltung::gpu::kernels {
 
@@ -11,7 +12,16 @@ template <WgmmaConfig kConfig>
 using WgmmaSums = float[kConfig.pipeline.matrices][kConfig.columns / 2];
 
 template <WgmmaConfig kConfig>
-inline constexpr bool kHasInputs = kConfig.accumulate || kFusion.residual;
+inline constexpr bool kHasInputs = kConfig.accumulate || kFusion.residual || kFusion.primal;
+
+/// For a lane's rows.
+template <class T, WgmmaConfig kConfig>
+using LanePrologue = SummingPrologue<T, 2 * kConfig.pipeline.matrices>;
+
+/// This lane's i-th row, from the consumer's first on.
+inline int lane_row(int i) {
+  return i / 2 * kWarpgroupRows + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4 + i % 2 * 8;
+}
 
 template <WgmmaConfig kConfig>
 char* staging_of(int consumer) {
@@ -19,7 +29,7 @@ char* staging_of(int consumer) {
 }
 
 /// Channels-last. The results are transposed into a box, which the TMA takes from there. The
-/// epilogue's inputs arrive in the same box, while the products are formed.
+/// epilogue's inputs, or the primal, arrive in the same box, while the products are formed.
 template <class T, WgmmaConfig kConfig>
 class BoxStore {
  public:
@@ -52,23 +62,32 @@ class BoxStore {
     }
   }
 
-  void store(const Origin& origin, const WgmmaSums<kConfig>& sums) const {
+  void store(const Origin& origin, const WgmmaSums<kConfig>& sums,
+             LanePrologue<T, kConfig>& prologue) const {
     constexpr LineTile box = kBox;
     const unsigned thread = fresh_thread_index() % unsigned{kWarpgroupThreads};
     char* const row = staging_of<kConfig>(consumer_) + box.offset(thread % 32 / 16 * 8 + thread % 8,
                                                                   thread / 32 * 2 + thread / 8 % 2);
+    unsigned inside = 0;  // A bit for each column, from the lane's first on.
 #pragma unroll
-    for (int m = 0; m < kMatrices; ++m) {
+    for (int column = 0; column < kConfig.columns; column += 16) {
+      if (kFusion.primal && kFusion.affine && column % 32 == 0)
+        inside = lanes_with(block_.has_cell(origin, column + thread % 32)) >> thread % 4 * 2;
 #pragma unroll
-      for (int column = 0; column < kConfig.columns; column += 16) {
+      for (int m = 0; m < kMatrices; ++m) {
         char* const place = row + m * box.bytes() + column * box.line_bytes;
         unsigned words[4] = {};
         if constexpr (kHasInputs<kConfig>) load_matrices<4, true>(words, place);
 #pragma unroll
         for (int i = 0; i < 4 && column + i / 2 * 8 < kConfig.columns; ++i) {
           float pair[2] = {sums[m][column / 2 + 2 * i], sums[m][column / 2 + 2 * i + 1]};
-          if constexpr (kHasInputs<kConfig>)
-            pair[0] += T::low(words[i]), pair[1] += T::high(words[i]);
+          const float inputs[2] = {T::low(words[i]), T::high(words[i])};
+#pragma unroll
+          for (int e = 0; kHasInputs<kConfig> && e < 2; ++e) {
+            const bool counts = (inside >> (column % 32 + i / 2 * 8 + e) & 1) != 0;
+            pair[e] = kFusion.primal ? prologue.take_back(2 * m + i % 2, inputs[e], pair[e], counts)
+                                     : pair[e] + inputs[e];
+          }
           words[i] = block_.epilogue().template result<2>(pair).words[0];
         }
         store_matrices<true>(place, words);
@@ -127,7 +146,8 @@ class StripStore {
   void acquire() const {}
   void finish() const {}
 
-  void store(Origin origin, const WgmmaSums<kConfig>& sums) const {
+  void store(Origin origin, const WgmmaSums<kConfig>& sums,
+             LanePrologue<T, kConfig>& /*none*/) const {
     const unsigned thread = fresh_thread_index() % unsigned{kWarpgroupThreads};
     const unsigned lane = thread % 32;
     Staged* const strip =
@@ -198,17 +218,9 @@ class StripStore {
 
   /// The lane's vector in each of its rows, which start at `row`.
   void store_rows(Origin origin, int row, unsigned index, const Staged* staged) const {
-    constexpr Extents cells = kConfig.windows.cells;
     const TensorRef& ref = block_.arguments.target;
-    const Coord cell = cells.coord(index);
-    origin.sample += cell.sample;
+    const bool inside = block_.move_to_cell(origin, index);
     origin.channel += row;
-    bool inside = index < kCells && origin.sample < block_.batch();
-#pragma unroll
-    for (int a = 0; a < 3; ++a) {
-      origin.at[a] += cell.at[a];
-      inside &= origin.at[a] < ref.extent[a];
-    }
     const int rows = inside ? block_.arguments.target_channels - origin.channel : 0;
     T* to = block_.target() + ref.strides.at(origin.sample, origin.channel, origin.at);
     const T* from = block_.epilogue().input_for(to);

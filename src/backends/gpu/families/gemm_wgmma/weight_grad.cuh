@@ -5,6 +5,7 @@
 #pragma once
 
 #include "backends/gpu/device/pipeline.cuh"
+#include "backends/gpu/families/gemm_wgmma/amender.cuh"
 #include "backends/gpu/families/gemm_wgmma/line_loader.cuh"
 #include "backends/gpu/families/gemm_wgmma/row_ring.cuh"
 
@@ -28,8 +29,9 @@ class WgmmaWeightGrad {
         prefetch_map(arguments_.target_map);
       }
       if constexpr (kRoute == Route::rows) Rows::prepare();
+      if constexpr (kSource.amended) Landed::prepare(1, 1);
       // One lane of each warp releases a stage.
-      State::prepare(kRoute == Route::tma ? 1 : 32 * kFillingWarps, 4 * g.pipeline.consumers);
+      State::prepare(kSource.is_direct() ? 1 : 32 * kFillingWarps, 4 * g.pipeline.consumers);
     }
     // The lines that round a box up to whole steps are never written again.
     if (2 * kGroupLines * kSteps > g.windows.cells.count()) set(tiles(), kOnesStart, 0);
@@ -82,6 +84,7 @@ class WgmmaWeightGrad {
 
  private:
   using State = PipelineState<kConfig.pipeline.stages>;
+  using Landed = Landing<kConfig.pipeline.stages>;
   static constexpr LineTile kSource = kConfig.windows.source;
   static constexpr Route kRoute = kSource.route;
   static constexpr int kFillingWarps = kConfig.filling_warps();
@@ -135,21 +138,20 @@ class WgmmaWeightGrad {
     return first;
   }
 
-  /// Calls `visit(side, origin, start in the stage, stage)` for each box of each job, and then
-  /// `finish(stage)` for the job.
+  /// Calls `visit(side, origin, start in the stage, index)` for each box of each job, and then
+  /// `finish(index)` for the job. The index counts the block's jobs.
   template <class Visit, class Finish>
   void for_each_box(const Visit& visit, const Finish& finish) const {
     constexpr WgmmaGradConfig g = kConfig;
     const DeviceProblem& p = arguments_.problem;
     unsigned index = 0;
 #pragma unroll 1
-    for (int job = split_; job < arguments_.jobs; job += arguments_.splits) {
-      const State state(index++);
+    for (int job = split_; job < arguments_.jobs; job += arguments_.splits, ++index) {
       Origin cell = first_cell(job);
 #pragma unroll 1
       for (int m = 0; m < g.row_matrices(); ++m) {
         cell.channel = first_row_ + m * kWarpgroupRows;
-        visit(Side<false>(), cell, m * kMatrixBytes, state);
+        visit(Side<false>(), cell, m * kMatrixBytes, index);
       }
 #pragma unroll 1
       for (int i = 0; i < g.k_tiles; ++i) {
@@ -161,9 +163,9 @@ class WgmmaWeightGrad {
           origin.at[a] = cell.at[a] * static_cast<int>(p.axes[a].stride) +
                          origin.at[a] * g.windows.dilation[a] - static_cast<int>(p.axes[a].pad);
         }
-        visit(Side<true>(), origin, g.source_start(i), state);
+        visit(Side<true>(), origin, g.source_start(i), index);
       }
-      finish(state);
+      finish(index);
     }
   }
 
@@ -173,41 +175,51 @@ class WgmmaWeightGrad {
         kConfig.row_matrices() * kConfig.target.box_bytes() + kConfig.k_tiles * kSource.box_bytes();
     unsigned boxes = 0;
     for_each_box(
-        [&]<class S>(S, const Origin& origin, int start, const State& state) {
+        [&]<class S>(S, const Origin& origin, int start, unsigned index) {
+          const State state(index);
           const TensorMap& map = S::kIsX ? arguments_.source_map : arguments_.target_map;
           if constexpr (kRoute == Route::rows) {
             Rows::template load<S::kTile>(boxes++, map, origin);
           } else {
-            if (start == 0) state.producer_acquire(), arrive_expecting(state.full(), kBytes);
-            load_box(stage_of(state) + start, map, origin, state.full());
+            Barrier* const landed = kSource.amended ? Landed(index).full() : state.full();
+            if (start == 0) state.producer_acquire(), arrive_expecting(landed, kBytes);
+            load_box(stage_of(state) + start, map, origin, landed);
           }
         },
-        [](const State&) {});
+        [](unsigned /*index*/) {});
   }
 
   void fill_boxes() const {
-    if constexpr (kRoute != Route::tma) {
+    if constexpr (!kSource.is_direct()) {
       const DeviceProblem& p = arguments_.problem;
       unsigned boxes = 0;
       for_each_box(
-          [&]<class S>(S, const Origin& origin, int start, const State& state) {
+          [&]<class S>(S, const Origin& origin, int start, unsigned index) {
+            const State state(index);
             const auto acquire = [&] {
               if (start == 0) state.producer_acquire();
             };
             const unsigned thread =
                 fresh_thread_index() % unsigned{kWarpgroupThreads} - 32 * (4 - kFillingWarps);
-            if constexpr (kRoute == Route::rows) {
+            if constexpr (kSource.amended) {
+              if constexpr (S::kIsX) {
+                Amender<T, kSource, kFillingWarps, false>(pointers_, p, arguments_.source, origin,
+                                                          thread)
+                    .amend(stage_of(state) + start, [&] { Landed(index).consumer_wait(); });
+              }
+            } else if constexpr (kRoute == Route::rows) {
               acquire();
               Rows::template transpose<S::kTile>(boxes++, stage_of(state) + start, thread);
             } else {
-              LineLoader<T, S::kTile, kFillingWarps, kConfig.pipeline.held_words>(
+              LineLoader<T, S::kTile, kFillingWarps, kConfig.pipeline.held_words,
+                         kHasBorders && S::kIsX>(
                   S::kIsX ? pointers_.x : pointers_.y,
                   S::kIsX ? arguments_.source : arguments_.target, static_cast<int>(p.batch),
                   static_cast<int>(S::kIsX ? p.in_channels : p.out_channels), origin, thread)
                   .fill(stage_of(state) + start, acquire);
             }
           },
-          [](const State& state) { state.template producer_commit<false>(); });
+          [](unsigned index) { State(index).template producer_commit<false>(); });
     }
   }
 

@@ -97,9 +97,8 @@ bool lay_out_lines(const Layer& layer, WgmmaGradConfig& config) {
   const int width = windows.cells.axes[kWidth];
   config.target = {.box = windows.cells,
                    .lines = static_cast<int>(round_up(cells, int64_t{2} * kGroupLines)),
-                   .route = source.route,
-                   .channels_last = source.channels_last};
-  if (!source.channels_last) {
+                   .route = source.route};
+  if (!source.channels_last()) {
     config.target.vector =
         dividing_power_of_two(layer.boxes(windows.cells, kWidth) > 1 ? width : 0,
                               std::min(layer.vector_of(Operand::y), std::max(source.vector, 2)));
@@ -169,6 +168,7 @@ void count(const Layer& layer, const WgmmaGradConfig& config, const Hardware& ha
   if (source.route == Route::tma) {
     counts.add_copies(config.row_matrices(), config.target, target_bytes);
     counts.add_copies(config.k_tiles, source, source_bytes);
+    counts.add_amendments(config.k_tiles, source, layer.problem, warps);
     counts.source_waits = 1.0 / (pipeline.stages - 1);
     return;
   }

@@ -4,7 +4,7 @@
 // If a block has whole sets, one kernel runs all three phases. Otherwise each is a kernel. The
 // phase that sums goes backwards through the tensor. So it starts on what the layer before has just
 // left in the L2 cache, and the last phase starts on what this one has left there.
-// If the layer before has supplied the moments, the last phase is the only one, and goes backwards.
+// If a convolution has supplied the sums, it is the last phase that goes backwards.
 #pragma once
 
 #include "backends/gpu/device/activation.cuh"
@@ -34,7 +34,7 @@ class NormPhases {
     S mean[kColumns] = {};
     S squares[kColumns] = {};
     const auto load = [&](Long offset) { return tile_.load(operands_[NormOperand::x], offset); };
-    tile_.template walk</*kInFlight=*/8, /*kBackwards=*/true>(
+    tile_.template walk<8 * kNarrow, /*kBackwards=*/true>(
         load, [] {},
         [&](const Elements& x, const Place& place) {
           if (kWalk.planes && count == 0) {
@@ -72,11 +72,12 @@ class NormPhases {
       if (tile_.split != 0 || !leads_channel()) return;
       if (arguments_.sets.statistics == Statistics::fixed) {
         sets_.save(channel_, in_care.mean, in_care.invstd);
-      } else if (sets_.has_moments()) {
-        sets_.finish(channel_, sets_.given_moments(channel_));
+      } else if (sets_.has_moments_of_sets()) {
+        const Long set = sets_.set_of(tile_.slice, channel_);
+        sets_.finish(set, sets_.given_moments(set));
       }
     };
-    tile_.template walk</*kInFlight=*/4, /*kBackwards=*/false>(
+    tile_.template walk<4 * kNarrow, /*kBackwards=*/false>(
         load, get_ready, [&](const Inputs& inputs, const Place& place) {
           S y[kRun];
 #pragma unroll
@@ -165,6 +166,8 @@ class NormPhases {
 
   static constexpr int kRun = kWalk.run;
   static constexpr int kColumns = Tile::kColumns;
+  /// Narrow packs need more loads under way to keep memory busy.
+  static constexpr int kNarrow = kRun * sizeof(T) <= 4 ? 2 : 1;
 
   /// Those that the math does not name take no registers.
   struct Inputs {
@@ -173,7 +176,7 @@ class NormPhases {
 
   /// A thread of the backward pass has up to eight loads under way.
   static constexpr int in_flight(const NormMath& math) {
-    return math.residual || math.y || math.more_dy ? 2 : 4;
+    return (math.residual || math.y || math.more_dy ? 2 : 4) * kNarrow;
   }
 
   /// Whether this thread looks after a channel's first column.
@@ -247,6 +250,13 @@ class NormPhases {
 
 inline int block_from_end() { return gridDim.x - 1 - blockIdx.x; }
 
+inline int block_of_last_phase(const NormPointers& pointers) {
+  const NormOperands& operands = pointers.operands;
+  const bool follows_layer =
+      operands[NormOperand::moments] != nullptr || operands[NormOperand::sums] != nullptr;
+  return follows_layer ? block_from_end() : blockIdx.x;
+}
+
 template <class T, NormWalk kWalk>
 void norm_moments(const NormPointers& pointers, const NormArguments& arguments) {
   launch_dependents();
@@ -255,9 +265,7 @@ void norm_moments(const NormPointers& pointers, const NormArguments& arguments) 
 
 template <class T, NormWalk kWalk, NormMath kMath>
 void norm_apply(const NormPointers& pointers, const NormArguments& arguments) {
-  const bool follows_layer = pointers.operands[NormOperand::moments] != nullptr;
-  const NormPhases<T, kWalk> phases(pointers, arguments,
-                                    follows_layer ? block_from_end() : blockIdx.x);
+  const NormPhases<T, kWalk> phases(pointers, arguments, block_of_last_phase(pointers));
   phases.template apply<kMath>();
 }
 
@@ -277,7 +285,7 @@ void norm_products(const NormPointers& pointers, const NormArguments& arguments)
 
 template <class T, NormWalk kWalk, NormMath kMath>
 void norm_gradient(const NormPointers& pointers, const NormArguments& arguments) {
-  const NormPhases<T, kWalk> phases(pointers, arguments, blockIdx.x);
+  const NormPhases<T, kWalk> phases(pointers, arguments, block_of_last_phase(pointers));
   phases.template apply_gradient<kMath>();
 }
 

@@ -5,6 +5,7 @@
 #include <bit>
 #include <numeric>
 
+#include "backends/gpu/codegen/fusion.hpp"
 #include "backends/gpu/codegen/literal.hpp"
 #include "backends/gpu/families/norm/config.hpp"
 #include "backends/norm.hpp"
@@ -168,19 +169,20 @@ class NormProgram {
                                                               : "pixels",
                     .launches = norm_.backward ? backward() : forward(),
                     .workspace_size = workspace_.bytes};
-    if (norm_.trains() && !norm_.has(moments))
+    if (norm_.trains() && !has_given_partials(norm_))
       program.options += is_whole() ? ",whole" : concat(",splits=", splits_);
     return program;
   }
 
  private:
   [[nodiscard]] std::vector<Launch> forward() const {
-    if (norm_.has(moments) && !norm_.has(y)) {
-      Launch alone = merge(workspace_.layout);
-      alone.dependent_launch = false;
-      return {alone};
+    if (!norm_.trains() || (norm_.has(moments) && norm_.has(y) && norm_.group_size == 1))
+      return {over_tiles("norm_apply", splits_to_apply())};
+    if (norm_.has(moments)) {
+      std::vector launches{merge_given()};
+      if (norm_.has(y)) launches.push_back(dependent(over_tiles("norm_apply", splits_to_apply())));
+      return launches;
     }
-    if (!norm_.trains() || norm_.has(moments)) return {over_tiles("norm_apply", splits_to_apply())};
     if (!norm_.has(y)) return {over_tiles("norm_moments", splits_), merge(workspace_.layout)};
     if (is_whole()) return {over_tiles("norm_forward", 1)};
     return {over_tiles("norm_moments", splits_), merge(workspace_.layout),
@@ -189,13 +191,15 @@ class NormProgram {
 
   [[nodiscard]] std::vector<Launch> backward() const {
     const bool applies = norm_.trains() && norm_.has(dx);
-    std::vector launches{
-        over_tiles(applies && is_whole() ? "norm_backward" : "norm_products", splits_)};
-    if (applies && !is_whole()) {
-      launches.push_back(merge(workspace_.layout));
+    const bool is_one = applies && is_whole() && !norm_.has(sums);
+    std::vector launches{norm_.has(sums)
+                             ? merge_given()
+                             : over_tiles(is_one ? "norm_backward" : "norm_products", splits_)};
+    if (applies && !is_one) {
+      if (!norm_.has(sums)) launches.push_back(merge(workspace_.layout));
       launches.push_back(dependent(over_tiles("norm_gradient", splits_to_apply())));
     }
-    if (merges_parameters_apart(norm_)) launches.push_back(merge(workspace_.layout.by_channel()));
+    if (merges_parameters_apart(norm_)) launches.push_back(merge(workspace_.layout.by_parameter()));
     return launches;
   }
 
@@ -219,7 +223,8 @@ class NormProgram {
   }
 
   [[nodiscard]] int64_t splits_to_apply() const {
-    return ceil_div(tiling_.steps_per_thread(), kTurn);
+    const int64_t packs_in_full = full_run(norm_.dtype) / tiling_.walk.run;
+    return ceil_div(tiling_.steps_per_thread(), kTurn * packs_in_full);
   }
 
   [[nodiscard]] kernels::NormMath math() const {
@@ -270,6 +275,13 @@ class NormProgram {
                    layout, workspace_.partials_offset);
   }
 
+  /// As a program's first launch, which follows whatever came before.
+  [[nodiscard]] Launch merge_given() const {
+    Launch first = merge(workspace_.layout);
+    first.dependent_launch = false;
+    return first;
+  }
+
   const Norm& norm_;
   const Hardware& hardware_;
   Tiling tiling_;
@@ -283,19 +295,23 @@ Program norm_program(const Norm& norm, const Hardware& hardware) {
   return NormProgram(norm, hardware).program();
 }
 
-void add_moments_merge(Program& program, const Problem& problem, const Hardware& hardware) {
+void add_layer_merge(Program& program, const Problem& problem, const Hardware& hardware) {
   const View result = view(problem, written(problem));
   const int64_t channels = result.sizes[1];
+  const int64_t slices = slices_of_sums(problem);
   const SetLayout layout{.channels = channels,
                          .group_size = 1,
-                         .sets = channels,
-                         .set_size = result.elements() / channels,
-                         .parts = program.moment_parts};
-  program.launches.push_back(merging(
-      {"families/norm/moments.cuh", "merge_moments", "MergeArguments", problem.dtype}, layout, 0));
-  const int64_t bytes = layout.parts * channels * 3 * sum_size(problem.dtype);
-  program.partial_moments_offset = round_up(static_cast<int64_t>(program.workspace_size), 256);
-  program.workspace_size = program.partial_moments_offset + bytes;
+                         .sets = slices * channels,
+                         .set_size = result.elements() / (slices * channels),
+                         .parts = program.parts / slices};
+  program.launches.push_back(
+      merging({"families/norm/layer_sums.cuh", "layer_merge", "MergeArguments", problem.dtype,
+               kernels::literal(has_daffine(problem))},
+              layout, 0));
+  const int64_t bytes =
+      program.parts * channels * (has_daffine(problem) ? 2 : 3) * sum_size(problem.dtype);
+  program.partials_offset = round_up(static_cast<int64_t>(program.workspace_size), 256);
+  program.workspace_size = program.partials_offset + bytes;
   program.cost += kLaunchSeconds + 2 * static_cast<double>(bytes) / hardware.bandwidth;
 }
 
