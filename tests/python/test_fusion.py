@@ -282,8 +282,8 @@ def prologues_everywhere(monkeypatch):
 def between_norms():
     """Only the last layer has too many products for a prologue."""
     return nn.Sequential(
-        *(nn.Conv2d(8, 16, 1, bias=False), nn.BatchNorm2d(16), nn.ReLU6()),
-        *(nn.Conv2d(16, 16, 3, 2, 1, groups=16), nn.GroupNorm(4, 16), nn.SiLU()),
+        *(nn.Conv2d(8, 16, 1, bias=False), nn.BatchNorm2d(16), nn.SiLU()),
+        *(nn.Conv2d(16, 16, 3, 2, 1, groups=16), nn.GroupNorm(4, 16), nn.ReLU6()),
         *(nn.Conv2d(16, 24, 1), nn.InstanceNorm2d(24), nn.Dropout(0), nn.LeakyReLU(0.2)),
         nn.Conv2d(24, 96, 3, padding=1),
     )
@@ -327,6 +327,38 @@ def test_a_result_with_another_user_is_no_prologue(prologues_everywhere):
     convs = nn.ModuleList(nn.Conv2d(16, 16, 1) for _ in range(3))
     model = Net(forward, convs=convs, norms=nn.ModuleList(nn.BatchNorm2d(16) for _ in range(2)))
     assert fused(model, "cpu", [(3, 16, 5, 6)], last=True) == {"batch_norm relu"}
+
+
+@pytest.mark.parametrize("rank", [1, 2])
+def test_a_data_pass_goes_back_through_the_activation_before_it(rank, prologues_everywhere, device):
+    def forward(self, x):
+        y = self.convs[1](F.leaky_relu(self.convs[0](x), 0.25))
+        y = self.convs[2]((y * 2).relu())
+        y = F.leaky_relu(y, 0.5)  # Its gradient is the sum of two.
+        return self.convs[3](y) + y
+
+    conv = [nn.Conv1d, nn.Conv2d][rank - 1]
+    model = Net(forward, convs=nn.ModuleList(conv(16, 16, 3, padding=1) for _ in range(4)))
+    fused(model, device, [(3, 16, 9, 10)[: 2 + rank]])
+    assert passes_with_a_prologue() == {("data", "leaky_relu"), ("data", "relu")}
+    assert not any("prologue_slope=0.5" in row.problem for row in faltung.torch.report())
+
+
+def test_a_data_pass_goes_back_through_an_activation_in_16_bits(
+    prologues_everywhere, monkeypatch, device
+):
+    monkeypatch.setattr("faltung.torch._fusion.prologues.DTYPES", (torch.float16,))
+    model = nn.Sequential(nn.Conv2d(16, 16, 1), nn.LeakyReLU(0.25), nn.Conv2d(16, 16, 3)).double()
+    x = torch.randint(-2, 3, (3, 16, 9, 10)).double()
+    for parameter in model.parameters():  # Whole numbers, so that no rounding changes a sign.
+        parameter.data = torch.randint_like(parameter, -2, 3)
+    exact = steps(model, model, [x])
+    model.to(device, torch.float16)
+    with faltung.torch.enabled(search="estimate"):
+        ours = steps(model, torch.compile(model), [x.to(device, torch.float16)])
+    for name, value in exact.items():
+        assert_within(ours[name].cpu(), value, 2e-3)
+    assert passes_with_a_prologue() == {("data", "leaky_relu")}
 
 
 def test_a_prologue_that_faltung_cannot_run_goes_by_the_formula(prologues_everywhere):

@@ -104,7 +104,7 @@ def _gains(layer: fx.Node) -> bool:
     if x is None or w is None or x.device.type not in DEVICES or x.dtype not in nodes.DTYPES:
         return False
     is_depthwise = w.shape[1] == 1 and x.shape[1] == w.shape[0] > 1
-    return x.dim() > 3 and not (is_depthwise and math.prod(w.shape[2:]) > _MOST_DEPTHWISE_TAPS)
+    return not (is_depthwise and math.prod(w.shape[2:]) > _MOST_DEPTHWISE_TAPS)
 
 
 def is_last(layer: fx.Node) -> bool:
@@ -129,27 +129,19 @@ def as_fused(layer: fx.Node) -> tuple[Any, ...]:
     if layer.target is not aten.convolution.default:
         return layer.args
     arguments: Any = layer.args
-    x, w, bias, stride, padding, *rest = arguments
+    x, w, bias, *options = arguments
+    return (x, w, bias, None, *NONE, is_channels_last(layer.meta["val"]), *geometry_of(x, *options))
+
+
+def geometry_of(x: fx.Node, *options: Any) -> tuple[Any, ...]:
+    """Those of aten::convolution, as faltung's operators take them."""
     rank = x.meta["val"].dim() - 2
-    counts = [count for count in padding * (rank // len(padding)) for _ in range(2)]
-    stride, dilation, output_padding = (
-        each * (rank // len(each)) for each in (stride, rest[0], rest[2])
+    stride, padding, dilation, transposed, output_padding, groups = options
+    stride, padding, dilation, output_padding = (
+        each * (rank // len(each)) for each in (stride, padding, dilation, output_padding)
     )
-    return (
-        x,
-        w,
-        bias,
-        None,
-        *NONE,
-        is_channels_last(layer.meta["val"]),
-        stride,
-        counts,
-        dilation,
-        rest[1],
-        output_padding,
-        rest[3],
-        [ZEROS] * rank,
-    )
+    counts = [count for count in padding for _ in range(2)]
+    return stride, counts, dilation, transposed, output_padding, groups, [ZEROS] * rank
 
 
 def forced_last(node: Any) -> fx.Node:

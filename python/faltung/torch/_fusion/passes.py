@@ -14,6 +14,7 @@ from torch import fx
 from faltung.torch import _native
 from faltung.torch._fusion import (
     _private,
+    activation_gradients,
     convolutions,
     layouts,
     moments,
@@ -54,7 +55,10 @@ def patches_for(module: fx.GraphModule, options: Mapping[str, Any]) -> dict[str,
     before += [norms.fuse] if _native.drop_in.norms else []
     before.append(convolutions.fuse)
     may_turn = setting("layout_optimization")
-    joint: list[Rewrite] = [functools.partial(prologues.move_into_convolutions, may_turn=may_turn)]
+    joint: list[Rewrite] = [
+        functools.partial(each.move_into_convolutions, may_turn=may_turn)
+        for each in (prologues, activation_gradients)
+    ]
     after: list[Rewrite] = [layouts.prefer_channels_last] if may_turn else []
     after.append(norm_neighbours.take_in_sums)
     after += [

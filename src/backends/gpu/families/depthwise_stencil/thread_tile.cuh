@@ -83,6 +83,11 @@ class Patch {
     return min(max(at, 0), image_.extent[axis] - 1) - origin_.at[axis];
   }
 
+  /// All ones if a pack's columns are inside, or else zero.
+  unsigned bits_of(int pack) const {
+    return opaque(static_cast<int>(columns_.words[pack / 32] << (31 - pack % 32)) >> 31);
+  }
+
   /// The row `d` slices and `h` rows on from the origin.
   Row row(int d, int h) const {
     const bool inside = is_inside(0, d) && is_inside(1, h);
@@ -212,6 +217,13 @@ struct Outputs {
   }
 };
 
+/// `bits` is all ones or zero.
+template <class S>
+S masked(S value, unsigned bits) {
+  using Bits = Select<sizeof(S) == 8, Long, int>;
+  return __builtin_bit_cast(S, __builtin_bit_cast(Bits, value) & static_cast<int>(bits));
+}
+
 /// Loads one row of a window of kWidth taps. What no tap reads, the compiler drops.
 template <class T, Stencil kStencil, int kWidth, class Rows, class Row>
 void load_row(Sum<T>* window, const Rows& rows, const Row& row,
@@ -219,17 +231,20 @@ void load_row(Sum<T>* window, const Rows& rows, const Row& row,
   constexpr Stencil s = kStencil;
   constexpr StencilAxis w = s.axes[2];
   constexpr int kPack = s.channels * s.source_run;
-  const auto finished = [&](int channel, Sum<T> element, bool exists) -> Sum<T> {
+  // Padding stays zero. Hazard: a select would hold on to each load's predicate until the value is
+  // there, and there are too few of those to have a window's loads under way together.
+  const unsigned row_bits = opaque(row.inside ? ~0U : 0);
+  const auto finished = [&](int channel, Sum<T> element, unsigned column_bits) -> Sum<T> {
     if constexpr (!kHasPrologue) return element;
     const Sum<T> value = prologue(channel, element);
-    return exists || !kFusion.affine ? value : 0;
+    return kFusion.affine ? masked(value, row_bits & column_bits) : value;
   };
 #pragma unroll
   for (int run = 0; run < s.runs(kWidth); ++run) {
     const auto pack = row.load(run);
 #pragma unroll
     for (int i = 0; i < kPack; ++i)
-      window[run * kPack + i] = finished(i % s.channels, pack[i], row.holds(run));
+      window[run * kPack + i] = finished(i % s.channels, pack[i], rows.bits_of(run));
   }
   if constexpr (repeats(w, 2)) {
 #pragma unroll
@@ -239,7 +254,7 @@ void load_row(Sum<T>* window, const Rows& rows, const Row& row,
           row.template load_pixel<s.channels>(rows.repeated(2, s.lead() + column * w.step));
 #pragma unroll
       for (int i = 0; i < s.channels; ++i)
-        window[(s.lead() + column) * s.channels + i] = finished(i, pixel[i], row.inside);
+        window[(s.lead() + column) * s.channels + i] = finished(i, pixel[i], ~0U);
     }
   }
 }

@@ -16,25 +16,20 @@ template <int kStages>
 using Landing = PipelineState<kStages, 2>;
 
 /// One thread's share of amending a box once. kWarps whole warps do this. Each takes whole periods
-/// of the swizzle, in two rounds, and a thread keeps its chunk of the channels.
+/// of the swizzle. The prologue needs two rounds for each, and a thread keeps its chunk of a line.
 template <class T, LineTile kTile, int kWarps, bool kReversed>
 class Amender {
  public:
   /// `thread` counts among those warps.
   Amender(const Pointers& pointers, const DeviceProblem& p, const TensorRef& ref,
           const Origin& origin, unsigned thread)
-      : pointers_(pointers),
-        p_(p),
-        ref_(ref),
-        origin_(origin),
-        first_line_(thread / 32 * 2 * kRoundLines + thread % 32 / kChunks),
-        chunk_(thread % kChunks),
-        channel_(origin.channel + chunk_ * kElements) {}
+      : pointers_(pointers), p_(p), ref_(ref), origin_(origin), thread_(thread) {}
 
   /// `await_box` is called before the tile is touched, and as late as possible.
   template <class Await>
   void amend(char* tile, const Await& await_box) const {
-    const Prologue<T, kElements> prologue(pointers_, p_, origin_.sample, channel_);
+    const Prologue<T, kElements> prologue(pointers_, p_, origin_.sample,
+                                          origin_.channel + thread_ % kChunks * kElements);
     await_box();
     if constexpr (kHasBorders) fetch_border(tile);
     if constexpr (kHasPrologue) apply(prologue, tile);
@@ -46,9 +41,10 @@ class Amender {
   static constexpr int kElements = kChunkBytes / sizeof(T);
   static constexpr int kChunks = kTile.line_bytes / kChunkBytes;
   static constexpr int kRoundLines = 32 / kChunks;
+  static constexpr int kPeriodLines = 2 * kRoundLines;
   static constexpr int kPeriods = (kTile.box_bytes() - 1) / (kWarps * kTileAlignment) + 1;
 
-  /// Where one of the thread's lines has its value from.
+  /// Where a line has its value from.
   struct Source {
     bool exists;
     bool is_repeated;
@@ -60,9 +56,17 @@ class Amender {
     return origin_.at[a] + index * (kReversed ? 1 : static_cast<int>(p_.axes[a].stride));
   }
 
-  Source source_of(int period, int round) const {
+  /// Of one of the warp's periods.
+  unsigned line_of(unsigned period, unsigned index) const {
+    return (period * kWarps + thread_ / 32) * kPeriodLines + index;
+  }
+
+  unsigned own_line(int period, int round) const {
+    return line_of(period, round * kRoundLines + thread_ % 32 / kChunks);
+  }
+
+  Source source_of(unsigned line) const {
     constexpr Extents box = kTile.box;
-    const unsigned line = first_line_ + (period * kWarps * 2 + round) * kRoundLines;
     const Coord cell = box.coord(line);
     Source source{.sample = origin_.sample + (box.samples > 1 ? static_cast<int>(cell.sample) : 0)};
     source.exists = line < box.count() && source.sample < static_cast<int>(p_.batch);
@@ -78,31 +82,36 @@ class Amender {
 
   T* place_of(char* tile, int period, int round) const {
     constexpr LineTile t = kTile;
-    return reinterpret_cast<T*>(tile + t.offset(first_line_ + round * kRoundLines, chunk_) +
+    return reinterpret_cast<T*>(tile + t.offset(own_line(0, round), thread_ % kChunks) +
                                 period * kWarps * kTileAlignment);
   }
 
   void fetch_border(char* tile) const {
-    constexpr Extents box = kTile.box;
+    constexpr LineTile t = kTile;
     bool meets_border = false;
 #pragma unroll
     for (int a = 0; a < 3; ++a) {
       meets_border |=
-          has_border(a) && (origin_.at[a] < 0 || position(a, box.axes[a] - 1) >= ref_.extent[a]);
+          has_border(a) && (origin_.at[a] < 0 || position(a, t.box.axes[a] - 1) >= ref_.extent[a]);
     }
-    if (!meets_border || channel_ >= (kReversed ? p_.out_channels : p_.in_channels)) return;
-    const T* const tensor = static_cast<const T*>(kReversed ? pointers_.y : pointers_.x) + channel_;
-#pragma unroll 2
-    for (int period = 0; period < kPeriods; ++period) {
+    if (!meets_border) return;
+    const T* const tensor = static_cast<const T*>(kReversed ? pointers_.y : pointers_.x);
+    const auto channels = static_cast<int>(kReversed ? p_.out_channels : p_.in_channels);
+    // Few lines lie in a border, so here each lane looks at a line of its own.
+#pragma unroll 1
+    for (unsigned own = thread_ % 32; own < kPeriods * kPeriodLines; own += 32) {
+      const unsigned line = line_of(own / kPeriodLines, own % kPeriodLines);
+      const Source source = source_of(line);
+      if (!source.exists || !source.is_repeated) continue;
+      const T* const from = tensor + ref_.strides.at(source.sample, 0, source.at) + origin_.channel;
 #pragma unroll
-      for (int round = 0; round < 2; ++round) {
-        const Source source = source_of(period, round);
-        if (!source.exists || !source.is_repeated) continue;
-        copy_async(place_of(tile, period, round),
-                   tensor + ref_.strides.at(source.sample, 0, source.at), kChunkBytes);
+      for (int chunk = 0; chunk < kChunks; ++chunk) {
+        if (origin_.channel + chunk * kElements < channels)
+          copy_async(tile + t.offset(line, chunk), from + chunk * kElements, kChunkBytes);
       }
     }
     await_copies();
+    await_warp();
   }
 
   void apply(const Prologue<T, kElements>& prologue, char* tile) const {
@@ -122,7 +131,7 @@ class Amender {
     bool exists[kRounds];
 #pragma unroll
     for (int i = 0; i < kRounds; ++i) {
-      exists[i] = source_of(period + i / 2, i % 2).exists;
+      exists[i] = source_of(own_line(period + i / 2, i % 2)).exists;
       if (exists[i]) chunks[i] = Pack<T, kElements>::load(place_of(tile, period + i / 2, i % 2));
     }
 #pragma unroll
@@ -144,9 +153,7 @@ class Amender {
   const DeviceProblem& p_;
   const TensorRef& ref_;
   Origin origin_;
-  unsigned first_line_;
-  unsigned chunk_;
-  int channel_;
+  unsigned thread_;
 };
 
 }  // namespace faltung::gpu::kernels

@@ -38,7 +38,7 @@ void Counts::add_amendments(double times, const kernels::LineTile& tile, const P
   if (!tile.amended) return;
   const double rounds = 2.0 * ceil_div(tile.box_bytes(), int64_t{warps} * kernels::kTileAlignment);
   if (has_padding_modes(problem)) {
-    fill_instructions += times * rounds * 20;
+    fill_instructions += times * (40 + 100.0 * ceil_div(tile.box.count(), warps * kWarp));
     trips += times / 2;
   }
   if (!has_prologue(problem) || problem.primal) return;

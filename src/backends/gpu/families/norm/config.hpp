@@ -17,7 +17,7 @@ struct NormWalk {
   int run;      ///< Elements in a pack.
   bool planes;  ///< Otherwise a pack spans columns.
   bool ragged;  ///< Planes begin and end inside packs.
-  bool cut;     ///< So does the tensor.
+  bool cut;     ///< The tensor ends inside a pack.
 };
 
 /// What happens to each element. The flags say which tensors take part.

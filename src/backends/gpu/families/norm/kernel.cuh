@@ -33,24 +33,28 @@ class NormPhases {
     S count = 0;
     S mean[kColumns] = {};
     S squares[kColumns] = {};
-    const auto load = [&](Long offset) { return tile_.load(operands_[NormOperand::x], offset); };
-    tile_.template walk<8 * kNarrow, /*kBackwards=*/true>(
+    unsigned missed = 0;  // The columns that lie past the tensor's end in the last pack.
+    const auto load = [&](const auto& place) {
+      return Tile::load(operands_[NormOperand::x], place);
+    };
+    tile_.template walk</*kInFlight=*/8, /*kBackwards=*/true>(
         load, [] {},
-        [&](const Elements& x, const Place& place) {
+        [&](const Elements& x, const auto& place) {
           if (kWalk.planes && count == 0) {
 #pragma unroll
             for (int i = 0; i < kRun; ++i) {
-              if (Tile::holds(place, i)) mean[i % kColumns] = x[i];
+              if (place.holds(i)) mean[i % kColumns] = x[i];
             }
           }
           count += kWalk.ragged ? __popc(place.mask) : kRun / kColumns;
+          if constexpr (kWalk.cut && !kWalk.planes) missed = ~place.mask;
           const S share = quick_inverse(count);
 #pragma unroll
           for (int c = 0; c < kColumns; ++c) {
             S sum = -0.0F;
 #pragma unroll
             for (int i = c; i < kRun; i += kColumns) {
-              const S distance = Tile::holds(place, i) ? x[i] - mean[c] : 0;
+              const S distance = place.holds(i) ? x[i] - mean[c] : 0;
               sum += distance;
               if constexpr (kWalk.planes) squares[c] += distance * distance;
             }
@@ -58,14 +62,15 @@ class NormPhases {
             squares[c] += sum * (sum * (kWalk.planes ? -share : 1 - share));
           }
         });
-    publish<Moments<S>>([&](int c) { return Moments<S>{count, mean[c], squares[c]}; },
-                        [](Moments<S>&) {});
+    publish<Moments<S>>(
+        [&](int c) { return Moments<S>{count - (missed >> c & 1), mean[c], squares[c]}; },
+        [](Moments<S>&) {});
   }
 
   template <NormMath kMath>
   void apply() const {
     Coefficients<S> own[kColumns];
-    const auto load = [&](Long offset) { return load_inputs<kMath, false>(offset); };
+    const auto load = [&](const auto& place) { return load_inputs<kMath, false>(place); };
     const auto get_ready = [&] {
       grid_dependency_wait();
       const Coefficients<S> in_care = share_coefficients</*kBackward=*/false, false>(own);
@@ -77,8 +82,8 @@ class NormPhases {
         sets_.finish(set, sets_.given_moments(set));
       }
     };
-    tile_.template walk<4 * kNarrow, /*kBackwards=*/false>(
-        load, get_ready, [&](const Inputs& inputs, const Place& place) {
+    tile_.template walk</*kInFlight=*/4, /*kBackwards=*/false>(
+        load, get_ready, [&](const Inputs& inputs, const auto& place) {
           S y[kRun];
 #pragma unroll
           for (int i = 0; i < kRun; ++i) {
@@ -97,9 +102,9 @@ class NormPhases {
       invstd = share_coefficients</*kBackward=*/true, false>(own).invstd;
     };
     Products<S> sums[kColumns];
-    const auto load = [&](Long offset) { return load_inputs<kMath, true>(offset); };
+    const auto load = [&](const auto& place) { return load_inputs<kMath, true>(place); };
     tile_.template walk<in_flight(kMath), true>(
-        load, get_ready, [&](const Inputs& inputs, const Place& place) {
+        load, get_ready, [&](const Inputs& inputs, const auto& place) {
           S dz[kRun];
           S dx[kRun];
 #pragma unroll
@@ -107,7 +112,7 @@ class NormPhases {
             const Coefficients<S>& column = own[i % kColumns];
             dz[i] = gradient<kMath>(inputs, i, column);
             dx[i] = dz[i] * column.scale;
-            if (!Tile::holds(place, i)) continue;
+            if (!place.holds(i)) continue;
             sums[i % kColumns].gradient += dz[i];
             if constexpr (kMath.x)
               sums[i % kColumns].product += dz[i] * (inputs.x[i] - column.mean);
@@ -131,12 +136,12 @@ class NormPhases {
     // Hazard: the phase that sums may still be writing it.
     if constexpr (kMath.dresidual) grid_dependency_wait();
     constexpr NormMath kRest = kMath.dresidual ? NormMath{.x = true} : kMath;
-    const auto load = [&](Long offset) {
-      return load_inputs<kRest, true>(offset,
+    const auto load = [&](const auto& place) {
+      return load_inputs<kRest, true>(place,
                                       kMath.dresidual ? NormOperand::dresidual : NormOperand::dy);
     };
     tile_.template walk<in_flight(kRest), false>(
-        load, get_ready, [&](const Inputs& inputs, const Place& place) {
+        load, get_ready, [&](const Inputs& inputs, const auto& place) {
           S dx[kRun];
 #pragma unroll
           for (int i = 0; i < kRun; ++i) {
@@ -166,8 +171,6 @@ class NormPhases {
 
   static constexpr int kRun = kWalk.run;
   static constexpr int kColumns = Tile::kColumns;
-  /// Narrow packs need more loads under way to keep memory busy.
-  static constexpr int kNarrow = kRun * sizeof(T) <= 4 ? 2 : 1;
 
   /// Those that the math does not name take no registers.
   struct Inputs {
@@ -176,7 +179,7 @@ class NormPhases {
 
   /// A thread of the backward pass has up to eight loads under way.
   static constexpr int in_flight(const NormMath& math) {
-    return (math.residual || math.y || math.more_dy ? 2 : 4) * kNarrow;
+    return math.residual || math.y || math.more_dy ? 2 : 4;
   }
 
   /// Whether this thread looks after a channel's first column.
@@ -185,9 +188,9 @@ class NormPhases {
   S slope() const { return static_cast<S>(arguments_.slope); }
 
   template <NormMath kMath, bool kBackward>
-  Inputs load_inputs(Long offset, NormOperand dy = NormOperand::dy) const {
+  Inputs load_inputs(const auto& place, NormOperand dy = NormOperand::dy) const {
     const auto load = [&](bool wanted, NormOperand operand) {
-      return wanted ? tile_.load(operands_[operand], offset) : Elements{};
+      return wanted ? Tile::load(operands_[operand], place) : Elements{};
     };
     return {load(kMath.x, NormOperand::x), load(kMath.residual, NormOperand::residual),
             load(kMath.y, NormOperand::y), load(kBackward, dy),

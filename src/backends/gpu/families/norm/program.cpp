@@ -98,9 +98,12 @@ Tiling tile_planes(const Norm& norm) {
 
 Tiling tile_pixels(const Norm& norm) {
   const int64_t pixels = norm.batch / norm.slices() * norm.positions;
-  const int run = longest_run(pixels * norm.channels, norm.dtype);
+  // Each slice starts a pack.
+  const int run = longest_run(norm.slices() > 1 ? pixels * norm.channels : 0, norm.dtype);
   const int64_t fold = run / std::gcd(norm.channels, run);
-  Tiling tiling{.walk = {.run = run}, .columns = fold * norm.channels, .steps = pixels / fold};
+  Tiling tiling{.walk = {.run = run, .cut = pixels % fold != 0},
+                .columns = fold * norm.channels,
+                .steps = ceil_div(pixels, fold)};
 
   // A block's rows are whole sectors of two packs.
   const int64_t packs = tiling.columns / run;
@@ -223,8 +226,7 @@ class NormProgram {
   }
 
   [[nodiscard]] int64_t splits_to_apply() const {
-    const int64_t packs_in_full = full_run(norm_.dtype) / tiling_.walk.run;
-    return ceil_div(tiling_.steps_per_thread(), kTurn * packs_in_full);
+    return ceil_div(tiling_.steps_per_thread(), kTurn);
   }
 
   [[nodiscard]] kernels::NormMath math() const {

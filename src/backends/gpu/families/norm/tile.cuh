@@ -17,11 +17,18 @@
 
 namespace faltung::gpu::kernels {
 
-/// Where a pack lies, and a bit for each of its elements that is the thread's.
+/// Where a pack lies, and a bit for each of its elements that is the thread's. Unless kRagged, all
+/// are or none.
+template <bool kRagged, bool kCut = false>
 struct Place {
   Long offset;
   unsigned mask;
+
+  bool holds(int element) const { return !kRagged || (mask >> element & 1) != 0; }
 };
+
+/// Of a pack that reaches past the end of the tensor.
+using CutPlace = Place<true, true>;
 
 template <class T, NormWalk kWalk>
 class NormTile {
@@ -66,26 +73,32 @@ class NormTile {
     return own_column < kColumns && column < arguments_.columns ? column : -1;
   }
 
-  /// Calls `use(load(offset), place)` for each of the thread's packs, from the far end if
+  /// Calls `use(load(place), place)` for each of the thread's packs, from the far end if
   /// kBackwards. kInFlight loads are under way before the first use. With the very first under way,
   /// every thread of the block calls `get_ready`.
   template <int kInFlight, bool kBackwards, class Load, class Ready, class Use>
   void walk(const Load& load, const Ready& get_ready, const Use& use) const {
     const int column = first_column + column_lane_ * kColumns;
-    const int steps = column < arguments_.columns ? arguments_.steps : 0;
+    const int all_steps = column < arguments_.columns ? arguments_.steps : 0;
     const int lanes = arguments_.step_lanes.value;
     const Long start =
         slice * arguments_.slice_elements + column * (kWalk.planes ? arguments_.positions : 1);
 
-    Place places[kInFlight];
-    decltype(load(0)) packs[kInFlight];
+    int steps = all_steps;
+    if constexpr (kWalk.cut) {
+      while (steps > 0 && place_of(start, steps - 1).offset + kWalk.run > arguments_.elements)
+        --steps;
+    }
+
+    Place<kWalk.ragged> places[kInFlight];
+    decltype(load(places[0])) packs[kInFlight];
     const auto start_loads = [&](int first) {
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
         const int step = first + i * lanes;
         places[i] = place_of(start, kBackwards ? steps - 1 - step : step);
         if (step >= steps) places[i].mask = 0;
-        if (places[i].mask != 0) packs[i] = load(places[i].offset);
+        if (places[i].mask != 0) packs[i] = load(places[i]);
       }
     };
     int first = split * kInFlight * lanes + step_lane_;
@@ -98,40 +111,50 @@ class NormTile {
         if (places[i].mask != 0) use(packs[i], places[i]);
       }
       first += arguments_.splits.value * kInFlight * lanes;
-      if (first >= steps) return;
+      if (first >= steps) break;
       start_loads(first);
+    }
+
+    // A test for the tensor's end in that loop would keep its loads apart.
+#pragma unroll 1
+    for (; kWalk.cut && split == 0 && step_lane_ == 0 && steps < all_steps; ++steps) {
+      const auto [offset, mask] = place_of(start, steps);
+      const CutPlace place{offset, mask & first_bits(arguments_.elements - offset)};
+      if (place.mask != 0) use(load(place), place);
     }
   }
 
-  static bool holds(const Place& place, int element) {
-    return !kWalk.ragged || (place.mask >> element & 1) != 0;
-  }
-
-  Elements load(const void* tensor, Long offset) const {
-    const T* const first = static_cast<const T*>(tensor) + offset;
-    if (!kWalk.cut || offset + kWalk.run <= arguments_.elements) return Elements::load(first);
+  template <bool kRagged, bool kCut>
+  static Elements load(const void* tensor, const Place<kRagged, kCut>& place) {
+    const T* const first = static_cast<const T*>(tensor) + place.offset;
+    if constexpr (!kCut) return Elements::load(first);
     Sum<T> values[kWalk.run] = {};
 #pragma unroll
-    for (int i = 0; i < kWalk.run - 1; ++i) {
-      if (offset + i < arguments_.elements) values[i] = read(first + i);
+    for (int i = 0; i < kWalk.run; ++i) {
+      if (place.holds(i)) values[i] = read(first + i);
     }
     return Elements::of(values);
   }
 
-  static void store(void* tensor, const Place& place, const Sum<T>* values) {
+  template <bool kRagged, bool kCut>
+  static void store(void* tensor, const Place<kRagged, kCut>& place, const Sum<T>* values) {
     T* const target = static_cast<T*>(tensor) + place.offset;
-    if (!kWalk.ragged || place.mask == kWhole) {
+    if (!kRagged || place.mask == kWhole) {
       Elements::of(values).store(target);
     } else {
 #pragma unroll
       for (int i = 0; i < kWalk.run; ++i) {
-        if (holds(place, i)) Pack<T, 1>::of(values + i).store(target + i);
+        if (place.holds(i)) Pack<T, 1>::of(values + i).store(target + i);
       }
     }
   }
 
  private:
-  Place place_of(Long start, int step) const {
+  static unsigned first_bits(Long count) {
+    return count >= kWalk.run ? kWhole : count > 0 ? (1U << count) - 1 : 0;
+  }
+
+  Place<kWalk.ragged> place_of(Long start, int step) const {
     if constexpr (!kWalk.planes) return {start + Long{step} * arguments_.columns, kWhole};
     const int pack = arguments_.plane_steps.divmod(step);
     const Long plane = start + step * (arguments_.columns * arguments_.positions);
@@ -140,8 +163,8 @@ class NormTile {
     // The first and the last pack hold elements of other planes too.
     const int lead = static_cast<int>(plane) & (kWalk.run - 1);
     const Long left = arguments_.positions + lead - Long{pack} * kWalk.run;
-    const unsigned before_end = left >= kWalk.run ? kWhole : left > 0 ? (1U << left) - 1 : 0;
-    return {plane - lead + Long{pack} * kWalk.run, before_end & kWhole << (pack == 0 ? lead : 0)};
+    return {plane - lead + Long{pack} * kWalk.run,
+            first_bits(left) & kWhole << (pack == 0 ? lead : 0)};
   }
 
   const NormArguments& arguments_;
