@@ -5,6 +5,7 @@
 // for padding, and each margin then adds what it would have added: it is a thin problem of its own,
 // whose x is a view of the real one that may run backwards, or stand still.
 #include <algorithm>
+#include <memory>
 
 #include "adapters/adapters.hpp"
 #include "adapters/margins.hpp"
@@ -109,14 +110,17 @@ std::vector<Piece> pieces_of(const Problem& whole, std::size_t most) {
   return pieces;
 }
 
-/// Each piece takes the first of its choices that can be built within the workspace.
-std::optional<Executable> build(const std::vector<Piece>& pieces,
-                                const std::vector<std::vector<Candidate>>& choices,
-                                std::size_t max_workspace) {
-  std::vector<Executable> built;
-  std::size_t workspace_size = 0;
-  for (const std::vector<Candidate>& each : choices) {
-    std::optional<Executable> executable;
+/// The candidates for each margin. All of the first piece's candidates share one list.
+using Choices = std::vector<std::vector<Candidate>>;
+
+/// Each margin takes the first of its choices that can be built within the workspace.
+std::optional<Executable> build(const std::vector<Piece>& pieces, const Candidate& first,
+                                const Choices& margins, std::size_t max_workspace) {
+  std::optional<Executable> executable = first.build();
+  if (!executable || executable->workspace_size > max_workspace) return std::nullopt;
+  std::vector built{*executable};
+  std::size_t workspace_size = executable->workspace_size;
+  for (const std::vector<Candidate>& each : margins) {
     if (std::ranges::none_of(each, [&](const Candidate& choice) {
           return (executable = choice.build()) && executable->workspace_size <= max_workspace;
         })) {
@@ -135,10 +139,10 @@ std::optional<Executable> build(const std::vector<Piece>& pieces,
 Offer offer_in_place(const Request& request, std::size_t most_pieces) {
   const std::vector<Piece> pieces = pieces_of(request.problem, most_pieces);
   if (pieces.empty()) return Offer::decline("its copy would not fit, and its padding is too wide");
-  std::vector<std::vector<Candidate>> choices(1);
+  const auto margins = std::make_shared<Choices>();
   double margin_seconds = 0;
   for (const Piece& margin : std::span(pieces).subspan(1)) {
-    std::vector<Candidate>& plain = choices.emplace_back(request.candidates_for(margin.problem));
+    std::vector<Candidate>& plain = margins->emplace_back(request.candidates_for(margin.problem));
     std::erase_if(plain, [](const Candidate& each) { return each.traits != Traits{}; });
     if (plain.empty())
       return Offer::decline("its copy would not fit, and no own solver takes a margin");
@@ -146,10 +150,11 @@ Offer offer_in_place(const Request& request, std::size_t most_pieces) {
   }
   Offer offer{request.candidates_for(pieces.front().problem), "no solver takes it with zeros"};
   for (Candidate& candidate : offer.candidates) {
-    choices.front() = {candidate};
+    candidate.build = [pieces, first = candidate, margins, most = request.max_workspace] {
+      return build(pieces, first, *margins, most);
+    };
     candidate.recipe.insert(0, "in_place, ");
     candidate.cost += margin_seconds;
-    candidate.build = std::bind_front(build, pieces, choices, request.max_workspace);
   }
   return offer;
 }

@@ -18,6 +18,8 @@ constexpr int kMaxOutputs = 64;
 constexpr int kMaxBlockTaps = 64;
 constexpr int kMaxProducts = 2800;
 constexpr int kMaxLines = 48;
+/// Each product with a folded border is a branch. With more, a padded copy is quicker.
+constexpr int64_t kMaxFoldedTaps = 25;
 
 /// Instructions for locating a tile, starting a block of taps, and starting a row of a window.
 constexpr int kTileInstructions = 45;
@@ -116,9 +118,12 @@ bool covers_source(const Problem& problem, const Stencil& stencil) {
 
 std::string refusal(const Problem& problem) {
   if (std::string reason = depthwise_refusal(problem); !reason.empty()) return reason;
+  int64_t folded_taps = 1;
   for (const Axis& axis : problem.axes) {
-    if (folds(problem, axis) &&
-        (axis.padding_mode == PaddingMode::circular || !has_narrow_border(axis))) {
+    if (!folds(problem, axis)) continue;
+    folded_taps *= std::min(2 * border_width(axis) + 1, kMaxFoldedTaps + 1);
+    if (folded_taps > kMaxFoldedTaps) return "its data pass folds borders up to those of 5x5";
+    if (axis.padding_mode == PaddingMode::circular || !has_narrow_border(axis)) {
       return "its data pass takes circular padding over a whole number of strides, and other "
              "modes over less than half a window";
     }
