@@ -309,6 +309,16 @@ def test_a_convolution_takes_the_norm_before_it_as_its_prologue(way, prologues_e
     assert passes_with_a_prologue() == {*whole, ("data", "leaky_relu")}
 
 
+def test_gradients_keep_their_strides_in_a_graph_that_is_made_last(prologues_everywhere, device):
+    model = between_norms().to(device)
+    x = torch.randn(3, 8, 9, 10, device=device, requires_grad=True)
+    inputs = [x, *model.parameters()]
+    with faltung.torch.enabled(search="estimate"), torch.autocast(device, torch.bfloat16):
+        gradients = torch.autograd.grad(torch.compile(model)(x).sum(), inputs)
+    assert any("x=last" in row.problem for row in faltung.torch.report())
+    assert all(gradient.is_contiguous() for gradient in gradients)
+
+
 def test_a_prologue_without_a_backward_pass(prologues_everywhere, device):
     model, x = between_norms().to(device).double(), torch.randn(3, 8, 9, 10, device=device).double()
     with torch.no_grad():

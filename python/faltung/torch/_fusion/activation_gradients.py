@@ -10,7 +10,7 @@ import torch
 from torch import fx
 
 from faltung._activation import Named
-from faltung.torch._fusion import nodes, prologues
+from faltung.torch._fusion import layouts, nodes, prologues
 from faltung.torch._fusion.layer_backward import Backward
 
 aten = torch.ops.aten
@@ -18,7 +18,7 @@ _CAST = torch.ops.prims.convert_element_type.default
 
 
 def move_into_convolutions(graph: fx.Graph, may_turn: bool) -> None:
-    turns_last = may_turn and prologues.will_turn_last(graph)
+    turns_last = may_turn and layouts.will_turn_last(graph)
     for selection in graph.find_nodes(op="call_function", target=aten.where.self):
         if found := _gradient_in(selection):
             _fuse(selection, *found, turns_last)

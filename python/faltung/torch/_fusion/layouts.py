@@ -41,8 +41,34 @@ _MOST_DEPTHWISE_TAPS = 25
 _MOST_NODES = 100
 
 
-def will_turn_last(forward: list[fx.Node]) -> bool:
-    """Whether `prefer_channels_last` changes a graph of these nodes."""
+def will_turn_last(joint: fx.Graph) -> bool:
+    """Whether `prefer_channels_last` is going to change the forward half."""
+    backward = _backward_half(joint)
+    return _should_turn_last([node for node in joint.nodes if node not in backward])
+
+
+def keep_strides_of_gradients(joint: fx.Graph) -> None:
+    """Autograd would copy each that is not laid out as its parameter."""
+    if not will_turn_last(joint):
+        return
+    (output,), backward = joint.find_nodes(op="output"), _backward_half(joint)
+    for gradient in output.all_input_nodes:
+        value = value_of(gradient)
+        if gradient in backward and value is not None and value.dim() > 2 and value.is_contiguous():
+            with joint.inserting_after(gradient):
+                forced = nodes.call(gradient, _private.force_stride_order, gradient, value.stride())
+            output.replace_input_with(gradient, forced)
+
+
+def _backward_half(joint: fx.Graph) -> set[fx.Node]:
+    half = {node for node in joint.find_nodes(op="placeholder") if "tangents" in node.name}
+    for node in joint.nodes:
+        if not half.isdisjoint(node.all_input_nodes):
+            half.add(node)
+    return half
+
+
+def _should_turn_last(forward: list[fx.Node]) -> bool:
     layers = [node for node in forward if node.target in LAYERS]
     return (
         len(layers) > 1
@@ -54,7 +80,7 @@ def will_turn_last(forward: list[fx.Node]) -> bool:
 
 
 def prefer_channels_last(graph: fx.Graph) -> None:
-    if not will_turn_last(list(graph.nodes)):
+    if not _should_turn_last(list(graph.nodes)):
         return
     for layer in [node for node in graph.nodes if node.target in LAYERS]:
         x, w, *rest = as_fused(layer)

@@ -59,6 +59,7 @@ def patches_for(module: fx.GraphModule, options: Mapping[str, Any]) -> dict[str,
         functools.partial(each.move_into_convolutions, may_turn=may_turn)
         for each in (prologues, activation_gradients)
     ]
+    joint += [layouts.keep_strides_of_gradients] if may_turn else []
     after: list[Rewrite] = [layouts.prefer_channels_last] if may_turn else []
     after.append(norm_neighbours.take_in_sums)
     after += [

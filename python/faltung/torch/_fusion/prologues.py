@@ -39,21 +39,12 @@ aten = torch.ops.aten
 
 
 def move_into_convolutions(graph: fx.Graph, may_turn: bool) -> None:
-    turns_last = may_turn and will_turn_last(graph)
+    turns_last = may_turn and layouts.will_turn_last(graph)
     for norm in graph.find_nodes(op="call_function", target=norm_ops.norm):
         y = nodes.results_of(norm).get(0)
         is_plain = norm.args[1] is None and norm.args[norm_ops.APPLY]
         if y is not None and is_plain and is_worth_it(norm.args[0], turns_last):
             _fuse(norm, y)
-
-
-def will_turn_last(graph: fx.Graph) -> bool:
-    """Whether its forward half will."""
-    backward = {node for node in graph.find_nodes(op="placeholder") if "tangents" in node.name}
-    for node in graph.nodes:
-        if not backward.isdisjoint(node.all_input_nodes):
-            backward.add(node)
-    return layouts.will_turn_last([node for node in graph.nodes if node not in backward])
 
 
 def is_worth_it(node: Any, turns_last: bool) -> bool:
