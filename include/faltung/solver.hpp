@@ -88,7 +88,8 @@ struct Request {
   /// Whether the policy allows a candidate with these traits. It is for a solver that must limit
   /// how many it offers; others leave that to the planner.
   std::function<bool(const Traits&)> allows = [](const Traits&) { return true; };
-  /// The planner is after a stopgap: one candidate, soon, that compiles nothing. It is a hint.
+  /// The planner is after a stopgap: one candidate, soon, that compiles nothing. It is a hint. A
+  /// wanted recipe is then that of another size, and any candidate like it will do.
   bool in_haste = false;
   /// The search is exhaustive, so candidates that the estimate ranks low are welcome too.
   bool is_exhaustive = false;

@@ -49,9 +49,9 @@ Job::Job(const PlanKey& key, Search search, std::span<const Solver> solvers, Tun
 
 PlanPointer Job::begin() {
   if (tuning_key_) {
-    const auto [candidates, is_borrowed] = recall(store_, *tuning_key_, solvers_, key_);
-    if (PlanPointer plan = first_buildable(candidates, key_)) {
-      if (is_borrowed) depth_ = CheckDepth::brief;
+    const Recollection known = recall(store_, *tuning_key_, solvers_, key_);
+    if (PlanPointer plan = first_buildable(known.candidates, key_)) {
+      if (known.is_borrowed) depth_ = CheckDepth::brief;
       return plan;
     }
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <locale>
 #include <sstream>
 #include <string>
@@ -12,12 +13,27 @@
 
 namespace faltung {
 
+inline void append(std::string& text, std::string_view part) { text += part; }
+inline void append(std::string& text, std::same_as<char> auto part) { text += part; }
+template <std::integral Number>
+  requires(sizeof(Number) > 1)
+void append(std::string& text, Number part) {
+  text += std::to_string(part);
+}
+
+/// As a stream writes them. Making one is slow, so text and whole numbers do without.
 template <class... Parts>
 std::string concat(const Parts&... parts) {
-  std::ostringstream text;
-  text.imbue(std::locale::classic());  // A host's locale would put separators into numbers.
-  (text << ... << parts);
-  return text.str();
+  if constexpr (requires(std::string text) { (append(text, parts), ...); }) {
+    std::string text;
+    (append(text, parts), ...);
+    return text;
+  } else {
+    std::ostringstream text;
+    text.imbue(std::locale::classic());  // A host's locale would put separators into numbers.
+    (text << ... << parts);
+    return text.str();
+  }
 }
 
 template <class Range>

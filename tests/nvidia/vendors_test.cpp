@@ -77,6 +77,24 @@ TEST_F(Nvidia, WithoutAVendorTheStopgapIsTheKernelThatAllProblemsShare) {
   EXPECT_EQ(stopgap->recipe(), "cuda.direct");
 }
 
+TEST_F(Nvidia, AnotherSizeRunsTheWinnersKernelUntilItsOwnSearchHasEnded) {
+  install({{kH100}});
+  const auto at = [](const char* size) {
+    return parse_problem(concat(
+        "forward f16 n=2 c=16 k=16 kernel=3 pad=1 x=last w=last y=last in=", size, " out=", size));
+  };
+  Planner planner(with_right_results(solvers_like({"cuda.wgmma", "cuda.direct"})));
+  const Policy policy{.search = Search::background, .solvers = "cuda.wgmma"};
+  planner.plan(at("30x8"), kDevice, policy, {.stream = stub::capturing_stream()});
+  const std::string winner = planner.plan(at("30x8"), kDevice, policy)->recipe();
+
+  const auto stopgap = planner.plan(at("7x37"), kDevice, policy);
+  EXPECT_TRUE(stopgap->is_stopgap());
+  EXPECT_EQ(stopgap->recipe(), winner);
+  planner.finish_tuning(kDevice);
+  EXPECT_NE(planner.plan(at("7x37"), kDevice, policy)->recipe(), winner);
+}
+
 TEST_F(Nvidia, NoEngineThatCompilesIsOffered) {
   install({.gpus = {kH100, kRtx3090}, .engines = {{.number = 1, .compiles = true}, {2}}});
   for (const int gpu : {0, 1})

@@ -145,8 +145,14 @@ ProgramOffer Programs::on(const Hardware& hardware, const Problem& problem,
 
 Offer Programs::operator()(const Request& request) const {
   Gpu& gpu = Gpu::at(request.device);
+  const Recipe wanted(request.wanted_recipe, request.is_exhaustive);
+  // Another size's kernel is ready, and needs only other splits. But its box may not be on offer.
+  const bool is_borrowed = request.in_haste && !wanted.is_open();
   ProgramOffer offered =
-      on(gpu.hardware(), request.problem, Recipe(request.wanted_recipe, request.is_exhaustive));
+      on(gpu.hardware(), request.problem, is_borrowed ? wanted.without("splits") : wanted);
+  if (is_borrowed && offered.programs.empty()) {
+    offered = on(gpu.hardware(), request.problem, wanted.without("splits").without("box"));
+  }
   Offer offer = Offer::decline(offered.refusal);
   for (Program& program : offered.programs) {
     Candidate candidate{

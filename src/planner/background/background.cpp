@@ -31,9 +31,9 @@ PlanPointer Background::plan(const PlanKey& key, const Context& context) {
   const Stopwatch stopwatch;
   Interrupt interrupt(context);
   const TuningKey tuning_key = tuning_key_of(solvers_, key, context);
-  const Recollection known = recall(store_, tuning_key, solvers_, key);
+  const Recollection known = recall(store_, tuning_key, solvers_, key, /*in_haste=*/true);
   PlanPointer ready = first_ready(known.candidates, key);
-  if (ready && !known.candidates.front().compiles) {
+  if (ready && !known.is_hasty && !known.candidates.front().compiles) {
     const CheckDepth depth = known.is_borrowed ? CheckDepth::brief : CheckDepth::full;
     ready = first_verified(ready, solvers_, key, depth, context, interrupt);
     log_plan(*ready, "planned", stopwatch.seconds());
@@ -63,7 +63,7 @@ Backlog::Flag Background::start_tuning(const PlanKey& key, const Recollection& k
                                        const std::optional<TuningRecord>& similar,
                                        const Context& context) {
   std::optional<Backlog::Entry> begun = backlog_.find(key);
-  if (!begun && similar && known.candidates.empty()) {
+  if (!begun && similar && known.candidates.empty() && !known.is_hasty) {
     PlanKey other = key;
     other.problem = similar->problem;
     begun = backlog_.find(other);

@@ -14,18 +14,23 @@ constexpr double kBorrowedCostRatio = 1.5;
 /// A kernel that is ready comes before one that compiles, if its estimate is within this.
 constexpr double kReadyCostRatio = 1.2;
 
-/// Only the solvers that a recipe names are asked, and only for that recipe's options. With
-/// `own_search`, faltung's own solvers offer their usual list instead.
+enum class Ask : std::uint8_t {
+  exactly,   ///< For the recipe's options.
+  in_haste,  ///< For what is nearest to them.
+  openly,    ///< faltung's own solvers for their usual list, and the vendors exactly.
+};
+
+/// Only the solvers that a recipe names are asked.
 std::vector<Candidate> candidates_of_chain(const std::string& recipe,
                                            std::span<const Solver> solvers, const PlanKey& key,
-                                           bool own_search) {
+                                           Ask ask) {
   const std::string chain = solver_chain(recipe);
   const auto names = [&](std::string_view word) { return chain.find(word) != std::string::npos; };
   // Where an adapter has cut the problem, the recipe is only that of the first piece.
   const bool has_pieces =
       names("split(") || names("in_place") || names("history(") || names("passes(");
   std::vector<Solver> asked;
-  bool open = own_search || has_pieces;
+  bool open = ask == Ask::openly || has_pieces;
   for (const Solver& solver : solvers) {
     const bool named = names(solver.name);
     open &= !named || solver.kind != Solver::Kind::vendor;
@@ -34,19 +39,27 @@ std::vector<Candidate> candidates_of_chain(const std::string& recipe,
       asked.push_back(solver);
     }
   }
-  auto candidates = ranked(
-      gather_offers(asked, key.problem, key.device, key.policy, {open ? "" : options_of(recipe)}));
+  auto candidates = ranked(gather_offers(asked, key.problem, key.device, key.policy,
+                                         {open ? "" : options_of(recipe), ask == Ask::in_haste}));
   std::erase_if(candidates, [&](const Candidate& candidate) {
-    return solver_chain(candidate.recipe) != chain;
+    return ask != Ask::in_haste && solver_chain(candidate.recipe) != chain;
   });
   return candidates;
 }
 
 std::vector<Candidate> offered_again(const std::string& recipe, std::span<const Solver> solvers,
                                      const PlanKey& key) {
-  auto candidates = candidates_of_chain(recipe, solvers, key, /*own_search=*/false);
+  auto candidates = candidates_of_chain(recipe, solvers, key, Ask::exactly);
   std::erase_if(candidates, [&](const Candidate& each) { return each.recipe != recipe; });
   return candidates;
+}
+
+/// faltung's own solvers for a GPU estimate thousands of tilings, which takes milliseconds.
+bool has_long_search(const std::string& recipe, std::span<const Solver> solvers, Device device) {
+  return device.kind != Device::Kind::cpu && std::ranges::any_of(solvers, [&](const Solver& each) {
+           return each.kind == Solver::Kind::own &&
+                  recipe.find(each.name + '[') != std::string::npos;
+         });
 }
 
 }  // namespace
@@ -58,7 +71,7 @@ PlanPointer rebuild(const std::string& recipe, std::span<const Solver> solvers,
 
 std::vector<Candidate> candidates_like(const std::string& recipe, std::span<const Solver> solvers,
                                        const PlanKey& key) {
-  auto candidates = candidates_of_chain(recipe, solvers, key, /*own_search=*/true);
+  auto candidates = candidates_of_chain(recipe, solvers, key, Ask::openly);
   const double least = candidates.empty() ? 0 : candidates.front().cost;
   // The recipe's tile may not be offered for this size, or may suit it badly.
   const auto is_the_winner = [&](const Candidate& each) {
@@ -86,13 +99,18 @@ Recollection recall_from_disk(TuningStore& store, const TuningKey& tuning_key,
 }
 
 Recollection recall(TuningStore& store, const TuningKey& tuning_key,
-                    std::span<const Solver> solvers, const PlanKey& key) {
+                    std::span<const Solver> solvers, const PlanKey& key, bool in_haste) {
   const std::optional<TuningRecord> record = store.find(tuning_key, key.problem, key.policy);
   if (record && record->problem == key.problem) {
     return {offered_again(record->recipe, solvers, key)};
   }
   Recollection own = recall_from_disk(store, tuning_key, solvers, key);
   if (!own.candidates.empty() || !record) return own;
+  if (in_haste && has_long_search(record->recipe, solvers, key.device)) {
+    return {.candidates = candidates_of_chain(record->recipe, solvers, key, Ask::in_haste),
+            .is_borrowed = true,
+            .is_hasty = true};
+  }
   return {candidates_like(record->recipe, solvers, key), /*is_borrowed=*/true};
 }
 

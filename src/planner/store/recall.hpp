@@ -20,6 +20,8 @@ std::vector<Candidate> candidates_like(const std::string& recipe, std::span<cons
 struct Recollection {
   std::vector<Candidate> candidates;  ///< The likeliest first. Empty if it must be tuned.
   bool is_borrowed = false;           ///< From another size.
+  bool is_hasty =
+      false;  ///< Fit for a stopgap: a search may find a tile that suits this size better.
 };
 
 /// Follows a result in the folder that holds for this very problem.
@@ -27,6 +29,6 @@ Recollection recall_from_disk(TuningStore& store, const TuningKey& tuning_key,
                               std::span<const Solver> solvers, const PlanKey& key);
 /// Follows the problem's own result, or else that of a similar size.
 Recollection recall(TuningStore& store, const TuningKey& tuning_key,
-                    std::span<const Solver> solvers, const PlanKey& key);
+                    std::span<const Solver> solvers, const PlanKey& key, bool in_haste = false);
 
 }  // namespace faltung

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <array>
 #include <random>
 
 #include "backends/gpu/execute.hpp"
@@ -84,13 +85,22 @@ std::vector<Problem> layers() {
   return problems;
 }
 
-/// The model's favourite, and some of the others that an exhaustive search would get.
+/// The model's favourite, some of the others that an exhaustive search would get, and two with
+/// the boxes of other sizes.
 std::vector<gpu::Program> programs_for(const Problem& problem) {
   std::vector<gpu::Program> programs =
       programs_of(solver_named("cuda.wgmma"), problem, kSmallHopper, gpu::Recipe("", true));
   if (programs.empty()) return programs;
   std::shuffle(programs.begin() + 1, programs.end(), std::mt19937(setting("FALTUNG_TEST_SEED", 1)));
-  programs.resize(std::min<std::size_t>(programs.size(), 6));
+  programs.resize(std::min<std::size_t>(programs.size(), 5));
+  constexpr std::array<std::array<const char*, 2>, 3> kBoxes{
+      {{"3x24", "1x120"}, {"3x5x8", "1x25x8"}, {"2x2x3x8", "1x8x1x16"}}};
+  for (const char* box : kBoxes.at(spatial_rank(problem) - 1)) {
+    const std::vector<gpu::Program> borrowed =
+        programs_of(solver_named("cuda.wgmma"), problem, kSmallHopper,
+                    gpu::Recipe(concat("box=", box)).without("splits"));
+    if (!borrowed.empty()) programs.push_back(borrowed.front());
+  }
   return programs;
 }
 
@@ -112,9 +122,9 @@ TEST(Wgmma, TheseLayersReachEveryPartOfItsKernels) {
     EXPECT_TRUE(forward.find(part) != std::string::npos) << part;
     EXPECT_TRUE(weight.find(part) != std::string::npos) << part;
   }
-  for (const char* part :
-       {".ping_pong = true", ".ping_pong = false", ".weight_stages = 0", ".resident_taps = 0",
-        ".group_pitch = 10", ".weights_transposed = true"}) {
+  for (const char* part : {".ping_pong = true", ".ping_pong = false", ".weight_stages = 0",
+                           ".resident_taps = 0", ".group_pitch = 10", ".weights_transposed = true",
+                           ".cells = Extents{.samples = 1, .axes = {1, 25, 8}}"}) {
     EXPECT_TRUE(forward.find(part) != std::string::npos) << part;
   }
   for (const char* part : {".shares_panels = true", ".shares_panels = false", ".consumers = 3"}) {

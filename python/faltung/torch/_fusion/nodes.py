@@ -202,8 +202,9 @@ def padding_mode_of(pad: fx.Node) -> int | None:
     )
     if given["mode"] == "constant":
         return None if given["value"] else ZEROS
-    # On a GPU faltung would make a padded copy, which Inductor writes along with its other work.
-    return _MODES.get(given["mode"]) if result is not None and result.is_cpu else None
+    # On a GPU, folding a border costs a dense data pass more than Inductor's copies do.
+    is_quick = given["mode"] == "circular" or (result is not None and result.is_cpu)
+    return _MODES.get(given["mode"]) if is_quick else None
 
 
 def remove_idle_dropouts(graph: fx.Graph) -> None:

@@ -71,12 +71,11 @@ def has_fused_kernels(weight: fx.Node, options: tuple[Any, ...]) -> bool:
 
 def _has_time_for(activation: Named, w: Tensor, geometry: Geometry) -> bool:
     """Whether the prologue costs the forward and the weight pass less than it saves."""
-    is_strided, is_smooth = max(geometry.stride) > 1, activation[0] in _SMOOTH
-    if math.prod(w.shape[2:]) > _MOST_TAPS:
-        return False
+    is_strided, is_small = max(geometry.stride) > 1, math.prod(w.shape[2:]) <= _MOST_TAPS
     if geometry.groups > 1:
-        return is_strided or not is_smooth
-    return not is_strided and not is_smooth and w.numel() / w.shape[1] <= _MOST_PRODUCTS
+        return is_small or is_strided
+    is_light = activation[0] not in _SMOOTH and w.numel() / w.shape[1] <= _MOST_PRODUCTS
+    return is_small and is_light and not is_strided
 
 
 def _fuse(norm: fx.Node, y: fx.Node) -> None:

@@ -30,16 +30,32 @@ class Recipe {
     }
   }
 
+  /// An open recipe that keeps this one's other options.
+  [[nodiscard]] Recipe without(const std::string& option) const {
+    Recipe looser = *this;
+    looser.text_.clear();
+    looser.numbers_.erase(option);
+    return looser;
+  }
+
+  /// Whether it asks for a list, and not for one program.
   [[nodiscard]] bool is_open() const { return text_.empty(); }
+  [[nodiscard]] bool allows_all() const { return text_.empty() && numbers_.empty(); }
   /// Whether an open recipe asks for a long list.
   [[nodiscard]] bool is_exhaustive() const { return is_exhaustive_; }
   [[nodiscard]] const std::string& text() const { return text_; }
+
+  /// The numbers that an open recipe keeps for an option, from the last to the first.
+  [[nodiscard]] Dims kept(std::string_view option) const {
+    const auto found = numbers_.find(option);
+    return is_open() && found != numbers_.end() ? found->second : Dims();
+  }
 
   /// False if the option has another number in that place, counted from its last, which is 0. So
   /// along the axes, the width is in place 0 and the depth in place 2.
   [[nodiscard]] bool allows(std::string_view option, std::int64_t number,
                             std::size_t place = 0) const {
-    if (is_open()) return true;
+    if (allows_all()) return true;
     const auto found = numbers_.find(option);
     return found == numbers_.end() || place >= found->second.size() ||
            found->second[place] == number;

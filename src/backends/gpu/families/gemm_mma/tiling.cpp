@@ -161,7 +161,7 @@ class Enumeration {
  private:
   [[nodiscard]] bool allows_along_axes(std::string_view option, const int (&values)[3],
                                        int width_place = 0) const {
-    for (int i = 0; !wanted_.is_open() && i < spatial_rank(*tiling_.problem); ++i) {
+    for (int i = 0; !wanted_.allows_all() && i < spatial_rank(*tiling_.problem); ++i) {
       if (!wanted_.allows(option, values[kWidth - i], width_place + i)) return false;
     }
     return true;

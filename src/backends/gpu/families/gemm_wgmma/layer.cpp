@@ -188,6 +188,21 @@ std::vector<Extents> Layer::boxes_up_to(int most_cells) const {
   return boxes;
 }
 
+/// The TMA takes any box of any tensor, so another size's kernel serves as it is.
+std::optional<Extents> Layer::box_of_another_size(int most_cells, const Recipe& wanted) const {
+  const Dims kept = wanted.kept("box");
+  const int rank = spatial_rank(problem);
+  const auto fits = [&](int64_t extent) { return extent >= 1 && extent <= most_cells; };
+  if (!channels_last_ || std::ssize(kept) != rank + 1 || !std::ranges::all_of(kept, fits))
+    return {};
+  Extents box{.samples = static_cast<int>(kept.back())};
+  int64_t count = box.samples;
+  for (int i = 0; i < rank; ++i) count *= box.axes[kWidth - i] = static_cast<int>(kept[i]);
+  if (!fits(count) || jobs(box) > kMaxCount || (box.samples > 1 && is_per_sample(problem)))
+    return {};
+  return box;
+}
+
 std::optional<Windows> Layer::windows_of(const Extents& box, const Extents& part) const {
   Windows windows{
       .cells = box,
@@ -230,7 +245,8 @@ void Layer::for_each_windows(int most_cells, const std::vector<Extents>& parts,
     }
     return true;
   };
-  for (const Extents& box : boxes_up_to(most_cells)) {
+  const std::optional<Extents> borrowed = box_of_another_size(most_cells, wanted);
+  for (const Extents& box : borrowed ? std::vector{*borrowed} : boxes_up_to(most_cells)) {
     if (!allows("box", box, 0) || !wanted.allows("box", box.samples, rank)) continue;
     for (const Extents& part : parts) {
       if (!allows("part", part, 1)) continue;

@@ -84,6 +84,8 @@ class Layer {
   [[nodiscard]] int stride(int a) const { return static_cast<int>(problem.axes.at(a).stride); }
   [[nodiscard]] std::string layout_refusal() const;
   [[nodiscard]] std::vector<kernels::Extents> boxes_up_to(int most_cells) const;
+  [[nodiscard]] std::optional<kernels::Extents> box_of_another_size(int most_cells,
+                                                                    const Recipe& wanted) const;
   [[nodiscard]] std::optional<kernels::Windows> windows_of(const kernels::Extents& box,
                                                            const kernels::Extents& part) const;
   [[nodiscard]] int longest_vector(const kernels::Windows& windows) const;
