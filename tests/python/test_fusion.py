@@ -201,7 +201,14 @@ def test_a_convolution_takes_its_padding_residual_and_activation(device):
     assert re.search(r"in=9x12 .* residual=\w+$", third)
 
 
-def test_on_the_cpu_a_convolution_takes_a_padding_mode():
+@pytest.mark.parametrize("last", [False, True])
+def test_a_convolution_takes_circular_padding(last, device):
+    layers = [nn.Conv2d(8, 8, 3, padding=1, padding_mode="circular", groups=g) for g in (1, 8)]
+    fused(nn.Sequential(*layers), device, last=last)
+    assert ["padding_mode=circular,circular" in each for each in forward_problems()] == [True] * 2
+
+
+def test_on_the_cpu_a_convolution_takes_any_padding_mode():
     def forward(self, x):
         x = self.convs[1](F.pad(self.convs[0](x), (2, 0, 0, 0), "circular"))
         return self.convs[2](F.pad(x, (1, 1, 1, 1), "reflect"))  # Zeros follow on its width.
