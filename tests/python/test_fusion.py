@@ -3,12 +3,14 @@
 import copy
 import itertools
 import re
+from unittest import mock
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import distributed, nn
 from torch._inductor import config as inductor
+from torch._inductor.lowering import lowerings
 from torch.utils.checkpoint import checkpoint
 
 import faltung
@@ -505,6 +507,31 @@ def test_a_users_own_passes_run_first(device):
         assert "g=2 silu" in str(faltung.torch.report())
     assert seen
     assert_within(y, F.silu(F.group_norm(x, 2)), BOUNDS[torch.float32])
+
+
+@pytest.mark.parametrize("way", ["drop_in", "function"])
+def test_an_error_behind_many_residuals_is_described_briefly(way, device):
+    """Inductor's usual text doubles with each block, and in a deep model it never ends."""
+    w = torch.randn(8, 8, 1, 1, device=device)
+
+    def forward(x):
+        for _ in range(8):
+            if way == "drop_in":
+                x = F.relu(F.batch_norm(F.conv2d(x, w), None, None, training=True) + x)
+            else:
+                x = faltung.torch.conv(x, w, residual=x)
+        return faltung.torch.conv(x, w).erfinv()
+
+    def refuse(x):
+        raise ValueError("no lowering")
+
+    with (
+        faltung.torch.enabled() if way == "drop_in" else faltung.torch.disabled(),
+        mock.patch.dict(lowerings, {torch.ops.aten.erfinv.default: refuse}),
+        pytest.raises(Exception, match=r"(?s)no lowering.*faltung") as raised,
+    ):
+        torch.compile(forward)(torch.randn(3, 8, 9, 10, device=device))
+    assert len(str(raised.value)) < 10_000
 
 
 def test_function_transforms_inside_a_graph_are_left_alone(device):

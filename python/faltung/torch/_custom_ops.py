@@ -15,7 +15,7 @@ from torch import Tensor
 
 from faltung._geometry import Geometry, output_sizes
 from faltung._operations import BACKWARD, FORWARD, FUSED
-from faltung.torch import _calls, _composite, _kernels, _private
+from faltung.torch import _calls, _composite, _fakes, _kernels, _private
 from faltung.torch._layouts import Layout, layouts_like_inputs
 from faltung.torch._native import Switches
 from faltung.torch._prepare import prepare_native
@@ -122,9 +122,9 @@ def conv_backward_fake(
 
 
 def register() -> None:
-    torch.library.register_fake(conv, _conv_fake, lib=library)
-    torch.library.register_fake(conv_backward, conv_backward_fake, lib=library)
-    torch.library.register_fake(fused_conv, fused_conv_fake, lib=library)
+    _fakes.register(library, conv, _conv_fake)
+    _fakes.register(library, conv_backward, conv_backward_fake)
+    _fakes.register(library, fused_conv, fused_conv_fake)
     fused = _calls.make_kernel(range(4), fused_conv_request, prepare_native, fused_conv_left)
     forward = _calls.make_kernel((0, 1, 2), _conv_request, prepare_native, _conv_left)
     all_three = _calls.make_kernel(

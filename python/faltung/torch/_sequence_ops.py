@@ -14,7 +14,7 @@ from torch import Tensor
 from faltung._activation import NONE
 from faltung._geometry import ZEROS, Geometry, output_sizes
 from faltung._operations import SEQUENCE, SEQUENCE_BACKWARD
-from faltung.torch import _calls, _composite, _kernels
+from faltung.torch import _calls, _composite, _fakes, _kernels
 from faltung.torch._custom_ops import GEOMETRY, in_pairs, library
 from faltung.torch._layouts import Layout, is_channels_last
 from faltung.torch._native import Switches
@@ -106,8 +106,8 @@ def _backward_left(*arguments: Any) -> list[Tensor]:
 
 
 def register() -> None:
-    torch.library.register_fake(sequence_conv, _fake, lib=library)
-    torch.library.register_fake(sequence_conv_backward, _backward_fake, lib=library)
+    _fakes.register(library, sequence_conv, _fake)
+    _fakes.register(library, sequence_conv_backward, _backward_fake)
     forward = _calls.make_kernel(range(5), _request, prepare_native, _left)
     all_four = _calls.make_kernel(range(6), _backward_request, prepare_native, _backward_left)
 

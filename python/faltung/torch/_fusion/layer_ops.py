@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from faltung._operations import PROLOGUE_BACKWARD, WITH_MOMENTS, WITH_PROLOGUE, Operation
-from faltung.torch import _calls, _custom_ops, _kernels
+from faltung.torch import _calls, _custom_ops, _fakes, _kernels
 from faltung.torch._composite import activate, activation_gradient
 from faltung.torch._fusion.norm_formula import widened
 from faltung.torch._fusion.norm_ops import library
@@ -116,9 +116,9 @@ def _backward_left(*arguments: Any) -> list[Tensor]:
 
 
 def _register() -> None:
-    torch.library.register_fake(prologue_conv, _conv_fake, lib=library)
-    torch.library.register_fake(conv_and_moments, _moments_fake, lib=library)
-    torch.library.register_fake(prologue_conv_backward, _backward_fake, lib=library)
+    _fakes.register(library, prologue_conv, _conv_fake)
+    _fakes.register(library, conv_and_moments, _moments_fake)
+    _fakes.register(library, prologue_conv_backward, _backward_fake)
     inputs = [*range(4), AFFINE]
     plain = _calls.make_kernel(inputs, _conv_request, prepare_native, _conv_left)
     with_moments = _calls.make_kernel(inputs, _moments_request, prepare_native, _moments_left)

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from faltung._core import Statistics
-from faltung.torch import _calls, _kernels
+from faltung.torch import _calls, _fakes, _kernels
 from faltung.torch._fusion import norm_formula
 from faltung.torch._fusion.norm_formula import Options
 from faltung.torch._layouts import Layout, is_channels_last
@@ -146,9 +146,9 @@ def _backward_left(*arguments: Any) -> list[Tensor]:
 
 
 def _register() -> None:
-    torch.library.register_fake(norm, _forward_fake, lib=library)
-    torch.library.register_fake(norm_and_update, _forward_fake, lib=library)
-    torch.library.register_fake(norm_backward, _backward_fake, lib=library)
+    _fakes.register(library, norm, _forward_fake)
+    _fakes.register(library, norm_and_update, _forward_fake)
+    _fakes.register(library, norm_backward, _backward_fake)
     forward = (_forward_request, prepare_norm, _forward_left)
     plain = _calls.make_kernel([*range(4), MOMENTS], *forward, number_positions=[EPS])
     updating = _calls.make_kernel(
