@@ -1,17 +1,18 @@
 """Entering the kernels that tell a tracer the sizes and strides of an operator's results."""
 
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from faltung.torch import _private
+
 
 def register(library: torch.library.Library, operator: Any, fake: Callable[..., Any]) -> None:
     def traced(*arguments: Any) -> Any:
         # However a graph reaches Inductor, that runs this before it makes the operator's node.
-        if node_class := getattr(sys.modules.get("torch._inductor.ir"), "FallbackKernel", None):
+        if node_class := _private.inductor_call_class():
             _shorten_descriptions(node_class)
         return fake(*arguments)
 

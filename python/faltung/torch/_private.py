@@ -4,6 +4,7 @@ A name that is gone is None here, and is listed in `missing`. faltung then leave
 """
 
 import functools
+import sys
 from typing import Any
 
 import torch
@@ -69,6 +70,11 @@ set_code_exec_strategy = _find("_C._dynamo.eval_frame.set_code_exec_strategy")
 
 def is_exporting() -> bool:
     return torch.compiler._is_exporting_flag if _MISREADS_EXPORT else torch.compiler.is_exporting()
+
+
+def inductor_call_class() -> Any:
+    """The class of Inductor's nodes that call an operator, or None until Inductor is imported."""
+    return getattr(sys.modules.get("torch._inductor.ir"), "FallbackKernel", None)
 
 
 def node_class(function: Any) -> Any:
