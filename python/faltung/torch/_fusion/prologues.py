@@ -100,8 +100,9 @@ def _fuse(norm: fx.Node, y: fx.Node) -> None:
     if backward and norm_backward:
         *_, sums = backward.take_prologue(norm.args[0], prologue, is_whole)
         norm_backward.update_arg(norm_ops.SUMS, sums)
-        for i, none in enumerate(NONE):
-            norm_backward.update_arg(norm_ops.ACTIVATION + i, none)
+        name, slope = NONE
+        norm_backward.update_arg(norm_ops.ACTIVATION, name)
+        norm_backward.update_arg(norm_ops.ACTIVATION + 1, slope)
     if is_whole:
         _rewrite_forward(norm, y, layer, (*arguments[1:], *prologue))
 
