@@ -20,9 +20,10 @@ struct WeightScheme : TiledProblem {
   WeightFormat sums;
   int64_t splits = 1;
 
+  [[nodiscard]] bool has_pairs() const { return stencil.holds_pairs || y.paired_axis; }
   /// The tiles of x overlap, and may skip some of it, and those of pairs hold no plain numbers. So
   /// their sums need a pass of their own.
-  [[nodiscard]] bool sums_bias() const { return problem.bias == Bias::y && !y.pairs; }
+  [[nodiscard]] bool sums_bias() const { return problem.bias == Bias::y && !has_pairs(); }
 };
 
 /// What a kernel's arithmetic is laid out on.

@@ -19,18 +19,32 @@ namespace {
 
 enum class Direction : std::uint8_t { load, store, add };
 
-template <class Element, Direction kDirection>
+/// Points to a bf16 that is read together with another.
+struct PairPointer {
+  const BFloat16* first;
+  int64_t partner;
+
+  PairPointer operator+(int64_t offset) const { return {first + offset, partner}; }
+};
+
+using HWY_NAMESPACE::read;
+
+template <class D>
+HWY_INLINE hn::Vec<D> read(D d, PairPointer from) {
+  return hn::Or(hn::BitCast(d, read_bits(d, from.first)), read(d, from.first + from.partner));
+}
+
+/// From is a plain pointer or a PairPointer. To is the type of the elements that are written.
+template <class From, class To, Direction kDirection>
 class Mover {
  public:
-  static void move(const void* from, void* to, const Block& block) {
-    const Planes planes{static_cast<const From*>(from), static_cast<To*>(to), block};
+  static void move(From from, void* to, const Block& block) {
+    const Planes planes{from, static_cast<To*>(to), block};
     if (!move_vectors(Full<T>(), planes)) each_plane<move_scalars>(planes);
   }
 
  private:
-  using T = Accumulator<Element>;
-  using From = std::conditional_t<kDirection == Direction::load, Element, T>;
-  using To = std::conditional_t<kDirection == Direction::load, T, Element>;
+  using T = Accumulator<To>;
   using Loop = Block::Loop;
 
   static constexpr bool kAdd = kDirection == Direction::add;
@@ -38,7 +52,7 @@ class Mover {
   static constexpr int kQuad = 16 / sizeof(T);
 
   struct Planes {
-    const From* from;
+    From from;
     To* to;
     const Block& block;
   };
@@ -81,7 +95,7 @@ class Mover {
     return false;
   }
 
-  static HWY_INLINE void move_scalars(const From* from, To* to, Loop row, Loop column) {
+  static HWY_INLINE void move_scalars(From from, To* to, Loop row, Loop column) {
     const hn::CappedTag<T, 1> one;
     for (int64_t i = 0; i < row.size; ++i) {
       for (int64_t j = 0; j < column.size; ++j) {
@@ -93,18 +107,18 @@ class Mover {
 
 #if HWY_TARGET != HWY_SCALAR
   /// Moves the columns from `first` on, which the vectors of an adding move have left.
-  static void finish_columns(const From* from, To* to, Loop row, Loop column, int64_t first) {
+  static void finish_columns(From from, To* to, Loop row, Loop column, int64_t first) {
     column.size -= first;
     if (column.size > 0) move_scalars(from + first * column.from, to + first, row, column);
   }
 
   template <class D>
-  static HWY_INLINE void copy_rows(const From* from, To* to, Loop row, Loop column) {
+  static HWY_INLINE void copy_rows(From from, To* to, Loop row, Loop column) {
     const D d;
     const int64_t last =
         (kAdd ? column.size / kLanesOf<D> * kLanesOf<D> : column.size) - kLanesOf<D>;
     for (int64_t i = 0; i < row.size; ++i) {
-      const From* source = from + i * row.from;
+      From source = from + i * row.from;
       To* target = to + i * row.to;
       HWY_UNROLL(2)
       for (int64_t j = 0; j < last; j += kLanesOf<D>) put<kAdd>(d, read(d, source + j), target + j);
@@ -115,24 +129,24 @@ class Mover {
 
   /// Takes every other element. The last vector is read one element early, to stay in the row.
   template <class D>
-  static HWY_INLINE void copy_even(const From* from, To* to, Loop row, Loop column) {
+  static HWY_INLINE void copy_even(From from, To* to, Loop row, Loop column) {
     const D d;
     const int64_t last = column.size - kLanesOf<D>;
     for (int64_t i = 0; i < row.size; ++i) {
-      const From* source = from + i * row.from;
+      From source = from + i * row.from;
       To* target = to + i * row.to;
       for (int64_t j = 0; j < last; j += kLanesOf<D>) {
-        const From* pair = source + 2 * j;
+        From pair = source + 2 * j;
         write(d, hn::ConcatEven(d, read(d, pair + kLanesOf<D>), read(d, pair)), target + j);
       }
-      const From* pair = source + 2 * last - 1;
+      From pair = source + (2 * last - 1);
       write(d, hn::ConcatOdd(d, read(d, pair + kLanesOf<D>), read(d, pair)), target + last);
     }
   }
 
   /// A vector whose quads come from lines that are kQuad apart.
   template <class D>
-  static HWY_INLINE hn::Vec<D> read_quads(D d, const From* from, int64_t stride) {
+  static HWY_INLINE hn::Vec<D> read_quads(D d, From from, int64_t stride) {
     if constexpr (kLanesOf<D> == kQuad) {
       return read(d, from);
     } else {
@@ -144,7 +158,7 @@ class Mover {
 
   /// Turns one quad from each of a vector's worth of lines into kQuad vectors.
   template <class D>
-  static HWY_INLINE void transpose_quads(const From* from, int64_t stride, To* to, int64_t pitch) {
+  static HWY_INLINE void transpose_quads(From from, int64_t stride, To* to, int64_t pitch) {
     const D d;
     const auto v0 = read_quads(d, from, stride);
     const auto v1 = read_quads(d, from + stride, stride);
@@ -167,7 +181,7 @@ class Mover {
 
   /// The inner loop follows the tensor, so that its memory is walked in a few long streams.
   template <class D>
-  static HWY_INLINE void transpose(const From* from, To* to, Loop row, Loop column) {
+  static HWY_INLINE void transpose(From from, To* to, Loop row, Loop column) {
     const int64_t rows = kAdd ? row.size / kQuad * kQuad : row.size;
     const int64_t columns = kAdd ? column.size / kLanesOf<D> * kLanesOf<D> : column.size;
     const auto turn = [&](int64_t i, int64_t j) HWY_ATTR {
@@ -198,7 +212,7 @@ class Mover {
 
   /// Transposes into rows of two or three: the phases of a stride, or the colours of a pixel.
   template <class D, int kWays>
-  static HWY_INLINE void interleave(const From* from, To* to, Loop row, Loop column) {
+  static HWY_INLINE void interleave(From from, To* to, Loop row, Loop column) {
     const D d;
     for (int64_t next = 0; next < row.size; next += kLanesOf<D>) {
       const int64_t i = std::min(next, row.size - kLanesOf<D>);
@@ -217,7 +231,7 @@ class Mover {
   }
 
   template <class D>
-  static HWY_INLINE void split_triples(const From* from, To* to, Loop row, Loop column) {
+  static HWY_INLINE void split_triples(From from, To* to, Loop row, Loop column) {
     const D d;
     for (int64_t next = 0; next < column.size; next += kLanesOf<D>) {
       const int64_t j = std::min(next, column.size - kLanesOf<D>);
@@ -237,12 +251,28 @@ class Mover {
 #endif
 };
 
+template <class From, class To, Direction kDirection>
+void move(const void* from, void* to, const Block& block) {
+  Mover<const From*, To, kDirection>::move(static_cast<const From*>(from), to, block);
+}
+
 template <class Element>
 Moves moves_of(Element /*type*/) {
-  return {.load = Mover<Element, Direction::load>::move,
-          .store = Mover<Element, Direction::store>::move,
-          .add = Mover<Element, Direction::add>::move};
+  using T = Accumulator<Element>;
+  return {.load = move<Element, T, Direction::load>,
+          .store = move<T, Element, Direction::store>,
+          .add = move<T, Element, Direction::add>};
 }
+
+#if HWY_TARGET == HWY_AVX3
+void load_pairs(const void* from, int64_t partner, void* to, const Block& block) {
+  const PairPointer pairs{static_cast<const BFloat16*>(from), partner};
+  Mover<PairPointer, float, Direction::load>::move(pairs, to, block);
+}
+PairingLoad target_pairing_load() { return load_pairs; }
+#else
+PairingLoad target_pairing_load() { return nullptr; }
+#endif
 
 Moves target_moves(DType dtype) {
   return visit_dtype(dtype, [](auto type) { return moves_of(type); });
@@ -257,6 +287,9 @@ namespace faltung::cpu {
 
 HWY_EXPORT(target_moves);
 Moves moves_for(DType dtype) { return HWY_DYNAMIC_DISPATCH(target_moves)(dtype); }
+
+HWY_EXPORT(target_pairing_load);
+PairingLoad pairing_load() { return HWY_DYNAMIC_DISPATCH(target_pairing_load)(); }
 
 }  // namespace faltung::cpu
 #endif

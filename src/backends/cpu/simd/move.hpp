@@ -32,4 +32,10 @@ struct Moves {
 
 Moves moves_for(DType dtype);
 
+/// Loads each bf16 into the lower half of a word, and the one `partner` further on into the upper.
+using PairingLoad = void (*)(const void* from, int64_t partner, void* to, const Block&);
+
+/// Null on targets that have no bf16 dot product.
+PairingLoad pairing_load();
+
 }  // namespace faltung::cpu

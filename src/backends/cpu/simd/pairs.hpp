@@ -1,5 +1,5 @@
-// Operands for the bf16 dot product, which multiplies two pairs of bf16 and adds both products to
-// an f32.
+// Pairs of neighbouring positions, for the bf16 dot product. One of two may lie in the padding, and
+// taps begin at odd positions too, so these pairs are made after a tile has been loaded.
 //
 // A bf16 that was widened to f32 fills only the upper half of its word. Its partner in the sum goes
 // into the lower half. So a tile keeps its layout, and a kernel takes every other step of the sum.

@@ -38,7 +38,12 @@ class Epilogue {
   }
 
   [[nodiscard]] T* sums(const Region& region) const {
-    return in_place() ? static_cast<T*>(target_) + target_layout_.corner(region) : sums_.data();
+    return in_place() ? in_target<T>(region) : sums_.data();
+  }
+  /// In the place of `sums`, for a kernel that rounds them itself.
+  template <class Element>
+  [[nodiscard]] Element* in_target(const Region& region) const {
+    return static_cast<Element*>(target_) + target_layout_.corner(region);
   }
   /// Whether even a kernel's first write must add to what is there.
   [[nodiscard]] bool adds() const { return residual_ != nullptr || (accumulate_ && in_place()); }

@@ -19,7 +19,7 @@ int64_t spacing_of(const Stencil& stencil, const SourceFormat& format, int axis,
 
 SourceModel::SourceModel(const Stencil& stencil, const SourceFormat& format)
     : stencil_(stencil), format_(format) {
-  format_.in_place &= stencil.native();
+  format_.in_place &= stencil.source_type.native();
   for (int axis = 0; axis < 3; ++axis) {
     const Sweep& sweep = stencil.axes[axis];
     const std::vector<int64_t> offsets = sweep.offsets();
@@ -70,17 +70,17 @@ double SourceModel::cycles(const Nest& tile) const {
     if (reach.spacing < reach.extent) strides[kSpace + axis] *= reach.spacing;
   }
   // Reading in place overlaps with the arithmetic.
-  if (in_place(tile)) return 0.4 * Transfer(read, strides, strides).cycles(stencil_.dtype);
-  return Transfer(read, strides, arrangement.strides).cycles(stencil_.dtype) +
-         (format_.pairs ? kCyclesToPair * static_cast<double>(arrangement.elements) : 0);
+  if (in_place(tile)) return 0.4 * Transfer(read, strides, strides).cycles(stencil_.source_type);
+  return Transfer(read, strides, arrangement.strides).cycles(stencil_.source_type) +
+         (format_.paired_axis ? kCyclesToPair * static_cast<double>(arrangement.elements) : 0);
 }
 
 SourceLayout::SourceLayout(const Stencil& stencil, const SourceFormat& format, const Nest& tile)
-    : dtype_(stencil.dtype),
+    : type_(stencil.source_type),
       tensor_(stencil.source),
       in_place_(SourceModel(stencil, format).in_place(tile)),
       order_(format.order),
-      pairs_(format.pairs),
+      paired_axis_(format.paired_axis),
       sizes_{tile[kBatch], round_up(tile[kGroups], format.group_granule), tile[kSources]} {
   for (int axis = 0; axis < 3; ++axis) {
     const Sweep& sweep = stencil.axes[axis];
@@ -130,8 +130,8 @@ int64_t SourceLayout::tap(int axis, int64_t offset) const {
 
 SourceTile::SourceTile(const SourceLayout& layout, void* tensor)
     : layout_(layout),
-      tensor_{tensor, layout.dtype_},
-      sum_bytes_(std::max(size_of(layout.dtype_), 4)),
+      tensor_(Elements::of(tensor, layout.type_)),
+      sum_bytes_(std::max(size_of(layout.type_.dtype), 4)),
       scratch_(layout.arrangement_.elements * sum_bytes_) {
   for (int axis = 0; axis < 3; ++axis) {
     const std::vector<SourceLayout::Segment>& segments = layout.windows_[axis].segments;
@@ -276,10 +276,8 @@ const void* SourceTile::fetch(Region region) {
       }
     }
   }
-  if (layout_.pairs_) {
-    const Dim dim = *layout_.pairs_;
-    pair_up(scratch_.data(), layout_.arrangement_.elements,
-            dim < kSpace ? to[dim] : layout_.step(dim - kSpace));
+  if (const std::optional<int> axis = layout_.paired_axis_) {
+    pair_up(scratch_.data(), layout_.arrangement_.elements, layout_.step(*axis));
   }
   return scratch_.data();
 }

@@ -18,7 +18,7 @@ struct SourceFormat {
   int64_t group_granule = 1;  ///< Room is left for a multiple of this many groups.
   bool in_place = false;      ///< The kernel could read the tensor as it is.
   bool clipped = false;       ///< It reads none of the padding along the width.
-  std::optional<Dim> pairs;   ///< Each element is paired with the next sample, channel or position.
+  std::optional<int> paired_axis;  ///< Each element is paired with the next position along it.
 };
 
 /// A quick account of source tiles of any size, for cost models.
@@ -89,11 +89,11 @@ class SourceLayout {
     }
   };
 
-  DType dtype_;
+  ElementType type_;
   Index tensor_;
   bool in_place_;
   Order order_;
-  std::optional<Dim> pairs_;
+  std::optional<int> paired_axis_;
   Index sizes_;
   std::array<Window, 3> windows_;
   Arrangement arrangement_;

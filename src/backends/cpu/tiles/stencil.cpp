@@ -210,9 +210,10 @@ Stencil stencil_of(const Problem& problem) {
 }
 
 Stencil reading_target(const Stencil& stencil) {
-  Stencil reader{
-      .dtype = stencil.dtype, .extents = swap_channels(stencil.extents), .source = stencil.target};
-
+  Stencil reader{.dtype = stencil.dtype,
+                 .extents = swap_channels(stencil.extents),
+                 .source = stencil.target,
+                 .source_type = stencil.target_type};
   for (int axis = 0; axis < 3; ++axis) {
     const int64_t extent = stencil.axes[axis].target_extent;
     reader.axes[axis] = forward_sweep({.in = extent, .out = extent});

@@ -110,6 +110,16 @@ struct Sweep {
   void trim_if_mostly_padding(double multiplies, int64_t granule = 1);
 };
 
+/// What in a tensor makes one element of a tile.
+struct ElementType {
+  DType dtype = DType::f32;
+  /// If set, it is a pair of bf16, the second of which lies this many further on.
+  std::optional<int64_t> partner;
+
+  /// Whether the tensor holds what a tile would, so that kernels can read it in place.
+  [[nodiscard]] bool native() const { return size_of(dtype) >= 4; }
+};
+
 struct Stencil {
   DType dtype = DType::f32;
   Nest extents{};
@@ -118,6 +128,10 @@ struct Stencil {
   Index target{};
   Index weights{};
   Index residual{};
+  ElementType source_type{dtype};
+  ElementType target_type{dtype};
+  ElementType weight_type{dtype};
+  bool holds_pairs = false;  ///< See pairing.hpp.
 
   /// Whether tensors hold the type of the sums, so that kernels can work on them in place.
   [[nodiscard]] bool native() const { return size_of(dtype) >= 4; }

@@ -1,5 +1,5 @@
 // Where one tile's sums are gathered: in scratch, to be rounded and stored once they are complete,
-// or in the target itself where that holds the right type in the right order.
+// or in the target itself where the kernel can write its type in its order.
 #pragma once
 
 #include "backends/cpu/tiles/arrangement.hpp"
@@ -11,7 +11,7 @@ namespace faltung::cpu {
 struct TargetFormat {
   Dim vectors = kChannel;  ///< kGroup, kChannel, or kSpace for the width.
   int64_t granule = 1;     ///< Room is left for a multiple of this along that axis.
-  bool in_place = false;   ///< The kernel could write to the tensor as it is.
+  bool in_place = false;   ///< The kernel writes to the tensor itself.
 };
 
 class TargetLayout {

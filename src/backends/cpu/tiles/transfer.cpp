@@ -92,8 +92,14 @@ void Transfer::load(Elements tensor, void* tile) const {
     return Block::Loop{.size = axis.size, .from = axis.tensor, .to = axis.tile};
   });
   const int bytes = size_of(tensor.dtype);
-  Mover<>{moves_for(tensor.dtype).load, bytes, std::max(bytes, 4)}.start(
-      Loops(loops).first(std::max(box.rank_, 3)), tensor.data, tile);
+  const auto start = [&]<class Kernel>(Kernel move) {
+    Mover<Kernel>{move, bytes, std::max(bytes, 4)}.start(
+        Loops(loops).first(std::max(box.rank_, 3)), tensor.data, tile);
+  };
+  if (!tensor.partner) return start(moves_for(tensor.dtype).load);
+  start([partner = *tensor.partner, load = pairing_load()](const void* from, void* to, const Block& block) {
+    load(from, partner, to, block);
+  });
 }
 
 void Transfer::store(const void* tile, Elements tensor, bool add) const {
@@ -127,6 +133,7 @@ void Transfer::activate(void* tile, DType dtype, const Activation& activation) c
 void Transfer::announce(Elements tensor, Lookahead& lookahead) const {
   const int64_t element = size_of(tensor.dtype);
   Transfer box = *this;
+  if (tensor.partner) box.along({2, *tensor.partner});
   for (Axis& axis : box.axes_) axis.tile = 0;  // So that only the tensor decides what merges.
   box = box.merged();
   std::span<const Axis> axes = std::span(box.axes_).first(box.rank_);

@@ -14,9 +14,13 @@ namespace faltung::cpu {
 struct Elements {
   void* data = nullptr;
   DType dtype = DType::f32;
+  std::optional<int64_t> partner;  ///< As in ElementType. Pairs are only read.
 
+  static Elements of(void* tensor, const ElementType& type) {
+    return {tensor, type.dtype, type.partner};
+  }
   Elements operator+(int64_t offset) const {
-    return {static_cast<std::byte*>(data) + offset * size_of(dtype), dtype};
+    return {static_cast<std::byte*>(data) + offset * size_of(dtype), dtype, partner};
   }
 };
 
@@ -43,6 +47,9 @@ class Transfer {
 
   /// An estimate for either direction, with the tensor beyond L2.
   [[nodiscard]] double cycles(DType dtype) const;
+  [[nodiscard]] double cycles(const ElementType& type) const {
+    return (type.partner ? 2 : 1) * cycles(type.dtype);
+  }
 
  private:
   /// Outer, group, channel, and a position and a phase on each of three axes.

@@ -2,8 +2,6 @@
 
 #include <cstdlib>
 
-#include "backends/cpu/simd/pairs.hpp"
-
 namespace faltung::cpu {
 namespace {
 
@@ -25,8 +23,7 @@ Order order_of(const Index& strides, std::optional<Dim> vectors) {
 
 WeightLayout::WeightLayout(const Stencil& stencil, const WeightFormat& format, const Nest& tile)
     : stencil_(stencil),
-      in_place_(format.in_place && stencil.native() && fits_steps(sizes(tile), stencil.weights)),
-      pairs_(format.pairs),
+      in_place_(format.in_place && stencil.weight_type.native() && fits_steps(sizes(tile), stencil.weights)),
       arrangement_{stencil.weights} {
   if (in_place_) return;
   Index room = sizes(tile);
@@ -47,7 +44,7 @@ Index WeightLayout::sizes(const Nest& size) const {
 
 Elements WeightLayout::corner(void* tensor, const Region& region) const {
   const Index first{region.first[kTargets], region.first[kGroups], region.first[kSources]};
-  return Elements{tensor, stencil_.dtype} + dot(first, stencil_.weights);
+  return Elements::of(tensor, stencil_.weight_type) + dot(first, stencil_.weights);
 }
 
 Transfer WeightLayout::transfer(const Nest& size) const {
@@ -56,12 +53,10 @@ Transfer WeightLayout::transfer(const Nest& size) const {
 
 void WeightLayout::load(void* tensor, const Region& region, void* tile) const {
   transfer(region.size).load(corner(tensor, region), tile);
-  if (pairs_) pair_up(tile, elements(), stride(kChannel));
 }
 
 double WeightLayout::cycles(const Nest& tile) const {
-  return transfer(tile).cycles(stencil_.dtype) * (in_place_ ? 0.3 : 1) +
-         (pairs_ ? kCyclesToPair * static_cast<double>(elements()) : 0);
+  return transfer(tile).cycles(stencil_.weight_type) * (in_place_ ? 0.3 : 1);
 }
 
 }  // namespace faltung::cpu

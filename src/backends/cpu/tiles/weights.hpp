@@ -17,7 +17,6 @@ struct WeightFormat {
   std::optional<Dim> vectors;  ///< Nothing if they are read one at a time.
   int64_t granule = 1;         ///< Room is left for a multiple of this along that axis.
   bool in_place = false;       ///< The kernel could read the tensor as it is.
-  bool pairs = false;          ///< Each is paired with that of the next source channel.
 };
 
 class WeightLayout {
@@ -45,7 +44,6 @@ class WeightLayout {
 
   const Stencil& stencil_;
   bool in_place_;
-  bool pairs_;
   Arrangement arrangement_;
 };
 

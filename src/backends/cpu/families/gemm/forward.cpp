@@ -13,6 +13,7 @@
 #include "backends/cpu/passes/weight_guard.hpp"
 #include "backends/cpu/solvers.hpp"
 #include "backends/cpu/tiles/epilogue.hpp"
+#include "backends/cpu/tiles/pairing.hpp"
 #include "backends/cpu/tiles/source.hpp"
 #include "backends/cpu/tiles/tiling.hpp"
 #include "support/text.hpp"
@@ -28,10 +29,10 @@ constexpr std::array<int, 6> kTaskLoops{
 struct Scheme : TiledProblem {
   bool planar = false;  ///< Vectors run along the width.
   bool direct = false;  ///< Sums go straight to the tensor.
-  bool pairs = false;   ///< A step is a dot product over two source channels.
   bool shared_weights = false;
 
-  [[nodiscard]] int64_t channels_per_step() const { return pairs ? 2 : 1; }
+  /// Whether the kernel rounds its sums to bf16, so that it must form each in one go.
+  [[nodiscard]] bool rounds() const { return direct && !stencil.native(); }
 
   /// Whether each row of a tile goes on into the next, in the source and the target alike.
   [[nodiscard]] bool rows_join() const {
@@ -43,8 +44,7 @@ struct Scheme : TiledProblem {
     const Order& order = planar ? kPlanar : order_like(stencil.source);
     return {.order = order,
             .unit_step = planar,
-            .in_place = order == kPixelMajor,
-            .pairs = pairs ? std::optional(kChannel) : std::nullopt};
+            .in_place = order == kPixelMajor};
   }
   [[nodiscard]] TargetFormat target_format() const {
     return {.vectors = planar ? kSpace : kChannel,
@@ -52,8 +52,8 @@ struct Scheme : TiledProblem {
             .in_place = direct};
   }
   [[nodiscard]] WeightFormat weight_format() const {
-    if (planar) return {.in_place = problem.pass == Pass::forward, .pairs = pairs};
-    return {.vectors = kOuter, .granule = lanes(), .pairs = pairs};
+    if (planar) return {.in_place = problem.pass == Pass::forward};
+    return {.vectors = kOuter, .granule = lanes()};
   }
 };
 
@@ -112,7 +112,7 @@ class CostModel {
         scheme_.planar ? pixel_lines : ceil_div(tile[kTargets], scheme_.lanes());
     const double products =
         static_cast<double>(scheme_.stencil.phases()) / static_cast<double>(shared_phases_);
-    const double steps = taps_ * static_cast<double>(tile[kSources] / scheme_.channels_per_step());
+    const double steps = taps_ * static_cast<double>(tile[kSources]);
     const double tables = 3 * products * static_cast<double>(rows + columns) + 150 * pieces_;
     return tables + products * static_cast<double>(tile[kGroups]) *
                         product_cycles(scheme_.processor, rows, columns, steps);
@@ -188,7 +188,7 @@ class Gemm {
     each_tap(piece, [&](const std::array<Tap, 3>& taps) {
       const int64_t source = source_.tap(taps);
       const int64_t weight = weights_.tap(taps);
-      for (int64_t c = 0; c < channels; c += scheme_.channels_per_step()) {
+      for (int64_t c = 0; c < channels; ++c) {
         steps.push_back(
             step_of(source + c * source_.stride(kChannel), weight + c * weights_.stride(kChannel)));
       }
@@ -310,7 +310,11 @@ class Gemm {
 
       product.a = factors.source;
       product.b = factors.weights;
-      product.c = epilogue_.sums(region);
+      if (scheme.rounds()) {
+        product.rounded = epilogue_.template in_target<BFloat16>(region);
+      } else {
+        product.c = epilogue_.sums(region);
+      }
       (scheme.planar ? product.row_bias : product.column_bias) = factors.bias;
       product.batch = {.count = region.size[kGroups],
                        .a = gemm_.source_.stride(kGroup),
@@ -340,7 +344,7 @@ class Gemm {
   WeightLayout weights_;
   BiasLayout bias_;
   std::vector<Part> parts_;
-  Multiply<T> multiply_ = multiply_kernel<T>(scheme_.pairs);
+  Multiply<T> multiply_ = multiply_kernel<T>(scheme_.stencil.holds_pairs);
 };
 
 void add_candidates(Scheme scheme, Offer& offer) {
@@ -354,10 +358,10 @@ void add_candidates(Scheme scheme, Offer& offer) {
                                               axis == kWidth ? width : 1);
   }
   const auto add = [&] {
-    const Nest granules{1, 1, channels, scheme.channels_per_step(), 1, 1, width};
+    const Nest granules{1, 1, channels, scheme.rounds() ? stencil.extents[kSources] : 1, 1, 1, width};
     const std::string recipe =
         concat("vectors=", scheme.planar ? "width" : "channels", scheme.direct ? ",direct" : "",
-               scheme.pairs ? ",pairs" : "", scheme.shared_weights ? ",filters=shared" : "");
+               stencil.holds_pairs ? ",pairs" : "", scheme.shared_weights ? ",filters=shared" : "");
     const auto tilings =
         list_tilings(stencil.extents, granules, CostModel(scheme), scheme.runners_up);
     for (const Tiling& tiling : tilings) {
@@ -375,6 +379,17 @@ void add_candidates(Scheme scheme, Offer& offer) {
   scheme.shared_weights =
       !scheme.planar && filter_bytes > cache_bytes() && grid.count(kPixelLoops) > 1;
   if (scheme.shared_weights) add();
+}
+
+/// Whether a sum is complete after one block of steps, and nothing more is to be done to it.
+bool is_one_product(const Problem& problem, const Stencil& stencil) {
+  int64_t steps = stencil.extents[kSources];
+  for (const Sweep& sweep : stencil.axes) {
+    int64_t most = 1;
+    for (const Band& band : sweep.bands) most = std::max<int64_t>(most, std::ssize(band.taps));
+    steps *= most;
+  }
+  return steps <= kMaxSteps && !problem.accumulate && !has_epilogue(problem);
 }
 
 }  // namespace
@@ -398,7 +413,11 @@ Offer offer_gemm(const Request& request) {
       add_candidates({{request, stencil}, planar, /*direct=*/true}, offer);
     }
     if (can_multiply_pairs(problem.dtype) && stencil.extents[kSources] % 2 == 0) {
-      add_candidates({{request, stencil}, planar, /*direct=*/false, /*pairs=*/true}, offer);
+      const Stencil pairs = with_paired_channels(stencil, problem);
+      add_candidates({{request, pairs}, planar}, offer);
+      if (contiguous && is_one_product(problem, pairs)) {
+        add_candidates({{request, pairs}, planar, /*direct=*/true}, offer);
+      }
     }
   }
   return offer;

@@ -42,6 +42,14 @@ struct DotOfPairs : MultiplyAdd<float> {
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
     return sum;
   }
+
+  /// The rounding takes subnormal numbers for zero, as the dot product has done already.
+  static HWY_INLINE void write_rounded(Vector sum, int lanes, BFloat16* to) {
+    __m256i rounded;
+    asm("vcvtneps2bf16 %1, %0" : "=v"(rounded) : "v"(sum.raw));
+    if (HWY_LIKELY(lanes == kLanes<T>)) return _mm256_storeu_epi16(to, rounded);
+    _mm256_mask_storeu_epi16(to, static_cast<__mmask16>((1U << lanes) - 1), rounded);
+  }
 };
 #endif
 
@@ -140,6 +148,13 @@ class Tile {
   }
 
   HWY_INLINE void finish() {
+    if constexpr (requires { Arithmetic::write_rounded; }) {
+      if (BFloat16* c = product_.rounded) {
+        return each_sum([&](Vector& sum, const Line& row, const Line& column) FALTUNG_INLINE {
+          Arithmetic::write_rounded(sum, column.lanes, c + row.to + column.to);
+        });
+      }
+    }
     T* c = product_.c;
     bool whole = true;
     HWY_UNROLL(8)
@@ -191,7 +206,8 @@ void multiply(const Product<T>& first) {
   for (int64_t n = 0; n < first.batch.count; ++n) {
     product.a = first.a + n * first.batch.a;
     product.b = first.b + n * first.batch.b;
-    product.c = first.c + n * first.batch.c;
+    if (first.c) product.c = first.c + n * first.batch.c;
+    if (first.rounded) product.rounded = first.rounded + n * first.batch.c;
     if (first.row_bias) product.row_bias = first.row_bias + n * first.batch.bias;
     if (first.column_bias) product.column_bias = first.column_bias + n * first.batch.bias;
     for (int64_t i = 0; i < rows; i += height) {

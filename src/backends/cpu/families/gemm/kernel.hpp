@@ -12,6 +12,7 @@
 
 #include "backends/cpu/simd/lookahead.hpp"
 #include "backends/cpu/simd/processor.hpp"
+#include "problem/scalars.hpp"
 #include "support/integers.hpp"
 
 namespace faltung::cpu {
@@ -38,6 +39,7 @@ struct Product {
   const T* a = nullptr;
   const T* b = nullptr;
   T* c = nullptr;
+  BFloat16* rounded = nullptr;  ///< With pairs, it may take the place of c. It is never added to.
   std::span<const Line> rows;
   std::span<const Line> columns;
   std::span<const Step> steps;
@@ -51,7 +53,7 @@ struct Product {
 template <class T>
 using Multiply = void (*)(const Product<T>&);
 
-/// With `pairs`, the elements of `a` and `b` are those of simd/pairs.hpp.
+/// With `pairs`, the elements of `a` and `b` are pairs of bf16.
 template <class T>
 Multiply<T> multiply_kernel(bool pairs = false);
 

@@ -9,6 +9,7 @@
 #include "backends/cpu/families/gemm/offset_tables.hpp"
 #include "backends/cpu/passes/weight_pass.hpp"
 #include "backends/cpu/solvers.hpp"
+#include "backends/cpu/tiles/pairing.hpp"
 #include "support/text.hpp"
 
 namespace faltung::cpu {
@@ -105,10 +106,10 @@ class PixelProduct {
     steps.clear();
     const SourceLayout& a = on_x_ ? layouts_.y : layouts_.x;
     const SourceLayout& b = on_x_ ? layouts_.x : layouts_.y;
-    const std::optional<Dim> pairs = layouts_.scheme.x.pairs;
+    const std::optional<int> paired_axis = layouts_.scheme.x.paired_axis;
     each_row(piece, region, [&](int64_t n, int64_t d, int64_t h, Range width) {
       for (int64_t w = width.begin; w < width.end; ++w) {
-        if (pairs && Index{n, 0, 0, d, h, w}[*pairs] % 2 != 0) continue;
+        if (paired_axis && std::array{d, h, w}[*paired_axis] % 2 != 0) continue;
         steps.push_back(step_of(a.position(n, d, h, w), b.position(n, d, h, w)));
       }
     });
@@ -117,7 +118,7 @@ class PixelProduct {
   const WeightLayouts& layouts_;
   bool on_x_;
   std::vector<Piece> pieces_;
-  Multiply<T> multiply_ = multiply_kernel<T>(layouts_.scheme.x.pairs.has_value());
+  Multiply<T> multiply_ = multiply_kernel<T>(layouts_.scheme.has_pairs());
 };
 
 /// For the operand whose elements are broadcast, each to `uses` multiply-adds. With wide pixels
@@ -130,12 +131,9 @@ SourceFormat broadcast_format(const Index& strides, DType dtype, double uses) {
   return {.order = order, .in_place = !crowds_cache(strides, dtype)};
 }
 
-/// The loop over one of an activation's axes, its channels aside.
-int loop_of(int dim) { return dim == kOuter ? kBatch : kPositions + dim - kSpace; }
-
 std::vector<Candidate> candidates_with_vectors_on(Operand operand, const Request& request,
                                                   const Stencil& stencil,
-                                                  std::optional<Dim> pairs) {
+                                                  std::optional<int> paired_axis) {
   const Problem& problem = request.problem;
   const bool on_x = operand == Operand::x;
   WeightScheme scheme{{request, stencil}};
@@ -156,7 +154,7 @@ std::vector<Candidate> candidates_with_vectors_on(Operand operand, const Request
                 .in_place = whole_vectors(stencil.target, problem.out_channels)};
     scheme.sums = {.vectors = kOuter, .granule = lanes};
   }
-  scheme.x.pairs = scheme.y.pairs = pairs;
+  scheme.x.paired_axis = scheme.y.paired_axis = paired_axis;
 
   const Sweep& width = stencil.axes[kWidth];
   const int64_t filter_rows = stencil.axes[kDepth].kernel * stencil.axes[kHeight].kernel;
@@ -171,40 +169,43 @@ std::vector<Candidate> candidates_with_vectors_on(Operand operand, const Request
                                      : width.kernel * ceil_div(channels, lanes);
     const int64_t rows = on_x ? grid.tile[kTargets] : taps(problem) * channels;
     const int64_t columns = on_x ? filter_rows * across : ceil_div(grid.tile[kTargets], lanes);
-    const double steps = static_cast<double>(grid.pixels()) / pieces / (pairs ? 2 : 1);
+    const double steps = static_cast<double>(grid.pixels()) / pieces / (paired_axis ? 2 : 1);
     return static_cast<double>(grid.tile[kGroups]) * pieces * share_of_taps *
            product_cycles(scheme.processor, rows, columns, steps);
   };
   const int64_t vectors = 2 * int64_t{lanes};
   Nest granules{1, 1, on_x ? RegisterTiles::kMaxRows : vectors, on_x ? vectors : 2, 1, 1, 1};
-  if (pairs) granules[loop_of(*pairs)] = 2;
+  if (paired_axis) granules[kPositions + *paired_axis] = 2;
   return weight_candidates(
-      scheme, {.recipe = concat(on_x ? "vectors=x" : "vectors=y", pairs ? ",pairs" : ""),
+      scheme, {.recipe = concat(on_x ? "vectors=x" : "vectors=y", scheme.has_pairs() ? ",pairs" : ""),
                .granules = granules,
                .cycles = cycles,
                .candidate = candidate_for<WeightPass<PixelProduct>::Kernel>});
 }
 
-void add_candidates(const Request& request, Stencil stencil, std::optional<Dim> pairs,
+void add_candidates(const Request& request, Stencil stencil, std::optional<int> paired_axis,
                     Offer& offer) {
   for (int axis = 0; axis < 3; ++axis) {
     // A pair must not cross from one band into the next.
     stencil.axes[axis].trim_if_mostly_padding(stencil.multiplies_per_tap(),
-                                              pairs == kSpace + axis ? 2 : 1);
+                                              paired_axis == axis ? 2 : 1);
   }
   for (const Operand operand : {Operand::y, Operand::x}) {
-    std::ranges::move(candidates_with_vectors_on(operand, request, stencil, pairs),
+    std::ranges::move(candidates_with_vectors_on(operand, request, stencil, paired_axis),
                       std::back_inserter(offer.candidates));
   }
 }
 
-/// The first axis of y along which the pixels can be taken two at a time.
-std::optional<Dim> axis_of_pairs(const Stencil& stencil) {
-  if (!can_multiply_pairs(stencil.dtype)) return std::nullopt;
-  for (const int dim : {int{kOuter}, kSpace + kDepth, kSpace + kHeight, kSpace + kWidth}) {
-    if (stencil.extents[loop_of(dim)] % 2 == 0) return static_cast<Dim>(dim);
+/// Takes the pixels two at a time, along the first axis of y that is even.
+void add_candidates_with_pairs(const Request& request, const Stencil& stencil, Offer& offer) {
+  if (stencil.extents[kBatch] % 2 == 0) {
+    return add_candidates(request, with_paired_samples(stencil, request.problem), {}, offer);
   }
-  return std::nullopt;
+  for (int axis = 0; axis < 3; ++axis) {
+    if (stencil.extents[kPositions + axis] % 2 == 0) {
+      return add_candidates(request, stencil, axis, offer);
+    }
+  }
 }
 
 }  // namespace
@@ -219,8 +220,7 @@ Offer offer_gemm_weight(const Request& request) {
   const Stencil stencil = stencil_of(problem);
   Offer offer;
   add_candidates(request, stencil, std::nullopt, offer);
-  if (const std::optional<Dim> pairs = axis_of_pairs(stencil))
-    add_candidates(request, stencil, pairs, offer);
+  if (can_multiply_pairs(problem.dtype)) add_candidates_with_pairs(request, stencil, offer);
   return offer;
 }
 
