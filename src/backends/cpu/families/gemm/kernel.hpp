@@ -75,7 +75,6 @@ struct RegisterTiles {
 
   /// Vectors across a tile of this many rows.
   [[nodiscard]] constexpr int width(int rows) const {
-    if (rows > kMaxRows) return 1;
     if (rows <= 2) return rows == 1 ? 8 : 4;
     return std::min(4, registers * 3 / 4 / rows);
   }
@@ -96,7 +95,7 @@ struct RegisterTiles {
   [[nodiscard]] constexpr int height(int64_t rows, int64_t columns) const {
     if (columns == 1) return kMaxNarrowRows;
     int best = kMaxRows;
-    for (int other = kMaxRows - 1; other >= 3; --other) {
+    for (const int other : {5, 4, 3, 7, 8}) {
       if (ticks(rows, columns, other) < ticks(rows, columns, best)) best = other;
     }
     return best;
