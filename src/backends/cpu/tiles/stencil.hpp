@@ -167,6 +167,17 @@ inline Region swap_channels(const Region& region) {
 using Piece = std::array<const Band*, 3>;
 std::vector<Piece> pieces_of(const Stencil& stencil);
 
+/// The part of a region that a piece covers, counted from the region's corner.
+inline Region shape_within(const Region& region, const Piece& piece) {
+  Region shape{.size = region.size};
+  for (int axis = 0; axis < 3; ++axis) {
+    const Range positions = within(region, axis, piece[axis]->positions);
+    shape.first[kPositions + axis] = positions.begin;
+    shape.size[kPositions + axis] = positions.size();
+  }
+  return shape;
+}
+
 /// Calls `visit(taps)`, with one tap from each axis, for each tap of a piece.
 template <class Visitor>
 void each_tap(const Piece& piece, Visitor visit) {

@@ -248,7 +248,7 @@ class Gemm {
           shared_weights_(shared_weights),
           source_(gemm.source_, member(operands, source_of(gemm.scheme_.problem))),
           weights_(gemm.weights_, operands.w),
-          epilogue_(gemm.target_, gemm.bias_, gemm.scheme_.problem, operands) {}
+          epilogue_(gemm.target_, gemm.bias_, gemm.scheme_.problem, operands), tables_(gemm.parts_.size()) {}
 
     void compute(const Region& task, const std::optional<Region>& next) {
       const Grid& grid = gemm_.scheme_.grid;
@@ -258,7 +258,9 @@ class Gemm {
         const Factors factors{source_.load<T>(region), weights(region),
                               chunk == 0 ? epilogue_.bias(region) : nullptr};
         look_ahead(task, chunk, next);
-        for (const Part& part : gemm_.parts_) compute_part(part, region, factors);
+        for (std::size_t i = 0; i < tables_.size(); ++i) {
+          compute_part(gemm_.parts_[i], region, factors, tables_[i]);
+        }
       }
       epilogue_.finish(task);
     }
@@ -268,6 +270,13 @@ class Gemm {
       const T* source;
       const T* weights;
       const T* bias;
+    };
+
+    /// They hold for as long as regions keep their shape.
+    struct Tables {
+      std::pair<Region, Ragged> key;
+      std::vector<Line> pixels;
+      std::vector<Line> channels;
     };
 
     const T* weights(const Region& region) {
@@ -291,7 +300,7 @@ class Gemm {
       lookahead_.set_pace();
     }
 
-    void compute_part(const Part& part, const Region& region, const Factors& factors) {
+    void compute_part(const Part& part, const Region& region, const Factors& factors, Tables& tables) {
       const Scheme& scheme = gemm_.scheme_;
       const bool whole_chunk = region.size[kSources] == scheme.grid.tile[kSources];
       Product<T> product{.steps = whole_chunk ? part.steps : part.last_steps,
@@ -302,11 +311,15 @@ class Gemm {
           product.add || std::ssize(product.steps) > kMaxSteps ? Ragged::mask : Ragged::overlap;
       if (!gemm_.target_.in_place() && scheme.target_format().granule > 1)
         ragged = Ragged::overshoot;
-      gemm_.list_pixels(part.piece, region, ragged, pixels_);
-      if (pixels_.empty()) return;
-      gemm_.list_channels(part.piece, region.size[kTargets], ragged, channels_);
-      product.rows = scheme.planar ? channels_ : pixels_;
-      product.columns = scheme.planar ? pixels_ : channels_;
+      const std::pair key(shape_within(region, part.piece), ragged);
+      if (std::exchange(tables.key, key) != key) {
+        gemm_.list_pixels(part.piece, region, ragged, tables.pixels);
+        if (tables.pixels.empty()) return;
+        gemm_.list_channels(part.piece, region.size[kTargets], ragged, tables.channels);
+      }
+      if (tables.pixels.empty()) return;
+      product.rows = scheme.planar ? tables.channels : tables.pixels;
+      product.columns = scheme.planar ? tables.pixels : tables.channels;
 
       product.a = factors.source;
       product.b = factors.weights;
@@ -334,8 +347,7 @@ class Gemm {
     WeightTile<T> weights_;
     Epilogue<T> epilogue_;
     Lookahead lookahead_;
-    std::vector<Line> pixels_;
-    std::vector<Line> channels_;
+    std::vector<Tables> tables_;  ///< For each part.
   };
 
   Scheme scheme_;

@@ -89,6 +89,20 @@ class Tile {
     }
   }
 
+  /// The tables are read first, or else the compiler would read them again after every write.
+  template <class Element, class Writer>
+  HWY_INLINE void each_result(Element* c, Writer write) {
+    Line columns[kColumns];
+    HWY_UNROLL(8)
+    for (int j = 0; j < kColumns; ++j) columns[j] = columns_[j];
+    HWY_UNROLL(8)
+    for (int i = 0; i < kRows; ++i) {
+      Element* row = c + rows_[i].to;
+      HWY_UNROLL(8)
+      for (int j = 0; j < kColumns; ++j) write(sums_[i][j], row + columns[j].to, columns[j].lanes);
+    }
+  }
+
   HWY_INLINE void start() {
     if (const T* bias = product_.row_bias) {
       each_sum([&](Vector& sum, const Line& row, const Line&)
@@ -150,8 +164,8 @@ class Tile {
   HWY_INLINE void finish() {
     if constexpr (requires { Arithmetic::write_rounded; }) {
       if (BFloat16* c = product_.rounded) {
-        return each_sum([&](Vector& sum, const Line& row, const Line& column) FALTUNG_INLINE {
-          Arithmetic::write_rounded(sum, column.lanes, c + row.to + column.to);
+        return each_result(c, [&](Vector sum, BFloat16* to, int lanes) FALTUNG_INLINE {
+          Arithmetic::write_rounded(sum, lanes, to);
         });
       }
     }
@@ -166,11 +180,9 @@ class Tile {
       each_sum([&](Vector& sum, const Line&, const Line&) FALTUNG_INLINE { *next++ = sum; });
       finish_ragged(product_, {rows_, kRows}, {columns_, kColumns}, spilled);
     } else if (product_.add) {
-      each_sum([&](Vector& sum, const Line& row, const Line& column)
-                   FALTUNG_INLINE { put<true>(d_, sum, c + row.to + column.to); });
+      each_result(c, [&](Vector sum, T* to, int) FALTUNG_INLINE { put<true>(d_, sum, to); });
     } else {
-      each_sum([&](Vector& sum, const Line& row, const Line& column)
-                   FALTUNG_INLINE { put<false>(d_, sum, c + row.to + column.to); });
+      each_result(c, [&](Vector sum, T* to, int) FALTUNG_INLINE { put<false>(d_, sum, to); });
     }
   }
 

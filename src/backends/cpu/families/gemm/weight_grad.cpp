@@ -58,12 +58,7 @@ class PixelProduct {
 
  private:
   const PieceTables& update(const Piece& piece, const Region& region, PieceTables& tables) const {
-    Region shape{.size = region.size};
-    for (int axis = 0; axis < 3; ++axis) {
-      const Range positions = within(region, axis, piece[axis]->positions);
-      shape.first[kPositions + axis] = positions.begin;
-      shape.size[kPositions + axis] = positions.size();
-    }
+    const Region shape = shape_within(region, piece);
     if (shape == tables.shape) return tables;
     tables.shape = shape;
     list_pixels(piece, region, tables.pixels);
