@@ -12,7 +12,9 @@
 #include "harness/conformance.hpp"
 #include "harness/environment.hpp"
 #include "harness/norms.hpp"
+#include "planner/offers/offers.hpp"
 #include "problem/scalars.hpp"
+#include "support/text.hpp"
 
 namespace faltung::testing {
 namespace {
@@ -40,6 +42,21 @@ TEST_P(CpuTarget, EveryKernelConforms) {
     if (solver.kind == Solver::Kind::vendor || solver.name == "cpu.reference") continue;
     EXPECT_GT(check_solver(solver, Device::cpu(), (samples() + 3) / 4, GetParam()), 0)
         << solver.name;
+  }
+}
+
+TEST_P(CpuTarget, GroupsOfEveryWidthShareAVector) {
+  const int lanes = cpu::current_processor().lanes(DType::f32);
+  if (lanes == 1) GTEST_SKIP() << "this target has no vectors";
+  const Planner planner(cpu::solvers());
+  for (int width = 2; width <= lanes; width *= 2) {
+    for (const char* pass : {"forward", "weight"}) {
+      const Problem problem =
+          parse_problem(concat(pass, " f32 g=9 c=", width, " k=", width,
+                               " in=4x19 out=4x19 kernel=3 pad=1 x=last y=last"));
+      const auto offers = planner.explain(problem, Device::cpu(), {.solvers = "cpu.depthwise*"});
+      EXPECT_GT(check_candidates(problem, Device::cpu(), ranked(offers)), 0) << width;
+    }
   }
 }
 

@@ -126,12 +126,46 @@ TEST(CpuTiles, KeepPairsOfBf16Together) {
     GTEST_SKIP() << "this processor has no bf16 dot product";
   for (const char* text : sample_of({
            "forward bf16 c=1202 k=19 in=7x6 out=7x6 kernel=3 pad=1 x=last w=last y=last",
+           "forward bf16 n=2 c=6 k=5 in=9x8 out=7x6 kernel=3 x=505,1,56,7 y=last",  // Odd pixels.
+           "forward bf16 c=6 k=5 in=9x8 out=7x6 kernel=3 x=0,0,8,1",  // A channel that repeats.
            "data bf16 c=3 k=6 in=211x197 out=211x197 kernel=3 pad=1",
            "weight bf16 n=14 c=4 k=5 in=61x55 out=61x55 kernel=3 pad=1 bias=y",
            "weight bf16 c=3 k=4 in=210x197 out=210x197 kernel=3 dilation=60 pad=60",
            "weight bf16 c=3 k=4 in=30012 out=15006 kernel=3 stride=2 pad=1",
        })) {
     EXPECT_THAT(check_tuned_kernels(text), ::testing::HasSubstr(",pairs"));
+  }
+}
+
+TEST(CpuTiles, RoundShortSumsOfPairsInTheKernel) {
+  if (!cpu::current_processor().has_bf16_dot)
+    GTEST_SKIP() << "this processor has no bf16 dot product";
+  for (const char* text : sample_of({
+           "forward bf16 n=2 g=3 c=6 k=7 in=37x41 out=37x41 kernel=1 x=last y=last bias=y",
+           "data bf16 c=37 k=56 in=23x19 out=12x10 kernel=3 stride=2 pad=1 x=last w=last y=last",
+           "forward bf16 n=2 g=2 c=4 k=3 in=70x13 out=70x13 kernel=3 pad=1 bias=y",
+       })) {
+    EXPECT_THAT(check_tuned_kernels(text), ::testing::HasSubstr(",direct,pairs"));
+  }
+}
+
+TEST(CpuTiles, LetNarrowGroupsShareAVector) {
+  const int lanes = cpu::current_processor().lanes(DType::f32);
+  for (int width = 2; width <= lanes; width *= 2) {
+    for (const char* text : sample_of({
+             "forward f32 n=3 g=75 in=9x14 out=9x14 kernel=3 pad=1 residual=last activation=relu",
+             "forward f32 g=2 in=4x7x33 out=2x7x17 kernel=3 stride=2x1x2 pad=1 accumulate",
+             "forward bf16 g=3 in=90 out=90 kernel=7 dilation=3 pad=9 padding_mode=reflect",
+             "data f32 n=2 g=11 in=13x30 out=7x15 kernel=3x5 stride=2 pad=1x2 bias=x",
+             "weight f32 n=2 g=11 in=8x37 out=8x37 kernel=3 pad=1 bias=y",
+             "weight f16 g=9 in=5x6x21 out=5x3x11 kernel=3 stride=1x2x2 pad=1 accumulate",
+             "forward f32 n=2 g=11 in=8x37 out=8x37 kernel=3 pad=1 bias=y",
+         })) {
+      for (const char* layout : {"x=first w=first y=first", "x=last w=last y=last"}) {
+        EXPECT_THAT(check_tuned_kernels(concat(text, " c=", width, " k=", width, ' ', layout)),
+                    ::testing::HasSubstr("cpu.depthwise"));
+      }
+    }
   }
 }
 

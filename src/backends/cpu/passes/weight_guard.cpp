@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
+#include <cstring>
 #include <utility>
 
 #include "backends/cpu/reference.hpp"
@@ -20,7 +21,9 @@ bool all_finite(const T* values, int64_t count) {
   const auto infinity = std::bit_cast<Bits>(static_cast<T>(HUGE_VAL));
   Bits found = 0;
   for (int64_t i = 0; i < count; ++i) {
-    found |= (std::bit_cast<Bits>(values[i]) & infinity) == infinity ? 1 : 0;
+    Bits bits;  // GCC does not vectorise a bit_cast from a class.
+    std::memcpy(&bits, values + i, sizeof(T));
+    found |= (bits & infinity) == infinity ? 1 : 0;
   }
   return found == 0;
 }

@@ -45,8 +45,8 @@ class Lookahead {
   void set_pace() {
     interval_ = kNever;
     if (runs_.empty()) return;
-    work_per_line_ =
-        expected_work_ == 0 ? kFirstWorkPerLine : std::max(expected_work_ / listed_, kLeastWorkPerLine);
+    work_per_line_ = expected_work_ == 0 ? kFirstWorkPerLine
+                                         : std::max(expected_work_ / listed_, kLeastWorkPerLine);
     interval_ = std::max(kBurst * work_per_line_ / kMultiply, kShortestInterval);
     current_ = runs_.data();
     line_ = current_->first;

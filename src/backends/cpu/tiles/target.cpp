@@ -3,9 +3,7 @@
 namespace faltung::cpu {
 
 TargetLayout::TargetLayout(const Stencil& stencil, const TargetFormat& format, const Nest& tile)
-    : stencil_(stencil),
-      in_place_(format.in_place),
-      arrangement_{steps_of(stencil.target)} {
+    : stencil_(stencil), in_place_(format.in_place), arrangement_{steps_of(stencil.target)} {
   for (int axis = 0; axis < 3; ++axis) phase_strides_[axis] = stencil.target[kSpace + axis];
   if (in_place_) return;
 

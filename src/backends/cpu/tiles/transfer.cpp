@@ -93,13 +93,12 @@ void Transfer::load(Elements tensor, void* tile) const {
   });
   const int bytes = size_of(tensor.dtype);
   const auto start = [&]<class Kernel>(Kernel move) {
-    Mover<Kernel>{move, bytes, std::max(bytes, 4)}.start(
-        Loops(loops).first(std::max(box.rank_, 3)), tensor.data, tile);
+    Mover<Kernel>{move, bytes, std::max(bytes, 4)}.start(Loops(loops).first(std::max(box.rank_, 3)),
+                                                         tensor.data, tile);
   };
   if (!tensor.partner) return start(moves_for(tensor.dtype).load);
-  start([partner = *tensor.partner, load = pairing_load()](const void* from, void* to, const Block& block) {
-    load(from, partner, to, block);
-  });
+  start([partner = *tensor.partner, load = pairing_load()](
+            const void* from, void* to, const Block& block) { load(from, partner, to, block); });
 }
 
 void Transfer::store(const void* tile, Elements tensor, bool add) const {

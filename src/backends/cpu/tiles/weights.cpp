@@ -23,12 +23,13 @@ Order order_of(const Index& strides, std::optional<Dim> vectors) {
 
 WeightLayout::WeightLayout(const Stencil& stencil, const WeightFormat& format, const Nest& tile)
     : stencil_(stencil),
-      in_place_(format.in_place && stencil.weight_type.native() && fits_steps(sizes(tile), stencil.weights)),
+      in_place_(format.in_place && stencil.weight_type.native() &&
+                fits_steps(sizes(tile), stencil.weights)),
       arrangement_{stencil.weights} {
   if (in_place_) return;
   Index room = sizes(tile);
   if (format.vectors) room[*format.vectors] = round_up(room[*format.vectors], format.granule);
-  Order order = order_of(stencil.weights, format.vectors);
+  Order order = format.vectors == kGroup ? kPixelMajor : order_of(stencil.weights, format.vectors);
   if (format.vectors == kChannel) {
     // Taps follow one another as pixels do in the source, so that a vector may span several.
     order = kGroupMajor;

@@ -11,28 +11,49 @@
 #include <span>
 #include <vector>
 
+#include "backends/cpu/simd/processor.hpp"
 #include "backends/cpu/tiles/source.hpp"
 
 namespace faltung::cpu {
 
+/// Whether a problem has groups that can share vectors, as in diagonals.hpp.
+inline bool has_narrow_groups(const Problem& problem) {
+  return problem.groups > 1 && problem.in_channels == problem.out_channels &&
+         problem.dtype != DType::f64 &&
+         current_processor().lanes(problem.dtype) % problem.in_channels == 0;
+}
+
 /// Why the depthwise kernels cannot take a problem, or null.
 inline const char* depthwise_refusal(const Problem& problem) {
   constexpr int64_t kLargestFilter = 4096;
-  if (problem.in_channels != 1 || problem.out_channels != 1)
-    return "takes one channel in each group";
-  return taps(problem) > kLargestFilter ? "the filter has over 4096 taps" : nullptr;
+  if ((problem.in_channels != 1 || problem.out_channels != 1) && !has_narrow_groups(problem))
+    return "takes one channel in each group, or square groups that divide a vector";
+  const bool is_too_large = taps(problem) > kLargestFilter / problem.in_channels;
+  return is_too_large ? "a filter has over 4096 weights" : nullptr;
+}
+
+/// The channels in a group, on either side.
+inline int group_width(const Stencil& stencil) {
+  return static_cast<int>(stencil.extents[kSources]);
+}
+
+inline int groups_in_vector(const Stencil& stencil, int lanes) {
+  return lanes / group_width(stencil);
 }
 
 /// Whether lanes can hold the channels of an activation with these strides where it lies.
 inline bool fills_vectors(const Stencil& stencil, const Index& strides, int lanes) {
-  return stencil.native() && strides[kGroup] == 1 && stencil.extents[kGroups] >= lanes;
+  return stencil.native() && strides[kGroup] == group_width(stencil) &&
+         stencil.extents[kGroups] >= groups_in_vector(stencil, lanes);
 }
 
-/// What a tile's channels are a multiple of. In place, a last vector that they do not fill steps
-/// back, and must find the channels that it repeats in the same tile.
-inline int64_t channel_granule(const Stencil& stencil, int lanes, bool in_place) {
-  const int64_t channels = stencil.extents[kGroups];
-  return in_place && channels % lanes != 0 ? channels : lanes;
+/// What a tile's sizes are multiples of, where lanes hold channels. In place, a last vector that
+/// they do not fill steps back, and must find the channels that it repeats in the same tile.
+inline Nest channel_granules(const Stencil& stencil, int lanes, bool in_place) {
+  const int64_t groups = stencil.extents[kGroups];
+  const int64_t least = groups_in_vector(stencil, lanes);
+  const int64_t width = group_width(stencil);
+  return {1, in_place && groups % least != 0 ? groups : least, width, width, 1, 1, 1};
 }
 
 /// Whether so few positions meet padding that stepping around it may cost less than a padded copy.
@@ -47,7 +68,7 @@ inline bool suits_planar(const Stencil& stencil, int lanes) {
   constexpr int64_t kWidestRow = 4096;
   constexpr int64_t kMinRows = 4;
   const int64_t width = stencil.extents[kPositions + kWidth];
-  return width >= lanes && width <= kWidestRow &&
+  return group_width(stencil) == 1 && width >= lanes && width <= kWidestRow &&
          stencil.extents[kPositions + kHeight] >= kMinRows &&
          (order_like(stencil.source) == kPlanar || stencil.extents[kGroups] < lanes);
 }

@@ -1,4 +1,5 @@
 // The forward and data passes with one channel in each group, of any rank, stride and dilation.
+// Groups of a few channels are taken as so many depthwise filters: see diagonals.hpp.
 //
 // Lanes hold adjacent channels, so that no size of image wastes any; a channels-first tile is then
 // transposed on its way in and out. Or they hold a stretch of a row, which spares a large image
@@ -7,6 +8,7 @@
 #include <bit>
 
 #include "backends/cpu/families/depthwise/chains.hpp"
+#include "backends/cpu/families/depthwise/diagonals.hpp"
 #include "backends/cpu/families/depthwise/kernel.hpp"
 #include "backends/cpu/passes/candidate.hpp"
 #include "backends/cpu/passes/weight_guard.hpp"
@@ -23,9 +25,13 @@ struct Scheme : TiledProblem {
   bool direct = false;   ///< Sums go straight to the tensor.
   bool clipped = false;  ///< Chains leave the padding out, so that the source is read in place.
 
+  [[nodiscard]] int width() const { return group_width(stencil); }
+  /// What one vector holds of the lanes' axis: positions, or whole groups.
+  [[nodiscard]] int granule() const { return groups_in_vector(stencil, lanes()); }
+
   /// Whether the last vector along the lanes' axis is partly filled.
   [[nodiscard]] bool is_ragged() const {
-    return stencil.extents[planar ? kPositions + kWidth : int{kGroups}] % lanes() != 0;
+    return stencil.extents[planar ? kPositions + kWidth : int{kGroups}] % granule() != 0;
   }
   /// Written in place such a vector steps back, and would add twice.
   [[nodiscard]] bool may_write_in_place() const {
@@ -34,16 +40,19 @@ struct Scheme : TiledProblem {
 
   [[nodiscard]] SourceFormat source_format() const {
     if (planar) return {.order = kPlanar, .unit_step = true};
+    // Each round reads the source again, so it had better stay in L1.
+    const bool stays = width() == 1 || !crowds_cache(stencil.source, stencil.dtype);
     return {.order = kPixelMajor,
-            .group_granule = lanes(),
-            .in_place = fills_vectors(stencil, stencil.source, lanes()) && (direct || !is_ragged()),
+            .group_granule = granule(),
+            .in_place = stays && fills_vectors(stencil, stencil.source, lanes()) &&
+                        (direct || !is_ragged()),
             .clipped = clipped};
   }
   [[nodiscard]] TargetFormat target_format() const {
-    return {.vectors = planar ? kSpace : kGroup, .granule = lanes(), .in_place = direct};
+    return {.vectors = planar ? kSpace : kGroup, .granule = granule(), .in_place = direct};
   }
   [[nodiscard]] WeightFormat weight_format() const {
-    return planar ? WeightFormat{} : WeightFormat{.vectors = kGroup, .granule = lanes()};
+    return planar ? WeightFormat{} : WeightFormat{.vectors = kGroup, .granule = granule()};
   }
 
   /// The most taps in a run. A filter's are cut into as few as may be, of nearly equal length.
@@ -72,9 +81,10 @@ struct Scheme : TiledProblem {
     return grid.tile[kPositions + along] / link >= kShortestChain ? link : 1;
   }
 
-  /// Tasks follow the source through memory.
+  /// Tasks follow the source through memory, unless there are diagonals to keep.
   [[nodiscard]] std::array<int, 5> task_loops() const {
     const auto [width, height, depth, batch] = kPixelLoops;
+    if (group_width(stencil) > 1) return {width, height, depth, batch, kGroups};
     if (std::abs(stencil.source[kGroup]) == 1) return {kGroups, width, height, depth, batch};
     return {width, height, depth, kGroups, batch};
   }
@@ -84,13 +94,13 @@ std::vector<Tiling> tilings_of(const Scheme& scheme) {
   constexpr double kCopiesInCache = 2.5;  // The tile, where it came from, and part of the next.
   const Stencil& stencil = scheme.stencil;
   const SourceModel source(stencil, scheme.source_format());
+  const auto rounds = static_cast<double>(scheme.width());
   const double taps = stencil.mean_taps();
   const auto phases = static_cast<double>(stencil.phases());
   const int along = kPositions + Walk(scheme.planar).along;
   const int in_lanes = scheme.planar ? kPositions + kWidth : int{kGroups};
-  Nest granules{1, 1, 1, 1, 1, 1, 1};
-  granules[in_lanes] = scheme.planar ? stencil.extents[in_lanes]
-                                     : channel_granule(stencil, scheme.lanes(), scheme.direct);
+  const Nest granules = scheme.planar ? Nest{1, 1, 1, 1, 1, 1, stencil.extents[in_lanes]}
+                                      : channel_granules(stencil, scheme.lanes(), scheme.direct);
 
   const auto model = [&](const Grid& grid) {
     const Nest& tile = grid.tile;
@@ -98,19 +108,26 @@ std::vector<Tiling> tilings_of(const Scheme& scheme) {
     const WeightLayout weights(stencil, scheme.weight_format(), tile);
     Nest chains = tile;
     chains[along] = ceil_div(tile[along], scheme.chain());
-    chains[in_lanes] = ceil_div(tile[in_lanes], scheme.lanes());
+    chains[in_lanes] = ceil_div(tile[in_lanes], scheme.granule());
     const double count =
         static_cast<double>(Grid{.tile = chains}.pixels()) * static_cast<double>(chains[kGroups]);
     const double length = static_cast<double>(tile[along]) / static_cast<double>(chains[along]);
     const double tap_cycles = std::max((scheme.planar ? 0.65 : 0.55) * length, 4.0);
     const double set_up = scheme.planar ? static_cast<double>(tile[kGroups]) * (taps + 60) : 0;
+    double packing = weights.transfer(tile).cycles(stencil.dtype);
+    if (rounds > 1) {
+      // Diagonals cost more to make, but serve a thread's next tasks too.
+      packing += static_cast<double>(weights.elements());
+      packing /= std::max(static_cast<double>(grid.count(kPixelLoops)) / 2, 1.0);
+    }
+    const double copies = source.in_place(tile) ? 1 : kCopiesInCache;
     return Estimate{
         .tasks = grid.count(scheme.task_loops()),
         .task_cycles = 500 + 30 * static_cast<double>(chains[along]) + source.cycles(tile) +
-                       target.cycles(tile) + weights.transfer(tile).cycles(stencil.dtype) + set_up +
-                       count * (taps * tap_cycles + phases * (length + 12)),
+                       target.cycles(tile) + packing + set_up +
+                       count * (rounds * (taps * tap_cycles + phases * 12) + phases * length),
         .bytes =
-            kCopiesInCache * source.bytes(tile) +
+            copies * source.bytes(tile) +
             static_cast<double>(2 * target.elements() + weights.elements()) * stencil.sum_bytes()};
   };
   return list_tilings(stencil.extents, granules, model, scheme.runners_up);
@@ -144,7 +161,7 @@ class Depthwise {
     const auto loops = scheme_.task_loops();
     share_tasks(grid.count(loops), context, [&](Tasks& tasks) {
       SourceTile source(source_, member(operands, source_of(problem)));
-      WeightTile<T> weights(weights_, operands.w);
+      Diagonals<T> weights(weights_, scheme_.width(), operands.w);
       const Epilogue<T> epilogue(target_, bias_, problem, operands);
       Tables tables;
       Lookahead lookahead;
@@ -165,6 +182,7 @@ class Depthwise {
                          .runs = tables.runs,
                          .source_step = link_ * source_.step(walk_.along),
                          .target_step = link_ * target_.step(walk_.along),
+                         .groups = {scheme_.width(), weights_.stride(kOuter)},
                          .planar = scheme_.planar,
                          .add = epilogue.adds(),
                          .lookahead = &lookahead});
@@ -276,7 +294,8 @@ class Depthwise {
     Slide<T> rows = tiles;
     rows.source_row = source_.step(kHeight);
     rows.target_row = target_.step(kHeight);
-    rows.elements = round_up(region.size[kGroups], scheme_.direct ? 1 : scheme_.lanes());
+    rows.elements =
+        round_up(region.size[kGroups] * scheme_.width(), scheme_.direct ? 1 : scheme_.lanes());
     each_sheet(region, [&](int64_t n, const Sheet& sheet, Range depth, Range height) {
       rows.filter_rows = sheet.filter_rows;
       rows.rows = height.size();

@@ -1,4 +1,5 @@
-// The two depthwise kernels. Lanes never mix: each holds a channel, or a column of one channel.
+// The two depthwise kernels. Each lane holds a channel, or a column of one channel. Lanes mix only
+// within a group of several channels.
 //
 // Both slide along a chain of positions, and take taps in runs that are spaced like those
 // positions, so that one vector read from the source serves every tap of a run. Those vectors are
@@ -56,6 +57,12 @@ struct Chain {
   std::size_t runs = 0;
 };
 
+/// Adjacent lanes that form a group. The kernels go over their data once for each.
+struct LaneGroups {
+  int width = 1;
+  int64_t stride = 0;  ///< In the weights or their gradient, from one of those rounds to the next.
+};
+
 /// Some rows of a forward or data pass. Each chain goes down all of them, a few vectors at
 /// a time, so that what lies under the filter stays in L1.
 template <class T>
@@ -74,6 +81,7 @@ struct Slide {
   int64_t target_row = 0;
   /// Lanes in all. A last vector that they do not fill steps back, which only suits a plain write.
   int64_t elements = 0;
+  LaneGroups groups;    ///< Each round applies one of the weights' diagonals.
   bool planar = false;  ///< Every vector has the same weights and bias.
   bool add = false;
   Lookahead* lookahead = nullptr;
@@ -107,8 +115,8 @@ struct SlideKernels {
   void (*slide)(const Slide<T>&);
   /// Takes the vectors of adjacent channels one at a time, so that the patches share it in the
   /// cache. A last one that the `elements` do not fill steps back, and leaves out the lanes that it
-  /// repeats.
-  void (*correlate)(std::span<const Correlation<T>> patches, int64_t elements);
+  /// repeats. Each round of the `groups` spreads one channel of y over its group.
+  void (*correlate)(std::span<const Correlation<T>> patches, int64_t elements, LaneGroups groups);
 };
 
 template <class T>

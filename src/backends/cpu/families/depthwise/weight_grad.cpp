@@ -1,4 +1,5 @@
-// The weight pass with one channel in each group, of any rank, stride and dilation.
+// The weight pass with one channel in each group, of any rank, stride and dilation. Groups of
+// a few channels take one such pass for each of a group's channels of y.
 //
 // The filter is cut into patches of at most twelve taps, whose sums stay in registers while a block
 // of y slides past x. Lanes hold adjacent channels, or else a stretch of a
@@ -118,7 +119,8 @@ class ChannelsInLanes {
     const int64_t width = region.size[kPositions + kWidth];
     const int64_t height = region.size[kPositions + kHeight];
     // With fewer, the tiles are copies, which have room for a whole vector.
-    const int64_t channels = std::max<int64_t>(region.size[kGroups], layouts_.scheme.lanes());
+    const int64_t channels =
+        std::max<int64_t>(region.size[kGroups] * groups_.width, layouts_.scheme.lanes());
     for (int64_t w = 0; w < width;) {
       // Whole links while there are any, and then the positions that are left, as chains of one.
       const int64_t chains = std::min(link_, width - w);
@@ -138,7 +140,7 @@ class ChannelsInLanes {
             list_patches(region, tiles,
                          {n, d, {h, std::min(h + rows_in_block, height)}, w, chains, length, rows},
                          tables.patches);
-            kernels_.correlate(tables.patches, channels);
+            kernels_.correlate(tables.patches, channels, groups_);
           }
         }
       }
@@ -187,6 +189,7 @@ class ChannelsInLanes {
   const WeightLayouts& layouts_;
   Patches<T> patches_;
   int64_t link_;
+  LaneGroups groups_{group_width(layouts_.scheme.stencil), layouts_.sums.stride(kOuter)};
   /// With longer links the chains of a row would each meet the padding at a place of their own.
   bool skips_padding_ = link_of(layouts_.scheme.stencil.axes[kWidth]) == 1 &&
                         layouts_.scheme.stencil.axes[kWidth].reads_zeros();
@@ -226,7 +229,7 @@ class RowsInLanes {
         for (int64_t h = 0; h < height; h += rows) {
           for (int64_t d = 0; d < region.size[kPositions + kDepth]; ++d) {
             list_patches(region, channel, n, d, {h, h + rows}, parts);
-            kernels_.correlate(parts, lanes_);
+            kernels_.correlate(parts, lanes_, {});
           }
         }
       }
@@ -291,28 +294,30 @@ double taps_without_padding(const Stencil& stencil) {
 std::vector<Candidate> pixel_major_candidates(WeightScheme scheme, bool clipped) {
   const Stencil& stencil = scheme.stencil;
   const int lanes = scheme.lanes();
-  scheme.x = scheme.y = {.order = kPixelMajor, .group_granule = lanes};
+  const int granule = groups_in_vector(stencil, lanes);
+  scheme.x = scheme.y = {.order = kPixelMajor, .group_granule = granule};
   // Ragged channels are read in place only with the padding left out, since they cannot be cut.
-  const bool in_place = clipped || stencil.extents[kGroups] % lanes == 0;
+  const bool in_place = clipped || stencil.extents[kGroups] % granule == 0;
   scheme.x.in_place = in_place && fills_vectors(stencil, stencil.source, lanes);
   scheme.x.clipped = clipped;
   scheme.y.in_place = in_place && fills_vectors(stencil, stencil.target, lanes) &&
                       !crowds_cache(stencil.target, stencil.dtype);
-  scheme.sums = {.vectors = kGroup, .granule = lanes};
+  scheme.sums = {.vectors = kGroup, .granule = granule};
   const double taps = taps_without_padding(stencil);
   const auto cycles = [&](const Grid& grid) {
-    const auto vectors = static_cast<double>(ceil_div(grid.tile[kGroups], lanes));
+    const auto vectors =
+        static_cast<double>(ceil_div(grid.tile[kGroups], granule) * group_width(stencil));
     const auto width = static_cast<double>(grid.tile[kPositions + kWidth]);
     const double block = std::min<double>(
         width * static_cast<double>(grid.tile[kPositions + kHeight]), kBlockPositions);
     return static_cast<double>(grid.pixels()) * vectors *
            (cycles_per_vector(taps, width) + std::max(taps / 9, 0.8) * (20 + 40 / vectors) / block);
   };
-  return weight_candidates(
-      scheme, {.recipe = clipped ? "vectors=channels,clipped" : "vectors=channels",
-               .granules = {1, channel_granule(stencil, lanes, in_place), 1, 1, 1, 1, 1},
-               .cycles = cycles,
-               .candidate = candidate_for<WeightPass<ChannelsInLanes>::Kernel>});
+  return weight_candidates(scheme,
+                           {.recipe = clipped ? "vectors=channels,clipped" : "vectors=channels",
+                            .granules = channel_granules(stencil, lanes, in_place),
+                            .cycles = cycles,
+                            .candidate = candidate_for<WeightPass<ChannelsInLanes>::Kernel>});
 }
 
 std::vector<Candidate> planar_candidates(WeightScheme scheme) {

@@ -42,9 +42,7 @@ struct Scheme : TiledProblem {
 
   [[nodiscard]] SourceFormat source_format() const {
     const Order& order = planar ? kPlanar : order_like(stencil.source);
-    return {.order = order,
-            .unit_step = planar,
-            .in_place = order == kPixelMajor};
+    return {.order = order, .unit_step = planar, .in_place = order == kPixelMajor};
   }
   [[nodiscard]] TargetFormat target_format() const {
     return {.vectors = planar ? kSpace : kChannel,
@@ -248,7 +246,8 @@ class Gemm {
           shared_weights_(shared_weights),
           source_(gemm.source_, member(operands, source_of(gemm.scheme_.problem))),
           weights_(gemm.weights_, operands.w),
-          epilogue_(gemm.target_, gemm.bias_, gemm.scheme_.problem, operands), tables_(gemm.parts_.size()) {}
+          epilogue_(gemm.target_, gemm.bias_, gemm.scheme_.problem, operands),
+          tables_(gemm.parts_.size()) {}
 
     void compute(const Region& task, const std::optional<Region>& next) {
       const Grid& grid = gemm_.scheme_.grid;
@@ -300,7 +299,8 @@ class Gemm {
       lookahead_.set_pace();
     }
 
-    void compute_part(const Part& part, const Region& region, const Factors& factors, Tables& tables) {
+    void compute_part(const Part& part, const Region& region, const Factors& factors,
+                      Tables& tables) {
       const Scheme& scheme = gemm_.scheme_;
       const bool whole_chunk = region.size[kSources] == scheme.grid.tile[kSources];
       Product<T> product{.steps = whole_chunk ? part.steps : part.last_steps,
@@ -370,7 +370,8 @@ void add_candidates(Scheme scheme, Offer& offer) {
                                               axis == kWidth ? width : 1);
   }
   const auto add = [&] {
-    const Nest granules{1, 1, channels, scheme.rounds() ? stencil.extents[kSources] : 1, 1, 1, width};
+    const Nest granules{1, 1, channels, scheme.rounds() ? stencil.extents[kSources] : 1,
+                        1, 1, width};
     const std::string recipe =
         concat("vectors=", scheme.planar ? "width" : "channels", scheme.direct ? ",direct" : "",
                stencil.holds_pairs ? ",pairs" : "", scheme.shared_weights ? ",filters=shared" : "");

@@ -164,9 +164,8 @@ class Tile {
   HWY_INLINE void finish() {
     if constexpr (requires { Arithmetic::write_rounded; }) {
       if (BFloat16* c = product_.rounded) {
-        return each_result(c, [&](Vector sum, BFloat16* to, int lanes) FALTUNG_INLINE {
-          Arithmetic::write_rounded(sum, lanes, to);
-        });
+        return each_result(c, [&](Vector sum, BFloat16* to, int lanes)
+                                  FALTUNG_INLINE { Arithmetic::write_rounded(sum, lanes, to); });
       }
     }
     T* c = product_.c;

@@ -171,11 +171,11 @@ std::vector<Candidate> candidates_with_vectors_on(Operand operand, const Request
   const int64_t vectors = 2 * int64_t{lanes};
   Nest granules{1, 1, on_x ? RegisterTiles::kMaxRows : vectors, on_x ? vectors : 2, 1, 1, 1};
   if (paired_axis) granules[kPositions + *paired_axis] = 2;
-  return weight_candidates(
-      scheme, {.recipe = concat(on_x ? "vectors=x" : "vectors=y", scheme.has_pairs() ? ",pairs" : ""),
-               .granules = granules,
-               .cycles = cycles,
-               .candidate = candidate_for<WeightPass<PixelProduct>::Kernel>});
+  return weight_candidates(scheme, {.recipe = concat(on_x ? "vectors=x" : "vectors=y",
+                                                     scheme.has_pairs() ? ",pairs" : ""),
+                                    .granules = granules,
+                                    .cycles = cycles,
+                                    .candidate = candidate_for<WeightPass<PixelProduct>::Kernel>});
 }
 
 void add_candidates(const Request& request, Stencil stencil, std::optional<int> paired_axis,
