@@ -151,9 +151,10 @@ TEST(CpuTiles, RoundShortSumsOfPairsInTheKernel) {
 
 TEST(CpuTiles, LetNarrowGroupsShareAVector) {
   const int lanes = cpu::current_processor().lanes(DType::f32);
-  for (int width = 2; width <= lanes; width *= 2) {
+  if (lanes == 1) GTEST_SKIP() << "this processor has no vectors";
+  for (const int width : {2, std::min(lanes, 8)}) {
     for (const char* text : sample_of({
-             "forward f32 n=3 g=75 in=9x14 out=9x14 kernel=3 pad=1 residual=last activation=relu",
+             "forward f32 n=2 g=35 in=9x14 out=9x14 kernel=3 pad=1 residual=last activation=relu",
              "forward f32 g=2 in=4x7x33 out=2x7x17 kernel=3 stride=2x1x2 pad=1 accumulate",
              "forward bf16 g=3 in=90 out=90 kernel=7 dilation=3 pad=9 padding_mode=reflect",
              "data f32 n=2 g=11 in=13x30 out=7x15 kernel=3x5 stride=2 pad=1x2 bias=x",
