@@ -5,10 +5,12 @@
 namespace faltung::cpu {
 namespace {
 
-/// The tensor's own order, which copies fastest, but with the axis of the vectors innermost.
+/// The tensor's own order, which copies fastest, but with the axis of the vectors innermost. Where
+/// whole vectors are copied any order is as fast, and then a tap's channels stay together.
 Order order_of(const Index& strides, std::optional<Dim> vectors) {
   const auto rank = [&](int dim) {
-    if (dim == vectors) return std::pair(int64_t{-1}, 0);
+    if (dim == vectors) return std::pair(int64_t{-2}, 0);
+    if (dim == kChannel && vectors && strides[*vectors] == 1) return std::pair(int64_t{-1}, 0);
     return std::pair(dim == kGroup ? kMaxSize : std::abs(strides[dim]), -dim);
   };
   Order order = kPlanar;

@@ -73,7 +73,7 @@ void multiply_in_blocks(Multiply<T> multiply, Product<T> product) {
 inline double product_cycles(const Processor& processor, int64_t rows, int64_t columns,
                              double steps) {
   constexpr double kCall = 40;
-  constexpr double kWritePerVector = 2.5;
+  constexpr double kWritePerVector = 5;
   const double blocks = std::max(std::ceil(steps / kMaxSteps), 1.0);
   return steps * RegisterTiles{processor.registers}.cycles(rows, columns) +
          blocks *
