@@ -121,6 +121,16 @@ TEST(CpuTiles, EachGetTheirOwnResidualAndOneActivation) {
   }
 }
 
+TEST(CpuTiles, StepAroundThinBordersOfTheProduct) {
+  for (const char* text : sample_of({
+           "forward f32 c=5 k=19 in=70x131 out=70x131 kernel=3 pad=1 bias=y",
+           "data f32 c=3 k=4 in=30x41x50 out=15x41x25 kernel=3 stride=2x1x2 pad=1 accumulate",
+       })) {
+    EXPECT_THAT(check_tuned_kernels(concat(text, " x=last w=last y=last")),
+                ::testing::HasSubstr(",direct,clipped"));
+  }
+}
+
 TEST(CpuTiles, KeepPairsOfBf16Together) {
   if (!cpu::current_processor().has_bf16_dot)
     GTEST_SKIP() << "this processor has no bf16 dot product";

@@ -27,9 +27,18 @@ constexpr std::array<int, 6> kTaskLoops{
 
 /// One way to lay a problem onto the product.
 struct Scheme : TiledProblem {
-  bool planar = false;  ///< Vectors run along the width.
-  bool direct = false;  ///< Sums go straight to the tensor.
+  bool planar = false;   ///< Vectors run along the width.
+  bool direct = false;   ///< Sums go straight to the tensor.
+  bool clipped = false;  ///< No tap meets the padding, so that the source is read in place.
   bool shared_weights = false;
+
+  [[nodiscard]] std::string recipe() const {
+    return concat("vectors=", planar ? "width" : "channels", direct ? ",direct" : "",
+                  clipped ? ",clipped" : "", stencil.holds_pairs ? ",pairs" : "",
+                  shared_weights ? ",filters=shared" : "");
+  }
+
+  [[nodiscard]] int64_t width_granule() const { return planar ? 2 * lanes() : 1; }
 
   /// Whether the kernel rounds its sums to bf16, so that it must form each in one go.
   [[nodiscard]] bool rounds() const { return direct && !stencil.native(); }
@@ -359,39 +368,51 @@ class Gemm {
   Multiply<T> multiply_ = multiply_kernel<T>(scheme_.stencil.holds_pairs);
 };
 
+/// Returns the best tiling's grid.
+Grid add_tilings(Scheme scheme, Offer& offer) {
+  const Stencil& stencil = scheme.stencil;
+  const int64_t targets = scheme.planar ? RegisterTiles::kMaxRows : 2 * scheme.lanes();
+  const int64_t sources = scheme.rounds() ? stencil.extents[kSources] : 1;
+  const Nest granules{1, 1, targets, sources, 1, 1, scheme.width_granule()};
+  const auto tilings =
+      list_tilings(stencil.extents, granules, CostModel(scheme), scheme.runners_up);
+  for (const Tiling& tiling : tilings) {
+    scheme.grid = tiling.grid;
+    offer.candidates.push_back(with_weight_guard(
+        candidate_for<Gemm>(scheme.recipe() + tiling.option, tiling.seconds, scheme),
+        scheme.problem, stencil));
+  }
+  return tilings.front().grid;
+}
+
+void add_with_own_and_shared_weights(Scheme scheme, Offer& offer) {
+  const Grid grid = add_tilings(scheme, offer);
+  const double filter_bytes =
+      static_cast<double>(taps(scheme.problem)) * scheme.stencil.sum_bytes() *
+      static_cast<double>(grid.extents[kSources]) * static_cast<double>(grid.extents[kTargets]);
+  scheme.shared_weights =
+      !scheme.planar && filter_bytes > cache_bytes() && grid.count(kPixelLoops) > 1;
+  if (scheme.shared_weights) add_tilings(scheme, offer);
+}
+
 void add_candidates(Scheme scheme, Offer& offer) {
   Stencil& stencil = scheme.stencil;
-  const int64_t channels = scheme.planar ? RegisterTiles::kMaxRows : 2 * scheme.lanes();
-  const int64_t width = scheme.planar ? 2 * scheme.lanes() : 1;
   for (int axis = 0; axis < 3; ++axis) {
     if (!scheme.planar) stencil.axes[axis].separate_phases();
     // Vectors along the width must not cross from one band into the next.
     stencil.axes[axis].trim_if_mostly_padding(stencil.multiplies_per_tap(),
-                                              axis == kWidth ? width : 1);
+                                              axis == kWidth ? scheme.width_granule() : 1);
   }
-  const auto add = [&] {
-    const Nest granules{1, 1, channels, scheme.rounds() ? stencil.extents[kSources] : 1,
-                        1, 1, width};
-    const std::string recipe =
-        concat("vectors=", scheme.planar ? "width" : "channels", scheme.direct ? ",direct" : "",
-               stencil.holds_pairs ? ",pairs" : "", scheme.shared_weights ? ",filters=shared" : "");
-    const auto tilings =
-        list_tilings(stencil.extents, granules, CostModel(scheme), scheme.runners_up);
-    for (const Tiling& tiling : tilings) {
-      scheme.grid = tiling.grid;
-      offer.candidates.push_back(
-          with_weight_guard(candidate_for<Gemm>(recipe + tiling.option, tiling.seconds, scheme),
-                            scheme.problem, stencil));
-    }
-    return tilings.front().grid;
-  };
-  const Grid grid = add();
-  const double filter_bytes = static_cast<double>(taps(scheme.problem)) * stencil.sum_bytes() *
-                              static_cast<double>(grid.extents[kSources]) *
-                              static_cast<double>(grid.extents[kTargets]);
-  scheme.shared_weights =
-      !scheme.planar && filter_bytes > cache_bytes() && grid.count(kPixelLoops) > 1;
-  if (scheme.shared_weights) add();
+  add_with_own_and_shared_weights(scheme, offer);
+
+  // Thin borders save too few multiplies to be worth bands of their own, but may save the copy.
+  constexpr int64_t kMaxTapsToClip = 27;
+  scheme.clipped = scheme.direct && scheme.source_format().in_place &&
+                   stencil.source_type.native() && taps(scheme.problem) <= kMaxTapsToClip &&
+                   std::ranges::any_of(stencil.axes, &Sweep::reads_zeros);
+  if (!scheme.clipped) return;
+  for (Sweep& sweep : stencil.axes) sweep.trim();
+  add_with_own_and_shared_weights(scheme, offer);
 }
 
 /// Whether a sum is complete after one block of steps, and nothing more is to be done to it.
