@@ -98,7 +98,8 @@ class Lookahead {
     }
     fetch(lines_left_);
     current_->first += current_->stride;
-    if (--current_->count == 0 && ++current_ == runs_.data() + runs_.size()) {
+    if (--current_->count == 0) ++current_;
+    if (current_ == runs_.data() + runs_.size()) {
       due_ = kNever;
       return;
     }

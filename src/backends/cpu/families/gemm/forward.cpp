@@ -5,8 +5,8 @@
 // Vectors run either along the target channels, which suits channels-last and small images, or
 // along the width, which suits channels-first and few channels. The multipliers bound it, except
 // where the sum is so short that the target's memory does. Weights that take several chunks may be
-// copied once, into the workspace, instead of by every task. With the bf16 dot product, one step
-// takes two source channels.
+// copied once, into the workspace, instead of by every task. With the bf16 dot product, a pair of
+// source channels counts as one.
 #include "backends/cpu/families/gemm/long_filter.hpp"
 #include "backends/cpu/families/gemm/offset_tables.hpp"
 #include "backends/cpu/passes/candidate.hpp"
@@ -371,7 +371,7 @@ class Gemm {
 /// Returns the best tiling's grid.
 Grid add_tilings(Scheme scheme, Offer& offer) {
   const Stencil& stencil = scheme.stencil;
-  const int64_t targets = scheme.planar ? RegisterTiles::kMaxRows : 2 * scheme.lanes();
+  const int64_t targets = scheme.planar ? RegisterTiles::kUsualRows : 2 * scheme.lanes();
   const int64_t sources = scheme.rounds() ? stencil.extents[kSources] : 1;
   const Nest granules{1, 1, targets, sources, 1, 1, scheme.width_granule()};
   const auto tilings =

@@ -47,7 +47,8 @@ struct DotOfPairs : MultiplyAdd<float> {
   static HWY_INLINE void write_rounded(Vector sum, int lanes, BFloat16* to) {
     __m256i rounded;
     asm("vcvtneps2bf16 %1, %0" : "=v"(rounded) : "v"(sum.raw));
-    if (HWY_LIKELY(lanes == kLanes<T>)) return _mm256_storeu_epi16(to, rounded);
+    if (HWY_LIKELY(lanes == kLanes<T>))
+      return _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), rounded);
     _mm256_mask_storeu_epi16(to, static_cast<__mmask16>((1U << lanes) - 1), rounded);
   }
 };
@@ -209,7 +210,7 @@ void multiply(const Product<T>& first) {
   static constexpr std::array kStrips{
       multiply_strip<A, 1>, multiply_strip<A, 2>, multiply_strip<A, 3>, multiply_strip<A, 4>,
       multiply_strip<A, 5>, multiply_strip<A, 6>, multiply_strip<A, 7>, multiply_strip<A, 8>};
-  static_assert(kStrips.size() == RegisterTiles::kMaxNarrowRows);
+  static_assert(kStrips.size() == RegisterTiles::kMaxRows);
 
   Product<T> product = first;
   const int64_t rows = std::ssize(product.rows);

@@ -66,9 +66,9 @@ inline constexpr int64_t kMaxSteps = 512;
 
 /// How a product is cut into tiles of registers.
 struct RegisterTiles {
-  static constexpr int kMaxRows = 6;
-  /// For a tile of one column, which needs this many sums to keep the multipliers busy.
-  static constexpr int kMaxNarrowRows = 8;
+  static constexpr int kUsualRows = 6;
+  /// Narrow tiles need this many to keep the multipliers busy. Each row takes a pointer register.
+  static constexpr int kMaxRows = 8;
   static constexpr double kCyclesPerTick = 0.115;
 
   int registers;
@@ -93,8 +93,8 @@ struct RegisterTiles {
 
   /// The rows in a tile that serve a product best.
   [[nodiscard]] constexpr int height(int64_t rows, int64_t columns) const {
-    if (columns == 1) return kMaxNarrowRows;
-    int best = kMaxRows;
+    if (columns == 1) return kMaxRows;
+    int best = kUsualRows;
     for (const int other : {5, 4, 3, 7, 8}) {
       if (ticks(rows, columns, other) < ticks(rows, columns, best)) best = other;
     }

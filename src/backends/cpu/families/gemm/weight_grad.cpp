@@ -169,7 +169,7 @@ std::vector<Candidate> candidates_with_vectors_on(Operand operand, const Request
            product_cycles(scheme.processor, rows, columns, steps);
   };
   const int64_t vectors = 2 * int64_t{lanes};
-  Nest granules{1, 1, on_x ? RegisterTiles::kMaxRows : vectors, on_x ? vectors : 2, 1, 1, 1};
+  Nest granules{1, 1, on_x ? RegisterTiles::kUsualRows : vectors, on_x ? vectors : 2, 1, 1, 1};
   if (paired_axis) granules[kPositions + *paired_axis] = 2;
   return weight_candidates(scheme, {.recipe = concat(on_x ? "vectors=x" : "vectors=y",
                                                      scheme.has_pairs() ? ",pairs" : ""),
