@@ -120,7 +120,7 @@ std::vector<Tiling> tilings_of(const Scheme& scheme) {
       packing += static_cast<double>(weights.elements());
       packing /= std::max(static_cast<double>(grid.count(kPixelLoops)) / 2, 1.0);
     }
-    const double copies = source.in_place(tile) ? 1 : kCopiesInCache;
+    const double copies = kCopiesInCache - (source.in_place(tile) ? 1 : 0);
     return Estimate{
         .tasks = grid.count(scheme.task_loops()),
         .task_cycles = 500 + 30 * static_cast<double>(chains[along]) + source.cycles(tile) +

@@ -103,10 +103,12 @@ HWY_INLINE void apply_any_run(const TapRun& run, const T* source, int64_t step, 
     apply_any_run<T, kOthers...>(run, source, step, weights, sums);
 }
 
+/// With `fetches`, it advances the lookahead at each row of the filter.
 template <class T, int kLength>
 HWY_INLINE void apply_filter(const Slide<T>& slide, std::span<const TapRun> runs, const T* source,
-                             const T* weights, hn::Vec<Full<T>> (&sums)[kLength]) {
+                             const T* weights, bool fetches, hn::Vec<Full<T>> (&sums)[kLength]) {
   for (const Step row : slide.filter_rows) {
+    if (fetches) slide.lookahead->advance(kLength * std::ssize(runs));
     for (const TapRun& run : runs) {
       apply_any_run<T, 3, 7, 5, 6, 4, 2, 1>(run, source + row.a, slide.source_step, weights + row.b,
                                             sums);
@@ -129,7 +131,7 @@ HWY_NOINLINE void slide_chain(const Slide<T>& slide, const Chain& chain,
   constexpr int64_t kTogether = 2 * kLineBytes / sizeof(T);
   const Full<T> d;
   const std::span<const TapRun> runs = slide.runs.subspan(chain.first_run, chain.runs);
-  const int64_t work = kLength * std::ssize(slide.filter_rows) * std::ssize(runs);
+  const bool has_rounds = Shuffle<T>::kExists && slide.groups.width > 1;
   const auto compute = [&](int64_t row, int64_t first) FALTUNG_INLINE {
     const int64_t c = slide.planar ? 0 : first;
     hn::Vec<Full<T>> sums[kLength];
@@ -139,9 +141,10 @@ HWY_NOINLINE void slide_chain(const Slide<T>& slide, const Chain& chain,
     const T* source = slide.source + chain.source + row * slide.source_row + first;
     const T* weights = slide.weights + c;
     for (int left = slide.groups.width;; weights += slide.groups.stride) {
-      slide.lookahead->advance(work);
-      apply_filter(slide, runs, source, weights, sums);
-      if (!Shuffle<T>::kExists || HWY_LIKELY(slide.groups.width == 1)) break;
+      // Memory is quickest in small requests, and a round's share is small enough.
+      apply_filter(slide, runs, source, weights, !has_rounds, sums);
+      if (HWY_LIKELY(!has_rounds)) break;
+      slide.lookahead->advance(kLength * std::ssize(slide.filter_rows) * std::ssize(runs));
       move_on.apply(sums);
       if (--left == 0) break;
     }
