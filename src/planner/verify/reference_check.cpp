@@ -75,6 +75,7 @@ double error_of_rows(const Problem& problem, Operand rows, const Testbed& testbe
   std::ranges::sort(order, {}, [&](std::size_t i) { return offsets[i]; });
   const auto ordered = [&](const std::vector<int64_t>& all) {
     std::vector<int64_t> sorted;
+    sorted.reserve(order.size());
     for (const std::size_t i : order) sorted.push_back(all[i]);
     return sorted;
   };
