@@ -108,12 +108,14 @@ TEST_F(Kernels, ADepthwiseKernelTakesItsPrologue) {
 }
 
 TEST_F(Kernels, DepthwiseKernelsTakeBorders) {
+  const char* const channels_last =
+      "data f16 n=2 g=8 in=12x16 out=6x8 kernel=5 stride=2 pad=2 x=last y=last "
+      "padding_mode=reflect,circular";
   for (const char* text : {
            "forward bf16 n=2 g=3 in=12x16 out=12x16 kernel=5 pad=2 padding_mode=circular,reflect",
            "forward f32 g=2 in=171x64 out=86x32 kernel=3 stride=2 pad=1 padding_mode=reflect",
            "data f32 g=2 in=168x64 out=168x64 kernel=5x3 pad=2x1 padding_mode=reflect,replicate",
-           ("data f16 n=2 g=8 in=12x16 out=6x8 kernel=5 stride=2 pad=2 x=last y=last "
-            "padding_mode=reflect,circular"),
+           channels_last,
            "weight f32 n=2 g=4 in=150 out=150 kernel=131 pad=65 padding_mode=circular",
        }) {
     check(text, "hip.depthwise*", kDevices[0], "hip.depthwise");
