@@ -5,9 +5,14 @@
 namespace faltung::cpu {
 namespace {
 
-/// The tensor's own order, which copies fastest, but with the axis of the vectors innermost. Where
-/// whole vectors are copied any order is as fast, and then a tap's channels stay together.
+/// The axis of the vectors is innermost. Unless they run along the source, the rest keep the
+/// tensor's order, which copies fastest. Where whole vectors are copied any order is as fast, and
+/// then a tap's channels stay together.
 Order order_of(const Index& strides, std::optional<Dim> vectors) {
+  if (vectors == kGroup) return kPixelMajor;
+  // Taps follow one another as pixels do in the source, so that a vector may span several.
+  if (vectors == kChannel) return {kGroupMajor.dims, kOuter};
+
   const auto rank = [&](int dim) {
     if (dim == vectors) return std::pair(int64_t{-2}, 0);
     if (dim == kChannel && vectors && strides[*vectors] == 1) return std::pair(int64_t{-1}, 0);
@@ -31,13 +36,7 @@ WeightLayout::WeightLayout(const Stencil& stencil, const WeightFormat& format, c
   if (in_place_) return;
   Index room = sizes(tile);
   if (format.vectors) room[*format.vectors] = round_up(room[*format.vectors], format.granule);
-  Order order = format.vectors == kGroup ? kPixelMajor : order_of(stencil.weights, format.vectors);
-  if (format.vectors == kChannel) {
-    // Taps follow one another as pixels do in the source, so that a vector may span several.
-    order = kGroupMajor;
-    order.pitched = kOuter;
-  }
-  arrangement_ = arrange(room, order, stencil.sum_bytes());
+  arrangement_ = arrange(room, order_of(stencil.weights, format.vectors), stencil.sum_bytes());
 }
 
 Index WeightLayout::sizes(const Nest& size) const {

@@ -323,8 +323,8 @@ class Gemm {
       const std::pair key(shape_within(region, part.piece), ragged);
       if (std::exchange(tables.key, key) != key) {
         gemm_.list_pixels(part.piece, region, ragged, tables.pixels);
-        if (tables.pixels.empty()) return;
-        gemm_.list_channels(part.piece, region.size[kTargets], ragged, tables.channels);
+        if (!tables.pixels.empty())
+          gemm_.list_channels(part.piece, region.size[kTargets], ragged, tables.channels);
       }
       if (tables.pixels.empty()) return;
       product.rows = scheme.planar ? tables.channels : tables.pixels;
