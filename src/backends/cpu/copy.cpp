@@ -75,8 +75,8 @@ CopyFunction copier_for(const Copy& copy) {
     share_tasks(grid.count(kAxes), context, [&](Tasks& tasks) {
       const Scratch<double> scratch(kTileElements);
       while (const auto task = tasks.next()) {
-        copy_tile(copy, grid.select({}, kAxes, *task), {const_cast<void*>(from), copy.dtype},
-                  {to, copy.dtype}, scratch.data());
+        copy_tile(copy, grid.select({}, kAxes, *task), {const_cast<void*>(from), {copy.dtype}},
+                  {to, {copy.dtype}}, scratch.data());
       }
     });
   };

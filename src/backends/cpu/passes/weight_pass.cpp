@@ -33,11 +33,13 @@ std::vector<Candidate> weight_candidates(WeightScheme scheme, const WeightKernel
     std::string recipe = kernel.recipe;
     if (!split) recipe += recipe.empty() ? "unsplit" : ",unsplit";
     const auto tilings = list_tilings(stencil.extents, kernel.granules, model, scheme.runners_up);
+    const auto bias_pass =
+        has_bias_pass ? std::optional(bias_gradient(scheme.problem, split)) : std::nullopt;
     for (const Tiling& tiling : tilings) {
       scheme.grid = tiling.grid;
       scheme.splits = splits(tiling.grid);
       Candidate candidate = kernel.candidate(recipe + tiling.option, tiling.seconds, scheme);
-      if (has_bias_pass) candidate = followed_by(candidate, bias_gradient(scheme.problem, split));
+      if (bias_pass) candidate = followed_by(candidate, *bias_pass);
       candidates.push_back(std::move(candidate));
     }
     if (splits(tilings.front().grid) == 1 && !has_bias_pass) break;

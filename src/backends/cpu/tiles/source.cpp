@@ -130,7 +130,7 @@ int64_t SourceLayout::tap(int axis, int64_t offset) const {
 
 SourceTile::SourceTile(const SourceLayout& layout, void* tensor)
     : layout_(layout),
-      tensor_(Elements::of(tensor, layout.type_)),
+      tensor_{tensor, layout.type_},
       sum_bytes_(std::max(size_of(layout.type_.dtype), 4)),
       scratch_(layout.arrangement_.elements * sum_bytes_) {
   for (int axis = 0; axis < 3; ++axis) {

@@ -134,7 +134,7 @@ struct Stencil {
   bool holds_pairs = false;  ///< See pairing.hpp.
 
   /// Whether tensors hold the type of the sums, so that kernels can work on them in place.
-  [[nodiscard]] bool native() const { return size_of(dtype) >= 4; }
+  [[nodiscard]] bool native() const { return ElementType{dtype}.native(); }
   [[nodiscard]] int sum_bytes() const { return std::max(size_of(dtype), 4); }
   [[nodiscard]] double mean_taps() const;
   [[nodiscard]] int64_t phases() const;

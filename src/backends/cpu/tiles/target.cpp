@@ -93,7 +93,8 @@ void TargetLayout::each_box(const Region& region, const Index& strides, Visitor 
 void TargetLayout::load(void* tensor, const Index& strides, const Region& region,
                         void* sums) const {
   each_box(region, strides, [&](const Transfer& box, int64_t in_sums, int64_t in_tensor) {
-    box.load(Elements{tensor, stencil_.dtype} + in_tensor, static_cast<std::byte*>(sums) + in_sums);
+    box.load(Elements{tensor, {stencil_.dtype}} + in_tensor,
+             static_cast<std::byte*>(sums) + in_sums);
   });
 }
 
@@ -106,7 +107,7 @@ void TargetLayout::activate(void* sums, const Region& region, const Activation& 
 void TargetLayout::store(const void* sums, void* tensor, const Region& region, bool add) const {
   each_box(region, stencil_.target, [&](const Transfer& box, int64_t in_sums, int64_t in_tensor) {
     box.store(static_cast<const std::byte*>(sums) + in_sums,
-              Elements{tensor, stencil_.dtype} + in_tensor, add);
+              Elements{tensor, {stencil_.dtype}} + in_tensor, add);
   });
 }
 
@@ -119,7 +120,7 @@ void TargetLayout::announce(void* tensor, const Index& strides, const Region& re
     sizes[kSpace + axis] = std::min(region.size[kPositions + axis] * sweep.phases(), left);
   }
   Transfer(sizes, strides, {})
-      .announce(Elements{tensor, stencil_.dtype} + corner(region, strides), lookahead);
+      .announce(Elements{tensor, {stencil_.dtype}} + corner(region, strides), lookahead);
 }
 
 double TargetLayout::cycles(const Nest& tile) const {

@@ -48,7 +48,7 @@ void list_runs(std::span<const Transfer::Axis> outer, Elements first, int64_t by
                Lookahead& lookahead) {
   const Transfer::Axis axis = outer.empty() ? Transfer::Axis{} : outer.back();
   if (outer.size() <= 1) {
-    return lookahead.add(first.data, bytes, axis.size, axis.tensor * size_of(first.dtype));
+    return lookahead.add(first.data, bytes, axis.size, axis.tensor * size_of(first.type.dtype));
   }
   for (int64_t i = 0; i < axis.size; ++i) {
     list_runs(outer.first(outer.size() - 1), first + i * axis.tensor, bytes, lookahead);
@@ -91,13 +91,13 @@ void Transfer::load(Elements tensor, void* tile) const {
   std::ranges::transform(box.axes_, loops.begin(), [](const Axis& axis) {
     return Block::Loop{.size = axis.size, .from = axis.tensor, .to = axis.tile};
   });
-  const int bytes = size_of(tensor.dtype);
+  const int bytes = size_of(tensor.type.dtype);
   const auto start = [&]<class Kernel>(Kernel move) {
     Mover<Kernel>{move, bytes, std::max(bytes, 4)}.start(Loops(loops).first(std::max(box.rank_, 3)),
                                                          tensor.data, tile);
   };
-  if (!tensor.partner) return start(moves_for(tensor.dtype).load);
-  start([partner = *tensor.partner, load = pairing_load()](
+  if (!tensor.type.partner) return start(moves_for(tensor.type.dtype).load);
+  start([partner = *tensor.type.partner, load = pairing_load()](
             const void* from, void* to, const Block& block) { load(from, partner, to, block); });
 }
 
@@ -107,8 +107,8 @@ void Transfer::store(const void* tile, Elements tensor, bool add) const {
   std::ranges::transform(box.axes_, loops.begin(), [](const Axis& axis) {
     return Block::Loop{.size = axis.size, .from = axis.tile, .to = axis.tensor};
   });
-  const int bytes = size_of(tensor.dtype);
-  const Moves moves = moves_for(tensor.dtype);
+  const int bytes = size_of(tensor.type.dtype);
+  const Moves moves = moves_for(tensor.type.dtype);
   Mover<>{add ? moves.add : moves.store, std::max(bytes, 4), bytes}.start(
       Loops(loops).first(std::max(box.rank_, 3)), tile, tensor.data);
 }
@@ -130,9 +130,9 @@ void Transfer::activate(void* tile, DType dtype, const Activation& activation) c
 }
 
 void Transfer::announce(Elements tensor, Lookahead& lookahead) const {
-  const int64_t element = size_of(tensor.dtype);
+  const int64_t element = size_of(tensor.type.dtype);
   Transfer box = *this;
-  if (tensor.partner) box.along({2, *tensor.partner});
+  if (tensor.type.partner) box.along({2, *tensor.type.partner});
   for (Axis& axis : box.axes_) axis.tile = 0;  // So that only the tensor decides what merges.
   box = box.merged();
   std::span<const Axis> axes = std::span(box.axes_).first(box.rank_);

@@ -13,14 +13,10 @@ namespace faltung::cpu {
 /// A pointer to elements whose type is known only at run time.
 struct Elements {
   void* data = nullptr;
-  DType dtype = DType::f32;
-  std::optional<int64_t> partner;  ///< As in ElementType. Pairs are only read.
+  ElementType type;  ///< Pairs are only read.
 
-  static Elements of(void* tensor, const ElementType& type) {
-    return {tensor, type.dtype, type.partner};
-  }
   Elements operator+(int64_t offset) const {
-    return {static_cast<std::byte*>(data) + offset * size_of(dtype), dtype, partner};
+    return {static_cast<std::byte*>(data) + offset * size_of(type.dtype), type};
   }
 };
 

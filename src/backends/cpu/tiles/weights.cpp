@@ -46,7 +46,7 @@ Index WeightLayout::sizes(const Nest& size) const {
 
 Elements WeightLayout::corner(void* tensor, const Region& region) const {
   const Index first{region.first[kTargets], region.first[kGroups], region.first[kSources]};
-  return Elements::of(tensor, stencil_.weight_type) + dot(first, stencil_.weights);
+  return Elements{tensor, stencil_.weight_type} + dot(first, stencil_.weights);
 }
 
 Transfer WeightLayout::transfer(const Nest& size) const {

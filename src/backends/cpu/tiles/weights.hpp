@@ -93,7 +93,7 @@ class BiasLayout {
 
   [[nodiscard]] Elements corner(void* tensor, const Region& region) const {
     const int64_t channel = region.first[kGroups] * channels_ + region.first[kTargets];
-    return Elements{tensor, dtype_} + channel * channel_stride_;
+    return Elements{tensor, {dtype_}} + channel * channel_stride_;
   }
   [[nodiscard]] Transfer transfer(const Nest& size) const {
     return Transfer()
