@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import pytest
 import torch
+from torch._inductor import config as inductor
 
 import faltung
-from cases import LIBRARY_WARNING, needs_gpu
+from cases import LIBRARY_WARNING, QUICK_START, needs_gpu
 
 _cache = tempfile.TemporaryDirectory()
 os.environ.setdefault("FALTUNG_CACHE_DIR", _cache.name)
@@ -55,3 +56,10 @@ def unprepared(monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
     faltung.torch._native.context.cache.clear()
     yield
     faltung.torch._native.context.cache.clear()
+
+
+@pytest.fixture
+def fresh_compiler() -> Iterator[None]:
+    torch.compiler.reset()
+    with inductor.patch(QUICK_START):
+        yield

@@ -1,20 +1,18 @@
 """Under torch.compile: what is fused, what is left alone, and that neither changes a result."""
 
-import copy
 import itertools
 import re
-from unittest import mock
 
 import pytest
 import torch
 import torch.nn.functional as F
-from torch import distributed, nn
-from torch._inductor import config as inductor
-from torch._inductor.lowering import lowerings
-from torch.utils.checkpoint import checkpoint
+from torch import nn
 
 import faltung
-from cases import BOUNDS, QUICK_START, assert_within, run_program
+from fusion_cases import RESNET, Net, forward_problems, fused, resnet
+
+pytestmark = pytest.mark.usefixtures("fresh_compiler")
+
 
 ACTIVATIONS = {
     "relu": nn.ReLU(inplace=True),
@@ -24,76 +22,6 @@ ACTIVATIONS = {
     "gelu": nn.GELU(),
     "hardswish": nn.Hardswish(),
 }
-
-
-@pytest.fixture(autouse=True)
-def fresh_compiler():
-    torch.compiler.reset()
-    with inductor.patch(QUICK_START):
-        yield
-
-
-class Net(nn.Module):
-    def __init__(self, forward, **layers):
-        super().__init__()
-        self.run = forward
-        for name, layer in layers.items():
-            self.add_module(name, layer)
-
-    def forward(self, x):
-        return self.run(self, x)
-
-
-def bottleneck(self, x):
-    """As torchvision writes it, with the skip's norm after the branch's."""
-    y = self.norms[0](self.convs[0](x)).relu_()
-    y = self.norms[1](self.convs[1](y))
-    y += self.norms[2](self.convs[2](x))
-    y = F.relu(y, inplace=True)
-    z = self.norms[3](self.convs[3](y))
-    z += y
-    return z.relu()
-
-
-def resnet():
-    convs = nn.ModuleList(nn.Conv2d(8, 8, 3, padding=1, bias=False) for _ in range(4))
-    return Net(bottleneck, convs=convs, norms=nn.ModuleList(nn.BatchNorm2d(8) for _ in range(4)))
-
-
-def steps(model, forward, inputs):
-    """Every result, gradient and running statistic of a step on each input."""
-    results = {}
-    for step, x in enumerate(inputs):
-        wanted = {"x": x.detach().requires_grad_(), **dict(model.named_parameters())}
-        y = forward(wanted["x"])
-        noise = torch.randn(y.shape, generator=torch.Generator().manual_seed(step)).to(y)
-        gradients = torch.autograd.grad(y, list(wanted.values()), noise)
-        results[f"y {step}"] = y.clone()
-        results |= {f"d{name} {step}": g.clone() for name, g in zip(wanted, gradients, strict=True)}
-    return results | dict(model.named_buffers())
-
-
-def fused(model, device, sizes=((3, 8, 9, 10),), last=False, settings=None, **options):
-    """Holds the compiled model against eager PyTorch in fp64. Returns the kinds of norms run."""
-    for parameter in model.parameters():
-        if parameter.dim() == 1:
-            nn.init.uniform_(parameter, 1, 3)
-    layout = torch.channels_last if last else torch.contiguous_format
-    model = model.to(device, torch.float64).to(memory_format=layout)
-    inputs = [torch.randn(s, device=device).double().to(memory_format=layout) for s in sizes]
-    twin = copy.deepcopy(model).cpu()  # On a GPU, PyTorch's hardswish has a constant in f32.
-    exact = steps(twin, twin, [x.cpu() for x in inputs])
-    with faltung.torch.enabled(search="estimate", **settings or {}):
-        ours = steps(model, torch.compile(model, fullgraph=True, **options), inputs)
-        norms = faltung.torch.report().norms
-    for name, result in ours.items():
-        torch.testing.assert_close(result.cpu(), exact[name], rtol=1e-9, atol=1e-9, msg=name)
-    assert ours["y 0"].stride() == model(inputs[0]).stride()
-    rows = (row.problem.split(" n=")[0].split() for row in norms if row.code == "own")
-    return {" ".join([words[2], *words[4:]]) for words in rows if words[0] == "backward"}
-
-
-RESNET = {"batch_norm relu", "batch_norm", "batch_norm residual relu"}
 
 
 @pytest.mark.parametrize("last", [False, True])
@@ -181,10 +109,6 @@ def test_what_pytorch_would_not_keep_may_be_overwritten(device):
     norms = nn.ModuleList(nn.BatchNorm2d(8) for _ in range(2))
     assert len(fused(Net(forward, conv=nn.Conv2d(8, 8, 3), norms=norms), device)) == 2
     assert "pad=1x1" in forward_problems()[0]
-
-
-def forward_problems():
-    return [row.problem for row in faltung.torch.report() if row.problem.startswith("forward")]
 
 
 def test_a_convolution_takes_its_padding_residual_and_activation(device):
@@ -279,113 +203,6 @@ def test_moments_that_faltung_cannot_supply_come_from_pytorch(monkeypatch):
     assert " moments" in faltung.torch.report().norms[0].problem
 
 
-@pytest.fixture
-def prologues_everywhere(monkeypatch):
-    monkeypatch.setattr("faltung.torch._fusion.layouts.DEVICES", ("cpu", "cuda"))
-    monkeypatch.setattr("faltung.torch._fusion.prologues.DTYPES", (torch.float64,))
-    monkeypatch.setattr("faltung.torch._fusion.prologues.LEAST_BYTES", 0)
-    with inductor.patch(force_disable_caches=True):
-        yield
-
-
-def between_norms():
-    """Only the last layer has too many products for a prologue."""
-    return nn.Sequential(
-        *(nn.Conv2d(8, 16, 1, bias=False), nn.BatchNorm2d(16), nn.SiLU()),
-        *(nn.Conv2d(16, 16, 3, 2, 1, groups=16), nn.GroupNorm(4, 16), nn.ReLU6()),
-        *(nn.Conv2d(16, 24, 1), nn.InstanceNorm2d(24), nn.Dropout(0), nn.LeakyReLU(0.2)),
-        nn.Conv2d(24, 96, 3, padding=1),
-    )
-
-
-def passes_with_a_prologue():
-    found = (re.match(r"(\w+).* prologue=(\w+)", row.problem) for row in faltung.torch.report())
-    return {each.groups() for each in found if each}
-
-
-@pytest.mark.parametrize("way", ["last", "made last", "dynamic", "checkpointed"])
-def test_a_convolution_takes_the_norm_before_it_as_its_prologue(way, prologues_everywhere, device):
-    if device == "cuda" and way != "made last":
-        pytest.skip("on a GPU, PyTorch's convolutions in fp64 are never channels-last")
-    model = between_norms()
-    if way == "checkpointed":
-        model[1] = nn.GroupNorm(8, 16)
-        model = Net(lambda self, x: checkpoint(self.inner, x, use_reentrant=False), inner=model)
-    sizes = [(3, 8, 9, 10), (5, 8, 12, 7) if way == "dynamic" else (3, 8, 9, 10)]
-    found = fused(model, device, sizes, last=way != "made last")
-    assert [kind.endswith(" sums") for kind in found] == [True] * 3, found
-    whole = itertools.product(["forward", "data", "weight"], ["relu6", "silu"])
-    assert passes_with_a_prologue() == {*whole, ("data", "leaky_relu")}
-
-
-def test_gradients_keep_their_strides_in_a_graph_that_is_made_last(prologues_everywhere, device):
-    model = between_norms().to(device)
-    x = torch.randn(3, 8, 9, 10, device=device, requires_grad=True)
-    inputs = [x, *model.parameters()]
-    with faltung.torch.enabled(search="estimate"), torch.autocast(device, torch.bfloat16):
-        gradients = torch.autograd.grad(torch.compile(model)(x).sum(), inputs)
-    assert any("x=last" in row.problem for row in faltung.torch.report())
-    assert all(gradient.is_contiguous() for gradient in gradients)
-
-
-def test_a_prologue_without_a_backward_pass(prologues_everywhere, device):
-    model, x = between_norms().to(device).double(), torch.randn(3, 8, 9, 10, device=device).double()
-    with torch.no_grad():
-        exact = copy.deepcopy(model)(x)
-        with faltung.torch.enabled(search="estimate"):
-            assert_within(torch.compile(model)(x), exact, 1e-10)
-    assert passes_with_a_prologue() == {("forward", "relu6"), ("forward", "silu")}
-
-
-def test_a_result_with_another_user_is_no_prologue(prologues_everywhere):
-    def forward(self, x):
-        y = self.norms[0](x).relu()
-        y = self.norms[1](self.convs[0](y) * self.convs[1](y)).relu()
-        return self.convs[2](y) + y
-
-    convs = nn.ModuleList(nn.Conv2d(16, 16, 1) for _ in range(3))
-    model = Net(forward, convs=convs, norms=nn.ModuleList(nn.BatchNorm2d(16) for _ in range(2)))
-    assert fused(model, "cpu", [(3, 16, 5, 6)], last=True) == {"batch_norm relu"}
-
-
-@pytest.mark.parametrize("rank", [1, 2])
-def test_a_data_pass_goes_back_through_the_activation_before_it(rank, prologues_everywhere, device):
-    def forward(self, x):
-        y = self.convs[1](F.leaky_relu(self.convs[0](x), 0.25))
-        y = self.convs[2]((y * 2).relu())
-        y = F.leaky_relu(y, 0.5)  # Its gradient is the sum of two.
-        return self.convs[3](y) + y
-
-    conv = [nn.Conv1d, nn.Conv2d][rank - 1]
-    model = Net(forward, convs=nn.ModuleList(conv(16, 16, 3, padding=1) for _ in range(4)))
-    fused(model, device, [(3, 16, 9, 10)[: 2 + rank]])
-    assert passes_with_a_prologue() == {("data", "leaky_relu"), ("data", "relu")}
-    assert not any("prologue_slope=0.5" in row.problem for row in faltung.torch.report())
-
-
-def test_a_data_pass_goes_back_through_an_activation_in_16_bits(
-    prologues_everywhere, monkeypatch, device
-):
-    monkeypatch.setattr("faltung.torch._fusion.prologues.DTYPES", (torch.float16,))
-    model = nn.Sequential(nn.Conv2d(16, 16, 1), nn.LeakyReLU(0.25), nn.Conv2d(16, 16, 3)).double()
-    x = torch.randint(-2, 3, (3, 16, 9, 10)).double()
-    for parameter in model.parameters():  # Whole numbers, so that no rounding changes a sign.
-        parameter.data = torch.randint_like(parameter, -2, 3)
-    exact = steps(model, model, [x])
-    model.to(device, torch.float16)
-    with faltung.torch.enabled(search="estimate"):
-        ours = steps(model, torch.compile(model), [x.to(device, torch.float16)])
-    for name, value in exact.items():
-        assert_within(ours[name].cpu(), value, 2e-3)
-    assert passes_with_a_prologue() == {("data", "leaky_relu")}
-
-
-def test_a_prologue_that_faltung_cannot_run_goes_by_the_formula(prologues_everywhere):
-    found = fused(between_norms(), "cpu", last=True, settings={"solvers": "*.causal"})
-    assert [kind.endswith(" sums") for kind in found] == [True] * 3, found
-    assert {row.code for row in faltung.torch.report()} == {"pytorch"}
-
-
 @pytest.mark.parametrize("last", [False, True])
 def test_an_empty_batch_leaves_the_running_statistics_alone(last, monkeypatch):
     """A detector's heads get one whenever it finds nothing."""
@@ -409,151 +226,3 @@ def test_a_bias_that_a_norm_takes_away_gets_no_pass_for_its_gradient(device):
     assert not any(
         "bias" in row.problem for row in faltung.torch.report() if row.problem.startswith("weight")
     )
-
-
-def test_dynamic_shapes(device):
-    sizes = [(3, 8, 9, 10), (5, 8, 12, 7)]
-    norms = nn.ModuleList([nn.BatchNorm2d(8), nn.GroupNorm(2, 8)])
-    model = Net(lambda self, x: F.relu(self.norms[1](F.silu(self.norms[0](x))) + x), norms=norms)
-    with torch._dynamo.config.patch(error_on_recompile=True):
-        found = fused(model, device, sizes, dynamic=True)
-    assert found == {"batch_norm silu", "group_norm g=2 residual relu"}
-
-
-def test_activation_checkpointing(device):
-    inner = nn.Sequential(nn.Conv2d(8, 8, 3), nn.GroupNorm(2, 8), nn.SiLU(), nn.Conv2d(8, 8, 1))
-    model = Net(lambda self, x: checkpoint(self.inner, x, use_reentrant=False), inner=inner)
-    assert fused(model, device) == {"group_norm g=2 silu"}
-    assert sum(row.calls for row in faltung.torch.report().norms) == 3
-
-
-def test_each_of_the_pieces_that_distributed_training_cuts_a_graph_into(tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    # Each filter fills a bucket.
-    layers = (nn.Conv2d(128, 128, 3), nn.BatchNorm2d(128), nn.ReLU(), nn.Conv2d(128, 128, 3))
-    body = nn.Sequential(*layers, nn.GroupNorm(2, 128), nn.SiLU())
-    model = Net(lambda self, x: self.body(x), body=body).double()
-    twin, inputs = copy.deepcopy(model), [torch.randn(3, 128, 6, 7).double()]
-    exact = steps(twin, twin, inputs)
-    distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
-    try:
-        shared = nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1)
-        with faltung.torch.enabled(search="estimate"):
-            ours = steps(model, torch.compile(shared), inputs)
-            ran = str(faltung.torch.report())
-    finally:
-        distributed.destroy_process_group()
-    torch.testing.assert_close(ours, exact, rtol=1e-9, atol=1e-9)
-    assert "c=128 relu" in ran
-    assert "g=2 silu" in ran
-
-
-def test_cuda_graphs(gpu):
-    assert fused(resnet(), gpu, [(3, 8, 9, 10)] * 4, mode="reduce-overhead") == RESNET
-
-
-def test_a_call_that_faltung_cannot_run_goes_by_the_formula(device):
-    model = nn.Sequential(resnet(), nn.GroupNorm(2, 8), nn.SiLU())
-    assert not fused(model, device, settings={"max_workspace": 0})
-    assert {row.code for row in faltung.torch.report().norms} == {"pytorch"}
-
-
-@pytest.mark.parametrize("switch", ["fuse", "norms"])
-def test_opting_out(switch, device):
-    assert not fused(resnet(), device, settings={switch: False})
-
-
-def test_a_graph_follows_the_switch(device):
-    compiled = torch.compile(nn.Sequential(nn.GroupNorm(2, 8), nn.ReLU()).to(device))
-    x = torch.randn(2, 8, 5, device=device)
-    with faltung.torch.enabled(), torch.no_grad():
-        compiled(x)
-        with faltung.torch.disabled():
-            compiled(x)
-        compiled(x)
-        assert [row.calls for row in faltung.torch.report().norms] == [2]
-
-
-def test_autocast(device):
-    model = nn.Sequential(
-        *(nn.Conv2d(8, 8, 1), nn.GroupNorm(2, 8), nn.SiLU(), nn.Dropout(0)),
-        *(nn.Conv2d(8, 8, 3), nn.BatchNorm2d(8), nn.GELU(), nn.GroupNorm(4, 8)),
-    ).to(device)
-    inputs = [torch.randn(4, 8, 12, 12, device=device)]
-    twin, autocast = copy.deepcopy(model), torch.autocast(device, torch.bfloat16)
-    theirs = steps(twin, autocast(twin), inputs)
-    with faltung.torch.enabled(search="estimate"):
-        ours = steps(model, autocast(torch.compile(model)), inputs)
-        assert "bf16 group_norm c=8 g=2 silu" in str(faltung.torch.report())
-    del ours["d4.bias 0"]  # The next norm takes it away, so its gradient is noise.
-    for name, result in ours.items():
-        assert result.dtype == theirs[name].dtype
-        assert_within(result, theirs[name], 4 * BOUNDS[torch.bfloat16], name)
-
-
-def test_a_users_own_passes_run_first(device):
-    seen = []
-
-    def to_silu(graph):
-        for node in graph.find_nodes(op="call_function", target=F.relu):
-            node.target = F.silu
-
-    compiled = torch.compile(
-        lambda x: F.relu(F.group_norm(x, 2)), options={"post_grad_custom_post_pass": seen.append}
-    )
-    x = torch.randn(2, 8, 5, device=device)
-    with faltung.torch.enabled(), inductor.patch(pre_grad_custom_pass=to_silu):
-        y = compiled(x)
-        assert "g=2 silu" in str(faltung.torch.report())
-    assert seen
-    assert_within(y, F.silu(F.group_norm(x, 2)), BOUNDS[torch.float32])
-
-
-@pytest.mark.parametrize("way", ["drop_in", "function"])
-def test_an_error_behind_many_residuals_is_described_briefly(way, device):
-    """Inductor's usual text doubles with each block, and in a deep model it never ends."""
-    w = torch.randn(8, 8, 1, 1, device=device)
-
-    def forward(x):
-        for _ in range(8):
-            if way == "drop_in":
-                x = F.relu(F.batch_norm(F.conv2d(x, w), None, None, training=True) + x)
-            else:
-                x = faltung.torch.conv(x, w, residual=x)
-        return faltung.torch.conv(x, w).erfinv()
-
-    def refuse(x):
-        raise ValueError("no lowering")
-
-    with (
-        faltung.torch.enabled() if way == "drop_in" else faltung.torch.disabled(),
-        mock.patch.dict(lowerings, {torch.ops.aten.erfinv.default: refuse}),
-        pytest.raises(Exception, match=r"(?s)no lowering.*faltung") as raised,
-    ):
-        torch.compile(forward)(torch.randn(3, 8, 9, 10, device=device))
-    assert len(str(raised.value)) < 10_000
-
-
-def test_function_transforms_inside_a_graph_are_left_alone(device):
-    gradient = torch.func.grad(lambda x: F.group_norm(x, 2).relu().pow(3).sum())
-    x = torch.randn(2, 8, 5, device=device, dtype=torch.float64)
-    exact = gradient(x)
-    with faltung.torch.enabled():
-        assert_within(torch.compile(gradient, fullgraph=True)(x), exact, 1e-10)
-
-
-def test_the_compile_caches_keep_fused_and_plain_code_apart(tmp_path):
-    program = """
-        import sys, torch, faltung.torch
-        from torch._dynamo.utils import counters
-        faltung.torch.enable(fuse=sys.argv[1] == "fuse")
-        model = torch.nn.Sequential(torch.nn.GroupNorm(2, 8), torch.nn.ReLU())
-        compiled = torch.compile(model, options={"cpp.vec_isa_ok": False})
-        compiled(torch.ones(2, 8, 5)).sum().backward()
-        print(counters["aot_autograd"]["autograd_cache_hit"], len(faltung.torch.report().norms))
-    """
-    printed = [
-        run_program(program, way, TORCHINDUCTOR_CACHE_DIR=str(tmp_path)).split()
-        for way in ("fuse", "fuse", "plain")
-    ]
-    assert printed == [["0", "2"], ["1", "2"], ["0", "0"]]
