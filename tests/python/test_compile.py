@@ -27,6 +27,31 @@ def test_dynamic_shapes(device):
     assert found == {"batch_norm silu", "group_norm g=2 residual relu"}
 
 
+@pytest.mark.parametrize("checkpointed", [False, True])
+def test_a_modules_floats_under_dynamic_shapes(checkpointed, device):
+    def forward(self, x):
+        return checkpoint(self.inner, x, use_reentrant=False) if checkpointed else self.inner(x)
+
+    inner = nn.Sequential(nn.GroupNorm(4, 8), nn.ReLU6(), nn.GroupNorm(2, 8), nn.LeakyReLU(0.2))
+    model = Net(forward, inner=inner)
+    found = fused(model, device, [(3, 8, 9, 10), (5, 8, 12, 7)], dynamic=True)
+    assert found == {"group_norm g=4 relu6", "group_norm g=2"}
+    # Neither Dynamo nor a compile cache may keep the old values.
+    inner[0].eps, inner[1].max_val = 0.5, 2.0
+    fused(model, device, dynamic=True)
+
+
+@pytest.mark.parametrize("dynamic", [None, True])
+def test_a_slope_that_changes_is_not_compiled_for_each_time(dynamic, device):
+    model = nn.Sequential(nn.GroupNorm(2, 8), nn.LeakyReLU()).to(device)
+    compiled = torch.compile(model, fullgraph=True, dynamic=dynamic)
+    x = torch.randn(3, 8, 5, device=device)
+    with faltung.torch.enabled(), torch.no_grad(), torch._dynamo.config.patch(recompile_limit=2):
+        for slope in (0.1, 0.2, 0.3, 0.4):
+            model[1].negative_slope = slope
+            assert_within(compiled(x), model(x), BOUNDS[torch.float32])
+
+
 def test_activation_checkpointing(device):
     inner = nn.Sequential(nn.Conv2d(8, 8, 3), nn.GroupNorm(2, 8), nn.SiLU(), nn.Conv2d(8, 8, 1))
     model = Net(lambda self, x: checkpoint(self.inner, x, use_reentrant=False), inner=inner)

@@ -16,6 +16,7 @@ from faltung.torch._fusion import (
     _private,
     activation_gradients,
     convolutions,
+    floats,
     layouts,
     moments,
     nodes,
@@ -33,12 +34,15 @@ _TRANSFORMS = ("functorch", "forward_ad", "dual_level", "autograd.grad", "autogr
 
 
 def patches_for(module: fx.GraphModule, options: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings of Inductor's to change for one graph. `options` are those that already are."""
+    """Makes a graph's floats constant, and returns the settings of Inductor's to change for it.
+
+    `options` are those that are changed already.
+    """
 
     def setting(name: str) -> Any:
         return options.get(name, getattr(_private.inductor_config, name))
 
-    targets = [_name_of(node.target) for graph in _graphs(module) for node in graph.nodes]
+    targets = [_name_of(node.target) for each in _modules(module) for node in each.graph.nodes]
     if (
         not any("conv" in target or "_norm" in target for target in targets)
         or any(word in target for target in targets for word in _TRANSFORMS)
@@ -51,6 +55,8 @@ def patches_for(module: fx.GraphModule, options: Mapping[str, Any]) -> dict[str,
     _compile_again_if_changed("fuse", "norms")
     if not _native.drop_in.fuse:
         return {}
+    for each in _modules(module):
+        floats.make_constant(each)
     before: list[Rewrite] = [nodes.remove_idle_dropouts]
     before += [norms.fuse] if _native.drop_in.norms else []
     before.append(convolutions.fuse)
@@ -80,9 +86,9 @@ def _name_of(target: Any) -> str:
     return f"{target.__module__}.{getattr(target, '__name__', '')}" if callable(target) else ""
 
 
-def _graphs(module: Any) -> Iterator[fx.Graph]:
+def _modules(module: Any) -> Iterator[fx.GraphModule]:
     """With those of its higher-order operators, such as activation checkpointing."""
-    return (each.graph for each in module.modules() if isinstance(each, fx.GraphModule))
+    return (each for each in module.modules() if isinstance(each, fx.GraphModule))
 
 
 def _compile_again_if_changed(*switches: str) -> None:
