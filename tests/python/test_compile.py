@@ -1,4 +1,4 @@
-"""Fusion beside the rest of torch.compile: dynamic shapes, autocast, DDP, caches and other passes."""
+"""Fusion with the rest of torch.compile: dynamic shapes, autocast, DDP, caches and user passes."""
 
 import copy
 from unittest import mock
