@@ -32,7 +32,7 @@ class Decoder {
     const Activation activation = decode_.silu ? Activation::Kind::silu : Activation::Kind::none;
     const auto sequence = [&](void* data, const Decode::Strides& strides, int64_t row) {
       if (data == nullptr) return Sequence();
-      return Sequence{Elements{data, dtype_} + (row * strides.outer + first * strides.channel),
+      return Sequence{Elements{data, {dtype_}} + (row * strides.outer + first * strides.channel),
                       strides.channel, strides.position};
     };
     filters.load(sequence(pointers.w, decode_.w, 0),

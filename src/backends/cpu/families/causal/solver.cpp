@@ -65,7 +65,7 @@ class Kernel {
           .along({std::min(shape_.channels, problem.groups - first), layout.*channel, 1})
           .along({taps, layout.spatial[kWidth], shape_.channels})
           .store(total + tap * shape_.channels,
-                 Elements{member(operands, operand), problem.dtype} + first * layout.*channel,
+                 Elements{member(operands, operand), {problem.dtype}} + first * layout.*channel,
                  /*add=*/false);
     };
     if (scheme_.has_dw) store(scheme_.to.w, &Layout::outer, 0, shape_.taps);

@@ -50,7 +50,7 @@ class CausalWorker {
   [[nodiscard]] Sequence sequence(Operand operand, int64_t row = 0) const {
     const Layout layout = layout_of(problem_, operand);
     const int64_t channel = operand == Operand::w ? layout.outer : layout.channel;
-    return {Elements{member(operands_, operand), problem_.dtype} +
+    return {Elements{member(operands_, operand), {problem_.dtype}} +
                 (row * layout.outer + first_channel_ * channel),
             channel, layout.spatial[kWidth]};
   }
