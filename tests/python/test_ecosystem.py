@@ -4,12 +4,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import func, nn
-from torch._inductor import config as inductor
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 import faltung
-from cases import BOUNDS, QUICK_START, assert_served, assert_within
+from cases import BOUNDS, assert_served, assert_within
 
 
 def assert_unchanged(use, device, bound=BOUNDS[torch.float32]):
@@ -59,15 +58,14 @@ def test_autocast(device):
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
-def test_inductor_which_asserts_on_strides(layout, device):
+def test_inductor_which_asserts_on_strides(layout, fresh_compiler, device):
     torch.manual_seed(0)
     model = network().to(device, memory_format=layout)
     x = images().to(device, memory_format=layout)
     theirs = step(model, x)
     model.zero_grad()
 
-    torch.compiler.reset()
-    with faltung.torch.enabled(search="estimate"), inductor.patch(QUICK_START):
+    with faltung.torch.enabled(search="estimate"):
         ours = step(model, x, torch.compile(model, fullgraph=True))
 
     assert_served()
