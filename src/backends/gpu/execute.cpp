@@ -27,7 +27,7 @@ class LoadedProgram {
           {gpu.function(launch.source),
            {static_cast<unsigned>(launch.blocks), static_cast<unsigned>(launch.threads),
             static_cast<unsigned>(launch.shared_bytes)},
-           launch.dependent_launch && gpu.hardware().dependent_launch,
+           launch.dependent_launch,
            launch.arguments});
       if (!launch.mappings.empty()) encode_maps(launch, launches_.back());
     }
@@ -38,14 +38,16 @@ class LoadedProgram {
     const Driver& driver = gpu_.driver();
     const Gpu::Scope scope(gpu_);
     for (const LoadedLaunch& launch : launches_) {
-      std::array<void*, 2> parameters{pointers, const_cast<std::byte*>(launch.arguments.data())};
+      int waits = launch.waits_itself ? 0 : 1;
+      std::array<void*, 3> parameters{pointers, const_cast<std::byte*>(launch.arguments.data()),
+                                      &waits};
       MappedArguments mapped;
       if (!launch.mapped_tensors.empty()) {
         point_maps(launch, *static_cast<kernels::Pointers*>(pointers), mapped);
         parameters[1] = &mapped;
       }
       const auto start =
-          launch.dependent_launch ? &Driver::launch_dependent : &Driver::launch_in_order;
+          gpu_.hardware().dependent_launch ? &Driver::launch_dependent : &Driver::launch_in_order;
       const Driver::Result result =
           (driver.*start)(launch.function, launch.grid, context.stream, parameters.data());
       if (result != Driver::kSuccess) driver.fail_as(Failure::fault, result, "launch a kernel");
@@ -56,7 +58,7 @@ class LoadedProgram {
   struct LoadedLaunch {
     Driver::Handle function;
     Driver::Grid grid;
-    bool dependent_launch;
+    bool waits_itself;
     std::vector<std::byte> arguments;
     std::vector<TensorMapping::Tensor> mapped_tensors;
   };

@@ -12,8 +12,10 @@ KernelSource instantiate(const Instantiation& instantiation) {
                        "using namespace faltung::gpu::kernels;\n",  //
                        "extern \"C\" __global__ void __launch_bounds__(", resident_threads, ", 1) ",
                        name, "(const ", pointers, " pointers, const ", arguments,
-                       " arguments) {\n  ", function, '<', to_string(dtype),
-                       config.empty() ? "" : ", ", config, ">(pointers, arguments);\n}\n")};
+                       " arguments, const int waits) {\n",               //
+                       "  if (waits != 0) grid_dependency_wait();\n  ",  //
+                       function, '<', to_string(dtype), config.empty() ? "" : ", ", config,
+                       ">(pointers, arguments);\n}\n")};
 }
 
 kernels::TensorRef tensor_ref(const Problem& problem, Operand operand) {

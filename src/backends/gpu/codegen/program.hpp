@@ -41,8 +41,9 @@ struct Launch {
   int threads = 256;
   int shared_bytes = 0;
   std::vector<std::byte> arguments;
-  /// Whether it may start before the program's previous launch has ended. Its kernel then waits for
-  /// that one itself, which hides the time between launches.
+  /// Every launch may start before the one ahead of it has ended, and its kernel first waits for
+  /// that. This says that the template does the waiting itself, after work that does not depend on
+  /// the program's previous launch. A program's first launch never does.
   bool dependent_launch = false;
   /// The arguments start with a TensorMap for each of these, which each run points at its tensor.
   std::vector<TensorMapping> mappings;
