@@ -50,6 +50,8 @@ std::pair<std::string, std::string> compile(const Program& program, const fs::pa
           << " -w -fPIC -shared -nostdlib -I. -I" << fs::path(FALTUNG_TESTS "/runner")
           << " -include " << fs::path(FALTUNG_TESTS "/amd/hip_on_host.hpp")
           << " kernel.cpp -o kernel.so -lgcc 2>log";
+  if (program.name == "faltung_depthwise_bands")
+    command << " -include " << fs::path(FALTUNG_TESTS "/amd/warp_on_host.hpp");
   if (std::system(command.str().c_str()) == 0) {  // NOLINT(bugprone-command-processor)
     return {std::string(simulation::kHostCode) + (folder / "kernel.so").string() + '\0', ""};
   }

@@ -7,6 +7,7 @@
 #include <deque>
 
 #include "backends/gpu/solvers.hpp"
+#include "harness/bands.hpp"
 #include "harness/conformance.hpp"
 #include "harness/decoding.hpp"
 #include "harness/environment.hpp"
@@ -121,6 +122,24 @@ TEST_F(Kernels, DepthwiseKernelsTakeBorders) {
     check(text, "hip.depthwise*", kDevices[0], "hip.depthwise");
   }
 }
+
+/// These kernels are NVIDIA's alone. The second GPU has its warps, and warp_on_host.hpp the rest.
+// NOLINTNEXTLINE(misc-multiple-inheritance)
+class Bands : public Kernels, public ::testing::WithParamInterface<int> {};
+
+TEST_P(Bands, Conform) {
+  const auto [problem, program] = band_cases().at(GetParam());
+  check_program(problem, program, kDevices[1]);
+}
+
+INSTANTIATE_TEST_SUITE_P(Kernels, Bands, ::testing::Range(0, kBandCases));
+
+TEST_F(Kernels, BandsConformOnRandomProblems) {
+  for (const auto& [problem, program] : random_band_cases(count(), seed()))
+    check_program(problem, program, kDevices[1]);
+}
+
+TEST_F(Kernels, BandsKeepTheAccuracyOfF32) { check_split_f32(kDevices[1]); }
 
 TEST_F(Kernels, ANormMayEndInsideAPack) {
   using enum NormOperand;

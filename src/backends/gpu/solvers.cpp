@@ -26,6 +26,7 @@ std::vector<Solver> own_solvers(Device::Kind device) {
        .supports = between_norms},
       {.name = "depthwise_bands",
        .offer = Programs{offer_depthwise_toeplitz},
+       .revision = 2,
        .supports = {bias, bias_gradient, accumulate, activation, padding_modes}},
       {.name = "causal", .offer = portable(offer_causal_runs), .supports = causal},
       {.name = "causal_bands", .offer = Programs{offer_causal_bands}, .supports = causal},

@@ -31,6 +31,6 @@ inline void grid_dependency_wait() {}
 
 inline int fresh_thread_index() { return threadIdx.x; }
 
-enum class Format { f16, bf16 };
+enum class Format { f16, bf16, tf32 };
 
 }  // namespace faltung::gpu::kernels

@@ -96,6 +96,18 @@ inline unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }
 
+/// Reads 16 bytes of shared memory at each call, where the compiler would keep them in registers.
+template <class Value>
+Value load_afresh(const Value* shared) {
+  struct {
+    unsigned a, b, c, d;
+  } words;
+  asm volatile("ld.volatile.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.a), "=r"(words.b), "=r"(words.c), "=r"(words.d)
+               : "r"(shared_address(shared)));
+  return __builtin_bit_cast(Value, words);
+}
+
 #if __CUDA_ARCH__ >= 800
 /// Starts filling 16 aligned bytes of shared memory: `bytes` from global memory, then zeros.
 inline void copy_async(void* shared, const void* global, int bytes) {

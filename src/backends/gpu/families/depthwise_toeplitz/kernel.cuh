@@ -1,9 +1,9 @@
-// Depthwise convolution with large filters on tensor cores: bf16 and f16, stride one, any rank, and
-// either layout on either side.
+// Depthwise convolution with large filters on tensor cores: bf16, f16 and f32, stride one, any
+// rank, and either layout on either side.
 //
-// A block keeps a few channels, with one warp or more for each, and walks a run of boxes. While the
-// warps multiply the box in shared memory, the next is on its way into registers. Up to about 13x13
-// it is bound by memory and by shared memory, and beyond that by the tensor cores.
+// A block keeps a few channels, with one warp or more for each, and walks a run of boxes. With two
+// stages, the next box is on its way while the warps multiply this one. Up to about 13x13 it is
+// bound by memory, and beyond that by the tensor cores.
 #pragma once
 
 #include "backends/gpu/families/depthwise_toeplitz/forward.cuh"
@@ -12,55 +12,77 @@
 
 namespace faltung::gpu::kernels {
 
-template <class T, ToeplitzConfig kConfig, template <class, ToeplitzConfig> class Worker>
+template <class T, SmemPlanes kPlanes, int kStart>
+T* box_at(int stage) {
+  constexpr int kSize = kPlanes.async ? kPlanes.size() : 0;
+  return reinterpret_cast<T*>(shared_memory()) + kStart + stage * kSize;
+}
+
+/// Where a job's target box starts. Only an axis with a halo can have several.
+template <ToeplitzConfig kConfig>
+Origin origin_of(const ToeplitzArguments& arguments, const ToeplitzWarp<kConfig>& warp, int job) {
+  constexpr ToeplitzConfig b = kConfig;
+  Origin origin{.channel = warp.first_channel};
+  if (b.axes[2].haloed)
+    origin.at[2] = arguments.boxes[2].divmod(job) * b.target.extent[kColumnAxis];
+  if (b.axes[1].haloed) origin.at[1] = arguments.boxes[1].divmod(job) * b.target.extent[kRowAxis];
+  if (b.axes[0].haloed) origin.at[0] = arguments.boxes[0].divmod(job) * b.target.extent[kDepthAxis];
+  origin.sample = job * b.target.extent[kSampleAxis];
+  return origin;
+}
+
+template <class T, ToeplitzConfig kConfig>
 void depthwise_bands(const Pointers& pointers, const ToeplitzArguments& arguments) {
   constexpr ToeplitzConfig b = kConfig;
-  constexpr bool kWrites = Worker<T, kConfig>::kWritesTarget;
-  constexpr bool kReadsTarget = !kWrites || b.accumulate;
+  constexpr bool kReadsTarget = b.weight_pass || b.accumulate;
+  const bool reversed = arguments.problem.epilogue.writes_x;
   const ToeplitzWarp<kConfig> warp(arguments);
   T* const shared = reinterpret_cast<T*>(shared_memory());
-  PlaneLoader<T, kConfig.source, b.threads(), kHasBorders> source(
-      b.reversed ? pointers.y : pointers.x, arguments.source, arguments, shared + b.source_start());
-  PlaneLoader<T, kConfig.target, b.threads(), false> target(
-      b.reversed ? pointers.x : pointers.y, arguments.target, arguments, shared + b.target_start());
+  PlaneLoader<T, kConfig.source, kHasBorders> source(reversed ? pointers.y : pointers.x,
+                                                     arguments.source, arguments);
+  PlaneLoader<T, kConfig.target, false> target(reversed ? pointers.x : pointers.y, arguments.target,
+                                               arguments);
 
-  const auto origin_of = [&](int job) {
-    constexpr SmemPlanes planes = kConfig.target;
-    Origin origin{.channel = warp.first_channel};
-#pragma unroll
-    for (int a = 2; a >= 0; --a) origin.at[a] = arguments.boxes[a].divmod(job) * planes.extent[a];
-    origin.sample = job * planes.samples;
-    return origin;
+  const auto source_box = [&](int stage) {
+    return box_at<T, kConfig.source, kConfig.source_start()>(stage);
   };
-  const auto fetch = [&](int job) {
+  const auto target_box = [&](int stage) {
+    return box_at<T, kConfig.target, kConfig.target_start()>(stage);
+  };
+  const auto fetch = [&](int job, int stage) {
     constexpr ToeplitzConfig config = kConfig;
-    Origin origin = origin_of(job);
-    if constexpr (kReadsTarget) target.fetch(origin);
-#pragma unroll
-    for (int a = 0; a < 3; ++a) origin.at[a] = config.origin(a, origin.at[a]);
-    source.fetch(origin);
+    Origin origin = origin_of<kConfig>(arguments, warp, job);
+    if constexpr (kReadsTarget) target.fetch(origin, target_box(stage));
+    origin.at[0] -= config.axes[0].lead;
+    origin.at[1] -= config.axes[1].lead;
+    origin.at[2] -= config.axes[2].lead;
+    source.fetch(origin, source_box(stage));
   };
 
   const int first = warp.split * arguments.jobs_per_split;
   const int end = min(first + arguments.jobs_per_split, arguments.jobs);
-  fetch(first);
+  fetch(first, 0);
   for (int i = threadIdx.x; i < b.source_start(); i += b.threads()) shared[i] = {};
-  Worker<T, kConfig> worker(pointers, arguments, warp);
-  if constexpr (b.reversed) {
-    if (worker.finishes_directly(pointers, arguments)) return;
+  Select<b.weight_pass, ToeplitzWeightGrad<T, kConfig>, ToeplitzForward<T, kConfig>> worker(
+      pointers, arguments, warp);
+  if constexpr (!b.weight_pass) {
+    if (worker.finishes_directly(pointers, arguments)) return await_copies();
   }
 
 #pragma unroll 1
   for (int job = first; job < end; ++job) {
-    // Move the waiting box from registers to shared memory.
-    source.deposit();
-    if constexpr (kReadsTarget) target.deposit();
+    const int stage = (job - first) & (b.stages - 1);
+    // Wait until the box is in shared memory.
+    source.deposit(source_box(stage));
+    if constexpr (kReadsTarget) target.deposit(target_box(stage));
     __syncthreads();
-    // Start loading the next box, and multiply this one meanwhile.
-    if (job + 1 < end) fetch(job + 1);
-    worker.work();
+    // Multiply it, and start loading the next one as soon as there is room for that.
+    if (b.stages == 2 && job + 1 < end) fetch(job + 1, stage ^ 1);
+    worker.work(stage);
     __syncthreads();
-    if constexpr (kWrites) target.flush(origin_of(job));
+    if (b.stages == 1 && job + 1 < end) fetch(job + 1, 0);
+    if constexpr (!b.weight_pass)
+      target.flush(origin_of<kConfig>(arguments, warp, job), target_box(0));
   }
   worker.finish(pointers, arguments);
 }

@@ -1,6 +1,8 @@
-// Moving a box of 16-bit elements between a tensor, in either layout, and shared memory. It passes
-// through registers, where it can wait while shared memory is still in use, and where channels-last
-// pixels are transposed into rows.
+// Moving a box between a tensor, in either layout, and shared memory. Channels-last pixels are
+// transposed into rows on their way through registers.
+//
+// Each thread has a fixed place among the others, and all take the same steps through the box. So
+// the address and the bounds of an access cost a few instructions.
 #pragma once
 
 #include "backends/gpu/device/border.cuh"
@@ -8,129 +10,148 @@
 
 namespace faltung::gpu::kernels {
 
-template <class T, SmemPlanes kPlanes, int kThreads, bool kBordered>
+template <class T, SmemPlanes kPlanes, bool kBordered>
 class PlaneLoader {
  public:
-  PlaneLoader(void* tensor, const TensorRef& ref, const ToeplitzArguments& arguments, T* planes)
-      : tensor_(static_cast<T*>(tensor)), ref_(ref), arguments_(arguments), planes_(planes) {}
+  PlaneLoader(void* tensor, const TensorRef& ref, const ToeplitzArguments& arguments)
+      : tensor_(static_cast<T*>(tensor)), ref_(ref), arguments_(arguments) {}
 
-  /// From the tensor to the registers.
-  void fetch(const Origin& origin) {
+  /// Starts loading a box: into `planes` if it is asynchronous, and else into registers.
+  void fetch(const Origin& origin, T* planes) {
     first_column_ = origin.at[2];
-    const int thread = fresh_thread_index();
+    for_each_unit(origin, planes, [&](const Unit& unit) {
 #pragma unroll
-    for (int round = 0; round < kRounds; ++round) {
-      for_each_pack(origin, Unit(thread, round), [&](int i, const T* address, bool inside) {
-        held_[round][i] = {};
-        if (inside) held_[round][i] = GlobalPack::load(address);
-      });
-    }
+      for (int i = 0; i < kPacks; ++i) {
+        if constexpr (kPlanes.async) {
+          if (unit.exists)
+            copy_or_clear<sizeof(GlobalPack)>(unit.place, unit.addresses[i], unit.inside[i]);
+        } else {
+          held_[unit.round][i] = {};
+          if (unit.inside[i]) held_[unit.round][i] = GlobalPack::load(unit.addresses[i]);
+        }
+      }
+    });
   }
 
-  /// From the registers to shared memory.
-  void deposit() const {
-    const int thread = fresh_thread_index();
-#pragma unroll
-    for (int round = 0; round < kRounds; ++round) {
-      const Unit unit(thread, round);
-      if (!unit.exists) continue;
+  /// Completes this thread's part of the box in shared memory.
+  void deposit(T* planes) const {
+    if constexpr (kPlanes.async) return await_copies();
+    for_each_unit({}, planes, [&](const Unit& unit) {
 #pragma unroll
       for (int c = 0; c < kChannels; ++c) {
-        RowPack row = row_of(held_[round], c);
+        RowPack row = row_of(held_[unit.round], c);
         if constexpr (kBordered && !kPlanes.channels_last)
           row = as_border(row, first_column_ + unit.column, ref_.extent[2]);
-        row.store(place(unit, c));
+        if (unit.exists) row.store(unit.place + c * kChannelStride);
       }
-    }
+    });
   }
 
   /// From shared memory to the tensor. A thread reads the places that its own deposit writes.
-  void flush(const Origin& origin) const {
-    const int thread = fresh_thread_index();
-#pragma unroll 4
-    for (int round = 0; round < kRounds; ++round) {
-      const Unit unit(thread, round);
-      if (!unit.exists) continue;
-      RowPack rows[kChannels];
+  void flush(const Origin& origin, T* planes) const {
+    for_each_unit(origin, planes, [&](const Unit& unit) {
+      RowPack rows[kChannels] = {};
 #pragma unroll
-      for (int c = 0; c < kChannels; ++c) rows[c] = RowPack::load(place(unit, c));
-      for_each_pack(origin, unit, [&](int i, T* address, bool inside) {
-        if (inside) pack_of(rows, i).store(address);
-      });
-    }
+      for (int c = 0; c < kChannels; ++c) {
+        if (unit.exists) rows[c] = RowPack::load(unit.place + c * kChannelStride);
+      }
+#pragma unroll
+      for (int i = 0; i < kPacks; ++i) {
+        if (unit.inside[i]) pack_of(rows, i).store(unit.addresses[i]);
+      }
+    });
   }
 
  private:
   static constexpr int kChannels = kPlanes.unit_channels;
   static constexpr int kColumns = kPlanes.unit_columns;
-  static constexpr int kUnits = kPlanes.units();
-  static constexpr int kRounds = (kUnits + kThreads - 1) / kThreads;
-  static constexpr int kPacks = kPlanes.channels_last ? kColumns : kChannels;
+  static constexpr int kChannelStride = kPlanes.stride[kChannelAxis];
+  static constexpr int kRounds = kPlanes.rounds();
+  static constexpr int kPacks = kPlanes.channels_last ? kColumns : 1;
   using GlobalPack = Pack<T, kPlanes.channels_last ? kChannels : kColumns>;
   using RowPack = Pack<T, kColumns>;
 
-  /// A unit's place in the box. Neighbouring threads follow global memory.
   struct Unit {
-    bool exists;
-    int channel;
-    int row;
-    int column;
-
-    Unit(int thread, int round) {
-      constexpr SmemPlanes planes = kPlanes;
-      constexpr unsigned kGroups = planes.channels / kChannels;
-      constexpr unsigned kAlong = planes.extent[2] / kColumns;
-      constexpr unsigned kRows = planes.rows();
-      const unsigned index = round * kThreads + thread;
-      const unsigned position = planes.channels_last ? index / kGroups : index % (kRows * kAlong);
-      exists = (round + 1) * kThreads <= kUnits || index < kUnits;
-      channel = kChannels * (planes.channels_last ? index % kGroups : index / (kRows * kAlong));
-      row = position / kAlong;
-      column = position % kAlong * kColumns;
-    }
+    T* place;  ///< In shared memory.
+    T* addresses[kPacks];
+    bool inside[kPacks];  ///< The tensor.
+    bool exists = true;   ///< In the box.
+    int round = 0;
+    int column = 0;
   };
 
-  T* place(const Unit& unit, int c) const {
-    constexpr SmemPlanes planes = kPlanes;
-    return planes_ + unit.channel / kChannels * planes.start(kChannels) + c * planes.start(1) +
-           unit.row * planes.pitch + unit.column;
-  }
+  /// One axis of the tensor. Within a box, offsets in bytes fit 32 bits.
+  struct Axis {
+    int first;  ///< Of the box.
+    int size;
+    Long stride;
+  };
 
-  /// Both positions count from the origin.
-  template <int kRun = 1>
-  int read_for(const Origin& origin, int a, int at) const {
-    if (!kBordered || !has_border(a)) return at;
-    return bordered<kRun>(a, origin.at[a] + at, ref_.extent[a]) - origin.at[a];
-  }
-
-  /// Calls `visit(i, address, inside the tensor)` for each of a unit's accesses to global memory.
   template <class Visit>
-  void for_each_pack(const Origin& origin, const Unit& unit, const Visit& visit) const {
-    constexpr SmemPlanes planes = kPlanes;
-    const auto row = static_cast<unsigned>(unit.row);
-    const int h = read_for(origin, 1, row % planes.extent[1]);
-    const int d = read_for(origin, 0, row / planes.extent[1] % planes.extent[0]);
-    const int n = planes.samples > 1 ? row / planes.extent[1] / planes.extent[0] : 0;
-    const bool row_inside = unit.exists && origin.sample + n < arguments_.batch &&
-                            within(origin.at[0] + d, ref_.extent[0]) &&
-                            within(origin.at[1] + h, ref_.extent[1]);
-
-    // Within a box, offsets fit 32 bits.
+  void for_each_unit(const Origin& origin, T* planes, const Visit& visit) const {
+    constexpr unsigned kThreads = kPlanes.threads_within(kBoxAxes);
+    const auto thread = static_cast<unsigned>(fresh_thread_index());
+    if (thread >= kThreads) return;
     const Strides& strides = ref_.strides;
-    const int channel_stride = planes.channels_last ? 1 : static_cast<int>(strides.channel);
-    const int column_stride = planes.channels_last ? static_cast<int>(strides.spatial[2]) : 1;
-    T* const first = tensor_ + strides.at(origin.sample, origin.channel, origin.at);
-    const int offset = n * static_cast<int>(strides.outer) +
-                       d * static_cast<int>(strides.spatial[0]) +
-                       h * static_cast<int>(strides.spatial[1]);
+    const Axis axes[] = {
+        {origin.sample, arguments_.batch, strides.outer},
+        {origin.channel, arguments_.channels, kPlanes.channels_last ? 1 : strides.channel},
+        {origin.at[0], ref_.extent[0], strides.spatial[0]},
+        {origin.at[1], ref_.extent[1], strides.spatial[1]},
+        {origin.at[2], ref_.extent[2], kPlanes.channels_last ? strides.spatial[2] : 1}};
+    Long offset = 0;
+#pragma unroll
+    for (const Axis& axis : axes) offset += axis.first * axis.stride;
+    Unit unit{.place = planes};
 #pragma unroll
     for (int i = 0; i < kPacks; ++i) {
-      const int channel = unit.channel + (planes.channels_last ? 0 : i);
-      const int column = read_for<planes.channels_last ? 1 : kColumns>(
-          origin, 2, unit.column + (planes.channels_last ? i : 0));
-      visit(i, first + (offset + channel * channel_stride + column * column_stride),
-            row_inside && origin.channel + channel < arguments_.channels &&
-                within(origin.at[2] + column, ref_.extent[2]));
+      unit.addresses[i] = tensor_ + offset;
+      unit.inside[i] = true;
+    }
+    step_along<0>(axes, thread, unit, visit);
+  }
+
+  /// One level of the loops over the box's axes.
+  template <int kLevel, class Visit>
+  static void step_along(const Axis (&axes)[kBoxAxes], unsigned thread, const Unit& outer,
+                         const Visit& visit) {
+    constexpr int kAxis = kPlanes.axis_of_loop(kLevel);
+    constexpr int kThreads = kPlanes.threads[kAxis];
+    constexpr unsigned kInnerThreads = kPlanes.threads_within(kAxis);
+    constexpr int kUnit = kPlanes.unit(kAxis);
+    constexpr int kSteps = kPlanes.steps(kAxis);
+    constexpr int kExtent = kPlanes.extent[kAxis];
+    constexpr int kPitch = kPlanes.place_along(kAxis, kUnit);
+    constexpr bool kHasBorder = kBordered && kAxis >= kDepthAxis && has_border(kAxis - kDepthAxis);
+    constexpr int kRun = kAxis == kColumnAxis && !kPlanes.channels_last ? kColumns : 1;
+    const Axis& axis = axes[kAxis];
+    const int own = thread / kInnerThreads % kThreads;
+    const int bytes = static_cast<int>(axis.stride * sizeof(T));
+
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      const int gone = step * kThreads * kUnit;
+      const bool fits = gone + kThreads * kUnit <= kExtent || gone + own * kUnit < kExtent;
+      Unit unit = outer;
+      unit.place += own * kPitch + step * kThreads * kPitch;
+      unit.exists &= fits;
+      unit.round = unit.round * kSteps + step;
+      if (kAxis == kColumnAxis) unit.column = own * kUnit + gone;
+#pragma unroll
+      for (int i = 0; i < kPacks; ++i) {
+        const int first = axis.first + own * kUnit;
+        int at = first + gone + (kAxis == kColumnAxis ? i : 0);
+        if constexpr (kHasBorder) at = bordered<kRun>(kAxis - kDepthAxis, at, axis.size);
+        // The outer loops' bounds hide in the size, which leaves one comparison for each unit.
+        unit.inside[i] = within(at, opaque(outer.inside[i] && fits ? axis.size : 0));
+        if (kThreads > 1) unit.addresses[i] = advance(unit.addresses[i], own * kUnit, bytes);
+        if (at != first) unit.addresses[i] = advance(unit.addresses[i], at - first, bytes);
+      }
+      if constexpr (kLevel + 1 < kBoxAxes) {
+        step_along<kLevel + 1>(axes, thread, unit, visit);
+      } else {
+        visit(unit);
+      }
     }
   }
 
@@ -140,10 +161,12 @@ class PlaneLoader {
   }
 
   static RowPack row_of(const GlobalPack (&packs)[kPacks], int c) {
-    if constexpr (kPlanes.channels_last) {
-      return {{halves(packs[0].words[c / 2], packs[1].words[c / 2], c % 2 != 0)}};
+    if constexpr (!kPlanes.channels_last) {
+      return packs[0];
+    } else if constexpr (sizeof(T) == 4) {
+      return {{packs[0].words[c]}};
     } else {
-      return packs[c];
+      return {{halves(packs[0].words[c / 2], packs[1].words[c / 2], c % 2 != 0)}};
     }
   }
 
@@ -151,20 +174,23 @@ class PlaneLoader {
     if constexpr (kPlanes.channels_last) {
       GlobalPack pack;
 #pragma unroll
-      for (int c = 0; c < kChannels; c += 2) {
-        pack.words[c / 2] = static_cast<typename GlobalPack::Word>(
-            halves(rows[c].words[0], rows[(c + 1) % kChannels].words[0], i != 0));
+      for (int c = 0; c < kChannels; c += 4 / sizeof(T)) {
+        if constexpr (sizeof(T) == 4) {
+          pack.words[c] = rows[c].words[0];
+        } else {
+          pack.words[c / 2] = static_cast<typename GlobalPack::Word>(
+              halves(rows[c].words[0], rows[(c + 1) % kChannels].words[0], i != 0));
+        }
       }
       return pack;
     } else {
-      return rows[i];
+      return rows[0];
     }
   }
 
   T* tensor_;
   const TensorRef& ref_;
   const ToeplitzArguments& arguments_;
-  T* planes_;
   GlobalPack held_[kRounds][kPacks];
   int first_column_;  ///< Of the box that is held.
 };

@@ -1,4 +1,4 @@
-// Working out sixteen rows of the banded product again, after a NaN was found among their sums.
+// Working out a row of sixteen lines again, after one of their sums was found not to be finite.
 //
 // The band's zeros turn a non-finite element into NaN outside its window. Three more products, on
 // the same tensor cores, tell what each sum should be:
@@ -11,24 +11,28 @@
 // products are one infinity. Otherwise the sum is NaN.
 #pragma once
 
-#include "backends/gpu/device/epilogue.cuh"
-#include "backends/gpu/families/depthwise_toeplitz/rows.cuh"
+#include "backends/gpu/families/depthwise_toeplitz/band.cuh"
 
 namespace faltung::gpu::kernels {
 
 template <class T, ToeplitzConfig kConfig>
 class ToeplitzRepair {
- public:
-  ToeplitzRepair(const ToeplitzWarp<kConfig>& warp, int first_row)
-      : warp_(warp), first_row_(first_row) {}
+  using Line = kernels::Line<T, kConfig>;
+  using Band = kernels::Band<T, kConfig>;
+  static constexpr int kChunks = kConfig.chunks;
+  using Sums = float[kChunks][4];
 
-  /// A whole warp calls this. It writes the rows to the target box.
-  void run(const Epilogue<T>& epilogue, float bias) {
-    Sums sums = {};
+ public:
+  ToeplitzRepair(const ToeplitzWarp<kConfig>& warp, const Line& line) : warp_(warp), line_(line) {}
+
+  /// A whole warp calls this.
+  void run(int row, float bias, Sums& sums) {
     Sums counts;
+#pragma unroll
+    for (int i = 0; i < 4 * kChunks; ++i) sums[i / 4][i % 4] = 0;
 #pragma unroll 1
     for (int product = kCount; product <= kFinite; ++product) {
-      if (product != kBalance || any_in_warp(infinite_ != 0)) multiply(product, sums);
+      if (product != kBalance || any_in_warp(infinite_ != 0)) multiply(product, row, sums);
       if (product == kFinite) break;
       bool clean = false;
 #pragma unroll
@@ -37,93 +41,92 @@ class ToeplitzRepair {
         float& count = counts[i / 4][i % 4];
         if (product == kCount) count = sum;
         const float verdict = __uint_as_float(fabsf(sum) == count ? 0x7f800000 : 0x7fffffff);
-        sum = product == kCount || count == 0 ? 0 : sum * verdict;
+        sum = product == kCount ? 0 : kScale * bias + (count == 0 ? 0 : sum * verdict);
         clean |= count == 0;
       }
       if (product == kBalance && !any_in_warp(clean)) break;
     }
-    store(sums, epilogue, bias);
+#pragma unroll
+    for (int i = 0; i < 4 * kChunks; ++i) sums[i / 4][i % 4] /= kScale;
   }
 
  private:
-  using Row = MatrixRow<T, kConfig>;
-  using Band = kernels::Band<T, kConfig>;
-  static constexpr int kChunks = kConfig.chunks;
-  using Sums = float[kChunks][4];
   enum Product { kCount, kBalance, kFinite };
+  /// The head of the largest f32 is infinite, so the finite sum is that of the halves.
+  static constexpr float kScale = sizeof(T) == 4 ? 0.5F : 1;
 
-  // These work on both halves of a word. A flag is a half's sign bit; shifted down by one, it is
-  // the number 2 in both formats, which serves as the unit of the count and the balance.
-  static constexpr unsigned kSigns = 0x80008000;
-  static constexpr unsigned kInfinity = T::kFormat == Format::bf16 ? 0x7f80 : 0x7c00;
+  // These work on all elements of a word. A flag is an element's sign bit; shifted down by one, it
+  // is the number 2 in every format, which serves as the unit of the count and the balance.
+  static constexpr int kBits = 8 * sizeof(T);
+  static constexpr unsigned kEach = sizeof(T) == 2 ? 0x10001 : 1;
+  static constexpr unsigned kSign = 1U << (kBits - 1);
+  static constexpr unsigned kSigns = kSign * kEach;
+  static constexpr unsigned infinity() {
+    if constexpr (sizeof(T) == 2) return T::kFormat == Format::bf16 ? 0x7f80 : 0x7c00;
+    return 0x7f800000;
+  }
   static unsigned at_least(unsigned word, unsigned magnitude) {
-    return ((word & ~kSigns) + (0x8000 - magnitude) * 0x10001) & kSigns;
+    return ((word & ~kSigns) + (kSign - magnitude) * kEach) & kSigns;
   }
   static unsigned signed_unit(unsigned word, unsigned flags) { return flags >> 1 | (word & flags); }
 
-  void multiply(int product, Sums& sums) {
+  void multiply(int product, int row, Sums& sums) {
     constexpr ToeplitzConfig b = kConfig;
-    const Row row(warp_.channel, first_row_ + warp_.lane % kMatrixRows);
 #pragma unroll 1
-    for (int r = 0; r < b.filter_rows(); ++r) {
-      const int tap_d = r / b.axes[1].kernel;
-      const int tap_h = r % b.axes[1].kernel;
-      if (!any_in_warp(row.meets(tap_d, tap_h))) continue;
-      Band band(warp_, r);
-      unsigned window[2 * Band::kWindow];
-      load_chunks<Band::kWindow, false>(window, row.source(tap_d, tap_h), warp_.lane);
-      if (product == kCount) {
-        to_counts(window, band);
-      } else if (product == kBalance) {
-        to_signs(window, band);
-      } else {
-#pragma unroll
-        for (unsigned& word : window) word &= ~((at_least(word, kInfinity) >> 15) * 0xffff);
-      }
-      band.multiply(sums, window);
+    for (int pair = 0; pair < b.axes[0].kernel * b.filter_pairs(); ++pair) {
+      const int tap_d = pair / b.filter_pairs();
+      const int own_row = 2 * (row + pair % b.filter_pairs()) + warp_.lane / kMatrixLines;
+      if (!any_in_warp(line_.meets(tap_d, own_row))) continue;
+      const T* const source = line_.source(tap_d, own_row);
+      band_for(product, pair).multiply(sums, [&](int block) {
+        unsigned words[4];
+        Band::load_source(words, source, block);
+        restate(product, words);
+        return Fragment<T, 4>(words);
+      });
     }
   }
 
-  void to_counts(unsigned (&window)[2 * Band::kWindow], Band& band) {
+  void restate(int product, unsigned (&words)[4]) {
+    const auto infinite = [](unsigned word) {
+      return at_least(word, infinity()) ^ at_least(word, infinity() + 1);
+    };
+    if (product == kCount) {
 #pragma unroll
-    for (unsigned& word : window) {
-      const unsigned flags = at_least(word, kInfinity);
-      infinite_ |= flags ^ at_least(word, kInfinity + 1);
-      word = flags >> 1;
+      for (unsigned& word : words) {
+        infinite_ |= infinite(word);
+        word = at_least(word, infinity()) >> 1;
+      }
+    } else if (product == kBalance) {
+#pragma unroll
+      for (unsigned& word : words) word = signed_unit(word, infinite(word));
+    } else {
+#pragma unroll
+      for (unsigned& word : words) {
+        word &= ~((at_least(word, infinity()) >> (kBits - 1)) * (2 * kSign - 1));
+        if (sizeof(T) == 4) word = __builtin_bit_cast(unsigned, kScale* __uint_as_float(word));
+      }
     }
+  }
+
+  Band band_for(int product, int pair) const {
+    Band band(warp_, pair);
+    if (product == kFinite) return band;
 #pragma unroll
     for (int i = 0; i < Band::kOffsets; ++i) {
-      const int diagonal = Band::diagonal(warp_.lane, i);
-      band.words[i] = (Band::tap_on(diagonal) < 0 ? 0 : 0x4000) |
-                      (Band::tap_on(diagonal + 1) < 0 ? 0 : 0x40000000);
+      auto& block = band.blocks[i];
+      const unsigned signs[] = {signed_unit(block.words[0], at_least(block.words[0], 1)),
+                                signed_unit(block.words[1], at_least(block.words[1], 1))};
+      block = product == kBalance
+                  ? typename Band::Block(signs)
+                  : Band::block_at(pair, Band::diagonal(warp_.lane, i),
+                                   [](const unsigned (&)[3]) { return kSign >> 1; });
     }
-  }
-
-  static void to_signs(unsigned (&window)[2 * Band::kWindow], Band& band) {
-#pragma unroll
-    for (unsigned& word : window) {
-      word = signed_unit(word, at_least(word, kInfinity) ^ at_least(word, kInfinity + 1));
-    }
-#pragma unroll
-    for (unsigned& word : band.words) word = signed_unit(word, at_least(word, 1));
-  }
-
-  void store(const Sums& sums, const Epilogue<T>& epilogue, float bias) const {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const Row row(warp_.channel, first_row_ + 8 * half + warp_.lane / 4);
-      if (!row.exists()) continue;
-#pragma unroll
-      for (int chunk = 0; chunk < kChunks; ++chunk) {
-        T* const place = row.target() + chunk * kChunkColumns + warp_.lane % 4 * 2;
-        float pair[2] = {sums[chunk][2 * half] + bias, sums[chunk][2 * half + 1] + bias};
-        epilogue.template store<2>(place, pair);
-      }
-    }
+    return band;
   }
 
   const ToeplitzWarp<kConfig>& warp_;
-  int first_row_;
+  const Line& line_;
   unsigned infinite_ = 0;  ///< Not zero once this lane has seen an infinity.
 };
 

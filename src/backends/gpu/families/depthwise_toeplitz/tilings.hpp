@@ -9,11 +9,11 @@
 
 namespace faltung::gpu::toeplitz {
 
-/// Whether a box can be filled from this operand: its channels or its columns are adjacent.
-bool can_load_planes(const Problem& problem, Operand operand);
+/// The blocks of the band that meet the source, over all the chunks of a line.
+int band_blocks(const kernels::ToeplitzConfig& config);
 
 /// Calls `visit` with each shape that might suit a problem of stride one.
-void for_each_config(const Problem& problem, const Recipe& wanted,
+void for_each_config(const Problem& problem, int shared_bytes, const Recipe& wanted,
                      const std::function<void(const kernels::ToeplitzConfig&)>& visit);
 
 }  // namespace faltung::gpu::toeplitz

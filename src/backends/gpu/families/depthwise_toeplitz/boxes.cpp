@@ -1,0 +1,131 @@
+#include "backends/gpu/families/depthwise_toeplitz/boxes.hpp"
+
+#include <algorithm>
+
+#include "backends/gpu/codegen/fusion.hpp"
+
+namespace faltung::gpu::toeplitz {
+namespace {
+
+using enum kernels::BoxAxis;
+using kernels::SmemPlanes;
+using kernels::ToeplitzConfig;
+
+/// Shared memory serves eight pieces of 16 bytes at once, if they lie in different banks.
+constexpr int kPieceBytes = 16;
+constexpr int kPieces = 8;
+
+/// The least number from `pieces` on that leaves this remainder.
+int padded(int pieces, int remainder, int modulus) {
+  return pieces + ((remainder - pieces) % modulus + modulus) % modulus;
+}
+
+int most_elements(const Problem& problem, Operand operand) {
+  return member(problem, operand).alignment / size_of(problem.dtype);
+}
+
+int64_t outer_strides(const Layout& layout) {
+  return layout.outer | layout.spatial[kDepth] | layout.spatial[kHeight];
+}
+
+}  // namespace
+
+bool is_channels_last(const Problem& problem, Operand operand) {
+  const Layout& layout = member(problem, operand);
+  return layout.channel == 1 && std::abs(layout.spatial[kWidth]) > 1;
+}
+
+bool can_load_planes(const Problem& problem, Operand operand) {
+  const bool one_column = view(problem, operand).sizes[4] == 1;
+  return is_channels_last(problem, operand) || one_column ||
+         member(problem, operand).spatial[kWidth] == 1;
+}
+
+int widest_run(const Problem& problem, Operand operand) {
+  if (is_channels_last(problem, operand)) return 1;
+  const Layout& layout = member(problem, operand);
+  return dividing_power_of_two(
+      outer_strides(layout) | layout.channel | view(problem, operand).sizes[4],
+      most_elements(problem, operand));
+}
+
+/// Eight neighbouring lines are some samples by some rows. The samples are spread evenly over the
+/// banks, and rows of an odd length fill the places between.
+void pad_boxes(ToeplitzConfig& config) {
+  const int piece = kPieceBytes / config.element_bytes;
+  const int rows = std::max(kPieces / config.target.extent[kSampleAxis], 1);
+  for (SmemPlanes* planes : {&config.source, &config.target}) {
+    const int* const extent = planes->extent;
+    const int row = extent[kColumnAxis] / piece | (rows > 1 ? 1 : 0);
+    const int plane = padded(extent[kRowAxis] * row, config.target.extent[kRowAxis] * row,
+                             extent[kDepthAxis] > 1 ? rows : 1);
+    const int sample = padded(extent[kDepthAxis] * plane, rows, rows < kPieces ? 2 * rows : 1);
+    planes->stride[kRowAxis] = row * piece;
+    planes->stride[kDepthAxis] = plane * piece;
+    planes->stride[kSampleAxis] = sample * piece;
+    planes->stride[kChannelAxis] = extent[kSampleAxis] * sample * piece;
+  }
+}
+
+void set_units(ToeplitzConfig& config, const Problem& problem) {
+  const int piece = kPieceBytes / config.element_bytes;
+  for (const bool is_source : {true, false}) {
+    SmemPlanes& planes = is_source ? config.source : config.target;
+    const Operand operand = is_source ? source_of(problem) : target_of(problem);
+    const Layout& layout = member(problem, operand);
+    planes.channels_last = is_channels_last(problem, operand);
+    if (planes.channels_last) {
+      planes.unit_columns = 4 / config.element_bytes;
+      planes.unit_channels = dividing_power_of_two(
+          outer_strides(layout) | layout.spatial[kWidth] | problem.groups | config.channels(),
+          most_elements(problem, operand));
+      const int size = planes.unit_channels * planes.stride[kChannelAxis] / piece;
+      const int apart = std::max(kPieces * planes.unit_channels / config.channels(), 1);
+      planes.skew = (padded(size, apart, kPieces) - size) * piece;
+      continue;
+    }
+    const Axis& width = problem.axes[kWidth];
+    planes.unit_columns = widest_run(problem, operand);
+    if (is_source) {
+      planes.unit_columns = dividing_power_of_two(config.axes[kWidth].lead, planes.unit_columns);
+      if (!allows_runs(width, planes.unit_columns)) planes.unit_columns = 1;
+    }
+    // The border is made from a run while that is in registers.
+    const bool is_amended = planes.unit_columns > 1 && border_width(width) > 0 &&
+                            width.padding_mode != PaddingMode::circular;
+    planes.async = planes.unit_columns * config.element_bytes >= 4 &&
+                   (is_source ? !is_amended : config.weight_pass);
+  }
+}
+
+void spread_threads(ToeplitzConfig& config) {
+  for (SmemPlanes* planes : {&config.source, &config.target}) {
+    int left = config.threads();
+    for (int place = 0; place < kBoxAxes; ++place) {
+      const int axis = planes->axis_at(place);
+      const int units = planes->extent[axis] / planes->unit(axis);
+      const int steps = (units + left - 1) / left;
+      planes->threads[axis] = (units + steps - 1) / steps;
+      left /= planes->threads[axis];
+    }
+  }
+}
+
+/// Threads may step up to twice as far as the box reaches. A border may repeat any part of its
+/// axis.
+bool is_compact(const ToeplitzConfig& config, const Problem& problem) {
+  const auto fits = [&](const SmemPlanes& planes, Operand operand) {
+    const View shape = view(problem, operand);
+    double total = 0;
+    for (int axis = 0; axis < kBoxAxes; ++axis) {
+      const Axis* const spatial = axis < kDepthAxis ? nullptr : &problem.axes.at(axis - kDepthAxis);
+      const bool repeats = spatial != nullptr && spatial->padding_mode != PaddingMode::zeros;
+      total += static_cast<double>(2 * (planes.extent[axis] - 1) + (repeats ? spatial->in : 0)) *
+               std::abs(static_cast<double>(shape.strides.at(axis)));
+    }
+    return total * config.element_bytes < static_cast<double>(kMaxBlocks);
+  };
+  return fits(config.source, source_of(problem)) && fits(config.target, target_of(problem));
+}
+
+}  // namespace faltung::gpu::toeplitz

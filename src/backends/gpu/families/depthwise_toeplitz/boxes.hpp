@@ -1,0 +1,25 @@
+// How a Toeplitz kernel's boxes lie in shared memory, and how its threads move them.
+#pragma once
+
+#include "backends/gpu/families/depthwise_toeplitz/config.hpp"
+#include "problem/shape.hpp"
+
+namespace faltung::gpu::toeplitz {
+
+bool is_channels_last(const Problem& problem, Operand operand);
+
+/// Whether a box can be filled from this operand: its channels or its columns are adjacent.
+bool can_load_planes(const Problem& problem, Operand operand);
+
+/// The most columns in one access to the operand, if a box starts on a multiple of them.
+int widest_run(const Problem& problem, Operand operand);
+
+/// Given the boxes' extents, these set their strides, then their units, and then their threads.
+void pad_boxes(kernels::ToeplitzConfig& config);
+void set_units(kernels::ToeplitzConfig& config, const Problem& problem);
+void spread_threads(kernels::ToeplitzConfig& config);
+
+/// Whether every offset within a box, in bytes, fits 32 bits.
+bool is_compact(const kernels::ToeplitzConfig& config, const Problem& problem);
+
+}  // namespace faltung::gpu::toeplitz
