@@ -1,24 +1,27 @@
-// Fits the cost model of cuda.wgmma to timings.
+// Fits the cost model of a GPU solver to timings.
 //
-//   fit_costs measure < PROBLEMS > TIMINGS    times a sample of each problem's programs on the GPU
-//   fit_costs fit < TIMINGS > TABLE           prints the table that explains them best
+//   fit_costs measure SOLVER < PROBLEMS > TIMINGS    times some of each problem's programs
+//   fit_costs fit SOLVER < TIMINGS > TABLE           prints the table that explains them best
 //
-// PROBLEMS has one on each line. TIMINGS is CSV, and TABLE takes the place of hopper_costs.inc.
+// PROBLEMS has one on each line. TIMINGS is CSV, and TABLE takes the place of the hopper_costs.inc
+// in the solver's folder.
 #include <algorithm>
 #include <cmath>
 #include <iomanip>
 #include <iostream>
 #include <map>
+#include <optional>
 #include <random>
 #include <sstream>
 
 #include "backends/gpu/execute.hpp"
+#include "backends/gpu/families/depthwise_toeplitz/schedules.hpp"
 #include "backends/gpu/families/gemm_wgmma/schedules.hpp"
 #include "backends/gpu/solvers.hpp"
 #include "planner/testbed.hpp"
 #include "problem/merging.hpp"
 
-namespace faltung::gpu::wgmma {
+namespace faltung::gpu {
 namespace {
 
 /// Of each problem's programs, those that the model ranks first, and so many of the others.
@@ -30,43 +33,92 @@ constexpr double kRankingWeight = 4;
 constexpr double kInertia = 0.02;
 
 #define FALTUNG_COST(name) std::pair(#name, &Costs::name)
-constexpr std::array kCosts{FALTUNG_COST(product),
-                            FALTUNG_COST(group),
-                            FALTUNG_COST(shared_byte),
-                            FALTUNG_COST(request),
-                            FALTUNG_COST(cached_byte),
-                            FALTUNG_COST(all_cached_byte),
-                            FALTUNG_COST(distinct_byte),
-                            FALTUNG_COST(copied_box),
-                            FALTUNG_COST(copied_line),
-                            FALTUNG_COST(source_wait),
-                            FALTUNG_COST(weight_wait),
-                            FALTUNG_COST(trip),
-                            FALTUNG_COST(fill_instruction),
-                            FALTUNG_COST(transposed_byte),
-                            FALTUNG_COST(transposed_box),
-                            FALTUNG_COST(boxed_sum),
-                            FALTUNG_COST(staged_sum),
-                            FALTUNG_COST(strip_store),
-                            FALTUNG_COST(tile),
-                            FALTUNG_COST(start),
-                            FALTUNG_COST(first_byte),
-                            FALTUNG_COST(memory_share),
-                            FALTUNG_COST(packing),
-                            FALTUNG_COST(packed_byte),
-                            FALTUNG_COST(reducing),
-                            FALTUNG_COST(partial_byte),
-                            FALTUNG_COST(scattered_weight)};
-static_assert(kCosts.size() * sizeof(double) == sizeof(Costs));
 
-void measure() {
+/// A model names its solver, its table and that table's entries, and finds a recipe's counts.
+struct Wgmma {
+  using Counts = wgmma::Counts;
+  using Costs = wgmma::Costs;
+  static constexpr Family* kFamily = offer_gemm_wgmma;
+  static constexpr auto kPresent = wgmma::hopper_costs;
+  static constexpr std::array kCosts{FALTUNG_COST(product),
+                                     FALTUNG_COST(group),
+                                     FALTUNG_COST(shared_byte),
+                                     FALTUNG_COST(request),
+                                     FALTUNG_COST(cached_byte),
+                                     FALTUNG_COST(all_cached_byte),
+                                     FALTUNG_COST(distinct_byte),
+                                     FALTUNG_COST(copied_box),
+                                     FALTUNG_COST(copied_line),
+                                     FALTUNG_COST(source_wait),
+                                     FALTUNG_COST(weight_wait),
+                                     FALTUNG_COST(trip),
+                                     FALTUNG_COST(fill_instruction),
+                                     FALTUNG_COST(transposed_byte),
+                                     FALTUNG_COST(transposed_box),
+                                     FALTUNG_COST(boxed_sum),
+                                     FALTUNG_COST(staged_sum),
+                                     FALTUNG_COST(strip_store),
+                                     FALTUNG_COST(tile),
+                                     FALTUNG_COST(start),
+                                     FALTUNG_COST(first_byte),
+                                     FALTUNG_COST(memory_share),
+                                     FALTUNG_COST(packing),
+                                     FALTUNG_COST(packed_byte),
+                                     FALTUNG_COST(reducing),
+                                     FALTUNG_COST(partial_byte),
+                                     FALTUNG_COST(scattered_weight)};
+
+  static std::optional<Counts> counts_of(const Problem& problem, const Hardware& hardware,
+                                         const std::string& recipe) {
+    using namespace wgmma;
+    std::optional<Counts> counts;
+    const Layer layer(with_merged_axes(problem));
+    const auto add = [&]<class Config>(const Schedule<Config>& schedule) {
+      if (program_of(layer, schedule).options == recipe) counts = schedule.counts;
+    };
+    if (layer.problem.pass == Pass::weight) {
+      for_each_schedule(layer, hardware, Recipe(recipe), Visit<GradSchedule>(add));
+    } else {
+      for_each_schedule(layer, hardware, Recipe(recipe), Visit<ForwardSchedule>(add));
+    }
+    return counts;
+  }
+};
+
+struct Bands {
+  using Counts = toeplitz::Counts;
+  using Costs = toeplitz::Costs;
+  static constexpr Family* kFamily = offer_depthwise_toeplitz;
+  static constexpr auto kPresent = toeplitz::hopper_costs;
+  static constexpr std::array kCosts{FALTUNG_COST(product),      FALTUNG_COST(instruction),
+                                     FALTUNG_COST(shared_cycle), FALTUNG_COST(request),
+                                     FALTUNG_COST(cached_byte),  FALTUNG_COST(memory_share),
+                                     FALTUNG_COST(lone_product), FALTUNG_COST(lone_multiplying),
+                                     FALTUNG_COST(lone_moving),  FALTUNG_COST(lone_fixed),
+                                     FALTUNG_COST(wait),         FALTUNG_COST(hidden_wait),
+                                     FALTUNG_COST(block),        FALTUNG_COST(start),
+                                     FALTUNG_COST(reducing),     FALTUNG_COST(partial_byte)};
+
+  static std::optional<Counts> counts_of(const Problem& problem, const Hardware& hardware,
+                                         const std::string& recipe) {
+    std::optional<Counts> counts;
+    toeplitz::for_each_schedule(problem, hardware, Recipe(recipe),
+                                [&](const toeplitz::Schedule& each) {
+                                  if (program_of(each, problem, hardware).options == recipe)
+                                    counts = each.counts;
+                                });
+    return counts;
+  }
+};
+
+void measure(Family* family) {
   const Device device = Device::cuda();
   Gpu& gpu = Gpu::at(device);
   std::cout << "problem,recipe,bytes_per_second,microseconds\n";
   for (std::string line; std::getline(std::cin, line);) {
     const Problem problem = canonical(parse_problem(line));
     std::vector<Program> programs =
-        Programs{offer_gemm_wgmma}.on(gpu.hardware(), problem, Recipe("", true)).programs;
+        Programs{family}.on(gpu.hardware(), problem, Recipe("", true)).programs;
     if (programs.size() > kLeaders + kOthers) {
       std::shuffle(programs.begin() + kLeaders, programs.end(), std::mt19937(1));
       programs.resize(kLeaders + kOthers);
@@ -80,110 +132,121 @@ void measure() {
   }
 }
 
-struct Timing {
-  Counts counts;
-  Hardware hardware;
-  double seconds = 0;
-};
-using TimingsByProblem = std::map<std::string, std::vector<Timing>>;
+template <class Model>
+class Fit {
+  using Costs = Model::Costs;
+  static_assert(Model::kCosts.size() * sizeof(double) == sizeof(Costs));
 
-/// A recipe that the solver no longer has is left out.
-TimingsByProblem read_timings() {
-  TimingsByProblem timings;
-  std::string line;
-  std::getline(std::cin, line);
-  while (std::getline(std::cin, line)) {
-    std::string text;
-    std::string recipe;
-    char comma = 0;
-    Timing timing;
-    std::istringstream(line) >> std::quoted(text) >> comma >> std::quoted(recipe) >> comma >>
-        timing.hardware.bandwidth >> comma >> timing.seconds;
-    timing.seconds /= 1e6;
-    const Layer layer(with_merged_axes(canonical(parse_problem(text))));
-    const auto add = [&]<class Config>(const Schedule<Config>& schedule) {
-      timing.counts = schedule.counts;
-      if (program_of(layer, schedule).options == recipe) timings[text].push_back(timing);
-    };
-    if (layer.problem.pass == Pass::weight) {
-      for_each_schedule(layer, timing.hardware, Recipe(recipe), Visit<GradSchedule>(add));
-    } else {
-      for_each_schedule(layer, timing.hardware, Recipe(recipe), Visit<ForwardSchedule>(add));
+ public:
+  /// Reads the timings. A recipe that the solver no longer has is left out.
+  Fit() {
+    std::string line;
+    std::getline(std::cin, line);
+    while (std::getline(std::cin, line)) {
+      std::string text;
+      std::string recipe;
+      char comma = 0;
+      Hardware hardware;
+      double microseconds = 0;
+      std::istringstream(line) >> std::quoted(text) >> comma >> std::quoted(recipe) >> comma >>
+          hardware.bandwidth >> comma >> microseconds;
+      if (const auto counts = Model::counts_of(canonical(parse_problem(text)), hardware, recipe))
+        by_problem_[text].push_back({*counts, hardware, microseconds / 1e6});
     }
   }
-  return timings;
-}
 
-double loss_of(const Costs& costs, const TimingsByProblem& all) {
-  double loss = 0;
-  for (const auto& [text, timings] : all) {
-    double sum = 0;
-    double squares = 0;
-    for (const auto& [counts, hardware, measured] : timings) {
-      const double error = std::log(seconds(counts, hardware, costs) / measured);
-      sum += error;
-      squares += error * error;
-    }
-    loss += squares + kRankingWeight * (squares - sum * sum / static_cast<double>(timings.size()));
-  }
-  for (const auto& [name, cost] : kCosts) {
-    loss += kInertia * std::pow(std::log(costs.*cost / hopper_costs().*cost), 2);
-  }
-  return loss;
-}
-
-/// How far the estimates are off, and how much slower each problem's favourite is than its fastest.
-void report(const char* title, const Costs& costs, const TimingsByProblem& all) {
-  double errors = 0;
-  double count = 0;
-  double regrets = 0;
-  for (const auto& [text, timings] : all) {
-    const auto estimate = [&](const Timing& each) {
-      return seconds(each.counts, each.hardware, costs);
-    };
-    for (const Timing& each : timings) errors += std::abs(std::log(estimate(each) / each.seconds));
-    count += static_cast<double>(timings.size());
-    regrets += std::log(std::ranges::min(timings, {}, estimate).seconds /
-                        std::ranges::min(timings, {}, &Timing::seconds).seconds);
-  }
-  std::cerr << title << ", " << count << " timings: estimates are off by "
-            << 100 * std::expm1(errors / count) << "%, and the first choice is "
-            << 100 * std::expm1(regrets / static_cast<double>(all.size())) << "% behind\n";
-}
-
-/// By coordinate descent, in ever smaller factors.
-void fit() {
-  const TimingsByProblem timings = read_timings();
-  Costs best = hopper_costs();
-  double least = loss_of(best, timings);
-  for (double factor = 2; factor > 1.005;) {
-    const double before = least;
-    for (const auto& [name, cost] : kCosts) {
-      for (const double change : {factor, 1 / factor}) {
-        Costs costs = best;
-        costs.*cost *= change;
-        if (const double loss = loss_of(costs, timings); loss < least) least = loss, best = costs;
+  /// By coordinate descent, in ever smaller factors.
+  void print_table() const {
+    Costs best = Model::kPresent();
+    double least = loss_of(best);
+    for (double factor = 2; factor > 1.005;) {
+      const double before = least;
+      for (const auto& [name, cost] : Model::kCosts) {
+        for (const double change : {factor, 1 / factor}) {
+          Costs costs = best;
+          costs.*cost *= change;
+          if (const double loss = loss_of(costs); loss < least) least = loss, best = costs;
+        }
       }
+      if (least == before) factor = std::sqrt(factor);
     }
-    if (least == before) factor = std::sqrt(factor);
+    report("Before", Model::kPresent());
+    report("After", best);
+    for (const auto& [name, cost] : Model::kCosts) {
+      std::cout << '.' << name << " = " << std::setprecision(3) << best.*cost << ",\n";
+    }
   }
-  report("Before", hopper_costs(), timings);
-  report("After", best, timings);
-  for (const auto& [name, cost] : kCosts) {
-    std::cout << '.' << name << " = " << std::setprecision(3) << best.*cost << ",\n";
+
+ private:
+  struct Timing {
+    Model::Counts counts;
+    Hardware hardware;
+    double seconds = 0;
+  };
+
+  [[nodiscard]] double loss_of(const Costs& costs) const {
+    double loss = 0;
+    for (const auto& [text, timings] : by_problem_) {
+      double sum = 0;
+      double squares = 0;
+      for (const auto& [counts, hardware, measured] : timings) {
+        const double error = std::log(seconds(counts, hardware, costs) / measured);
+        sum += error;
+        squares += error * error;
+      }
+      loss +=
+          squares + kRankingWeight * (squares - sum * sum / static_cast<double>(timings.size()));
+    }
+    for (const auto& [name, cost] : Model::kCosts) {
+      loss += kInertia * std::pow(std::log(costs.*cost / Model::kPresent().*cost), 2);
+    }
+    return loss;
   }
+
+  /// How far the estimates are off, and how much slower each problem's favourite is than its
+  /// fastest.
+  void report(const char* title, const Costs& costs) const {
+    double errors = 0;
+    double count = 0;
+    double regrets = 0;
+    for (const auto& [text, timings] : by_problem_) {
+      const auto estimate = [&](const Timing& each) {
+        return seconds(each.counts, each.hardware, costs);
+      };
+      for (const Timing& each : timings)
+        errors += std::abs(std::log(estimate(each) / each.seconds));
+      count += static_cast<double>(timings.size());
+      regrets += std::log(std::ranges::min(timings, {}, estimate).seconds /
+                          std::ranges::min(timings, {}, &Timing::seconds).seconds);
+    }
+    std::cerr << title << ", " << count << " timings: estimates are off by "
+              << 100 * std::expm1(errors / count) << "%, and the first choice is "
+              << 100 * std::expm1(regrets / static_cast<double>(by_problem_.size()))
+              << "% behind\n";
+  }
+
+  std::map<std::string, std::vector<Timing>> by_problem_;
+};
+
+template <class Model>
+void run(std::string_view command) {
+  command == "fit" ? Fit<Model>().print_table() : measure(Model::kFamily);
 }
 
 }  // namespace
-}  // namespace faltung::gpu::wgmma
+}  // namespace faltung::gpu
 
 int main(int count, char** arguments) try {
-  const std::string_view command = count == 2 ? arguments[1] : "";
-  if (command != "measure" && command != "fit") {
-    std::cerr << "usage: fit_costs measure < PROBLEMS, or fit_costs fit < TIMINGS\n";
+  using namespace faltung::gpu;
+  const std::map<std::string_view, void (*)(std::string_view)> solvers{
+      {"cuda.wgmma", run<Wgmma>}, {"cuda.depthwise_bands", run<Bands>}};
+  const std::string_view command = count == 3 ? arguments[1] : "";
+  if ((command != "measure" && command != "fit") || !solvers.contains(arguments[2])) {
+    std::cerr << "usage: fit_costs measure SOLVER < PROBLEMS, or fit_costs fit SOLVER < TIMINGS\n"
+                 "SOLVER is cuda.wgmma or cuda.depthwise_bands\n";
     return 2;
   }
-  command == "fit" ? faltung::gpu::wgmma::fit() : faltung::gpu::wgmma::measure();
+  solvers.at(arguments[2])(command);
 } catch (const std::exception& error) {
   std::cerr << "fit_costs: " << error.what() << '\n';
   return 1;
