@@ -294,8 +294,8 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuui
           "a tensor is plain, and has zeros around it");
   const unsigned element_bytes = type == CU_TENSOR_MAP_DATA_TYPE_UINT16 ? 2 : 4;
   const unsigned line = box[0] * element_bytes;
-  require(line % 16 == 0 && (swizzle == CU_TENSOR_MAP_SWIZZLE_NONE || line == 16U << swizzle),
-          "a box's first axis is whole chunks, and as long as its swizzle");
+  require(line % 16 == 0 && (swizzle == CU_TENSOR_MAP_SWIZZLE_NONE || line <= 16U << swizzle),
+          "a box's first axis is whole chunks, and no longer than its swizzle");
   for (unsigned i = 0; i < rank; ++i) {
     require(sizes[i] >= 1 && sizes[i] <= 1ULL << 32, "a tensor's sizes are in bounds");
     require(box[i] >= 1 && box[i] <= 256 && steps[i] >= 1 && steps[i] <= 8, "a box is in bounds");

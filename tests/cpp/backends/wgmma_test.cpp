@@ -85,6 +85,41 @@ std::vector<Problem> layers() {
   return problems;
 }
 
+std::vector<Problem> grouped_layers() {
+  const std::string last = " x=last w=last y=last";
+  std::vector<Problem> problems;
+  for (const std::string& text : std::initializer_list<std::string>{
+           // Bundles that fill a matrix, of which the last is cut short.
+           "forward bf16 n=3 g=20 c=4 k=4 in=13x16 out=13x16 kernel=3 pad=1 bias=y" + last,
+           "data f16 n=2 g=10 c=8 k=8 in=19x22 out=10x11 kernel=3 stride=2 pad=1 bias=x" + last,
+           "weight bf16 n=3 g=5 c=16 k=16 in=14x14 out=14x14 kernel=3 pad=1 bias=y" + last,
+           "weight f16 n=2 g=10 c=4 k=8 in=17x19 out=9x10 kernel=3 stride=2 pad=1 accumulate" +
+               last,
+           // Bundles that end within a matrix, or within a step.
+           "forward f16 n=2 g=5 c=24 k=24 in=9x14 out=9x14 kernel=3 pad=1 residual=last "
+           "activation=relu" +
+               last,
+           "data bf16 n=2 g=6 c=12 k=12 in=11x8 out=11x8 kernel=3 pad=1" + last,
+           "forward bf16 n=2 g=4 c=36 k=36 in=7x9 out=7x9 kernel=3 pad=1 padding_mode=reflect" +
+               last,
+           "weight bf16 n=2 g=3 c=24 k=24 in=11x16 out=11x16 kernel=3 pad=1 bias=y" + last,
+           // Wide groups, whose weights may be read in place.
+           "forward bf16 n=2 g=2 c=72 k=136 in=301 out=301 kernel=1 bias=y" + last,
+           "data f16 n=2 g=3 c=48 k=48 in=99 out=100 kernel=8 pad=4" + last,
+           "data bf16 n=2 g=2 c=72 k=96 in=150 out=150 kernel=3 pad=1" + last,
+           "weight f16 n=2 g=2 c=48 k=72 in=99 out=100 kernel=16 pad=8 bias=y" + last,
+           // Channels-first.
+           "forward bf16 n=2 g=9 c=8 k=8 in=9x24 out=9x24 kernel=3 pad=1 bias=y residual=first",
+           "data f32 n=2 g=3 c=20 k=24 in=10x12 out=10x12 kernel=3 pad=1",
+           "forward f32 n=2 g=2 c=40 k=48 in=99 out=100 kernel=8 pad=4",
+           "data f16 n=3 g=11 c=5 k=7 in=7x7 out=7x7 kernel=3 pad=1",
+           "weight bf16 n=2 g=5 c=24 k=20 in=9x14 out=9x14 kernel=3 pad=1 bias=y",
+           "weight f16 n=2 g=6 c=16 k=16 in=5x40 out=5x40 kernel=3 pad=1"}) {
+    problems.push_back(canonical(parse_problem(text)));
+  }
+  return problems;
+}
+
 /// The model's favourite, some of the others that an exhaustive search would get, and two with
 /// the boxes of other sizes.
 std::vector<gpu::Program> programs_for(const Problem& problem) {
@@ -104,10 +139,12 @@ std::vector<gpu::Program> programs_for(const Problem& problem) {
   return programs;
 }
 
-TEST(Wgmma, TheseLayersReachEveryPartOfItsKernels) {
+/// The source text of the layers' kernels: for the forward and data passes, and for the weight
+/// pass.
+std::pair<std::string, std::string> sources_of(const std::vector<Problem>& problems) {
   std::string forward;
   std::string weight;
-  for (const Problem& problem : layers()) {
+  for (const Problem& problem : problems) {
     const std::vector<gpu::Program> programs = programs_for(problem);
     EXPECT_FALSE(programs.empty()) << to_string(problem);
     for (const gpu::Program& program : programs) {
@@ -117,6 +154,11 @@ TEST(Wgmma, TheseLayersReachEveryPartOfItsKernels) {
       }
     }
   }
+  return {forward, weight};
+}
+
+TEST(Wgmma, TheseLayersReachEveryPartOfItsKernels) {
+  const auto [forward, weight] = sources_of(layers());
   for (const char* part : {"Route{0}", "Route{1}", "Route{2}", ".amended = true",
                            ".line_bytes = 64", ".matrices = 2"}) {
     EXPECT_TRUE(forward.find(part) != std::string::npos) << part;
@@ -132,12 +174,24 @@ TEST(Wgmma, TheseLayersReachEveryPartOfItsKernels) {
   }
 }
 
-TEST(Wgmma, ProgramsConformOnAGpu) {
+TEST(Wgmma, TheGroupedLayersReachEveryKindOfBundle) {
+  const auto [forward, weight] = sources_of(grouped_layers());
+  for (const char* part : {"Route{0}", "Route{1}", "Route{2}", ".ragged = true"}) {
+    EXPECT_TRUE(forward.find(part) != std::string::npos) << part;
+    EXPECT_TRUE(weight.find(part) != std::string::npos) << part;
+  }
+  for (const char* part : {".leaks = true", ".leaks = false", ".steps = 3", ".matrices = 2",
+                           ".ping_pong = false", ".weights_transposed = true"}) {
+    EXPECT_TRUE(forward.find(part) != std::string::npos) << part;
+  }
+  EXPECT_TRUE(weight.find(".line_bytes = 32") != std::string::npos);
+}
+
+void check_on_a_gpu(const std::vector<Problem>& problems) {
   const Device device = Device::cuda();
   if (const std::string why = unavailable(device); !why.empty()) GTEST_SKIP() << why;
   gpu::Gpu& gpu = gpu::Gpu::at(device);
   if (gpu.hardware().capability != 90) GTEST_SKIP() << "it needs sm_90a";
-  const std::vector<Problem> problems = layers();
   for_each_index(device, problems.size(), [&](std::size_t i) {
     std::vector<Candidate> candidates;
     for (const gpu::Program& program : programs_for(problems[i])) {
@@ -147,6 +201,10 @@ TEST(Wgmma, ProgramsConformOnAGpu) {
     EXPECT_EQ(check_candidates(problems[i], device, candidates), candidates.size());
   });
 }
+
+TEST(Wgmma, ProgramsConformOnAGpu) { check_on_a_gpu(layers()); }
+
+TEST(Wgmma, GroupedProgramsConformOnAGpu) { check_on_a_gpu(grouped_layers()); }
 
 TEST(Wgmma, SaysWhyItDeclines) {
   const auto refusal = [](const std::string& text) {
@@ -161,6 +219,9 @@ TEST(Wgmma, SaysWhyItDeclines) {
               HasSubstr("only circular"));
   EXPECT_THAT(refusal("forward f16" + wide + "out=46 pad=16 padding_mode=circular"),
               HasSubstr("narrower than x"));
+  EXPECT_THAT(refusal("forward f16 g=32 c=2 k=8 in=16 out=16 kernel=1"), HasSubstr("groups of 4"));
+  EXPECT_THAT(refusal("data f16 g=2" + wide + "out=14 accumulate"),
+              HasSubstr("only in the weight"));
 }
 
 }  // namespace

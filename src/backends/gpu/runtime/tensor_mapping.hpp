@@ -27,6 +27,9 @@ struct TensorMapping {
   std::array<std::uint32_t, kRank> box;
   std::array<std::uint32_t, kRank> steps{1, 1, 1, 1, 1};  ///< Between the box's elements.
   bool swizzled = true;  ///< Over the box's first axis, which then has 32, 64 or 128 bytes.
+  /// If not zero, the swizzle has this length instead. In shared memory, each run along a shorter
+  /// first axis then starts a line of its own.
+  int line_bytes = 0;
 };
 
 /// The driver wants more alignment than a kernel's parameter needs.

@@ -8,7 +8,7 @@
 // directly.
 #pragma once
 
-#include "backends/gpu/device/window_sum.cuh"
+#include "backends/gpu/device/nan_search.cuh"
 #include "backends/gpu/families/gemm_mma/block_work.cuh"
 
 namespace faltung::gpu::kernels {
@@ -38,7 +38,7 @@ class Repair {
       const Window window = window_at(first + lane);
       const unsigned wanted = marked && window.exists ? all_groups() : 0;
       bool empty = wanted != 0;
-      const unsigned poisoned = wanted != 0 ? groups_with_nan(window, empty) : 0;
+      const unsigned poisoned = wanted != 0 ? search(window, empty) : 0;
       if (empty) write_bias(window);
       const unsigned left = empty ? 0 : kConfig.accumulate ? wanted : wanted & ~poisoned;
       if (!any_in_warp(left != 0)) continue;
@@ -84,32 +84,10 @@ class Repair {
     return window;
   }
 
-  /// A bit for each group of the block in which the window holds a NaN. It clears `empty` if the
-  /// window meets the source at all.
-  unsigned groups_with_nan(const Window& window, bool& empty) const {
-    const Strides& from = kForward ? p_.x : p_.y;
-    const int channels = work_.arguments.source_channels;
-    const T* const source = static_cast<const T*>(kForward ? work_.pointers.x : work_.pointers.y);
-    unsigned found = 0;
-    for_each_tap<kForward>(p_, window.at, [&](const Long(&)[3], const Long(&met)[3]) {
-      const T* const pixel = source + from.at(window.sample, first_group_ * channels, met);
-      empty = false;
-      // The groups take turns, so that each is decided after its first few channels.
-      int group = 0;
-#pragma unroll 1
-      for (int channel = 0; channel < channels && found != all_groups();) {
-#pragma unroll
-        for (int i = 0; i < kInFlight; ++i) {
-          const float value =
-              read(pixel + (group * channels + min(channel, channels - 1)) * from.channel);
-          found |= value != value ? 1U << group : 0;
-          group = group + 1 == groups_ ? 0 : group + 1;
-          channel += group == 0 ? 1 : 0;
-        }
-      }
-      return found != all_groups();
-    });
-    return found;
+  unsigned search(const Window& window, bool& empty) const {
+    return groups_with_nan<T, kForward, kInFlight>(work_.pointers, p_, window.sample, window.at,
+                                                   first_group_, groups_,
+                                                   work_.arguments.source_channels, empty);
   }
 
   void put(const Window& window, int channel, float sum) const {

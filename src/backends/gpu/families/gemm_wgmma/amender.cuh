@@ -96,7 +96,8 @@ class Amender {
     }
     if (!meets_border) return;
     const T* const tensor = static_cast<const T*>(kReversed ? pointers_.y : pointers_.x);
-    const auto channels = static_cast<int>(kReversed ? p_.out_channels : p_.in_channels);
+    const auto channels =
+        static_cast<int>(p_.groups * (kReversed ? p_.out_channels : p_.in_channels));
     // Few lines lie in a border, so here each lane looks at a line of its own.
 #pragma unroll 1
     for (unsigned own = thread_ % 32; own < kPeriods * kPeriodLines; own += 32) {

@@ -21,7 +21,12 @@ class BlockTiles {
  public:
   BlockTiles(const Pointers& pointers, const WgmmaArguments& arguments)
       : pointers(pointers), arguments(arguments), split_(blockIdx.x) {
-    first_channel = arguments.row_blocks.divmod(split_) * kConfig.pipeline.rows();
+    int row_block = arguments.row_blocks.divmod(split_);
+    if constexpr (kConfig.grouped) {
+      bundle_ = row_block;
+      row_block = arguments.bundle.row_blocks.divmod(bundle_);
+    }
+    first_channel = target_start() + row_block * kConfig.pipeline.rows();
     slice_ = split_;
     first_job_ = arguments.splits.divmod(slice_);
   }
@@ -29,6 +34,18 @@ class BlockTiles {
   const Pointers& pointers;
   const WgmmaArguments& arguments;
   int first_channel;
+
+  /// The channels at which the block's bundle starts and ends, in the target and in the source.
+  int target_start() const { return bundle_ * arguments.bundle.target_channels; }
+  int source_start() const { return bundle_ * arguments.bundle.source_channels; }
+  int target_end() const {
+    if constexpr (!kConfig.grouped) return arguments.target_channels;
+    return min(target_start() + arguments.bundle.target_channels, arguments.target_channels);
+  }
+  int source_end() const {
+    if constexpr (!kConfig.grouped) return arguments.source_channels;
+    return min(source_start() + arguments.bundle.source_channels, arguments.source_channels);
+  }
 
   /// A sample, if each has sums of its own. The block then has jobs in no other.
   int slice() const { return slice_; }
@@ -80,6 +97,7 @@ class BlockTiles {
 #pragma unroll 1
     for (int left = k_tiles(tile); left > 0; --left) {
       Origin origin{tile.origin.sample, block * static_cast<int>(w.source.line_bytes / sizeof(T))};
+      origin.channel += source_start();
       int tap = tile.first_tap;
 #pragma unroll
       for (int a = 0; a < 3; ++a) {
@@ -128,6 +146,7 @@ class BlockTiles {
   }
 
   int split_;
+  int bundle_ = 0;
   int slice_;
   int first_job_;
 };

@@ -8,6 +8,9 @@
 // A job is a box of the target's positions. A k-tile is a part of the window by one line of the
 // source's channels. Its box comes into shared memory once, with a halo, and each tap of the part
 // is then a start address in it.
+//
+// Neighbouring groups form a bundle, which is a layer of its own whose matrix of weights is
+// block-diagonal. A block keeps to one bundle, and reads only its channels.
 #pragma once
 
 #include "backends/gpu/device/arguments.hpp"
@@ -152,6 +155,9 @@ struct WgmmaConfig {
   bool accumulate = false;
   /// Whether weights meet zeros beyond the ends of y, in products that the formula lacks.
   bool gaps = false;
+  bool grouped = false;
+  bool leaks = false;  ///< Whether zeros among the weights meet the channels of other groups.
+  int steps = 0;       ///< Along a line. A bundle's channels may not fill it.
 
   /// The consumers that have jobs of their own, rather than a share of each job's rows.
   [[nodiscard]] constexpr int teams() const { return pipeline.ping_pong ? pipeline.consumers : 1; }
@@ -209,6 +215,7 @@ struct WgmmaGradConfig {
   bool shares_panels = false;
   bool bias = false;
   int row_stages = 0;  ///< Each holds the rows of one box, of either tensor.
+  bool grouped = false;
 
   [[nodiscard]] constexpr int filling_warps() const {
     return target.route == Route::registers ? 4 : 3;
@@ -278,19 +285,27 @@ struct WeightMatrix {
   int pitch;  ///< The elements that one tap has along memory.
 };
 
+/// What each bundle has. The last may be cut short by the tensors' ends.
+struct Bundle {
+  FastDivmod row_blocks;
+  int source_channels, target_channels;
+};
+
 struct WgmmaArguments {
-  /// A launch has mappings for as many of these as it uses.
-  TensorMap weight_map, source_map, target_map, input_map;
+  /// A launch has mappings for as many of these as it uses. The last is the target's again, with
+  /// boxes that are only as wide as a bundle's last matrix.
+  TensorMap weight_map, source_map, target_map, input_map, edge_map;
   DeviceProblem problem;
   TensorRef source, target;
   WindowAxis axes[3];
   WeightMatrix weights;
   int source_channels, target_channels;
-  FastDivmod channel_blocks;  ///< The lines that the source's channels fill.
-  FastDivmod row_blocks;
+  FastDivmod channel_blocks;  ///< The lines that a bundle's channels of the source fill.
+  FastDivmod row_blocks;      ///< Of all bundles.
   int phases;
   int jobs;  ///< In each slice, as are the splits.
   FastDivmod splits;
+  Bundle bundle;
 };
 
 struct WgmmaGradArguments {
@@ -304,6 +319,7 @@ struct WgmmaGradArguments {
   int k_tiles, jobs, splits;
   /// A split's partial sums: those of the weights by filter, tap and channel, and then the bias's.
   Long split_size;
+  Bundle bundle;
 };
 
 /// The kernels that pack the weights and add up their gradient have a thread for each run of
@@ -319,6 +335,8 @@ struct WeightRunsArguments {
   int threads;      ///< Those for the bias aside.
   int splits, lanes;
   Long split_size;
+  /// For packing the matrices of bundles.
+  FastDivmod group_rows, bundled_groups;
 };
 
 }  // namespace faltung::gpu::kernels

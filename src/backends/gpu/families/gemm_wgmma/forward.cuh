@@ -4,6 +4,7 @@
 
 #include "backends/gpu/device/pipeline.cuh"
 #include "backends/gpu/families/gemm_wgmma/amender.cuh"
+#include "backends/gpu/families/gemm_wgmma/leak_repair.cuh"
 #include "backends/gpu/families/gemm_wgmma/line_loader.cuh"
 #include "backends/gpu/families/gemm_wgmma/moments.cuh"
 #include "backends/gpu/families/gemm_wgmma/repair.cuh"
@@ -48,8 +49,7 @@ class WgmmaForward {
 #pragma unroll
     for (int i = 0; i < 2 * kMatrices; ++i) {
       const int channel = first_row + lane_row(i);
-      bias[i / 2][i % 2] =
-          block_.epilogue().bias(channel, channel < block_.arguments.target_channels);
+      bias[i / 2][i % 2] = block_.epilogue().bias(channel, channel < block_.target_end());
     }
     LanePrologue<T, kConfig> prologue(block_.pointers, block_.arguments.problem, block_.slice(),
                                       first_row + lane_row(0),
@@ -76,8 +76,11 @@ class WgmmaForward {
         sums[i / kSums][i % kSums] = bias[i / kSums][i / 2 % 2];
       multiply(tile, turn, first_k_tile, first_matrix, sums);
       store.acquire();
-      if (!kConfig.gaps || !guard.finishes_directly(origin, sums, prologue))
+      if (!kConfig.gaps || !guard.finishes_directly(origin, sums, prologue)) {
+        const LeakRepair<T, kConfig> repair(block_, consumer, sums);
         store.store(origin, sums, prologue);
+        if constexpr (kConfig.leaks) repair.run(origin, [&] { store.await_writes(); });
+      }
       if constexpr (kFusion.moments) moments.add(origin);
     });
     if constexpr (kFusion.moments) moments.finish(first_row);
@@ -180,7 +183,7 @@ class WgmmaForward {
         } else {
           LineLoader<T, kSource, kFillingWarps, kConfig.pipeline.held_words, kHasBorders>(
               kConfig.reversed ? block_.pointers.y : block_.pointers.x, arguments.source,
-              block_.batch(), arguments.source_channels, origin, thread)
+              block_.batch(), block_.source_end(), origin, thread)
               .fill(source_of(state), acquire);
         }
         state.template producer_commit<false>();
@@ -221,8 +224,8 @@ class WgmmaForward {
 #pragma unroll
     for (int m = 0; m < kTapBytes / kMatrixBytes; ++m) {
       const int row = block_.first_channel + m * kWarpgroupRows;
-      const int at[5] = {kConfig.weights_transposed ? row : term, tap,
-                         kConfig.weights_transposed ? term : row};
+      const int at[5] = {kConfig.weights_transposed ? row - block_.target_start() : term, tap,
+                         kConfig.weights_transposed ? block_.source_start() + term : row};
       load_box(to + m * kMatrixBytes, block_.arguments.weight_map, at, barrier);
     }
   }
@@ -278,7 +281,7 @@ class WgmmaForward {
     constexpr int kWeightStep = kTransposed ? 2 * kGroupLines * kLongestLine : kStepBytes;
     wgmma_fence();
 #pragma unroll
-    for (int i = 0; i < kLineBytes / kStepBytes * kMatrices; ++i) {
+    for (int i = 0; i < kConfig.steps * kMatrices; ++i) {
       const int step = i / kMatrices;
       const int a = weights + (i % kMatrices * kMatrixBytes + step * kWeightStep) / kChunkBytes;
       const int b = source + (w.tap_line(tap) * kLineBytes + step * kStepBytes) / kChunkBytes;

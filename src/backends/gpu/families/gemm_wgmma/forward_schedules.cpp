@@ -9,7 +9,7 @@ namespace faltung::gpu::kernels {
 
 FALTUNG_LITERAL(WgmmaConfig, reversed, pipeline, windows, columns, group_pitch, weight_stages,
                 resident_taps, row_stages, weights_transposed, result_vector, staged_bytes,
-                accumulate, gaps)
+                accumulate, gaps, grouped, leaks, steps)
 
 }  // namespace faltung::gpu::kernels
 
@@ -39,8 +39,13 @@ constexpr int kProducerRegisters = 40;
 kernels::WeightMatrix weight_matrix(const Layer& layer) {
   const Problem& problem = layer.problem;
   const int chunk = kChunkBytes / layer.element_bytes();
+  // In place, the data pass finds the next group's filters where it needs zeros. So its terms must
+  // end with a step of their only line, or with a line.
+  const int64_t filters = problem.out_channels;
+  const bool ends_in_time = !layer.is_reversed() || filters % (filters < 64 ? 16 : 32) == 0;
+  const bool is_plain = !layer.is_grouped() || (layer.bundled_groups() == 1 && ends_in_time);
   // f32 is rounded while it is packed.
-  if (problem.dtype != DType::f32 && problem.in_channels % chunk == 0 &&
+  if (is_plain && problem.dtype != DType::f32 && problem.in_channels % chunk == 0 &&
       problem.w == dense_layout(problem, Operand::w, Channels::last)) {
     return {.is_packed = false, .pitch = static_cast<int>(problem.in_channels)};
   }
@@ -101,6 +106,23 @@ bool lay_out_columns(const Layer& layer, WgmmaConfig& config) {
   return config.columns <= kMaxColumns;
 }
 
+/// Whether the steps go on past the last channel of a bundle.
+bool passes_bundle(const Layer& layer, const WgmmaConfig& config) {
+  const int64_t bytes = layer.channels(layer.source) * layer.element_bytes();
+  return config.grouped && bytes % (int64_t{config.steps} * kernels::kStepBytes) != 0;
+}
+
+/// A bundle that is shorter than a line leaves out the steps that it does not reach.
+void lay_out_terms(const Layer& layer, WgmmaConfig& config) {
+  const kernels::LineTile& source = config.windows.source;
+  int64_t bytes = source.line_bytes;
+  if (config.grouped) bytes = std::min(bytes, layer.channels(layer.source) * layer.element_bytes());
+  config.steps = static_cast<int>(ceil_div(bytes, kernels::kStepBytes));
+  // The TMA brings whole lines, which may end in the next bundle.
+  config.leaks = layer.bundled_groups() > 1 ||
+                 (source.route != Route::registers && passes_bundle(layer, config));
+}
+
 /// Returns false if so much shared memory does not hold enough stages.
 bool share_memory(const Layer& layer, WgmmaConfig& config, int bytes, double tiles) {
   const kernels::LineTile& source = config.windows.source;
@@ -132,13 +154,15 @@ bool share_memory(const Layer& layer, WgmmaConfig& config, int bytes, double til
 
 int phases_of(const Layer& layer) { return layer.period(0) * layer.period(1) * layer.period(2); }
 
+/// Of one bundle.
 int64_t row_blocks(const Layer& layer, const WgmmaConfig& config) {
   return ceil_div(layer.channels(layer.target), config.pipeline.rows());
 }
 
 int64_t packed_bytes(const Layer& layer, const kernels::WeightMatrix& matrix) {
   if (!matrix.is_packed) return 0;
-  return layer.channels(layer.target) * taps(layer.problem) * matrix.pitch * layer.element_bytes();
+  return layer.all_channels(layer.target) * taps(layer.problem) * matrix.pitch *
+         layer.element_bytes();
 }
 
 /// Adds what differs between the schedules of one layer.
@@ -152,8 +176,7 @@ void count(const Layer& layer, const WgmmaConfig& config, const Hardware& hardwa
   const double real_bytes = 1.0 * layer.channels(layer.source) * layer.element_bytes() / blocks;
 
   counts.hides_stores = pipeline.ping_pong;
-  counts.add_products(all_taps * source.line_bytes / kernels::kStepBytes,
-                      pipeline.rows() / kWarpgroupRows, config.columns);
+  counts.add_products(all_taps * config.steps, pipeline.rows() / kWarpgroupRows, config.columns);
   counts.groups = all_taps;
   if (source.route == Route::tma) {
     counts.add_copies(k_tiles, source, real_bytes);
@@ -203,13 +226,14 @@ kernels::WgmmaArguments arguments_of(const Layer& layer, const ForwardSchedule& 
       .source = tensor_ref(problem, layer.source),
       .target = tensor_ref(problem, layer.target),
       .weights = weight_matrix(layer),
-      .source_channels = static_cast<int>(layer.channels(layer.source)),
-      .target_channels = static_cast<int>(layer.channels(layer.target)),
+      .source_channels = static_cast<int>(layer.all_channels(layer.source)),
+      .target_channels = static_cast<int>(layer.all_channels(layer.target)),
       .channel_blocks = layer.channel_blocks(windows.source),
-      .row_blocks = row_blocks(layer, schedule.config),
+      .row_blocks = layer.bundles() * row_blocks(layer, schedule.config),
       .phases = phases_of(layer),
       .jobs = static_cast<int>(layer.jobs(windows.cells) / slices_of_sums(problem)),
-      .splits = schedule.splits / slices_of_sums(problem)};
+      .splits = schedule.splits / slices_of_sums(problem),
+      .bundle = layer.bundle(row_blocks(layer, schedule.config))};
   int later_taps = 1;
   for (int a = kWidth; a >= kDepth; later_taps *= static_cast<int>(problem.axes.at(a--).kernel)) {
     kernels::WindowAxis& axis = arguments.axes[a];
@@ -232,7 +256,7 @@ std::vector<TensorMapping> mappings_of(const Layer& layer, const WgmmaConfig& co
   const auto size = static_cast<std::uint64_t>(layer.element_bytes());
   const auto all_taps = static_cast<std::uint64_t>(taps(problem));
   const auto lines =
-      static_cast<std::uint64_t>(is_packed ? layer.channels(layer.target) : problem.out_channels);
+      static_cast<std::uint64_t>(layer.all_channels(is_packed ? layer.target : Operand::y));
   const auto terms = static_cast<std::uint32_t>(config.windows.source.line_bytes / size);
   const std::uint64_t run = pitch * size;
   TensorMapping weights{
@@ -248,20 +272,28 @@ std::vector<TensorMapping> mappings_of(const Layer& layer, const WgmmaConfig& co
   if (!source.channels_last()) return mappings;
 
   mappings.push_back(layer.mapping(layer.target, config.results()));
-  if (problem.accumulate || problem.residual || problem.primal) mappings.push_back(mappings.back());
+  const auto edge = config.grouped ? layer.channels(layer.target) % kWarpgroupRows : 0;
+  if (problem.accumulate || problem.residual || problem.primal || edge > 0)
+    mappings.push_back(mappings.back());
   if (problem.residual) mappings.back().tensor = &kernels::Pointers::residual;
   if (problem.primal) mappings.back().tensor = &kernels::Pointers::primal;
+  if (edge > 0) {
+    mappings.push_back(layer.mapping(layer.target, config.results()));
+    mappings.back().box.front() = static_cast<std::uint32_t>(edge);
+    mappings.back().line_bytes = config.results().line_bytes;
+  }
   return mappings;
 }
 
 Launch packing(const Layer& layer) {
   const kernels::WeightRunsArguments arguments =
       weight_runs(layer, kChunkBytes / layer.element_bytes());
-  return {.source = instantiate({"families/gemm_wgmma/weights.cuh", "wgmma_pack",
-                                 "WeightRunsArguments", layer.problem.dtype}),
-          .blocks = ceil_div(arguments.threads, kPackingThreads),
-          .threads = kPackingThreads,
-          .arguments = as_bytes(arguments)};
+  return {
+      .source = instantiate({"families/gemm_wgmma/weights.cuh", "wgmma_pack", "WeightRunsArguments",
+                             layer.problem.dtype, kernels::literal(layer.is_grouped())}),
+      .blocks = ceil_div(arguments.threads, kPackingThreads),
+      .threads = kPackingThreads,
+      .arguments = as_bytes(arguments)};
 }
 
 }  // namespace
@@ -279,7 +311,8 @@ void for_each_schedule(const Layer& layer, const Hardware& hardware, const Recip
                  .weights_transposed = layer.is_reversed() && !matrix.is_packed,
                  .staged_bytes = stages_sums ? 4 : layer.element_bytes(),
                  .accumulate = problem.accumulate,
-                 .gaps = has_gaps(layer)}};
+                 .gaps = has_gaps(layer),
+                 .grouped = layer.is_grouped()}};
   WgmmaConfig& config = schedule.config;
   kernels::PipelineConfig& pipeline = config.pipeline;
 
@@ -287,6 +320,8 @@ void for_each_schedule(const Layer& layer, const Hardware& hardware, const Recip
       kMaxColumns, parts_of(layer), wanted, [&](const kernels::Windows& windows) {
         config.windows = windows;
         if (!lay_out_columns(layer, config)) return;
+        lay_out_terms(layer, config);
+        if (config.weights_transposed && passes_bundle(layer, config)) return;
         const bool by_tma = windows.source.is_direct();
         const int most_sums = !by_tma          ? kMostSumsBesideLoads
                               : problem.primal ? kMostSumsBesidePrimal
@@ -305,7 +340,7 @@ void for_each_schedule(const Layer& layer, const Hardware& hardware, const Recip
               !wanted.allows("tile", pipeline.rows(), 1)) {
             continue;
           }
-          const int64_t across = slices * row_blocks(layer, config);
+          const int64_t across = slices * layer.bundles() * row_blocks(layer, config);
           const int64_t most_jobs =
               ceil_div(jobs, std::max<int64_t>(hardware.multiprocessors / across, 1));
           schedule.splits = slices * ceil_div(jobs, most_jobs);

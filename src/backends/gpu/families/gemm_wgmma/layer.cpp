@@ -18,6 +18,8 @@ using kernels::Windows;
 
 /// With fewer, most of each product is wasted, and gemm_mma folds columns into their place.
 constexpr int kFewestChannels = 16;
+/// With narrower groups, nearly all of each product is wasted.
+constexpr int kNarrowestGroup = 4;
 /// A box is passed over if it needs this many times the cells that the thriftiest needs.
 constexpr double kMostWaste = 1.2;
 constexpr int kFewestCells = 48;
@@ -51,6 +53,16 @@ std::optional<TensorMapping> mapping_of(const Problem& problem, Operand operand,
   return mapping;
 }
 
+/// As many groups as one matrix has room for. Each bundle must start at a whole chunk of a line.
+int64_t groups_to_bundle(const Problem& problem) {
+  const int64_t chunk = kChunkBytes / size_of(problem.dtype);
+  const int64_t fewest =
+      chunk / dividing_power_of_two(problem.in_channels | problem.out_channels, chunk);
+  const int64_t most =
+      kernels::kWarpgroupRows / std::max({problem.in_channels, problem.out_channels, int64_t{1}});
+  return std::min(std::max(most / fewest * fewest, fewest), problem.groups);
+}
+
 /// The sizes, up to `most`, that share an extent out evenly.
 std::vector<int> even_shares(int64_t extent, int most) {
   std::vector<int> shares;
@@ -65,6 +77,7 @@ std::vector<int> even_shares(int64_t extent, int most) {
 
 Layer::Layer(const Problem& merged)
     : problem(merged),
+      bundled_groups_(groups_to_bundle(merged)),
       channels_last_(mapping_of(merged, Operand::x, Channels::last) &&
                      mapping_of(merged, Operand::y, Channels::last)),
       has_aligned_rows_(
@@ -74,8 +87,8 @@ Layer::Layer(const Problem& merged)
 std::string Layer::refusal() const {
   const bool is_weight_pass = problem.pass == Pass::weight;
   if (problem.dtype == DType::f64) return "it does not take f64";
-  if (problem.groups > 1) return "it takes no groups";
-  if (std::min(problem.in_channels, problem.out_channels) < kFewestChannels) {
+  if (std::string reason = groups_refusal(); !reason.empty()) return reason;
+  if (std::min(channels(Operand::x), channels(Operand::y)) < kFewestChannels) {
     return "it needs 16 channels on both sides";
   }
   if (problem.dtype == DType::f32 && (is_weight_pass || channels_last_)) {
@@ -93,7 +106,8 @@ std::string Layer::refusal() const {
                              kMaxTensorCoreSteps * kernels::kStepBytes) {
     return "its sums would be too long to be accurate";
   }
-  if (std::max(view(problem, Operand::w).elements(), problem.batch) > kMaxCount) {
+  if (view(problem, Operand::w).elements() > kMaxCount / bundled_groups_ ||
+      problem.batch > kMaxCount) {
     return "it counts samples and weights up to 2^29";
   }
   for (const Axis& axis : problem.axes) {
@@ -107,6 +121,21 @@ std::string Layer::refusal() const {
   }
   if (std::string reason = refusal_of_folds(problem); !reason.empty()) return reason;
   return layout_refusal();
+}
+
+std::string Layer::groups_refusal() const {
+  if (!is_grouped()) return {};
+  if (std::min(problem.in_channels, problem.out_channels) < kNarrowestGroup) {
+    return "it needs groups of 4 channels on both sides";
+  }
+  if (has_moments(problem) || has_prologue(problem)) {
+    return "with groups it takes no moments and no prologue";
+  }
+  // What a NaN of another group has spoilt is written again, and by then the old value is gone.
+  if (problem.accumulate && problem.pass != Pass::weight) {
+    return "with groups it accumulates only in the weight pass";
+  }
+  return {};
 }
 
 std::string Layer::layout_refusal() const {
@@ -255,20 +284,24 @@ void Layer::for_each_windows(int most_cells, const std::vector<Extents>& parts,
   }
 }
 
-/// With the widest lines that the channels fill, and with the next narrower ones.
+/// With the widest lines that the channels fill, and with the next narrower ones. The weight pass
+/// multiplies whole lines, so there a bundle also gets the narrowest, if those waste less.
 void Layer::for_each_access(Windows windows, const Recipe& wanted,
                             const Visit<Windows>& visit) const {
   const int64_t channel_bytes = channels(source) * element_bytes();
   const auto widest = static_cast<int>(std::bit_ceil(
       static_cast<std::uint64_t>(std::min<int64_t>(channel_bytes, kernels::kLongestLine))));
-  const int narrowest = std::min(widest, kernels::kLongestLine / 2);
+  const bool ends_in_half = ceil_div(channel_bytes, kernels::kStepBytes) % 2 != 0;
+  const int narrowest = is_grouped() && problem.pass == Pass::weight && ends_in_half
+                            ? kernels::kStepBytes
+                            : std::min(widest, kernels::kLongestLine / 2);
   const int longest = longest_vector(windows);
   kernels::LineTile& tile = windows.source;
   const auto offer = [&](Route route, int vector) {
     tile.route = route;
     tile.vector = vector;
     tile.lead = static_cast<int>(floor_mod(taps_of(kWidth, 0).start, vector));
-    tile.ragged = route == Route::registers && channel_bytes % tile.line_bytes != 0;
+    tile.ragged = route == Route::registers && is_ragged(source, tile.line_bytes / element_bytes());
     if (route != Route::rows || tile.row_chunks() * vector <= TensorMapping::kLongestBox)
       visit(windows);
   };
@@ -310,7 +343,8 @@ std::string Layer::options_of(const Windows& windows) const {
   const auto axes = [&](const Extents& extents) {
     return join(std::span(extents.axes).last(spatial_rank(problem)), "x");
   };
-  return concat("box=", windows.cells.samples, 'x', axes(windows.cells),
+  return concat(is_grouped() ? concat("bundle=", bundled_groups_, ',') : "",
+                "box=", windows.cells.samples, 'x', axes(windows.cells),
                 ",part=", axes(windows.part), 'x', windows.source.line_bytes / element_bytes(),
                 windows.source.route == Route::rows ? ",rows"
                 : channels_last_                    ? ""

@@ -41,8 +41,27 @@ class Layer {
   [[nodiscard]] bool is_channels_last() const { return channels_last_; }
   [[nodiscard]] bool is_reversed() const { return problem.pass == Pass::data; }
   [[nodiscard]] int element_bytes() const { return size_of(problem.dtype); }
-  [[nodiscard]] int64_t channels(Operand operand) const {
+  [[nodiscard]] bool is_grouped() const { return problem.groups > 1; }
+  /// The groups in one bundle, and the bundles. A layer without groups is one bundle.
+  [[nodiscard]] int64_t bundled_groups() const { return bundled_groups_; }
+  [[nodiscard]] int64_t bundles() const { return ceil_div(problem.groups, bundled_groups_); }
+  /// Of one group, of one bundle, and of the whole tensor.
+  [[nodiscard]] int64_t group_channels(Operand operand) const {
     return operand == Operand::x ? problem.in_channels : problem.out_channels;
+  }
+  [[nodiscard]] int64_t channels(Operand operand) const {
+    return bundled_groups_ * group_channels(operand);
+  }
+  [[nodiscard]] int64_t all_channels(Operand operand) const {
+    return problem.groups * group_channels(operand);
+  }
+  /// Whether tiles of so many channels can pass the end of a bundle.
+  [[nodiscard]] bool is_ragged(Operand operand, int tile) const {
+    return channels(operand) % tile != 0 || all_channels(operand) % tile != 0;
+  }
+  /// For a kernel with so many blocks of rows in each.
+  [[nodiscard]] kernels::Bundle bundle(int64_t row_blocks) const {
+    return {row_blocks, static_cast<int>(channels(source)), static_cast<int>(channels(target))};
   }
   /// The longest aligned access to the rows of a channels-first tensor, in elements.
   [[nodiscard]] int vector_of(Operand operand) const;
@@ -82,6 +101,7 @@ class Layer {
 
  private:
   [[nodiscard]] int stride(int a) const { return static_cast<int>(problem.axes.at(a).stride); }
+  [[nodiscard]] std::string groups_refusal() const;
   [[nodiscard]] std::string layout_refusal() const;
   [[nodiscard]] std::vector<kernels::Extents> boxes_up_to(int most_cells) const;
   [[nodiscard]] std::optional<kernels::Extents> box_of_another_size(int most_cells,
@@ -92,6 +112,7 @@ class Layer {
   void for_each_access(kernels::Windows windows, const Recipe& wanted,
                        const Visit<kernels::Windows>& visit) const;
 
+  int64_t bundled_groups_;
   bool channels_last_;
   bool has_aligned_rows_;  ///< Whether the TMA can read each channels-first tensor that is read.
 };

@@ -71,6 +71,8 @@ inline void store_box(const void* shared, const TensorMap& map, const Origin& or
 
 /// Returns once the boxes that this thread has stored no longer need their shared memory.
 inline void await_stored_boxes() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+/// Returns once they are in global memory too.
+inline void await_written_boxes() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
 
 /// The reverse of load_matrices<4, kTransposed>.
 template <bool kTransposed>

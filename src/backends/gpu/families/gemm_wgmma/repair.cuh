@@ -43,7 +43,7 @@ class WeightGuard {
   static constexpr int kElements = kChunkBytes / sizeof(T);
 
   int rows_from(int channel) const {
-    return max(min(block_.arguments.target_channels - channel, kMatrices * kWarpgroupRows), 0);
+    return max(min(block_.target_end() - channel, kMatrices * kWarpgroupRows), 0);
   }
 
   /// For this thread's share of the consumer's rows.
@@ -54,8 +54,12 @@ class WeightGuard {
         static_cast<const T*>(matrix.is_packed ? block_.pointers.workspace : block_.pointers.w);
     // Packed rows are one run of memory. Otherwise each tap of each filter has a run of them.
     const int run = rows_from(channel) * (matrix.is_packed ? taps * matrix.pitch : 1) / kElements;
-    const int chunks = run * (matrix.is_packed ? 1 : block_.arguments.source_channels * taps);
-    const T* const first = weights + channel * (matrix.is_packed ? taps * matrix.pitch : 1);
+    const int filters = block_.source_end() - block_.source_start();
+    const int chunks = run * (matrix.is_packed ? 1 : filters * taps);
+    const T* const first =
+        weights + (matrix.is_packed ? channel * taps * matrix.pitch
+                                    : block_.source_start() * taps * matrix.pitch + channel -
+                                          block_.target_start());
     grid_dependency_wait();
     float zero = 0;
 #pragma unroll 4
@@ -78,7 +82,7 @@ class WeightGuard {
       Origin cell = origin;
       cell.channel += lane_row(i % kRows);
       if (!block_.move_to_cell(cell, i / kRows * 4 + threadIdx.x % 4) ||
-          cell.channel >= block_.arguments.target_channels) {
+          cell.channel >= block_.target_end()) {
         continue;
       }
       const Long at[3] = {cell.at[0], cell.at[1], cell.at[2]};

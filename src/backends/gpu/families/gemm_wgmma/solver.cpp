@@ -1,5 +1,5 @@
-// The solver `wgmma`: dense layers on sm_90a, as an implicit GEMM whose operands both stay in
-// shared memory. config.hpp says how a convolution becomes a product.
+// The solver `wgmma`: dense and grouped layers on sm_90a, as an implicit GEMM whose operands both
+// stay in shared memory. config.hpp says how a convolution becomes a product.
 //
 // Blocks are persistent. A producer warpgroup has the TMA copy channels-last boxes, or transposes
 // channels-first ones through its registers, and consumer warpgroups multiply. Wide layers are
@@ -31,7 +31,9 @@ ProgramOffer offer(const Layer& layer, const Hardware& hardware, const Recipe& w
 
 kernels::WeightRunsArguments weight_runs(const Layer& layer, int run) {
   const Problem& problem = layer.problem;
-  const int64_t runs = ceil_div(layer.channels(layer.source), run);
+  // Only the packed matrix has the zeros of a bundle.
+  const int64_t runs = ceil_div(
+      problem.pass == Pass::weight ? problem.in_channels : layer.channels(layer.source), run);
   return {.problem = device_problem(problem),
           .runs = runs,
           .taps = taps(problem),
@@ -39,7 +41,9 @@ kernels::WeightRunsArguments weight_runs(const Layer& layer, int run) {
           .width = problem.axes[kWidth].kernel,
           .taps_first = problem.w.channel != 1,
           .reversed = layer.is_reversed(),
-          .threads = static_cast<int>(layer.channels(layer.target) * taps(problem) * runs)};
+          .threads = static_cast<int>(layer.all_channels(layer.target) * taps(problem) * runs),
+          .group_rows = layer.group_channels(layer.target),
+          .bundled_groups = layer.bundled_groups()};
 }
 
 }  // namespace wgmma

@@ -98,8 +98,19 @@ class BoxStore {
     await_warpgroup(consumer_);
     if (!is_leader()) return;
     for_each_box(origin, [&](char* from, const Origin& at) {
-      store_box(from, block_.arguments.target_map, at);
+      const WgmmaArguments& arguments = block_.arguments;
+      const int rows = block_.target_start() + arguments.bundle.target_channels - at.channel;
+      if (!kConfig.grouped || rows >= kWarpgroupRows) {
+        store_box(from, arguments.target_map, at);
+      } else if (rows > 0) {
+        store_box(from, arguments.edge_map, at);
+      }
     });
+  }
+
+  /// After this and a barrier, the warpgroup may write over what it has stored.
+  void await_writes() const {
+    if (is_leader()) await_written_boxes();
   }
 
   /// Shared memory must outlast the copies.
@@ -144,6 +155,7 @@ class StripStore {
 
   void start(const Origin& /*origin*/) const {}
   void acquire() const {}
+  void await_writes() const {}
   void finish() const {}
 
   void store(Origin origin, const WgmmaSums<kConfig>& sums,
@@ -221,7 +233,7 @@ class StripStore {
     const TensorRef& ref = block_.arguments.target;
     const bool inside = block_.move_to_cell(origin, index);
     origin.channel += row;
-    const int rows = inside ? block_.arguments.target_channels - origin.channel : 0;
+    const int rows = inside ? block_.target_end() - origin.channel : 0;
     T* to = block_.target() + ref.strides.at(origin.sample, origin.channel, origin.at);
     const T* from = block_.epilogue().input_for(to);
     const auto row_bytes = static_cast<int>(ref.strides.channel * sizeof(T));

@@ -1,7 +1,7 @@
 // The weight pass. A block keeps some filters as its rows and some k-tiles of the forward pass as
 // its columns, and sums over the positions of its jobs. The taps of a part are panels of one
 // product, which lie a few lines apart in the same box. It leaves its partial sums in the
-// workspace.
+// workspace: of a bundle's product, only the blocks on the diagonal.
 #pragma once
 
 #include "backends/gpu/device/pipeline.cuh"
@@ -18,7 +18,13 @@ class WgmmaWeightGrad {
   WgmmaWeightGrad(const Pointers& pointers, const WgmmaGradArguments& arguments)
       : pointers_(pointers), arguments_(arguments), split_(blockIdx.x) {
     first_k_tile_ = arguments.column_blocks.divmod(split_) * kConfig.k_tiles;
-    first_row_ = arguments.row_blocks.divmod(split_) * kConfig.row_matrices() * kWarpgroupRows;
+    int row_block = arguments.row_blocks.divmod(split_);
+    if constexpr (kConfig.grouped) {
+      bundle_ = row_block;
+      row_block = arguments.bundle.row_blocks.divmod(bundle_);
+    }
+    first_row_ = bundle_ * arguments.bundle.target_channels +
+                 row_block * kConfig.row_matrices() * kWarpgroupRows;
   }
 
   void prepare() const {
@@ -120,6 +126,16 @@ class WgmmaWeightGrad {
     }
   }
 
+  /// The channel of x, or of y, at which the block's bundle ends.
+  int bundle_end(bool of_x) const {
+    const DeviceProblem& p = arguments_.problem;
+    const auto own = static_cast<int>(of_x ? p.in_channels : p.out_channels);
+    if constexpr (!kConfig.grouped) return own;
+    const Bundle& bundle = arguments_.bundle;
+    return min((bundle_ + 1) * (of_x ? bundle.source_channels : bundle.target_channels),
+               static_cast<int>(p.groups) * own);
+  }
+
   Origin first_cell(int job) const {
     constexpr Extents cells = kConfig.windows.cells;
     Origin origin{};
@@ -129,7 +145,7 @@ class WgmmaWeightGrad {
     return origin;
   }
 
-  /// A k-tile's first channel, and its first tap along each axis.
+  /// A k-tile's first channel in the bundle, and its first tap along each axis.
   Origin first_weight(int k_tile) const {
     constexpr Extents part = kConfig.windows.part;
     Origin first{.channel = arguments_.channel_blocks.divmod(k_tile) * kPanelColumns};
@@ -158,6 +174,7 @@ class WgmmaWeightGrad {
         // Past the last k-tile, that one stands in.
         Origin origin = first_weight(min(first_k_tile_ + i, arguments_.k_tiles - 1));
         origin.sample = cell.sample;
+        origin.channel += bundle_ * arguments_.bundle.source_channels;
 #pragma unroll
         for (int a = 0; a < 3; ++a) {
           origin.at[a] = cell.at[a] * static_cast<int>(p.axes[a].stride) +
@@ -212,10 +229,10 @@ class WgmmaWeightGrad {
               Rows::template transpose<S::kTile>(boxes++, stage_of(state) + start, thread);
             } else {
               LineLoader<T, S::kTile, kFillingWarps, kConfig.pipeline.held_words,
-                         kHasBorders && S::kIsX>(
-                  S::kIsX ? pointers_.x : pointers_.y,
-                  S::kIsX ? arguments_.source : arguments_.target, static_cast<int>(p.batch),
-                  static_cast<int>(S::kIsX ? p.in_channels : p.out_channels), origin, thread)
+                         kHasBorders && S::kIsX>(S::kIsX ? pointers_.x : pointers_.y,
+                                                 S::kIsX ? arguments_.source : arguments_.target,
+                                                 static_cast<int>(p.batch), bundle_end(S::kIsX),
+                                                 origin, thread)
                   .fill(stage_of(state) + start, acquire);
             }
           },
@@ -265,6 +282,13 @@ class WgmmaWeightGrad {
     const DeviceProblem& p = arguments_.problem;
     const auto channels = static_cast<int>(p.in_channels);
     const auto row_size = static_cast<int>(p.taps()) * channels;
+    int skipped[2 * kMatrices] = {};  // The bundle's channels before those of each row's group.
+#pragma unroll
+    for (int half = 0; kConfig.grouped && half < 2 * kMatrices; ++half) {
+      const int filter = row + half / 2 * kWarpgroupRows + half % 2 * 8;
+      skipped[half] = filter / static_cast<int>(p.out_channels) * channels -
+                      bundle_ * arguments_.bundle.source_channels;
+    }
 #pragma unroll
     for (int panel = 0; panel < kPanels; ++panel) {
       const int k_tile = first_k_tile_ + (first_panel + panel) / part.count();
@@ -281,11 +305,13 @@ class WgmmaWeightGrad {
 #pragma unroll
       for (int half = 0; half < 2 * kMatrices; ++half) {
         const int filter = row + half / 2 * kWarpgroupRows + half % 2 * 8;
-        const int left = exists && filter < p.out_channels ? channels - first.channel : 0;
-        float* const to = partials() + filter * row_size + tap * channels + first.channel + column;
+        const int start = first.channel - skipped[half];
+        const int left = exists && filter < bundle_end(false) ? channels - start : 0;
+        float* const to = partials() + filter * row_size + tap * channels + start + column;
 #pragma unroll
         for (int i = 0; i < kPanelColumns; i += 8) {
           const float* const pair = &sums[half / 2][(panel * kPanelColumns + i) / 2 + half % 2 * 2];
+          if (kConfig.grouped && start + i + column < 0) continue;
           if (i + column < left) Pack<float, 2>::of(pair).store(to + i);
         }
       }
@@ -297,13 +323,15 @@ class WgmmaWeightGrad {
 #pragma unroll
     for (int half = 0; half < 2 * kMatrices; ++half) {
       const int filter = row + half / 2 * kWarpgroupRows + half % 2 * 8;
-      if (filter < p.out_channels) partials()[p.weights() + filter] = sums[half / 2][half % 2 * 2];
+      if (filter < bundle_end(false))
+        partials()[p.weights() + filter] = sums[half / 2][half % 2 * 2];
     }
   }
 
   const Pointers& pointers_;
   const WgmmaGradArguments& arguments_;
   int split_;
+  int bundle_ = 0;
   int first_k_tile_;
   int first_row_;
 };

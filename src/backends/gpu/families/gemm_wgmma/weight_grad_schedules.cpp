@@ -10,7 +10,7 @@
 namespace faltung::gpu::kernels {
 
 FALTUNG_LITERAL(WgmmaGradConfig, pipeline, windows, target, k_tiles, shares_panels, bias,
-                row_stages)
+                row_stages, grouped)
 
 }  // namespace faltung::gpu::kernels
 
@@ -81,8 +81,9 @@ int64_t all_k_tiles(const Layer& layer, const kernels::Windows& windows) {
          parts_along(layer, windows, 2) * layer.channel_blocks(windows.source);
 }
 
+/// Of one bundle.
 int64_t row_blocks(const Layer& layer, const WgmmaGradConfig& config) {
-  return ceil_div(layer.problem.out_channels, int64_t{config.row_matrices()} * kWarpgroupRows);
+  return ceil_div(layer.channels(Operand::y), int64_t{config.row_matrices()} * kWarpgroupRows);
 }
 
 int64_t split_size(const Layer& layer) {
@@ -149,9 +150,9 @@ void count(const Layer& layer, const WgmmaGradConfig& config, const Hardware& ha
            Counts& counts) {
   const kernels::PipelineConfig& pipeline = config.pipeline;
   const kernels::LineTile& source = config.windows.source;
-  const double source_bytes = 2.0 * layer.problem.in_channels / layer.channel_blocks(source);
+  const double source_bytes = 2.0 * layer.channels(Operand::x) / layer.channel_blocks(source);
   const double target_bytes =
-      2.0 * layer.problem.out_channels / (row_blocks(layer, config) * config.row_matrices());
+      2.0 * layer.channels(Operand::y) / (row_blocks(layer, config) * config.row_matrices());
   counts.add_products(config.steps(), pipeline.consumers * pipeline.matrices, config.columns());
   if (config.bias) counts.add_products(config.steps(), config.row_matrices(), 2 * kGroupLines);
   counts.distinct_bytes = config.k_tiles * source.box.count() * source_bytes /
@@ -182,8 +183,8 @@ void count(const Layer& layer, const WgmmaGradConfig& config, const Hardware& ha
 /// Returns false if the partial sums are too many.
 bool split_jobs(const Layer& layer, GradSchedule& schedule, const Hardware& hardware) {
   const WgmmaGradConfig& config = schedule.config;
-  const int64_t across =
-      row_blocks(layer, config) * ceil_div(all_k_tiles(layer, config.windows), config.k_tiles);
+  const int64_t across = layer.bundles() * row_blocks(layer, config) *
+                         ceil_div(all_k_tiles(layer, config.windows), config.k_tiles);
   const int64_t jobs = layer.jobs(config.windows.cells);
   const int64_t fewest = ceil_div(jobs, kMaxTensorCoreSteps / config.steps());
   const int64_t waves = ceil_div(across * fewest, hardware.multiprocessors);
@@ -228,7 +229,8 @@ void for_each_schedule(const Layer& layer, const Hardware& hardware, const Recip
                     .memory_bytes = layer.memory_bytes(),
                     .partial_bytes = weights * sizeof(float),
                     .scattered_weights = problem.w.channel == 1 ? 0 : weights};
-  GradSchedule schedule{.config = {.bias = problem.bias != Bias::none}};
+  GradSchedule schedule{
+      .config = {.bias = problem.bias != Bias::none, .grouped = layer.is_grouped()}};
   WgmmaGradConfig& config = schedule.config;
 
   layer.for_each_windows(kMostCells, parts_of(layer), wanted, [&](const kernels::Windows& windows) {
@@ -243,12 +245,12 @@ void for_each_schedule(const Layer& layer, const Hardware& hardware, const Recip
                          .held_words = held_words(consumers)};
       config.shares_panels = shares_panels;
       const int rows = config.row_matrices() * kWarpgroupRows;
-      if (rows >= 2 * round_up(problem.out_channels, kWarpgroupRows) ||
+      if (rows >= 2 * round_up(layer.channels(Operand::y), kWarpgroupRows) ||
           !wanted.allows("tile", rows, 1) || !wanted.allows("consumers", consumers)) {
         continue;
       }
       config.target.ragged =
-          config.target.route == Route::registers && problem.out_channels % rows != 0;
+          config.target.route == Route::registers && layer.is_ragged(Operand::y, rows);
       const int room = 2 * most_sums(consumers) / matrices * (shares_panels ? consumers : 1);
       const int most = std::min(room / columns, kMostKTiles);
       for (const int share : even_sizes(k_tiles, {most, 3 * most / 4, most / 2})) {
@@ -277,11 +279,12 @@ Program program_of(const Layer& layer, const GradSchedule& schedule) {
                                         .target = tensor_ref(problem, Operand::y),
                                         .channel_blocks = layer.channel_blocks(windows.source),
                                         .column_blocks = ceil_div(k_tiles, config.k_tiles),
-                                        .row_blocks = row_blocks(layer, config),
+                                        .row_blocks = layer.bundles() * row_blocks(layer, config),
                                         .k_tiles = static_cast<int>(k_tiles),
                                         .jobs = static_cast<int>(layer.jobs(windows.cells)),
                                         .splits = static_cast<int>(schedule.splits),
-                                        .split_size = split_size(layer)};
+                                        .split_size = split_size(layer),
+                                        .bundle = layer.bundle(row_blocks(layer, config))};
   for (int a = 0; a < 3; ++a) {
     arguments.boxes[a] = layer.boxes(windows.cells, a);
     arguments.parts[a] = parts_along(layer, windows, a);

@@ -30,7 +30,8 @@ struct MatrixRun {
   }
 };
 
-template <class T>
+/// With kGrouped a row has the channels of its bundle, and zeros for those of other groups.
+template <class T, bool kGrouped>
 void wgmma_pack(const Pointers& pointers, const WeightRunsArguments& arguments) {
   constexpr int kRun = kChunkBytes / sizeof(T);
   const DeviceProblem& p = arguments.problem;
@@ -39,13 +40,23 @@ void wgmma_pack(const Pointers& pointers, const WeightRunsArguments& arguments) 
   if (index >= arguments.threads) return;
 
   const MatrixRun<kRun> run(arguments, index);
-  const T* const first = run.first(arguments).template address<T>(pointers, p);
+  const auto terms = static_cast<int>(arguments.reversed ? p.out_channels : p.in_channels);
+  Weight weight = run.first(arguments);
+  int term = run.channel;  // Within the row's group.
+  if constexpr (kGrouped) {
+    int group = run.row;
+    const int row = arguments.group_rows.divmod(group);
+    int bundle = group;
+    term -= arguments.bundled_groups.divmod(bundle) * terms;
+    weight.in_channel = arguments.reversed ? row : term;
+    weight.out_channel = arguments.reversed ? group * terms + term : run.row;
+  }
+  const T* const first = weight.address<T>(pointers, p);
   const Long stride = arguments.reversed ? p.w.outer : p.w.channel;
-  const Long left = (arguments.reversed ? p.out_channels : p.in_channels) - run.channel;
   float values[kRun];
 #pragma unroll
   for (int i = 0; i < kRun; ++i) {
-    values[i] = i < left ? read(first + i * stride) : 0;
+    values[i] = within(term + i, terms) ? read(first + i * stride) : 0;
     if constexpr (sizeof(T) == 4) values[i] = __uint_as_float(round_to_tf32(values[i]));
   }
   Pack<T, kRun>::of(values).store(static_cast<T*>(pointers.workspace) + run.offset);
