@@ -41,13 +41,16 @@ Piece narrowed(Piece piece, int along, int64_t begin, int64_t end) {
   return piece;
 }
 
+int64_t bytes_of_sample(const Problem& whole) {
+  return (view(whole, Operand::x).elements() + view(whole, Operand::y).elements()) / whole.batch *
+         size_of(whole.dtype);
+}
+
 /// Pieces of about `limit` bytes at most, and with no more than `most_positions` in y over all
 /// their samples. None if one would do, or if it cannot be done.
 std::vector<Piece> cut(const Problem& whole, int64_t limit, int64_t most_positions = kMaxSize) {
   const int element = size_of(whole.dtype);
-  const int64_t sample_bytes =
-      (view(whole, Operand::x).elements() + view(whole, Operand::y).elements()) / whole.batch *
-      element;
+  const int64_t sample_bytes = bytes_of_sample(whole);
   const int64_t positions = whole.axes[0].out * whole.axes[1].out * whole.axes[2].out;
   const int64_t room = std::min(limit / sample_bytes, most_positions / positions);
   const int64_t batches = ceil_div(whole.batch, std::max<int64_t>(room, 1));
@@ -156,6 +159,20 @@ std::vector<Piece> pieces_for(const Request& request) {
   return pieces.empty() ? cut(whole, kLargestPiece) : pieces;
 }
 
+/// Own kernels round a sum once, which partial sums of 16 bits would undo. So they get the pieces
+/// of such a weight pass only if a huge sample would else be summed one product at a time.
+bool is_worth_rounding_twice(const Request& request) {
+  const Problem& whole = request.problem;
+  if (bytes_of_sample(whole) <= kLargestPiece) return false;
+  // A tuned kernel keeps f32 sums for each of its splits, and makes up to twice the fewest.
+  const double partials = 2.0 * ceil_div(most_terms(whole), kMaxTensorCoreTerms) *
+                          view(whole, Operand::w).elements() * sizeof(float);
+  return partials > static_cast<double>(request.max_workspace) ||
+         std::ranges::all_of(request.candidates_for(whole), [](const Candidate& each) {
+           return each.traits.vendor || each.solver.ends_with(".direct");
+         });
+}
+
 Offer offer_division(const Request& request, const Division& division) {
   std::vector<std::vector<Candidate>> offered;
   for (const Problem& problem : division.problems) {
@@ -163,10 +180,11 @@ Offer offer_division(const Request& request, const Division& division) {
     if (offered.back().empty()) return Offer::decline("no solver takes one of the pieces");
   }
   const bool sums = division.partial_bytes > 0;
+  const bool only_vendors =
+      sums && size_of(request.problem.dtype) == 2 && !is_worth_rounding_twice(request);
   Offer offer = Offer::decline("no solver takes all of the pieces");
   for (Candidate candidate : offered.front()) {
-    // Own kernels round a sum once, which partial sums of 16 bits would undo.
-    if (sums && size_of(request.problem.dtype) == 2 && !candidate.traits.vendor) continue;
+    if (only_vendors && !candidate.traits.vendor) continue;
     std::vector<Candidate> children;
     for (std::size_t i = 0; i < offered.size() - (sums ? 1 : 0); ++i) {
       if (const Candidate* child = counterpart(candidate, offered[i])) children.push_back(*child);

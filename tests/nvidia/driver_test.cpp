@@ -126,6 +126,42 @@ INSTANTIATE_TEST_SUITE_P(Stub, AnyNvrtc,
                                            Case{kThor, 12, "compute_100"}),
                          name_of);
 
+/// The candidates for one sample of several gigabytes, cheapest first.
+std::vector<Candidate> huge_weight_pass(const std::string& layer, const Policy& policy = {}) {
+  return ranked(
+      Planner(own_solvers()).explain(parse_problem("weight bf16 " + layer), kDevice, policy));
+}
+
+TEST_F(Nvidia, AHugeSampleIsSummedWholeByATunedKernel) {
+  install({{kH100}});
+  for (const char* layer : {"c=64 k=128 in=8192x8192 out=4096x4096 kernel=3 stride=2 pad=1",
+                            "c=3 k=32 in=512x512x512 out=512x512x512 kernel=3 pad=1"}) {
+    const std::vector<Candidate> candidates = huge_weight_pass(layer);
+    EXPECT_THAT(candidates.at(0).recipe, ::testing::StartsWith("cuda.gemm[")) << layer;
+    for (const Candidate& each : candidates) EXPECT_THAT(each.recipe, Not(HasSubstr("split(")));
+  }
+}
+
+TEST_F(Nvidia, ASampleBeyondTheTunedKernelsReachesThemInPieces) {
+  // The pieces are copied, so their estimate needs the real bandwidth on the stub's narrower bus.
+  stub::Gpu gpu = kH100;
+  gpu.memory_kilohertz = 26'190'000;
+  install({{gpu}});
+  const Policy lean{.max_workspace = 1 << 30};
+  for (const auto& [layer, policy] : std::initializer_list<std::pair<const char*, Policy>>{
+           {"c=3 k=8 in=32768x32768 out=32768x32768 kernel=3 pad=1 bias=y", {}},
+           {"g=2 in=1200000000 out=1200000000 kernel=3 pad=1", {}},
+           // Whole, its partial sums would not fit.
+           {"c=512 k=512 in=128x256x256 out=128x256x256 kernel=3 pad=1", lean}}) {
+    const std::vector<Candidate> candidates = huge_weight_pass(layer, policy);
+    const auto first = std::ranges::find_if(candidates, [&](const Candidate& each) {
+      return each.recipe.starts_with("split(") || each.solver == "cuda.direct";
+    });
+    ASSERT_NE(first, candidates.end()) << layer;
+    EXPECT_NE(first->solver, "cuda.direct") << layer;
+  }
+}
+
 /// Compiling is what takes the time, and this needs none.
 TEST_F(Nvidia, EveryTensorMapKeepsToTheDriversLimits) {
   install({{kH100}});

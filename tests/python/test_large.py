@@ -11,7 +11,9 @@ pytestmark = pytest.mark.slow
 
 MANY_IMAGES = Case(x=(64, 128, 513, 513), w=(128, 128, 3, 3), stride=(2,))
 ONE_VOLUME = Case(x=(1, 64, 362, 370, 251), w=(32, 64, 3, 3, 3), padding=(1,))
+ONE_STRIDED_IMAGE = Case(x=(1, 16, 12000, 12000), w=(16, 16, 3, 3), stride=(2,))
 ONE_IMAGE = Case(x=(1, 2, 32800, 32800), w=(2, 1, 3, 3), padding=(1,), groups=2)
+ONE_THIN_IMAGE = Case(x=(1, 2, 32800, 32800), w=(2, 2, 3, 3), padding=(1,))
 
 
 def noise(sizes, dtype, device, last):
@@ -87,7 +89,9 @@ def stacked(tensor, places):
         pytest.param(MANY_IMAGES, torch.bfloat16, "cuda", False, marks=needs_gpu),
         pytest.param(MANY_IMAGES, torch.bfloat16, "cuda", True, marks=needs_gpu),
         pytest.param(ONE_VOLUME, torch.float16, "cuda", False, marks=needs_gpu),
+        pytest.param(ONE_STRIDED_IMAGE, torch.bfloat16, "cuda", False, marks=needs_gpu),
         pytest.param(ONE_IMAGE, torch.float32, "cuda", False, marks=needs_gpu),
+        pytest.param(ONE_THIN_IMAGE, torch.bfloat16, "cuda", False, marks=needs_gpu),
         (ONE_IMAGE, torch.bfloat16, "cpu", False),
     ],
     ids=str,

@@ -149,8 +149,12 @@ bool is_compact(const Tiling& tiling) {
   };
   add(gemm.samples - 1, source.outer);
   add(gemm.samples - 1, target.outer);
-  add(gemm.source.planes * gemm.source.width, source.channel);
-  add(gemm.columns.channels, target.channel);
+  if (gemm.source.far_channels) {
+    add(1, std::max(std::abs(source.channel), std::abs(target.channel)));
+  } else {
+    add(gemm.source.planes * gemm.source.width, source.channel);
+    add(gemm.columns.channels, target.channel);
+  }
   for (int a = 0; a < 3; ++a) {
     const SmemAxis& axis = gemm.source.axes[a];
     add(1.0 * axis.extent * axis.period * (a == kWidth ? gemm.source.fold : 1) - 1,

@@ -21,7 +21,7 @@ void lay_out_source(Tiling& tiling, const AccessWidth& access);
 void lay_out_target(Tiling& tiling, const AccessWidth& access);
 void plan_stores(Tiling& tiling, const AccessWidth& access);
 
-/// Whether every offset within a job's boxes fits 32 bits.
+/// Whether every offset within a job's boxes fits 32 bits. Far channels count only as one step.
 bool is_compact(const Tiling& tiling);
 
 }  // namespace faltung::gpu::gemm

@@ -58,6 +58,7 @@ struct SmemTile {
   bool channels_last = false;
   int vector = 1;
   int plane_lanes = 1;  ///< Neighbouring threads that take the same columns of different planes.
+  bool far_channels = false;  ///< Whether they lie too far apart for one offset of 32 bits.
 
   [[nodiscard]] constexpr int places() const {
     return samples * axes[0].extent * axes[1].extent * axes[2].extent;

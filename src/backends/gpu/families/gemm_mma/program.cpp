@@ -11,7 +11,7 @@ namespace faltung::gpu::kernels {
 
 FALTUNG_LITERAL(SmemAxis, extent, period, phases)
 FALTUNG_LITERAL(SmemTile, samples, axes, planes, width, fold, pitch, cp_async, along_places,
-                channels_last, vector, plane_lanes)
+                channels_last, vector, plane_lanes, far_channels)
 FALTUNG_LITERAL(Columns, cell, channels, count, channels_last, run)
 FALTUNG_LITERAL(GemmConfig, reversed, samples, box, part, dilation, period, lead, source, target,
                 columns, pipeline, paired, accumulate, gaps)

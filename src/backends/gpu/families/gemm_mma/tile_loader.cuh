@@ -134,11 +134,12 @@ class TileLoader {
     const int channel_stride = kChannelsLast ? 1 : static_cast<int>(strides.channel);
     const int column_stride =
         !kChannelsLast && kVector > 1 ? 1 : static_cast<int>(strides.spatial[2]);
-    const T* const start = advance(
-        first_,
-        n * static_cast<int>(strides.outer) + d * static_cast<int>(strides.spatial[0]) +
-            h * static_cast<int>(strides.spatial[1]) + w * column_stride + c * channel_stride,
-        kSize);
+    const int offset = n * static_cast<int>(strides.outer) +
+                       d * static_cast<int>(strides.spatial[0]) +
+                       h * static_cast<int>(strides.spatial[1]) + w * column_stride;
+    const T* const start = p.far_channels
+                               ? advance(advance(first_, offset, kSize), c, channel_stride * kSize)
+                               : advance(first_, offset + c * channel_stride, kSize);
 #pragma unroll
     for (int i = 0; i < kAccesses; ++i) {
       const int channel = kChannelsLast ? i * kVector % kWidth : i * kVector / kColumns;

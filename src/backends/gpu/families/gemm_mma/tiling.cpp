@@ -249,7 +249,13 @@ class Enumeration {
         if (cp_async && !(source_.channels_last && source_.vector == 8)) break;
         gemm_.source.cp_async = cp_async;
         lay_out_source(tiling_, source_);
-        if (is_compact(tiling_)) resources();
+        // A weight pass cannot be split without rounding twice, so it takes a longer way there.
+        for (const bool far_channels : {false, true}) {
+          gemm_.source.far_channels = gemm_.target.far_channels = far_channels;
+          const bool fits = is_compact(tiling_);
+          if (fits) resources();
+          if (fits || !tiling_.weight_pass()) break;
+        }
       }
     }
   }
