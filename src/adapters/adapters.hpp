@@ -47,6 +47,9 @@ Offer offer_align(const Request& request);
 /// Has the child write to the workspace, and adds that to the outputs.
 Offer offer_accumulate(const Request& request);
 
+/// Copies patches that lie side by side into the rows of a matrix, for a pointwise child.
+Offer offer_patches(const Request& request);
+
 /// Copies operands into a dense, aligned layout around the child.
 Offer offer_relayout(const Request& request);
 

@@ -46,6 +46,9 @@ std::vector<Solver> default_solvers() {
                   .offer = offer_align,
                   .supports = with(linear, {activation, segments, history, backward})},
            Solver{.name = "accumulate", .offer = offer_accumulate, .supports = linear},
+           Solver{.name = "patches",
+                  .offer = offer_patches,
+                  .supports = with(linear, {residual, activation})},
            Solver{.name = "relayout", .offer = offer_relayout, .supports = fused},
            Solver{.name = "bias", .offer = offer_separate_bias, .supports = padded},
        }) {

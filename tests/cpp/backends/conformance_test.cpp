@@ -114,7 +114,8 @@ TEST_P(RandomProblems, EveryCandidateConforms) {
   if (const std::string why = unavailable(device); !why.empty()) GTEST_SKIP() << why;
   // An adapter multiplies the candidates of all the solvers behind it.
   const int count = solver.kind == Solver::Kind::adapter ? (samples() + 3) / 4 : samples();
-  const bool wraps_many = solver.kind == Solver::Kind::adapter && is_for_sequences(solver);
+  const bool wraps_many = solver.kind == Solver::Kind::adapter &&
+                          (is_for_sequences(solver) || solver.name == "patches");
   const int ran = check_solver(solver, device, count, setting("FALTUNG_TEST_SEED", 2),
                                wraps_many ? kSmallSize : HUGE_VAL);
   if (ran == 0 && solver.kind == Solver::Kind::vendor) {
