@@ -292,6 +292,7 @@ static_assert(same(DataType::f32, CUDA_R_32F));
 static_assert(same(DataType::f16, CUDA_R_16F));
 static_assert(same(DataType::bf16, CUDA_R_16BF));
 static_assert(same(ComputeType::f32, CUBLAS_COMPUTE_32F));
+static_assert(same(ComputeType::tf32, CUBLAS_COMPUTE_32F_FAST_TF32));
 static_assert(same(kReductionInComputeType, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE));
 static_assert(same(OfOperation::transpose_left, CUBLASLT_MATMUL_DESC_TRANSA));
 static_assert(same(OfOperation::transpose_right, CUBLASLT_MATMUL_DESC_TRANSB));

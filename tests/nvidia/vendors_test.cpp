@@ -184,5 +184,14 @@ TEST_F(Nvidia, ACublasLtWithIllegalAccessesDeclines) {
               HasSubstr("illegal accesses"));
 }
 
+TEST_F(Nvidia, CublasLtTakesF32OnlyAsTf32) {
+  install({{kH100}});
+  // This is no matrix product, which cuBLASLt says last before it would need a real GPU.
+  Request request{parse_problem("forward f32 n=8 c=64 k=64 in=16 out=14 kernel=3"), kDevice};
+  EXPECT_THAT(solver_named("cuda.cublaslt").offer(request).refusal, HasSubstr("matrix product"));
+  request.allows = [](const Traits& traits) { return !traits.tf32; };
+  EXPECT_THAT(solver_named("cuda.cublaslt").offer(request).refusal, HasSubstr("only as TF32"));
+}
+
 }  // namespace
 }  // namespace faltung::testing
