@@ -35,7 +35,7 @@ std::vector<Solver> own_solvers(Device::Kind device) {
       {.name = "wgmma", .offer = Programs{offer_gemm_wgmma}, .supports = between_norms},
       {.name = "pointwise",
        .offer = Programs{offer_pointwise},
-       .supports = {bias, accumulate, activation}},
+       .supports = {bias, accumulate, residual, activation}},
       {.name = "tiled",
        .offer = portable(offer_gemm_simt),
        .supports = {bias, accumulate, residual, activation}},

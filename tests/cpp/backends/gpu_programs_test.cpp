@@ -219,17 +219,28 @@ TEST(SmallGpuDepthwise, ABiasGradientOverXNeedsTapsThatMeetEachElementOnce) {
 }
 
 /// Random problems are too narrow for its large tiles, and for sums that go round its ring.
-TEST(SmallGpuPointwise, WideProgramsConform) {
+void check_pointwise(std::initializer_list<const char*> passes,
+                     std::initializer_list<const char*> layers = {
+                         "n=9 c=500 k=250 in=2x20 out=2x20", "n=13 c=376 k=264 in=28 out=28",
+                         "n=35 c=130 k=381 in=6 out=6"}) {
   const Hardware& hardware = kSmallGpus.front();
   Programs programs;
-  for (const char* pass : {"forward bf16 bias=y", "data f16 bias=x", "weight bf16 accumulate"}) {
-    for (const char* layer : {"n=9 c=500 k=250 in=2x20 out=2x20", "n=13 c=376 k=264 in=28 out=28",
-                              "n=35 c=130 k=381 in=6 out=6"}) {
+  for (const char* pass : passes) {
+    for (const char* layer : layers) {
       const Problem problem = canonical(parse_problem(concat(pass, " kernel=1 ", layer)));
-      add_all(problem, gpu::offer_pointwise(problem, hardware, gpu::Recipe()), programs);
+      add_all(problem, gpu::Programs{gpu::offer_pointwise}.on(hardware, problem, gpu::Recipe()),
+              programs);
     }
   }
   check_programs(programs, hardware);
+}
+
+TEST(SmallGpuPointwise, WideProgramsConform) {
+  check_pointwise({"forward bf16 bias=y", "data f16 bias=x", "weight bf16 accumulate"});
+}
+
+TEST(SmallGpuPointwise, InputsOfTheEpilogueConform) {
+  check_pointwise({"forward f16 bias=y residual=first activation=relu", "data bf16 accumulate"});
 }
 
 /// Few random problems give a block several tiles, with boundaries among them.

@@ -64,6 +64,7 @@ struct PointwiseConfig {
   int left_vector = 2;
   int right_vector = 2;
   int result_vector = 2;
+  bool accumulate = false;  ///< In a forward or data pass.
 
   [[nodiscard]] constexpr SwizzledTile left() const {
     return reversed ? SwizzledTile{kStrip, pipeline.rows()} : SwizzledTile{pipeline.rows(), kStrip};

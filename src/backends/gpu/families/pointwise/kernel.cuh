@@ -167,7 +167,9 @@ class PointwiseWorker {
     constexpr SwizzledTile kStoreStaging = PointwiseConfig::kStoreStaging;
     constexpr int kVector = kConfig.result_vector;
     constexpr unsigned kLanes = kStrip / kVector;
-    const Epilogue<T> epilogue(pointers_, arguments_.epilogue, /*accumulate=*/false);
+    constexpr int kRowsAtOnce = 32 / kLanes;
+    constexpr bool kHasInputs = kConfig.accumulate || kFusion.residual;
+    const Epilogue<T> epilogue(pointers_, arguments_.epilogue, kConfig.accumulate);
     const MatrixView& matrix = arguments_.result;
     const auto bias_of = [&](int row) { return epilogue.bias(row, row < matrix.lines); };
     const unsigned thread = fresh_thread_index();
@@ -185,25 +187,44 @@ class PointwiseWorker {
                                row + lane / kLanes, matrix.line_bytes);
 #pragma unroll
       for (int strip = 0; strip < kColumns; strip += kStrip) {
+        // Calls `visit(index, place in the staging, place in the result, whether that exists)`.
+        const auto for_each_access = [&](const auto& visit) {
+          const int at = job.column + strip + lane % kLanes * kVector;
+          const int lines = at < matrix.length ? matrix.lines - row - lane / kLanes : 0;
+          T* const to = first + matrix.offset(at);
+#pragma unroll
+          for (int i = 0; i < 16; i += kRowsAtOnce) {
+            visit(i / kRowsAtOnce, reinterpret_cast<T*>(staging + kStoreStaging.moved(take, i, 0)),
+                  advance(to, i, matrix.line_bytes), i < lines);
+          }
+        };
+        // The inputs come in the way that the results leave, so that a sum is rounded once.
+        if constexpr (kHasInputs) {
+          Pack<T, kVector> inputs[16 / kRowsAtOnce] = {};
+          for_each_access([&](int i, T* /*staged*/, const T* place, bool exists) {
+            if (exists) inputs[i] = Pack<T, kVector>::load(epilogue.input_for(place));
+          });
+          for_each_access([&](int i, T* staged, const T*, bool) { inputs[i].store(staged); });
+        }
         await_warp();
 #pragma unroll
         for (int i = 0; i < kStrip / 2; i += 2) {
+          T* const staged =
+              reinterpret_cast<T*>(staging + kStoreStaging.moved(put, i / 2 % 2 * 8, i / 4 * 8));
           const float* const pair = &sums[m][strip / 2 + i];
-          const float biased[2] = {pair[0] + bias[i / 2 % 2], pair[1] + bias[i / 2 % 2]};
-          epilogue.template result<2>(biased).store(
-              reinterpret_cast<T*>(staging + kStoreStaging.moved(put, i / 2 % 2 * 8, i / 4 * 8)));
+          float biased[2] = {pair[0] + bias[i / 2 % 2], pair[1] + bias[i / 2 % 2]};
+          if constexpr (kHasInputs) {
+            const auto inputs = Pack<T, 2>::load(staged);
+            biased[0] += inputs[0];
+            biased[1] += inputs[1];
+          }
+          epilogue.template result<2>(biased).store(staged);
         }
         await_warp();
-
-        const int at = job.column + strip + lane % kLanes * kVector;
-        const int lines = at < matrix.length ? matrix.lines - row - lane / kLanes : 0;
-        T* const to = first + matrix.offset(at);
-#pragma unroll
-        for (int i = 0; i < 16; i += 32 / kLanes) {
-          const auto pack = Pack<T, kVector>::load(
-              reinterpret_cast<const T*>(staging + kStoreStaging.moved(take, i, 0)));
-          if (i < lines) pack.store(advance(to, i, matrix.line_bytes));
-        }
+        for_each_access([](int /*i*/, const T* staged, T* place, bool exists) {
+          const auto pack = Pack<T, kVector>::load(staged);
+          if (exists) pack.store(place);
+        });
       }
     }
   }

@@ -16,7 +16,7 @@
 namespace faltung::gpu::kernels {
 
 FALTUNG_LITERAL(PointwiseConfig, weight_pass, reversed, pipeline, columns, left_vector,
-                right_vector, result_vector)
+                right_vector, result_vector, accumulate)
 
 }  // namespace faltung::gpu::kernels
 
@@ -73,7 +73,6 @@ std::string refusal(const Problem& problem) {
   if (!is_pointwise(problem) || problem.groups > 1)
     return "it takes only ungrouped pointwise layers";
   if (weight_pass && problem.in_channels % 2 != 0) return "it sums pairs of channels";
-  if (!weight_pass && problem.accumulate) return "it accumulates only in the weight pass";
   if (std::max(problem.in_channels, problem.out_channels) > kMaxTensorCoreTerms) {
     return "it takes up to 2^17 channels";
   }
@@ -197,7 +196,8 @@ ProgramOffer offer_pointwise(const Problem& problem, const Hardware& hardware,
                                   .columns = columns,
                                   .left_vector = left->vector,
                                   .right_vector = right->vector,
-                                  .result_vector = result->vector},
+                                  .result_vector = result->vector,
+                                  .accumulate = problem.accumulate && !weight_pass},
                         .arguments = {.left = left->matrix,
                                       .right = right->matrix,
                                       .result = result->matrix,
