@@ -243,6 +243,12 @@ TEST(SmallGpuPointwise, InputsOfTheEpilogueConform) {
   check_pointwise({"forward f16 bias=y residual=first activation=relu", "data bf16 accumulate"});
 }
 
+TEST(SmallGpuPointwise, OddPlanesConform) {
+  check_pointwise({"forward bf16 bias=y", "data f16 accumulate", "weight bf16"},
+                  {"n=7 c=264 k=200 in=7x7 out=7x7", "n=2 c=70 k=131 in=301 out=301"});
+  check_pointwise({"forward f16", "data bf16"}, {"n=9 c=131 k=140 in=40 out=40"});
+}
+
 /// Few random problems give a block several tiles, with boundaries among them.
 TEST(SmallGpuCausal, LongSequencesConform) {
   Programs programs;

@@ -16,6 +16,8 @@ namespace faltung::gpu::kernels {
 
 /// The terms in one k-tile, and the elements of a line that neighbouring threads move together.
 inline constexpr int kStrip = 64;
+/// The single elements that a producer has on their way through its registers.
+inline constexpr int kHeldElements = 64;
 
 struct MatrixView {
   int lines;
@@ -60,12 +62,15 @@ struct PointwiseConfig {
   bool reversed = false;  ///< Whether it is the data pass.
   PipelineConfig pipeline;
   int columns = 0;
-  /// Elements in one access.
+  /// Elements in one access. Single ones are too short for an asynchronous copy.
   int left_vector = 2;
   int right_vector = 2;
   int result_vector = 2;
   bool accumulate = false;  ///< In a forward or data pass.
 
+  [[nodiscard]] constexpr bool loads_registers() const {
+    return left_vector == 1 || right_vector == 1;
+  }
   [[nodiscard]] constexpr SwizzledTile left() const {
     return reversed ? SwizzledTile{kStrip, pipeline.rows()} : SwizzledTile{pipeline.rows(), kStrip};
   }

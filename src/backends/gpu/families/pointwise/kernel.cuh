@@ -1,8 +1,8 @@
 // Channels-first pointwise layers in bf16 and f16, as plain matrix products on sm_90a.
 //
 // Tensor cores read 16-bit operands either way round, so both are copied into shared memory as they
-// lie, and nothing is transposed or packed. Unlike a BLAS, this takes planes that are aligned to
-// only four bytes, lets tiles span samples, and sums the weight gradient over the batch.
+// lie, and nothing is transposed or packed. Unlike a BLAS, this takes planes of any size and
+// alignment, lets tiles span samples, and sums the weight gradient over the batch.
 #pragma once
 
 #include "backends/gpu/device/epilogue.cuh"
@@ -30,6 +30,47 @@ void load_tile(char* to, const T* from, const MatrixView& matrix, int first_line
     for (int i = 0; i < kTile.lines; i += kWarpgroupThreads / kLanes) {
       copy_or_clear<kVector * sizeof(T)>(to + kTile.moved(place, i, strip),
                                          advance(column, i, matrix.line_bytes), i < lines);
+    }
+  }
+}
+
+/// The same for lines that are not aligned in pairs, which go through registers. A warp takes half
+/// a strip of a line at a time.
+template <SwizzledTile kTile, int kVector, class T>
+  requires(kVector == 1)
+void load_tile(char* to, const T* from, const MatrixView& matrix, int first_line, int start) {
+  constexpr int kWarps = kWarpgroupThreads / 32;
+  constexpr int kRounds = kStrip / kWarps;  // For half of a square of lines and elements.
+  constexpr int kAlong = kTile.length / 32;
+  constexpr int kHalves = kTile.lines / kStrip * kAlong;
+  constexpr int kAtOnce = kHeldElements / kRounds;
+  const unsigned thread = fresh_thread_index();
+  const unsigned line = thread % kWarpgroupThreads / 32;
+  const unsigned place = kTile.offset(line, thread % 32);
+  from = advance(from, first_line + line, matrix.line_bytes);
+#pragma unroll
+  for (int first = 0; first < kHalves; first += kAtOnce) {
+    unsigned held[kAtOnce][kRounds] = {};
+#pragma unroll
+    for (int half = first; half < first + kAtOnce && half < kHalves; ++half) {
+      const int at = start + half % kAlong * 32 + thread % 32;
+      const int lines = at < matrix.length ? matrix.lines - first_line - line : 0;
+      const T* const column = from + matrix.offset(at);
+#pragma unroll
+      for (int round = 0; round < kRounds; ++round) {
+        const int i = half / kAlong * kStrip + round * kWarps;
+        const T* const element = advance(column, i, matrix.line_bytes);
+        if (i < lines) held[half - first][round] = element->bits;
+      }
+    }
+#pragma unroll
+    for (int half = first; half < first + kAtOnce && half < kHalves; ++half) {
+#pragma unroll
+      for (int round = 0; round < kRounds; ++round) {
+        const int i = half / kAlong * kStrip + round * kWarps;
+        reinterpret_cast<T*>(to + kTile.moved(place, i, half % kAlong * 32))->bits =
+            held[half - first][round];
+      }
     }
   }
 }
@@ -62,6 +103,8 @@ class PointwiseWorker {
         load_tile<kLeft, kConfig.left_vector>(left_of(state), left, arguments_.left,
                                               kReversed ? term : job.row,
                                               kReversed ? job.row : term);
+        // Hazard: wgmma reads what ordinary stores wrote.
+        if constexpr (kConfig.loads_registers()) fence_proxy_async();
         state.template producer_commit<true>();
       }
     }
@@ -166,7 +209,7 @@ class PointwiseWorker {
   void write_result(const Job& job, const Sums& sums) const {
     constexpr SwizzledTile kStoreStaging = PointwiseConfig::kStoreStaging;
     constexpr int kVector = kConfig.result_vector;
-    constexpr unsigned kLanes = kStrip / kVector;
+    constexpr unsigned kLanes = kVector > 1 ? kStrip / kVector : 32;
     constexpr int kRowsAtOnce = 32 / kLanes;
     constexpr bool kHasInputs = kConfig.accumulate || kFusion.residual;
     const Epilogue<T> epilogue(pointers_, arguments_.epilogue, kConfig.accumulate);
@@ -189,18 +232,22 @@ class PointwiseWorker {
       for (int strip = 0; strip < kColumns; strip += kStrip) {
         // Calls `visit(index, place in the staging, place in the result, whether that exists)`.
         const auto for_each_access = [&](const auto& visit) {
-          const int at = job.column + strip + lane % kLanes * kVector;
-          const int lines = at < matrix.length ? matrix.lines - row - lane / kLanes : 0;
-          T* const to = first + matrix.offset(at);
 #pragma unroll
-          for (int i = 0; i < 16; i += kRowsAtOnce) {
-            visit(i / kRowsAtOnce, reinterpret_cast<T*>(staging + kStoreStaging.moved(take, i, 0)),
-                  advance(to, i, matrix.line_bytes), i < lines);
+          for (int start = 0; start < kStrip; start += kLanes * kVector) {
+            const int at = job.column + strip + start + lane % kLanes * kVector;
+            const int lines = at < matrix.length ? matrix.lines - row - lane / kLanes : 0;
+            T* const to = first + matrix.offset(at);
+#pragma unroll
+            for (int i = 0; i < 16; i += kRowsAtOnce) {
+              visit((start / 2 + i) / kRowsAtOnce,
+                    reinterpret_cast<T*>(staging + kStoreStaging.moved(take, i, start)),
+                    advance(to, i, matrix.line_bytes), i < lines);
+            }
           }
         };
         // The inputs come in the way that the results leave, so that a sum is rounded once.
         if constexpr (kHasInputs) {
-          Pack<T, kVector> inputs[16 / kRowsAtOnce] = {};
+          Pack<T, kVector> inputs[16 * kStrip / 32 / kVector] = {};
           for_each_access([&](int i, T* /*staged*/, const T* place, bool exists) {
             if (exists) inputs[i] = Pack<T, kVector>::load(epilogue.input_for(place));
           });

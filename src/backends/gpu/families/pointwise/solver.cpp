@@ -48,7 +48,7 @@ struct Access {
   int vector;  ///< The elements in the widest access that stays aligned and within a run.
 };
 
-/// Nothing if its lines do not consist of aligned pairs.
+/// Nothing if its lines are not contiguous.
 std::optional<Access> access_of(const Problem& merged, Operand operand) {
   const auto [sizes, strides] = view(merged, operand);
   const bool weights = operand == Operand::w;
@@ -58,7 +58,7 @@ std::optional<Access> access_of(const Problem& merged, Operand operand) {
   const int64_t run_stride = weights ? 0 : strides[0];
   const int64_t steps =
       8 | member(merged, operand).alignment / 2 | sizes[along] | strides[line] | run_stride;
-  if (strides[along] != 1 || steps % 2 != 0) return std::nullopt;
+  if (strides[along] != 1) return std::nullopt;
   return Access{{.lines = static_cast<int>(sizes[line]),
                  .line_bytes = static_cast<int>(2 * strides[line]),
                  .length = static_cast<int>(runs * sizes[along]),
@@ -102,7 +102,8 @@ bool share_resources(PointwiseConfig& shape, const Hardware& hardware) {
   if (sums + kSpareRegisters > kEvenRegisters) {
     pipeline.consumer_registers = sums + kSpareRegisters;
     pipeline.producer_registers = 3 * kEvenRegisters - 2 * pipeline.consumer_registers;
-    if (pipeline.producer_registers < kMinRegisters) return false;
+    const int held = shape.loads_registers() ? kernels::kHeldElements : 0;
+    if (pipeline.producer_registers < kMinRegisters + held) return false;
   }
   pipeline.stages = 0;
   const int room = hardware.shared_bytes - shape.shared_bytes();
@@ -183,8 +184,7 @@ ProgramOffer offer_pointwise(const Problem& problem, const Hardware& hardware,
   const auto right = access_of(merged, source_of(problem));
   const auto result = weight_pass ? right : access_of(merged, written(problem));
   if (spatial_rank(merged) > 1 || !left || !right || !result) {
-    return ProgramOffer::decline(
-        "it needs planes and filters that are contiguous and aligned in pairs");
+    return ProgramOffer::decline("it needs planes and filters that are contiguous");
   }
 
   std::vector<Schedule> schedules;
