@@ -249,6 +249,11 @@ TEST(SmallGpuPointwise, OddPlanesConform) {
   check_pointwise({"forward f16", "data bf16"}, {"n=9 c=131 k=140 in=40 out=40"});
 }
 
+TEST(SmallGpuPointwise, Tf32WeightPassesConform) {
+  check_pointwise({"weight f32"}, {"n=13 c=376 k=264 in=28 out=28", "n=35 c=130 k=381 in=6 out=6",
+                                   "n=7 c=264 k=72 in=7x7 out=7x7", "n=1 c=16 k=24 in=20 out=20"});
+}
+
 /// Few random problems give a block several tiles, with boundaries among them.
 TEST(SmallGpuCausal, LongSequencesConform) {
   Programs programs;

@@ -7,6 +7,8 @@
 //   forward   k      positions  c          w      x       y
 //   data      c      positions  k          w      y       x
 //   weight    k      c          positions  y      x       partial sums
+//
+// Lengths and offsets count 16 bits, so an element of f32 counts twice.
 #pragma once
 
 #include "backends/gpu/device/arguments.hpp"

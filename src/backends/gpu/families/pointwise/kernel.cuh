@@ -2,7 +2,8 @@
 //
 // Tensor cores read 16-bit operands either way round, so both are copied into shared memory as they
 // lie, and nothing is transposed or packed. Unlike a BLAS, this takes planes of any size and
-// alignment, lets tiles span samples, and sums the weight gradient over the batch.
+// alignment, lets tiles span samples, and sums the weight gradient over the batch. TF32 is read
+// only along the terms, which is how the weight pass has both operands, so it takes that pass too.
 #pragma once
 
 #include "backends/gpu/device/epilogue.cuh"
@@ -75,6 +76,42 @@ void load_tile(char* to, const T* from, const MatrixView& matrix, int first_line
   }
 }
 
+/// Rounds the elements of f32 that this thread has copied, which tensor cores would cut off.
+template <SwizzledTile kTile, int kVector>
+void round_tile(char* tile) {
+  constexpr unsigned kLanes = kStrip / kVector;
+  constexpr int kLinesAtOnce = kWarpgroupThreads / kLanes;
+  using Run = Pack<float, kVector / 2>;
+  static_assert(kTile.length == kStrip);
+  const unsigned thread = fresh_thread_index() % unsigned{kWarpgroupThreads};
+  const unsigned place = kTile.offset(thread / kLanes, thread % kLanes * kVector);
+  const auto run_at = [&](int line) {
+    return reinterpret_cast<float*>(tile + kTile.moved(place, line, 0));
+  };
+#pragma unroll
+  for (int first = 0; first < kTile.lines; first += kStrip) {
+    // Hazard: no load can move ahead of a store, so a batch of loads is started by hand.
+    Run runs[kStrip / kLinesAtOnce];
+#pragma unroll
+    for (int i = 0; i < kStrip; i += kLinesAtOnce)
+      runs[i / kLinesAtOnce] = Run::load(run_at(first + i));
+#pragma unroll
+    for (int i = 0; i < kStrip; i += kLinesAtOnce) {
+      Run& run = runs[i / kLinesAtOnce];
+#pragma unroll
+      for (float& word : run.words) word = __uint_as_float(round_to_tf32(word));
+      run.store(run_at(first + i));
+    }
+  }
+}
+
+/// A thread's asynchronous copies form groups, and it can wait for all but the latest few.
+inline void end_group_of_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int kPendingGroups>
+void await_groups_of_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPendingGroups) : "memory");
+}
+
 template <class T, PointwiseConfig kConfig>
 class PointwiseWorker {
  public:
@@ -86,8 +123,9 @@ class PointwiseWorker {
   void prepare() const {}
 
   void produce(int /*producer*/) const {
-    const auto* const left = static_cast<const T*>(kWeightPass ? pointers_.y : pointers_.w);
-    const auto* const right = static_cast<const T*>(kReversed ? pointers_.y : pointers_.x);
+    using Unit = Select<kIsWide, bf16, T>;
+    const auto* const left = static_cast<const Unit*>(kWeightPass ? pointers_.y : pointers_.w);
+    const auto* const right = static_cast<const Unit*>(kReversed ? pointers_.y : pointers_.x);
     unsigned iterations = 0;
     for (int index = blockIdx.x; index < arguments_.jobs; index += gridDim.x) {
       const Job job = job_at(index);
@@ -103,10 +141,21 @@ class PointwiseWorker {
         load_tile<kLeft, kConfig.left_vector>(left_of(state), left, arguments_.left,
                                               kReversed ? term : job.row,
                                               kReversed ? job.row : term);
-        // Hazard: wgmma reads what ordinary stores wrote.
-        if constexpr (kConfig.loads_registers()) fence_proxy_async();
-        state.template producer_commit<true>();
+        if constexpr (kIsWide) {
+          end_group_of_copies();
+          await_groups_of_copies<kLag>();
+          if (iterations > kLag) commit_rounded(iterations - 1 - kLag);
+        } else {
+          // Hazard: wgmma reads what ordinary stores wrote.
+          if constexpr (kConfig.loads_registers()) fence_proxy_async();
+          state.template producer_commit<true>();
+        }
       }
+    }
+    if constexpr (kIsWide) {
+      await_copies();
+#pragma unroll 1
+      for (unsigned i = iterations - min(iterations, kLag); i < iterations; ++i) commit_rounded(i);
     }
     if constexpr (kWeightPass) launch_dependents();
   }
@@ -139,6 +188,9 @@ class PointwiseWorker {
  private:
   static constexpr bool kWeightPass = kConfig.weight_pass;
   static constexpr bool kReversed = kConfig.reversed;
+  static constexpr bool kIsWide = sizeof(T) == 4;
+  /// In f32, the k-tiles that are on their way while the producer rounds an earlier one.
+  static constexpr unsigned kLag = kConfig.pipeline.stages - 2;
   static constexpr int kMatrices = kConfig.pipeline.matrices;
   static constexpr int kColumns = kConfig.columns;
   static constexpr SwizzledTile kLeft = kConfig.left();
@@ -171,6 +223,14 @@ class PointwiseWorker {
   }
   static char* right_of(const State& state) { return left_of(state) + kLeft.bytes(); }
 
+  static void commit_rounded(unsigned iteration) {
+    const State state(iteration);
+    round_tile<kRight, kConfig.right_vector>(right_of(state));
+    // Hazard: wgmma reads what ordinary stores wrote.
+    fence_proxy_async();
+    state.template producer_commit<false>();
+  }
+
   static unsigned first_row(unsigned thread) { return thread / 32 * kMatrices * 16; }
 
   static void load_left(const char* left, int step, unsigned (&words)[kMatrices][4]) {
@@ -184,6 +244,9 @@ class PointwiseWorker {
       load_matrices<4, kReversed>(words[m],
                                   left + (kReversed ? kLeft.moved(place, 16 * step, 16 * m)
                                                     : kLeft.moved(place, 16 * m, 16 * step)));
+#pragma unroll
+      for (int i = 0; kIsWide && i < 4; ++i)
+        words[m][i] = round_to_tf32(__uint_as_float(words[m][i]));
     }
   }
 

@@ -55,31 +55,35 @@ std::optional<Access> access_of(const Problem& merged, Operand operand) {
   const int line = weights ? 0 : 1;
   const int along = weights ? 1 : 4;
   const int64_t runs = weights ? 1 : sizes[0];
-  const int64_t run_stride = weights ? 0 : strides[0];
-  const int64_t steps =
-      8 | member(merged, operand).alignment / 2 | sizes[along] | strides[line] | run_stride;
+  const int64_t units = size_of(merged.dtype) / 2;
+  const int64_t run = units * sizes[along];
+  const int64_t run_stride = weights ? 0 : units * strides[0];
+  const int64_t line_stride = units * strides[line];
+  const int64_t steps = 8 | member(merged, operand).alignment / 2 | run | line_stride | run_stride;
   if (strides[along] != 1) return std::nullopt;
   return Access{{.lines = static_cast<int>(sizes[line]),
-                 .line_bytes = static_cast<int>(2 * strides[line]),
-                 .length = static_cast<int>(runs * sizes[along]),
-                 .run = sizes[along],
+                 .line_bytes = static_cast<int>(2 * line_stride),
+                 .length = static_cast<int>(runs * run),
+                 .run = run,
                  .run_stride = run_stride},
                 static_cast<int>(steps & -steps)};
 }
 
 std::string refusal(const Problem& problem) {
   const bool weight_pass = problem.pass == Pass::weight;
-  if (size_of(problem.dtype) != 2) return "it takes only bf16 and f16";
+  if (problem.dtype == DType::f64) return "it does not take f64";
+  if (problem.dtype == DType::f32 && !weight_pass) return "in f32 it takes only the weight pass";
   if (!is_pointwise(problem) || problem.groups > 1)
     return "it takes only ungrouped pointwise layers";
   if (weight_pass && problem.in_channels % 2 != 0) return "it sums pairs of channels";
   if (std::max(problem.in_channels, problem.out_channels) > kMaxTensorCoreTerms) {
     return "it takes up to 2^17 channels";
   }
-  if (view(problem, Operand::x).elements() / problem.in_channels > kMaxCount ||
+  const int64_t most = 2 * kMaxCount / size_of(problem.dtype);
+  if (view(problem, Operand::x).elements() / problem.in_channels > most ||
       std::max({std::abs(problem.x.channel), std::abs(problem.y.channel),
-                std::abs(problem.w.outer)}) > kMaxCount) {
-    return "it counts positions and strides up to 2^29";
+                std::abs(problem.w.outer)}) > most) {
+    return "it counts lines and strides up to 2^30 bytes";
   }
   return {};
 }
@@ -96,13 +100,13 @@ struct Schedule {
 };
 
 /// Returns false if the registers or the shared memory do not suffice.
-bool share_resources(PointwiseConfig& shape, const Hardware& hardware) {
+bool share_resources(PointwiseConfig& shape, DType dtype, const Hardware& hardware) {
   kernels::PipelineConfig& pipeline = shape.pipeline;
   const int sums = pipeline.matrices * shape.columns / 2;
   if (sums + kSpareRegisters > kEvenRegisters) {
     pipeline.consumer_registers = sums + kSpareRegisters;
     pipeline.producer_registers = 3 * kEvenRegisters - 2 * pipeline.consumer_registers;
-    const int held = shape.loads_registers() ? kernels::kHeldElements : 0;
+    const int held = shape.loads_registers() || dtype == DType::f32 ? kernels::kHeldElements : 0;
     if (pipeline.producer_registers < kMinRegisters + held) return false;
   }
   pipeline.stages = 0;
@@ -165,7 +169,8 @@ Program program_of(const Schedule& schedule, const Problem& problem, const Hardw
                     .blocks = std::min(arguments.jobs, hardware.multiprocessors),
                     .threads = threads,
                     .shared_bytes = shape.shared_bytes(),
-                    .arguments = as_bytes(arguments)}}};
+                    .arguments = as_bytes(arguments)}},
+      .tf32 = problem.dtype == DType::f32};
   if (shape.weight_pass) add_split_k_reduction(program, problem, splits, hardware);
   program.cost = seconds;
   return program;
@@ -202,7 +207,8 @@ ProgramOffer offer_pointwise(const Problem& problem, const Hardware& hardware,
                                       .right = right->matrix,
                                       .result = result->matrix,
                                       .epilogue = device_problem(problem).epilogue}};
-      if (share_resources(schedule.shape, hardware) && divide_work(schedule, problem, hardware)) {
+      if (share_resources(schedule.shape, problem.dtype, hardware) &&
+          divide_work(schedule, problem, hardware)) {
         schedules.push_back(schedule);
       }
     }
