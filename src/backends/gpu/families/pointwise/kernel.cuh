@@ -1,8 +1,9 @@
 // Channels-first pointwise layers in bf16 and f16, as plain matrix products on sm_90a.
 //
 // Tensor cores read 16-bit operands either way round, so both are copied into shared memory as they
-// lie, and nothing is transposed or packed. Unlike a BLAS, this takes planes that are aligned to
-// only four bytes, lets tiles span samples, and sums the weight gradient over the batch.
+// lie, and nothing is transposed or packed. Unlike a BLAS, this takes planes of any size and
+// alignment, lets tiles span samples, and sums the weight gradient over the batch. TF32 is read
+// only along the terms, which is how the weight pass has both operands, so it takes that pass too.
 #pragma once
 
 #include "backends/gpu/device/epilogue.cuh"
@@ -34,6 +35,83 @@ void load_tile(char* to, const T* from, const MatrixView& matrix, int first_line
   }
 }
 
+/// The same for lines that are not aligned in pairs, which go through registers. A warp takes half
+/// a strip of a line at a time.
+template <SwizzledTile kTile, int kVector, class T>
+  requires(kVector == 1)
+void load_tile(char* to, const T* from, const MatrixView& matrix, int first_line, int start) {
+  constexpr int kWarps = kWarpgroupThreads / 32;
+  constexpr int kRounds = kStrip / kWarps;  // For half of a square of lines and elements.
+  constexpr int kAlong = kTile.length / 32;
+  constexpr int kHalves = kTile.lines / kStrip * kAlong;
+  constexpr int kAtOnce = kHeldElements / kRounds;
+  const unsigned thread = fresh_thread_index();
+  const unsigned line = thread % kWarpgroupThreads / 32;
+  const unsigned place = kTile.offset(line, thread % 32);
+  from = advance(from, first_line + line, matrix.line_bytes);
+#pragma unroll
+  for (int first = 0; first < kHalves; first += kAtOnce) {
+    unsigned held[kAtOnce][kRounds] = {};
+#pragma unroll
+    for (int half = first; half < first + kAtOnce && half < kHalves; ++half) {
+      const int at = start + half % kAlong * 32 + thread % 32;
+      const int lines = at < matrix.length ? matrix.lines - first_line - line : 0;
+      const T* const column = from + matrix.offset(at);
+#pragma unroll
+      for (int round = 0; round < kRounds; ++round) {
+        const int i = half / kAlong * kStrip + round * kWarps;
+        const T* const element = advance(column, i, matrix.line_bytes);
+        if (i < lines) held[half - first][round] = element->bits;
+      }
+    }
+#pragma unroll
+    for (int half = first; half < first + kAtOnce && half < kHalves; ++half) {
+#pragma unroll
+      for (int round = 0; round < kRounds; ++round) {
+        const int i = half / kAlong * kStrip + round * kWarps;
+        reinterpret_cast<T*>(to + kTile.moved(place, i, half % kAlong * 32))->bits =
+            held[half - first][round];
+      }
+    }
+  }
+}
+
+/// Rounds the elements of f32 that this thread has copied, which tensor cores would cut off.
+template <SwizzledTile kTile, int kVector>
+void round_tile(char* tile) {
+  constexpr unsigned kLanes = kStrip / kVector;
+  constexpr int kLinesAtOnce = kWarpgroupThreads / kLanes;
+  using Run = Pack<float, kVector / 2>;
+  static_assert(kTile.length == kStrip);
+  const unsigned thread = fresh_thread_index() % unsigned{kWarpgroupThreads};
+  const unsigned place = kTile.offset(thread / kLanes, thread % kLanes * kVector);
+  const auto run_at = [&](int line) {
+    return reinterpret_cast<float*>(tile + kTile.moved(place, line, 0));
+  };
+#pragma unroll
+  for (int first = 0; first < kTile.lines; first += kStrip) {
+    // Hazard: no load can move ahead of a store, so a batch of loads is started by hand.
+    Run runs[kStrip / kLinesAtOnce];
+#pragma unroll
+    for (int i = 0; i < kStrip; i += kLinesAtOnce)
+      runs[i / kLinesAtOnce] = Run::load(run_at(first + i));
+#pragma unroll
+    for (int i = 0; i < kStrip; i += kLinesAtOnce) {
+      Run& run = runs[i / kLinesAtOnce];
+#pragma unroll
+      for (float& word : run.words) word = __uint_as_float(round_to_tf32(word));
+      run.store(run_at(first + i));
+    }
+  }
+}
+
+/// A thread's asynchronous copies form groups, and it can wait for all but the latest few.
+inline void end_group_of_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int kPendingGroups>
+void await_groups_of_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPendingGroups) : "memory");
+}
+
 template <class T, PointwiseConfig kConfig>
 class PointwiseWorker {
  public:
@@ -45,8 +123,9 @@ class PointwiseWorker {
   void prepare() const {}
 
   void produce(int /*producer*/) const {
-    const auto* const left = static_cast<const T*>(kWeightPass ? pointers_.y : pointers_.w);
-    const auto* const right = static_cast<const T*>(kReversed ? pointers_.y : pointers_.x);
+    using Unit = Select<kIsWide, bf16, T>;
+    const auto* const left = static_cast<const Unit*>(kWeightPass ? pointers_.y : pointers_.w);
+    const auto* const right = static_cast<const Unit*>(kReversed ? pointers_.y : pointers_.x);
     unsigned iterations = 0;
     for (int index = blockIdx.x; index < arguments_.jobs; index += gridDim.x) {
       const Job job = job_at(index);
@@ -62,8 +141,21 @@ class PointwiseWorker {
         load_tile<kLeft, kConfig.left_vector>(left_of(state), left, arguments_.left,
                                               kReversed ? term : job.row,
                                               kReversed ? job.row : term);
-        state.template producer_commit<true>();
+        if constexpr (kIsWide) {
+          end_group_of_copies();
+          await_groups_of_copies<kLag>();
+          if (iterations > kLag) commit_rounded(iterations - 1 - kLag);
+        } else {
+          // Hazard: wgmma reads what ordinary stores wrote.
+          if constexpr (kConfig.loads_registers()) fence_proxy_async();
+          state.template producer_commit<true>();
+        }
       }
+    }
+    if constexpr (kIsWide) {
+      await_copies();
+#pragma unroll 1
+      for (unsigned i = iterations - min(iterations, kLag); i < iterations; ++i) commit_rounded(i);
     }
     if constexpr (kWeightPass) launch_dependents();
   }
@@ -96,6 +188,9 @@ class PointwiseWorker {
  private:
   static constexpr bool kWeightPass = kConfig.weight_pass;
   static constexpr bool kReversed = kConfig.reversed;
+  static constexpr bool kIsWide = sizeof(T) == 4;
+  /// In f32, the k-tiles that are on their way while the producer rounds an earlier one.
+  static constexpr unsigned kLag = kConfig.pipeline.stages - 2;
   static constexpr int kMatrices = kConfig.pipeline.matrices;
   static constexpr int kColumns = kConfig.columns;
   static constexpr SwizzledTile kLeft = kConfig.left();
@@ -128,6 +223,14 @@ class PointwiseWorker {
   }
   static char* right_of(const State& state) { return left_of(state) + kLeft.bytes(); }
 
+  static void commit_rounded(unsigned iteration) {
+    const State state(iteration);
+    round_tile<kRight, kConfig.right_vector>(right_of(state));
+    // Hazard: wgmma reads what ordinary stores wrote.
+    fence_proxy_async();
+    state.template producer_commit<false>();
+  }
+
   static unsigned first_row(unsigned thread) { return thread / 32 * kMatrices * 16; }
 
   static void load_left(const char* left, int step, unsigned (&words)[kMatrices][4]) {
@@ -141,6 +244,9 @@ class PointwiseWorker {
       load_matrices<4, kReversed>(words[m],
                                   left + (kReversed ? kLeft.moved(place, 16 * step, 16 * m)
                                                     : kLeft.moved(place, 16 * m, 16 * step)));
+#pragma unroll
+      for (int i = 0; kIsWide && i < 4; ++i)
+        words[m][i] = round_to_tf32(__uint_as_float(words[m][i]));
     }
   }
 
@@ -166,8 +272,10 @@ class PointwiseWorker {
   void write_result(const Job& job, const Sums& sums) const {
     constexpr SwizzledTile kStoreStaging = PointwiseConfig::kStoreStaging;
     constexpr int kVector = kConfig.result_vector;
-    constexpr unsigned kLanes = kStrip / kVector;
-    const Epilogue<T> epilogue(pointers_, arguments_.epilogue, /*accumulate=*/false);
+    constexpr unsigned kLanes = kVector > 1 ? kStrip / kVector : 32;
+    constexpr int kRowsAtOnce = 32 / kLanes;
+    constexpr bool kHasInputs = kConfig.accumulate || kFusion.residual;
+    const Epilogue<T> epilogue(pointers_, arguments_.epilogue, kConfig.accumulate);
     const MatrixView& matrix = arguments_.result;
     const auto bias_of = [&](int row) { return epilogue.bias(row, row < matrix.lines); };
     const unsigned thread = fresh_thread_index();
@@ -185,25 +293,48 @@ class PointwiseWorker {
                                row + lane / kLanes, matrix.line_bytes);
 #pragma unroll
       for (int strip = 0; strip < kColumns; strip += kStrip) {
+        // Calls `visit(index, place in the staging, place in the result, whether that exists)`.
+        const auto for_each_access = [&](const auto& visit) {
+#pragma unroll
+          for (int start = 0; start < kStrip; start += kLanes * kVector) {
+            const int at = job.column + strip + start + lane % kLanes * kVector;
+            const int lines = at < matrix.length ? matrix.lines - row - lane / kLanes : 0;
+            T* const to = first + matrix.offset(at);
+#pragma unroll
+            for (int i = 0; i < 16; i += kRowsAtOnce) {
+              visit((start / 2 + i) / kRowsAtOnce,
+                    reinterpret_cast<T*>(staging + kStoreStaging.moved(take, i, start)),
+                    advance(to, i, matrix.line_bytes), i < lines);
+            }
+          }
+        };
+        // The inputs come in the way that the results leave, so that a sum is rounded once.
+        if constexpr (kHasInputs) {
+          Pack<T, kVector> inputs[16 * kStrip / 32 / kVector] = {};
+          for_each_access([&](int i, T* /*staged*/, const T* place, bool exists) {
+            if (exists) inputs[i] = Pack<T, kVector>::load(epilogue.input_for(place));
+          });
+          for_each_access([&](int i, T* staged, const T*, bool) { inputs[i].store(staged); });
+        }
         await_warp();
 #pragma unroll
         for (int i = 0; i < kStrip / 2; i += 2) {
+          T* const staged =
+              reinterpret_cast<T*>(staging + kStoreStaging.moved(put, i / 2 % 2 * 8, i / 4 * 8));
           const float* const pair = &sums[m][strip / 2 + i];
-          const float biased[2] = {pair[0] + bias[i / 2 % 2], pair[1] + bias[i / 2 % 2]};
-          epilogue.template result<2>(biased).store(
-              reinterpret_cast<T*>(staging + kStoreStaging.moved(put, i / 2 % 2 * 8, i / 4 * 8)));
+          float biased[2] = {pair[0] + bias[i / 2 % 2], pair[1] + bias[i / 2 % 2]};
+          if constexpr (kHasInputs) {
+            const auto inputs = Pack<T, 2>::load(staged);
+            biased[0] += inputs[0];
+            biased[1] += inputs[1];
+          }
+          epilogue.template result<2>(biased).store(staged);
         }
         await_warp();
-
-        const int at = job.column + strip + lane % kLanes * kVector;
-        const int lines = at < matrix.length ? matrix.lines - row - lane / kLanes : 0;
-        T* const to = first + matrix.offset(at);
-#pragma unroll
-        for (int i = 0; i < 16; i += 32 / kLanes) {
-          const auto pack = Pack<T, kVector>::load(
-              reinterpret_cast<const T*>(staging + kStoreStaging.moved(take, i, 0)));
-          if (i < lines) pack.store(advance(to, i, matrix.line_bytes));
-        }
+        for_each_access([](int /*i*/, const T* staged, T* place, bool exists) {
+          const auto pack = Pack<T, kVector>::load(staged);
+          if (exists) pack.store(place);
+        });
       }
     }
   }
