@@ -90,14 +90,14 @@ struct Bands {
   using Costs = toeplitz::Costs;
   static constexpr Family* kFamily = offer_depthwise_toeplitz;
   static constexpr auto kPresent = toeplitz::hopper_costs;
-  static constexpr std::array kCosts{FALTUNG_COST(product),      FALTUNG_COST(instruction),
-                                     FALTUNG_COST(shared_cycle), FALTUNG_COST(request),
-                                     FALTUNG_COST(cached_byte),  FALTUNG_COST(memory_share),
-                                     FALTUNG_COST(lone_product), FALTUNG_COST(lone_multiplying),
-                                     FALTUNG_COST(lone_moving),  FALTUNG_COST(lone_fixed),
-                                     FALTUNG_COST(wait),         FALTUNG_COST(hidden_wait),
-                                     FALTUNG_COST(block),        FALTUNG_COST(start),
-                                     FALTUNG_COST(reducing),     FALTUNG_COST(partial_byte)};
+  static constexpr std::array kCosts{
+      FALTUNG_COST(product),           FALTUNG_COST(split_product), FALTUNG_COST(instruction),
+      FALTUNG_COST(shared_cycle),      FALTUNG_COST(request),       FALTUNG_COST(cached_byte),
+      FALTUNG_COST(partial_sector),    FALTUNG_COST(memory_share),  FALTUNG_COST(lone_product),
+      FALTUNG_COST(lone_multiplying),  FALTUNG_COST(lone_moving),   FALTUNG_COST(lone_request),
+      FALTUNG_COST(lone_shared_cycle), FALTUNG_COST(lone_fixed),    FALTUNG_COST(wait),
+      FALTUNG_COST(hidden_wait),       FALTUNG_COST(block),         FALTUNG_COST(start),
+      FALTUNG_COST(reducing),          FALTUNG_COST(partial_byte)};
 
   static std::optional<Counts> counts_of(const Problem& problem, const Hardware& hardware,
                                          const std::string& recipe) {

@@ -135,7 +135,7 @@ TEST_P(Bands, Conform) {
 INSTANTIATE_TEST_SUITE_P(Kernels, Bands, ::testing::Range(0, kBandCases));
 
 TEST_F(Kernels, BandsConformOnRandomProblems) {
-  for (const auto& [problem, program] : random_band_cases(count(), seed()))
+  for (const auto& [problem, program] : random_band_cases(count(), seed(), 80))
     check_program(problem, program, kDevices[1]);
 }
 

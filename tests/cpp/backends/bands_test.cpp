@@ -9,17 +9,22 @@
 namespace faltung::testing {
 namespace {
 
-TEST(Bands, ProgramsConformOnAGpu) {
+void check_on_a_gpu(const std::vector<BandCase>& cases, int capability) {
   const Device device = Device::cuda();
   if (const std::string why = unavailable(device); !why.empty()) GTEST_SKIP() << why;
-  if (gpu::Gpu::at(device).hardware().capability < 80) GTEST_SKIP() << "it needs sm_80";
-  std::vector<BandCase> cases = band_cases();
-  std::ranges::move(random_band_cases(samples(), setting("FALTUNG_TEST_SEED", 1)),
-                    std::back_inserter(cases));
-  for_each_index(device, cases.size(),
-                 [&](std::size_t i) { check_program(cases[i].first, cases[i].second, device); });
+  if (gpu::Gpu::at(device).hardware().capability < capability)
+    GTEST_SKIP() << "it needs sm_" << capability;
+  std::vector<BandCase> all =
+      random_band_cases(samples() / 2, setting("FALTUNG_TEST_SEED", 1), capability);
+  all.insert(all.end(), cases.begin(), cases.end());
+  for_each_index(device, all.size(),
+                 [&](std::size_t i) { check_program(all[i].first, all[i].second, device); });
   check_split_f32(device);
 }
+
+TEST(Bands, ProgramsConformOnAGpu) { check_on_a_gpu(band_cases(), 80); }
+
+TEST(Bands, ProgramsWithTheTmaConformOnAGpu) { check_on_a_gpu(band_cases_for_tma(), 90); }
 
 }  // namespace
 }  // namespace faltung::testing

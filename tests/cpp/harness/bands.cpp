@@ -16,7 +16,11 @@
 namespace faltung::testing {
 namespace {
 
-constexpr gpu::Hardware kTiny{.capability = 80, .multiprocessors = 1, .shared_bytes = 64 << 10};
+gpu::Hardware tiny_gpu(int capability) {
+  return {.capability = capability,
+          .multiprocessors = 1,
+          .shared_bytes = (capability == 90 ? 227 : 64) << 10};
+}
 
 /// A problem, and what its recipe must have.
 constexpr std::array<std::array<const char*, 2>, kBandCases> kCases{{
@@ -47,22 +51,47 @@ constexpr std::array<std::array<const char*, 2>, kBandCases> kCases{{
      "stages=1"},
 }};
 
+constexpr std::array<std::array<const char*, 2>, 10> kCasesForTma{{
+    {"forward bf16 n=19 g=24 in=14x14 out=14x14 kernel=13 pad=6 bias=y",
+     "line=4x2,warps=16x1x1,stages=1"},
+    {"data f16 n=21 g=16 in=7x7 out=7x7 kernel=7 pad=3 activation=relu",
+     "box=4x8x8,warps=8x1x1,stages=2"},
+    {"forward f16 n=2 g=16 in=37x42 out=37x42 kernel=7 pad=3", "line=3x3,warps=16x1x1,stages=2"},
+    {"data bf16 n=3 g=8 in=25x19 out=25x19 kernel=5 dilation=2x1 pad=4x2 bias=x",
+     "line=1x3,stages=2"},
+    {"forward bf16 g=16 in=9x10x16 out=7x10x16 kernel=3x4x3 pad=0x2x1", "warps=16x1x1,stages=2"},
+    {"forward bf16 n=2 g=8 in=9x30 out=9x30 kernel=1x21 pad=0x10", "stages=1"},
+    {"weight f16 n=19 g=24 in=14x14 out=14x14 kernel=7 pad=3 bias=y",
+     "box=4x16x16,warps=16x1x1,stages=2"},
+    {"weight bf16 n=3 g=8 in=21x37 out=21x37 kernel=11 pad=5 accumulate", "warps=8x2x1,stages=1"},
+    {"weight bf16 n=2 g=16 in=7x12x18 out=7x12x18 kernel=5x3x3 pad=2x1x1", "warps=16x1x1,stages=2"},
+    {"weight f16 n=2 g=8 in=9x30 out=9x30 kernel=1x21 pad=0x10", "stages=2"},
+}};
+
+BandCase case_of(const std::string& text, const std::string& options, int capability) {
+  const Problem problem = canonical(parse_problem(text));
+  const auto programs = programs_of(solver_named("cuda.depthwise_bands"), problem,
+                                    tiny_gpu(capability), gpu::Recipe(options).without("splits"));
+  if (programs.empty()) throw Error(concat("nothing has ", options, " for ", text));
+  return {problem, programs.front()};
+}
+
 }  // namespace
 
 std::vector<BandCase> band_cases() {
-  const Solver solver = solver_named("cuda.depthwise_bands");
   std::vector<BandCase> cases;
-  for (const auto& [text, options] : kCases) {
-    const Problem problem = canonical(parse_problem(text));
-    const auto programs =
-        programs_of(solver, problem, kTiny, gpu::Recipe(options).without("splits"));
-    if (programs.empty()) throw Error(concat("nothing has ", options, " for ", text));
-    cases.emplace_back(problem, programs.front());
-  }
+  for (const auto& [text, options] : kCases) cases.push_back(case_of(text, options, 80));
   return cases;
 }
 
-std::vector<BandCase> random_band_cases(int count, int seed) {
+std::vector<BandCase> band_cases_for_tma() {
+  std::vector<BandCase> cases;
+  for (const auto& [text, options] : kCasesForTma)
+    cases.push_back(case_of(concat(text, " x=last y=last"), concat(options, ",tma=1"), 90));
+  return cases;
+}
+
+std::vector<BandCase> random_band_cases(int count, int seed, int capability) {
   const Solver solver = solver_named("cuda.depthwise_bands");
   std::mt19937_64 engine(seed);
   std::vector<BandCase> cases;
@@ -71,7 +100,7 @@ std::vector<BandCase> random_band_cases(int count, int seed) {
     if (engine() % 4 == 0) problem = with_padding_modes(problem, engine);
     if (engine() % 4 == 0) problem = with_epilogue(problem, solver, engine);
     if (is_empty(problem) || multiply_adds(problem) > 3 * kSmallSize) continue;
-    const auto programs = programs_of(solver, problem, kTiny, gpu::Recipe("", true));
+    const auto programs = programs_of(solver, problem, tiny_gpu(capability), gpu::Recipe("", true));
     if (!programs.empty()) cases.emplace_back(problem, programs[engine() % programs.size()]);
   }
   return cases;
@@ -86,9 +115,9 @@ void check_program(const Problem& problem, const gpu::Program& program, Device d
 void check_split_f32(Device device) {
   constexpr int kTaps = 31 * 31;
   const Problem problem = canonical(parse_problem("forward f32 in=31x31 out=1x1 kernel=31"));
-  const Executable kernel =
-      gpu::executable(gpu::Gpu::at(device),
-                      programs_of(solver_named("cuda.depthwise_bands"), problem, kTiny).at(0));
+  const Executable kernel = gpu::executable(
+      gpu::Gpu::at(device),
+      programs_of(solver_named("cuda.depthwise_bands"), problem, tiny_gpu(80)).at(0));
   const auto sum_of = [&](const std::vector<double>& x, const std::vector<double>& w) {
     std::deque<Guarded> tensors;
     Operands operands;

@@ -14,8 +14,11 @@ using BandCase = std::pair<Problem, gpu::Program>;
 inline constexpr int kBandCases = 15;
 std::vector<BandCase> band_cases();
 
+/// The same for the kernel that has the TMA move its boxes.
+std::vector<BandCase> band_cases_for_tma();
+
 /// Random problems, each with any of the programs of an exhaustive search.
-std::vector<BandCase> random_band_cases(int count, int seed);
+std::vector<BandCase> random_band_cases(int count, int seed, int capability);
 
 /// Holds it to the contract.
 void check_program(const Problem& problem, const gpu::Program& program, Device device);

@@ -73,8 +73,8 @@ struct Band {
   /// Loads a block of the source, for which lane l gives the start of line l % 16 in row l / 16 of
   /// the pair.
   static void load_source(unsigned (&words)[4], const T* row, int block) {
-    constexpr int kBlock = kConfig.block();
-    load_matrices<4, false>(words, row + block * kBlock);
+    constexpr int kPitch = kConfig.block() * kConfig.spread();
+    load_matrices<4, false>(words, row + block * kPitch);
   }
 
   Band(const ToeplitzWarp<kConfig>& warp, int pair) {

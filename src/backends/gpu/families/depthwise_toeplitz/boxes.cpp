@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/gpu/codegen/fusion.hpp"
+#include "backends/gpu/codegen/mapping.hpp"
 
 namespace faltung::gpu::toeplitz {
 namespace {
@@ -109,6 +110,43 @@ void spread_threads(ToeplitzConfig& config) {
       left /= planes->threads[axis];
     }
   }
+}
+
+bool suits_tma(const Problem& problem, const Hardware& hardware) {
+  return hardware.capability >= 90 && size_of(problem.dtype) == 2 && !has_padding_modes(problem) &&
+         (!problem.accumulate || problem.pass == Pass::weight) &&
+         gpu::mapping_of(problem, Operand::x, Channels::last) &&
+         gpu::mapping_of(problem, Operand::y, Channels::last);
+}
+
+/// A warp holds a row of the box while it transposes that.
+bool suits_tma(const ToeplitzConfig& config) {
+  constexpr int kMostColumns = 128;
+  return (config.channels() == 8 || config.channels() == 16) && config.segments() == 1 &&
+         config.source.extent[kColumnAxis] <= kMostColumns &&
+         std::ranges::max(config.source.extent) <= TensorMapping::kLongestBox;
+}
+
+void interleave_boxes(ToeplitzConfig& config) {
+  for (SmemPlanes* planes : {&config.source, &config.target}) {
+    const SmemPlanes box = *planes;
+    *planes = {.channels_last = true, .async = planes == &config.source || config.weight_pass};
+    std::ranges::copy(box.extent, planes->extent);
+    int size = config.channels();
+    for (const int axis : {kColumnAxis, kRowAxis, kDepthAxis, kSampleAxis}) {
+      planes->stride[axis] = size;
+      size *= box.extent[axis];
+    }
+    planes->stride[kChannelAxis] = size / config.channels();  // It gives only the box's size.
+  }
+}
+
+TensorMapping mapping_of(const SmemPlanes& planes, const Problem& problem, Operand operand) {
+  TensorMapping mapping = gpu::mapping_of(problem, operand, Channels::last).value();
+  for (int place = 0; place < kBoxAxes; ++place)
+    mapping.box.at(place) = planes.extent[planes.axis_at(place)];
+  mapping.swizzled = planes.extent[kChannelAxis] > 8;
+  return mapping;
 }
 
 /// Threads may step up to twice as far as the box reaches. A border may repeat any part of its

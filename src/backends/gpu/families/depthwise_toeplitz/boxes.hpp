@@ -2,6 +2,8 @@
 #pragma once
 
 #include "backends/gpu/families/depthwise_toeplitz/config.hpp"
+#include "backends/gpu/runtime/hardware.hpp"
+#include "backends/gpu/runtime/tensor_mapping.hpp"
 #include "problem/shape.hpp"
 
 namespace faltung::gpu::toeplitz {
@@ -18,6 +20,14 @@ int widest_run(const Problem& problem, Operand operand);
 void pad_boxes(kernels::ToeplitzConfig& config);
 void set_units(kernels::ToeplitzConfig& config, const Problem& problem);
 void spread_threads(kernels::ToeplitzConfig& config);
+
+/// Whether the TMA can move the problem's boxes at all, and whether it can move these.
+bool suits_tma(const Problem& problem, const Hardware& hardware);
+bool suits_tma(const kernels::ToeplitzConfig& config);
+/// In place of those three.
+void interleave_boxes(kernels::ToeplitzConfig& config);
+TensorMapping mapping_of(const kernels::SmemPlanes& planes, const Problem& problem,
+                         Operand operand);
 
 /// Whether every offset within a box, in bytes, fits 32 bits.
 bool is_compact(const kernels::ToeplitzConfig& config, const Problem& problem);

@@ -49,7 +49,7 @@ struct SmemPlanes {
   int unit_columns = 1;
   /// How many threads lie along each axis. Together they step through the box.
   int threads[kBoxAxes] = {1, 1, 1, 1, 1};
-  bool async = false;  ///< Whether units come by cp.async, and not through registers.
+  bool async = false;  ///< Whether it comes straight to shared memory, and not through registers.
 
   [[nodiscard]] constexpr int unit(int axis) const {
     return axis == kChannelAxis ? unit_channels : axis == kColumnAxis ? unit_columns : 1;
@@ -111,6 +111,8 @@ struct ToeplitzConfig {
   SmemPlanes target;
   /// With two, the next box is under way while this one is multiplied.
   int stages = 1;
+  /// Whether the TMA moves the boxes. Their channels are then interleaved: see pixel_boxes.cuh.
+  bool tma = false;
 
   /// The size of a line. A long sequence is folded into several segments of this many chunks.
   int rows = 1;
@@ -123,6 +125,13 @@ struct ToeplitzConfig {
   int pairs = 1;
 
   [[nodiscard]] constexpr int channels() const { return target.extent[kChannelAxis]; }
+  /// From one chunk of a row to the next, in chunks.
+  [[nodiscard]] constexpr int spread() const { return tma ? channels() : 1; }
+  /// By how many places the channels of a row are rotated. Eight neighbouring lines all differ.
+  [[nodiscard]] constexpr int turn(int sample, int depth, int row) const {
+    const int samples = target.extent[kSampleAxis];
+    return sample * (samples < 8 ? 8 / samples : 1) + depth * target.extent[kRowAxis] + row;
+  }
   [[nodiscard]] constexpr int threads() const { return 32 * channels() * tile_warps * tap_warps; }
   [[nodiscard]] constexpr int segments() const {
     return target.extent[kColumnAxis] / (chunks * kChunkColumns);
@@ -189,10 +198,15 @@ struct ToeplitzConfig {
     return axes[2].at(tap) - first_offset() * block();
   }
 
-  /// Shared memory holds, in elements: a row of zeros, the boxes, and the tables of weights.
-  [[nodiscard]] constexpr int source_start() const {
+  /// Shared memory holds, in elements: a row of zeros, two barriers, the boxes, and the tables of
+  /// weights. The TMA's boxes start on multiples of 256 bytes.
+  [[nodiscard]] constexpr int zeros() const {
     const int columns = window() * block();
-    return (columns > chunks * kChunkColumns ? columns : chunks * kChunkColumns) + kChunkColumns;
+    return ((columns > chunks * kChunkColumns ? columns : chunks * kChunkColumns) + kChunkColumns) *
+           spread();
+  }
+  [[nodiscard]] constexpr int source_start() const {
+    return tma ? (zeros() / 128 + 1) * 128 : zeros();
   }
   [[nodiscard]] constexpr int buffers(const SmemPlanes& planes) const {
     return planes.async ? stages : 1;
@@ -225,6 +239,12 @@ struct ToeplitzArguments {
   FastDivmod boxes[3];  ///< Along each axis. A job is one box.
   int jobs;
   int jobs_per_split;
+};
+
+struct ToeplitzTmaArguments {
+  TensorMap source;
+  TensorMap target;
+  ToeplitzArguments rest;
 };
 
 }  // namespace faltung::gpu::kernels

@@ -26,7 +26,7 @@ int held_words(const SmemPlanes& planes, int element_bytes) {
 
 int registers(const ToeplitzConfig& config) {
   const int parts = config.element_bytes / 2;  // Of a fragment.
-  const bool reads_target = config.weight_pass || config.accumulate;
+  const bool reads_target = !config.tma && (config.weight_pass || config.accumulate);
   const int held = held_words(config.source, config.element_bytes) +
                    (reads_target ? held_words(config.target, config.element_bytes) : 0);
   const int live_rows = std::min(config.rows, config.pairs);
@@ -54,7 +54,9 @@ int shared_bytes(const ToeplitzConfig& config) {
 }
 
 /// Adds one trip of a box between global and shared memory.
-void add_copy(Counts& counts, const SmemPlanes& planes, const Problem& problem, Operand operand) {
+void add_copy(Counts& counts, const ToeplitzConfig& config, const Problem& problem,
+              Operand operand) {
+  const SmemPlanes& planes = operand == source_of(problem) ? config.source : config.target;
   const int element_bytes = size_of(problem.dtype);
   const View shape = view(problem, operand);
   double box = element_bytes;
@@ -71,16 +73,26 @@ void add_copy(Counts& counts, const SmemPlanes& planes, const Problem& problem, 
     if (planes.extent[axis] < shape.sizes.at(axis)) break;
   }
 
+  const double sectors = planes.channels_last ? std::ceil(run / kSector) : run / kSector + 0.5;
+  counts.cached_bytes += real / run * sectors * kSector / counts.warps;
+  if (is_written(problem, operand) && planes.channels_last && std::fmod(run, kSector) != 0)
+    counts.partial_sectors += real / run / counts.warps;
+
+  if (config.tma) {
+    const int chunks = planes.extent[kColumnAxis] / kernels::kChunkColumns;
+    const double rounds = std::ceil(box / (4 * kCacheLine * chunks * counts.warps));
+    counts.moving_instructions += 20 + rounds * (20 + 2 * chunks);
+    counts.shared_cycles += 3 * box / kCacheLine / counts.warps;
+    return;
+  }
   const int packs = planes.channels_last ? planes.unit_columns : 1;
   const int unit_bytes = planes.unit_channels * planes.unit_columns * element_bytes;
   const int transposing = planes.channels_last ? planes.unit_channels * packs : 1;
   counts.moving_instructions +=
-      40 + planes.rounds() * (4 * packs + (planes.async ? 0 : transposing));
+      40 + planes.rounds() * (6 * packs + (planes.async ? 0 : transposing));
   counts.shared_cycles += box / std::min<double>(kWarp * unit_bytes, kCacheLine) / counts.warps;
   const double access = 1.0 * kWarp * unit_bytes / packs;
   counts.requests += real / std::min({run, access, kCacheLine}) / counts.warps;
-  const double sectors = planes.channels_last ? std::ceil(run / kSector) : run / kSector + 0.5;
-  counts.cached_bytes += real / run * sectors * kSector / counts.warps;
 }
 
 void add_products(Counts& counts, const ToeplitzConfig& config) {
@@ -103,6 +115,7 @@ void add_products(Counts& counts, const ToeplitzConfig& config) {
   const double chunks = matrices * config.rows * config.chunks;
   const double blocks = loads * config.window();
   counts.products = rows * band_blocks(config) * (is_split ? 2 : 1);
+  counts.split_products = is_split ? counts.products : 0;
   counts.shared_cycles += 4 * blocks + 2 * chunks;
   counts.multiplying_instructions = 40 * matrices + 4 * loads + counts.products;
   if (config.weight_pass) {
@@ -134,8 +147,8 @@ Counts count(const ToeplitzConfig& config, const Problem& problem, const Hardwar
   if (counts.resident_blocks == 0) return counts;
   // Where shared memory is the limit, the compiler may have the registers that are left.
   counts.resident_threads = counts.resident_blocks * config.threads();
-  add_copy(counts, config.source, problem, source_of(problem));
-  add_copy(counts, config.target, problem, target_of(problem));
+  add_copy(counts, config, problem, source_of(problem));
+  add_copy(counts, config, problem, target_of(problem));
   add_products(counts, config);
   counts.memory_bytes = bytes_moved(problem);
   return counts;
@@ -159,10 +172,11 @@ double seconds(const Counts& c, const Hardware& hardware, const Costs& costs) {
       costs.lone_moving * c.moving_instructions + (c.loads_ahead ? costs.hidden_wait : costs.wait);
   double cycles =
       costs.start +
-      smooth_max(warp_jobs * costs.product * c.products,
+      smooth_max(warp_jobs * (costs.product * c.products + costs.split_product * c.split_products),
                  warp_jobs * costs.instruction * instructions,
                  warp_jobs * (costs.shared_cycle * c.shared_cycles + costs.request * c.requests),
-                 warp_jobs * costs.cached_byte * c.cached_bytes,
+                 warp_jobs * (costs.cached_byte * c.cached_bytes +
+                              costs.partial_sector * c.partial_sectors),
                  costs.memory_share * c.memory_bytes / hardware.bandwidth * hardware.clock,
                  waves * (costs.block + costs.lone_fixed * c.fixed_instructions + c.jobs * alone));
   if (c.partial_bytes > 0) cycles += costs.reducing + costs.partial_byte * c.partial_bytes;

@@ -15,12 +15,14 @@ struct Counts {
   bool loads_ahead = false;
 
   // What one warp does for one job.
-  double products = 0;  ///< In the time of one of 16 by 8 by 16.
+  double products = 0;        ///< In the time of one of 16 by 8 by 16.
+  double split_products = 0;  ///< Those of them that are for f32.
   double multiplying_instructions = 0;
   double moving_instructions = 0;
   double shared_cycles = 0;
-  double requests = 0;      ///< For lines of the L1 cache.
-  double cached_bytes = 0;  ///< That come from the L2 cache or go there, in whole sectors.
+  double requests = 0;         ///< For lines of the L1 cache.
+  double cached_bytes = 0;     ///< That come from the L2 cache or go there, in whole sectors.
+  double partial_sectors = 0;  ///< That are written. Memory has to read those first.
   /// And once.
   double fixed_instructions = 0;
 
@@ -38,10 +40,11 @@ Counts count(const kernels::ToeplitzConfig& config, const Problem& problem,
 /// Cycles for one unit of a count, unless the name says otherwise.
 struct Costs {
   // A multiprocessor's warps share these.
-  double product, instruction, shared_cycle, request, cached_byte;
+  double product, split_product, instruction, shared_cycle, request, cached_byte, partial_sector;
   double memory_share;  ///< A plain copy's speed over the kernel's.
   // These are what a warp sits out.
-  double lone_product, lone_multiplying, lone_moving, lone_fixed, wait, hidden_wait, block;
+  double lone_product, lone_multiplying, lone_moving, lone_request, lone_shared_cycle, lone_fixed,
+      wait, hidden_wait, block;
   double start, reducing, partial_byte;
 };
 

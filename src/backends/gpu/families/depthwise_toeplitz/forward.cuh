@@ -66,6 +66,7 @@ class ToeplitzForward {
   using Band = kernels::Band<T, kConfig>;
   static constexpr int kRows = kConfig.rows;
   static constexpr int kChunks = kConfig.chunks;
+  static constexpr int kChunkPitch = kChunkColumns * kConfig.spread();
   static constexpr int kPairs = kConfig.filter_pairs();
   using Sums = float[kRows][kChunks][4];
 
@@ -88,7 +89,7 @@ class ToeplitzForward {
       T* const place = line.target(row) + warp_.lane % 4 * 2;
 #pragma unroll
       for (int chunk = 0; chunk < kChunks; ++chunk) {
-        epilogue_.template store<2>(place + chunk * kChunkColumns, &sums[chunk][2 * half]);
+        epilogue_.template store<2>(place + chunk * kChunkPitch, &sums[chunk][2 * half]);
       }
     }
   }

@@ -29,8 +29,8 @@ struct ToeplitzWarp {
 /// One line: its rows in the target box, and the source rows that they meet. What is not there is
 /// read from the zeros at the start of shared memory.
 ///
-/// Lines count through the samples first. The host has padded the boxes so that any eight of them
-/// then lie in different banks.
+/// Lines count through the samples first. The boxes are padded, or their channels rotated, so that
+/// any eight neighbours then lie in different banks.
 template <class T, ToeplitzConfig kConfig>
 class Line {
  public:
@@ -46,6 +46,7 @@ class Line {
     const int column = take(b.segments()) * b.chunks * kChunkColumns;
     h_ = b.first_row(take(b.target.extent[kRowAxis] / b.rows));
     d_ = b.target.extent[kDepthAxis] > 1 ? index : 0;
+    turn_ = channel + b.turn(sample, d_, h_);
     source_ = b.source_start() + place_in<kConfig.source>(stage, sample, channel) + column;
     target_ = b.target_start() + place_in<kConfig.target>(stage, sample, channel) + column;
   }
@@ -53,7 +54,9 @@ class Line {
   bool exists() const { return exists_; }
   T* target(int row) const {
     constexpr ToeplitzConfig b = kConfig;
-    return at(exists_ ? target_ + row * b.row_step() * b.target.stride[kRowAxis] : 0);
+    return at(exists_ ? target_ + row * b.row_step() * b.target.stride[kRowAxis] +
+                            turned(0, row * b.row_step())
+                      : 0);
   }
 
   /// Whether the source row with this index is anything but padding, at this depth of the filter.
@@ -65,9 +68,10 @@ class Line {
   }
   const T* source(int tap_d, int row) const {
     constexpr ToeplitzConfig b = kConfig;
-    const int offset = b.axes[0].at(tap_d) * b.source.stride[kDepthAxis] +
-                       b.axes[1].at(b.is_halved() ? 0 : row) * b.source.stride[kRowAxis] +
-                       (b.is_halved() ? row * b.half_columns() : 0);
+    const int d = b.axes[0].at(tap_d);
+    const int h = b.axes[1].at(b.is_halved() ? 0 : row);
+    const int offset = d * b.source.stride[kDepthAxis] + h * b.source.stride[kRowAxis] +
+                       turned(d, h) + (b.is_halved() ? row * b.half_columns() * b.spread() : 0);
     return at(meets(tap_d, row) ? source_ + offset : 0);
   }
 
@@ -77,9 +81,17 @@ class Line {
   template <SmemPlanes kPlanes>
   int place_in(int stage, int sample, int channel) const {
     constexpr SmemPlanes planes = kPlanes;
-    return (planes.async ? stage * planes.size() : 0) + planes.start(channel) +
+    constexpr bool kInterleaved = kConfig.tma;
+    return (planes.async ? stage * planes.size() : 0) +
+           (kInterleaved ? channel / 8 * 8 * kChunkColumns : planes.start(channel)) +
            sample * planes.stride[kSampleAxis] + d_ * planes.stride[kDepthAxis] +
            h_ * planes.stride[kRowAxis];
+  }
+
+  /// The channel's place among eight interleaved ones, so far from the line's first row.
+  int turned(int d, int h) const {
+    constexpr ToeplitzConfig b = kConfig;
+    return b.tma ? (turn_ + b.turn(0, d, h) & 7) * kChunkColumns : 0;
   }
 
   template <int kAxis>
@@ -92,6 +104,7 @@ class Line {
   bool exists_;
   int d_;
   int h_;
+  int turn_;
   int target_;
   int source_;
 };

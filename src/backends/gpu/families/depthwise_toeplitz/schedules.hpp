@@ -16,9 +16,9 @@ struct Schedule {
   Counts counts;
   double seconds = 0;
 
-  [[nodiscard]] std::array<int, 5> kind() const {
-    return {config.channels(), config.rows, config.chunks, config.stages,
-            config.slices * config.pairs};
+  [[nodiscard]] std::array<int, 6> kind() const {
+    return {config.channels(), config.rows,        config.chunks,
+            config.stages,     config.tma ? 1 : 0, config.slices * config.pairs};
   }
   [[nodiscard]] int64_t splits() const { return ceil_div(jobs, jobs_per_split); }
 };

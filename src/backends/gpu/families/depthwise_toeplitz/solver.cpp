@@ -22,7 +22,7 @@ FALTUNG_LITERAL(SmemPlanes, extent, stride, skew, channels_last, unit_channels, 
                 threads, async)
 FALTUNG_LITERAL(ToeplitzAxis, kernel, dilation, pad, haloed, lead)
 FALTUNG_LITERAL(ToeplitzConfig, axes, weight_pass, accumulate, element_bytes, source, target,
-                stages, rows, chunks, tile_warps, tap_warps, slices, pairs)
+                stages, tma, rows, chunks, tile_warps, tap_warps, slices, pairs)
 
 }  // namespace faltung::gpu::kernels
 
@@ -67,13 +67,13 @@ kernels::ToeplitzArguments arguments_of(const Schedule& schedule, const Problem&
 
 std::string options_of(const Schedule& schedule, const Problem& problem) {
   const ToeplitzConfig& config = schedule.config;
-  return concat("box=", config.target.extent[kSampleAxis], 'x',
-                join(std::span(config.target.extent).last(spatial_rank(problem)), "x"),
-                ",lead=", std::abs(config.axes[kWidth].lead), ",line=", config.rows, 'x',
-                config.chunks,
-                config.weight_pass ? concat(",taps=", config.slices, 'x', config.pairs) : "",
-                ",warps=", join(Dims{config.channels(), config.tap_warps, config.tile_warps}, "x"),
-                ",stages=", config.stages, ",splits=", schedule.splits());
+  return concat(
+      "box=", config.target.extent[kSampleAxis], 'x',
+      join(std::span(config.target.extent).last(spatial_rank(problem)), "x"),
+      ",lead=", std::abs(config.axes[kWidth].lead), ",line=", config.rows, 'x', config.chunks,
+      config.weight_pass ? concat(",taps=", config.slices, 'x', config.pairs) : "",
+      ",warps=", join(Dims{config.channels(), config.tap_warps, config.tile_warps}, "x"),
+      ",stages=", config.stages, ",tma=", config.tma ? 1 : 0, ",splits=", schedule.splits());
 }
 
 std::string refusal(const Problem& problem) {
@@ -102,7 +102,7 @@ void for_each_schedule(const Problem& problem, const Hardware& hardware, const R
                        const std::function<void(const Schedule&)>& visit) {
   const View target = view(problem, target_of(problem));
   const auto split_bytes = static_cast<double>(4 * view(problem, Operand::w).elements());
-  for_each_config(problem, hardware.shared_bytes, wanted, [&](const ToeplitzConfig& config) {
+  for_each_config(problem, hardware, wanted, [&](const ToeplitzConfig& config) {
     Schedule schedule{.config = config,
                       .jobs = ceil_div(problem.batch, config.target.extent[kSampleAxis]),
                       .counts = count(config, problem, hardware)};
@@ -134,15 +134,27 @@ void for_each_schedule(const Problem& problem, const Hardware& hardware, const R
 
 Program program_of(const Schedule& schedule, const Problem& problem, const Hardware& hardware) {
   const ToeplitzConfig& config = schedule.config;
-  Program program{
-      .options = options_of(schedule, problem),
-      .launches = {{.source = instantiate({"families/depthwise_toeplitz/kernel.cuh",
-                                           "depthwise_bands", "ToeplitzArguments", problem.dtype,
-                                           literal(config), schedule.counts.resident_threads}),
-                    .blocks = static_cast<int64_t>(schedule.counts.blocks),
-                    .threads = config.threads(),
-                    .shared_bytes = schedule.counts.shared_bytes,
-                    .arguments = as_bytes(arguments_of(schedule, problem))}}};
+  Instantiation kernel{"families/depthwise_toeplitz/kernel.cuh",
+                       "depthwise_bands",
+                       "ToeplitzArguments",
+                       problem.dtype,
+                       literal(config),
+                       schedule.counts.resident_threads};
+  const kernels::ToeplitzArguments arguments = arguments_of(schedule, problem);
+  Launch launch{.blocks = static_cast<int64_t>(schedule.counts.blocks),
+                .threads = config.threads(),
+                .shared_bytes = schedule.counts.shared_bytes,
+                .arguments = as_bytes(arguments)};
+  if (config.tma) {
+    kernel.file = "families/depthwise_toeplitz/tma_kernel.cuh";
+    kernel.function = "depthwise_bands_tma";
+    kernel.arguments = "__grid_constant__ ToeplitzTmaArguments";
+    launch.arguments = as_bytes(kernels::ToeplitzTmaArguments{.rest = arguments});
+    launch.mappings = {mapping_of(config.source, problem, source_of(problem)),
+                       mapping_of(config.target, problem, target_of(problem))};
+  }
+  launch.source = instantiate(kernel);
+  Program program{.options = options_of(schedule, problem), .launches = {launch}};
   if (config.weight_pass)
     add_split_k_reduction(program, problem, schedule.splits() * config.tile_warps, hardware);
   program.cost = schedule.seconds;

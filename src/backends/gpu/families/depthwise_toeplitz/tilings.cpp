@@ -24,12 +24,13 @@ constexpr int kMaxRounds = 64;
 /// Each step chooses one thing, and calls the next for each choice.
 class Enumeration {
  public:
-  Enumeration(const Problem& problem, int shared_bytes, const Recipe& wanted,
+  Enumeration(const Problem& problem, const Hardware& hardware, const Recipe& wanted,
               const std::function<void(const ToeplitzConfig&)>& visit)
       : problem_(problem),
         source_(view(problem, source_of(problem))),
         target_(view(problem, target_of(problem))),
-        shared_bytes_(shared_bytes),
+        shared_bytes_(hardware.shared_bytes),
+        may_use_tma_(suits_tma(problem, hardware)),
         wanted_(wanted),
         visit_(visit) {
     config_.weight_pass = problem.pass == Pass::weight;
@@ -154,7 +155,6 @@ class Enumeration {
                extent[kRowAxis] * extent[kColumnAxis];
     }
     if (bytes > shared_bytes_) return;
-    pad_boxes(config_);
 
     const bool last =
         is_channels_last(problem_, Operand::x) || is_channels_last(problem_, Operand::y);
@@ -163,12 +163,24 @@ class Enumeration {
       const auto count = static_cast<int>(std::min<int64_t>(most, problem_.groups));
       if (count * bytes > shared_bytes_) break;
       config_.source.extent[kChannelAxis] = config_.target.extent[kChannelAxis] = count;
-      if (wanted_.allows("warps", count, 2)) {
-        set_units(config_, problem_);
-        filter_parts();
-      }
+      if (wanted_.allows("warps", count, 2)) loaders();
       if (count == problem_.groups) break;
     }
+  }
+
+  void loaders() {
+    const ToeplitzConfig unlaid = config_;
+    if (may_use_tma_ && suits_tma(config_) && wanted_.allows("tma", 1)) {
+      config_.tma = true;
+      interleave_boxes(config_);
+      filter_parts();
+      config_ = unlaid;
+    }
+    if (!wanted_.allows("tma", 0)) return;
+    pad_boxes(config_);
+    set_units(config_, problem_);
+    filter_parts();
+    config_ = unlaid;
   }
 
   void filter_parts() {
@@ -203,8 +215,10 @@ class Enumeration {
       if (std::exchange(before, config_.tile_warps) == config_.tile_warps ||
           !wanted_.allows("warps", config_.tile_warps))
         continue;
-      spread_threads(config_);
-      if (std::max(config_.source.rounds(), config_.target.rounds()) > kMaxRounds) continue;
+      if (!config_.tma) {
+        spread_threads(config_);
+        if (std::max(config_.source.rounds(), config_.target.rounds()) > kMaxRounds) continue;
+      }
       for (config_.stages = 1; config_.stages <= 2; ++config_.stages) {
         if (wanted_.allows("stages", config_.stages)) visit_(config_);
       }
@@ -215,6 +229,7 @@ class Enumeration {
   View source_;
   View target_;
   int shared_bytes_;
+  bool may_use_tma_;
   const Recipe& wanted_;
   const std::function<void(const ToeplitzConfig&)>& visit_;
   ToeplitzConfig config_;
@@ -233,9 +248,9 @@ int band_blocks(const ToeplitzConfig& config) {
   return blocks;
 }
 
-void for_each_config(const Problem& problem, int shared_bytes, const Recipe& wanted,
+void for_each_config(const Problem& problem, const Hardware& hardware, const Recipe& wanted,
                      const std::function<void(const ToeplitzConfig&)>& visit) {
-  Enumeration(problem, shared_bytes, wanted, visit).widths();
+  Enumeration(problem, hardware, wanted, visit).widths();
 }
 
 }  // namespace faltung::gpu::toeplitz

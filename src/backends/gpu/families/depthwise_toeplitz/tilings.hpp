@@ -5,6 +5,7 @@
 
 #include "backends/gpu/codegen/recipe.hpp"
 #include "backends/gpu/families/depthwise_toeplitz/config.hpp"
+#include "backends/gpu/runtime/hardware.hpp"
 #include "problem/shape.hpp"
 
 namespace faltung::gpu::toeplitz {
@@ -13,7 +14,7 @@ namespace faltung::gpu::toeplitz {
 int band_blocks(const kernels::ToeplitzConfig& config);
 
 /// Calls `visit` with each shape that might suit a problem of stride one.
-void for_each_config(const Problem& problem, int shared_bytes, const Recipe& wanted,
+void for_each_config(const Problem& problem, const Hardware& hardware, const Recipe& wanted,
                      const std::function<void(const kernels::ToeplitzConfig&)>& visit);
 
 }  // namespace faltung::gpu::toeplitz

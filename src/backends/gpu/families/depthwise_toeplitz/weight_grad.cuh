@@ -92,6 +92,7 @@ class ToeplitzWeightGrad {
   using Line = kernels::Line<T, kConfig>;
   static constexpr int kRows = kConfig.rows;
   static constexpr int kChunks = kConfig.chunks;
+  static constexpr int kChunkPitch = kChunkColumns * kConfig.spread();
   static constexpr int kSlices = kConfig.slices;
   static constexpr int kPairs = kConfig.pairs;
   static constexpr int kOffsets = kConfig.offsets();
@@ -120,12 +121,12 @@ class ToeplitzWeightGrad {
     unsigned words[2 * kChunks];
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) {
-      const T* const place = lines.b.target(row) + chunk * kChunkColumns;
+      const T* const place = lines.b.target(row) + chunk * kChunkPitch;
       if constexpr (sizeof(T) == 4) {
-        words[2 * chunk] = word(lines.a.target(row) + chunk * kChunkColumns);
+        words[2 * chunk] = word(lines.a.target(row) + chunk * kChunkPitch);
         words[2 * chunk + 1] = word(place);
       } else if (chunk % 2 == 0 && chunk + 1 < kChunks) {
-        load_matrices<4, true>(&words[2 * chunk], place + warp_.lane / 16 * kChunkColumns);
+        load_matrices<4, true>(&words[2 * chunk], place + warp_.lane / 16 * kChunkPitch);
       } else if (chunk % 2 == 0) {
         load_matrices<2, true>(&words[2 * chunk], place);
       }
@@ -154,7 +155,7 @@ class ToeplitzWeightGrad {
         constexpr ToeplitzConfig config = kConfig;
 #pragma unroll
         for (int met = 0; met < kWindow; ++met) {
-          if (row == first) window[met] = load_source(rows, met * kChunkColumns);
+          if (row == first) window[met] = load_source(rows, met * kChunkPitch);
 #pragma unroll
           for (int i = 0; i < kOffsets; ++i) {
             const int chunk = met - config.met(0, i);

@@ -5,6 +5,7 @@
 #include <set>
 #include <span>
 
+#include "backends/gpu/codegen/mapping.hpp"
 #include "problem/accuracy.hpp"
 
 namespace faltung::gpu::wgmma {
@@ -25,33 +26,6 @@ constexpr double kMostWaste = 1.2;
 constexpr int kFewestCells = 48;
 /// Channels-first, a narrower box would use little of each line of memory.
 constexpr int kNarrowestRowBytes = 64;
-
-/// Nothing unless the tensor lies in that order, and is aligned as the TMA needs it.
-std::optional<TensorMapping> mapping_of(const Problem& problem, Operand operand,
-                                        Channels channels) {
-  const View shape = view(problem, operand);
-  const auto order =
-      channels == Channels::last ? std::array{1, 4, 3, 2, 0} : std::array{4, 3, 2, 1, 0};
-  const int size = size_of(problem.dtype);
-  TensorMapping mapping{
-      .tensor = operand == Operand::x ? &kernels::Pointers::x : &kernels::Pointers::y,
-      .element_bytes = size};
-  if (shape.strides.at(order[0]) != 1 || member(problem, operand).alignment < kChunkBytes)
-    return {};
-  int64_t covered = size;
-  for (int i = 0; i < TensorMapping::kRank; ++i) {
-    const int64_t extent = shape.sizes.at(order.at(i));
-    const int64_t stride = extent > 1 ? shape.strides.at(order.at(i)) * size : covered;
-    if (stride < covered || static_cast<std::uint64_t>(stride) >= TensorMapping::kStrideLimit ||
-        (i > 0 ? stride : stride * extent) % kChunkBytes != 0) {
-      return {};
-    }
-    mapping.sizes.at(i) = extent;
-    mapping.strides.at(i) = stride;
-    covered = stride * extent;
-  }
-  return mapping;
-}
 
 /// As many groups as one matrix has room for. Each bundle must start at a whole chunk of a line.
 int64_t groups_to_bundle(const Problem& problem) {
