@@ -40,6 +40,9 @@ constexpr std::array<std::array<const char*, 2>, kBandCases> kCases{{
     // Filters of one row are halved.
     {"data f16 n=3 g=2 in=700 out=700 kernel=33 pad=32 bias=x", "stages=2"},
     {"weight f32 n=2 g=3 in=601 out=601 kernel=64 pad=31 x=last y=last", "stages=2"},
+    // Tall filters are turned on their side, and their boxes transposed.
+    {"data bf16 n=3 g=2 in=21x24 out=21x24 kernel=19x3 pad=9x1 accumulate", "stages=2,turned=1"},
+    {"weight f32 n=2 g=3 in=30x20 out=30x20 kernel=17x5 pad=8x2 y=last", "stages=1,turned=1"},
     // An axis of one element has no stride to go by.
     {"data bf16 n=4 g=2 in=120 out=1 kernel=120", "stages=1"},
     // Borders are made from runs, or read where they lie.

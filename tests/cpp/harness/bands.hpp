@@ -11,7 +11,7 @@ namespace faltung::testing {
 using BandCase = std::pair<Problem, gpu::Program>;
 
 /// Together these reach every part of its kernels.
-inline constexpr int kBandCases = 15;
+inline constexpr int kBandCases = 17;
 std::vector<BandCase> band_cases();
 
 /// The same for the kernel that has the TMA move its boxes.

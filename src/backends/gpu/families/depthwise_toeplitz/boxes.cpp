@@ -21,33 +21,31 @@ int padded(int pieces, int remainder, int modulus) {
   return pieces + ((remainder - pieces) % modulus + modulus) % modulus;
 }
 
-int most_elements(const Problem& problem, Operand operand) {
-  return member(problem, operand).alignment / size_of(problem.dtype);
-}
-
-int64_t outer_strides(const Layout& layout) {
-  return layout.outer | layout.spatial[kDepth] | layout.spatial[kHeight];
+/// The most elements that an access along the adjacent axis may have, wherever it is in the tensor.
+int widest_access(const Problem& problem, Operand operand, int adjacent) {
+  const View shape = view(problem, operand);
+  int64_t multiples = shape.sizes.at(adjacent);
+  for (int axis = 0; axis < kBoxAxes; ++axis)
+    multiples |= axis == adjacent ? 0 : shape.strides.at(axis);
+  return dividing_power_of_two(multiples,
+                               member(problem, operand).alignment / size_of(problem.dtype));
 }
 
 }  // namespace
 
-bool is_channels_last(const Problem& problem, Operand operand) {
+std::optional<kernels::BoxAxis> adjacent_axis(const Problem& problem, Operand operand) {
   const Layout& layout = member(problem, operand);
-  return layout.channel == 1 && std::abs(layout.spatial[kWidth]) > 1;
-}
-
-bool can_load_planes(const Problem& problem, Operand operand) {
-  const bool one_column = view(problem, operand).sizes[4] == 1;
-  return is_channels_last(problem, operand) || one_column ||
-         member(problem, operand).spatial[kWidth] == 1;
+  if (layout.spatial[kWidth] == 1 || view(problem, operand).sizes[kColumnAxis] == 1)
+    return kColumnAxis;
+  if (layout.channel == 1) return kChannelAxis;
+  if (layout.spatial[kHeight] == 1 && !has_padding_modes(problem)) return kRowAxis;
+  return std::nullopt;
 }
 
 int widest_run(const Problem& problem, Operand operand) {
-  if (is_channels_last(problem, operand)) return 1;
-  const Layout& layout = member(problem, operand);
-  return dividing_power_of_two(
-      outer_strides(layout) | layout.channel | view(problem, operand).sizes[4],
-      most_elements(problem, operand));
+  return adjacent_axis(problem, operand) == kColumnAxis
+             ? widest_access(problem, operand, kColumnAxis)
+             : 1;
 }
 
 /// Eight neighbouring lines are some samples by some rows. The samples are spread evenly over the
@@ -73,16 +71,18 @@ void set_units(ToeplitzConfig& config, const Problem& problem) {
   for (const bool is_source : {true, false}) {
     SmemPlanes& planes = is_source ? config.source : config.target;
     const Operand operand = is_source ? source_of(problem) : target_of(problem);
-    const Layout& layout = member(problem, operand);
-    planes.channels_last = is_channels_last(problem, operand);
-    if (planes.channels_last) {
+    planes.adjacent = adjacent_axis(problem, operand).value_or(kColumnAxis);
+    if (planes.is_transposed()) {
+      // Every box must start and end on a whole unit.
+      const int lead = is_source && planes.adjacent == kRowAxis ? config.axes[kHeight].lead : 0;
       planes.unit_columns = 4 / config.element_bytes;
-      planes.unit_channels = dividing_power_of_two(
-          outer_strides(layout) | layout.spatial[kWidth] | problem.groups | config.channels(),
-          most_elements(problem, operand));
-      const int size = planes.unit_channels * planes.stride[kChannelAxis] / piece;
-      const int apart = std::max(kPieces * planes.unit_channels / config.channels(), 1);
-      planes.skew = (padded(size, apart, kPieces) - size) * piece;
+      planes.unit_across = dividing_power_of_two(
+          lead | planes.extent[planes.adjacent] | config.target.extent[planes.adjacent],
+          widest_access(problem, operand, planes.adjacent));
+      const int size = planes.unit_across * planes.stride[kChannelAxis] / piece;
+      const int apart = std::max(kPieces * planes.unit_across / config.channels(), 1);
+      if (planes.adjacent == kChannelAxis)
+        planes.skew = (padded(size, apart, kPieces) - size) * piece;
       continue;
     }
     const Axis& width = problem.axes[kWidth];
@@ -130,7 +130,7 @@ bool suits_tma(const ToeplitzConfig& config) {
 void interleave_boxes(ToeplitzConfig& config) {
   for (SmemPlanes* planes : {&config.source, &config.target}) {
     const SmemPlanes box = *planes;
-    *planes = {.channels_last = true, .async = planes == &config.source || config.weight_pass};
+    *planes = {.adjacent = kChannelAxis, .async = planes == &config.source || config.weight_pass};
     std::ranges::copy(box.extent, planes->extent);
     int size = config.channels();
     for (const int axis : {kColumnAxis, kRowAxis, kDepthAxis, kSampleAxis}) {

@@ -1,6 +1,8 @@
 // How a Toeplitz kernel's boxes lie in shared memory, and how its threads move them.
 #pragma once
 
+#include <optional>
+
 #include "backends/gpu/families/depthwise_toeplitz/config.hpp"
 #include "backends/gpu/runtime/hardware.hpp"
 #include "backends/gpu/runtime/tensor_mapping.hpp"
@@ -8,10 +10,8 @@
 
 namespace faltung::gpu::toeplitz {
 
-bool is_channels_last(const Problem& problem, Operand operand);
-
-/// Whether a box can be filled from this operand: its channels or its columns are adjacent.
-bool can_load_planes(const Problem& problem, Operand operand);
+/// The axis along which the operand's elements are adjacent, if a box can be filled along that.
+std::optional<kernels::BoxAxis> adjacent_axis(const Problem& problem, Operand operand);
 
 /// The most columns in one access to the operand, if a box starts on a multiple of them.
 int widest_run(const Problem& problem, Operand operand);

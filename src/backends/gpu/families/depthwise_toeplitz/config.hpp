@@ -42,17 +42,19 @@ struct SmemPlanes {
   int stride[kBoxAxes] = {0, 0, 0, 0, 1};  ///< In elements.
   int skew = 0;  ///< After each unit of channels, so that neighbouring threads use other banks.
 
-  /// A thread moves a unit of channels by columns at a time. Its accesses to global memory are
-  /// along the channels if they are last, and else along the columns.
-  bool channels_last = false;
-  int unit_channels = 1;
+  /// The axis whose elements are adjacent in global memory. A thread moves a unit of a few columns
+  /// at a time. If another axis is the adjacent one, a unit has a few of that too, and is
+  /// transposed.
+  int adjacent = kColumnAxis;
+  int unit_across = 1;
   int unit_columns = 1;
   /// How many threads lie along each axis. Together they step through the box.
   int threads[kBoxAxes] = {1, 1, 1, 1, 1};
   bool async = false;  ///< Whether it comes straight to shared memory, and not through registers.
 
+  [[nodiscard]] constexpr bool is_transposed() const { return adjacent != kColumnAxis; }
   [[nodiscard]] constexpr int unit(int axis) const {
-    return axis == kChannelAxis ? unit_channels : axis == kColumnAxis ? unit_columns : 1;
+    return axis == kColumnAxis ? unit_columns : axis == adjacent ? unit_across : 1;
   }
   [[nodiscard]] constexpr int steps(int axis) const {
     return (extent[axis] - 1) / (unit(axis) * threads[axis]) + 1;
@@ -62,9 +64,9 @@ struct SmemPlanes {
   }
   /// The axis with this place in the order of global memory, counted from the innermost.
   [[nodiscard]] constexpr int axis_at(int place) const {
-    constexpr int kFirst[] = {kColumnAxis, kRowAxis, kDepthAxis, kChannelAxis, kSampleAxis};
-    constexpr int kLast[] = {kChannelAxis, kColumnAxis, kRowAxis, kDepthAxis, kSampleAxis};
-    return channels_last ? kLast[place] : kFirst[place];
+    constexpr int kOthers[] = {kColumnAxis, kRowAxis, kDepthAxis, kChannelAxis, kSampleAxis};
+    if (place == 0) return adjacent;
+    return kOthers[place - 1] > adjacent ? kOthers[place - 1] : kOthers[place];
   }
   /// The threads along all axes that lie further inside than this one.
   [[nodiscard]] constexpr int threads_within(int axis) const {
@@ -81,7 +83,7 @@ struct SmemPlanes {
     }
   }
   [[nodiscard]] constexpr int start(int channel) const {
-    return channel * stride[kChannelAxis] + channel / unit_channels * skew;
+    return channel * stride[kChannelAxis] + channel / unit(kChannelAxis) * skew;
   }
   [[nodiscard]] constexpr int place_along(int axis, int at) const {
     return axis == kChannelAxis ? start(at) : at * stride[axis];

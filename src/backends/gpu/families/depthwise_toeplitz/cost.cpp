@@ -19,8 +19,8 @@ constexpr double kCacheLine = 128;
 
 /// The registers that hold a box on its way.
 int held_words(const SmemPlanes& planes, int element_bytes) {
-  const int run = planes.channels_last ? planes.unit_channels : planes.unit_columns;
-  const int packs = planes.channels_last ? planes.unit_columns : 1;
+  const int run = planes.is_transposed() ? planes.unit_across : planes.unit_columns;
+  const int packs = planes.is_transposed() ? planes.unit_columns : 1;
   return planes.async ? 0 : planes.rounds() * packs * std::max(run * element_bytes / 4, 1);
 }
 
@@ -73,9 +73,11 @@ void add_copy(Counts& counts, const ToeplitzConfig& config, const Problem& probl
     if (planes.extent[axis] < shape.sizes.at(axis)) break;
   }
 
-  const double sectors = planes.channels_last ? std::ceil(run / kSector) : run / kSector + 0.5;
+  const double sectors =
+      planes.adjacent == kChannelAxis ? std::ceil(run / kSector) : run / kSector + 0.5;
   counts.cached_bytes += real / run * sectors * kSector / counts.warps;
-  if (is_written(problem, operand) && planes.channels_last && std::fmod(run, kSector) != 0)
+  if (is_written(problem, operand) && planes.adjacent == kChannelAxis &&
+      std::fmod(run, kSector) != 0)
     counts.partial_sectors += real / run / counts.warps;
 
   if (config.tma) {
@@ -85,12 +87,15 @@ void add_copy(Counts& counts, const ToeplitzConfig& config, const Problem& probl
     counts.shared_cycles += 3 * box / kCacheLine / counts.warps;
     return;
   }
-  const int packs = planes.channels_last ? planes.unit_columns : 1;
-  const int unit_bytes = planes.unit_channels * planes.unit_columns * element_bytes;
-  const int transposing = planes.channels_last ? planes.unit_channels * packs : 1;
+  const int packs = planes.is_transposed() ? planes.unit_columns : 1;
+  const int unit_bytes = planes.unit_across * planes.unit_columns * element_bytes;
+  const int transposing = planes.is_transposed() ? planes.unit_across * packs : 1;
   counts.moving_instructions +=
       40 + planes.rounds() * (6 * packs + (planes.async ? 0 : transposing));
-  counts.shared_cycles += box / std::min<double>(kWarp * unit_bytes, kCacheLine) / counts.warps;
+  // Threads that lie along the rows share their banks.
+  const int conflicts = planes.adjacent == kRowAxis ? std::min(planes.threads[kRowAxis], 7) : 1;
+  counts.shared_cycles +=
+      conflicts * box / std::min<double>(kWarp * unit_bytes, kCacheLine) / counts.warps;
   const double access = 1.0 * kWarp * unit_bytes / packs;
   counts.requests += real / std::min({run, access, kCacheLine}) / counts.warps;
 }

@@ -1,5 +1,5 @@
-// Moving a box between a tensor, in either layout, and shared memory. Channels-last pixels are
-// transposed into rows on their way through registers.
+// Moving a box between a tensor, in either layout, and shared memory. If its columns are not
+// adjacent there, it is transposed on its way through registers.
 //
 // Each thread has a fixed place among the others, and all take the same steps through the box. So
 // the address and the bounds of an access cost a few instructions.
@@ -38,11 +38,11 @@ class PlaneLoader {
     if constexpr (kPlanes.async) return await_copies();
     for_each_unit({}, planes, [&](const Unit& unit) {
 #pragma unroll
-      for (int c = 0; c < kChannels; ++c) {
+      for (int c = 0; c < kAcross; ++c) {
         RowPack row = row_of(held_[unit.round], c);
-        if constexpr (kBordered && !kPlanes.channels_last)
+        if constexpr (kBordered && !kTransposed)
           row = as_border(row, first_column_ + unit.column, ref_.extent[2]);
-        if (unit.exists) row.store(unit.place + c * kChannelStride);
+        if (unit.exists) row.store(unit.place + c * kAcrossStride);
       }
     });
   }
@@ -50,10 +50,10 @@ class PlaneLoader {
   /// From shared memory to the tensor. A thread reads the places that its own deposit writes.
   void flush(const Origin& origin, T* planes) const {
     for_each_unit(origin, planes, [&](const Unit& unit) {
-      RowPack rows[kChannels] = {};
+      RowPack rows[kAcross] = {};
 #pragma unroll
-      for (int c = 0; c < kChannels; ++c) {
-        if (unit.exists) rows[c] = RowPack::load(unit.place + c * kChannelStride);
+      for (int c = 0; c < kAcross; ++c) {
+        if (unit.exists) rows[c] = RowPack::load(unit.place + c * kAcrossStride);
       }
 #pragma unroll
       for (int i = 0; i < kPacks; ++i) {
@@ -63,12 +63,13 @@ class PlaneLoader {
   }
 
  private:
-  static constexpr int kChannels = kPlanes.unit_channels;
+  static constexpr bool kTransposed = kPlanes.is_transposed();
+  static constexpr int kAcross = kPlanes.unit_across;
   static constexpr int kColumns = kPlanes.unit_columns;
-  static constexpr int kChannelStride = kPlanes.stride[kChannelAxis];
+  static constexpr int kAcrossStride = kPlanes.stride[kPlanes.adjacent];
   static constexpr int kRounds = kPlanes.rounds();
-  static constexpr int kPacks = kPlanes.channels_last ? kColumns : 1;
-  using GlobalPack = Pack<T, kPlanes.channels_last ? kChannels : kColumns>;
+  static constexpr int kPacks = kTransposed ? kColumns : 1;
+  using GlobalPack = Pack<T, kTransposed ? kAcross : kColumns>;
   using RowPack = Pack<T, kColumns>;
 
   struct Unit {
@@ -93,12 +94,13 @@ class PlaneLoader {
     const auto thread = static_cast<unsigned>(fresh_thread_index());
     if (thread >= kThreads) return;
     const Strides& strides = ref_.strides;
-    const Axis axes[] = {
-        {origin.sample, arguments_.batch, strides.outer},
-        {origin.channel, arguments_.channels, kPlanes.channels_last ? 1 : strides.channel},
-        {origin.at[0], ref_.extent[0], strides.spatial[0]},
-        {origin.at[1], ref_.extent[1], strides.spatial[1]},
-        {origin.at[2], ref_.extent[2], kPlanes.channels_last ? strides.spatial[2] : 1}};
+    constexpr int kAdjacent = kPlanes.adjacent;
+    Axis axes[] = {{origin.sample, arguments_.batch, strides.outer},
+                   {origin.channel, arguments_.channels, strides.channel},
+                   {origin.at[0], ref_.extent[0], strides.spatial[0]},
+                   {origin.at[1], ref_.extent[1], strides.spatial[1]},
+                   {origin.at[2], ref_.extent[2], strides.spatial[2]}};
+    axes[kAdjacent].stride = 1;
     Long offset = 0;
 #pragma unroll
     for (const Axis& axis : axes) offset += axis.first * axis.stride;
@@ -123,7 +125,7 @@ class PlaneLoader {
     constexpr int kExtent = kPlanes.extent[kAxis];
     constexpr int kPitch = kPlanes.place_along(kAxis, kUnit);
     constexpr bool kHasBorder = kBordered && kAxis >= kDepthAxis && has_border(kAxis - kDepthAxis);
-    constexpr int kRun = kAxis == kColumnAxis && !kPlanes.channels_last ? kColumns : 1;
+    constexpr int kRun = kAxis == kColumnAxis && !kTransposed ? kColumns : 1;
     const Axis& axis = axes[kAxis];
     const int own = thread / kInnerThreads % kThreads;
     const int bytes = static_cast<int>(axis.stride * sizeof(T));
@@ -161,7 +163,7 @@ class PlaneLoader {
   }
 
   static RowPack row_of(const GlobalPack (&packs)[kPacks], int c) {
-    if constexpr (!kPlanes.channels_last) {
+    if constexpr (!kTransposed) {
       return packs[0];
     } else if constexpr (sizeof(T) == 4) {
       return {{packs[0].words[c]}};
@@ -170,16 +172,16 @@ class PlaneLoader {
     }
   }
 
-  static GlobalPack pack_of(const RowPack (&rows)[kChannels], int i) {
-    if constexpr (kPlanes.channels_last) {
+  static GlobalPack pack_of(const RowPack (&rows)[kAcross], int i) {
+    if constexpr (kTransposed) {
       GlobalPack pack;
 #pragma unroll
-      for (int c = 0; c < kChannels; c += 4 / sizeof(T)) {
+      for (int c = 0; c < kAcross; c += 4 / sizeof(T)) {
         if constexpr (sizeof(T) == 4) {
           pack.words[c] = rows[c].words[0];
         } else {
           pack.words[c / 2] = static_cast<typename GlobalPack::Word>(
-              halves(rows[c].words[0], rows[(c + 1) % kChannels].words[0], i != 0));
+              halves(rows[c].words[0], rows[(c + 1) % kAcross].words[0], i != 0));
         }
       }
       return pack;

@@ -18,8 +18,8 @@
 
 namespace faltung::gpu::kernels {
 
-FALTUNG_LITERAL(SmemPlanes, extent, stride, skew, channels_last, unit_channels, unit_columns,
-                threads, async)
+FALTUNG_LITERAL(SmemPlanes, extent, stride, skew, adjacent, unit_across, unit_columns, threads,
+                async)
 FALTUNG_LITERAL(ToeplitzAxis, kernel, dilation, pad, haloed, lead)
 FALTUNG_LITERAL(ToeplitzConfig, axes, weight_pass, accumulate, element_bytes, source, target,
                 stages, tma, rows, chunks, tile_warps, tap_warps, slices, pairs)
@@ -67,13 +67,32 @@ kernels::ToeplitzArguments arguments_of(const Schedule& schedule, const Problem&
 
 std::string options_of(const Schedule& schedule, const Problem& problem) {
   const ToeplitzConfig& config = schedule.config;
-  return concat(
-      "box=", config.target.extent[kSampleAxis], 'x',
-      join(std::span(config.target.extent).last(spatial_rank(problem)), "x"),
-      ",lead=", std::abs(config.axes[kWidth].lead), ",line=", config.rows, 'x', config.chunks,
-      config.weight_pass ? concat(",taps=", config.slices, 'x', config.pairs) : "",
-      ",warps=", join(Dims{config.channels(), config.tap_warps, config.tile_warps}, "x"),
-      ",stages=", config.stages, ",tma=", config.tma ? 1 : 0, ",splits=", schedule.splits());
+  return concat("box=", config.target.extent[kSampleAxis], 'x',
+                join(std::span(config.target.extent).last(spatial_rank(problem)), "x"),
+                ",lead=", std::abs(config.axes[kWidth].lead), ",line=", config.rows, 'x',
+                config.chunks,
+                config.weight_pass ? concat(",taps=", config.slices, 'x', config.pairs) : "",
+                ",warps=", join(Dims{config.channels(), config.tap_warps, config.tile_warps}, "x"),
+                ",stages=", config.stages, config.tma ? ",tma=1" : "",
+                schedule.is_turned ? ",turned=1" : "", ",splits=", schedule.splits());
+}
+
+bool can_load_planes(const Problem& problem) {
+  return adjacent_axis(problem, Operand::x) && adjacent_axis(problem, Operand::y);
+}
+
+/// A product takes eight columns of a filter row at once, so a tall filter is better on its side.
+bool is_worth_turning(const Problem& problem) {
+  const auto& [depth, height, width] = problem.axes;
+  return height.kernel >= std::max<int64_t>(2 * width.kernel, 15) &&
+         std::min(width.in, width.out) > 1 && !has_padding_modes(problem);
+}
+
+Problem turned(Problem problem) {
+  std::swap(problem.axes[kHeight], problem.axes[kWidth]);
+  for (Layout* layout : {&problem.x, &problem.w, &problem.y})
+    std::swap(layout->spatial[kHeight], layout->spatial[kWidth]);
+  return problem;
 }
 
 std::string refusal(const Problem& problem) {
@@ -84,26 +103,24 @@ std::string refusal(const Problem& problem) {
   if (problem.pass == Pass::weight && problem.bias == Bias::x)
     return "it sums a bias gradient only over y";
   const bool mixed = nearest_order(problem, Operand::x) != nearest_order(problem, Operand::y);
-  if (problem.dtype == DType::f32
-          ? taps(problem) < kMinTapsInF32
-          : taps(problem) < kMinTaps && !mixed && !std::getenv("ANY_TAPS")) {
+  if (problem.dtype == DType::f32 ? taps(problem) < kMinTapsInF32
+                                  : taps(problem) < kMinTaps && !mixed) {
     return "the filter is too small to gain";
   }
   if (std::ranges::any_of(problem.axes, [](const Axis& axis) { return axis.stride > 1; }))
     return "it takes only a stride of one";
-  if (!can_load_planes(problem, Operand::x) || !can_load_planes(problem, Operand::y))
-    return "neither the channels nor the columns of x or y are adjacent";
+  if (!can_load_planes(problem))
+    return "neither the channels, the rows nor the columns of x or y are adjacent";
   return {};
 }
 
-}  // namespace
-
-void for_each_schedule(const Problem& problem, const Hardware& hardware, const Recipe& wanted,
-                       const std::function<void(const Schedule&)>& visit) {
+void add_schedules(const Problem& problem, bool is_turned, const Hardware& hardware,
+                   const Recipe& wanted, const std::function<void(const Schedule&)>& visit) {
   const View target = view(problem, target_of(problem));
   const auto split_bytes = static_cast<double>(4 * view(problem, Operand::w).elements());
   for_each_config(problem, hardware, wanted, [&](const ToeplitzConfig& config) {
     Schedule schedule{.config = config,
+                      .is_turned = is_turned,
                       .jobs = ceil_div(problem.batch, config.target.extent[kSampleAxis]),
                       .counts = count(config, problem, hardware)};
     Counts& counts = schedule.counts;
@@ -132,7 +149,17 @@ void for_each_schedule(const Problem& problem, const Hardware& hardware, const R
   });
 }
 
-Program program_of(const Schedule& schedule, const Problem& problem, const Hardware& hardware) {
+}  // namespace
+
+void for_each_schedule(const Problem& problem, const Hardware& hardware, const Recipe& wanted,
+                       const std::function<void(const Schedule&)>& visit) {
+  if (wanted.allows("turned", 0)) add_schedules(problem, false, hardware, wanted, visit);
+  if (is_worth_turning(problem) && can_load_planes(turned(problem)))
+    add_schedules(turned(problem), true, hardware, wanted, visit);
+}
+
+Program program_of(const Schedule& schedule, const Problem& stated, const Hardware& hardware) {
+  const Problem problem = schedule.is_turned ? turned(stated) : stated;
   const ToeplitzConfig& config = schedule.config;
   Instantiation kernel{"families/depthwise_toeplitz/kernel.cuh",
                        "depthwise_bands",

@@ -156,8 +156,8 @@ class Enumeration {
     }
     if (bytes > shared_bytes_) return;
 
-    const bool last =
-        is_channels_last(problem_, Operand::x) || is_channels_last(problem_, Operand::y);
+    const bool last = adjacent_axis(problem_, Operand::x) == kChannelAxis ||
+                      adjacent_axis(problem_, Operand::y) == kChannelAxis;
     const int fewest = last ? 8 / config_.element_bytes : 1;
     for (int most = fewest; most <= (last ? kMaxWarps : 4); most *= 2) {
       const auto count = static_cast<int>(std::min<int64_t>(most, problem_.groups));

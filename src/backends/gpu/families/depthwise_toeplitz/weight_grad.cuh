@@ -50,6 +50,7 @@ class ToeplitzWeightGrad {
     constexpr int kWidth = b.axes[2].kernel;
     constexpr int kTaps = b.axes[0].kernel * kHeight * kWidth;
     const int channel = warp_.first_channel + warp_.channel;
+    launch_dependents();
     if (channel >= arguments.channels || is_spare_) return;
     const Long weights = Long{arguments.channels} * kTaps;
     float* const partials =
