@@ -12,6 +12,7 @@
 #include "harness/environment.hpp"
 #include "harness/guarded.hpp"
 #include "harness/norms.hpp"
+#include "harness/thin_layers.hpp"
 #include "planner/offers/offers.hpp"
 #include "simulation.hpp"
 
@@ -120,6 +121,10 @@ TEST_F(Kernels, DepthwiseKernelsTakeBorders) {
        }) {
     check(text, "hip.depthwise*", kDevices[0], "hip.depthwise");
   }
+}
+
+TEST_F(Kernels, ThinLayersConform) {
+  check_thin_layers(kDevices[0], setting("FALTUNG_TEST_SAMPLES", 1));
 }
 
 TEST_F(Kernels, ANormMayEndInsideAPack) {

@@ -36,6 +36,7 @@ std::vector<Solver> own_solvers(Device::Kind device) {
       {.name = "pointwise",
        .offer = Programs{offer_pointwise},
        .supports = {bias, accumulate, activation}},
+      {.name = "thin", .offer = portable(offer_thin), .supports = stencil},
       {.name = "tiled",
        .offer = portable(offer_gemm_simt),
        .supports = {bias, accumulate, residual, activation}},
