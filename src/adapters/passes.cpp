@@ -1,7 +1,9 @@
 // The adapter for the backward pass. A forward pass writes the activation's input to the workspace,
 // a norm without statistics turns that into its gradient, and the data and weight passes read it.
+// Without an activation they read y.
 #include "adapters/adapters.hpp"
 #include "adapters/stages.hpp"
+#include "problem/backward.hpp"
 
 namespace faltung {
 namespace {
@@ -10,23 +12,24 @@ namespace {
 class Passes {
  public:
   explicit Passes(const Request& request)
-      : request_(request), outer_(request.problem), plain_(outer_) {
-    plain_.activation = {};
-    plain_.dx = plain_.dw = plain_.db = plain_.dhistory = std::nullopt;
-    plain_.y = dense_layout(outer_, Operand::y, order_);
+      : request_(request), outer_(request.problem), inner_(outer_) {
+    if (outer_.activation) inner_.y = dense_layout(outer_, Operand::y, order_);
   }
 
   [[nodiscard]] Offer offer() const {
-    std::vector<Stage> stages{forward(), slope()};
-    if (outer_.dx) stages.push_back(data());
-    if (outer_.dw || outer_.db) stages.push_back(weight());
+    std::vector<Stage> stages;
+    if (outer_.activation) stages = {forward(), slope()};
+    if (outer_.dx) stages.push_back(on_dz(data_pass_of(inner_), data_operands_of));
+    if (outer_.dw || outer_.db) stages.push_back(on_dz(weight_pass_of(inner_), weight_operands_of));
     return offer_stages(request_, stages, stages.size() - 1, 2 * room_);
   }
 
  private:
   [[nodiscard]] Stage forward() const {
-    Problem problem = plain_;
+    Problem problem = inner_;
     problem.pass = Pass::forward;
+    problem.activation = {};
+    problem.dx = problem.dw = problem.db = problem.dhistory = std::nullopt;
     return {request_.candidates_for(problem), [](Operands operands, std::byte* workspace) {
               operands.y = workspace;
               return operands;
@@ -47,7 +50,7 @@ class Passes {
                     .operands = bit(x) | bit(dy) | bit(dx)};
     Backend& backend = backend_of(request_.device);
     const NormCandidate pass = backend.offer_norm(norm);
-    const Copy copy{outer_.dtype, sizes, outer_.y, plain_.y};
+    const Copy copy{outer_.dtype, sizes, outer_.y, inner_.y};
     const auto build = [&backend, pass, copy] {
       const CopyFunction copy_in = copy.from == copy.to ? nullptr : backend.build_copy(copy);
       const auto run = [copy_in, finish = pass.build()](
@@ -68,47 +71,20 @@ class Passes {
             }};
   }
 
-  [[nodiscard]] Stage data() const {
-    Problem problem = plain_;
-    problem.pass = Pass::data;
-    problem.x = layout_of(outer_, Operand::dx);
-    problem.history = outer_.dhistory;
-    problem.bias = Bias::none;
+  [[nodiscard]] Stage on_dz(const Problem& problem,
+                            Operands (*operands_of)(const Operands&)) const {
     return {request_.candidates_for(problem),
-            [room = room_](const Operands& outer, std::byte* workspace) {
-              return Operands{.x = outer.dx,
-                              .w = outer.w,
-                              .y = workspace + room,
-                              .segments = outer.segments,
-                              .history = outer.dhistory};
-            }};
-  }
-
-  [[nodiscard]] Stage weight() const {
-    Problem problem = plain_;
-    problem.pass = Pass::weight;
-    problem.w = layout_of(outer_, Operand::dw);
-    problem.bias = outer_.db ? Bias::y : Bias::none;
-    set_layout(problem, Operand::bias, layout_of(outer_, Operand::db));
-    if (!outer_.dw) {
-      problem = bias_alone(problem);
-      problem.segments = 0;
-      problem.history.reset();
-    }
-    return {request_.candidates_for(problem),
-            [room = room_](Operands operands, std::byte* workspace) {
-              operands.w = operands.dw;
-              operands.y = workspace + room;
-              operands.bias = operands.db;
-              return operands;
+            [operands_of, room = room_](Operands outer, std::byte* workspace) {
+              if (room > 0) outer.y = workspace + room;
+              return operands_of(outer);
             }};
   }
 
   const Request& request_;
   const Problem& outer_;
-  Problem plain_;
+  Problem inner_;  // With dz in the place of y.
   Channels order_ = nearest_order(outer_, Operand::y);
-  std::size_t room_ = room_for(outer_, Operand::y);
+  std::size_t room_ = outer_.activation ? room_for(outer_, Operand::y) : 0;
 };
 
 }  // namespace

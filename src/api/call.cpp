@@ -7,7 +7,10 @@
 #include "api/arguments.hpp"
 #include "api/fields.hpp"
 #include "backends/backend.hpp"
+#include "backends/gpu/gpu.hpp"
+#include "planner/apart.hpp"
 #include "planner/key.hpp"
+#include "problem/backward.hpp"
 #include "support/text.hpp"
 
 namespace faltung {
@@ -75,14 +78,47 @@ Call::Call(Operation operation, NamedTensors tensors, const ConvOptions& options
   }
   if (problems.empty()) return;
   const Device device = tensors_.front().second.device;
+  const std::optional<Problem> rival =
+      operation == Operation::backward ? rival_of(problems) : std::nullopt;
+  if (rival) problems.push_back(*rival);
   plans_ = planner_->plan(problems, device, policy_, execution.context);
+  if (!rival) return;
+  rival_ = plans_.back();
+  plans_.pop_back();
+  if (!runs_apart(*rival_)) fuse(std::exchange(rival_, nullptr));
+}
+
+std::optional<Problem> Call::rival_of(std::span<const Problem> problems) const {
+  const Device device = tensors_.front().second.device;
+  const bool is_gpu = device.kind == Device::Kind::cuda || device.kind == Device::Kind::hip;
+  if (!is_gpu || problems.size() != 2 || !has_one_channel_per_group(problems[0])) return {};
+  const std::optional<Problem> backward = backward_of(problems[0], problems[1]);
+  const bool may_win = backward && gpu::has_one_kernel_for(*backward) &&
+                       races_its_passes(PlanKey::of(*backward, device, policy_, 0));
+  return may_win ? backward : std::nullopt;
+}
+
+void Call::fuse(std::shared_ptr<const Plan> backward) {
+  using enum Operand;
+  const auto at = [](Roles& roles, Operand operand) -> auto& {
+    return roles[static_cast<std::size_t>(operand)];
+  };
+  Roles& data = roles_[0];
+  Roles& weight = roles_[1];
+  at(data, dx) = std::exchange(at(data, x), at(weight, x));
+  at(data, dw) = at(weight, w);
+  at(data, db) = at(weight, bias);
+  roles_.pop_back();
+  plans_ = {std::move(backward)};
 }
 
 bool Call::is_stale(const std::function<void*()>& stream) const {
   if (!is_in_background(policy_) || plans_.empty()) return false;
-  if (std::ranges::any_of(plans_, &Plan::is_outdated)) return true;
+  if (std::ranges::any_of(plans_, &Plan::is_outdated) || (rival_ && rival_->is_outdated()))
+    return true;
   const Device device = plans_.front()->device();
-  const bool has_stopgap = std::ranges::any_of(plans_, &Plan::is_stopgap);
+  const bool has_stopgap =
+      std::ranges::any_of(plans_, &Plan::is_stopgap) || (rival_ && rival_->is_stopgap());
   const bool wants_turn = planner_->wants_turn(device);
   if (!has_stopgap && !wants_turn) return false;
   return backend_of(device).is_capturing({.stream = stream()}) ? has_stopgap : wants_turn;

@@ -63,6 +63,11 @@ class Call {
     bool written = false;
   };
 
+  /// If the steps are both gradients and one kernel might do them quicker, the problem for that.
+  [[nodiscard]] std::optional<Problem> rival_of(std::span<const Problem> problems) const;
+  /// Takes the plan for that problem in place of the two.
+  void fuse(std::shared_ptr<const Plan> backward);
+
   /// With at most a quarter of the workspace. Nothing if some pass cannot do with that.
   [[nodiscard]] std::optional<Call> with_less_workspace(const Context& context) const;
 
@@ -72,6 +77,8 @@ class Call {
   std::vector<Use> uses_;
   std::vector<Roles> roles_;
   std::vector<std::shared_ptr<const Plan>> plans_;
+  /// The rival's plan, if that only runs the other two. It may be a stopgap while they are not.
+  std::shared_ptr<const Plan> rival_;
 };
 
 }  // namespace faltung

@@ -34,14 +34,15 @@ class Claim {
 
 }  // namespace
 
-Job::Job(const PlanKey& key, Search search, std::span<const Solver> solvers, TuningStore& store,
+Job::Job(const PlanKey& key, Search search, SolverList solvers, TuningStore& store,
          const Context& context, double priority)
     : key_(key),
       search_(search),
-      tuning_key_(key.measures() ? std::optional(tuning_key_of(solvers, key, context))
+      solvers_(std::move(solvers)),
+      tuning_key_(key.measures() ? std::optional(tuning_key_of(*solvers_, key, context))
                                  : std::nullopt),
       threads_(context.threads),
-      solvers_(solvers),
+
       store_(store) {
   tasks_.set_priority(priority);
   task_ = tasks_.run([this] { return begin(); });
@@ -49,19 +50,19 @@ Job::Job(const PlanKey& key, Search search, std::span<const Solver> solvers, Tun
 
 PlanPointer Job::begin() {
   if (tuning_key_) {
-    const Recollection known = recall(store_, *tuning_key_, solvers_, key_);
+    const Recollection known = recall(store_, *tuning_key_, *solvers_, key_);
     if (PlanPointer plan = first_buildable(known.candidates, key_)) {
       if (known.is_borrowed) depth_ = CheckDepth::brief;
       return plan;
     }
   }
-  offers_ = gather_offers(solvers_, key_.problem, key_.device, key_.policy);
+  offers_ = gather_offers(*solvers_, key_.problem, key_.device, key_.policy);
   if (!tuning_key_) return without_timing();
   PlanKey timed = key_;
   timed.problem = stand_in_for(key_.problem);
   autotuner_.emplace(
       ranked(timed == key_ ? offers_
-                           : gather_offers(solvers_, timed.problem, key_.device, key_.policy)),
+                           : gather_offers(*solvers_, timed.problem, key_.device, key_.policy)),
       timed, search_, tasks_);
   return nullptr;
 }
@@ -69,7 +70,7 @@ PlanPointer Job::begin() {
 /// Follows the winner for a stand-in, if there is one, and else the estimates.
 PlanPointer Job::without_timing() const {
   const PlanPointer plan =
-      result_ ? first_buildable(candidates_like(result_->recipe, solvers_, key_), key_) : nullptr;
+      result_ ? first_buildable(candidates_like(result_->recipe, *solvers_, key_), key_) : nullptr;
   return plan ? plan : first_buildable(ranked(offers_), key_);
 }
 
@@ -99,7 +100,7 @@ bool Job::step(Turn& turn) {
   if (task_.valid()) plan_ = task_.get();
   if (autotuner_ && (is_waiting() || !tune(*autotuner_, turn))) return false;
   if (!plan_) refuse(key_, offers_);
-  plan_ = first_verified(plan_, solvers_, key_, depth_, turn.context, turn.interrupt);
+  plan_ = first_verified(plan_, *solvers_, key_, depth_, turn.context, turn.interrupt);
   if (result_ && !is_cut_short_) {
     result_->recipe = result_->standby = plan_->recipe();
     store_.add(*result_);

@@ -16,6 +16,9 @@
 
 namespace faltung {
 
+/// A job may have a list of its own, which then has to last as long as it does.
+using SolverList = std::shared_ptr<const std::vector<Solver>>;
+
 /// Any thread may give it a turn.
 class Job {
  public:
@@ -23,7 +26,7 @@ class Job {
 
   /// Starts at once. The priority is that of its first task, and the autotuner sets the later
   /// ones'. `search` is the key's, or Search::background, which no key tells from `measure`.
-  Job(const PlanKey& key, Search search, std::span<const Solver> solvers, TuningStore& store,
+  Job(const PlanKey& key, Search search, SolverList solvers, TuningStore& store,
       const Context& context, double priority);
 
   [[nodiscard]] const PlanKey& key() const { return key_; }
@@ -53,9 +56,10 @@ class Job {
 
   const PlanKey key_;
   const Search search_;
+  const SolverList solvers_;
   const std::optional<TuningKey> tuning_key_;  // Nothing if the plan is chosen by estimate.
   const int threads_;
-  const std::span<const Solver> solvers_;
+
   TuningStore& store_;
   const Stopwatch stopwatch_;
 

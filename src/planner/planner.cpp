@@ -5,6 +5,7 @@
 #include <atomic>
 
 #include "backends/backend.hpp"
+#include "planner/apart.hpp"
 #include "planner/background/background.hpp"
 #include "planner/offers/offers.hpp"
 #include "planner/store/validity.hpp"
@@ -14,6 +15,7 @@ namespace faltung {
 struct Planner::State {
   /// Waits for the problems' plans, which may be under way in the background.
   std::vector<PlanPointer> plan_now(std::span<const PlanKey> keys, const Context& context) {
+    plan_passes_first(keys, context);
     std::vector<PlanPointer> found(keys.size());
     std::vector<std::shared_ptr<Job>> jobs;
     for (std::size_t i = 0; i < keys.size(); ++i) {
@@ -35,14 +37,28 @@ struct Planner::State {
     return found;
   }
 
-  const std::vector<Solver> solvers;
+  /// If any of the keys races its passes, this plans those, together with the other keys.
+  void plan_passes_first(std::span<const PlanKey> keys, const Context& context) {
+    if (std::ranges::none_of(keys, races_its_passes)) return;
+    std::vector<PlanKey> first;
+    for (const PlanKey& key : keys) {
+      if (!races_its_passes(key) || plans.find(key)) continue;
+      for (const PlanKey& pass : keys_of_passes(key)) {
+        if (std::ranges::count(keys, pass) == 0) first.push_back(pass);
+      }
+    }
+    std::ranges::remove_copy_if(keys, std::back_inserter(first), races_its_passes);
+    plan_now(first, context);
+  }
+
+  const SolverList solvers;
   PlanCache plans;
   TuningStore store;
   Background background;
   std::atomic<int> generation = 0;
 
   State(std::vector<Solver> list, std::size_t capacity, const std::filesystem::path& folder)
-      : solvers(std::move(list)),
+      : solvers(std::make_shared<const std::vector<Solver>>(std::move(list))),
         plans(capacity),
         store(folder, capacity),
         background(solvers, store, plans, capacity) {}
@@ -88,16 +104,23 @@ void Planner::finish_tuning(Device device, const Context& context) {
 
 std::vector<Explanation> Planner::explain(const Problem& problem, Device device,
                                           const Policy& policy) const {
-  return gather_offers(state_->solvers, canonical(problem), device, policy);
+  return gather_offers(*state_->solvers, canonical(problem), device, policy);
 }
 
 bool Planner::has_stored(const Problem& problem, Device device, const Policy& policy,
                          const Context& context) const {
   const PlanKey key = PlanKey::of(problem, device, policy, context.threads);
   if (!key.measures()) return false;
-  const TuningKey tuning_key = tuning_key_of(state_->solvers, key, context);
-  const Recollection stored = recall_from_disk(state_->store, tuning_key, state_->solvers, key);
-  return first_buildable(stored.candidates, key) != nullptr;
+  const std::vector<Solver>& solvers = *state_->solvers;
+  const auto stored = [&](const PlanKey& each, std::span<const Solver> among) {
+    const TuningKey tuning_key = tuning_key_of(among, each, context);
+    return first_buildable(recall_from_disk(state_->store, tuning_key, among, each).candidates,
+                           each);
+  };
+  if (!races_its_passes(key)) return stored(key, solvers) != nullptr;
+  const std::array<PlanKey, 2> keys = keys_of_passes(key);
+  const std::array passes{stored(keys[0], solvers), stored(keys[1], solvers)};
+  return passes[0] && passes[1] && stored(key, solvers_against(solvers, passes));
 }
 
 std::size_t Planner::cached_plans() const { return state_->plans.size(); }

@@ -169,7 +169,8 @@ class Definition {
   /// The gradient of the products. The backward pass takes y through the activation first.
   [[nodiscard]] auto dy(const Element& first, Direction direction) const {
     return [=, this, y = line(Operand::y, first, direction)](int64_t index) {
-      return problem_.pass == Pass::backward ? dz(moved(first, direction, index)) : y(index);
+      const bool goes_back = problem_.pass == Pass::backward && problem_.activation;
+      return goes_back ? dz(moved(first, direction, index)) : y(index);
     };
   }
 

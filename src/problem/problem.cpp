@@ -95,7 +95,7 @@ void check_gradients(const Problem& problem) {
   if (problem.dhistory && !(problem.dx && problem.history)) {
     reject("dhistory", "one only beside dx and a history", "one without");
   }
-  if (is_backward && !problem.activation) reject("activation", "one in the backward pass", "none");
+  if (is_backward && problem.accumulate) reject("accumulate", "false in the backward pass", "true");
   if (is_backward && problem.residual) reject("residual", "none in the backward pass", "one");
 }
 

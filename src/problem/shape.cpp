@@ -68,13 +68,16 @@ std::string_view refusal_of_causal_family(const Problem& problem) {
     return "it takes only causal padding, with no stride or dilation";
   }
   if (axis.kernel < 2 || axis.kernel > 128) return "it takes 2 to 128 taps";
+  if (problem.pass == Pass::backward && !problem.activation)
+    return "it takes the backward pass only with an activation";
   const bool is_transposed =
       problem.bias == Bias::x || (problem.pass == Pass::data && problem.activation);
   return is_transposed ? "it takes no epilogue along x" : "";
 }
 
 double multiply_adds(const Problem& problem) {
-  const int passes = 1 + (problem.dx ? 1 : 0) + (problem.dw ? 1 : 0);
+  const bool has_first = problem.pass != Pass::backward || problem.activation;
+  const int passes = (has_first ? 1 : 0) + (problem.dx ? 1 : 0) + (problem.dw ? 1 : 0);
   return passes * static_cast<double>(view(problem, Operand::y).elements()) *
          static_cast<double>(problem.in_channels) * static_cast<double>(taps(problem));
 }

@@ -7,6 +7,7 @@
 #include <deque>
 
 #include "backends/gpu/solvers.hpp"
+#include "harness/backward.hpp"
 #include "harness/conformance.hpp"
 #include "harness/decoding.hpp"
 #include "harness/environment.hpp"
@@ -122,6 +123,13 @@ TEST_F(Kernels, DepthwiseKernelsTakeBorders) {
     check(text, "hip.depthwise*", kDevices[0], "hip.depthwise");
   }
 }
+
+TEST_F(Kernels, DepthwiseKernelsTakeBothGradients) {
+  for (const char* text : kBackwardLayers)
+    check(text, "hip.depthwise*", kDevices[0], "hip.depthwise");
+}
+
+TEST_F(Kernels, ACallTakesOneKernelForBothGradientsIfThatWins) { check_backward_call(kDevices[0]); }
 
 TEST_F(Kernels, ThinLayersConform) {
   check_thin_layers(kDevices[0], setting("FALTUNG_TEST_SAMPLES", 1));

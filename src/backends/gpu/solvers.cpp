@@ -1,5 +1,6 @@
 #include "backends/gpu/gpu.hpp"
 
+#include "backends/gpu/families/depthwise_stencil/tilings.hpp"
 #include "backends/gpu/solvers.hpp"
 #include "backends/gpu/vendors/cublaslt/api.hpp"
 #include "backends/gpu/vendors/cublaslt/solver.hpp"
@@ -18,12 +19,18 @@ std::vector<Solver> own_solvers(Device::Kind device) {
   const std::vector stencil{bias, bias_gradient, accumulate, residual, activation, padding_modes};
   const std::vector between_norms{bias,       bias_gradient, accumulate, residual,
                                   activation, padding_modes, moments,    prologue};
+  const auto with_backward = [](std::vector<Feature> features) {
+    features.push_back(backward);
+    return features;
+  };
   const std::vector causal{bias, bias_gradient, activation, segments, history, backward};
   std::vector<Solver> list{
-      {.name = "depthwise_planes", .offer = portable(offer_depthwise_planes), .supports = stencil},
+      {.name = "depthwise_planes",
+       .offer = portable(offer_depthwise_planes),
+       .supports = with_backward(stencil)},
       {.name = "depthwise_pixels",
        .offer = portable(offer_depthwise_pixels),
-       .supports = between_norms},
+       .supports = with_backward(between_norms)},
       {.name = "depthwise_bands",
        .offer = Programs{offer_depthwise_toeplitz},
        .supports = {bias, bias_gradient, accumulate, activation, padding_modes}},
@@ -55,6 +62,8 @@ std::vector<Solver> own_solvers(Device::Kind device) {
 }
 
 Backend& backend(Device device) { return Gpu::at(device); }
+
+bool has_one_kernel_for(const Problem& backward) { return stencil::refusal(backward).empty(); }
 
 int device_count(Device::Kind kind) { return driver_for(kind).device_count(); }
 

@@ -1,5 +1,6 @@
 #include "planner/background/background.hpp"
 
+#include "planner/apart.hpp"
 #include "planner/background/stopgap.hpp"
 #include "planner/offers/offers.hpp"
 #include "planner/store/validity.hpp"
@@ -15,53 +16,74 @@ constexpr double kSwitch = 1e-3;
 
 }  // namespace
 
-Background::Background(std::span<const Solver> solvers, TuningStore& store, PlanCache& winners,
+Background::Background(SolverList solvers, TuningStore& store, PlanCache& winners,
                        std::size_t capacity)
-    : solvers_(solvers),
+    : solvers_(std::move(solvers)),
       store_(store),
       winners_(winners),
       stopgaps_(capacity),
       first_stopgaps_({}, capacity) {}
 
-PlanPointer Background::plan(const PlanKey& key, const Context& context) {
-  if (auto winner = winners_.find(key)) return *winner;
-  PlanPointer stopgap = stopgaps_.find(key).value_or(nullptr);
-  if (stopgap && !stopgap->is_outdated()) return stopgap;
+Background::Served Background::serve(const PlanKey& key, const Context& context) {
+  if (auto winner = winners_.find(key)) return {*winner};
+  Served stopgap = stopgaps_.find(key).value_or(Served{});
+  if (stopgap.plan && !stopgap.plan->is_outdated()) return stopgap;
+  if (!races_its_passes(key)) return serve_anew(key, stopgap.plan, solvers_, context);
 
+  // Its race has to wait for theirs.
+  const std::array<PlanKey, 2> keys = keys_of_passes(key);
+  const Served data = serve(keys[0], context);
+  const Served weight = serve(keys[1], context);
+  const std::array passes{data.plan, weight.plan};
+  if (const Backlog::Flag flag = data.is_outdated ? data.is_outdated : weight.is_outdated)
+    return keep(key, *plan_apart(key, passes), flag);
+  return serve_anew(key, nullptr, solvers_for(passes), context);
+}
+
+Background::Served Background::serve_anew(const PlanKey& key, PlanPointer stopgap,
+                                          const SolverList& solvers, const Context& context) {
   const Stopwatch stopwatch;
   Interrupt interrupt(context);
-  const TuningKey tuning_key = tuning_key_of(solvers_, key, context);
-  const Recollection known = recall(store_, tuning_key, solvers_, key, /*in_haste=*/true);
+  const TuningKey tuning_key = tuning_key_of(*solvers, key, context);
+  const Recollection known = recall(store_, tuning_key, *solvers, key, /*in_haste=*/true);
   PlanPointer ready = first_ready(known.candidates, key);
   if (ready && !known.is_hasty && !known.candidates.front().compiles) {
     const CheckDepth depth = known.is_borrowed ? CheckDepth::brief : CheckDepth::full;
-    ready = first_verified(ready, solvers_, key, depth, context, interrupt);
+    ready = first_verified(ready, *solvers, key, depth, context, interrupt);
     log_plan(*ready, "planned", stopwatch.seconds());
     stopgaps_.erase(key);
-    return winners_.insert(key, ready);
+    return {winners_.insert(key, ready)};
   }
 
   const auto similar = first_stopgaps_.find(tuning_key, key.problem, {.search = Search::estimate});
   if (!stopgap) {
     if (!ready && similar)
-      ready = first_ready(candidates_like(similar->recipe, solvers_, key), key);
-    if (!ready) ready = find_stopgap(solvers_, key);
-    stopgap = first_verified(ready, solvers_, key, CheckDepth::brief, context, interrupt);
+      ready = first_ready(candidates_like(similar->recipe, *solvers, key), key);
+    if (!ready) ready = find_stopgap(*solvers, key);
+    stopgap = first_verified(ready, *solvers, key, CheckDepth::brief, context, interrupt);
     log_plan(*stopgap, "a stopgap, planned", stopwatch.seconds());
   }
   if (!similar) {
     first_stopgaps_.remember({tuning_key, Search::estimate, key.problem, stopgap->recipe()});
-    backlog_.give_way();
+    if (!races_its_passes(key)) backlog_.give_way();
   }
-  stopgap =
-      std::make_shared<const Plan>(stopgap->until(start_tuning(key, known, similar, context)));
+  return keep(key, *stopgap, start_tuning(key, known, similar, solvers, context));
+}
+
+Background::Served Background::keep(const PlanKey& key, const Plan& plan,
+                                    const Backlog::Flag& is_outdated) {
+  Served stopgap{std::make_shared<const Plan>(plan.until(is_outdated)), is_outdated};
   stopgaps_.assign(key, stopgap);
   return stopgap;
 }
 
+SolverList Background::solvers_for(const std::array<PlanPointer, 2>& passes) const {
+  return std::make_shared<const std::vector<Solver>>(solvers_against(*solvers_, passes));
+}
+
 Backlog::Flag Background::start_tuning(const PlanKey& key, const Recollection& known,
                                        const std::optional<TuningRecord>& similar,
-                                       const Context& context) {
+                                       const SolverList& solvers, const Context& context) {
   std::optional<Backlog::Entry> begun = backlog_.find(key);
   if (!begun && similar && known.candidates.empty() && !known.is_hasty) {
     PlanKey other = key;
@@ -72,7 +94,7 @@ Backlog::Flag Background::start_tuning(const PlanKey& key, const Recollection& k
   // A new layer comes before another size of a tuned one, which may never come again.
   const double priority = known.is_borrowed ? 0 : Job::kFirst;
   return backlog_.add([&] {
-    return std::make_shared<Job>(key, Search::background, solvers_, store_, context, priority);
+    return std::make_shared<Job>(key, Search::background, solvers, store_, context, priority);
   });
 }
 
@@ -93,17 +115,29 @@ void Background::finish(Device device, const Context& context) {
     for (const auto& job : jobs) retire(*job);
   };
   finish_all(backlog_.jobs_on(device));
-  // The other sizes of those layers have had no job, and can now borrow.
-  std::vector<std::shared_ptr<Job>> others;
-  for (const PlanKey& key : stopgaps_.keys()) {
-    if (key.device == device && !winners_.find(key)) others.push_back(job_for(key, context));
+  // The other sizes of those layers have had no job, and can now borrow. Last come the problems
+  // that race their passes.
+  for (const bool are_races : {false, true}) {
+    std::vector<std::shared_ptr<Job>> others;
+    for (const PlanKey& key : stopgaps_.keys()) {
+      if (key.device == device && races_its_passes(key) == are_races && !winners_.find(key))
+        others.push_back(job_for(key, context));
+    }
+    finish_all(others);
   }
-  finish_all(others);
 }
 
 std::shared_ptr<Job> Background::job_for(const PlanKey& key, const Context& context) {
   if (const std::optional<Backlog::Entry> begun = backlog_.find(key)) return begun->job;
-  return std::make_shared<Job>(key, key.policy.search, solvers_, store_, context, Job::kFirst);
+  SolverList solvers = solvers_;
+  if (races_its_passes(key)) {
+    // If the cache has dropped either, the `passes` adapter stands in for both.
+    const std::array<PlanKey, 2> keys = keys_of_passes(key);
+    const auto data = winners_.find(keys[0]);
+    const auto weight = winners_.find(keys[1]);
+    if (data && weight) solvers = solvers_for({*data, *weight});
+  }
+  return std::make_shared<Job>(key, key.policy.search, solvers, store_, context, Job::kFirst);
 }
 
 void Background::retire(const Job& job) {
@@ -113,7 +147,7 @@ void Background::retire(const Job& job) {
   } catch (const Error& error) {
     report_failure("the tuning", key.problem, error);
     if (const auto stopgap = stopgaps_.find(key)) {
-      winners_.insert(key, std::make_shared<const Plan>((*stopgap)->until(nullptr)));
+      winners_.insert(key, std::make_shared<const Plan>(stopgap->plan->until(nullptr)));
     }
   }
   stopgaps_.erase(key);

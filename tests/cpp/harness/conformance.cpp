@@ -15,6 +15,7 @@
 #include "harness/environment.hpp"
 #include "harness/guarded.hpp"
 #include "harness/problems.hpp"
+#include "problem/backward.hpp"
 #include "problem/scalars.hpp"
 #include "support/text.hpp"
 
@@ -118,7 +119,7 @@ class Trial {
     if (plan.traits().vendor && plan.traits().transform && !is_finite(data_)) return false;
     // A NaN passes a ReLU's slope as a positive value does, and so cannot show what a huge one
     // reaches.
-    if (problem_.pass == Pass::backward && data_ == Data::outlier) return false;
+    if (has_slope() && data_ == Data::outlier) return false;
     return data_ != Data::outlier || (!plan.traits().transform && plan.traits().deterministic);
   }
 
@@ -151,6 +152,10 @@ class Trial {
 
  private:
   static std::string_view name(std::size_t i) { return to_string(kOperands.at(i)); }
+
+  [[nodiscard]] bool has_slope() const {
+    return problem_.pass == Pass::backward && problem_.activation;
+  }
 
   static bool same_bits(const Values& a, const Values& b) {
     return a.empty() || std::memcmp(a.data(), b.data(), a.size() * sizeof(double)) == 0;
@@ -286,7 +291,7 @@ class Trial {
   /// Whether a non-finite y may or may not reach this weight gradient, by meeting x's padding.
   [[nodiscard]] bool is_unspecified(std::size_t tensor, std::size_t index) const {
     if (kOperands.at(tensor) != Gradients(problem_.pass).w || !meets_padding(index)) return false;
-    if (problem_.pass == Pass::backward) return !is_finite(data_);  // x reaches y's gradient too.
+    if (has_slope()) return !is_finite(data_);  // x reaches y's gradient too.
     const Values& y = before_[static_cast<std::size_t>(Operand::y)];
     const View shape = view(problem_, Operand::y);
     const int64_t plane = shape.sizes[2] * shape.sizes[3] * shape.sizes[4];
@@ -378,7 +383,8 @@ int check_candidates(const Problem& problem, Device device, std::span<const Cand
   for (std::size_t kind = 0; kind < kDataNames.size() && !plans.empty(); ++kind) {
     const auto data = static_cast<Data>(kind);
     // Whether such a weight meets the padding of x is unspecified, and the weight pass reads none.
-    if (data == Data::non_finite_weights && problem.pass != Pass::data) continue;
+    if (data == Data::non_finite_weights && problem.pass != Pass::data && !is_two_passes(problem))
+      continue;
     trial.load(data);
     std::erase_if(plans, [&](const Plan& plan) {
       const std::string fault = trial.applies_to(plan) ? trial.check(plan) : "";
@@ -417,6 +423,7 @@ int check_solver(const Solver& solver, Device device, int count, std::uint64_t s
     if (solver.name == "moments" || draw % 5 < 2) problem = with_moments(problem, solver, engine);
     if (solver.name == "prologue" || draw % 11 < 5)
       problem = with_prologue(problem, solver, engine);
+    if (draw % 13 < 6) problem = with_both_gradients(problem, solver);
     if (multiply_adds(problem) + bytes_moved(problem) / size_of(problem.dtype) > size) continue;
     // With little workspace, even a small problem is split.
     Policy policy = kAllowAll;

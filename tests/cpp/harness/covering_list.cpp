@@ -65,9 +65,9 @@ std::map<gpu::KernelSource, Traits> draw_kernels(const gpu::Hardware& hardware) 
       const Problem fused = draw % 3 == 0 ? with_epilogue(asked, solver, other_engine) : asked;
       if (!is_for_sequences(solver)) {
         std::ranges::for_each(programs_of(solver, fused, hardware), add);
-        const std::array variants{with_moments(fused, solver, other_engine),
-                                  with_prologue(fused, solver, other_engine),
-                                  with_padding_modes(fused, other_engine)};
+        const std::array variants{
+            with_moments(fused, solver, other_engine), with_prologue(fused, solver, other_engine),
+            with_padding_modes(fused, other_engine), with_both_gradients(fused, solver)};
         const std::size_t which = draw % 8;
         if (which < variants.size() && variants.at(which) != fused)
           std::ranges::for_each(programs_of(solver, variants.at(which), hardware), add);

@@ -5,6 +5,7 @@
 
 #include "cli/edge_cases.hpp"
 #include "harness/environment.hpp"
+#include "problem/backward.hpp"
 #include "problem/shape.hpp"
 #include "support/text.hpp"
 
@@ -307,6 +308,25 @@ Problem with_prologue(Problem problem, const Solver& solver, std::mt19937_64& en
     problem.primal = engine() % 4 == 0 ? Layout{.outer = 1, .channel = problem.batch} : problem.x;
   }
   return canonical(problem);
+}
+
+Problem with_both_gradients(Problem problem, const Solver& solver) {
+  if (problem.pass != Pass::weight || is_causal_family(solver) ||
+      std::ranges::count(solver.supports, Feature::backward) == 0) {
+    return problem;
+  }
+  // Its dx is laid out as x, which is now written.
+  const View x = view(problem, Operand::x);
+  for (std::size_t i = 0; i < x.sizes.size(); ++i) {
+    if (x.sizes.at(i) > 1 && x.strides.at(i) == 0) return problem;
+  }
+  Problem weight = problem;
+  weight.accumulate = false;
+  Problem data = weight;
+  data.pass = Pass::data;
+  data.bias = Bias::none;
+  if (has_prologue(data)) return problem;
+  return backward_of(canonical(data), weight).value_or(problem);
 }
 
 bool is_for_sequences(const Solver& solver) {

@@ -27,6 +27,9 @@ Problem with_moments(Problem problem, const Solver& solver, std::mt19937_64& eng
 /// The same with a random prologue and affine, if the solver takes them and the problem has no
 /// sequences.
 Problem with_prologue(Problem problem, const Solver& solver, std::mt19937_64& engine);
+/// A weight pass as part of a backward pass without an activation, if the solver takes one. Any
+/// other problem stays as it is.
+Problem with_both_gradients(Problem problem, const Solver& solver);
 /// Whether it takes only problems with a causal axis, or only the backward pass.
 bool is_for_sequences(const Solver& solver);
 /// The same with a causal first axis, and whichever features of sequences the solver takes. It may

@@ -33,7 +33,8 @@ std::string refusal_of_features(const Problem& problem) {
 }
 
 void fuse(Program& program, const Problem& problem, const Hardware& hardware) {
-  if (problem.pass == Pass::backward) return;  // The causal kernels have a config for that.
+  // The causal kernels have a config for that.
+  if (problem.pass == Pass::backward && problem.activation) return;
   const kernels::Fusion prologue{
       .prologue = static_cast<kernels::ActivationKind>(problem.prologue.kind),
       .affine = has_affine(problem),
@@ -49,10 +50,10 @@ void fuse(Program& program, const Problem& problem, const Hardware& hardware) {
                       static_cast<int>(std::max<int64_t>(trailing_pad(axis), 0))};
   }
 
-  // The weight pass multiplies in its first launch, and may read x again to decide a NaN. The
-  // others multiply in their last.
+  // The weight and backward passes multiply in their first launch, and may read x again to decide a
+  // NaN. The others multiply in their last.
   if (program.launches.empty()) return;
-  if (problem.pass == Pass::weight) {
+  if (problem.pass >= Pass::weight) {
     define(program.launches.front(), all);
     for (Launch& later : std::span(program.launches).subspan(1)) define(later, prologue);
   } else {

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "backends/gpu/codegen/literal.hpp"
+#include "problem/backward.hpp"
 
 namespace faltung::gpu {
 namespace {
@@ -31,13 +32,16 @@ int split_k_lanes(int64_t sums, int64_t splits) {
   return static_cast<int>(std::bit_ceil(static_cast<unsigned>(wanted)));
 }
 
-void add_split_k_reduction(Program& program, const Problem& problem, int64_t splits,
+void add_split_k_reduction(Program& program, const Problem& whole, int64_t splits,
                            const Hardware& hardware) {
+  const bool backward = whole.dw.has_value();
+  const Problem problem = backward ? weight_pass_of(whole) : whole;
   const int lanes = split_k_lanes(sums_of(problem), splits);
   const kernels::SplitKArguments arguments{.problem = device_problem(problem),
                                            .biases = view(problem, Operand::bias).elements(),
                                            .splits = static_cast<int>(splits),
-                                           .lanes = lanes};
+                                           .lanes = lanes,
+                                           .backward = backward};
   program.launches.push_back(
       {.source = instantiate({"device/split_k.cuh", "reduce_split_k", "SplitKArguments",
                               problem.dtype, kernels::literal(has_elements(problem, Operand::w))}),

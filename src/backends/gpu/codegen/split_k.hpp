@@ -5,8 +5,9 @@
 namespace faltung::gpu {
 
 /// Ends a weight-pass program whose kernel splits its sums `splits` ways (see SplitKArguments). It
-/// adds their workspace, the launch that reduces them, and its cost.
-void add_split_k_reduction(Program& program, const Problem& problem, int64_t splits,
+/// adds their workspace, the launch that reduces them, and its cost. If the problem has a dw, the
+/// sums go there and to its db.
+void add_split_k_reduction(Program& program, const Problem& whole, int64_t splits,
                            const Hardware& hardware);
 
 /// How many threads share each of `sums` sums in the reduction. It is a power of two.

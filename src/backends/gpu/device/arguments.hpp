@@ -157,7 +157,8 @@ struct SplitKArguments {
   DeviceProblem problem;
   Long biases;  ///< Zero if there is no bias gradient among the partial sums.
   int splits;
-  int lanes;  ///< Threads that share one sum.
+  int lanes;      ///< Threads that share one sum.
+  bool backward;  ///< Whether the sums go to dw and db, and not to w and the bias.
 };
 
 /// The kernels that reduce partial sums have blocks of this many threads, and keep this much shared

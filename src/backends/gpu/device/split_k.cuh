@@ -63,9 +63,14 @@ void reduce_split_k(const Pointers& pointers, const SplitKArguments& arguments) 
   }
 
   if (lane != 0 || index >= sums) return;
+  Pointers targets = pointers;
+  if (arguments.backward) {
+    targets.w = pointers.dw;
+    targets.bias = pointers.db;
+  }
   T* const target =
-      index < weights ? Weight::at(p, index).address<T>(pointers, p)
-                      : static_cast<T*>(pointers.bias) + (index - weights) * p.epilogue.bias_stride;
+      index < weights ? Weight::at(p, index).address<T>(targets, p)
+                      : static_cast<T*>(targets.bias) + (index - weights) * p.epilogue.bias_stride;
   write_gradient(target, sum[0], p.epilogue.accumulate);
 }
 

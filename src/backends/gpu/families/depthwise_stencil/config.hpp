@@ -3,6 +3,7 @@
 // All three passes are one operation here: windows slide over a source, and each meets one element
 // of a target. The forward and weight passes slide over x with y as the target. The data pass
 // slides the reversed filter over y, which it reads as if stride - 1 zeros stood between elements.
+// The backward pass is a data pass in which each element of y also meets x at the target's place.
 #pragma once
 
 #include "backends/gpu/device/arguments.hpp"
@@ -82,6 +83,7 @@ struct Stencil {
   int target_run = 1;
   /// The bias gradient is the sum of the source, as in a transposed layer, and not of the target.
   bool sums_source = false;
+  bool backward = false;  ///< A data pass that also sums the gradients of the weight pass.
 
   [[nodiscard]] constexpr int outputs() const {
     return axes[0].outputs * axes[1].outputs * axes[2].outputs;

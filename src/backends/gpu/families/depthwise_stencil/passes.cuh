@@ -87,22 +87,32 @@ struct ThreadWork {
   }
 };
 
+/// The tensor that has a pass's tiles.
+template <class T, Stencil kStencil>
+T* target_of(const Pointers& pointers) {
+  return static_cast<T*>(kStencil.backward   ? pointers.dx
+                         : kStencil.reversed ? pointers.x
+                                             : pointers.y);
+}
+
 /// The forward and data passes. The block's weights lie at the start of shared memory.
 template <class T, Stencil kStencil, bool kChannelsFastest>
 class StencilForward {
  public:
+  static constexpr bool kReadsTiles = false;
   static constexpr bool kWritesTarget = true;
   using Work = ThreadWork<kStencil, kChannelsFastest>;
 
   /// A barrier must follow.
   StencilForward(const Pointers& pointers, const Work& thread_work)
       : work_(thread_work),
-        epilogue_(pointers, thread_work.arguments.problem.epilogue),
+        epilogue_(pointers, thread_work.arguments.problem.epilogue,
+                  !kStencil.backward && thread_work.arguments.problem.epilogue.accumulate),
         prologue_(pointers, thread_work.arguments.problem, thread_work.slice,
                   thread_work.x_channel()) {
 #pragma unroll
     for (int c = 0; c < kStencil.channels; ++c) {
-      bias_[c] = epilogue_.bias(thread_work.channel + c, thread_work.active);
+      bias_[c] = epilogue_.bias(thread_work.channel + c, !kStencil.backward && thread_work.active);
     }
     stage_weights(static_cast<const T*>(pointers.w));
   }
@@ -128,7 +138,7 @@ class StencilForward {
         inside &= at[a] < p.axes[a].in;
       }
       if (!inside) continue;
-      T* const place = static_cast<T*>(pointers.x) + p.x.at(sample, channel, at);
+      T* const place = target_of<T, kStencil>(pointers) + p.x.at(sample, channel, at);
       Sum<T> sum = window_sum<T, false>(pointers, p, sample, channel, at);
       if constexpr (kFusion.primal)
         sum = prologue_.take_back_any(i % s.channels, read(epilogue_.input_for(place)), sum);
@@ -139,6 +149,13 @@ class StencilForward {
   template <class Source, class Target>
   void work(Source source, const Point& origin, const Target& target, const Point& position,
             const Ends& ends) {
+    work(source, origin, target, position, ends, [](int, int, Sum<T>) {});
+  }
+
+  /// It calls `also(output, tap, element)` for each product.
+  template <class Source, class Target, class Meet>
+  void work(Source source, const Point& origin, const Target& target, const Point& position,
+            const Ends& ends, const Meet& also) {
     constexpr Stencil s = kStencil;
     Tile<T, kStencil> tile;
     // These loads go first, so that the window's are under way with them.
@@ -154,7 +171,7 @@ class StencilForward {
 #pragma unroll 1
     for (int k = 0; k < s.gathered(); ++k) {
       correlate<T, kStencil>(tile, source, origin, prologue_, ends,
-                             weights + k * s.tap_blocks() * s.block_pitch());
+                             weights + k * s.tap_blocks() * s.block_pitch(), also);
       source.first += source.channel;
     }
     if constexpr (kFusion.primal) {
@@ -235,6 +252,7 @@ class StencilForward {
 template <class T, Stencil kStencil, bool kChannelsFastest>
 class StencilWeightGrad {
  public:
+  static constexpr bool kReadsTiles = true;
   static constexpr bool kWritesTarget = false;
   using Work = ThreadWork<kStencil, kChannelsFastest>;
 
@@ -277,6 +295,14 @@ class StencilWeightGrad {
     } else {
       add_to_bias(tile.values);
     }
+  }
+
+  /// For the backward pass, whose source is y: adds one product.
+  void add(int tap, Sum<T> x, Sum<T> y) {
+    constexpr Stencil s = kStencil;
+    sums_[tap] += x * y;
+    if (s.sums_source && is_covering(tap / s.channels))
+      sums_[s.block_taps() * s.channels + tap % s.channels] += y;
   }
 
   /// Adds the sums of the threads that share a channel and a block of taps, a few sums at a time.
@@ -352,13 +378,13 @@ class StencilWeightGrad {
     const int channel = work_.first_channel + owner.channel * s.channels + index % s.channels;
     if (channel >= arguments.channels) return;
     const Long weights = Long{arguments.channels} * s.taps();
-    Sum<T>* const partials =
-        static_cast<Sum<T>*>(pointers.workspace) +
-        work_.block.tile * (weights + (arguments.problem.epilogue.bias ? arguments.channels : 0));
+    const bool has_bias = s.backward ? s.sums_source : arguments.problem.epilogue.bias;
+    Sum<T>* const partials = static_cast<Sum<T>*>(pointers.workspace) +
+                             work_.block.tile * (weights + (has_bias ? arguments.channels : 0));
     const int tap_block = block_of(owner.tap_block);
     int in_block = index / s.channels;
     if (in_block == s.block_taps()) {
-      if (arguments.problem.epilogue.bias && tap_block == 0) partials[weights + channel] = sum;
+      if (has_bias && tap_block == 0) partials[weights + channel] = sum;
       return;
     }
     Point tap = first_tap(tap_block);
@@ -367,6 +393,7 @@ class StencilWeightGrad {
       tap.at[a] += in_block % s.axes[a].taps;
       in_block /= s.axes[a].taps;
       if (tap.at[a] >= s.axes[a].kernel) return;
+      if (s.reversed) tap.at[a] = s.axes[a].kernel - 1 - tap.at[a];
     }
     partials[Long{channel} * s.taps() +
              (tap.at[0] * s.axes[1].kernel + tap.at[1]) * s.axes[2].kernel + tap.at[2]] = sum;
@@ -375,6 +402,44 @@ class StencilWeightGrad {
   const Work& work_;
   Prologue<T, kStencil.channels> prologue_;
   Sum<T> sums_[kStencil.sums()] = {};
+};
+
+/// Both gradients at once, with all taps in one block. A weight and an element of y give to dx
+/// where that element and x give to the weight's gradient. So the data pass's products serve for
+/// both, given a tile of x, and y is read once.
+template <class T, Stencil kStencil, bool kChannelsFastest>
+class StencilBackward {
+ public:
+  static constexpr bool kReadsTiles = true;
+  static constexpr bool kWritesTarget = true;
+
+  /// A barrier must follow.
+  StencilBackward(const Pointers& pointers,
+                  const ThreadWork<kStencil, kChannelsFastest>& thread_work)
+      : data_(pointers, thread_work), weight_(pointers, thread_work) {}
+
+  /// A block that has one must not let `work`'s dx stand.
+  bool has_non_finite_weight() const { return data_.has_non_finite_weight(); }
+  void work_directly(const Pointers& pointers, int sample, const Point& position) {
+    data_.work_directly(pointers, sample, position);
+  }
+
+  /// The target may be x's own place.
+  template <class Source, class Primal, class Target>
+  void work(const Source& source, const Point& origin, const Primal& x, const Target& target,
+            const Point& position, const Ends& ends) {
+    Tile<T, kStencil> tile;
+    tile.load(x, position);
+    data_.work(source, origin, target, position, ends, [&](int output, int tap, Sum<T> element) {
+      weight_.add(tap, tile.values[output], element);
+    });
+  }
+
+  void finish(const Pointers& pointers) const { weight_.finish(pointers); }
+
+ private:
+  StencilForward<T, kStencil, kChannelsFastest> data_;
+  StencilWeightGrad<T, kStencil, kChannelsFastest> weight_;
 };
 
 /// Takes a tile's index apart, and returns its position. The rest of the index is left in `tile`.

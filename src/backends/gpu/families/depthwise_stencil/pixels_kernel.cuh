@@ -1,4 +1,4 @@
-// Depthwise convolution on channels-last tensors, in all three passes and any rank.
+// Depthwise convolution on channels-last tensors, in all passes and any rank.
 //
 // Neighbouring threads take neighbouring channels of the same tile, so every access is coalesced
 // and windows come straight from global memory; the L1 cache serves their overlap. A block keeps
@@ -28,10 +28,16 @@ void depthwise_pixels(const Pointers& pointers, const PixelsArguments& pixels) {
       visit(n, position);
     }
   };
-  if constexpr (kStencil.reversed) {
-    if (worker.has_non_finite_weight()) {
+  const auto work_directly = [&] {
+    if constexpr (kStencil.reversed)
       for_each_tile(
           [&](int n, const Point& position) { worker.work_directly(pointers, n, position); });
+  };
+  bool goes_by_formula = false;
+  if constexpr (kStencil.reversed) {
+    goes_by_formula = worker.has_non_finite_weight();
+    if (goes_by_formula && !kStencil.backward) {
+      work_directly();
       return worker.finish(pointers);
     }
   } else {
@@ -52,13 +58,20 @@ void depthwise_pixels(const Pointers& pointers, const PixelsArguments& pixels) {
     constexpr Stencil s = kStencil;
     const Point origin{s.axes[0].origin(position.at[0]), s.axes[1].origin(position.at[1]),
                        s.axes[2].origin(position.at[2])};
-    worker.work(image(Count<kSourcePixel>{}, s.reversed ? pointers.y : pointers.x, arguments.source,
-                      n, s.source_channel(thread_work.channel)),
-                origin,
-                image(Count<kTargetPixel>{}, s.reversed ? pointers.x : pointers.y, arguments.target,
-                      n, thread_work.channel),
-                position, thread_work.ends_at(position));
+    const auto source = image(Count<kSourcePixel>{}, s.reversed ? pointers.y : pointers.x,
+                              arguments.source, n, s.source_channel(thread_work.channel));
+    const auto tiles_of = [&](void* tensor) {
+      return image(Count<kTargetPixel>{}, tensor, arguments.target, n, thread_work.channel);
+    };
+    const auto target = tiles_of(target_of<T, kStencil>(pointers));
+    const Ends ends = thread_work.ends_at(position);
+    if constexpr (kStencil.backward) {
+      worker.work(source, origin, tiles_of(pointers.x), target, position, ends);
+    } else {
+      worker.work(source, origin, target, position, ends);
+    }
   });
+  if (kStencil.backward && goes_by_formula) work_directly();
   worker.finish(pointers);
 }
 

@@ -120,10 +120,11 @@ Program program_of(const Schedule& schedule, const Problem& problem, const Hardw
 }  // namespace
 }  // namespace stencil
 
-ProgramOffer offer_depthwise_pixels(const Problem& problem, const Hardware& hardware,
+ProgramOffer offer_depthwise_pixels(const Problem& asked, const Hardware& hardware,
                                     const Recipe& wanted) {
   using namespace stencil;
-  if (std::string reason = refusal(problem); !reason.empty()) return ProgramOffer::decline(reason);
+  if (std::string reason = refusal(asked); !reason.empty()) return ProgramOffer::decline(reason);
+  const Problem problem = as_swept(asked);
   if (problem.y.channel != 1 || (problem.groups > 1 && problem.x.channel != 1)) {
     return ProgramOffer::decline("the channels of x and y are not adjacent in memory");
   }

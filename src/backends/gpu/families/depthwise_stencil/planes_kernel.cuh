@@ -1,4 +1,4 @@
-// Depthwise convolution on channels-first tensors, in all three passes and any rank.
+// Depthwise convolution on channels-first tensors, in all passes and any rank.
 //
 // A block keeps a few channels and walks a run of boxes: whole planes if they are small, else bands
 // of one. While its threads take their tiles from one box in shared memory, the next is on its way.
@@ -50,7 +50,7 @@ struct BoxPair {
     target.start = odd ? planes.target.start[1] : planes.target.start[0];
     source.global = static_cast<T*>(s.reversed ? pointers.y : pointers.x) +
                     source.ref.strides.at(job, first, source_at);
-    target.global = static_cast<T*>(s.reversed ? pointers.x : pointers.y) +
+    target.global = target_of<T, kStencil>(pointers) +
                     target.ref.strides.at(job, thread_work.first_channel, start.at);
   }
 };
@@ -82,19 +82,27 @@ void depthwise_planes(const Pointers& pointers, const PlanesArguments& planes) {
   constexpr bool kWrites = Worker<T, kStencil, false>::kWritesTarget;
   const ThreadWork<kStencil, false> thread_work(planes.stencil);
   const auto fetch = [&](int job) {
-    const Job boxes(pointers, planes, thread_work, job);
+    Job boxes(pointers, planes, thread_work, job);
     boxes.source.fetch();
-    if constexpr (!kWrites) boxes.target.fetch();
+    // The backward pass stages x in the target's place. Both have one layout.
+    if constexpr (kStencil.backward)
+      boxes.target.global =
+          static_cast<T*>(pointers.x) + (boxes.target.global - static_cast<T*>(pointers.dx));
+    if constexpr (Worker<T, kStencil, false>::kReadsTiles) boxes.target.fetch();
   };
 
   fetch(thread_work.first_job());
   Worker<T, kStencil, false> worker(pointers, thread_work);
+  bool stores = true;
   if constexpr (s.reversed) {
     if (worker.has_non_finite_weight()) {
-      data_pass_directly<T>(pointers, planes.stencil.problem, thread_work.first_channel,
+      Pointers of_data = pointers;
+      of_data.x = target_of<T, kStencil>(pointers);
+      data_pass_directly<T>(of_data, planes.stencil.problem, thread_work.first_channel,
                             thread_work.channels(), thread_work.block.tile,
                             planes.stencil.grid.tiles.value);
-      return await_copies();
+      if (!s.backward) return await_copies();
+      stores = false;
     }
   }
   const int source_plane =
@@ -125,18 +133,26 @@ void depthwise_planes(const Pointers& pointers, const PlanesArguments& planes) {
         in_whole.at[a] = boxes.start.at[a] + position.at[a];
       }
       const Ends ends = thread_work.ends_at(in_whole);
-      if constexpr (kStaging.target) {
-        worker.work(source, origin, staged_plane(boxes.target, thread_work.thread.channel),
-                    position, ends);
+      const auto staged = staged_plane(boxes.target, thread_work.thread.channel);
+      const auto target = [&] {
+        if constexpr (kStaging.target) {
+          return staged;
+        } else {
+          auto plane = global_plane(boxes.target, thread_work.thread.channel);
+          if (!stores) plane.extent[2] = 0;
+          return plane;
+        }
+      }();
+      if constexpr (s.backward) {
+        worker.work(source, origin, staged, target, position, ends);
       } else {
-        worker.work(source, origin, global_plane(boxes.target, thread_work.thread.channel),
-                    position, ends);
+        worker.work(source, origin, target, position, ends);
       }
     }
 
     if constexpr (kWrites && kStaging.target) {
       __syncthreads();
-      boxes.target.flush();
+      if (stores) boxes.target.flush();
     }
   }
   worker.finish(pointers);

@@ -118,14 +118,19 @@ Workload count_job(const PlanesSchedule& schedule, const Problem& problem) {
     job.instructions += runs * (kRunInstructions + chunks * kChunkInstructions);
     job.shared_cycles += 4 * runs * chunks;
   };
-  add_copy(plan.source);
-  if (schedule.staged_target) {
+  const double target_accesses = tiling.target_accesses / (problem.dw ? 2 : 1);
+  const auto stage_target = [&] {
     add_copy(plan.target);
-    job.shared_cycles += rounds * tiling.target_accesses * access_cycles(schedule, false, size);
+    job.shared_cycles += rounds * target_accesses * access_cycles(schedule, false, size);
+  };
+  add_copy(plan.source);
+  if (problem.dw) stage_target();  // For x.
+  if (schedule.staged_target) {
+    stage_target();
   } else {
     // Stores from registers are as scattered as the tiles' rows.
     const int sectors = std::min(kWarp, tiling.stencil.axes[kWidth].outputs * size + 4);
-    job.shared_cycles += rounds * tiling.target_accesses * sectors / 2;
+    job.shared_cycles += rounds * target_accesses * sectors / 2;
   }
 
   const auto staged = static_cast<double>(plan.source.elements() / plan.source.planes *
@@ -154,8 +159,8 @@ Places places_of(const PlanesSchedule& schedule, const Problem& problem) {
   };
   const bool prefetch = schedule.jobs_per_split > 1;
   Places places{.source = take(schedule.plan.source.size, prefetch),
-                .target = take(schedule.staged_target ? schedule.plan.target.size : 0,
-                               prefetch && problem.pass == Pass::weight)};
+                .target = take(schedule.staged_target || problem.dw ? schedule.plan.target.size : 0,
+                               prefetch && sums_gradients(problem))};
   places.bytes =
       std::max<int64_t>(next * size, exchange_bytes(problem, *schedule.tiling, schedule.lanes));
   return places;
@@ -255,10 +260,11 @@ Program program_of(const PlanesSchedule& schedule, const Problem& problem,
 }  // namespace
 }  // namespace stencil
 
-ProgramOffer offer_depthwise_planes(const Problem& problem, const Hardware& hardware,
+ProgramOffer offer_depthwise_planes(const Problem& asked, const Hardware& hardware,
                                     const Recipe& wanted) {
   using namespace stencil;
-  if (std::string reason = refusal(problem); !reason.empty()) return ProgramOffer::decline(reason);
+  if (std::string reason = refusal(asked); !reason.empty()) return ProgramOffer::decline(reason);
+  const Problem problem = as_swept(asked);
   if (!has_dense_samples(problem, Operand::x) || !has_dense_samples(problem, Operand::y)) {
     return ProgramOffer::decline("x and y are not dense, aligned and channels-first");
   }

@@ -11,7 +11,8 @@ namespace faltung::gpu::kernels {
 
 FALTUNG_LITERAL(StencilAxis, kernel, down, up, dilation, pad, outputs, step, taps, before, after,
                 folds)
-FALTUNG_LITERAL(Stencil, axes, reversed, multiplier, channels, source_run, target_run, sums_source)
+FALTUNG_LITERAL(Stencil, axes, reversed, multiplier, channels, source_run, target_run, sums_source,
+                backward)
 
 }  // namespace faltung::gpu::kernels
 
@@ -41,7 +42,7 @@ std::vector<int64_t> Schedule::split_lengths(const Problem& problem, const Hardw
   const int64_t groups = slices * channel_groups(problem) * block_groups();
   const int64_t terms = problem.batch / slices * tiling->tile_count() * tiling->stencil.outputs();
   const int64_t fewest =
-      problem.pass == Pass::weight ? ceil_div(terms, lanes.tiles * kMaxPlainTerms) : 1;
+      sums_gradients(problem) ? ceil_div(terms, lanes.tiles * kMaxPlainTerms) : 1;
   std::vector<int64_t> lengths;
   for (const int64_t waves : {1, 2, 4, 8, 32}) {
     const int64_t splits = std::max(waves * at_once / groups, fewest);
@@ -57,7 +58,7 @@ void Schedule::estimate(const Problem& problem, const Hardware& hardware) {
   workload.bytes = bytes_moved(problem);
   workload.reread_bytes += static_cast<double>(block_groups() - 1) * workload.bytes;
   seconds = workload.seconds(hardware);
-  if (problem.pass == Pass::weight) seconds += split_k_seconds(problem, splits(), hardware);
+  if (sums_gradients(problem)) seconds += split_k_seconds(problem, splits(), hardware);
 }
 
 kernels::StencilArguments Schedule::arguments(const Problem& problem) const {
@@ -74,8 +75,10 @@ kernels::StencilArguments Schedule::arguments(const Problem& problem) const {
 }
 
 std::string Schedule::config(const Problem& problem) const {
-  return concat(literal(tiling->stencil), ", ", spatial_rank(problem),
-                problem.pass == Pass::weight ? ", StencilWeightGrad" : ", StencilForward");
+  const char* const worker = tiling->stencil.backward       ? "StencilBackward"
+                             : problem.pass == Pass::weight ? "StencilWeightGrad"
+                                                            : "StencilForward";
+  return concat(literal(tiling->stencil), ", ", spatial_rank(problem), ", ", worker);
 }
 
 Program Schedule::program(const Problem& problem, const Hardware& hardware,
@@ -91,7 +94,7 @@ Program Schedule::program(const Problem& problem, const Hardware& hardware,
                     ",splits=", splits());
 
   Program program = workload.program(options, hardware, kernel, std::move(arguments));
-  if (problem.pass == Pass::weight) add_split_k_reduction(program, problem, splits(), hardware);
+  if (sums_gradients(problem)) add_split_k_reduction(program, problem, splits(), hardware);
   program.parts = splits();
   return program;
 }
@@ -104,7 +107,7 @@ int64_t weight_bytes(const Problem& problem, const Tiling& tiling, const Lanes& 
 int exchange_bytes(const Problem& problem, const Tiling& tiling, const Lanes& lanes) {
   if (has_moments(problem) || has_daffine(problem))
     return 3 * lanes.threads() * tiling.stencil.channels * sum_size(problem.dtype);
-  if (problem.pass != Pass::weight) return 0;
+  if (!sums_gradients(problem)) return 0;
   return std::min(tiling.stencil.sums(), kernels::kExchangedSums) * (lanes.threads() + 1) *
          sum_size(problem.dtype);
 }

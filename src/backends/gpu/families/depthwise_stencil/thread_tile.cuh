@@ -354,11 +354,12 @@ void for_each_block(int origin, int extent, const Visit& visit) {
   }
 }
 
-/// Adds to a tile its products with one source channel's weights, which lie in shared memory.
-template <class T, Stencil kStencil, class Source>
+/// Adds to a tile its products with one source channel's weights, which lie in shared memory. It
+/// calls `also` for each of them, as `sweep` does.
+template <class T, Stencil kStencil, class Source, class Meet>
 void correlate(Tile<T, kStencil>& tile, const Source& source, const Point& origin,
                const Prologue<T, kStencil.channels>& prologue, const Ends& ends,
-               const Sum<T>* weights) {
+               const Sum<T>* weights, const Meet& also) {
   using Four = Pack<Sum<T>, 16 / sizeof(Sum<T>)>;
   constexpr int kPerLoad = sizeof(Four) / sizeof(Sum<T>);
   constexpr Stencil s = kStencil;
@@ -379,6 +380,7 @@ void correlate(Tile<T, kStencil>& tile, const Source& source, const Point& origi
                 sweep<T, kStencil, D::value, H::value, W::value>(
                     source, {d, h, w}, prologue, ends, [&](int output, int tap, Sum<T> element) {
                       tile.values[output] += taps[tap / kPerLoad][tap % kPerLoad] * element;
+                      also(output, tap, element);
                     });
               });
         });

@@ -6,6 +6,7 @@
 
 #include "backends/gpu/families/depthwise_limits.hpp"
 #include "backends/gpu/model/workload.hpp"
+#include "problem/backward.hpp"
 
 namespace faltung::gpu::stencil {
 namespace {
@@ -20,6 +21,8 @@ constexpr int kMaxProducts = 2800;
 constexpr int kMaxLines = 48;
 /// Each product with a folded border is a branch. With more, a padded copy is quicker.
 constexpr int64_t kMaxFoldedTaps = 25;
+/// Longer filters are bound by multiply-adds, and one kernel for both gradients saves none.
+constexpr int64_t kMaxBackwardTaps = 27;
 
 /// Instructions for locating a tile, starting a block of taps, and starting a row of a window.
 constexpr int kTileInstructions = 45;
@@ -114,10 +117,32 @@ bool covers_source(const Problem& problem, const Stencil& stencil) {
   return stencil.multiplier == 1;
 }
 
+/// Whether there is a tap at which each element of y meets one of x.
+bool covers_y(const Axis& axis) {
+  const int64_t tap = ceil_div(axis.pad, axis.dilation);
+  return tap < axis.kernel &&
+         (axis.out - 1) * axis.stride + tap * axis.dilation - axis.pad < axis.in;
+}
+
+std::string refusal_of_backward(const Problem& problem) {
+  if (!is_two_passes(problem))
+    return "its backward pass takes no activation, and writes both dx and dw";
+  if (problem.out_channels > 1 || taps(problem) > kMaxBackwardTaps)
+    return "its backward pass takes one filter of up to 27 taps for each channel";
+  if (problem.dx != problem.x) return "dx is not laid out as x";
+  if (problem.db && !std::ranges::all_of(problem.axes, covers_y))
+    return "its backward pass sums a bias gradient only if some tap meets no padding";
+  return {};
+}
+
 }  // namespace
 
 std::string refusal(const Problem& problem) {
   if (std::string reason = depthwise_refusal(problem); !reason.empty()) return reason;
+  if (problem.pass == Pass::backward) {
+    const std::string reason = refusal_of_backward(problem);
+    return reason.empty() ? refusal(as_swept(problem)) : reason;
+  }
   int64_t folded_taps = 1;
   for (const Axis& axis : problem.axes) {
     if (!folds(problem, axis)) continue;
@@ -128,16 +153,19 @@ std::string refusal(const Problem& problem) {
              "modes over less than half a window";
     }
   }
-  if (const Stencil s = untiled(problem); s.sums_source && !covers_source(problem, s)) {
+  if (const Stencil s = untiled(problem);
+      s.sums_source && !s.backward && !covers_source(problem, s)) {
     return "it sums a bias gradient over x only if some of its taps meet each element once";
   }
   return {};
 }
 
 Stencil untiled(const Problem& problem) {
-  Stencil stencil{.reversed = problem.pass == Pass::data,
-                  .multiplier = static_cast<int>(problem.out_channels),
-                  .sums_source = problem.pass == Pass::weight && problem.bias == Bias::x};
+  Stencil stencil{
+      .reversed = problem.pass == Pass::data,
+      .multiplier = static_cast<int>(problem.out_channels),
+      .sums_source = problem.db || (problem.pass == Pass::weight && problem.bias == Bias::x),
+      .backward = problem.dw.has_value()};
   for (int a = 0; a < 3; ++a) {
     const Axis& axis = problem.axes.at(a);
     const auto stride = static_cast<int>(axis.stride);
@@ -162,7 +190,8 @@ void for_each_tiling(const Problem& problem, const Stencil& base, const Recipe& 
          axis_choices(base.axes[a], a, spatial_rank(problem), target.sizes.at(2 + a))) {
       // The first block of taps sums the bias gradient.
       const bool covers = !base.sums_source || axis.first_covering_tap() + axis.down <= axis.taps;
-      if (covers && wanted.allows("tile", axis.outputs, kWidth - a) &&
+      const bool is_whole = !base.backward || axis.tap_blocks() == 1;
+      if (covers && is_whole && wanted.allows("tile", axis.outputs, kWidth - a) &&
           wanted.allows("taps", axis.taps, kWidth - a) &&
           place_border(axis, problem.axes.at(a), source.sizes.at(2 + a), target.sizes.at(2 + a))) {
         axes.push_back(axis);
@@ -181,8 +210,10 @@ void for_each_tiling(const Problem& problem, const Stencil& base, const Recipe& 
         stencil.axes[kHeight] = height;
         stencil.axes[kWidth] = width;
         const int outputs = stencil.outputs() * stencil.channels;
+        const int products = (base.backward ? 2 : 1) * outputs * stencil.block_taps() /
+                             (depth.up * height.up * width.up);
         if (outputs <= kMaxOutputs && stencil.block_taps() <= kMaxBlockTaps &&
-            outputs * stencil.block_taps() / (depth.up * height.up * width.up) <= kMaxProducts) {
+            products <= kMaxProducts) {
           visit(stencil);
         }
       }
@@ -201,7 +232,7 @@ Tiling::Tiling(const Problem& problem, const Stencil& s, int instructions_per_ac
   const View source = view(problem, source_of(problem));
   const View target = view(problem, target_of(problem));
   double blocks = s.gathered();
-  double products = s.outputs() * s.channels * s.block_taps();
+  double products = (s.backward ? 2 : 1) * s.outputs() * s.channels * s.block_taps();
   for (int a = 0; a < 3; ++a) {
     tiles.at(a) = tiles_along(s.axes[a], target.sizes.at(2 + a));
     if (!weight_pass) blocks *= blocks_run(s.axes[a], source.sizes.at(2 + a));
@@ -218,7 +249,7 @@ Tiling::Tiling(const Problem& problem, const Stencil& s, int instructions_per_ac
   const int outputs = s.outputs() * s.channels;
   const int lone = width.folds ? 0 : width.before + width.after;
   source_loads = blocks * rows * std::min(s.runs(width.taps) + lone, columns);
-  target_accesses = (problem.primal ? 2.0 : 1.0) * s.outputs() / s.target_run;
+  target_accesses = (problem.primal || s.backward ? 2.0 : 1.0) * s.outputs() / s.target_run;
   weight_loads = weight_pass ? 0 : blocks * s.block_pitch() * sum_size(problem.dtype) / 16;
 
   const int size = size_of(problem.dtype);
@@ -230,13 +261,15 @@ Tiling::Tiling(const Problem& problem, const Stencil& s, int instructions_per_ac
                  blocks * (words * products + kBlockInstructions + kRowInstructions * rows) +
                  (instructions_per_access + zeroing) * (source_loads + target_accesses) +
                  (weight_pass && problem.bias == Bias::none ? 0 : outputs);
+  if (s.backward && size == 2) instructions += outputs;
   if (has_moments(problem)) instructions += 5 * words * outputs + 2 * target_accesses;
   instructions += words * prologue_instructions(problem) *
                   (problem.primal ? outputs : blocks * rows * columns * s.channels);
   const int pairs =
       int{has_moments(problem)} + int{has_affine(problem)} + int{has_daffine(problem)};
-  const int fused =
-      2 * pairs * s.channels + std::min(lone, columns) + (problem.primal ? outputs / 2 : 0);
+  const int fused = 2 * pairs * s.channels + std::min(lone, columns) +
+                    (problem.primal ? outputs / 2 : 0) +
+                    (s.backward ? outputs + s.sums() + rows : 0);
   resident_threads = gpu::resident_threads(
       kSpareRegisters + words * (outputs + s.sums() + fused + std::min(columns, 24) * s.channels));
 }
@@ -244,12 +277,15 @@ Tiling::Tiling(const Problem& problem, const Stencil& s, int instructions_per_ac
 double Tiling::fixed_instructions(const Problem& problem, int channels, int threads) const {
   constexpr double kStart = 90;
   constexpr double kPerStagedWeight = 25;
-  if (problem.pass == Pass::weight)
-    return kStart + 4.0 * stencil.sums() + 60.0 * std::max(1, stencil.sums() * channels / threads);
+  const double exchanging =
+      sums_gradients(problem)
+          ? 4.0 * stencil.sums() + 60.0 * std::max(1, stencil.sums() * channels / threads)
+          : 0;
+  if (problem.pass == Pass::weight) return kStart + exchanging;
   const double weights = 1.0 * channels * stencil.channels * stencil.gathered() * stencil.taps();
   const double merging =
       has_moments(problem) || has_daffine(problem) ? 100 + 40 * stencil.channels : 0;
-  return kStart + kPerStagedWeight * std::ceil(weights / threads) + merging;
+  return kStart + kPerStagedWeight * std::ceil(weights / threads) + merging + exchanging;
 }
 
 std::vector<Tiling> most_promising(std::vector<Tiling> tilings, std::size_t count) {

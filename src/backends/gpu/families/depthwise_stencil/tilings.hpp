@@ -14,6 +14,19 @@ namespace faltung::gpu::stencil {
 /// Why the stencil kernels cannot take a problem in any layout, or nothing.
 std::string refusal(const Problem& problem);
 
+/// The problem as the rest of this family takes it. A backward pass becomes a data pass that keeps
+/// its dx, dw and db.
+constexpr Problem as_swept(Problem problem) {
+  if (problem.pass != Pass::backward) return problem;
+  problem.pass = Pass::data;
+  problem.bias = Bias::none;
+  return problem;
+}
+/// Whether such a problem has sums for the weights, which are split.
+constexpr bool sums_gradients(const Problem& problem) {
+  return problem.pass == Pass::weight || problem.dw;
+}
+
 /// Whether each window that meets the border also holds what that repeats, unless it is circular.
 constexpr bool has_narrow_border(const Axis& axis) { return 2 * border_width(axis) < span(axis); }
 
