@@ -108,6 +108,7 @@ void Call::fuse(std::shared_ptr<const Plan> backward) {
   at(data, dx) = std::exchange(at(data, x), at(weight, x));
   at(data, dw) = at(weight, w);
   at(data, db) = at(weight, bias);
+  at(data, primal).reset();
   roles_.pop_back();
   plans_ = {std::move(backward)};
 }

@@ -23,7 +23,9 @@ std::vector<Solver> default_solvers() {
   };
   const std::vector finished{bias, padding_modes, residual, activation, segments, history};
   for (Solver adapter : {
-           Solver{.name = "passes", .offer = offer_passes, .supports = with(finished, {backward})},
+           Solver{.name = "passes",
+                  .offer = offer_passes,
+                  .supports = with(finished, {backward, prologue})},
            Solver{.name = "prologue",
                   .offer = offer_separate_prologue,
                   .supports = with(fused, {moments, prologue})},

@@ -19,6 +19,7 @@ Problem data_pass_of(const Problem& backward) {
   Problem problem = as_pass(backward, Pass::data);
   problem.x = layout_of(backward, Operand::dx);
   problem.history = backward.dhistory;
+  if (has_prologue(backward)) problem.primal = backward.x;
   return problem;
 }
 
@@ -39,7 +40,10 @@ Operands data_operands_of(const Operands& backward) {
           .w = backward.w,
           .y = backward.y,
           .segments = backward.segments,
-          .history = backward.dhistory};
+          .history = backward.dhistory,
+          .affine = backward.affine,
+          .primal = backward.x,
+          .daffine = backward.daffine};
 }
 
 Operands weight_operands_of(const Operands& backward) {
@@ -48,12 +52,13 @@ Operands weight_operands_of(const Operands& backward) {
           .y = backward.y,
           .bias = backward.db,
           .segments = backward.segments,
-          .history = backward.history};
+          .history = backward.history,
+          .affine = backward.affine};
 }
 
 std::optional<Problem> backward_of(const Problem& data, const Problem& weight) {
   if (data.pass != Pass::data || weight.pass != Pass::weight || weight.accumulate ||
-      has_prologue(weight) || has_sequences(weight) || is_empty(weight)) {
+      has_sequences(weight) || is_empty(weight)) {
     return {};
   }
   Problem backward = as_pass(weight, Pass::backward);

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "faltung/problem.hpp"
+#include "problem/operands.hpp"
 
 namespace faltung {
 
@@ -12,6 +12,11 @@ namespace faltung {
 constexpr bool is_two_passes(const Problem& problem) {
   return problem.pass == Pass::backward && problem.activation.kind == Activation::Kind::none &&
          problem.dx && problem.dw;
+}
+
+/// Where a pass that goes back through a prologue finds the forward pass's x.
+constexpr Operand primal_of(const Problem& problem) {
+  return problem.pass == Pass::backward ? Operand::x : Operand::primal;
 }
 
 /// The passes that give a backward problem's gradients, once y has gone back through the

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "problem/activation.hpp"
+#include "problem/backward.hpp"
 #include "problem/shape.hpp"
 
 namespace faltung {
@@ -117,11 +118,11 @@ class Definition {
     if (operand == Operand::daffine) return affine_gradient(element.channel).at(element.outer);
     if (operand == Operand::next_history) return next_history(element);
     double value = sum(operand, element);
-    if (problem_.pass == Pass::backward) return value;
-    if (problem_.primal) {
-      const double scaled = affine(get(Operand::primal, element), element);
+    if (has_prologue(problem_) && operand == Gradients(problem_.pass).x) {
+      const double scaled = affine(get(primal_of(problem_), element), element);
       return activation_gradient(problem_.prologue, scaled, value);
     }
+    if (problem_.pass == Pass::backward) return value;
     if (problem_.pass != Pass::weight) value += bias(element);
     if (problem_.residual) value += get(Operand::residual, element);
     return problem_.accumulate ? get(operand, element) + value
@@ -258,8 +259,8 @@ class Definition {
   }
 
   [[nodiscard]] std::array<double, 2> affine_gradient(int64_t column) const {
-    return affine_gradient_of(values_in(Operand::x, Operand::daffine, column),
-                              values_in(Operand::primal, Operand::daffine, column));
+    return affine_gradient_of(values_in(Gradients(problem_.pass).x, Operand::daffine, column),
+                              values_in(primal_of(problem_), Operand::daffine, column));
   }
 
   [[nodiscard]] double history_gradient(Element element) const {

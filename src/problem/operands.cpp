@@ -61,7 +61,8 @@ View::Extents sizes_of(const Problem& problem, Operand operand) {
     case Operand::moments:
       return rows(has_moments(problem), sizes_of(problem, written(problem))[1]);
     case Operand::affine: return rows(has_affine(problem), x_channels);
-    case Operand::daffine: return rows(has_daffine(problem), x_channels);
+    case Operand::daffine:
+      return rows(has_daffine(problem) || (has_affine(problem) && problem.dx), x_channels);
     case Operand::history:
     case Operand::next_history:
     case Operand::dhistory: break;

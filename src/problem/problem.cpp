@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "problem/activation.hpp"
+#include "problem/backward.hpp"
 #include "problem/limits.hpp"
 #include "problem/shape.hpp"
 #include "support/text.hpp"
@@ -75,13 +76,15 @@ void check_prologue(const Problem& problem) {
   }
   if (!has_prologue(problem)) return;
   const char* const name = problem.prologue ? "prologue" : "affine";
-  if (problem.pass == Pass::backward) reject(name, "none in the backward pass", "one");
+  if (problem.pass == Pass::backward && !is_two_passes(problem)) {
+    reject(name, "none in a backward pass with an activation, or without dx or dw", "one");
+  }
   if (has_sequences(problem)) reject(name, "none with segments or a history", "one");
   if (problem.bias == Bias::x) reject(name, "none with a bias along x", "one");
   if (problem.primal && (problem.accumulate || has_epilogue(problem) || has_moments(problem))) {
     reject(name, "none in a data pass that accumulates, or has an epilogue or moments", "one");
   }
-  if (has_daffine(problem) && !has_elements(problem, Operand::x)) {
+  if (has_affine(problem) && (problem.primal || problem.dx) && !has_elements(problem, Operand::x)) {
     reject("affine", "none in the data pass of an empty x", "one");
   }
 }
@@ -205,7 +208,7 @@ Problem canonical(Problem problem) {
   check_moments(problem);
   problem.prologue = canonical(problem.prologue);
   check_prologue(problem);
-  if (problem.primal ? !has_elements(problem, Operand::x) : is_empty(problem)) {
+  if (problem.primal || problem.dx ? !has_elements(problem, Operand::x) : is_empty(problem)) {
     problem = without_prologue(problem);
   }
   if (problem.pass != Pass::backward && view(problem, written(problem)).elements() == 0) {

@@ -69,7 +69,8 @@ double error_of_rows(const Problem& problem, Operand rows, const Testbed& testbe
   const auto offsets_in = [&](Operand tensor) {
     return offsets_in_column(view(problem, tensor), slices(problem, rows), columns - 1);
   };
-  const std::vector<int64_t> offsets = offsets_in(written(problem));
+  const Operand result = rows == Operand::moments ? written(problem) : Gradients(problem.pass).x;
+  const std::vector<int64_t> offsets = offsets_in(result);
   std::vector<std::size_t> order(offsets.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](std::size_t i) { return offsets[i]; });
@@ -81,14 +82,14 @@ double error_of_rows(const Problem& problem, Operand rows, const Testbed& testbe
   };
 
   std::vector<double> results;
-  append_values(testbed.tensor(written(problem)), ordered(offsets), results);
+  append_values(testbed.tensor(result), ordered(offsets), results);
   std::vector<double> found;
   append_values(testbed.tensor(rows), std::array{columns - 1, 2 * columns - 1}, found);
   if (rows == Operand::moments) return relative_error(found, moments_of(results));
 
   std::vector<double> x;
-  for (const int64_t offset : ordered(offsets_in(Operand::primal))) {
-    x.push_back(testbed.tensor(Operand::primal).initial(offset));
+  for (const int64_t offset : ordered(offsets_in(primal_of(problem)))) {
+    x.push_back(testbed.tensor(primal_of(problem)).initial(offset));
   }
   // Two sums may cancel by chance, so they are measured against the size of their terms too.
   found.push_back(

@@ -29,7 +29,8 @@ TEST(Backward, ACallTakesOneKernelOnAGpuIfThatWins) {
 }
 
 TEST(Backward, TheAdapterNeedsNoActivation) {
-  for (const char* results : {"dx=last dw=first db=first", "dx=first", "db=first"}) {
+  for (const char* results : {"dx=last dw=first db=first", "dx=first", "db=first",
+                              "dx=first dw=first prologue=relu affine"}) {
     const Problem problem =
         parse_problem(std::string("backward f32 n=2 c=3 k=4 in=9 out=7 kernel=3 ") + results);
     auto candidates = ranked(Planner().explain(problem, Device::cpu(), {.vendor = false}));

@@ -12,9 +12,10 @@
 namespace faltung::testing {
 namespace {
 
-/// The first candidate of each solver, with a pause in each run of one pass.
+/// The first candidate of each solver, with a pause in each run of one pass, and no adapters.
 std::vector<Solver> slow_in(Pass pass) {
   std::vector<Solver> solvers = default_solvers();
+  std::erase_if(solvers, [](const Solver& each) { return each.kind == Solver::Kind::adapter; });
   for (Solver& solver : solvers) {
     solver.offer = [pass, offer = solver.offer](const Request& request) {
       Offer offered = offer(request);
@@ -39,38 +40,40 @@ std::vector<Solver> slow_in(Pass pass) {
 void check_backward_call(Device device) {
   std::mt19937 engine(1);
   const Dims sizes{2, 3, 6, 5};
-  const Array x = Array::drawn(sizes, engine);
-  const Array w = Array::drawn({3, 1, 3, 3}, engine);
-  const Array dy = Array::drawn(sizes, engine);
-  const Array dx = Array::filled(sizes);
-  const Array dw = Array::filled(w.sizes);
-  const Array db = Array::filled({3});
-  const ConvOptions options{.padding = 1, .groups = 3};
-  conv_backward({.x = x, .w = w, .dy = dy, .dx = dx, .dw = dw, .db = db}, options,
-                {.policy = {.search = Search::estimate, .solvers = "cpu.reference"}});
-  const std::vector<std::pair<std::string, const Array*>> arrays{
-      {"x", &x}, {"w", &w}, {"dy", &dy}, {"dx", &dx}, {"dw", &dw}, {"db", &db}};
+  const std::vector<std::pair<std::string, Array>> arrays{
+      {"x", Array::drawn(sizes, engine)},  {"w", Array::drawn({3, 1, 3, 3}, engine)},
+      {"dy", Array::drawn(sizes, engine)}, {"affine", Array::drawn({2, 3}, engine)},
+      {"dx", Array::filled(sizes)},        {"dw", Array::filled({3, 1, 3, 3})},
+      {"db", Array::filled({3})},          {"daffine", Array::filled({2, 3})}};
+  constexpr std::size_t kInputs = 4;
+  NamedTensors tensors;
+  for (const auto& [name, array] : arrays) {
+    Tensor& tensor = tensors.emplace_back(name, array).second;
+    if (tensor.sizes == sizes) tensor.strides = {90, 1, 15, 3};
+  }
+  const ConvOptions options{.padding = 1, .groups = 3, .prologue = {Activation::Kind::relu}};
+  const auto run = [&](const Execution& execution) {
+    const Call call(Operation::backward, tensors, options, execution);
+    call.run(call.addresses_of(tensors), {});
+    return call.plans().front()->problem().pass;
+  };
+  run({.policy = {.search = Search::estimate, .solvers = "cpu.reference"}});
 
   for (const Pass slow : {Pass::data, Pass::backward}) {
     std::deque<Guarded> memory;
-    NamedTensors tensors;
-    for (const auto& [name, array] : arrays) {
-      const View flat{{1, 1, 1, 1, std::ssize(array->values)}, {0, 0, 0, 0, 1}};
-      const bool is_input = array == &x || array == &w || array == &dy;
+    for (std::size_t i = 0; i < arrays.size(); ++i) {
+      const std::vector<double>& values = arrays[i].second.values;
+      const View flat{{1, 1, 1, 1, std::ssize(values)}, {0, 0, 0, 0, 1}};
       memory.emplace_back(flat, DType::f64, Layout::kFullAlignment, device)
-          .write(is_input ? array->values : std::vector<double>());
-      Tensor& tensor = tensors.emplace_back(name, *array).second;
-      tensor.data = memory.back().data();
-      tensor.device = device;
+          .write(i < kInputs ? values : std::vector<double>());
+      tensors[i].second.data = memory.back().data();
+      tensors[i].second.device = device;
     }
     Planner planner(slow_in(slow));
-    const Call call(Operation::backward, tensors, options,
-                    {.policy = {.solvers = "*.depthwise_planes"}, .planner = &planner});
-    EXPECT_EQ(call.plans().front()->problem().pass,
+    EXPECT_EQ(run({.policy = {.solvers = "*.depthwise_pixels"}, .planner = &planner}),
               slow == Pass::data ? Pass::backward : Pass::data);
-    call.run(call.addresses_of(tensors), {});
     for (std::size_t i = 0; i < arrays.size(); ++i)
-      EXPECT_EQ(memory[i].read(), arrays[i].second->values) << arrays[i].first;
+      EXPECT_EQ(memory[i].read(), arrays[i].second.values) << arrays[i].first;
   }
 }
 

@@ -12,10 +12,14 @@ inline constexpr std::array kBackwardLayers{
     "db=first",
     "backward f32 n=2 g=6 in=14x17 out=7x9 kernel=5 stride=2 pad=2 x=last y=last dx=last dw=last "
     "db=first",
+    "backward f16 n=3 g=24 in=13x11 out=7x6 kernel=3 stride=2 pad=1 x=last y=last dx=last dw=first "
+    "prologue=relu6 affine=sample",
     // Planes in several boxes, whose dx goes out from registers or through shared memory.
     "backward f32 n=2 g=2 in=168x64 out=168x64 kernel=3 pad=1 dx=first dw=first db=first "
     "padding_mode=reflect",
     "backward f16 n=3 g=5 in=5x15x13 out=5x8x7 kernel=3 stride=1x2x2 pad=1 dx=first dw=first",
+    "backward bf16 n=3 g=3 in=237 out=237 kernel=3 pad=1 dx=first dw=first db=first "
+    "padding_mode=circular",
 };
 
 /// Checks that a Call runs whichever is quicker of such a kernel and the two passes, and that it

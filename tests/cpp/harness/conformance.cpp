@@ -119,7 +119,8 @@ class Trial {
     if (plan.traits().vendor && plan.traits().transform && !is_finite(data_)) return false;
     // A NaN passes a ReLU's slope as a positive value does, and so cannot show what a huge one
     // reaches.
-    if (has_slope() && data_ == Data::outlier) return false;
+    const bool spoils_a_slope = has_slope() || (problem_.dx && problem_.prologue && spoiled_ == 0);
+    if (spoils_a_slope && data_ == Data::outlier) return false;
     return data_ != Data::outlier || (!plan.traits().transform && plan.traits().deterministic);
   }
 

@@ -325,7 +325,7 @@ Problem with_both_gradients(Problem problem, const Solver& solver) {
   Problem data = weight;
   data.pass = Pass::data;
   data.bias = Bias::none;
-  if (has_prologue(data)) return problem;
+  if (has_prologue(data)) data.primal = data.x;
   return backward_of(canonical(data), weight).value_or(problem);
 }
 

@@ -4,6 +4,7 @@
 
 #include "backends/gpu/codegen/literal.hpp"
 #include "backends/gpu/families/norm/program.hpp"
+#include "problem/backward.hpp"
 
 namespace faltung::gpu {
 namespace {
@@ -42,6 +43,7 @@ void fuse(Program& program, const Problem& problem, const Hardware& hardware) {
   kernels::Fusion all = prologue;
   all.activation = static_cast<kernels::ActivationKind>(problem.activation.kind);
   all.residual = problem.residual.has_value();
+  all.primal |= problem.dx && has_prologue(problem);
   all.moments = has_moments(problem);
   for (int a = 0; a < 3; ++a) {
     const Axis& axis = problem.axes.at(a);
@@ -59,7 +61,8 @@ void fuse(Program& program, const Problem& problem, const Hardware& hardware) {
   } else {
     define(program.launches.back(), all);
   }
-  if (has_moments(problem) || has_daffine(problem)) add_layer_merge(program, problem, hardware);
+  const Problem summed = problem.pass == Pass::backward ? data_pass_of(problem) : problem;
+  if (has_moments(summed) || has_daffine(summed)) add_layer_merge(program, summed, hardware);
 }
 
 std::string refusal_of_folds(const Problem& problem) {

@@ -138,10 +138,13 @@ class StencilForward {
         inside &= at[a] < p.axes[a].in;
       }
       if (!inside) continue;
-      T* const place = target_of<T, kStencil>(pointers) + p.x.at(sample, channel, at);
+      const Long offset = p.x.at(sample, channel, at);
+      T* const place = target_of<T, kStencil>(pointers) + offset;
       Sum<T> sum = window_sum<T, false>(pointers, p, sample, channel, at);
-      if constexpr (kFusion.primal)
-        sum = prologue_.take_back_any(i % s.channels, read(epilogue_.input_for(place)), sum);
+      if constexpr (kFusion.primal) {
+        const T* const primal = static_cast<const T*>(s.backward ? pointers.x : pointers.primal);
+        sum = prologue_.take_back_any(i % s.channels, read(primal + offset), sum);
+      }
       epilogue_.store(place, sum);
     }
   }
@@ -149,22 +152,22 @@ class StencilForward {
   template <class Source, class Target>
   void work(Source source, const Point& origin, const Target& target, const Point& position,
             const Ends& ends) {
-    work(source, origin, target, position, ends, [](int, int, Sum<T>) {});
-  }
-
-  /// It calls `also(output, tap, element)` for each product.
-  template <class Source, class Target, class Meet>
-  void work(Source source, const Point& origin, const Target& target, const Point& position,
-            const Ends& ends, const Meet& also) {
-    constexpr Stencil s = kStencil;
-    Tile<T, kStencil> tile;
     // These loads go first, so that the window's are under way with them.
     typename Tile<T, kStencil>::Packs primal;
     if constexpr (kFusion.primal) {
       Target beside = target;
       beside.first += epilogue_.input_for(target.first) - target.first;
-      tile.fetch(primal, beside, position);
+      Tile<T, kStencil>().fetch(primal, beside, position);
     }
+    work(source, origin, target, position, ends, primal, [](int, int, Sum<T>) {});
+  }
+
+  /// With the tile's primal at hand. It calls `also(output, tap, element)` for each product.
+  template <class Source, class Target, class Meet>
+  void work(Source source, const Point& origin, const Target& target, const Point& position,
+            const Ends& ends, const typename Tile<T, kStencil>::Packs& primal, const Meet& also) {
+    constexpr Stencil s = kStencil;
+    Tile<T, kStencil> tile;
 #pragma unroll
     for (int i = 0; i < s.outputs() * s.channels; ++i) tile.values[i] = bias_[i % s.channels];
     const Sum<T>* weights = staged_weights() + work_.thread.channel * s.weights_pitch();
@@ -181,6 +184,12 @@ class StencilForward {
     tile.store(target, position, epilogue_, [&](const auto& results) {
       if constexpr (kFusion.moments) moments_.add(results);
     });
+  }
+
+  const Prologue<T, kStencil.channels>& prologue() const { return prologue_; }
+  /// Drops what the tiles so far have given to the affine's gradient.
+  void restart(const Pointers& pointers) {
+    prologue_ = {pointers, work_.arguments.problem, work_.slice, work_.x_channel()};
   }
 
   void finish(const Pointers& pointers) const {
@@ -418,8 +427,9 @@ class StencilBackward {
                   const ThreadWork<kStencil, kChannelsFastest>& thread_work)
       : data_(pointers, thread_work), weight_(pointers, thread_work) {}
 
-  /// A block that has one must not let `work`'s dx stand.
+  /// A block that has one must not let `work`'s dx stand. It restarts before it works directly.
   bool has_non_finite_weight() const { return data_.has_non_finite_weight(); }
+  void restart(const Pointers& pointers) { data_.restart(pointers); }
   void work_directly(const Pointers& pointers, int sample, const Point& position) {
     data_.work_directly(pointers, sample, position);
   }
@@ -428,14 +438,23 @@ class StencilBackward {
   template <class Source, class Primal, class Target>
   void work(const Source& source, const Point& origin, const Primal& x, const Target& target,
             const Point& position, const Ends& ends) {
-    Tile<T, kStencil> tile;
-    tile.load(x, position);
-    data_.work(source, origin, target, position, ends, [&](int output, int tap, Sum<T> element) {
-      weight_.add(tap, tile.values[output], element);
+    Tile<T, kStencil> tile{};
+    typename Tile<T, kStencil>::Packs primal;
+    tile.fetch(primal, x, position);
+    tile.combine(primal, x, position, [&](int channel, Sum<T> element, Sum<T>, bool exists) {
+      const Sum<T> value = data_.prologue()(channel, element);
+      return exists || !kFusion.affine ? value : 0;
     });
+    data_.work(source, origin, target, position, ends, primal,
+               [&](int output, int tap, Sum<T> element) {
+                 weight_.add(tap, tile.values[output], element);
+               });
   }
 
-  void finish(const Pointers& pointers) const { weight_.finish(pointers); }
+  void finish(const Pointers& pointers) const {
+    data_.finish(pointers);
+    weight_.finish(pointers);
+  }
 
  private:
   StencilForward<T, kStencil, kChannelsFastest> data_;

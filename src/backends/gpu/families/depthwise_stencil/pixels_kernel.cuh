@@ -71,7 +71,12 @@ void depthwise_pixels(const Pointers& pointers, const PixelsArguments& pixels) {
       worker.work(source, origin, target, position, ends);
     }
   });
-  if (kStencil.backward && goes_by_formula) work_directly();
+  if constexpr (kStencil.backward) {
+    if (goes_by_formula) {
+      worker.restart(pointers);
+      work_directly();
+    }
+  }
   worker.finish(pointers);
 }
 

@@ -105,11 +105,14 @@ int64_t weight_bytes(const Problem& problem, const Tiling& tiling, const Lanes& 
 }
 
 int exchange_bytes(const Problem& problem, const Tiling& tiling, const Lanes& lanes) {
-  if (has_moments(problem) || has_daffine(problem))
-    return 3 * lanes.threads() * tiling.stencil.channels * sum_size(problem.dtype);
-  if (!sums_gradients(problem)) return 0;
-  return std::min(tiling.stencil.sums(), kernels::kExchangedSums) * (lanes.threads() + 1) *
-         sum_size(problem.dtype);
+  const int partials = has_moments(problem) || has_daffine(problem)
+                           ? 3 * lanes.threads() * tiling.stencil.channels
+                           : 0;
+  const int sums =
+      sums_gradients(problem)
+          ? std::min(tiling.stencil.sums(), kernels::kExchangedSums) * (lanes.threads() + 1)
+          : 0;
+  return std::max(partials, sums) * sum_size(problem.dtype);
 }
 
 std::vector<int> block_lane_choices(const Tiling& tiling, int most) {

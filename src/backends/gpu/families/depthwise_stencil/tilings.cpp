@@ -124,12 +124,21 @@ bool covers_y(const Axis& axis) {
          (axis.out - 1) * axis.stride + tap * axis.dilation - axis.pad < axis.in;
 }
 
+bool suits_backward(const Problem& problem, const StencilAxis& axis, const Axis& whole) {
+  // An output past the end of x would go round a circular border, and add y to db once more.
+  const bool overhangs = int64_t{tiles_along(axis, whole.in)} * axis.outputs > whole.in;
+  return axis.tap_blocks() == 1 &&
+         !(problem.db && whole.padding_mode == PaddingMode::circular && overhangs);
+}
+
 std::string refusal_of_backward(const Problem& problem) {
   if (!is_two_passes(problem))
     return "its backward pass takes no activation, and writes both dx and dw";
   if (problem.out_channels > 1 || taps(problem) > kMaxBackwardTaps)
     return "its backward pass takes one filter of up to 27 taps for each channel";
   if (problem.dx != problem.x) return "dx is not laid out as x";
+  if (has_prologue(problem) && problem.y.channel != 1)
+    return "it takes a prologue only channels-last";
   if (problem.db && !std::ranges::all_of(problem.axes, covers_y))
     return "its backward pass sums a bias gradient only if some tap meets no padding";
   return {};
@@ -190,8 +199,8 @@ void for_each_tiling(const Problem& problem, const Stencil& base, const Recipe& 
          axis_choices(base.axes[a], a, spatial_rank(problem), target.sizes.at(2 + a))) {
       // The first block of taps sums the bias gradient.
       const bool covers = !base.sums_source || axis.first_covering_tap() + axis.down <= axis.taps;
-      const bool is_whole = !base.backward || axis.tap_blocks() == 1;
-      if (covers && is_whole && wanted.allows("tile", axis.outputs, kWidth - a) &&
+      const bool suits = !base.backward || suits_backward(problem, axis, problem.axes.at(a));
+      if (covers && suits && wanted.allows("tile", axis.outputs, kWidth - a) &&
           wanted.allows("taps", axis.taps, kWidth - a) &&
           place_border(axis, problem.axes.at(a), source.sizes.at(2 + a), target.sizes.at(2 + a))) {
         axes.push_back(axis);
@@ -263,13 +272,16 @@ Tiling::Tiling(const Problem& problem, const Stencil& s, int instructions_per_ac
                  (weight_pass && problem.bias == Bias::none ? 0 : outputs);
   if (s.backward && size == 2) instructions += outputs;
   if (has_moments(problem)) instructions += 5 * words * outputs + 2 * target_accesses;
-  instructions += words * prologue_instructions(problem) *
-                  (problem.primal ? outputs : blocks * rows * columns * s.channels);
+  instructions +=
+      words * prologue_instructions(problem) *
+      (problem.primal ? (s.backward ? 1.5 : 1) * outputs : blocks * rows * columns * s.channels);
   const int pairs =
       int{has_moments(problem)} + int{has_affine(problem)} + int{has_daffine(problem)};
+  // Beside x and the weight's sums, the backward pass holds much of a window's loads at once.
+  const int backward =
+      s.backward ? outputs + s.sums() + rows * columns * s.channels * size / (8 * words) : 0;
   const int fused = 2 * pairs * s.channels + std::min(lone, columns) +
-                    (problem.primal ? outputs / 2 : 0) +
-                    (s.backward ? outputs + s.sums() + rows : 0);
+                    (problem.primal ? outputs / 2 : 0) + backward;
   resident_threads = gpu::resident_threads(
       kSpareRegisters + words * (outputs + s.sums() + fused + std::min(columns, 24) * s.channels));
 }

@@ -15,11 +15,12 @@ namespace faltung::gpu::stencil {
 std::string refusal(const Problem& problem);
 
 /// The problem as the rest of this family takes it. A backward pass becomes a data pass that keeps
-/// its dx, dw and db.
+/// its dw and db. It reads x as its primal, or without a prologue keeps dx for the third tensor.
 constexpr Problem as_swept(Problem problem) {
   if (problem.pass != Pass::backward) return problem;
   problem.pass = Pass::data;
   problem.bias = Bias::none;
+  if (has_prologue(problem)) std::swap(problem.primal, problem.dx);
   return problem;
 }
 /// Whether such a problem has sums for the weights, which are split.
