@@ -34,6 +34,17 @@ struct Image {
   int extent[3];
 };
 
+/// Hides how an address in global memory came about. NVRTC otherwise stores a pack of f32 at the
+/// very start of a row one element at a time.
+template <class T>
+T* opaque_global(T* address) {
+#ifndef __HIP__
+  asm("" : "+l"(address));
+  __builtin_assume(__isGlobal(address));
+#endif
+  return address;
+}
+
 /// Rows of kCount packs, kSpacing pixels apart, from some origin in an image on. Packs that lie
 /// outside the image read as zero and are not written.
 template <int kPack, int kCount, int kSpacing, class T, class Index, int kPixel>
@@ -170,7 +181,10 @@ struct Tile {
     for_each_pack(target, position, [&](const auto& row, int index, Sum<T>* sums) {
       if (!row.holds(index)) return;
       const auto results = epilogue.template result<kPack>(sums);
-      results.store(row.address(index));
+      // Only an image in global memory has 64-bit strides.
+      constexpr bool kMaySplit = sizeof(Target::row) == 8 && sizeof(T) > 2 && kPack > 1;
+      T* const place = row.address(index);
+      results.store(kMaySplit && index == 0 ? opaque_global(place) : place);
       stored(results);
     });
   }
