@@ -18,7 +18,7 @@ inline constexpr std::array kBackwardLayers{
     "backward f32 n=2 g=2 in=168x64 out=168x64 kernel=3 pad=1 dx=first dw=first db=first "
     "padding_mode=reflect",
     "backward f16 n=3 g=5 in=5x15x13 out=5x8x7 kernel=3 stride=1x2x2 pad=1 dx=first dw=first",
-    "backward bf16 n=3 g=3 in=237 out=237 kernel=3 pad=1 dx=first dw=first db=first "
+    "backward bf16 n=2 g=2 in=23x29 out=23x29 kernel=3 pad=1 dx=first dw=first db=first "
     "padding_mode=circular",
 };
 
