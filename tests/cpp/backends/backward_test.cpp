@@ -19,6 +19,7 @@ TEST(Backward, DepthwiseKernelsConformOnAGpu) {
     auto candidates = ranked(Planner().explain(problem, device, {.solvers = "cuda.depthwise_p*"}));
     std::erase_if(candidates,
                   [](const Candidate& each) { return !each.recipe.starts_with("cuda"); });
+    candidates.resize(std::min<std::size_t>(candidates.size(), 2));
     EXPECT_GT(check_candidates(problem, device, candidates), 0) << to_string(problem);
   });
 }

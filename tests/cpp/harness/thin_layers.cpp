@@ -19,7 +19,8 @@ struct Layer {
 
 constexpr auto kLayers = std::to_array<Layer>({
     // Rows of an odd length, whose runs are shifted.
-    {"forward bf16 n=3 k=16 in=2510 out=501 kernel=10 stride=5 bias=y accumulate", "tile=2x1x8"},
+    {"forward bf16 n=3 k=32 in=2510 out=501 kernel=10 stride=5 bias=y accumulate",
+     "tile=2x1x8,grain=16"},
     {"data f32 n=3 k=24 in=2512 out=501 kernel=10 stride=5 bias=x", "tile=2x1x4,rounds=2"},
     {"weight f16 n=3 k=24 in=1003 out=502 kernel=5 stride=2 pad=2 bias=y", "tile=4x1x8"},
     // Boxes with halos on all sides, and lanes or chunks with channels to spare.

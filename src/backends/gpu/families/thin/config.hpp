@@ -9,7 +9,8 @@ struct ThinAxis {
   int kernel = 1;
   int stride = 1;
   int dilation = 1;
-  int box = 1;  ///< The positions of y in one job.
+  int box = 1;         ///< The positions of y in one job.
+  bool is_cut = true;  ///< False if the data pass knows that one box covers the axis.
 
   /// The elements of x that the windows of so many adjacent positions cover.
   [[nodiscard]] constexpr int reach(int positions) const {
@@ -38,8 +39,9 @@ struct ThinConfig {
   int position_lanes = 1;
 
   /// Channels this far apart have rows with the same alignment. A thread keeps to such channels,
-  /// and shifts its runs to the left until they are aligned.
+  /// and shifts its runs to the left until its boxes start on a multiple of `grain` elements.
   int period = 1;
+  int grain = 1;
   bool ragged = false;  ///< Whether a run may lie partly outside its row.
   int row_pitch = 4;    ///< Of the box of x.
 
@@ -67,7 +69,7 @@ struct ThinConfig {
     return step % 4 == 0 ? 4 : 2 - step % 2;
   }
   /// The positions before a box that the threads of the data pass reach with their shifts.
-  [[nodiscard]] constexpr int lead() const { return data_pass && period > 1 ? run - 1 : 0; }
+  [[nodiscard]] constexpr int lead() const { return data_pass && period > 1 ? grain - 1 : 0; }
   /// The box of x.
   [[nodiscard]] constexpr int extent(int a) const {
     return axes[a].reach(axes[a].box + (a == 2 ? lead() : 0));
@@ -82,7 +84,7 @@ struct ThinConfig {
   }
   /// The most boxes that hold one position of x along an axis.
   [[nodiscard]] constexpr int overlaps(int a) const {
-    return (extent(a) - 1) / (axes[a].box * axes[a].stride) + 1;
+    return axes[a].is_cut ? (extent(a) - 1) / (axes[a].box * axes[a].stride) + 1 : 1;
   }
 
   /// In shared memory, the weights lie by chunk, channel lane, row of taps, tap and channel.
@@ -99,6 +101,9 @@ struct ThinConfig {
 
 /// Sums that each thread passes through shared memory at a time, at the end of the weight pass.
 inline constexpr int kThinExchangedSums = 28;
+
+/// The positions of x that each thread takes in the data pass's second kernel.
+inline constexpr int kThinAddedPositions = 4;
 
 struct ThinArguments {
   DeviceProblem problem;

@@ -145,62 +145,115 @@ void thin_scatter(const Pointers& pointers, const ThinArguments& arguments) {
   }
 }
 
-/// The second kernel. Each thread takes one position of x, and adds the boxes that hold it in a
-/// fixed order.
+/// A position of x, counted through all samples, and the boxes that hold it.
+template <class T, ThinConfig kConfig>
+class ThinPosition {
+ public:
+  ThinPosition(const ThinArguments& arguments, int index) : arguments_(arguments), sample_(index) {
+#pragma unroll
+    for (int a = 2; a >= 3 - kConfig.rank; --a) at_[a] = arguments.extents[a].divmod(sample_);
+  }
+
+  bool exists() const { return sample_ < static_cast<int>(arguments_.problem.batch); }
+
+  /// Adds the boxes in a fixed order.
+  void add_boxes(const Sum<T>* boxes, Sum<T> (&sums)[kConfig.inputs]) const {
+    constexpr ThinConfig c = kConfig;
+#pragma unroll
+    for (int i = 0; i < c.overlaps(0) * c.overlaps(1) * c.overlaps(2); ++i) {
+      // Counted back from the last box that starts at or before the position.
+      const Coord back = Coord::of(i, c.overlaps(0), c.overlaps(1), c.overlaps(2));
+      Offset job = sample_;
+      Offset offset = 0;
+      bool holds = exists();
+#pragma unroll
+      for (int a = 3 - c.rank; a < 3; ++a) {
+        const int step = c.axes[a].box * c.axes[a].stride;
+        const unsigned from_first = padded(a) + (a == 2 ? c.lead() * c.axes[a].stride : 0);
+        const int box = c.axes[a].is_cut ? from_first / step - back.at[a] : 0;
+        const int place = from_first - box * step;
+        if (c.axes[a].is_cut) {
+          holds &= within(box, arguments_.boxes[a].value);
+          job = job * arguments_.boxes[a].value + box;
+        }
+        holds &= place < c.extent(a);
+        offset += place * (a == 0 ? c.plane_pitch() : a == 1 ? c.row_pitch : 1);
+      }
+      const Sum<T>* const first = boxes + opaque(job * c.box_pitch() + offset);
+#pragma unroll
+      for (int k = 0; k < c.inputs; ++k)
+        sums[k] += holds ? first[k * c.extent(0) * c.plane_pitch()] : 0;
+    }
+  }
+
+  /// Whether the window of a position beyond the ends of y may reach it. Such a position reads as
+  /// zero, which makes NaN of a weight that is not finite.
+  bool meets_zeros() const {
+    constexpr ThinConfig c = kConfig;
+    bool meets = c.lead() > 0 && padded(2) < c.axes[2].reach(1);
+#pragma unroll
+    for (int a = 3 - c.rank; a < 3; ++a)
+      meets |= padded(a) >= static_cast<int>(arguments_.problem.axes[a].out) * c.axes[a].stride;
+    return meets;
+  }
+
+  Sum<T> by_formula(const Pointers& pointers, int channel) const {
+    return window_sum<T, false>(pointers, arguments_.problem, sample_, channel,
+                                {at_[0], at_[1], at_[2]});
+  }
+
+  T* address(const Pointers& pointers, int channel) const {
+    const Strides& x = arguments_.problem.x;
+    int offset = sample_ * static_cast<int>(x.outer) + channel * static_cast<int>(x.channel);
+#pragma unroll
+    for (int a = 3 - kConfig.rank; a < 3; ++a) offset += at_[a] * static_cast<int>(x.spatial[a]);
+    return static_cast<T*>(pointers.x) + offset;
+  }
+
+ private:
+  int padded(int a) const { return at_[a] + static_cast<int>(arguments_.problem.axes[a].pad); }
+
+  const ThinArguments& arguments_;
+  int sample_;
+  int at_[3] = {};
+};
+
+/// The second kernel. The loads for all of a thread's positions are under way together.
 template <class T, ThinConfig kConfig>
 void thin_add_boxes(const Pointers& pointers, const ThinArguments& arguments) {
-  constexpr ThinConfig c = kConfig;
-  const DeviceProblem& p = arguments.problem;
-  int sample = blockIdx.x * blockDim.x + threadIdx.x;
-  Long at[3] = {};
-  int last_box[3] = {};  // The last that starts at or before the position, and the place in it.
-  int place[3] = {};
-  bool meets_zeros = false;
-#pragma unroll
-  for (int a = 2; a >= 3 - c.rank; --a) {
-    const int position = arguments.extents[a].divmod(sample);
-    const int padded = position + static_cast<int>(p.axes[a].pad);
-    const unsigned from_first = padded + (a == 2 ? c.lead() * c.axes[a].stride : 0);
-    at[a] = position;
-    last_box[a] = from_first / (c.axes[a].box * c.axes[a].stride);
-    place[a] = from_first % (c.axes[a].box * c.axes[a].stride);
-    meets_zeros |= padded >= static_cast<int>(p.axes[a].out) * c.axes[a].stride ||
-                   (a == 2 && c.lead() > 0 && padded < c.axes[a].reach(1));
-  }
-  if (sample >= p.batch) return;
-
-  const Epilogue<T> epilogue(pointers, p.epilogue);
-  Sum<T> sums[c.inputs];
-#pragma unroll
-  for (int k = 0; k < c.inputs; ++k) sums[k] = epilogue.bias(k);
+  constexpr int kInputs = kConfig.inputs;
+  const int first = blockIdx.x * kThinAddedPositions * blockDim.x + threadIdx.x;
+  const Epilogue<T> epilogue(pointers, arguments.problem.epilogue);
   grid_dependency_wait();
+  Sum<T> sums[kThinAddedPositions][kInputs];
 #pragma unroll
-  for (int i = 0; i < c.overlaps(0) * c.overlaps(1) * c.overlaps(2); ++i) {
-    const Coord back = Coord::of(i, c.overlaps(0), c.overlaps(1), c.overlaps(2));
-    int job = sample;
-    int offset = 0;
-    bool holds = true;
+  for (int i = 0; i < kThinAddedPositions; ++i) {
 #pragma unroll
-    for (int a = 3 - c.rank; a < 3; ++a) {
-      const int box = last_box[a] - back.at[a];
-      const int within_box = place[a] + back.at[a] * c.axes[a].box * c.axes[a].stride;
-      holds &= within(box, arguments.boxes[a].value) && within_box < c.extent(a);
-      job = job * arguments.boxes[a].value + box;
-      offset += within_box * (a == 0 ? c.plane_pitch() : a == 1 ? c.row_pitch : 1);
-    }
-    const auto* const first =
-        static_cast<const Sum<T>*>(pointers.workspace) + (job * c.box_pitch() + offset);
-#pragma unroll
-    for (int k = 0; k < c.inputs; ++k)
-      sums[k] += holds ? first[k * c.extent(0) * c.plane_pitch()] : 0;
+    for (int k = 0; k < kInputs; ++k) sums[i][k] = epilogue.bias(k);
+    ThinPosition<T, kConfig>(arguments, first + i * blockDim.x)
+        .add_boxes(static_cast<const Sum<T>*>(pointers.workspace), sums[i]);
   }
 
+  unsigned suspects = 0;
 #pragma unroll
-  for (int k = 0; k < c.inputs; ++k) {
-    // The zeros beyond the ends of y may have met a weight that is not finite.
-    if (meets_zeros && sums[k] != sums[k])
-      sums[k] = window_sum<T, false>(pointers, p, sample, k, at);
-    epilogue.store(static_cast<T*>(pointers.x) + p.x.at(sample, k, at), sums[k]);
+  for (int i = 0; i < kThinAddedPositions; ++i) {
+    const ThinPosition<T, kConfig> position(arguments, first + i * blockDim.x);
+    if (!position.exists()) break;
+#pragma unroll
+    for (int k = 0; k < kInputs; ++k) {
+      if (sums[i][k] != sums[i][k] && position.meets_zeros()) {
+        suspects |= 1U << (i * kInputs + k);
+      } else {
+        epilogue.store(position.address(pointers, k), sums[i][k]);
+      }
+    }
+  }
+#pragma unroll 1
+  for (; suspects != 0; suspects &= suspects - 1) {
+    const int bit = __ffs(static_cast<int>(suspects)) - 1;
+    const ThinPosition<T, kConfig> position(arguments, first + bit / kInputs * blockDim.x);
+    epilogue.store(position.address(pointers, bit % kInputs),
+                   position.by_formula(pointers, bit % kInputs));
   }
 }
 

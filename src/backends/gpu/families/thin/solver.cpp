@@ -10,10 +10,10 @@
 
 namespace faltung::gpu::kernels {
 
-FALTUNG_LITERAL(ThinAxis, kernel, stride, dilation, box)
+FALTUNG_LITERAL(ThinAxis, kernel, stride, dilation, box, is_cut)
 FALTUNG_LITERAL(ThinConfig, axes, rank, inputs, filters, pixel, data_pass, accumulate,
                 channels_last, pack, channels, runs, run, rounds, channel_lanes, position_lanes,
-                period, ragged, row_pitch)
+                period, grain, ragged, row_pitch)
 
 }  // namespace faltung::gpu::kernels
 
@@ -63,7 +63,8 @@ std::string options_of(const kernels::ThinConfig& c) {
   for (int a = 3 - c.rank; a < 3; ++a) box.push_back(c.axes[a].box);
   return concat("box=", join(box, "x"), ",tile=", c.channels, 'x', c.runs, 'x', c.run,
                 ",lanes=", c.channel_lanes, 'x', c.position_lanes,
-                c.data_pass ? concat(",rounds=", c.rounds) : "");
+                c.data_pass ? concat(",rounds=", c.rounds) : "",
+                c.period > 1 ? concat(",grain=", c.grain) : "");
 }
 
 Program program_of(const Schedule& schedule, const Problem& problem, const Hardware& hardware) {
@@ -86,11 +87,12 @@ Program program_of(const Schedule& schedule, const Problem& problem, const Hardw
   if (config.data_pass) {
     kernel.function = "thin_add_boxes";
     const int64_t positions = view(problem, Operand::x).elements() / problem.in_channels;
-    program.launches.push_back({.source = instantiate(kernel),
-                                .blocks = ceil_div(positions, kAddingThreads),
-                                .threads = kAddingThreads,
-                                .arguments = as_bytes(arguments),
-                                .dependent_launch = true});
+    program.launches.push_back(
+        {.source = instantiate(kernel),
+         .blocks = ceil_div(positions, int64_t{kAddingThreads} * kernels::kThinAddedPositions),
+         .threads = kAddingThreads,
+         .arguments = as_bytes(arguments),
+         .dependent_launch = true});
     program.workspace_size = jobs * config.box_pitch() * sum_size(problem.dtype);
   }
   program.cost = seconds;

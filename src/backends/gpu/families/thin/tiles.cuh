@@ -33,7 +33,8 @@ struct ThinWork {
     const unsigned chunk = c.data_pass ? 0 : blockIdx.x % c.chunks();
     split = c.data_pass ? blockIdx.x : blockIdx.x / c.chunks();
     first_channel = chunk / c.spacing() * c.chunk() * c.spacing() + chunk % c.spacing();
-    if (c.period > 1) shift = channel(channel_lane, 0) * arguments.problem.y.channel & (c.run - 1);
+    if (c.period > 1)
+      shift = channel(channel_lane, 0) * arguments.problem.y.channel & (c.grain - 1);
   }
 
   static int thread_at(int channel_lane, int position_lane) {
@@ -134,6 +135,7 @@ class ThinTile {
         offset += at * static_cast<Offset>(p.y.spatial[a]);
       }
       offsets_[r] = opaque(offset);
+      if (c.grain > c.run) inside &= column > -c.run;
       columns_[r] = inside ? column : width_;
     }
   }

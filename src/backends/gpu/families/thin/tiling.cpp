@@ -29,6 +29,10 @@ constexpr int kLineBytes = 128;
 /// What a multiprocessor must have asked of memory at any time, to get its share of the bandwidth.
 constexpr double kBytesInFlight = 24 << 10;
 
+/// What a box's edge inside a sector of y costs the forward pass, as so many bytes more. Two blocks
+/// then each write a part of that sector.
+constexpr double kBytesPerSplitSector = 250;
+
 /// What the layer and the layout of y decide. `run` is the longest that one access can take.
 ThinConfig untiled(const Problem& problem) {
   const Layout& y = problem.y;
@@ -114,7 +118,7 @@ Workload tile_work(const Problem& problem, const ThinConfig& c) {
     const double flushes = 1.0 * c.channel_lanes * c.box_pitch() / 4 / c.threads() / c.rounds;
     const double barriers = 1.0 * c.tap_rows() / c.inputs * std::ceil(1.0 * c.window() / step);
     work.instructions +=
-        window_accesses * (2 + 2 * c.window_access()) + 8 * flushes + 10 * barriers;
+        window_accesses * (2 + 2 * c.window_access()) + 8 * flushes + 25 * barriers;
     work.shared_cycles += 2 * window_accesses * std::max<double>(window_cycles, c.window_access()) +
                           8 * words * flushes;
   } else {
@@ -122,6 +126,24 @@ Workload tile_work(const Problem& problem, const ThinConfig& c) {
     work.shared_cycles += window_accesses * window_cycles + 3 * c.pieces() * c.planes();
   }
   return work;
+}
+
+/// The positions of a row, and those before it that shifted runs cover.
+int64_t shifted_width(const Problem& problem, const ThinConfig& c) {
+  return problem.axes[kWidth].out + (c.period > 1 ? c.grain - 1 : 0);
+}
+
+/// The bytes that the forward pass loses where a channels-first box ends inside a sector.
+double split_sector_bytes(const Problem& problem, const Schedule& schedule) {
+  const ThinConfig& c = schedule.config;
+  const Layout& y = problem.y;
+  const int64_t steps = (c.period > 1 ? c.grain : y.channel) | y.outer | y.spatial[kDepth];
+  const bool cuts_rows = schedule.boxes[kWidth] > 1;
+  const int64_t step = cuts_rows ? c.axes[kWidth].box | y.spatial[kHeight]
+                                 : c.axes[kHeight].box * y.spatial[kHeight];
+  if (c.channels_last || (steps | step) * size_of(problem.dtype) % kSectorBytes == 0) return 0;
+  const int pieces = c.axes[kDepth].box * (cuts_rows ? c.axes[kHeight].box : 1);
+  return kBytesPerSplitSector * static_cast<double>(schedule.jobs) * pieces * c.filters;
 }
 
 /// The bytes that move, with what narrow or few accesses lose of the bandwidth counted as more.
@@ -134,7 +156,7 @@ double effective_bytes(const Problem& problem, const Hardware& hardware, const S
   const bool is_pixel = c.channels_last && c.channel_lanes * c.pack == c.filters;
   double bytes = bytes_moved(problem);
   if (!is_pixel || piece < kSectorBytes) bytes *= 1 + 0.5 * kSectorBytes / piece;
-  if (problem.pass == Pass::forward) return bytes;
+  if (problem.pass == Pass::forward) return bytes + split_sector_bytes(problem, schedule);
   const double in_flight = 1.0 * c.tile() * size * c.threads() *
                            std::min<double>(workload.blocks_per_multiprocessor(hardware),
                                             1.0 * workload.blocks / hardware.multiprocessors);
@@ -143,18 +165,21 @@ double effective_bytes(const Problem& problem, const Hardware& hardware, const S
 
 /// For a config that has its box.
 std::optional<Schedule> schedule_of(const Problem& problem, const Hardware& hardware,
-                                    const ThinConfig& c) {
+                                    ThinConfig c) {
   const int size = sum_size(problem.dtype);
+  Schedule schedule{.jobs = problem.batch};
+  for (int a = 0; a < 3; ++a) {
+    const int64_t extent = a == kWidth ? shifted_width(problem, c) : problem.axes.at(a).out;
+    schedule.boxes.at(a) = ceil_div(extent, c.axes[a].box);
+    schedule.jobs *= schedule.boxes.at(a);
+    c.axes[a].is_cut = !c.data_pass || schedule.boxes.at(a) > 1;
+  }
   if (c.data_pass ? c.overlaps(0) * c.overlaps(1) * c.overlaps(2) > kMaxOverlaps
                   : c.pieces() * c.planes() > kMaxHeldElements) {
     return {};
   }
-  Schedule schedule{.config = c, .jobs = problem.batch, .workload = tile_work(problem, c)};
-  for (int a = 0; a < 3; ++a) {
-    const int shifted = a == kWidth && c.period > 1 ? c.run - 1 : 0;
-    schedule.boxes.at(a) = ceil_div(problem.axes.at(a).out + shifted, c.axes[a].box);
-    schedule.jobs *= schedule.boxes.at(a);
-  }
+  schedule.config = c;
+  schedule.workload = tile_work(problem, c);
   Workload& workload = schedule.workload;
   workload.threads = c.threads();
   workload.resident_threads = resident_threads(registers(problem, c));
@@ -197,15 +222,18 @@ std::optional<Schedule> schedule_of(const Problem& problem, const Hardware& hard
 void add_best_box(const Problem& problem, const Hardware& hardware, const Recipe& wanted,
                   ThinConfig c, std::vector<Schedule>& schedules) {
   const int runs = c.rounds * c.runs * c.position_lanes;
-  const int64_t row_runs =
-      ceil_div(problem.axes[kWidth].out + (c.period > 1 ? c.run - 1 : 0), c.run);
+  const int64_t row_runs = ceil_div(shifted_width(problem, c), c.run);
   std::optional<Schedule> best;
   for (const int columns : even_sizes(row_runs, {2, 4, 8, 16, 32, 64, runs}, runs)) {
     const int rows = runs / columns;
     for (const int height : even_sizes(problem.axes[kHeight].out, {2, 4, 8, 16, rows}, rows)) {
-      c.axes[kWidth].box = columns * c.run;
+      // Boxes keep to the grain.
+      c.axes[kWidth].box = static_cast<int>(round_up(int64_t{columns} * c.run, c.grain));
+      if (c.axes[kWidth].box / c.run * height > runs) continue;
       c.axes[kHeight].box = height;
-      c.axes[kDepth].box = *even_sizes(problem.axes[kDepth].out, {rows / height}).begin();
+      c.axes[kDepth].box =
+          *even_sizes(problem.axes[kDepth].out, {runs / (c.axes[kWidth].box / c.run * height)})
+               .begin();
       c.row_pitch = row_pitch(c);
       if (!wanted.allows("box", c.axes[kWidth].box) || !wanted.allows("box", height, 1)) continue;
       const auto schedule = schedule_of(problem, hardware, c);
@@ -260,14 +288,19 @@ std::vector<Schedule> schedules_of(const Problem& problem, const Hardware& hardw
                                    const Recipe& wanted) {
   std::vector<Schedule> schedules;
   ThinConfig c = untiled(problem);
+  const int sector = kSectorBytes / size_of(problem.dtype);
   const int longest = c.channels_last ? 8 : c.run;
   for (const int run : {1, 2, 4, 8}) {
     c.run = run;
-    c.period = c.channels_last ? 1 : run / dividing_power_of_two(problem.y.channel, run);
-    c.ragged = c.period > 1 || problem.axes[kWidth].out % run != 0;
-    if (run <= longest && c.window() <= kMaxWindow && c.filters % c.period == 0 &&
-        wanted.allows("tile", run)) {
-      add_tiles(problem, hardware, wanted, c, schedules);
+    if (run > longest || c.window() > kMaxWindow || !wanted.allows("tile", run)) continue;
+    // Stores may be shifted further than their accesses need, so that boxes meet between sectors.
+    const bool may_widen = problem.pass == Pass::forward && !c.channels_last && c.pixel == 1;
+    for (c.grain = run; c.grain <= (may_widen ? 2 * sector : run); c.grain *= 2) {
+      c.period = c.channels_last ? 1 : c.grain / dividing_power_of_two(problem.y.channel, c.grain);
+      c.ragged = c.period > 1 || problem.axes[kWidth].out % run != 0;
+      const bool is_of_use = c.grain == run || (c.grain >= sector && c.period > 1 && c.rank == 1);
+      if (is_of_use && c.filters % c.period == 0 && wanted.allows("grain", c.grain))
+        add_tiles(problem, hardware, wanted, c, schedules);
     }
   }
   return schedules;

@@ -18,8 +18,8 @@ struct Schedule {
   Workload workload;  ///< Of the kernel that multiplies.
   double seconds = 0;
 
-  [[nodiscard]] std::tuple<int, int, int> kind() const {
-    return {config.channels, config.runs * config.run, config.channel_lanes};
+  [[nodiscard]] std::tuple<int, int, int, int> kind() const {
+    return {config.channels, config.runs * config.run, config.channel_lanes, config.grain};
   }
 };
 
