@@ -7,12 +7,14 @@
 #include <deque>
 
 #include "backends/gpu/solvers.hpp"
+#include "harness/backward.hpp"
 #include "harness/bands.hpp"
 #include "harness/conformance.hpp"
 #include "harness/decoding.hpp"
 #include "harness/environment.hpp"
 #include "harness/guarded.hpp"
 #include "harness/norms.hpp"
+#include "harness/thin_layers.hpp"
 #include "planner/offers/offers.hpp"
 #include "simulation.hpp"
 
@@ -140,6 +142,17 @@ TEST_F(Kernels, BandsConformOnRandomProblems) {
 }
 
 TEST_F(Kernels, BandsKeepTheAccuracyOfF32) { check_split_f32(kDevices[1]); }
+
+TEST_F(Kernels, DepthwiseKernelsTakeBothGradients) {
+  for (const char* text : kBackwardLayers)
+    check(text, "hip.depthwise*", kDevices[0], "hip.depthwise");
+}
+
+TEST_F(Kernels, ACallTakesOneKernelForBothGradientsIfThatWins) { check_backward_call(kDevices[0]); }
+
+TEST_F(Kernels, ThinLayersConform) {
+  check_thin_layers(kDevices[0], setting("FALTUNG_TEST_SAMPLES", 1));
+}
 
 TEST_F(Kernels, ANormMayEndInsideAPack) {
   using enum NormOperand;
