@@ -7,6 +7,7 @@
 // in the solver's folder.
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <iomanip>
 #include <iostream>
 #include <map>
@@ -90,14 +91,16 @@ struct Bands {
   using Costs = toeplitz::Costs;
   static constexpr Family* kFamily = offer_depthwise_toeplitz;
   static constexpr auto kPresent = toeplitz::hopper_costs;
-  static constexpr std::array kCosts{
-      FALTUNG_COST(product),           FALTUNG_COST(split_product), FALTUNG_COST(instruction),
-      FALTUNG_COST(shared_cycle),      FALTUNG_COST(request),       FALTUNG_COST(cached_byte),
-      FALTUNG_COST(partial_sector),    FALTUNG_COST(memory_share),  FALTUNG_COST(lone_product),
-      FALTUNG_COST(lone_multiplying),  FALTUNG_COST(lone_moving),   FALTUNG_COST(lone_request),
-      FALTUNG_COST(lone_shared_cycle), FALTUNG_COST(lone_fixed),    FALTUNG_COST(wait),
-      FALTUNG_COST(hidden_wait),       FALTUNG_COST(block),         FALTUNG_COST(start),
-      FALTUNG_COST(reducing),          FALTUNG_COST(partial_byte)};
+  static constexpr std::array kCosts{FALTUNG_COST(product),        FALTUNG_COST(split_product),
+                                     FALTUNG_COST(instruction),    FALTUNG_COST(shared_cycle),
+                                     FALTUNG_COST(request),        FALTUNG_COST(cached_byte),
+                                     FALTUNG_COST(partial_sector), FALTUNG_COST(memory_share),
+                                     FALTUNG_COST(lone_product),   FALTUNG_COST(lone_multiplying),
+                                     FALTUNG_COST(lone_moving),    FALTUNG_COST(lone_shared_cycle),
+                                     FALTUNG_COST(lone_fixed),     FALTUNG_COST(wait),
+                                     FALTUNG_COST(awaited_byte),   FALTUNG_COST(block),
+                                     FALTUNG_COST(start),          FALTUNG_COST(reducing),
+                                     FALTUNG_COST(partial_byte)};
 
   static std::optional<Counts> counts_of(const Problem& problem, const Hardware& hardware,
                                          const std::string& recipe) {
@@ -111,9 +114,46 @@ struct Bands {
   }
 };
 
+/// The least time of a run, over so many sets of tensors in turn that the cache holds none.
+class ColdBench {
+ public:
+  explicit ColdBench(const Problem& problem)
+      : sets_(std::clamp(static_cast<int>(kRotationBytes / bytes_moved(problem)) + 1, 2, 16)) {
+    for (Operands& set : sets_) {
+      for (const Operand operand : kOperands) {
+        if (!has_elements(problem, operand)) continue;
+        member(set, operand) =
+            tensors_
+                .emplace_back(view(problem, operand), dtype_of(problem, operand),
+                              Layout::kFullAlignment, tensors_.size(), Device::cuda(), Context())
+                .data();
+      }
+    }
+  }
+
+  [[nodiscard]] double seconds(Gpu& gpu, const Program& program) const {
+    const Executable kernel = executable(gpu, program);
+    const Buffer workspace(kernel.workspace_size, Device::cuda(), {});
+    const auto round = [&] {
+      for (const Operands& set : sets_) kernel.run(set, workspace.bytes().data(), {});
+    };
+    double least = HUGE_VAL;
+    for (int i = 0; i < 3; ++i) {
+      round();  // It keeps the GPU busy while the others are queued.
+      least = std::min(least, gpu.time([&] { round(), round(); }, {}));
+    }
+    return least / 2 / static_cast<double>(sets_.size());
+  }
+
+ private:
+  static constexpr double kRotationBytes = 200e6;
+
+  std::vector<Operands> sets_;
+  std::deque<ScratchTensor> tensors_;
+};
+
 void measure(Family* family) {
-  const Device device = Device::cuda();
-  Gpu& gpu = Gpu::at(device);
+  Gpu& gpu = Gpu::at(Device::cuda());
   std::cout << "problem,recipe,bytes_per_second,microseconds\n";
   for (std::string line; std::getline(std::cin, line);) {
     const Problem problem = canonical(parse_problem(line));
@@ -123,11 +163,10 @@ void measure(Family* family) {
       std::shuffle(programs.begin() + kLeaders, programs.end(), std::mt19937(1));
       programs.resize(kLeaders + kOthers);
     }
-    const Testbed testbed(problem, device, {});
+    const ColdBench bench(problem);
     for (const Program& program : programs) {
-      const Plan plan(problem, device, {}, executable(gpu, program));
       std::cout << std::quoted(line) << ',' << std::quoted(program.options) << ','
-                << gpu.hardware().bandwidth << ',' << 1e6 * testbed.time(plan).seconds << '\n';
+                << gpu.hardware().bandwidth << ',' << 1e6 * bench.seconds(gpu, program) << '\n';
     }
   }
 }

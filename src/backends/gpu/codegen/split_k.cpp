@@ -41,7 +41,8 @@ void add_split_k_reduction(Program& program, const Problem& whole, int64_t split
                                            .biases = view(problem, Operand::bias).elements(),
                                            .splits = static_cast<int>(splits),
                                            .lanes = lanes,
-                                           .backward = backward};
+                                           .backward = backward,
+                                           .dense = is_dense(problem, Operand::w, Channels::first)};
   program.launches.push_back(
       {.source = instantiate({"device/split_k.cuh", "reduce_split_k", "SplitKArguments",
                               problem.dtype, kernels::literal(has_elements(problem, Operand::w))}),

@@ -159,6 +159,7 @@ struct SplitKArguments {
   int splits;
   int lanes;      ///< Threads that share one sum.
   bool backward;  ///< Whether the sums go to dw and db, and not to w and the bias.
+  bool dense;     ///< Whether the weights lie as their partial sums do.
 };
 
 /// The kernels that reduce partial sums have blocks of this many threads, and keep this much shared

@@ -46,6 +46,16 @@ void reduce_split_k(const Pointers& pointers, const SplitKArguments& arguments) 
   const int lane = threadIdx.x / per_block;
   const Long index = Long{blockIdx.x} * per_block + threadIdx.x % per_block;
 
+  Pointers targets = pointers;
+  if (arguments.backward) {
+    targets.w = pointers.dw;
+    targets.bias = pointers.db;
+  }
+  T* const target = index >= weights
+                        ? static_cast<T*>(targets.bias) + (index - weights) * p.epilogue.bias_stride
+                    : arguments.dense ? static_cast<T*>(targets.w) + index
+                                      : Weight::at(p, index).address<T>(targets, p);
+
   grid_dependency_wait();
   Sum<T> sum[1] = {};
   if (index < sums) {
@@ -62,16 +72,7 @@ void reduce_split_k(const Pointers& pointers, const SplitKArguments& arguments) 
     sum[0] = sum_over_lanes(sum[0], lane, arguments.lanes, per_block);
   }
 
-  if (lane != 0 || index >= sums) return;
-  Pointers targets = pointers;
-  if (arguments.backward) {
-    targets.w = pointers.dw;
-    targets.bias = pointers.db;
-  }
-  T* const target =
-      index < weights ? Weight::at(p, index).address<T>(targets, p)
-                      : static_cast<T*>(targets.bias) + (index - weights) * p.epilogue.bias_stride;
-  write_gradient(target, sum[0], p.epilogue.accumulate);
+  if (lane == 0 && index < sums) write_gradient(target, sum[0], p.epilogue.accumulate);
 }
 
 }  // namespace faltung::gpu::kernels

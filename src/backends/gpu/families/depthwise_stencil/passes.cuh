@@ -318,6 +318,7 @@ class StencilWeightGrad {
   void finish(const Pointers& pointers) const {
     constexpr Stencil s = kStencil;
     constexpr int kSums = s.sums();
+    launch_dependents();
     auto* const exchange = reinterpret_cast<Sum<T>*>(shared_memory());
     const int pitch = blockDim.x + 1;
 #pragma unroll

@@ -14,6 +14,7 @@ using kernels::SmemPlanes;
 using kernels::ToeplitzConfig;
 
 constexpr int kSpareRegisters = 36;
+constexpr int kAddressRegisters = 32;
 constexpr double kSector = 32;
 constexpr double kCacheLine = 128;
 
@@ -41,7 +42,7 @@ int registers(const ToeplitzConfig& config) {
                2 * config.offsets() * (parts == 1 ? live_rows : parts);
   }
   return kSpareRegisters + lasting +
-         (config.stages == 2 ? passing + held : std::max(passing, held));
+         (config.stages == 2 ? passing + held : std::max(passing, held + kAddressRegisters));
 }
 
 int shared_bytes(const ToeplitzConfig& config) {
@@ -172,18 +173,25 @@ double seconds(const Counts& c, const Hardware& hardware, const Costs& costs) {
   const double warp_jobs = blocks * c.warps * c.jobs;
   const double instructions =
       c.multiplying_instructions + c.moving_instructions + c.fixed_instructions / c.jobs;
-  const double alone =
-      costs.lone_product * c.products + costs.lone_multiplying * c.multiplying_instructions +
-      costs.lone_moving * c.moving_instructions + (c.loads_ahead ? costs.hidden_wait : costs.wait);
+  const double box_bytes = c.warps * c.cached_bytes;
+
+  // A block by itself waits for each box, or with two stages only for its first.
+  const double job = costs.lone_product * c.products +
+                     costs.lone_multiplying * c.multiplying_instructions +
+                     costs.lone_moving * c.moving_instructions +
+                     costs.lone_shared_cycle * c.warps * c.shared_cycles +
+                     (c.loads_ahead ? 0 : costs.wait + costs.awaited_byte * box_bytes);
+  const double block = costs.block + costs.lone_fixed * c.fixed_instructions + c.jobs * job +
+                       (c.loads_ahead ? costs.awaited_byte * box_bytes : 0);
   double cycles =
       costs.start +
-      smooth_max(warp_jobs * (costs.product * c.products + costs.split_product * c.split_products),
-                 warp_jobs * costs.instruction * instructions,
-                 warp_jobs * (costs.shared_cycle * c.shared_cycles + costs.request * c.requests),
-                 warp_jobs * (costs.cached_byte * c.cached_bytes +
-                              costs.partial_sector * c.partial_sectors),
-                 costs.memory_share * c.memory_bytes / hardware.bandwidth * hardware.clock,
-                 waves * (costs.block + costs.lone_fixed * c.fixed_instructions + c.jobs * alone));
+      smooth_max(
+          warp_jobs * (costs.product * c.products + costs.split_product * c.split_products),
+          warp_jobs * costs.instruction * instructions,
+          warp_jobs * (costs.shared_cycle * c.shared_cycles + costs.request * c.requests),
+          warp_jobs *
+              (costs.cached_byte * c.cached_bytes + costs.partial_sector * c.partial_sectors),
+          costs.memory_share * c.memory_bytes / hardware.bandwidth * hardware.clock, waves * block);
   if (c.partial_bytes > 0) cycles += costs.reducing + costs.partial_byte * c.partial_bytes;
   return cycles / hardware.clock;
 }

@@ -43,8 +43,8 @@ struct Costs {
   double product, split_product, instruction, shared_cycle, request, cached_byte, partial_sector;
   double memory_share;  ///< A plain copy's speed over the kernel's.
   // These are what a warp sits out.
-  double lone_product, lone_multiplying, lone_moving, lone_request, lone_shared_cycle, lone_fixed,
-      wait, hidden_wait, block;
+  double lone_product, lone_multiplying, lone_moving, lone_shared_cycle, lone_fixed;
+  double wait, awaited_byte, block;
   double start, reducing, partial_byte;
 };
 

@@ -20,6 +20,8 @@ constexpr int kMaxBlocksOfSums = 30;
 constexpr int kMaxWarps = 16;
 /// A thread's accesses to a box are unrolled, and take time to compile.
 constexpr int kMaxRounds = 64;
+/// More would not stay in the instruction cache.
+constexpr int kMaxUnrolledProducts = 1000;
 
 /// Each step chooses one thing, and calls the next for each choice.
 class Enumeration {
@@ -111,6 +113,10 @@ class Enumeration {
     for (const int count : counts) {
       if (count * config_.chunks > kMaxBlocksOfSums || !wanted_.allows("line", count, 1)) continue;
       config_.rows = count;
+      const int64_t pairs =
+          std::min<int64_t>(config_.filter_pairs(), source_.sizes[kRowAxis] / 2 + 1);
+      const int64_t products = count * pairs * band_blocks(config_) * config_.element_bytes / 2;
+      if (count > 1 && !config_.weight_pass && products > kMaxUnrolledProducts) continue;
       const int least = count > 1 ? count * config_.row_step() : 1;
       for (const int parts : even_sizes(ceil_div(height, least), {8 / least, 16 / least, 32 / least,
                                                                   64 / least, 96 / least})) {
