@@ -13,7 +13,7 @@
 #include "harness/environment.hpp"
 #include "harness/guarded.hpp"
 #include "harness/norms.hpp"
-#include "harness/thin_layers.hpp"
+#include "harness/pinned_layers.hpp"
 #include "planner/offers/offers.hpp"
 #include "simulation.hpp"
 
@@ -130,6 +130,8 @@ TEST_F(Kernels, DepthwiseKernelsTakeBothGradients) {
 }
 
 TEST_F(Kernels, ACallTakesOneKernelForBothGradientsIfThatWins) { check_backward_call(kDevices[0]); }
+
+TEST_F(Kernels, WalksConform) { check_walks(kDevices[0], setting("FALTUNG_TEST_SAMPLES", 1)); }
 
 TEST_F(Kernels, ThinLayersConform) {
   check_thin_layers(kDevices[0], setting("FALTUNG_TEST_SAMPLES", 1));

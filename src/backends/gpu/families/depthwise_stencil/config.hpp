@@ -149,6 +149,7 @@ struct StencilArguments {
 struct PixelsArguments {
   StencilArguments stencil;
   FastDivmod tiles[3];  ///< Along each axis of the target.
+  int walk;             ///< In walk_kernel.cuh: the slices that count as one tile along the depth.
 };
 
 /// How the planes kernel stages boxes of several channels in shared memory.

@@ -168,9 +168,8 @@ class StencilForward {
             const Ends& ends, const typename Tile<T, kStencil>::Packs& primal, const Meet& also) {
     constexpr Stencil s = kStencil;
     Tile<T, kStencil> tile;
-#pragma unroll
-    for (int i = 0; i < s.outputs() * s.channels; ++i) tile.values[i] = bias_[i % s.channels];
-    const Sum<T>* weights = staged_weights() + work_.thread.channel * s.weights_pitch();
+    start(tile, primal);
+    const Sum<T>* weights = own_weights();
 #pragma unroll 1
     for (int k = 0; k < s.gathered(); ++k) {
       correlate<T, kStencil>(tile, source, origin, prologue_, ends,
@@ -181,6 +180,27 @@ class StencilForward {
       tile.combine(primal, target, position,
                    [&](auto... terms) { return prologue_.take_back(terms...); });
     }
+    store(tile, target, position);
+  }
+
+  /// These three are the steps of a walk (walk_kernel.cuh). It has a ring of tiles, where the tile
+  /// for a tap along the depth is so many before the newest.
+  void start(Tile<T, kStencil>& tile, const typename Tile<T, kStencil>::Packs& /*fetched*/) const {
+    constexpr Stencil s = kStencil;
+#pragma unroll
+    for (int i = 0; i < s.outputs() * s.channels; ++i) tile.values[i] = bias_[i % s.channels];
+  }
+
+  template <class Window, int kTaps>
+  void meet(const Window& window, Tile<T, kStencil> (&ring)[kTaps], int newest) const {
+    const TapBlock<T, kStencil> taps(own_weights());
+    window.sweep([&](int tap_d, int output, int tap, Sum<T> element) {
+      ring[(newest + kTaps - tap_d) % kTaps].values[output] += taps[tap] * element;
+    });
+  }
+
+  template <class Target>
+  void store(Tile<T, kStencil>& tile, const Target& target, const Point& position) {
     tile.store(target, position, epilogue_, [&](const auto& results) {
       if constexpr (kFusion.moments) moments_.add(results);
     });
@@ -217,6 +237,11 @@ class StencilForward {
   }
 
   static Sum<T>* staged_weights() { return reinterpret_cast<Sum<T>*>(shared_memory()); }
+
+  const Sum<T>* own_weights() const {
+    constexpr Stencil s = kStencil;
+    return staged_weights() + work_.thread.channel * s.weights_pitch();
+  }
 
   void stage_weights(const T* w) {
     constexpr Stencil s = kStencil;
@@ -304,6 +329,22 @@ class StencilWeightGrad {
     } else {
       add_to_bias(tile.values);
     }
+  }
+
+  /// These two are the steps of a walk, as in StencilForward.
+  void start(Tile<T, kStencil>& tile, const typename Tile<T, kStencil>::Packs& fetched) {
+    constexpr Stencil s = kStencil;
+#pragma unroll
+    for (int i = 0; i < s.outputs() * s.channels; ++i)
+      tile.values[i] = fetched[i / s.channels][i % s.channels];
+    add_to_bias(tile.values);
+  }
+
+  template <class Window, int kTaps>
+  void meet(const Window& window, const Tile<T, kStencil> (&ring)[kTaps], int newest) {
+    window.sweep([&](int tap_d, int output, int tap, Sum<T> element) {
+      sums_[tap] += ring[(newest + kTaps - tap_d) % kTaps].values[output] * element;
+    });
   }
 
   /// For the backward pass, whose source is y: adds one product.

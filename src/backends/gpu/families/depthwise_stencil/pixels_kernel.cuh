@@ -10,6 +10,46 @@
 
 namespace faltung::gpu::kernels {
 
+/// Calls `visit(sample, position)` for each of a thread's tiles.
+template <int kRank, Stencil kStencil, class Visit>
+void for_each_pixel_tile(const ThreadWork<kStencil, true>& thread_work,
+                         const PixelsArguments& pixels, const Visit& visit) {
+  const int end = thread_work.active ? thread_work.end_job() : 0;
+#pragma unroll 1
+  for (int job = thread_work.first_job() + thread_work.thread.tile; job < end;
+       job += pixels.stencil.threads.tiles.value) {
+    int n = job;
+    const Point position = tile_position<kStencil>(n, pixels.tiles, kRank);
+    visit(n, position);
+  }
+}
+
+template <class T, int kRank, int kPixel>
+Image<T, Long, kPixel> pixel_image(void* tensor, const TensorRef& ref, int n, int channel) {
+  return {.first = static_cast<T*>(tensor) + n * ref.strides.outer + channel,
+          .channel = 1,
+          .slice = ref.strides.spatial[0],
+          .row = ref.strides.spatial[1],
+          .extent = {kRank > 2 ? ref.extent[0] : 1, kRank > 1 ? ref.extent[1] : 1, ref.extent[2]}};
+}
+
+template <class T, int kRank, int kPixel, Stencil kStencil>
+Image<T, Long, kPixel> source_image(const Pointers& pointers,
+                                    const ThreadWork<kStencil, true>& thread_work, int n) {
+  constexpr Stencil s = kStencil;
+  return pixel_image<T, kRank, kPixel>(s.reversed ? pointers.y : pointers.x,
+                                       thread_work.arguments.source, n,
+                                       s.source_channel(thread_work.channel));
+}
+
+/// Where the window of the tile at this position starts.
+template <Stencil kStencil>
+Point origin_of(const Point& position) {
+  constexpr Stencil s = kStencil;
+  return {s.axes[0].origin(position.at[0]), s.axes[1].origin(position.at[1]),
+          s.axes[2].origin(position.at[2])};
+}
+
 /// kSourcePixel and kTargetPixel are the strides along a row. Knowing them here turns the addresses
 /// within a row into constants, and ties the binary to a layer's channels but not to its size.
 template <class T, Stencil kStencil, int kRank, template <class, Stencil, bool> class Worker,
@@ -19,14 +59,7 @@ void depthwise_pixels(const Pointers& pointers, const PixelsArguments& pixels) {
   const ThreadWork<kStencil, true> thread_work(arguments);
   Worker<T, kStencil, true> worker(pointers, thread_work);
   const auto for_each_tile = [&](const auto& visit) {
-    const int end = thread_work.active ? thread_work.end_job() : 0;
-#pragma unroll 1
-    for (int job = thread_work.first_job() + thread_work.thread.tile; job < end;
-         job += arguments.threads.tiles.value) {
-      int n = job;
-      const Point position = tile_position<kStencil>(n, pixels.tiles, kRank);
-      visit(n, position);
-    }
+    for_each_pixel_tile<kRank>(thread_work, pixels, visit);
   };
   const auto work_directly = [&] {
     if constexpr (kStencil.reversed)
@@ -44,24 +77,11 @@ void depthwise_pixels(const Pointers& pointers, const PixelsArguments& pixels) {
     __syncthreads();
   }
 
-  const auto image = [&]<int kPixel>(Count<kPixel>, void* tensor, const TensorRef& ref, int n,
-                                     int channel) {
-    return Image<T, Long, kPixel>{
-        .first = static_cast<T*>(tensor) + n * ref.strides.outer + channel,
-        .channel = 1,
-        .slice = ref.strides.spatial[0],
-        .row = ref.strides.spatial[1],
-        .extent = {kRank > 2 ? ref.extent[0] : 1, kRank > 1 ? ref.extent[1] : 1, ref.extent[2]}};
-  };
-
   for_each_tile([&](int n, const Point& position) {
-    constexpr Stencil s = kStencil;
-    const Point origin{s.axes[0].origin(position.at[0]), s.axes[1].origin(position.at[1]),
-                       s.axes[2].origin(position.at[2])};
-    const auto source = image(Count<kSourcePixel>{}, s.reversed ? pointers.y : pointers.x,
-                              arguments.source, n, s.source_channel(thread_work.channel));
+    const Point origin = origin_of<kStencil>(position);
+    const auto source = source_image<T, kRank, kSourcePixel>(pointers, thread_work, n);
     const auto tiles_of = [&](void* tensor) {
-      return image(Count<kTargetPixel>{}, tensor, arguments.target, n, thread_work.channel);
+      return pixel_image<T, kRank, kTargetPixel>(tensor, arguments.target, n, thread_work.channel);
     };
     const auto target = tiles_of(target_of<T, kStencil>(pointers));
     const Ends ends = thread_work.ends_at(position);

@@ -1,7 +1,9 @@
-// The solver for pixels_kernel.cuh: depthwise problems whose channels are adjacent.
+// The solver for pixels_kernel.cuh and walk_kernel.cuh: depthwise problems whose channels are
+// adjacent.
 #include <algorithm>
 
 #include "backends/gpu/families/depthwise_stencil/schedule.hpp"
+#include "backends/gpu/model/even_sizes.hpp"
 #include "backends/gpu/model/shortlist.hpp"
 #include "backends/gpu/solvers.hpp"
 #include "support/text.hpp"
@@ -13,6 +15,7 @@ namespace {
 constexpr int kInstructionsPerAccess = 2;
 constexpr int kSectorBytes = 32;
 constexpr int kLineBytes = 128;
+constexpr std::size_t kScheduledWalks = 8;
 constexpr int64_t kMaxPixelStride = 1 << 20;
 
 /// The most adjacent channels that one access may take.
@@ -29,15 +32,25 @@ int widest_pack(const Problem& problem) {
 
 std::vector<Tiling> tilings_of(const Problem& problem, const Recipe& wanted) {
   std::vector<Tiling> tilings;
+  std::vector<Tiling> walks;
+  const auto depth = static_cast<int>(view(problem, target_of(problem)).sizes[2]);
   kernels::Stencil base = untiled(problem);
   const int widest = widest_pack(problem);
   for (base.channels = std::max(widest / 8, 1); base.channels <= widest; base.channels *= 2) {
     if (!wanted.allows("pack", base.channels)) continue;
     for_each_tiling(problem, base, wanted, [&](const kernels::Stencil& stencil) {
       tilings.emplace_back(problem, stencil, kInstructionsPerAccess);
+      if (can_walk(problem, stencil)) walks.push_back(walking(problem, tilings.back(), depth));
     });
   }
-  return most_promising(std::move(tilings), kScheduledTilings);
+  tilings = most_promising(std::move(tilings), kScheduledTilings);
+  for (const Tiling& walk : most_promising(std::move(walks), kScheduledWalks)) {
+    const Tiling tile(problem, walk.stencil, kInstructionsPerAccess);
+    for (const int length : even_sizes(depth, {4, 6, 8, 12, 16, 20, 24, 32, 48, 64, 128})) {
+      if (wanted.allows("walk", length)) tilings.push_back(walking(problem, tile, length));
+    }
+  }
+  return tilings;
 }
 
 /// All the channels, or enough of them to fill sectors.
@@ -67,7 +80,9 @@ void count_work(Schedule& schedule, const Problem& problem) {
   workload.instructions = rounds * tiling.instructions;
   workload.shared_cycles =
       rounds * (lines * (tiling.source_loads + tiling.target_accesses) + 4 * tiling.weight_loads);
-  workload.waits = 2 + rounds * ((problem.primal ? 2 : 1) + tiling.source_loads / 40);
+  // A walk waits only for its first slice.
+  const double further_waits = tiling.walk > 0 ? 0 : tiling.source_loads / 40;
+  workload.waits = 2 + rounds * ((problem.primal ? 2 : 1) + further_waits);
 
   // Windows that overlap those of other blocks, and pieces that are not whole lines, are read
   // again.
@@ -77,7 +92,8 @@ void count_work(Schedule& schedule, const Problem& problem) {
     return std::max(1.0, 1.0 * axis.inputs(axis.kernel) * axis.up / (axis.outputs * axis.down));
   };
   const double rows_in_block = std::max(1.0, 1.0 * schedule.lanes.tiles / tiling.tiles[kWidth]);
-  const double halo = overlap(depth) * (1 + (overlap(height) - 1) / rows_in_block) - 1;
+  const double in_depth = tiling.walk > 0 ? 1 + (depth.kernel - 1.0) / tiling.walk : overlap(depth);
+  const double halo = in_depth * (1 + (overlap(height) - 1) / rows_in_block) - 1;
   const double ragged =
       piece_bytes < pixel_bytes ? 1.0 * (kLineBytes - alignment) / (piece_bytes + kLineBytes) : 0;
   workload.reread_bytes = (halo / 2 + ragged) * bytes_moved(problem);
@@ -107,14 +123,24 @@ void add_schedules(const Problem& problem, const Hardware& hardware, const Tilin
 Program program_of(const Schedule& schedule, const Problem& problem, const Hardware& hardware) {
   const Tiling& tiling = *schedule.tiling;
   const kernels::PixelsArguments arguments{schedule.arguments(problem),
-                                           {tiling.tiles[0], tiling.tiles[1], tiling.tiles[2]}};
+                                           {tiling.tiles[0], tiling.tiles[1], tiling.tiles[2]},
+                                           tiling.walk};
   const std::string config =
       concat(schedule.config(problem), ", ", member(problem, source_of(problem)).spatial[kWidth],
              ", ", member(problem, target_of(problem)).spatial[kWidth]);
-  return schedule.program(problem, hardware, concat(",pack=", tiling.stencil.channels),
-                          {"families/depthwise_stencil/pixels_kernel.cuh", "depthwise_pixels",
-                           "PixelsArguments", problem.dtype, config, tiling.resident_threads},
-                          as_bytes(arguments));
+  std::string options = concat(",pack=", tiling.stencil.channels);
+  Instantiation kernel{"families/depthwise_stencil/pixels_kernel.cuh",
+                       "depthwise_pixels",
+                       "PixelsArguments",
+                       problem.dtype,
+                       config,
+                       tiling.resident_threads};
+  if (tiling.walk > 0) {
+    options += concat(",walk=", tiling.walk);
+    kernel.file = "families/depthwise_stencil/walk_kernel.cuh";
+    kernel.function = "depthwise_walk";
+  }
+  return schedule.program(problem, hardware, options, kernel, as_bytes(arguments));
 }
 
 }  // namespace

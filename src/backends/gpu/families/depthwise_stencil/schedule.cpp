@@ -40,7 +40,8 @@ std::vector<int64_t> Schedule::split_lengths(const Problem& problem, const Hardw
       int64_t{workload.blocks_per_multiprocessor(hardware)} * hardware.multiprocessors;
   if (at_once == 0 || slices * jobs > kMaxBlocks / 2) return {};
   const int64_t groups = slices * channel_groups(problem) * block_groups();
-  const int64_t terms = problem.batch / slices * tiling->tile_count() * tiling->stencil.outputs();
+  const int64_t terms = problem.batch / slices * tiling->tile_count() * tiling->stencil.outputs() *
+                        std::max(tiling->walk, 1);
   const int64_t fewest =
       sums_gradients(problem) ? ceil_div(terms, lanes.tiles * kMaxPlainTerms) : 1;
   std::vector<int64_t> lengths;

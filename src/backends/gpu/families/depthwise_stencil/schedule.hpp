@@ -3,6 +3,7 @@
 #pragma once
 
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "backends/gpu/families/depthwise_stencil/tilings.hpp"
@@ -35,7 +36,12 @@ struct Schedule {
   Workload workload;
   double seconds = 0;
 
-  [[nodiscard]] const Tiling* kind() const { return tiling; }
+  /// Walks that differ only in their length share a kernel.
+  [[nodiscard]] std::tuple<const Tiling*, int, int, int> kind() const {
+    if (tiling->walk == 0) return {tiling, 0, 0, 0};
+    const kernels::Stencil& s = tiling->stencil;
+    return {nullptr, s.channels, s.axes[kHeight].outputs, s.axes[kWidth].outputs};
+  }
   [[nodiscard]] int64_t splits() const { return slices * ceil_div(jobs, jobs_per_split); }
   [[nodiscard]] int64_t channel_groups(const Problem& problem) const;
   [[nodiscard]] int64_t block_groups() const {

@@ -368,14 +368,30 @@ void for_each_block(int origin, int extent, const Visit& visit) {
   }
 }
 
+/// The weights of a block of taps, read from shared memory four at a time.
+template <class T, Stencil kStencil>
+class TapBlock {
+ public:
+  explicit TapBlock(const Sum<T>* weights) {
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) fours_[i] = Four::load(weights + i * kPerLoad);
+  }
+  Sum<T> operator[](int tap) const { return fours_[tap / kPerLoad][tap % kPerLoad]; }
+
+ private:
+  static constexpr int kPerLoad = 16 / sizeof(Sum<T>);
+  static constexpr int kLoads = kStencil.block_pitch() / kPerLoad;
+  using Four = Pack<Sum<T>, kPerLoad>;
+
+  Four fours_[kLoads];
+};
+
 /// Adds to a tile its products with one source channel's weights, which lie in shared memory. It
 /// calls `also` for each of them, as `sweep` does.
 template <class T, Stencil kStencil, class Source, class Meet>
 void correlate(Tile<T, kStencil>& tile, const Source& source, const Point& origin,
                const Prologue<T, kStencil.channels>& prologue, const Ends& ends,
                const Sum<T>* weights, const Meet& also) {
-  using Four = Pack<Sum<T>, 16 / sizeof(Sum<T>)>;
-  constexpr int kPerLoad = sizeof(Four) / sizeof(Sum<T>);
   constexpr Stencil s = kStencil;
   constexpr int kPitch = s.block_pitch();
   constexpr int kBlocksH = s.axes[1].tap_blocks();
@@ -386,14 +402,10 @@ void correlate(Tile<T, kStencil>& tile, const Source& source, const Point& origi
           for_each_block<kStencil.axes[2]>(
               origin.at[2], source.extent[2], [&]<class W>(W, int block_w, int w) {
                 const int tap_block = (block_d * kBlocksH + block_h) * kBlocksW + block_w;
-                Four taps[kPitch / kPerLoad];
-#pragma unroll
-                for (int i = 0; i < kPitch / kPerLoad; ++i) {
-                  taps[i] = Four::load(weights + tap_block * kPitch + i * kPerLoad);
-                }
+                const TapBlock<T, kStencil> taps(weights + tap_block * kPitch);
                 sweep<T, kStencil, D::value, H::value, W::value>(
                     source, {d, h, w}, prologue, ends, [&](int output, int tap, Sum<T> element) {
-                      tile.values[output] += taps[tap / kPerLoad][tap % kPerLoad] * element;
+                      tile.values[output] += taps[tap] * element;
                       also(output, tap, element);
                     });
               });

@@ -18,6 +18,7 @@ using kernels::StencilAxis;
 constexpr int kMaxOutputs = 64;
 constexpr int kMaxBlockTaps = 64;
 constexpr int kMaxProducts = 2800;
+constexpr int kMaxWalkProducts = 2600;  ///< In one turn of the ring.
 constexpr int kMaxLines = 48;
 /// Each product with a folded border is a branch. With more, a padded copy is quicker.
 constexpr int64_t kMaxFoldedTaps = 25;
@@ -298,6 +299,51 @@ double Tiling::fixed_instructions(const Problem& problem, int channels, int thre
   const double merging =
       has_moments(problem) || has_daffine(problem) ? 100 + 40 * stencil.channels : 0;
   return kStart + kPerStagedWeight * std::ceil(weights / threads) + merging + exchanging;
+}
+
+bool can_walk(const Problem& problem, const Stencil& s) {
+  const StencilAxis& depth = s.axes[kDepth];
+  // The compiler pairs lone 16-bit elements in registers, and so would wait for each load at once.
+  const bool has_words = s.channels * size_of(problem.dtype) >= 4;
+  return has_words && depth.kernel > 1 && depth.outputs == 1 &&
+         depth.down * depth.up * depth.dilation == 1 && s.tap_blocks() == 1 && s.gathered() == 1 &&
+         !s.sums_source && !s.backward && !has_prologue(problem) && !has_padding_modes(problem) &&
+         depth.kernel * s.outputs() * s.channels * s.taps() <= kMaxWalkProducts;
+}
+
+Tiling walking(const Problem& problem, Tiling tiling, int length) {
+  const Stencil& s = tiling.stencil;
+  const bool weight_pass = problem.pass == Pass::weight;
+  const int depth = s.axes[kDepth].kernel;
+  const int64_t slices = view(problem, target_of(problem)).sizes[2];
+  const int rows = inputs_read(s.axes[kHeight]);
+  const int window = rows * inputs_read(s.axes[kWidth]);
+  const int outputs = s.outputs() * s.channels;
+  const int size = size_of(problem.dtype);
+  const int words = sum_size(problem.dtype) / 4;
+  const int pack_words = std::max(1, s.channels * size / 4);
+  // A walk starts up on a window's depth less one. What is padding among those is skipped.
+  const double steps =
+      length + (depth - 1) * (1 - static_cast<double>(length) / static_cast<double>(slices));
+  const double products = 1.0 * outputs * s.taps() / (s.axes[kHeight].up * s.axes[kWidth].up);
+
+  tiling.walk = length;
+  tiling.tiles[kDepth] = static_cast<int>(ceil_div(slices, length));
+  tiling.source_loads = steps * window;
+  tiling.target_accesses *= length;
+  tiling.weight_loads *= steps;
+  const double converting = size == 2 ? (window + s.outputs()) * s.channels : 0;
+  const double moments = has_moments(problem) ? 5 * words * outputs : 0;
+  tiling.instructions =
+      3 * kTileInstructions + tiling.weight_loads +
+      steps * (words * products + converting + moments + outputs + kBlockInstructions +
+               2 * kRowInstructions * (rows + s.axes[kHeight].outputs) +
+               (1 + pack_words) * (window + s.outputs()));
+  const int fetched = weight_pass ? s.outputs() * pack_words : 0;
+  tiling.resident_threads = gpu::resident_threads(
+      kSpareRegisters + 2 * window * pack_words + fetched +
+      words * (depth * outputs + s.sums() + (has_moments(problem) ? 2 * s.channels : 0)));
+  return tiling;
 }
 
 std::vector<Tiling> most_promising(std::vector<Tiling> tilings, std::size_t count) {

@@ -54,11 +54,17 @@ struct Tiling {
   double target_accesses = 0;
   double weight_loads = 0;
   int resident_threads = 0;  ///< Zero if the registers do not suffice.
+  int walk = 0;  ///< If not zero, a tile stands for so many slices of a walk (walk_kernel.cuh).
 
   [[nodiscard]] int64_t tile_count() const { return int64_t{tiles[0]} * tiles[1] * tiles[2]; }
   /// What setting up and ending cost a thread, when `channels` lanes share `threads`.
   [[nodiscard]] double fixed_instructions(const Problem& problem, int channels, int threads) const;
 };
+
+/// Whether a thread may walk a stencil's tile along the depth.
+bool can_walk(const Problem& problem, const kernels::Stencil& stencil);
+/// The tiling in which it does, `length` slices at a time.
+Tiling walking(const Problem& problem, Tiling tiling, int length);
 
 /// The `count` tilings that take the fewest instructions, allowing for their occupancy.
 std::vector<Tiling> most_promising(std::vector<Tiling> tilings, std::size_t count);
