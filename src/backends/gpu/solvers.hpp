@@ -19,6 +19,7 @@ Family offer_causal_bands;
 Family offer_gemm_mma;
 Family offer_gemm_wgmma;
 Family offer_pointwise;
+Family offer_grouped_planes;
 Family offer_gemm_simt;
 Family offer_direct;
 Family offer_elementwise;

@@ -91,6 +91,7 @@ constexpr std::array kGpuSolversWithTiles{"cuda.depthwise_planes",
                                           "cuda.gemm",
                                           "cuda.wgmma",
                                           "cuda.pointwise",
+                                          "cuda.grouped_planes",
                                           "cuda.tiled"};
 
 TEST(ExhaustiveSearch, FurtherCandidatesConformOnAGpu) {
@@ -104,6 +105,7 @@ TEST(ExhaustiveSearch, EachGpuSolverOffersMoreProgramsAndRebuildsThem) {
   for (const char* text : {
            "forward bf16 n=128 c=256 k=256 in=14x14 out=14x14 kernel=3 pad=1 x=last w=last y=last",
            "weight bf16 n=128 c=64 k=256 in=56x56 out=56x56 kernel=1",
+           "forward f16 n=128 g=32 c=8 k=8 in=28x28 out=28x28 kernel=3 pad=1",
            "data bf16 n=128 g=96 in=56x56 out=56x56 kernel=7 pad=3",
            "weight bf16 n=128 g=96 in=56x56 out=56x56 kernel=3 pad=1 x=last y=last",
        }) {

@@ -20,7 +20,8 @@ namespace {
 constexpr int kDraws = 1500;
 /// Longer filters are the same code, and take many seconds to compile.
 constexpr int kMostCausalTaps = 17;
-constexpr std::array kTensorCoreFamilies{"/gemm_mma/", "/gemm_wgmma/", "/pointwise/",
+constexpr std::array kTensorCoreFamilies{"/gemm_mma/",           "/gemm_wgmma/",
+                                         "/pointwise/",          "/grouped_planes/",
                                          "/depthwise_toeplitz/", "/causal/bands"};
 
 using Traits = std::set<std::string>;

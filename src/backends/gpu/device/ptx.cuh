@@ -125,6 +125,13 @@ void copy_or_clear(void* shared, const void* global, bool copy) {
 
 /// Waits for this thread's copies. Other threads see them after a barrier.
 inline void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+/// A thread's copies can form groups, and it can wait for all but the latest few of those.
+inline void end_group_of_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int kPendingGroups>
+void await_groups_of_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPendingGroups) : "memory");
+}
 #endif
 
 /// This thread's index, read afresh. What is derived from it is then worked out where it is used,

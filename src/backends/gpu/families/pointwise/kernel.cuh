@@ -105,13 +105,6 @@ void round_tile(char* tile) {
   }
 }
 
-/// A thread's asynchronous copies form groups, and it can wait for all but the latest few.
-inline void end_group_of_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-template <int kPendingGroups>
-void await_groups_of_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPendingGroups) : "memory");
-}
-
 template <class T, PointwiseConfig kConfig>
 class PointwiseWorker {
  public:
