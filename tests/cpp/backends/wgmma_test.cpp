@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <random>
 
 #include "backends/gpu/execute.hpp"
@@ -120,11 +121,39 @@ std::vector<Problem> grouped_layers() {
   return problems;
 }
 
+std::vector<Problem> flat_layers() {
+  std::vector<Problem> problems;
+  for (const char* text :
+       {"weight bf16 n=5 c=72 k=136 in=14x14 out=14x14 kernel=3 pad=1",
+        "weight f32 n=3 c=64 k=40 in=13x24 out=13x24 kernel=3 pad=1 accumulate",
+        "weight f32 n=19 c=20 k=70 in=7x7 out=7x7 kernel=3 dilation=2 pad=2 w=last",
+        "weight f16 n=3 c=16 k=24 in=6x5x8 out=5x5x8 kernel=2x3x5 pad=0x1x2",
+        "weight f32 n=2 c=36 k=17 in=5x6x6 out=5x6x6 kernel=3x1x1 pad=1x0x0",
+        "weight f16 n=3 c=24 k=32 in=302 out=302 kernel=11 dilation=5 pad=25",
+        "weight bf16 n=2 c=48 k=16 in=9x40 out=9x40 kernel=2x4 pad=1x3"}) {
+    problems.push_back(canonical(parse_problem(text)));
+  }
+  return problems;
+}
+
+bool is_flat(const gpu::Program& program) { return program.options.starts_with("flat"); }
+
+/// Some of those that an exhaustive search would get.
+std::vector<gpu::Program> flat_programs_for(const Problem& problem) {
+  std::vector<gpu::Program> programs =
+      programs_of(solver_named("cuda.wgmma"), problem, kSmallHopper, gpu::Recipe("", true));
+  std::erase_if(programs, std::not_fn(is_flat));
+  std::shuffle(programs.begin(), programs.end(), std::mt19937(setting("FALTUNG_TEST_SEED", 1)));
+  programs.resize(std::min<std::size_t>(programs.size(), 3));
+  return programs;
+}
+
 /// The model's favourite, some of the others that an exhaustive search would get, and two with
 /// the boxes of other sizes.
 std::vector<gpu::Program> programs_for(const Problem& problem) {
   std::vector<gpu::Program> programs =
       programs_of(solver_named("cuda.wgmma"), problem, kSmallHopper, gpu::Recipe("", true));
+  std::erase_if(programs, is_flat);
   if (programs.empty()) return programs;
   std::shuffle(programs.begin() + 1, programs.end(), std::mt19937(setting("FALTUNG_TEST_SEED", 1)));
   programs.resize(std::min<std::size_t>(programs.size(), 5));
@@ -139,13 +168,16 @@ std::vector<gpu::Program> programs_for(const Problem& problem) {
   return programs;
 }
 
+using Choice = std::vector<gpu::Program>(const Problem&);
+
 /// The source text of the layers' kernels: for the forward and data passes, and for the weight
 /// pass.
-std::pair<std::string, std::string> sources_of(const std::vector<Problem>& problems) {
+std::pair<std::string, std::string> sources_of(const std::vector<Problem>& problems,
+                                               Choice* choose = programs_for) {
   std::string forward;
   std::string weight;
   for (const Problem& problem : problems) {
-    const std::vector<gpu::Program> programs = programs_for(problem);
+    const std::vector<gpu::Program> programs = choose(problem);
     EXPECT_FALSE(programs.empty()) << to_string(problem);
     for (const gpu::Program& program : programs) {
       for (const gpu::Launch& launch : program.launches) {
@@ -187,14 +219,23 @@ TEST(Wgmma, TheGroupedLayersReachEveryKindOfBundle) {
   EXPECT_TRUE(weight.find(".line_bytes = 32") != std::string::npos);
 }
 
-void check_on_a_gpu(const std::vector<Problem>& problems) {
+TEST(Wgmma, TheFlatLayersReachEveryPartOfTheirKernel) {
+  const std::string weight = sources_of(flat_layers(), flat_programs_for).second;
+  for (const char* part : {".consumers = 2", ".consumers = 3", ".strips = 1", ".strips = 2",
+                           ".x_bytes = 4", ".x_bytes = 8", ".x_bytes = 16", ".dilation = 5",
+                           ".starts_odd = true", ".starts_odd = false"}) {
+    EXPECT_TRUE(weight.find(part) != std::string::npos) << part;
+  }
+}
+
+void check_on_a_gpu(const std::vector<Problem>& problems, Choice* choose = programs_for) {
   const Device device = Device::cuda();
   if (const std::string why = unavailable(device); !why.empty()) GTEST_SKIP() << why;
   gpu::Gpu& gpu = gpu::Gpu::at(device);
   if (gpu.hardware().capability != 90) GTEST_SKIP() << "it needs sm_90a";
   for_each_index(device, problems.size(), [&](std::size_t i) {
     std::vector<Candidate> candidates;
-    for (const gpu::Program& program : programs_for(problems[i])) {
+    for (const gpu::Program& program : choose(problems[i])) {
       candidates.push_back({.recipe = program.options, .traits = {.tf32 = program.tf32}});
       candidates.back().build = [&gpu, program] { return gpu::executable(gpu, program); };
     }
@@ -205,6 +246,8 @@ void check_on_a_gpu(const std::vector<Problem>& problems) {
 TEST(Wgmma, ProgramsConformOnAGpu) { check_on_a_gpu(layers()); }
 
 TEST(Wgmma, GroupedProgramsConformOnAGpu) { check_on_a_gpu(grouped_layers()); }
+
+TEST(Wgmma, FlatProgramsConformOnAGpu) { check_on_a_gpu(flat_layers(), flat_programs_for); }
 
 TEST(Wgmma, SaysWhyItDeclines) {
   const auto refusal = [](const std::string& text) {

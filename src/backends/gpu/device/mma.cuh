@@ -64,19 +64,6 @@ class MmaMainloop {
     }
   }
 
- private:
-  void step(const unsigned (&left)[kMatrices][4], const char* right, int offset) {
-    if constexpr (kPipeline.wgmma) {
-      const auto operand = kCores.describe(right);
-#pragma unroll
-      for (int m = 0; m < kMatrices; ++m) {
-        wgmma_step<0>(sums[m], left[m], operand + offset / kChunkBytes);
-      }
-    } else {
-      mma_sync_step(left, right + offset);
-    }
-  }
-
   /// Takes the columns from kFirst on, in powers of two.
   template <int kFirst>
   static void wgmma_step(float* sums, const unsigned* left, Descriptor right) {
@@ -90,6 +77,19 @@ class MmaMainloop {
       wgmma_multiply_add<kPiece, kFormatOf<T>, kCores.transposed>(
           sums + kFirst / 2, left, right + kFirst / 8 * kCores.across / kChunkBytes);
       wgmma_step<kFirst + kPiece>(sums, left, right);
+    }
+  }
+
+ private:
+  void step(const unsigned (&left)[kMatrices][4], const char* right, int offset) {
+    if constexpr (kPipeline.wgmma) {
+      const auto operand = kCores.describe(right);
+#pragma unroll
+      for (int m = 0; m < kMatrices; ++m) {
+        wgmma_step<0>(sums[m], left[m], operand + offset / kChunkBytes);
+      }
+    } else {
+      mma_sync_step(left, right + offset);
     }
   }
 

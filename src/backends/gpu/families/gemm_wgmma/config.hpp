@@ -15,6 +15,7 @@
 
 #include "backends/gpu/device/arguments.hpp"
 #include "backends/gpu/device/pipeline.hpp"
+#include "backends/gpu/device/swizzled_tile.hpp"
 
 namespace faltung::gpu::kernels {
 
@@ -261,6 +262,37 @@ struct WgmmaGradConfig {
   }
 };
 
+/// The weight pass on flat planes (see flat_grad.cuh). A stage holds a tile of y, and then 16 lines
+/// of x for each consumer warp.
+struct FlatGradConfig {
+  static constexpr int kWarpLines = 16;
+
+  PipelineConfig pipeline;  ///< Each matrix is a tap.
+  int columns = 0;
+  int strips = 1;        ///< In a k-tile.
+  int taps_at_once = 1;  ///< One or all, whose products are issued together.
+  int dilation = 1;
+  /// The bytes in one access to each tensor, and the accesses to a line of x.
+  int x_bytes = kChunkBytes;
+  int y_bytes = kChunkBytes;
+  int x_accesses = 0;
+  bool starts_odd = false;  ///< Whether a warp's first tap meets the high half of a word.
+
+  [[nodiscard]] constexpr int warps() const { return 4 * pipeline.consumers; }
+  [[nodiscard]] constexpr SwizzledTile y_tile() const { return {columns, strips * kStrip}; }
+  /// An odd number of chunks spreads eight lines over the banks.
+  [[nodiscard]] constexpr int x_pitch() const {
+    return ((x_accesses * x_bytes + kChunkBytes - 1) / kChunkBytes | 1) * kChunkBytes;
+  }
+  [[nodiscard]] constexpr int stage_bytes() const {
+    const int bytes = y_tile().bytes() + warps() * kWarpLines * x_pitch();
+    return (bytes + kTileAlignment - 1) / kTileAlignment * kTileAlignment;
+  }
+  [[nodiscard]] constexpr int shared_bytes() const {
+    return kWgmmaSpareBytes + pipeline.stages * stage_bytes();
+  }
+};
+
 /// The taps that meet one phase of the target along an axis. Only a strided data pass has several
 /// phases: its cell q is the position `q * period + phase`.
 struct PhaseTaps {
@@ -320,6 +352,19 @@ struct WgmmaGradArguments {
   /// A split's partial sums: those of the weights by filter, tap and channel, and then the bias's.
   Long split_size;
   Bundle bundle;
+};
+
+struct FlatGradArguments {
+  DeviceProblem problem;
+  MatrixView y;
+  int positions;  ///< Of y, in all samples.
+  int x_plane;
+  FastDivmod y_plane, height, width;
+  /// A warp's role is a block of channels, and some taps of one row of the filter.
+  FastDivmod channel_blocks, row_parts, filter_height;
+  int roles;
+  FastDivmod row_blocks, column_blocks;
+  int k_tiles, splits;
 };
 
 /// The kernels that pack the weights and add up their gradient have a thread for each run of

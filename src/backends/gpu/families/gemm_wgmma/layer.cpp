@@ -92,7 +92,7 @@ std::string Layer::refusal() const {
     return "it needs 16 channels on both sides";
   }
   if (problem.dtype == DType::f32 && (is_weight_pass || channels_last_)) {
-    return "in f32 it takes only channels-first forward and data passes";
+    return "in f32 it takes only channels-first tensors, and in the weight pass flat planes";
   }
   if ((has_moments(problem) || has_prologue(problem)) && !channels_last_) {
     return "it takes moments and a prologue only channels-last";

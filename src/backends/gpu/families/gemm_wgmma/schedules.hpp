@@ -49,6 +49,13 @@ void for_each_schedule(const Layer& layer, const Hardware& hardware, const Recip
 Program program_of(const Layer& layer, const ForwardSchedule& schedule);
 Program program_of(const Layer& layer, const GradSchedule& schedule);
 
+/// The weight pass on flat planes. It takes few layers, and gives no reason for the others.
+std::vector<Program> flat_programs(const Layer& layer, const Hardware& hardware,
+                                   const Recipe& wanted);
+
+/// Adds up the partial sums of either weight pass.
+Launch reduction(const Layer& layer, int64_t splits);
+
 /// For the kernels of weights.cuh. `run` is the channels of one thread.
 kernels::WeightRunsArguments weight_runs(const Layer& layer, int run);
 

@@ -4,6 +4,8 @@
 // Blocks are persistent. A producer warpgroup has the TMA copy channels-last boxes, or transposes
 // channels-first ones through its registers, and consumer warpgroups multiply. Wide layers are
 // bound by the tensor cores, and pointwise and narrow ones by global memory.
+#include <algorithm>
+#include <iterator>
 #include <limits>
 
 #include "backends/gpu/families/gemm_wgmma/schedules.hpp"
@@ -53,9 +55,16 @@ ProgramOffer offer_gemm_wgmma(const Problem& problem, const Hardware& hardware,
   using namespace wgmma;
   if (hardware.capability != 90) return ProgramOffer::decline("it needs sm_90a");
   const Layer layer(with_merged_axes(problem));
-  if (std::string reason = layer.refusal(); !reason.empty()) return ProgramOffer::decline(reason);
-  return problem.pass == Pass::weight ? offer<GradSchedule>(layer, hardware, wanted)
-                                      : offer<ForwardSchedule>(layer, hardware, wanted);
+  const std::string reason = layer.refusal();
+  if (problem.pass != Pass::weight) {
+    return reason.empty() ? offer<ForwardSchedule>(layer, hardware, wanted)
+                          : ProgramOffer::decline(reason);
+  }
+  ProgramOffer offered =
+      reason.empty() ? offer<GradSchedule>(layer, hardware, wanted) : ProgramOffer::decline(reason);
+  std::ranges::move(flat_programs(layer, hardware, wanted), std::back_inserter(offered.programs));
+  std::ranges::stable_sort(offered.programs, {}, &Program::cost);
+  return offered;
 }
 
 }  // namespace faltung::gpu

@@ -198,6 +198,8 @@ bool split_jobs(const Layer& layer, GradSchedule& schedule, const Hardware& hard
   return counts.partial_bytes <= 8.0 * kMaxCount;
 }
 
+}  // namespace
+
 Launch reduction(const Layer& layer, int64_t splits) {
   constexpr int kThreads = kernels::kSplitKThreads;
   const Layout& w = layer.problem.w;
@@ -218,8 +220,6 @@ Launch reduction(const Layer& layer, int64_t splits) {
           .arguments = as_bytes(arguments),
           .dependent_launch = true};
 }
-
-}  // namespace
 
 void for_each_schedule(const Layer& layer, const Hardware& hardware, const Recipe& wanted,
                        const Visit<GradSchedule>& visit) {

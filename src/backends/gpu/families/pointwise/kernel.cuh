@@ -9,33 +9,12 @@
 #include "backends/gpu/device/epilogue.cuh"
 #include "backends/gpu/device/mma.cuh"
 #include "backends/gpu/device/pipeline.cuh"
+#include "backends/gpu/device/swizzled_tile.cuh"
 #include "backends/gpu/families/pointwise/config.hpp"
 
 namespace faltung::gpu::kernels {
 
-/// A warpgroup starts copying from a matrix. What lies beyond its edges becomes zero.
-template <SwizzledTile kTile, int kVector, class T>
-void load_tile(char* to, const T* from, const MatrixView& matrix, int first_line, int start) {
-  constexpr unsigned kLanes = kStrip / kVector;
-  const unsigned thread = fresh_thread_index();
-  const unsigned line = thread % kWarpgroupThreads / kLanes;
-  const unsigned along = thread % kLanes * kVector;
-  const unsigned place = kTile.offset(line, along);
-  from = advance(from, first_line + line, matrix.line_bytes);
-#pragma unroll
-  for (int strip = 0; strip < kTile.length; strip += kStrip) {
-    const int at = start + strip + along;
-    const int lines = at < matrix.length ? matrix.lines - first_line - line : 0;
-    const T* const column = from + matrix.offset(at);
-#pragma unroll
-    for (int i = 0; i < kTile.lines; i += kWarpgroupThreads / kLanes) {
-      copy_or_clear<kVector * sizeof(T)>(to + kTile.moved(place, i, strip),
-                                         advance(column, i, matrix.line_bytes), i < lines);
-    }
-  }
-}
-
-/// The same for lines that are not aligned in pairs, which go through registers. A warp takes half
+/// Lines that are not aligned in pairs go through registers. A warp takes half
 /// a strip of a line at a time.
 template <SwizzledTile kTile, int kVector, class T>
   requires(kVector == 1)
@@ -72,35 +51,6 @@ void load_tile(char* to, const T* from, const MatrixView& matrix, int first_line
         reinterpret_cast<T*>(to + kTile.moved(place, i, half % kAlong * 32))->bits =
             held[half - first][round];
       }
-    }
-  }
-}
-
-/// Rounds the elements of f32 that this thread has copied, which tensor cores would cut off.
-template <SwizzledTile kTile, int kVector>
-void round_tile(char* tile) {
-  constexpr unsigned kLanes = kStrip / kVector;
-  constexpr int kLinesAtOnce = kWarpgroupThreads / kLanes;
-  using Run = Pack<float, kVector / 2>;
-  static_assert(kTile.length == kStrip);
-  const unsigned thread = fresh_thread_index() % unsigned{kWarpgroupThreads};
-  const unsigned place = kTile.offset(thread / kLanes, thread % kLanes * kVector);
-  const auto run_at = [&](int line) {
-    return reinterpret_cast<float*>(tile + kTile.moved(place, line, 0));
-  };
-#pragma unroll
-  for (int first = 0; first < kTile.lines; first += kStrip) {
-    // Hazard: no load can move ahead of a store, so a batch of loads is started by hand.
-    Run runs[kStrip / kLinesAtOnce];
-#pragma unroll
-    for (int i = 0; i < kStrip; i += kLinesAtOnce)
-      runs[i / kLinesAtOnce] = Run::load(run_at(first + i));
-#pragma unroll
-    for (int i = 0; i < kStrip; i += kLinesAtOnce) {
-      Run& run = runs[i / kLinesAtOnce];
-#pragma unroll
-      for (float& word : run.words) word = __uint_as_float(round_to_tf32(word));
-      run.store(run_at(first + i));
     }
   }
 }
