@@ -179,7 +179,8 @@ void count(const Layer& layer, const WgmmaConfig& config, const Hardware& hardwa
   counts.add_products(all_taps * config.steps, pipeline.rows() / kWarpgroupRows, config.columns);
   counts.groups = all_taps;
   if (source.route == Route::tma) {
-    counts.add_copies(k_tiles, source, real_bytes);
+    counts.add_copies(k_tiles, source,
+                      layer.cached_bytes(layer.source, source, layer.channel_blocks(source)));
     counts.add_amendments(k_tiles, source, layer.problem, config.filling_warps());
     counts.source_waits = k_tiles / (pipeline.stages - 1);
   } else if (source.route == Route::rows) {

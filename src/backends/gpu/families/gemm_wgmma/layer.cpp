@@ -170,6 +170,13 @@ double Layer::memory_bytes() const {
   return bytes_moved(problem) - (1 - read) * view(problem, Operand::x).elements() * element_bytes();
 }
 
+double Layer::cached_bytes(Operand operand, const kernels::LineTile& tile, int64_t lines) const {
+  // The TMA reads on into the next bundle, and most such lines lie across two of the cache's.
+  if (is_grouped() && channels_last_ && is_ragged(operand, tile.line_bytes / element_bytes()))
+    return 2.0 * tile.line_bytes;
+  return 1.0 * channels(operand) * element_bytes() / lines;
+}
+
 int64_t Layer::cells(int a) const {
   const Axis& axis = problem.axes.at(a);
   return is_reversed() ? ceil_div(axis.in, axis.stride) : axis.out;

@@ -86,6 +86,10 @@ class Layer {
     return ceil_div(channels(source) * element_bytes(), tile.line_bytes);
   }
 
+  /// What one line of a tile costs the L2 cache, if the bundle's channels share so many of them.
+  [[nodiscard]] double cached_bytes(Operand operand, const kernels::LineTile& tile,
+                                    int64_t lines) const;
+
   /// Calls `visit` with each box of up to so many cells, each of the parts, each width of a line
   /// and each access that are worth an estimate. The source's `lines` are left to it.
   void for_each_windows(int most_cells, const std::vector<kernels::Extents>& parts,

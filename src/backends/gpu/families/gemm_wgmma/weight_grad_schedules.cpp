@@ -150,9 +150,9 @@ void count(const Layer& layer, const WgmmaGradConfig& config, const Hardware& ha
            Counts& counts) {
   const kernels::PipelineConfig& pipeline = config.pipeline;
   const kernels::LineTile& source = config.windows.source;
-  const double source_bytes = 2.0 * layer.channels(Operand::x) / layer.channel_blocks(source);
-  const double target_bytes =
-      2.0 * layer.channels(Operand::y) / (row_blocks(layer, config) * config.row_matrices());
+  const double source_bytes = layer.cached_bytes(Operand::x, source, layer.channel_blocks(source));
+  const double target_bytes = layer.cached_bytes(Operand::y, config.target,
+                                                 row_blocks(layer, config) * config.row_matrices());
   counts.add_products(config.steps(), pipeline.consumers * pipeline.matrices, config.columns());
   if (config.bias) counts.add_products(config.steps(), config.row_matrices(), 2 * kGroupLines);
   counts.distinct_bytes = config.k_tiles * source.box.count() * source_bytes /
