@@ -66,7 +66,7 @@ std::string Layer::refusal() const {
     return "it needs 16 channels on both sides";
   }
   if (problem.dtype == DType::f32 && (is_weight_pass || channels_last_)) {
-    return "in f32 it takes only channels-first forward and data passes";
+    return "in f32 it takes only channels-first tensors, and in the weight pass flat planes";
   }
   if ((has_moments(problem) || has_prologue(problem)) && !channels_last_) {
     return "it takes moments and a prologue only channels-last";
@@ -142,6 +142,13 @@ double Layer::memory_bytes() const {
     if (!is_reversed() && axis.kernel < axis.stride) read *= 1.0 * axis.kernel / axis.stride;
   }
   return bytes_moved(problem) - (1 - read) * view(problem, Operand::x).elements() * element_bytes();
+}
+
+double Layer::cached_bytes(Operand operand, const kernels::LineTile& tile, int64_t lines) const {
+  // The TMA reads on into the next bundle, and most such lines lie across two of the cache's.
+  if (is_grouped() && channels_last_ && is_ragged(operand, tile.line_bytes / element_bytes()))
+    return 2.0 * tile.line_bytes;
+  return 1.0 * channels(operand) * element_bytes() / lines;
 }
 
 int64_t Layer::cells(int a) const {

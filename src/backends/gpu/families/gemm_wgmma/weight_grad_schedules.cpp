@@ -150,9 +150,9 @@ void count(const Layer& layer, const WgmmaGradConfig& config, const Hardware& ha
            Counts& counts) {
   const kernels::PipelineConfig& pipeline = config.pipeline;
   const kernels::LineTile& source = config.windows.source;
-  const double source_bytes = 2.0 * layer.channels(Operand::x) / layer.channel_blocks(source);
-  const double target_bytes =
-      2.0 * layer.channels(Operand::y) / (row_blocks(layer, config) * config.row_matrices());
+  const double source_bytes = layer.cached_bytes(Operand::x, source, layer.channel_blocks(source));
+  const double target_bytes = layer.cached_bytes(Operand::y, config.target,
+                                                 row_blocks(layer, config) * config.row_matrices());
   counts.add_products(config.steps(), pipeline.consumers * pipeline.matrices, config.columns());
   if (config.bias) counts.add_products(config.steps(), config.row_matrices(), 2 * kGroupLines);
   counts.distinct_bytes = config.k_tiles * source.box.count() * source_bytes /
@@ -198,6 +198,8 @@ bool split_jobs(const Layer& layer, GradSchedule& schedule, const Hardware& hard
   return counts.partial_bytes <= 8.0 * kMaxCount;
 }
 
+}  // namespace
+
 Launch reduction(const Layer& layer, int64_t splits) {
   constexpr int kThreads = kernels::kSplitKThreads;
   const Layout& w = layer.problem.w;
@@ -218,8 +220,6 @@ Launch reduction(const Layer& layer, int64_t splits) {
           .arguments = as_bytes(arguments),
           .dependent_launch = true};
 }
-
-}  // namespace
 
 void for_each_schedule(const Layer& layer, const Hardware& hardware, const Recipe& wanted,
                        const Visit<GradSchedule>& visit) {
