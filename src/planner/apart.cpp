@@ -14,8 +14,8 @@ namespace {
 constexpr const char* kName = "apart";
 constexpr const char* kChild = "winners";
 /// A plan keeps no estimate. These stand for a pass that is bound by memory, so a kernel that does
-/// both is compiled only if it comes near to being bound by memory too.
-constexpr double kTimesTheFloor = 1.3;
+/// both is left out if it is far from that. It must also promise to match their measured time.
+constexpr double kTimesTheFloor = 1.5;
 constexpr double kLatency = 4e-6;
 
 std::string whole_recipe() { return concat(kName, '(', kChild, ')'); }

@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "planner/apart.hpp"
 #include "planner/offers/build.hpp"
 #include "planner/offers/recipe.hpp"
 #include "planner/verify/cross_check.hpp"
@@ -150,8 +151,10 @@ bool Autotuner::start_builds() {
   untried_.erase(ready.begin(), ready.end());
   if (!builds_.empty()) return true;
 
-  const double vendors_time = best_time_among(
-      timings_, [](const BuiltCandidate& built) { return built.plan->traits().vendor; });
+  // Two tuned passes set the bar for one kernel, as the vendors do for any.
+  const double vendors_time = best_time_among(timings_, [](const BuiltCandidate& built) {
+    return built.plan->traits().vendor || runs_apart(*built.plan);
+  });
   for (const Candidate& candidate : std::exchange(untried_, {})) {
     if (candidate.cost <= effort_.measured_ratio * vendors_time) start(candidate);
   }

@@ -32,14 +32,14 @@ class Apart : public ::testing::Test {
       const auto run = [this, problem](const Operands& operands, std::byte*, const Context&) {
         ++runs.at(static_cast<std::size_t>(problem.pass));
         if (problem.pass == slow) std::this_thread::sleep_for(20ms);
-        cpu::reference(problem, operands);
+        if (computes) cpu::reference(problem, operands);
       };
       const auto build = [run] { return Executable{run}; };
       if (problem.pass != Pass::backward) {
         return Offer{{{.recipe = "a", .cost = 1e-6, .build = build},
                       {.recipe = "b", .cost = 1e-6, .build = build}}};
       }
-      return Offer{{{.cost = cost_as_one, .build = build, .compiles = compiles}}};
+      return Offer{{{.cost = 1e-5, .build = build, .compiles = compiles}}};
     };
     runs = {};
     const std::vector<Solver> solvers{
@@ -52,8 +52,9 @@ class Apart : public ::testing::Test {
   ScratchFolder folder;
   std::array<int, 4> runs{};
   Pass slow = Pass::data;
-  double cost_as_one = 1e-5;
+
   bool compiles = false;
+  bool computes = true;
   std::optional<Planner> planner;
 };
 
@@ -81,9 +82,9 @@ TEST_F(Apart, ThePassesKeepTheirStoredResults) {
   EXPECT_LT(runs_of(Pass::data), to_tune_alone);  // Only its winner ran, in the race.
 }
 
-TEST_F(Apart, AKernelThatIsFarFromTheFloorIsNotCompiled) {
+TEST_F(Apart, AKernelWhoseEstimateCannotMatchThePassesIsNotCompiled) {
   slow = Pass::forward;
-  cost_as_one = 1;
+  computes = false;
   compiles = true;
   EXPECT_TRUE(runs_apart(*restart().plan(backward(), kCpu)));
   EXPECT_EQ(runs_of(Pass::backward), 0);

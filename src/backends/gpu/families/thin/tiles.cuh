@@ -135,7 +135,6 @@ class ThinTile {
         offset += at * static_cast<Offset>(p.y.spatial[a]);
       }
       offsets_[r] = opaque(offset);
-      if (c.grain > c.run) inside &= column > -c.run;
       columns_[r] = inside ? column : width_;
     }
   }
