@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <random>
 
 #include "backends/gpu/execute.hpp"
@@ -85,11 +86,74 @@ std::vector<Problem> layers() {
   return problems;
 }
 
+std::vector<Problem> grouped_layers() {
+  const std::string last = " x=last w=last y=last";
+  std::vector<Problem> problems;
+  for (const std::string& text : std::initializer_list<std::string>{
+           // Bundles that fill a matrix, of which the last is cut short.
+           "forward bf16 n=3 g=20 c=4 k=4 in=13x16 out=13x16 kernel=3 pad=1 bias=y" + last,
+           "data f16 n=2 g=10 c=8 k=8 in=19x22 out=10x11 kernel=3 stride=2 pad=1 bias=x" + last,
+           "weight bf16 n=3 g=5 c=16 k=16 in=14x14 out=14x14 kernel=3 pad=1 bias=y" + last,
+           "weight f16 n=2 g=10 c=4 k=8 in=17x19 out=9x10 kernel=3 stride=2 pad=1 accumulate" +
+               last,
+           // Bundles that end within a matrix, or within a step.
+           "forward f16 n=2 g=5 c=24 k=24 in=9x14 out=9x14 kernel=3 pad=1 residual=last "
+           "activation=relu" +
+               last,
+           "data bf16 n=2 g=6 c=12 k=12 in=11x8 out=11x8 kernel=3 pad=1" + last,
+           "forward bf16 n=2 g=4 c=36 k=36 in=7x9 out=7x9 kernel=3 pad=1 padding_mode=reflect" +
+               last,
+           "weight bf16 n=2 g=3 c=24 k=24 in=11x16 out=11x16 kernel=3 pad=1 bias=y" + last,
+           // Wide groups, whose weights may be read in place.
+           "forward bf16 n=2 g=2 c=72 k=136 in=301 out=301 kernel=1 bias=y" + last,
+           "data f16 n=2 g=3 c=48 k=48 in=99 out=100 kernel=8 pad=4" + last,
+           "data bf16 n=2 g=2 c=72 k=96 in=150 out=150 kernel=3 pad=1" + last,
+           "weight f16 n=2 g=2 c=48 k=72 in=99 out=100 kernel=16 pad=8 bias=y" + last,
+           // Channels-first.
+           "forward bf16 n=2 g=9 c=8 k=8 in=9x24 out=9x24 kernel=3 pad=1 bias=y residual=first",
+           "data f32 n=2 g=3 c=20 k=24 in=10x12 out=10x12 kernel=3 pad=1",
+           "forward f32 n=2 g=2 c=40 k=48 in=99 out=100 kernel=8 pad=4",
+           "data f16 n=3 g=11 c=5 k=7 in=7x7 out=7x7 kernel=3 pad=1",
+           "weight bf16 n=2 g=5 c=24 k=20 in=9x14 out=9x14 kernel=3 pad=1 bias=y",
+           "weight f16 n=2 g=6 c=16 k=16 in=5x40 out=5x40 kernel=3 pad=1"}) {
+    problems.push_back(canonical(parse_problem(text)));
+  }
+  return problems;
+}
+
+std::vector<Problem> flat_layers() {
+  std::vector<Problem> problems;
+  for (const char* text :
+       {"weight bf16 n=5 c=72 k=136 in=14x14 out=14x14 kernel=3 pad=1",
+        "weight f32 n=3 c=64 k=40 in=13x24 out=13x24 kernel=3 pad=1 accumulate",
+        "weight f32 n=19 c=20 k=70 in=7x7 out=7x7 kernel=3 dilation=2 pad=2 w=last",
+        "weight f16 n=3 c=16 k=24 in=6x5x8 out=5x5x8 kernel=2x3x5 pad=0x1x2",
+        "weight f32 n=2 c=36 k=17 in=5x6x6 out=5x6x6 kernel=3x1x1 pad=1x0x0",
+        "weight f16 n=3 c=24 k=32 in=302 out=302 kernel=11 dilation=5 pad=25",
+        "weight bf16 n=2 c=48 k=16 in=9x40 out=9x40 kernel=2x4 pad=1x3"}) {
+    problems.push_back(canonical(parse_problem(text)));
+  }
+  return problems;
+}
+
+bool is_flat(const gpu::Program& program) { return program.options.starts_with("flat"); }
+
+/// Some of those that an exhaustive search would get.
+std::vector<gpu::Program> flat_programs_for(const Problem& problem) {
+  std::vector<gpu::Program> programs =
+      programs_of(solver_named("cuda.wgmma"), problem, kSmallHopper, gpu::Recipe("", true));
+  std::erase_if(programs, std::not_fn(is_flat));
+  std::shuffle(programs.begin(), programs.end(), std::mt19937(setting("FALTUNG_TEST_SEED", 1)));
+  programs.resize(std::min<std::size_t>(programs.size(), 3));
+  return programs;
+}
+
 /// The model's favourite, some of the others that an exhaustive search would get, and two with
 /// the boxes of other sizes.
 std::vector<gpu::Program> programs_for(const Problem& problem) {
   std::vector<gpu::Program> programs =
       programs_of(solver_named("cuda.wgmma"), problem, kSmallHopper, gpu::Recipe("", true));
+  std::erase_if(programs, is_flat);
   if (programs.empty()) return programs;
   std::shuffle(programs.begin() + 1, programs.end(), std::mt19937(setting("FALTUNG_TEST_SEED", 1)));
   programs.resize(std::min<std::size_t>(programs.size(), 5));
@@ -104,11 +168,16 @@ std::vector<gpu::Program> programs_for(const Problem& problem) {
   return programs;
 }
 
-TEST(Wgmma, TheseLayersReachEveryPartOfItsKernels) {
+using Choice = std::vector<gpu::Program>(const Problem&);
+
+/// The source text of the layers' kernels: for the forward and data passes, and for the weight
+/// pass.
+std::pair<std::string, std::string> sources_of(const std::vector<Problem>& problems,
+                                               Choice* choose = programs_for) {
   std::string forward;
   std::string weight;
-  for (const Problem& problem : layers()) {
-    const std::vector<gpu::Program> programs = programs_for(problem);
+  for (const Problem& problem : problems) {
+    const std::vector<gpu::Program> programs = choose(problem);
     EXPECT_FALSE(programs.empty()) << to_string(problem);
     for (const gpu::Program& program : programs) {
       for (const gpu::Launch& launch : program.launches) {
@@ -117,6 +186,11 @@ TEST(Wgmma, TheseLayersReachEveryPartOfItsKernels) {
       }
     }
   }
+  return {forward, weight};
+}
+
+TEST(Wgmma, TheseLayersReachEveryPartOfItsKernels) {
+  const auto [forward, weight] = sources_of(layers());
   for (const char* part : {"Route{0}", "Route{1}", "Route{2}", ".amended = true",
                            ".line_bytes = 64", ".matrices = 2"}) {
     EXPECT_TRUE(forward.find(part) != std::string::npos) << part;
@@ -132,21 +206,48 @@ TEST(Wgmma, TheseLayersReachEveryPartOfItsKernels) {
   }
 }
 
-TEST(Wgmma, ProgramsConformOnAGpu) {
+TEST(Wgmma, TheGroupedLayersReachEveryKindOfBundle) {
+  const auto [forward, weight] = sources_of(grouped_layers());
+  for (const char* part : {"Route{0}", "Route{1}", "Route{2}", ".ragged = true"}) {
+    EXPECT_TRUE(forward.find(part) != std::string::npos) << part;
+    EXPECT_TRUE(weight.find(part) != std::string::npos) << part;
+  }
+  for (const char* part : {".leaks = true", ".leaks = false", ".steps = 3", ".matrices = 2",
+                           ".ping_pong = false", ".weights_transposed = true"}) {
+    EXPECT_TRUE(forward.find(part) != std::string::npos) << part;
+  }
+  EXPECT_TRUE(weight.find(".line_bytes = 32") != std::string::npos);
+}
+
+TEST(Wgmma, TheFlatLayersReachEveryPartOfTheirKernel) {
+  const std::string weight = sources_of(flat_layers(), flat_programs_for).second;
+  for (const char* part : {".consumers = 2", ".consumers = 3", ".strips = 1", ".strips = 2",
+                           ".x_bytes = 4", ".x_bytes = 8", ".x_bytes = 16", ".dilation = 5",
+                           ".starts_odd = true", ".starts_odd = false"}) {
+    EXPECT_TRUE(weight.find(part) != std::string::npos) << part;
+  }
+}
+
+void check_on_a_gpu(const std::vector<Problem>& problems, Choice* choose = programs_for) {
   const Device device = Device::cuda();
   if (const std::string why = unavailable(device); !why.empty()) GTEST_SKIP() << why;
   gpu::Gpu& gpu = gpu::Gpu::at(device);
   if (gpu.hardware().capability != 90) GTEST_SKIP() << "it needs sm_90a";
-  const std::vector<Problem> problems = layers();
   for_each_index(device, problems.size(), [&](std::size_t i) {
     std::vector<Candidate> candidates;
-    for (const gpu::Program& program : programs_for(problems[i])) {
+    for (const gpu::Program& program : choose(problems[i])) {
       candidates.push_back({.recipe = program.options, .traits = {.tf32 = program.tf32}});
       candidates.back().build = [&gpu, program] { return gpu::executable(gpu, program); };
     }
     EXPECT_EQ(check_candidates(problems[i], device, candidates), candidates.size());
   });
 }
+
+TEST(Wgmma, ProgramsConformOnAGpu) { check_on_a_gpu(layers()); }
+
+TEST(Wgmma, GroupedProgramsConformOnAGpu) { check_on_a_gpu(grouped_layers()); }
+
+TEST(Wgmma, FlatProgramsConformOnAGpu) { check_on_a_gpu(flat_layers(), flat_programs_for); }
 
 TEST(Wgmma, SaysWhyItDeclines) {
   const auto refusal = [](const std::string& text) {
@@ -161,6 +262,9 @@ TEST(Wgmma, SaysWhyItDeclines) {
               HasSubstr("only circular"));
   EXPECT_THAT(refusal("forward f16" + wide + "out=46 pad=16 padding_mode=circular"),
               HasSubstr("narrower than x"));
+  EXPECT_THAT(refusal("forward f16 g=32 c=2 k=8 in=16 out=16 kernel=1"), HasSubstr("groups of 4"));
+  EXPECT_THAT(refusal("data f16 g=2" + wide + "out=14 accumulate"),
+              HasSubstr("only in the weight"));
 }
 
 }  // namespace

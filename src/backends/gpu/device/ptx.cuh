@@ -96,6 +96,18 @@ inline unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }
 
+/// Reads 16 bytes of shared memory at each call, where the compiler would keep them in registers.
+template <class Value>
+Value load_afresh(const Value* shared) {
+  struct {
+    unsigned a, b, c, d;
+  } words;
+  asm volatile("ld.volatile.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.a), "=r"(words.b), "=r"(words.c), "=r"(words.d)
+               : "r"(shared_address(shared)));
+  return __builtin_bit_cast(Value, words);
+}
+
 #if __CUDA_ARCH__ >= 800
 /// Starts filling 16 aligned bytes of shared memory: `bytes` from global memory, then zeros.
 inline void copy_async(void* shared, const void* global, int bytes) {
@@ -125,6 +137,13 @@ void copy_or_clear(void* shared, const void* global, bool copy) {
 
 /// Waits for this thread's copies. Other threads see them after a barrier.
 inline void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+/// A thread's copies can form groups, and it can wait for all but the latest few of those.
+inline void end_group_of_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int kPendingGroups>
+void await_groups_of_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPendingGroups) : "memory");
+}
 #endif
 
 /// This thread's index, read afresh. What is derived from it is then worked out where it is used,

@@ -1,9 +1,11 @@
-// The solver `wgmma`: dense layers on sm_90a, as an implicit GEMM whose operands both stay in
-// shared memory. config.hpp says how a convolution becomes a product.
+// The solver `wgmma`: dense and grouped layers on sm_90a, as an implicit GEMM whose operands both
+// stay in shared memory. config.hpp says how a convolution becomes a product.
 //
 // Blocks are persistent. A producer warpgroup has the TMA copy channels-last boxes, or transposes
 // channels-first ones through its registers, and consumer warpgroups multiply. Wide layers are
 // bound by the tensor cores, and pointwise and narrow ones by global memory.
+#include <algorithm>
+#include <iterator>
 #include <limits>
 
 #include "backends/gpu/families/gemm_wgmma/schedules.hpp"
@@ -31,7 +33,9 @@ ProgramOffer offer(const Layer& layer, const Hardware& hardware, const Recipe& w
 
 kernels::WeightRunsArguments weight_runs(const Layer& layer, int run) {
   const Problem& problem = layer.problem;
-  const int64_t runs = ceil_div(layer.channels(layer.source), run);
+  // Only the packed matrix has the zeros of a bundle.
+  const int64_t runs = ceil_div(
+      problem.pass == Pass::weight ? problem.in_channels : layer.channels(layer.source), run);
   return {.problem = device_problem(problem),
           .runs = runs,
           .taps = taps(problem),
@@ -39,7 +43,9 @@ kernels::WeightRunsArguments weight_runs(const Layer& layer, int run) {
           .width = problem.axes[kWidth].kernel,
           .taps_first = problem.w.channel != 1,
           .reversed = layer.is_reversed(),
-          .threads = static_cast<int>(layer.channels(layer.target) * taps(problem) * runs)};
+          .threads = static_cast<int>(layer.all_channels(layer.target) * taps(problem) * runs),
+          .group_rows = layer.group_channels(layer.target),
+          .bundled_groups = layer.bundled_groups()};
 }
 
 }  // namespace wgmma
@@ -49,9 +55,16 @@ ProgramOffer offer_gemm_wgmma(const Problem& problem, const Hardware& hardware,
   using namespace wgmma;
   if (hardware.capability != 90) return ProgramOffer::decline("it needs sm_90a");
   const Layer layer(with_merged_axes(problem));
-  if (std::string reason = layer.refusal(); !reason.empty()) return ProgramOffer::decline(reason);
-  return problem.pass == Pass::weight ? offer<GradSchedule>(layer, hardware, wanted)
-                                      : offer<ForwardSchedule>(layer, hardware, wanted);
+  const std::string reason = layer.refusal();
+  if (problem.pass != Pass::weight) {
+    return reason.empty() ? offer<ForwardSchedule>(layer, hardware, wanted)
+                          : ProgramOffer::decline(reason);
+  }
+  ProgramOffer offered =
+      reason.empty() ? offer<GradSchedule>(layer, hardware, wanted) : ProgramOffer::decline(reason);
+  std::ranges::move(flat_programs(layer, hardware, wanted), std::back_inserter(offered.programs));
+  std::ranges::stable_sort(offered.programs, {}, &Program::cost);
+  return offered;
 }
 
 }  // namespace faltung::gpu
