@@ -16,6 +16,8 @@ constexpr int kInstructionsPerAccess = 2;
 constexpr int kSectorBytes = 32;
 constexpr int kLineBytes = 128;
 constexpr std::size_t kScheduledWalks = 8;
+/// Walks have few warps, and fall this much further short of their counts than other tilings.
+constexpr double kWalkHandicap = 1.1;
 constexpr int64_t kMaxPixelStride = 1 << 20;
 
 /// The most adjacent channels that one access may take.
@@ -116,6 +118,7 @@ void add_schedules(const Problem& problem, const Hardware& hardware, const Tilin
     schedule.jobs_per_split = length;
     count_work(schedule, problem);
     schedule.estimate(problem, hardware);
+    if (tiling.walk > 0) schedule.seconds *= kWalkHandicap;
     schedules.push_back(schedule);
   }
 }
@@ -140,7 +143,9 @@ Program program_of(const Schedule& schedule, const Problem& problem, const Hardw
     kernel.file = "families/depthwise_stencil/walk_kernel.cuh";
     kernel.function = "depthwise_walk";
   }
-  return schedule.program(problem, hardware, options, kernel, as_bytes(arguments));
+  Program program = schedule.program(problem, hardware, options, kernel, as_bytes(arguments));
+  if (tiling.walk > 0) program.cost = schedule.seconds;
+  return program;
 }
 
 }  // namespace

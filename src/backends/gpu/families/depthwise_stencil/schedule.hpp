@@ -36,11 +36,10 @@ struct Schedule {
   Workload workload;
   double seconds = 0;
 
-  /// Walks that differ only in their length share a kernel.
-  [[nodiscard]] std::tuple<const Tiling*, int, int, int> kind() const {
-    if (tiling->walk == 0) return {tiling, 0, 0, 0};
-    const kernels::Stencil& s = tiling->stencil;
-    return {nullptr, s.channels, s.axes[kHeight].outputs, s.axes[kWidth].outputs};
+  /// Walks differ little in time if their tiles hold as many sums.
+  [[nodiscard]] std::tuple<const Tiling*, int, int> kind() const {
+    if (tiling->walk == 0) return {tiling, 0, 0};
+    return {nullptr, tiling->stencil.channels, tiling->stencil.outputs()};
   }
   [[nodiscard]] int64_t splits() const { return slices * ceil_div(jobs, jobs_per_split); }
   [[nodiscard]] int64_t channel_groups(const Problem& problem) const;

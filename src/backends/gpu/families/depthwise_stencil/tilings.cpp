@@ -20,6 +20,9 @@ constexpr int kMaxBlockTaps = 64;
 constexpr int kMaxProducts = 2800;
 constexpr int kMaxWalkProducts = 2600;  ///< In one turn of the ring.
 constexpr int kMaxLines = 48;
+/// The backward pass's turns of the innermost loop in `sweep`, counting those that meet no tap.
+/// From about 4000 on, NVRTC leaves the loops rolled and the tiles in local memory.
+constexpr int kMaxBackwardTurns = 2400;
 /// Each product with a folded border is a branch. With more, a padded copy is quicker.
 constexpr int64_t kMaxFoldedTaps = 25;
 /// Longer filters are bound by multiply-adds, and one kernel for both gradients saves none.
@@ -125,6 +128,16 @@ bool covers_y(const Axis& axis) {
          (axis.out - 1) * axis.stride + tap * axis.dilation - axis.pad < axis.in;
 }
 
+int64_t turns_of(const Problem& problem, const Stencil& s) {
+  int64_t turns = s.channels;
+  for (int a = 0; a < 3; ++a) {
+    const StencilAxis& axis = s.axes[a];
+    const int64_t folded = axis.folds ? 2 * border_width(problem.axes.at(a)) : 0;
+    turns *= (axis.outputs + folded) * (a == kWidth ? axis.taps : axis.inputs(axis.taps));
+  }
+  return turns;
+}
+
 bool suits_backward(const Problem& problem, const StencilAxis& axis, const Axis& whole) {
   // An output past the end of x would go round a circular border, and add y to db once more.
   const bool overhangs = int64_t{tiles_along(axis, whole.in)} * axis.outputs > whole.in;
@@ -223,7 +236,8 @@ void for_each_tiling(const Problem& problem, const Stencil& base, const Recipe& 
         const int products = (base.backward ? 2 : 1) * outputs * stencil.block_taps() /
                              (depth.up * height.up * width.up);
         if (outputs <= kMaxOutputs && stencil.block_taps() <= kMaxBlockTaps &&
-            products <= kMaxProducts) {
+            products <= kMaxProducts &&
+            (!base.backward || turns_of(problem, stencil) <= kMaxBackwardTurns)) {
           visit(stencil);
         }
       }
