@@ -249,6 +249,12 @@ TEST(SmallGpuPointwise, OddPlanesConform) {
   check_pointwise({"forward f16", "data bf16"}, {"n=9 c=131 k=140 in=40 out=40"});
 }
 
+TEST(SmallGpuPointwise, StridedDataPassesConform) {
+  check_pointwise({"data bf16 stride=2"},
+                  {"n=5 c=136 k=72 in=12x24 out=6x12", "n=7 c=70 k=64 in=14x14 out=7x7",
+                   "n=3 c=40 k=24 in=300 out=150"});
+}
+
 TEST(SmallGpuPointwise, Tf32WeightPassesConform) {
   check_pointwise({"weight f32"}, {"n=13 c=376 k=264 in=28 out=28", "n=35 c=130 k=381 in=6 out=6",
                                    "n=7 c=264 k=72 in=7x7 out=7x7", "n=1 c=16 k=24 in=20 out=20"});

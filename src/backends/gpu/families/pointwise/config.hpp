@@ -34,6 +34,8 @@ struct PointwiseConfig {
   int right_vector = 2;
   int result_vector = 2;
   bool accumulate = false;  ///< In a forward or data pass.
+  /// If not zero, it is a data pass with this stride along the height, and two along the width.
+  int row_stride = 0;
 
   [[nodiscard]] constexpr bool loads_registers() const {
     return left_vector == 1 || right_vector == 1;
@@ -54,6 +56,13 @@ struct PointwiseConfig {
   }
 };
 
+/// Where a strided data pass puts its results in a line of x.
+struct StridedRows {
+  FastDivmod height, width;  ///< Of y.
+  Long sample_stride;
+  int row_bytes;
+};
+
 struct PointwiseArguments {
   MatrixView left;
   MatrixView right;
@@ -63,6 +72,7 @@ struct PointwiseArguments {
   int jobs;     ///< Tiles times splits.
   int k_tiles;  ///< In one job.
   EpilogueArguments epilogue;
+  StridedRows strided;
 };
 
 }  // namespace faltung::gpu::kernels

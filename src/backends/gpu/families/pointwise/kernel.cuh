@@ -212,6 +212,31 @@ class PointwiseWorker {
     }
   }
 
+  T* result_at(T* line, int position) const {
+    if constexpr (kConfig.row_stride == 0) return line + arguments_.result.offset(position);
+    const StridedRows& rows = arguments_.strided;
+    const int column = rows.width.divmod(position);
+    const int row = rows.height.divmod(position);
+    return advance(line + position * rows.sample_stride + 2 * column, row * kConfig.row_stride,
+                   rows.row_bytes);
+  }
+
+  /// A strided pass writes the zeros between its results with them.
+  template <int kCount>
+  void store(const Pack<T, kCount>& pack, T* place) const {
+    if constexpr (kConfig.row_stride == 0) {
+      pack.store(place);
+    } else {
+      Pack<T, 2 * kCount> spread;
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) spread.words[i] = pack.words[i / 2] >> i % 2 * 16 & 0xffff;
+      spread.store(place);
+#pragma unroll
+      for (int row = 1; row < kConfig.row_stride; ++row)
+        Pack<T, 2 * kCount>{}.store(advance(place, row, arguments_.strided.row_bytes));
+    }
+  }
+
   void write_result(const Job& job, const Sums& sums) const {
     constexpr SwizzledTile kStoreStaging = PointwiseConfig::kStoreStaging;
     constexpr int kVector = kConfig.result_vector;
@@ -242,7 +267,7 @@ class PointwiseWorker {
           for (int start = 0; start < kStrip; start += kLanes * kVector) {
             const int at = job.column + strip + start + lane % kLanes * kVector;
             const int lines = at < matrix.length ? matrix.lines - row - lane / kLanes : 0;
-            T* const to = first + matrix.offset(at);
+            T* const to = result_at(first, at);
 #pragma unroll
             for (int i = 0; i < 16; i += kRowsAtOnce) {
               visit((start / 2 + i) / kRowsAtOnce,
@@ -274,9 +299,9 @@ class PointwiseWorker {
           epilogue.template result<2>(biased).store(staged);
         }
         await_warp();
-        for_each_access([](int /*i*/, const T* staged, T* place, bool exists) {
+        for_each_access([&](int /*i*/, const T* staged, T* place, bool exists) {
           const auto pack = Pack<T, kVector>::load(staged);
-          if (exists) pack.store(place);
+          if (exists) store(pack, place);
         });
       }
     }

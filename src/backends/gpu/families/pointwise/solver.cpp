@@ -16,7 +16,7 @@
 namespace faltung::gpu::kernels {
 
 FALTUNG_LITERAL(PointwiseConfig, weight_pass, reversed, pipeline, columns, left_vector,
-                right_vector, result_vector, accumulate)
+                right_vector, result_vector, accumulate, row_stride)
 
 }  // namespace faltung::gpu::kernels
 
@@ -67,6 +67,33 @@ std::optional<Access> access_of(const Problem& merged, Operand operand) {
                  .run = run,
                  .run_stride = run_stride},
                 static_cast<int>(steps & -steps)};
+}
+
+/// The elements in the longest aligned access to the rows of x, or zero if they are not contiguous.
+int row_vector(const Problem& problem) {
+  const auto [sizes, strides] = view(problem, Operand::x);
+  if (strides[4] != 1) return 0;
+  return dividing_power_of_two(strides[0] | strides[1] | strides[3] | sizes[4],
+                               problem.x.alignment / size_of(problem.dtype));
+}
+
+/// Whether it is the data pass of a layer that only takes every second column, and perhaps row.
+bool only_skips(const Problem& problem) {
+  const auto& [depth, height, width] = problem.axes;
+  const auto skips = [](const Axis& axis, int64_t stride) {
+    return axis == Axis{.in = stride * axis.out, .out = axis.out, .stride = stride};
+  };
+  return problem.pass == Pass::data && depth == Axis{} && (skips(height, 1) || skips(height, 2)) &&
+         skips(width, 2) && problem.bias == Bias::none && !problem.accumulate &&
+         !problem.residual && row_vector(problem) >= 2 &&
+         std::max(std::abs(problem.x.channel), std::abs(problem.x.spatial[kHeight])) <= kMaxCount;
+}
+
+/// The same product, as if x had only the positions that such a layer takes.
+Problem without_strides(Problem problem) {
+  for (Axis& axis : problem.axes) axis = {.in = axis.out, .out = axis.out};
+  problem.x = dense_layout(problem, Operand::x, Channels::first);
+  return canonical(problem);
 }
 
 std::string refusal(const Problem& problem) {
@@ -151,7 +178,8 @@ bool divide_work(Schedule& schedule, const Problem& problem, const Hardware& har
                                     copying(shape.left(), shape.left_vector) +
                                         copying(shape.right(), shape.right_vector));
   const double cycles = static_cast<double>(ceil_div(arguments.jobs, hardware.multiprocessors)) *
-                        (static_cast<double>(k_tiles) * k_tile + kStoreCycles * sums);
+                        (static_cast<double>(k_tiles) * k_tile +
+                         kStoreCycles * sums * std::max(2 * shape.row_stride, 1));
   schedule.seconds = kLaunchSeconds +
                      smooth_max(cycles / hardware.clock, bytes_moved(problem) / hardware.bandwidth);
   if (shape.weight_pass) schedule.seconds += split_k_seconds(problem, schedule.splits, hardware);
@@ -181,16 +209,27 @@ Program program_of(const Schedule& schedule, const Problem& problem, const Hardw
 ProgramOffer offer_pointwise(const Problem& problem, const Hardware& hardware,
                              const Recipe& wanted) {
   if (hardware.capability != 90) return ProgramOffer::decline("it needs sm_90a");
-  if (std::string reason = refusal(problem); !reason.empty()) return ProgramOffer::decline(reason);
+  const bool is_strided = only_skips(problem);
+  const Problem plain = is_strided ? without_strides(problem) : problem;
+  if (std::string reason = refusal(plain); !reason.empty()) return ProgramOffer::decline(reason);
   const bool weight_pass = problem.pass == Pass::weight;
   const bool reversed = problem.pass == Pass::data;
-  const Problem merged = with_merged_axes(problem);
+  const Problem merged = with_merged_axes(plain);
   const auto left = access_of(merged, weight_pass ? Operand::y : Operand::w);
   const auto right = access_of(merged, source_of(problem));
-  const auto result = weight_pass ? right : access_of(merged, written(problem));
+  auto result = weight_pass ? right : access_of(merged, written(problem));
   if (spatial_rank(merged) > 1 || !left || !right || !result) {
     return ProgramOffer::decline("it needs planes and filters that are contiguous");
   }
+
+  kernels::StridedRows strided{};
+  if (is_strided) {
+    result->matrix.line_bytes = static_cast<int>(2 * problem.x.channel);
+    result->vector = row_vector(problem) / 2;
+    strided = {problem.axes[kHeight].out, problem.axes[kWidth].out, problem.x.outer,
+               static_cast<int>(2 * problem.x.spatial[kHeight])};
+  }
+  const int row_stride = is_strided ? static_cast<int>(problem.axes[kHeight].stride) : 0;
 
   std::vector<Schedule> schedules;
   for (const int matrices : {1, 2}) {
@@ -202,11 +241,13 @@ ProgramOffer offer_pointwise(const Problem& problem, const Hardware& hardware,
                                   .left_vector = left->vector,
                                   .right_vector = right->vector,
                                   .result_vector = result->vector,
-                                  .accumulate = problem.accumulate && !weight_pass},
+                                  .accumulate = problem.accumulate && !weight_pass,
+                                  .row_stride = row_stride},
                         .arguments = {.left = left->matrix,
                                       .right = right->matrix,
                                       .result = result->matrix,
-                                      .epilogue = device_problem(problem).epilogue}};
+                                      .epilogue = device_problem(problem).epilogue,
+                                      .strided = strided}};
       if (share_resources(schedule.shape, problem.dtype, hardware) &&
           divide_work(schedule, problem, hardware)) {
         schedules.push_back(schedule);
