@@ -3,11 +3,11 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <climits>
 #include <random>
 
-#include "backends/gpu/execute.hpp"
 #include "backends/gpu/solvers.hpp"
-#include "harness/conformance.hpp"
+#include "harness/chosen_programs.hpp"
 #include "harness/covering_list.hpp"
 #include "harness/environment.hpp"
 
@@ -67,19 +67,7 @@ TEST(GroupedPlanes, TheseLayersReachEveryPartOfItsKernels) {
 }
 
 TEST(GroupedPlanes, ProgramsConformOnAGpu) {
-  const Device device = Device::cuda();
-  if (const std::string why = unavailable(device); !why.empty()) GTEST_SKIP() << why;
-  gpu::Gpu& gpu = gpu::Gpu::at(device);
-  if (gpu.hardware().capability < 80) GTEST_SKIP() << "it needs sm_80";
-  const std::vector<Problem> problems = layers();
-  for_each_index(device, problems.size(), [&](std::size_t i) {
-    std::vector<Candidate> candidates;
-    for (const gpu::Program& program : programs_for(problems[i])) {
-      candidates.push_back({.recipe = program.options, .traits = {.tf32 = program.tf32}});
-      candidates.back().build = [&gpu, program] { return gpu::executable(gpu, program); };
-    }
-    EXPECT_EQ(check_candidates(problems[i], device, candidates), candidates.size());
-  });
+  check_chosen_programs(layers(), programs_for, 80, INT_MAX);
 }
 
 TEST(GroupedPlanes, SaysWhyItDeclines) {

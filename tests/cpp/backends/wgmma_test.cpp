@@ -7,9 +7,8 @@
 #include <functional>
 #include <random>
 
-#include "backends/gpu/execute.hpp"
 #include "backends/gpu/solvers.hpp"
-#include "harness/conformance.hpp"
+#include "harness/chosen_programs.hpp"
 #include "harness/covering_list.hpp"
 #include "harness/environment.hpp"
 
@@ -168,12 +167,10 @@ std::vector<gpu::Program> programs_for(const Problem& problem) {
   return programs;
 }
 
-using Choice = std::vector<gpu::Program>(const Problem&);
-
 /// The source text of the layers' kernels: for the forward and data passes, and for the weight
 /// pass.
 std::pair<std::string, std::string> sources_of(const std::vector<Problem>& problems,
-                                               Choice* choose = programs_for) {
+                                               ProgramChoice* choose = programs_for) {
   std::string forward;
   std::string weight;
   for (const Problem& problem : problems) {
@@ -228,19 +225,8 @@ TEST(Wgmma, TheFlatLayersReachEveryPartOfTheirKernel) {
   }
 }
 
-void check_on_a_gpu(const std::vector<Problem>& problems, Choice* choose = programs_for) {
-  const Device device = Device::cuda();
-  if (const std::string why = unavailable(device); !why.empty()) GTEST_SKIP() << why;
-  gpu::Gpu& gpu = gpu::Gpu::at(device);
-  if (gpu.hardware().capability != 90) GTEST_SKIP() << "it needs sm_90a";
-  for_each_index(device, problems.size(), [&](std::size_t i) {
-    std::vector<Candidate> candidates;
-    for (const gpu::Program& program : choose(problems[i])) {
-      candidates.push_back({.recipe = program.options, .traits = {.tf32 = program.tf32}});
-      candidates.back().build = [&gpu, program] { return gpu::executable(gpu, program); };
-    }
-    EXPECT_EQ(check_candidates(problems[i], device, candidates), candidates.size());
-  });
+void check_on_a_gpu(const std::vector<Problem>& problems, ProgramChoice* choose = programs_for) {
+  check_chosen_programs(problems, choose, 90, 90);
 }
 
 TEST(Wgmma, ProgramsConformOnAGpu) { check_on_a_gpu(layers()); }
