@@ -227,7 +227,7 @@ void check_pointwise(std::initializer_list<const char*> passes,
   Programs programs;
   for (const char* pass : passes) {
     for (const char* layer : layers) {
-      const Problem problem = canonical(parse_problem(concat(pass, " kernel=1 ", layer)));
+      const Problem problem = canonical(parse_problem(concat(pass, ' ', layer)));
       add_all(problem, gpu::Programs{gpu::offer_pointwise}.on(hardware, problem, gpu::Recipe()),
               programs);
     }
@@ -236,28 +236,38 @@ void check_pointwise(std::initializer_list<const char*> passes,
 }
 
 TEST(SmallGpuPointwise, WideProgramsConform) {
-  check_pointwise({"forward bf16 bias=y", "data f16 bias=x", "weight bf16 accumulate"});
+  check_pointwise({"forward bf16 kernel=1 bias=y", "data f16 kernel=1 bias=x",
+                   "weight bf16 kernel=1 accumulate"});
 }
 
 TEST(SmallGpuPointwise, InputsOfTheEpilogueConform) {
-  check_pointwise({"forward f16 bias=y residual=first activation=relu", "data bf16 accumulate"});
+  check_pointwise({"forward f16 kernel=1 bias=y residual=first activation=relu",
+                   "data bf16 kernel=1 accumulate"});
 }
 
 TEST(SmallGpuPointwise, OddPlanesConform) {
-  check_pointwise({"forward bf16 bias=y", "data f16 accumulate", "weight bf16"},
-                  {"n=7 c=264 k=200 in=7x7 out=7x7", "n=2 c=70 k=131 in=301 out=301"});
-  check_pointwise({"forward f16", "data bf16"}, {"n=9 c=131 k=140 in=40 out=40"});
+  check_pointwise(
+      {"forward bf16 kernel=1 bias=y", "data f16 kernel=1 accumulate", "weight bf16 kernel=1"},
+      {"n=7 c=264 k=200 in=7x7 out=7x7", "n=2 c=70 k=131 in=301 out=301"});
+  check_pointwise({"forward f16 kernel=1", "data bf16 kernel=1"}, {"n=9 c=131 k=140 in=40 out=40"});
 }
 
 TEST(SmallGpuPointwise, StridedDataPassesConform) {
-  check_pointwise({"data bf16 stride=2"},
+  check_pointwise({"data bf16 kernel=1 stride=2"},
                   {"n=5 c=136 k=72 in=12x24 out=6x12", "n=7 c=70 k=64 in=14x14 out=7x7",
                    "n=3 c=40 k=24 in=300 out=150"});
 }
 
+TEST(SmallGpuPointwise, PatchesConform) {
+  check_pointwise({"forward bf16 bias=y", "weight f16"},
+                  {"n=9 c=3 k=136 in=40x48 out=5x6 kernel=8 stride=8",
+                   "n=11 c=5 k=72 in=23x44 out=7x7 kernel=3x6 stride=3x6"});
+}
+
 TEST(SmallGpuPointwise, Tf32WeightPassesConform) {
-  check_pointwise({"weight f32"}, {"n=13 c=376 k=264 in=28 out=28", "n=35 c=130 k=381 in=6 out=6",
-                                   "n=7 c=264 k=72 in=7x7 out=7x7", "n=1 c=16 k=24 in=20 out=20"});
+  check_pointwise({"weight f32 kernel=1"},
+                  {"n=13 c=376 k=264 in=28 out=28", "n=35 c=130 k=381 in=6 out=6",
+                   "n=7 c=264 k=72 in=7x7 out=7x7", "n=1 c=16 k=24 in=20 out=20"});
 }
 
 /// Few random problems give a block several tiles, with boundaries among them.

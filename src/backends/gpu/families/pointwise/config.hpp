@@ -8,7 +8,8 @@
 //   data      c      positions  k          w      y       x
 //   weight    k      c          positions  y      x       partial sums
 //
-// A k-tile is one strip of terms.
+// A k-tile is one strip of terms. Where the stride is the filter, x can instead have one line for
+// each patch, which runs through its rows in all channels.
 #pragma once
 
 #include "backends/gpu/device/arguments.hpp"
@@ -36,6 +37,7 @@ struct PointwiseConfig {
   bool accumulate = false;  ///< In a forward or data pass.
   /// If not zero, it is a data pass with this stride along the height, and two along the width.
   int row_stride = 0;
+  bool patches = false;
 
   [[nodiscard]] constexpr bool loads_registers() const {
     return left_vector == 1 || right_vector == 1;
@@ -43,8 +45,9 @@ struct PointwiseConfig {
   [[nodiscard]] constexpr SwizzledTile left() const {
     return reversed ? SwizzledTile{kStrip, pipeline.rows()} : SwizzledTile{pipeline.rows(), kStrip};
   }
+  [[nodiscard]] constexpr bool right_runs_along_terms() const { return weight_pass != patches; }
   [[nodiscard]] constexpr SwizzledTile right() const {
-    return weight_pass ? SwizzledTile{columns, kStrip} : SwizzledTile{kStrip, columns};
+    return right_runs_along_terms() ? SwizzledTile{columns, kStrip} : SwizzledTile{kStrip, columns};
   }
   [[nodiscard]] constexpr int stage_bytes() const { return left().bytes() + right().bytes(); }
   /// Where the stages start, before that is rounded up for the swizzle.
@@ -63,6 +66,20 @@ struct StridedRows {
   int row_bytes;
 };
 
+/// Counts through the patches of x, or through the elements of one: by row and column within a
+/// sample, or within a channel.
+struct PatchIndex {
+  int count;
+  FastDivmod rows, columns;
+  int outer_stride, row_stride, column_stride;
+
+  [[nodiscard]] constexpr int offset(int index) const {
+    const int column = columns.divmod(index);
+    const int row = rows.divmod(index);
+    return index * outer_stride + row * row_stride + column * column_stride;
+  }
+};
+
 struct PointwiseArguments {
   MatrixView left;
   MatrixView right;
@@ -73,6 +90,7 @@ struct PointwiseArguments {
   int k_tiles;  ///< In one job.
   EpilogueArguments epilogue;
   StridedRows strided;
+  PatchIndex patches, patch_elements;
 };
 
 }  // namespace faltung::gpu::kernels

@@ -55,6 +55,31 @@ void load_tile(char* to, const T* from, const MatrixView& matrix, int first_line
   }
 }
 
+/// As `load_tile`, with a patch in each line. Neighbouring lines then lie together in x.
+template <SwizzledTile kTile, int kVector, class T>
+void load_patches(char* to, const T* x, const PointwiseArguments& arguments, int first_patch,
+                  int start) {
+  constexpr unsigned kLanes = kStrip / kVector;
+  const unsigned thread = fresh_thread_index();
+  const unsigned line = thread % kWarpgroupThreads / kLanes;
+  const unsigned along = thread % kLanes * kVector;
+  const unsigned place = kTile.offset(line, along);
+#pragma unroll
+  for (int strip = 0; strip < kTile.length; strip += kStrip) {
+    const int at = start + strip + along;
+    const bool exists = at < arguments.patch_elements.count;
+    const int lines = exists ? arguments.patches.count - first_patch - line : 0;
+    const T* const element = x + arguments.patch_elements.offset(exists ? at : 0);
+#pragma unroll
+    for (int i = 0; i < kTile.lines; i += kWarpgroupThreads / kLanes) {
+      const int patch = min(first_patch + static_cast<int>(line) + i, arguments.patches.count - 1);
+      copy_or_clear<kVector * sizeof(T)>(
+          to + kTile.moved(place, i, strip),
+          advance(element, arguments.patches.offset(patch), sizeof(T)), i < lines);
+    }
+  }
+}
+
 template <class T, PointwiseConfig kConfig>
 class PointwiseWorker {
  public:
@@ -78,9 +103,15 @@ class PointwiseWorker {
         const int term = (job.split * arguments_.k_tiles + k_tile) * kStrip;
         // Wait for an empty stage, and start copying both operands into it.
         state.producer_acquire();
-        load_tile<kRight, kConfig.right_vector>(right_of(state), right, arguments_.right,
-                                                kWeightPass ? job.column : term,
-                                                kWeightPass ? term : job.column);
+        const int channel = kWeightPass ? job.column : term;
+        const int position = kWeightPass ? term : job.column;
+        if constexpr (kConfig.patches) {
+          load_patches<kRight, kConfig.right_vector>(right_of(state), right, arguments_, position,
+                                                     channel);
+        } else {
+          load_tile<kRight, kConfig.right_vector>(right_of(state), right, arguments_.right, channel,
+                                                  position);
+        }
         load_tile<kLeft, kConfig.left_vector>(left_of(state), left, arguments_.left,
                                               kReversed ? term : job.row,
                                               kReversed ? job.row : term);
@@ -139,9 +170,9 @@ class PointwiseWorker {
   static constexpr SwizzledTile kLeft = kConfig.left();
   static constexpr SwizzledTile kRight = kConfig.right();
   static constexpr CoreMatrices kCores{
-      .along = kWeightPass ? kChunkBytes : SwizzledTile::kAlignment,
+      .along = kConfig.right_runs_along_terms() ? kChunkBytes : SwizzledTile::kAlignment,
       .across = SwizzledTile::kAlignment,
-      .transposed = !kWeightPass,
+      .transposed = !kConfig.right_runs_along_terms(),
       .swizzled = true};
   using Sums = float[kMatrices][kColumns / 2];
 

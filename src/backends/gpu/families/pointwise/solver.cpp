@@ -16,7 +16,7 @@
 namespace faltung::gpu::kernels {
 
 FALTUNG_LITERAL(PointwiseConfig, weight_pass, reversed, pipeline, columns, left_vector,
-                right_vector, result_vector, accumulate, row_stride)
+                right_vector, result_vector, accumulate, row_stride, patches)
 
 }  // namespace faltung::gpu::kernels
 
@@ -89,11 +89,56 @@ bool only_skips(const Problem& problem) {
          std::max(std::abs(problem.x.channel), std::abs(problem.x.spatial[kHeight])) <= kMaxCount;
 }
 
-/// The same product, as if x had only the positions that such a layer takes.
-Problem without_strides(Problem problem) {
-  for (Axis& axis : problem.axes) axis = {.in = axis.out, .out = axis.out};
-  problem.x = dense_layout(problem, Operand::x, Channels::first);
-  return canonical(problem);
+/// The elements in the longest aligned access to the rows of a patch.
+int patch_vector(const Problem& problem) {
+  const Layout& x = problem.x;
+  return dividing_power_of_two(
+      x.outer | x.channel | x.spatial[kHeight] | problem.axes[kWidth].kernel,
+      x.alignment / size_of(problem.dtype));
+}
+
+/// Whether it reads patches of 16-bit elements that lie side by side.
+bool reads_patches(const Problem& problem) {
+  const View x = view(problem, Operand::x);
+  const auto is_cut_up = [](const Axis& axis) {
+    return span(axis) == axis.kernel && axis.pad == 0 && axis.in >= axis.out * axis.kernel &&
+           (axis.stride == axis.kernel || axis.out == 1);
+  };
+  return problem.pass != Pass::data && size_of(problem.dtype) == 2 && spatial_rank(problem) < 3 &&
+         std::ranges::all_of(problem.axes, is_cut_up) && x.strides[4] == 1 &&
+         patch_vector(problem) >= 2 && is_dense(problem, Operand::w, Channels::first) &&
+         x.max_offset() - x.min_offset() <= 2 * kMaxCount;
+}
+
+/// The same product, as if x had one position for each window, with all its elements as channels.
+Problem as_pointwise(const Problem& problem) {
+  Problem plain = problem;
+  plain.in_channels *= taps(problem);
+  for (Axis& axis : plain.axes) axis = {.in = axis.out, .out = axis.out};
+  plain.x = dense_layout(plain, Operand::x, Channels::first);
+  if (taps(problem) > 1)
+    plain.w = {.outer = problem.w.outer, .channel = 1, .alignment = problem.w.alignment};
+  return canonical(plain);
+}
+
+/// What a kernel needs to know of x if that is not a matrix.
+void describe_windows(const Problem& problem, kernels::PointwiseArguments& arguments) {
+  const auto& [depth, height, width] = problem.axes;
+  const Layout& x = problem.x;
+  const int64_t row = x.spatial[kHeight];
+  if (problem.pass == Pass::data) {
+    arguments.result.line_bytes = static_cast<int>(2 * x.channel);
+    arguments.strided = {height.out, width.out, x.outer, static_cast<int>(2 * row)};
+    return;
+  }
+  arguments.patches = {arguments.right.length,
+                       height.out,
+                       width.out,
+                       static_cast<int>(x.outer),
+                       static_cast<int>(height.kernel * row),
+                       static_cast<int>(width.kernel)};
+  arguments.patch_elements = {arguments.right.lines,       height.kernel,         width.kernel,
+                              static_cast<int>(x.channel), static_cast<int>(row), 1};
 }
 
 std::string refusal(const Problem& problem) {
@@ -101,7 +146,7 @@ std::string refusal(const Problem& problem) {
   if (problem.dtype == DType::f64) return "it does not take f64";
   if (problem.dtype == DType::f32 && !weight_pass) return "in f32 it takes only the weight pass";
   if (!is_pointwise(problem) || problem.groups > 1)
-    return "it takes only ungrouped pointwise layers";
+    return "it takes only ungrouped pointwise layers and patches";
   if (weight_pass && problem.in_channels % 2 != 0) return "it sums pairs of channels";
   if (std::max(problem.in_channels, problem.out_channels) > kMaxTensorCoreTerms) {
     return "it takes up to 2^17 channels";
@@ -133,7 +178,9 @@ bool share_resources(PointwiseConfig& shape, DType dtype, const Hardware& hardwa
   if (sums + kSpareRegisters > kEvenRegisters) {
     pipeline.consumer_registers = sums + kSpareRegisters;
     pipeline.producer_registers = 3 * kEvenRegisters - 2 * pipeline.consumer_registers;
-    const int held = shape.loads_registers() || dtype == DType::f32 ? kernels::kHeldElements : 0;
+    const int held = shape.loads_registers() || shape.patches || dtype == DType::f32
+                         ? kernels::kHeldElements
+                         : 0;
     if (pipeline.producer_registers < kMinRegisters + held) return false;
   }
   pipeline.stages = 0;
@@ -210,44 +257,41 @@ ProgramOffer offer_pointwise(const Problem& problem, const Hardware& hardware,
                              const Recipe& wanted) {
   if (hardware.capability != 90) return ProgramOffer::decline("it needs sm_90a");
   const bool is_strided = only_skips(problem);
-  const Problem plain = is_strided ? without_strides(problem) : problem;
+  const bool has_patches = reads_patches(problem);
+  const Problem plain = is_strided || has_patches ? as_pointwise(problem) : problem;
   if (std::string reason = refusal(plain); !reason.empty()) return ProgramOffer::decline(reason);
   const bool weight_pass = problem.pass == Pass::weight;
   const bool reversed = problem.pass == Pass::data;
   const Problem merged = with_merged_axes(plain);
   const auto left = access_of(merged, weight_pass ? Operand::y : Operand::w);
   const auto right = access_of(merged, source_of(problem));
-  auto result = weight_pass ? right : access_of(merged, written(problem));
+  const auto result = weight_pass ? right : access_of(merged, written(problem));
   if (spatial_rank(merged) > 1 || !left || !right || !result) {
     return ProgramOffer::decline("it needs planes and filters that are contiguous");
   }
 
-  kernels::StridedRows strided{};
-  if (is_strided) {
-    result->matrix.line_bytes = static_cast<int>(2 * problem.x.channel);
-    result->vector = row_vector(problem) / 2;
-    strided = {problem.axes[kHeight].out, problem.axes[kWidth].out, problem.x.outer,
-               static_cast<int>(2 * problem.x.spatial[kHeight])};
-  }
+  kernels::PointwiseArguments arguments{.left = left->matrix,
+                                        .right = right->matrix,
+                                        .result = result->matrix,
+                                        .epilogue = device_problem(problem).epilogue};
+  if (is_strided || has_patches) describe_windows(problem, arguments);
   const int row_stride = is_strided ? static_cast<int>(problem.axes[kHeight].stride) : 0;
 
   std::vector<Schedule> schedules;
   for (const int matrices : {1, 2}) {
     for (const int columns : {64, 128, 192, 256}) {
-      Schedule schedule{.shape = {.weight_pass = weight_pass,
-                                  .reversed = reversed,
-                                  .pipeline = {.wgmma = true, .consumers = 2, .matrices = matrices},
-                                  .columns = columns,
-                                  .left_vector = left->vector,
-                                  .right_vector = right->vector,
-                                  .result_vector = result->vector,
-                                  .accumulate = problem.accumulate && !weight_pass,
-                                  .row_stride = row_stride},
-                        .arguments = {.left = left->matrix,
-                                      .right = right->matrix,
-                                      .result = result->matrix,
-                                      .epilogue = device_problem(problem).epilogue,
-                                      .strided = strided}};
+      Schedule schedule{
+          .shape = {.weight_pass = weight_pass,
+                    .reversed = reversed,
+                    .pipeline = {.wgmma = true, .consumers = 2, .matrices = matrices},
+                    .columns = columns,
+                    .left_vector = left->vector,
+                    .right_vector = has_patches ? patch_vector(problem) : right->vector,
+                    .result_vector = is_strided ? row_vector(problem) / 2 : result->vector,
+                    .accumulate = problem.accumulate && !weight_pass,
+                    .row_stride = row_stride,
+                    .patches = has_patches},
+          .arguments = arguments};
       if (share_resources(schedule.shape, problem.dtype, hardware) &&
           divide_work(schedule, problem, hardware)) {
         schedules.push_back(schedule);
