@@ -53,6 +53,15 @@ std::map<gpu::KernelSource, Traits> draw_kernels(const gpu::Hardware& hardware) 
     }
   };
   const std::vector<Solver> solvers = gpu::own_solvers(Device::Kind::cuda);
+  // Few random problems have flat planes, or the strides that cuda.pointwise takes.
+  for (const char* text : {"weight f32 c=16 k=16 in=8x8 out=8x8 kernel=3 pad=1",
+                           "weight bf16 c=16 k=16 in=8x8 out=8x8 kernel=3 pad=1",
+                           "data bf16 c=16 k=16 in=8x8 out=4x4 kernel=1 stride=2"}) {
+    for (const Solver& solver : solvers) {
+      if (solver.name == "cuda.wgmma" || solver.name == "cuda.pointwise")
+        std::ranges::for_each(programs_of(solver, canonical(parse_problem(text)), hardware), add);
+    }
+  }
   std::mt19937_64 engine(1);
   std::mt19937_64 other_engine(1);
   std::mt19937_64 third_engine(1);
