@@ -7,11 +7,14 @@
 #include <deque>
 
 #include "backends/gpu/solvers.hpp"
+#include "harness/backward.hpp"
+#include "harness/bands.hpp"
 #include "harness/conformance.hpp"
 #include "harness/decoding.hpp"
 #include "harness/environment.hpp"
 #include "harness/guarded.hpp"
 #include "harness/norms.hpp"
+#include "harness/pinned_layers.hpp"
 #include "planner/offers/offers.hpp"
 #include "simulation.hpp"
 
@@ -120,6 +123,37 @@ TEST_F(Kernels, DepthwiseKernelsTakeBorders) {
        }) {
     check(text, "hip.depthwise*", kDevices[0], "hip.depthwise");
   }
+}
+
+/// These kernels are NVIDIA's alone. The second GPU has its warps, and warp_on_host.hpp the rest.
+// NOLINTNEXTLINE(misc-multiple-inheritance)
+class Bands : public Kernels, public ::testing::WithParamInterface<int> {};
+
+TEST_P(Bands, Conform) {
+  const auto [problem, program] = band_cases().at(GetParam());
+  check_program(problem, program, kDevices[1]);
+}
+
+INSTANTIATE_TEST_SUITE_P(Kernels, Bands, ::testing::Range(0, kBandCases));
+
+TEST_F(Kernels, BandsConformOnRandomProblems) {
+  for (const auto& [problem, program] : random_band_cases(count(), seed(), 80))
+    check_program(problem, program, kDevices[1]);
+}
+
+TEST_F(Kernels, BandsKeepTheAccuracyOfF32) { check_split_f32(kDevices[1]); }
+
+TEST_F(Kernels, DepthwiseKernelsTakeBothGradients) {
+  for (const char* text : kBackwardLayers)
+    check(text, "hip.depthwise*", kDevices[0], "hip.depthwise");
+}
+
+TEST_F(Kernels, ACallTakesOneKernelForBothGradientsIfThatWins) { check_backward_call(kDevices[0]); }
+
+TEST_F(Kernels, WalksConform) { check_walks(kDevices[0], setting("FALTUNG_TEST_SAMPLES", 1)); }
+
+TEST_F(Kernels, ThinLayersConform) {
+  check_thin_layers(kDevices[0], setting("FALTUNG_TEST_SAMPLES", 1));
 }
 
 TEST_F(Kernels, ANormMayEndInsideAPack) {

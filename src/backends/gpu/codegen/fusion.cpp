@@ -4,6 +4,7 @@
 
 #include "backends/gpu/codegen/literal.hpp"
 #include "backends/gpu/families/norm/program.hpp"
+#include "problem/backward.hpp"
 
 namespace faltung::gpu {
 namespace {
@@ -33,7 +34,8 @@ std::string refusal_of_features(const Problem& problem) {
 }
 
 void fuse(Program& program, const Problem& problem, const Hardware& hardware) {
-  if (problem.pass == Pass::backward) return;  // The causal kernels have a config for that.
+  // The causal kernels have a config for that.
+  if (problem.pass == Pass::backward && problem.activation) return;
   const kernels::Fusion prologue{
       .prologue = static_cast<kernels::ActivationKind>(problem.prologue.kind),
       .affine = has_affine(problem),
@@ -41,6 +43,7 @@ void fuse(Program& program, const Problem& problem, const Hardware& hardware) {
   kernels::Fusion all = prologue;
   all.activation = static_cast<kernels::ActivationKind>(problem.activation.kind);
   all.residual = problem.residual.has_value();
+  all.primal |= problem.dx && has_prologue(problem);
   all.moments = has_moments(problem);
   for (int a = 0; a < 3; ++a) {
     const Axis& axis = problem.axes.at(a);
@@ -49,16 +52,17 @@ void fuse(Program& program, const Problem& problem, const Hardware& hardware) {
                       static_cast<int>(std::max<int64_t>(trailing_pad(axis), 0))};
   }
 
-  // The weight pass multiplies in its first launch, and may read x again to decide a NaN. The
-  // others multiply in their last.
+  // The weight and backward passes multiply in their first launch, and may read x again to decide a
+  // NaN. The others multiply in their last.
   if (program.launches.empty()) return;
-  if (problem.pass == Pass::weight) {
+  if (problem.pass >= Pass::weight) {
     define(program.launches.front(), all);
     for (Launch& later : std::span(program.launches).subspan(1)) define(later, prologue);
   } else {
     define(program.launches.back(), all);
   }
-  if (has_moments(problem) || has_daffine(problem)) add_layer_merge(program, problem, hardware);
+  const Problem summed = problem.pass == Pass::backward ? data_pass_of(problem) : problem;
+  if (has_moments(summed) || has_daffine(summed)) add_layer_merge(program, summed, hardware);
 }
 
 std::string refusal_of_folds(const Problem& problem) {

@@ -87,22 +87,32 @@ struct ThreadWork {
   }
 };
 
+/// The tensor that has a pass's tiles.
+template <class T, Stencil kStencil>
+T* target_of(const Pointers& pointers) {
+  return static_cast<T*>(kStencil.backward   ? pointers.dx
+                         : kStencil.reversed ? pointers.x
+                                             : pointers.y);
+}
+
 /// The forward and data passes. The block's weights lie at the start of shared memory.
 template <class T, Stencil kStencil, bool kChannelsFastest>
 class StencilForward {
  public:
+  static constexpr bool kReadsTiles = false;
   static constexpr bool kWritesTarget = true;
   using Work = ThreadWork<kStencil, kChannelsFastest>;
 
   /// A barrier must follow.
   StencilForward(const Pointers& pointers, const Work& thread_work)
       : work_(thread_work),
-        epilogue_(pointers, thread_work.arguments.problem.epilogue),
+        epilogue_(pointers, thread_work.arguments.problem.epilogue,
+                  !kStencil.backward && thread_work.arguments.problem.epilogue.accumulate),
         prologue_(pointers, thread_work.arguments.problem, thread_work.slice,
                   thread_work.x_channel()) {
 #pragma unroll
     for (int c = 0; c < kStencil.channels; ++c) {
-      bias_[c] = epilogue_.bias(thread_work.channel + c, thread_work.active);
+      bias_[c] = epilogue_.bias(thread_work.channel + c, !kStencil.backward && thread_work.active);
     }
     stage_weights(static_cast<const T*>(pointers.w));
   }
@@ -128,10 +138,13 @@ class StencilForward {
         inside &= at[a] < p.axes[a].in;
       }
       if (!inside) continue;
-      T* const place = static_cast<T*>(pointers.x) + p.x.at(sample, channel, at);
+      const Long offset = p.x.at(sample, channel, at);
+      T* const place = target_of<T, kStencil>(pointers) + offset;
       Sum<T> sum = window_sum<T, false>(pointers, p, sample, channel, at);
-      if constexpr (kFusion.primal)
-        sum = prologue_.take_back_any(i % s.channels, read(epilogue_.input_for(place)), sum);
+      if constexpr (kFusion.primal) {
+        const T* const primal = static_cast<const T*>(s.backward ? pointers.x : pointers.primal);
+        sum = prologue_.take_back_any(i % s.channels, read(primal + offset), sum);
+      }
       epilogue_.store(place, sum);
     }
   }
@@ -139,31 +152,64 @@ class StencilForward {
   template <class Source, class Target>
   void work(Source source, const Point& origin, const Target& target, const Point& position,
             const Ends& ends) {
-    constexpr Stencil s = kStencil;
-    Tile<T, kStencil> tile;
     // These loads go first, so that the window's are under way with them.
     typename Tile<T, kStencil>::Packs primal;
     if constexpr (kFusion.primal) {
       Target beside = target;
       beside.first += epilogue_.input_for(target.first) - target.first;
-      tile.fetch(primal, beside, position);
+      Tile<T, kStencil>().fetch(primal, beside, position);
     }
-#pragma unroll
-    for (int i = 0; i < s.outputs() * s.channels; ++i) tile.values[i] = bias_[i % s.channels];
-    const Sum<T>* weights = staged_weights() + work_.thread.channel * s.weights_pitch();
+    work(source, origin, target, position, ends, primal, [](int, int, Sum<T>) {});
+  }
+
+  /// With the tile's primal at hand. It calls `also(output, tap, element)` for each product.
+  template <class Source, class Target, class Meet>
+  void work(Source source, const Point& origin, const Target& target, const Point& position,
+            const Ends& ends, const typename Tile<T, kStencil>::Packs& primal, const Meet& also) {
+    constexpr Stencil s = kStencil;
+    Tile<T, kStencil> tile;
+    start(tile, primal);
+    const Sum<T>* weights = own_weights();
 #pragma unroll 1
     for (int k = 0; k < s.gathered(); ++k) {
       correlate<T, kStencil>(tile, source, origin, prologue_, ends,
-                             weights + k * s.tap_blocks() * s.block_pitch());
+                             weights + k * s.tap_blocks() * s.block_pitch(), also);
       source.first += source.channel;
     }
     if constexpr (kFusion.primal) {
       tile.combine(primal, target, position,
                    [&](auto... terms) { return prologue_.take_back(terms...); });
     }
+    store(tile, target, position);
+  }
+
+  /// These three are the steps of a walk (walk_kernel.cuh). It has a ring of tiles, where the tile
+  /// for a tap along the depth is so many before the newest.
+  void start(Tile<T, kStencil>& tile, const typename Tile<T, kStencil>::Packs& /*fetched*/) const {
+    constexpr Stencil s = kStencil;
+#pragma unroll
+    for (int i = 0; i < s.outputs() * s.channels; ++i) tile.values[i] = bias_[i % s.channels];
+  }
+
+  template <class Window, int kTaps>
+  void meet(const Window& window, Tile<T, kStencil> (&ring)[kTaps], int newest) const {
+    const TapBlock<T, kStencil> taps(own_weights());
+    window.sweep([&](int tap_d, int output, int tap, Sum<T> element) {
+      ring[(newest + kTaps - tap_d) % kTaps].values[output] += taps[tap] * element;
+    });
+  }
+
+  template <class Target>
+  void store(Tile<T, kStencil>& tile, const Target& target, const Point& position) {
     tile.store(target, position, epilogue_, [&](const auto& results) {
       if constexpr (kFusion.moments) moments_.add(results);
     });
+  }
+
+  const Prologue<T, kStencil.channels>& prologue() const { return prologue_; }
+  /// Drops what the tiles so far have given to the affine's gradient.
+  void restart(const Pointers& pointers) {
+    prologue_ = {pointers, work_.arguments.problem, work_.slice, work_.x_channel()};
   }
 
   void finish(const Pointers& pointers) const {
@@ -191,6 +237,11 @@ class StencilForward {
   }
 
   static Sum<T>* staged_weights() { return reinterpret_cast<Sum<T>*>(shared_memory()); }
+
+  const Sum<T>* own_weights() const {
+    constexpr Stencil s = kStencil;
+    return staged_weights() + work_.thread.channel * s.weights_pitch();
+  }
 
   void stage_weights(const T* w) {
     constexpr Stencil s = kStencil;
@@ -235,6 +286,7 @@ class StencilForward {
 template <class T, Stencil kStencil, bool kChannelsFastest>
 class StencilWeightGrad {
  public:
+  static constexpr bool kReadsTiles = true;
   static constexpr bool kWritesTarget = false;
   using Work = ThreadWork<kStencil, kChannelsFastest>;
 
@@ -279,10 +331,35 @@ class StencilWeightGrad {
     }
   }
 
+  /// These two are the steps of a walk, as in StencilForward.
+  void start(Tile<T, kStencil>& tile, const typename Tile<T, kStencil>::Packs& fetched) {
+    constexpr Stencil s = kStencil;
+#pragma unroll
+    for (int i = 0; i < s.outputs() * s.channels; ++i)
+      tile.values[i] = fetched[i / s.channels][i % s.channels];
+    add_to_bias(tile.values);
+  }
+
+  template <class Window, int kTaps>
+  void meet(const Window& window, const Tile<T, kStencil> (&ring)[kTaps], int newest) {
+    window.sweep([&](int tap_d, int output, int tap, Sum<T> element) {
+      sums_[tap] += ring[(newest + kTaps - tap_d) % kTaps].values[output] * element;
+    });
+  }
+
+  /// For the backward pass, whose source is y: adds one product.
+  void add(int tap, Sum<T> x, Sum<T> y) {
+    constexpr Stencil s = kStencil;
+    sums_[tap] += x * y;
+    if (s.sums_source && is_covering(tap / s.channels))
+      sums_[s.block_taps() * s.channels + tap % s.channels] += y;
+  }
+
   /// Adds the sums of the threads that share a channel and a block of taps, a few sums at a time.
   void finish(const Pointers& pointers) const {
     constexpr Stencil s = kStencil;
     constexpr int kSums = s.sums();
+    launch_dependents();
     auto* const exchange = reinterpret_cast<Sum<T>*>(shared_memory());
     const int pitch = blockDim.x + 1;
 #pragma unroll
@@ -352,13 +429,13 @@ class StencilWeightGrad {
     const int channel = work_.first_channel + owner.channel * s.channels + index % s.channels;
     if (channel >= arguments.channels) return;
     const Long weights = Long{arguments.channels} * s.taps();
-    Sum<T>* const partials =
-        static_cast<Sum<T>*>(pointers.workspace) +
-        work_.block.tile * (weights + (arguments.problem.epilogue.bias ? arguments.channels : 0));
+    const bool has_bias = s.backward ? s.sums_source : arguments.problem.epilogue.bias;
+    Sum<T>* const partials = static_cast<Sum<T>*>(pointers.workspace) +
+                             work_.block.tile * (weights + (has_bias ? arguments.channels : 0));
     const int tap_block = block_of(owner.tap_block);
     int in_block = index / s.channels;
     if (in_block == s.block_taps()) {
-      if (arguments.problem.epilogue.bias && tap_block == 0) partials[weights + channel] = sum;
+      if (has_bias && tap_block == 0) partials[weights + channel] = sum;
       return;
     }
     Point tap = first_tap(tap_block);
@@ -367,6 +444,7 @@ class StencilWeightGrad {
       tap.at[a] += in_block % s.axes[a].taps;
       in_block /= s.axes[a].taps;
       if (tap.at[a] >= s.axes[a].kernel) return;
+      if (s.reversed) tap.at[a] = s.axes[a].kernel - 1 - tap.at[a];
     }
     partials[Long{channel} * s.taps() +
              (tap.at[0] * s.axes[1].kernel + tap.at[1]) * s.axes[2].kernel + tap.at[2]] = sum;
@@ -375,6 +453,54 @@ class StencilWeightGrad {
   const Work& work_;
   Prologue<T, kStencil.channels> prologue_;
   Sum<T> sums_[kStencil.sums()] = {};
+};
+
+/// Both gradients at once, with all taps in one block. A weight and an element of y give to dx
+/// where that element and x give to the weight's gradient. So the data pass's products serve for
+/// both, given a tile of x, and y is read once.
+template <class T, Stencil kStencil, bool kChannelsFastest>
+class StencilBackward {
+ public:
+  static constexpr bool kReadsTiles = true;
+  static constexpr bool kWritesTarget = true;
+
+  /// A barrier must follow.
+  StencilBackward(const Pointers& pointers,
+                  const ThreadWork<kStencil, kChannelsFastest>& thread_work)
+      : data_(pointers, thread_work), weight_(pointers, thread_work) {}
+
+  /// A block that has one must not let `work`'s dx stand. It restarts before it works directly.
+  bool has_non_finite_weight() const { return data_.has_non_finite_weight(); }
+  void restart(const Pointers& pointers) { data_.restart(pointers); }
+  void work_directly(const Pointers& pointers, int sample, const Point& position) {
+    data_.work_directly(pointers, sample, position);
+  }
+
+  /// The target may be x's own place.
+  template <class Source, class Primal, class Target>
+  void work(const Source& source, const Point& origin, const Primal& x, const Target& target,
+            const Point& position, const Ends& ends) {
+    Tile<T, kStencil> tile{};
+    typename Tile<T, kStencil>::Packs primal;
+    tile.fetch(primal, x, position);
+    tile.combine(primal, x, position, [&](int channel, Sum<T> element, Sum<T>, bool exists) {
+      const Sum<T> value = data_.prologue()(channel, element);
+      return exists || !kFusion.affine ? value : 0;
+    });
+    data_.work(source, origin, target, position, ends, primal,
+               [&](int output, int tap, Sum<T> element) {
+                 weight_.add(tap, tile.values[output], element);
+               });
+  }
+
+  void finish(const Pointers& pointers) const {
+    data_.finish(pointers);
+    weight_.finish(pointers);
+  }
+
+ private:
+  StencilForward<T, kStencil, kChannelsFastest> data_;
+  StencilWeightGrad<T, kStencil, kChannelsFastest> weight_;
 };
 
 /// Takes a tile's index apart, and returns its position. The rest of the index is left in `tile`.

@@ -34,6 +34,17 @@ struct Image {
   int extent[3];
 };
 
+/// Hides how an address in global memory came about. NVRTC otherwise stores a pack of f32 at the
+/// very start of a row one element at a time.
+template <class T>
+T* opaque_global(T* address) {
+#ifndef __HIP__
+  asm("" : "+l"(address));
+  __builtin_assume(__isGlobal(address));
+#endif
+  return address;
+}
+
 /// Rows of kCount packs, kSpacing pixels apart, from some origin in an image on. Packs that lie
 /// outside the image read as zero and are not written.
 template <int kPack, int kCount, int kSpacing, class T, class Index, int kPixel>
@@ -170,7 +181,10 @@ struct Tile {
     for_each_pack(target, position, [&](const auto& row, int index, Sum<T>* sums) {
       if (!row.holds(index)) return;
       const auto results = epilogue.template result<kPack>(sums);
-      results.store(row.address(index));
+      // Only an image in global memory has 64-bit strides.
+      constexpr bool kMaySplit = sizeof(Target::row) == 8 && sizeof(T) > 2 && kPack > 1;
+      T* const place = row.address(index);
+      results.store(kMaySplit && index == 0 ? opaque_global(place) : place);
       stored(results);
     });
   }
@@ -354,13 +368,30 @@ void for_each_block(int origin, int extent, const Visit& visit) {
   }
 }
 
-/// Adds to a tile its products with one source channel's weights, which lie in shared memory.
-template <class T, Stencil kStencil, class Source>
+/// The weights of a block of taps, read from shared memory four at a time.
+template <class T, Stencil kStencil>
+class TapBlock {
+ public:
+  explicit TapBlock(const Sum<T>* weights) {
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) fours_[i] = Four::load(weights + i * kPerLoad);
+  }
+  Sum<T> operator[](int tap) const { return fours_[tap / kPerLoad][tap % kPerLoad]; }
+
+ private:
+  static constexpr int kPerLoad = 16 / sizeof(Sum<T>);
+  static constexpr int kLoads = kStencil.block_pitch() / kPerLoad;
+  using Four = Pack<Sum<T>, kPerLoad>;
+
+  Four fours_[kLoads];
+};
+
+/// Adds to a tile its products with one source channel's weights, which lie in shared memory. It
+/// calls `also` for each of them, as `sweep` does.
+template <class T, Stencil kStencil, class Source, class Meet>
 void correlate(Tile<T, kStencil>& tile, const Source& source, const Point& origin,
                const Prologue<T, kStencil.channels>& prologue, const Ends& ends,
-               const Sum<T>* weights) {
-  using Four = Pack<Sum<T>, 16 / sizeof(Sum<T>)>;
-  constexpr int kPerLoad = sizeof(Four) / sizeof(Sum<T>);
+               const Sum<T>* weights, const Meet& also) {
   constexpr Stencil s = kStencil;
   constexpr int kPitch = s.block_pitch();
   constexpr int kBlocksH = s.axes[1].tap_blocks();
@@ -371,14 +402,11 @@ void correlate(Tile<T, kStencil>& tile, const Source& source, const Point& origi
           for_each_block<kStencil.axes[2]>(
               origin.at[2], source.extent[2], [&]<class W>(W, int block_w, int w) {
                 const int tap_block = (block_d * kBlocksH + block_h) * kBlocksW + block_w;
-                Four taps[kPitch / kPerLoad];
-#pragma unroll
-                for (int i = 0; i < kPitch / kPerLoad; ++i) {
-                  taps[i] = Four::load(weights + tap_block * kPitch + i * kPerLoad);
-                }
+                const TapBlock<T, kStencil> taps(weights + tap_block * kPitch);
                 sweep<T, kStencil, D::value, H::value, W::value>(
                     source, {d, h, w}, prologue, ends, [&](int output, int tap, Sum<T> element) {
-                      tile.values[output] += taps[tap / kPerLoad][tap % kPerLoad] * element;
+                      tile.values[output] += taps[tap] * element;
+                      also(output, tap, element);
                     });
               });
         });

@@ -6,6 +6,7 @@
 
 #include "backends/gpu/families/depthwise_limits.hpp"
 #include "backends/gpu/model/workload.hpp"
+#include "problem/backward.hpp"
 
 namespace faltung::gpu::stencil {
 namespace {
@@ -17,9 +18,12 @@ using kernels::StencilAxis;
 constexpr int kMaxOutputs = 64;
 constexpr int kMaxBlockTaps = 64;
 constexpr int kMaxProducts = 2800;
+constexpr int kMaxWalkProducts = 2600;  ///< In one turn of the ring.
 constexpr int kMaxLines = 48;
 /// Each product with a folded border is a branch. With more, a padded copy is quicker.
 constexpr int64_t kMaxFoldedTaps = 25;
+/// Longer filters are bound by multiply-adds, and one kernel for both gradients saves none.
+constexpr int64_t kMaxBackwardTaps = 27;
 
 /// Instructions for locating a tile, starting a block of taps, and starting a row of a window.
 constexpr int kTileInstructions = 45;
@@ -114,10 +118,41 @@ bool covers_source(const Problem& problem, const Stencil& stencil) {
   return stencil.multiplier == 1;
 }
 
+/// Whether there is a tap at which each element of y meets one of x.
+bool covers_y(const Axis& axis) {
+  const int64_t tap = ceil_div(axis.pad, axis.dilation);
+  return tap < axis.kernel &&
+         (axis.out - 1) * axis.stride + tap * axis.dilation - axis.pad < axis.in;
+}
+
+bool suits_backward(const Problem& problem, const StencilAxis& axis, const Axis& whole) {
+  // An output past the end of x would go round a circular border, and add y to db once more.
+  const bool overhangs = int64_t{tiles_along(axis, whole.in)} * axis.outputs > whole.in;
+  return axis.tap_blocks() == 1 &&
+         !(problem.db && whole.padding_mode == PaddingMode::circular && overhangs);
+}
+
+std::string refusal_of_backward(const Problem& problem) {
+  if (!is_two_passes(problem))
+    return "its backward pass takes no activation, and writes both dx and dw";
+  if (problem.out_channels > 1 || taps(problem) > kMaxBackwardTaps)
+    return "its backward pass takes one filter of up to 27 taps for each channel";
+  if (problem.dx != problem.x) return "dx is not laid out as x";
+  if (has_prologue(problem) && problem.y.channel != 1)
+    return "it takes a prologue only channels-last";
+  if (problem.db && !std::ranges::all_of(problem.axes, covers_y))
+    return "its backward pass sums a bias gradient only if some tap meets no padding";
+  return {};
+}
+
 }  // namespace
 
 std::string refusal(const Problem& problem) {
   if (std::string reason = depthwise_refusal(problem); !reason.empty()) return reason;
+  if (problem.pass == Pass::backward) {
+    const std::string reason = refusal_of_backward(problem);
+    return reason.empty() ? refusal(as_swept(problem)) : reason;
+  }
   int64_t folded_taps = 1;
   for (const Axis& axis : problem.axes) {
     if (!folds(problem, axis)) continue;
@@ -128,16 +163,19 @@ std::string refusal(const Problem& problem) {
              "modes over less than half a window";
     }
   }
-  if (const Stencil s = untiled(problem); s.sums_source && !covers_source(problem, s)) {
+  if (const Stencil s = untiled(problem);
+      s.sums_source && !s.backward && !covers_source(problem, s)) {
     return "it sums a bias gradient over x only if some of its taps meet each element once";
   }
   return {};
 }
 
 Stencil untiled(const Problem& problem) {
-  Stencil stencil{.reversed = problem.pass == Pass::data,
-                  .multiplier = static_cast<int>(problem.out_channels),
-                  .sums_source = problem.pass == Pass::weight && problem.bias == Bias::x};
+  Stencil stencil{
+      .reversed = problem.pass == Pass::data,
+      .multiplier = static_cast<int>(problem.out_channels),
+      .sums_source = problem.db || (problem.pass == Pass::weight && problem.bias == Bias::x),
+      .backward = problem.dw.has_value()};
   for (int a = 0; a < 3; ++a) {
     const Axis& axis = problem.axes.at(a);
     const auto stride = static_cast<int>(axis.stride);
@@ -162,7 +200,8 @@ void for_each_tiling(const Problem& problem, const Stencil& base, const Recipe& 
          axis_choices(base.axes[a], a, spatial_rank(problem), target.sizes.at(2 + a))) {
       // The first block of taps sums the bias gradient.
       const bool covers = !base.sums_source || axis.first_covering_tap() + axis.down <= axis.taps;
-      if (covers && wanted.allows("tile", axis.outputs, kWidth - a) &&
+      const bool suits = !base.backward || suits_backward(problem, axis, problem.axes.at(a));
+      if (covers && suits && wanted.allows("tile", axis.outputs, kWidth - a) &&
           wanted.allows("taps", axis.taps, kWidth - a) &&
           place_border(axis, problem.axes.at(a), source.sizes.at(2 + a), target.sizes.at(2 + a))) {
         axes.push_back(axis);
@@ -181,8 +220,10 @@ void for_each_tiling(const Problem& problem, const Stencil& base, const Recipe& 
         stencil.axes[kHeight] = height;
         stencil.axes[kWidth] = width;
         const int outputs = stencil.outputs() * stencil.channels;
+        const int products = (base.backward ? 2 : 1) * outputs * stencil.block_taps() /
+                             (depth.up * height.up * width.up);
         if (outputs <= kMaxOutputs && stencil.block_taps() <= kMaxBlockTaps &&
-            outputs * stencil.block_taps() / (depth.up * height.up * width.up) <= kMaxProducts) {
+            products <= kMaxProducts) {
           visit(stencil);
         }
       }
@@ -201,7 +242,7 @@ Tiling::Tiling(const Problem& problem, const Stencil& s, int instructions_per_ac
   const View source = view(problem, source_of(problem));
   const View target = view(problem, target_of(problem));
   double blocks = s.gathered();
-  double products = s.outputs() * s.channels * s.block_taps();
+  double products = (s.backward ? 2 : 1) * s.outputs() * s.channels * s.block_taps();
   for (int a = 0; a < 3; ++a) {
     tiles.at(a) = tiles_along(s.axes[a], target.sizes.at(2 + a));
     if (!weight_pass) blocks *= blocks_run(s.axes[a], source.sizes.at(2 + a));
@@ -218,7 +259,7 @@ Tiling::Tiling(const Problem& problem, const Stencil& s, int instructions_per_ac
   const int outputs = s.outputs() * s.channels;
   const int lone = width.folds ? 0 : width.before + width.after;
   source_loads = blocks * rows * std::min(s.runs(width.taps) + lone, columns);
-  target_accesses = (problem.primal ? 2.0 : 1.0) * s.outputs() / s.target_run;
+  target_accesses = (problem.primal || s.backward ? 2.0 : 1.0) * s.outputs() / s.target_run;
   weight_loads = weight_pass ? 0 : blocks * s.block_pitch() * sum_size(problem.dtype) / 16;
 
   const int size = size_of(problem.dtype);
@@ -230,13 +271,18 @@ Tiling::Tiling(const Problem& problem, const Stencil& s, int instructions_per_ac
                  blocks * (words * products + kBlockInstructions + kRowInstructions * rows) +
                  (instructions_per_access + zeroing) * (source_loads + target_accesses) +
                  (weight_pass && problem.bias == Bias::none ? 0 : outputs);
+  if (s.backward && size == 2) instructions += outputs;
   if (has_moments(problem)) instructions += 5 * words * outputs + 2 * target_accesses;
-  instructions += words * prologue_instructions(problem) *
-                  (problem.primal ? outputs : blocks * rows * columns * s.channels);
+  instructions +=
+      words * prologue_instructions(problem) *
+      (problem.primal ? (s.backward ? 1.5 : 1) * outputs : blocks * rows * columns * s.channels);
   const int pairs =
       int{has_moments(problem)} + int{has_affine(problem)} + int{has_daffine(problem)};
-  const int fused =
-      2 * pairs * s.channels + std::min(lone, columns) + (problem.primal ? outputs / 2 : 0);
+  // Beside x and the weight's sums, the backward pass holds much of a window's loads at once.
+  const int backward =
+      s.backward ? outputs + s.sums() + rows * columns * s.channels * size / (8 * words) : 0;
+  const int fused = 2 * pairs * s.channels + std::min(lone, columns) +
+                    (problem.primal ? outputs / 2 : 0) + backward;
   resident_threads = gpu::resident_threads(
       kSpareRegisters + words * (outputs + s.sums() + fused + std::min(columns, 24) * s.channels));
 }
@@ -244,12 +290,60 @@ Tiling::Tiling(const Problem& problem, const Stencil& s, int instructions_per_ac
 double Tiling::fixed_instructions(const Problem& problem, int channels, int threads) const {
   constexpr double kStart = 90;
   constexpr double kPerStagedWeight = 25;
-  if (problem.pass == Pass::weight)
-    return kStart + 4.0 * stencil.sums() + 60.0 * std::max(1, stencil.sums() * channels / threads);
+  const double exchanging =
+      sums_gradients(problem)
+          ? 4.0 * stencil.sums() + 60.0 * std::max(1, stencil.sums() * channels / threads)
+          : 0;
+  if (problem.pass == Pass::weight) return kStart + exchanging;
   const double weights = 1.0 * channels * stencil.channels * stencil.gathered() * stencil.taps();
   const double merging =
       has_moments(problem) || has_daffine(problem) ? 100 + 40 * stencil.channels : 0;
-  return kStart + kPerStagedWeight * std::ceil(weights / threads) + merging;
+  return kStart + kPerStagedWeight * std::ceil(weights / threads) + merging + exchanging;
+}
+
+bool can_walk(const Problem& problem, const Stencil& s) {
+  const StencilAxis& depth = s.axes[kDepth];
+  // The compiler pairs lone 16-bit elements in registers, and so would wait for each load at once.
+  const bool has_words = s.channels * size_of(problem.dtype) >= 4;
+  return has_words && depth.kernel > 1 && depth.outputs == 1 &&
+         depth.down * depth.up * depth.dilation == 1 && s.tap_blocks() == 1 && s.gathered() == 1 &&
+         !s.sums_source && !s.backward && !has_prologue(problem) && !has_padding_modes(problem) &&
+         depth.kernel * s.outputs() * s.channels * s.taps() <= kMaxWalkProducts;
+}
+
+Tiling walking(const Problem& problem, Tiling tiling, int length) {
+  const Stencil& s = tiling.stencil;
+  const bool weight_pass = problem.pass == Pass::weight;
+  const int depth = s.axes[kDepth].kernel;
+  const int64_t slices = view(problem, target_of(problem)).sizes[2];
+  const int rows = inputs_read(s.axes[kHeight]);
+  const int window = rows * inputs_read(s.axes[kWidth]);
+  const int outputs = s.outputs() * s.channels;
+  const int size = size_of(problem.dtype);
+  const int words = sum_size(problem.dtype) / 4;
+  const int pack_words = std::max(1, s.channels * size / 4);
+  // A walk starts up on a window's depth less one. What is padding among those is skipped.
+  const double steps =
+      length + (depth - 1) * (1 - static_cast<double>(length) / static_cast<double>(slices));
+  const double products = 1.0 * outputs * s.taps() / (s.axes[kHeight].up * s.axes[kWidth].up);
+
+  tiling.walk = length;
+  tiling.tiles[kDepth] = static_cast<int>(ceil_div(slices, length));
+  tiling.source_loads = steps * window;
+  tiling.target_accesses *= length;
+  tiling.weight_loads *= steps;
+  const double converting = size == 2 ? (window + s.outputs()) * s.channels : 0;
+  const double moments = has_moments(problem) ? 5 * words * outputs : 0;
+  tiling.instructions =
+      3 * kTileInstructions + tiling.weight_loads +
+      steps * (words * products + converting + moments + outputs + kBlockInstructions +
+               2 * kRowInstructions * (rows + s.axes[kHeight].outputs) +
+               (1 + pack_words) * (window + s.outputs()));
+  const int fetched = weight_pass ? s.outputs() * pack_words : 0;
+  tiling.resident_threads = gpu::resident_threads(
+      kSpareRegisters + 2 * window * pack_words + fetched +
+      words * (depth * outputs + s.sums() + (has_moments(problem) ? 2 * s.channels : 0)));
+  return tiling;
 }
 
 std::vector<Tiling> most_promising(std::vector<Tiling> tilings, std::size_t count) {

@@ -1,66 +1,51 @@
-// Depthwise convolution with large filters on tensor cores: bf16 and f16, stride one, any rank, and
-// either layout on either side.
+// Depthwise convolution with large filters on tensor cores: bf16, f16 and f32, stride one, any
+// rank, and either layout on either side.
 //
-// A block keeps a few channels, with one warp or more for each, and walks a run of boxes. While the
-// warps multiply the box in shared memory, the next is on its way into registers. Up to about 13x13
-// it is bound by memory and by shared memory, and beyond that by the tensor cores.
+// A block keeps a few channels, with one warp or more for each, and walks a run of boxes. With two
+// stages, the next box is on its way while the warps multiply this one. Up to about 13x13 it is
+// bound by memory, and beyond that by the tensor cores.
 #pragma once
 
-#include "backends/gpu/families/depthwise_toeplitz/forward.cuh"
+#include "backends/gpu/families/depthwise_toeplitz/jobs.cuh"
 #include "backends/gpu/families/depthwise_toeplitz/plane_loader.cuh"
-#include "backends/gpu/families/depthwise_toeplitz/weight_grad.cuh"
 
 namespace faltung::gpu::kernels {
 
-template <class T, ToeplitzConfig kConfig, template <class, ToeplitzConfig> class Worker>
+template <class T, ToeplitzConfig kConfig>
 void depthwise_bands(const Pointers& pointers, const ToeplitzArguments& arguments) {
   constexpr ToeplitzConfig b = kConfig;
-  constexpr bool kWrites = Worker<T, kConfig>::kWritesTarget;
-  constexpr bool kReadsTarget = !kWrites || b.accumulate;
-  const ToeplitzWarp<kConfig> warp(arguments);
-  T* const shared = reinterpret_cast<T*>(shared_memory());
-  PlaneLoader<T, kConfig.source, b.threads(), kHasBorders> source(
-      b.reversed ? pointers.y : pointers.x, arguments.source, arguments, shared + b.source_start());
-  PlaneLoader<T, kConfig.target, b.threads(), false> target(
-      b.reversed ? pointers.x : pointers.y, arguments.target, arguments, shared + b.target_start());
-
-  const auto origin_of = [&](int job) {
-    constexpr SmemPlanes planes = kConfig.target;
-    Origin origin{.channel = warp.first_channel};
-#pragma unroll
-    for (int a = 2; a >= 0; --a) origin.at[a] = arguments.boxes[a].divmod(job) * planes.extent[a];
-    origin.sample = job * planes.samples;
-    return origin;
-  };
-  const auto fetch = [&](int job) {
-    constexpr ToeplitzConfig config = kConfig;
-    Origin origin = origin_of(job);
-    if constexpr (kReadsTarget) target.fetch(origin);
-#pragma unroll
-    for (int a = 0; a < 3; ++a) origin.at[a] = config.origin(a, origin.at[a]);
-    source.fetch(origin);
+  constexpr bool kReadsTarget = b.weight_pass || b.accumulate;
+  const bool reversed = arguments.problem.epilogue.writes_x;
+  const ToeplitzJobs<T, kConfig> jobs{arguments};
+  PlaneLoader<T, kConfig.source, kHasBorders> source(reversed ? pointers.y : pointers.x,
+                                                     arguments.source, arguments);
+  PlaneLoader<T, kConfig.target, false> target(reversed ? pointers.x : pointers.y, arguments.target,
+                                               arguments);
+  const auto fetch = [&](int job, int stage) {
+    if constexpr (kReadsTarget) target.fetch(jobs.target_origin(job), jobs.target_box(stage));
+    source.fetch(jobs.source_origin(job), jobs.source_box(stage));
   };
 
-  const int first = warp.split * arguments.jobs_per_split;
-  const int end = min(first + arguments.jobs_per_split, arguments.jobs);
-  fetch(first);
-  for (int i = threadIdx.x; i < b.source_start(); i += b.threads()) shared[i] = {};
-  Worker<T, kConfig> worker(pointers, arguments, warp);
-  if constexpr (b.reversed) {
-    if (worker.finishes_directly(pointers, arguments)) return;
+  fetch(jobs.first, 0);
+  jobs.write_zeros();
+  typename ToeplitzJobs<T, kConfig>::Worker worker(pointers, arguments, jobs.warp);
+  if constexpr (!b.weight_pass) {
+    if (worker.finishes_directly(pointers, arguments)) return await_copies();
   }
 
 #pragma unroll 1
-  for (int job = first; job < end; ++job) {
-    // Move the waiting box from registers to shared memory.
-    source.deposit();
-    if constexpr (kReadsTarget) target.deposit();
+  for (int job = jobs.first; job < jobs.end; ++job) {
+    const int stage = (job - jobs.first) & (b.stages - 1);
+    // Wait until the box is in shared memory.
+    source.deposit(jobs.source_box(stage));
+    if constexpr (kReadsTarget) target.deposit(jobs.target_box(stage));
     __syncthreads();
-    // Start loading the next box, and multiply this one meanwhile.
-    if (job + 1 < end) fetch(job + 1);
-    worker.work();
+    // Multiply it, and start loading the next one as soon as there is room for that.
+    if (b.stages == 2 && job + 1 < jobs.end) fetch(job + 1, stage ^ 1);
+    worker.work(stage);
     __syncthreads();
-    if constexpr (kWrites) target.flush(origin_of(job));
+    if (b.stages == 1 && job + 1 < jobs.end) fetch(job + 1, 0);
+    if constexpr (!b.weight_pass) target.flush(jobs.target_origin(job), jobs.target_box(0));
   }
   worker.finish(pointers, arguments);
 }
