@@ -246,9 +246,8 @@ TEST(SmallGpuPointwise, InputsOfTheEpilogueConform) {
 }
 
 TEST(SmallGpuPointwise, OddPlanesConform) {
-  check_pointwise(
-      {"forward bf16 kernel=1 bias=y", "data f16 kernel=1 accumulate", "weight bf16 kernel=1"},
-      {"n=7 c=264 k=200 in=7x7 out=7x7", "n=2 c=70 k=131 in=301 out=301"});
+  check_pointwise({"forward bf16 kernel=1 bias=y", "data f16 kernel=1 accumulate"},
+                  {"n=7 c=264 k=200 in=7x7 out=7x7", "n=2 c=70 k=131 in=301 out=301"});
   check_pointwise({"forward f16 kernel=1", "data bf16 kernel=1"}, {"n=9 c=131 k=140 in=40 out=40"});
 }
 
@@ -261,7 +260,7 @@ TEST(SmallGpuPointwise, StridedDataPassesConform) {
 TEST(SmallGpuPointwise, PatchesConform) {
   check_pointwise({"forward bf16 bias=y", "weight f16"},
                   {"n=9 c=3 k=136 in=40x48 out=5x6 kernel=8 stride=8",
-                   "n=11 c=5 k=72 in=23x44 out=7x7 kernel=3x6 stride=3x6"});
+                   "n=11 c=5 k=72 in=20x44 out=6x7 kernel=3x6 stride=3x6"});
 }
 
 TEST(SmallGpuPointwise, Tf32WeightPassesConform) {

@@ -28,10 +28,15 @@ constexpr int64_t kMaxPositions = kMaxCount / 2;
 constexpr int kShortestCopy = 4;
 /// Copies of less than a chunk pass through the L1 cache, and need room there.
 constexpr int kCacheRoom = 32 << 10;
-/// For each halving of a copy's width.
-constexpr double kNarrowSurcharge = 0.58;
 /// A warp's taps share a line of x if they reach no further than this.
 constexpr int kLongestReach = 32;
+
+// These were fitted to the timings in suite/results/h100_flat.csv.
+constexpr double kRequestsPerLine = 1.95;
+constexpr double kNarrowSurcharge = 0.67;  ///< For each halving of a copy's width.
+/// Of the producer: to find a role or to copy a round of its lines, and for one copy of y.
+constexpr double kRoleInstructions = 90;
+constexpr double kCopyInstructions = 5.3;
 
 /// How the registers are shared out, and what a consumer needs beside its sums and operands.
 struct Team {
@@ -154,7 +159,7 @@ Counts counts_of(const Problem& problem, const FlatGradConfig& config) {
   const double x_bytes = 1.0 * config.warps() * kLines * config.x_accesses * config.x_bytes;
   const double y_bytes = config.y_tile().bytes();
   const auto requests = [](double bytes, int access) {
-    return bytes / kernels::kLongestLine *
+    return kRequestsPerLine * bytes / kernels::kLongestLine *
            (1 + kNarrowSurcharge * std::log2(1.0 * kChunkBytes / access));
   };
   Counts counts{.hides_stores = true, .groups = 1.0 * config.strips};
@@ -162,6 +167,9 @@ Counts counts_of(const Problem& problem, const FlatGradConfig& config) {
   if (is_wide) counts.shared_bytes += 2 * y_bytes;
   counts.cached_bytes = x_bytes + y_bytes;
   counts.fill_requests = requests(x_bytes, config.x_bytes) + requests(y_bytes, config.y_bytes);
+  counts.fill_instructions =
+      kRoleInstructions * pipeline.consumers * (1.0 + ceil_div(config.x_accesses, 32)) +
+      kCopyInstructions * y_bytes / config.y_bytes / kernels::kWarpgroupThreads;
   counts.source_waits = 1.0 / (pipeline.stages - (is_wide ? 2 : 1));
   counts.first_bytes = config.stage_bytes();
   return counts;

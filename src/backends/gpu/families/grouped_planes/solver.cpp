@@ -44,6 +44,12 @@ constexpr int kMostWarps = 16;
 /// What a thread needs beside its weights, its sums and the rows that it has loaded.
 constexpr int kSpareRegisters = 36;
 
+// These were fitted to the timings in suite/results/h100_grouped_planes.csv.
+constexpr double kSlotsPerInstruction = 1.5;
+constexpr double kProductPrice = 1.3;
+constexpr double kWaitsPerJob = 3.4;  ///< With one stage.
+constexpr double kDrainingJobs = 4.7;
+
 /// The elements in the longest aligned access to whole planes, or zero if they are not contiguous.
 int plane_vector(const Problem& problem, Operand operand) {
   const auto [sizes, strides] = view(problem, operand);
@@ -54,6 +60,7 @@ int plane_vector(const Problem& problem, Operand operand) {
 
 std::string refusal(const Problem& problem) {
   if (problem.dtype == DType::f64) return "it does not take f64";
+  if (problem.groups == 1) return "layers without groups have better kernels";
   if ((problem.in_channels | problem.out_channels) % kQuad != 0 ||
       std::max(problem.in_channels, problem.out_channels) > kWidestGroup) {
     return "it takes groups of up to 32 channels, in fours";
@@ -335,18 +342,18 @@ class Enumeration {
     const double own_weights = 1.0 * g.group_weights() / g.threads();
 
     const auto jobs = static_cast<double>(length);
-    workload.instructions = 300 + 10 * own_weights + jobs * job_instructions;
+    workload.instructions = 300 + 10 * own_weights + kSlotsPerInstruction * jobs * job_instructions;
     workload.shared_cycles =
         jobs * (static_cast<double>(sets) * accesses + bytes / 2 / g.threads());
-    workload.matrix_products = jobs * static_cast<double>(sets) * products() / 2;
-    workload.waits = 2 + 2 * jobs / g.stages;
+    workload.matrix_products = jobs * static_cast<double>(sets) * products() * kProductPrice;
+    workload.waits = 2 + kWaitsPerJob * jobs / g.stages;
     workload.bytes = bytes_moved(problem_);
     workload.reread_bytes =
         std::max(0.0, bytes * arguments.jobs * problem_.groups - workload.bytes);
-    // Memory is idle while the last job is multiplied.
+    // Memory is idle while the last jobs are multiplied.
     const double drain = job_instructions * static_cast<double>(workload.blocks) * g.threads() /
                          hardware_.issue_rate() / g.stages;
-    next_.seconds = workload.seconds(hardware_) + drain;
+    next_.seconds = workload.seconds(hardware_) + kDrainingJobs * drain;
     if (weight_pass_) next_.seconds += split_k_seconds(problem_, arguments.splits, hardware_);
   }
 

@@ -39,6 +39,7 @@ constexpr int kMinRegisters = 24;
 constexpr double kMultiplyAddsPerCycle = 1840;
 constexpr double kBytesPerCycle = 40;
 constexpr double kNarrowSurcharge = 0.58;  ///< For each halving of a copy's width.
+constexpr double kRegisterPrice = 1.5;     ///< Of a copy through registers, beyond that.
 constexpr double kIterationCycles = 134;
 constexpr double kStoreCycles = 0.105;  ///< For each sum.
 
@@ -218,7 +219,8 @@ bool divide_work(Schedule& schedule, const Problem& problem, const Hardware& har
 
   const auto sums = static_cast<double>(rows * shape.columns);
   const auto copying = [](const kernels::SwizzledTile& tile, int vector) {
-    return tile.bytes() * (1 + kNarrowSurcharge * std::log2(8.0 / vector)) / kBytesPerCycle;
+    return tile.bytes() * (1 + kNarrowSurcharge * std::log2(8.0 / vector)) *
+           (vector == 1 ? kRegisterPrice : 1) / kBytesPerCycle;
   };
   const double k_tile =
       kIterationCycles + smooth_max(sums * kStrip / kMultiplyAddsPerCycle,
@@ -269,6 +271,10 @@ ProgramOffer offer_pointwise(const Problem& problem, const Hardware& hardware,
   if (spatial_rank(merged) > 1 || !left || !right || !result) {
     return ProgramOffer::decline("it needs planes and filters that are contiguous");
   }
+
+  // Through registers, two operands would take several times as long as their product.
+  if (weight_pass && (left->vector == 1 || (right->vector == 1 && !has_patches)))
+    return ProgramOffer::decline("its weight pass needs planes that are aligned in pairs");
 
   kernels::PointwiseArguments arguments{.left = left->matrix,
                                         .right = right->matrix,
