@@ -16,7 +16,7 @@
 namespace faltung::gpu::kernels {
 
 FALTUNG_LITERAL(PointwiseConfig, weight_pass, reversed, pipeline, columns, left_vector,
-                right_vector, result_vector, accumulate)
+                right_vector, result_vector, accumulate, row_stride, patches)
 
 }  // namespace faltung::gpu::kernels
 
@@ -39,6 +39,7 @@ constexpr int kMinRegisters = 24;
 constexpr double kMultiplyAddsPerCycle = 1840;
 constexpr double kBytesPerCycle = 40;
 constexpr double kNarrowSurcharge = 0.58;  ///< For each halving of a copy's width.
+constexpr double kRegisterPrice = 1.5;     ///< Of a copy through registers, beyond that.
 constexpr double kIterationCycles = 134;
 constexpr double kStoreCycles = 0.105;  ///< For each sum.
 
@@ -69,12 +70,84 @@ std::optional<Access> access_of(const Problem& merged, Operand operand) {
                 static_cast<int>(steps & -steps)};
 }
 
+/// The elements in the longest aligned access to the rows of x, or zero if they are not contiguous.
+int row_vector(const Problem& problem) {
+  const auto [sizes, strides] = view(problem, Operand::x);
+  if (strides[4] != 1) return 0;
+  return dividing_power_of_two(strides[0] | strides[1] | strides[3] | sizes[4],
+                               problem.x.alignment / size_of(problem.dtype));
+}
+
+/// Whether it is the data pass of a layer that only takes every second column, and perhaps row.
+bool only_skips(const Problem& problem) {
+  const auto& [depth, height, width] = problem.axes;
+  const auto skips = [](const Axis& axis, int64_t stride) {
+    return axis == Axis{.in = stride * axis.out, .out = axis.out, .stride = stride};
+  };
+  return problem.pass == Pass::data && depth == Axis{} && (skips(height, 1) || skips(height, 2)) &&
+         skips(width, 2) && problem.bias == Bias::none && !problem.accumulate &&
+         !problem.residual && row_vector(problem) >= 2 &&
+         std::max(std::abs(problem.x.channel), std::abs(problem.x.spatial[kHeight])) <= kMaxCount;
+}
+
+/// The elements in the longest aligned access to the rows of a patch.
+int patch_vector(const Problem& problem) {
+  const Layout& x = problem.x;
+  return dividing_power_of_two(
+      x.outer | x.channel | x.spatial[kHeight] | problem.axes[kWidth].kernel,
+      x.alignment / size_of(problem.dtype));
+}
+
+/// Whether it reads patches of 16-bit elements that lie side by side.
+bool reads_patches(const Problem& problem) {
+  const View x = view(problem, Operand::x);
+  const auto is_cut_up = [](const Axis& axis) {
+    return span(axis) == axis.kernel && axis.pad == 0 && axis.in >= axis.out * axis.kernel &&
+           (axis.stride == axis.kernel || axis.out == 1);
+  };
+  return problem.pass != Pass::data && size_of(problem.dtype) == 2 && spatial_rank(problem) < 3 &&
+         std::ranges::all_of(problem.axes, is_cut_up) && x.strides[4] == 1 &&
+         patch_vector(problem) >= 2 && is_dense(problem, Operand::w, Channels::first) &&
+         x.max_offset() - x.min_offset() <= 2 * kMaxCount;
+}
+
+/// The same product, as if x had one position for each window, with all its elements as channels.
+Problem as_pointwise(const Problem& problem) {
+  Problem plain = problem;
+  plain.in_channels *= taps(problem);
+  for (Axis& axis : plain.axes) axis = {.in = axis.out, .out = axis.out};
+  plain.x = dense_layout(plain, Operand::x, Channels::first);
+  if (taps(problem) > 1)
+    plain.w = {.outer = problem.w.outer, .channel = 1, .alignment = problem.w.alignment};
+  return canonical(plain);
+}
+
+/// What a kernel needs to know of x if that is not a matrix.
+void describe_windows(const Problem& problem, kernels::PointwiseArguments& arguments) {
+  const auto& [depth, height, width] = problem.axes;
+  const Layout& x = problem.x;
+  const int64_t row = x.spatial[kHeight];
+  if (problem.pass == Pass::data) {
+    arguments.result.line_bytes = static_cast<int>(2 * x.channel);
+    arguments.strided = {height.out, width.out, x.outer, static_cast<int>(2 * row)};
+    return;
+  }
+  arguments.patches = {arguments.right.length,
+                       height.out,
+                       width.out,
+                       static_cast<int>(x.outer),
+                       static_cast<int>(height.kernel * row),
+                       static_cast<int>(width.kernel)};
+  arguments.patch_elements = {arguments.right.lines,       height.kernel,         width.kernel,
+                              static_cast<int>(x.channel), static_cast<int>(row), 1};
+}
+
 std::string refusal(const Problem& problem) {
   const bool weight_pass = problem.pass == Pass::weight;
   if (problem.dtype == DType::f64) return "it does not take f64";
   if (problem.dtype == DType::f32 && !weight_pass) return "in f32 it takes only the weight pass";
   if (!is_pointwise(problem) || problem.groups > 1)
-    return "it takes only ungrouped pointwise layers";
+    return "it takes only ungrouped pointwise layers and patches";
   if (weight_pass && problem.in_channels % 2 != 0) return "it sums pairs of channels";
   if (std::max(problem.in_channels, problem.out_channels) > kMaxTensorCoreTerms) {
     return "it takes up to 2^17 channels";
@@ -106,7 +179,9 @@ bool share_resources(PointwiseConfig& shape, DType dtype, const Hardware& hardwa
   if (sums + kSpareRegisters > kEvenRegisters) {
     pipeline.consumer_registers = sums + kSpareRegisters;
     pipeline.producer_registers = 3 * kEvenRegisters - 2 * pipeline.consumer_registers;
-    const int held = shape.loads_registers() || dtype == DType::f32 ? kernels::kHeldElements : 0;
+    const int held = shape.loads_registers() || shape.patches || dtype == DType::f32
+                         ? kernels::kHeldElements
+                         : 0;
     if (pipeline.producer_registers < kMinRegisters + held) return false;
   }
   pipeline.stages = 0;
@@ -144,14 +219,16 @@ bool divide_work(Schedule& schedule, const Problem& problem, const Hardware& har
 
   const auto sums = static_cast<double>(rows * shape.columns);
   const auto copying = [](const kernels::SwizzledTile& tile, int vector) {
-    return tile.bytes() * (1 + kNarrowSurcharge * std::log2(8.0 / vector)) / kBytesPerCycle;
+    return tile.bytes() * (1 + kNarrowSurcharge * std::log2(8.0 / vector)) *
+           (vector == 1 ? kRegisterPrice : 1) / kBytesPerCycle;
   };
   const double k_tile =
       kIterationCycles + smooth_max(sums * kStrip / kMultiplyAddsPerCycle,
                                     copying(shape.left(), shape.left_vector) +
                                         copying(shape.right(), shape.right_vector));
   const double cycles = static_cast<double>(ceil_div(arguments.jobs, hardware.multiprocessors)) *
-                        (static_cast<double>(k_tiles) * k_tile + kStoreCycles * sums);
+                        (static_cast<double>(k_tiles) * k_tile +
+                         kStoreCycles * sums * std::max(2 * shape.row_stride, 1));
   schedule.seconds = kLaunchSeconds +
                      smooth_max(cycles / hardware.clock, bytes_moved(problem) / hardware.bandwidth);
   if (shape.weight_pass) schedule.seconds += split_k_seconds(problem, schedule.splits, hardware);
@@ -181,10 +258,13 @@ Program program_of(const Schedule& schedule, const Problem& problem, const Hardw
 ProgramOffer offer_pointwise(const Problem& problem, const Hardware& hardware,
                              const Recipe& wanted) {
   if (hardware.capability != 90) return ProgramOffer::decline("it needs sm_90a");
-  if (std::string reason = refusal(problem); !reason.empty()) return ProgramOffer::decline(reason);
+  const bool is_strided = only_skips(problem);
+  const bool has_patches = reads_patches(problem);
+  const Problem plain = is_strided || has_patches ? as_pointwise(problem) : problem;
+  if (std::string reason = refusal(plain); !reason.empty()) return ProgramOffer::decline(reason);
   const bool weight_pass = problem.pass == Pass::weight;
   const bool reversed = problem.pass == Pass::data;
-  const Problem merged = with_merged_axes(problem);
+  const Problem merged = with_merged_axes(plain);
   const auto left = access_of(merged, weight_pass ? Operand::y : Operand::w);
   const auto right = access_of(merged, source_of(problem));
   const auto result = weight_pass ? right : access_of(merged, written(problem));
@@ -192,21 +272,32 @@ ProgramOffer offer_pointwise(const Problem& problem, const Hardware& hardware,
     return ProgramOffer::decline("it needs planes and filters that are contiguous");
   }
 
+  // Through registers, two operands would take several times as long as their product.
+  if (weight_pass && (left->vector == 1 || (right->vector == 1 && !has_patches)))
+    return ProgramOffer::decline("its weight pass needs planes that are aligned in pairs");
+
+  kernels::PointwiseArguments arguments{.left = left->matrix,
+                                        .right = right->matrix,
+                                        .result = result->matrix,
+                                        .epilogue = device_problem(problem).epilogue};
+  if (is_strided || has_patches) describe_windows(problem, arguments);
+  const int row_stride = is_strided ? static_cast<int>(problem.axes[kHeight].stride) : 0;
+
   std::vector<Schedule> schedules;
   for (const int matrices : {1, 2}) {
     for (const int columns : {64, 128, 192, 256}) {
-      Schedule schedule{.shape = {.weight_pass = weight_pass,
-                                  .reversed = reversed,
-                                  .pipeline = {.wgmma = true, .consumers = 2, .matrices = matrices},
-                                  .columns = columns,
-                                  .left_vector = left->vector,
-                                  .right_vector = right->vector,
-                                  .result_vector = result->vector,
-                                  .accumulate = problem.accumulate && !weight_pass},
-                        .arguments = {.left = left->matrix,
-                                      .right = right->matrix,
-                                      .result = result->matrix,
-                                      .epilogue = device_problem(problem).epilogue}};
+      Schedule schedule{
+          .shape = {.weight_pass = weight_pass,
+                    .reversed = reversed,
+                    .pipeline = {.wgmma = true, .consumers = 2, .matrices = matrices},
+                    .columns = columns,
+                    .left_vector = left->vector,
+                    .right_vector = has_patches ? patch_vector(problem) : right->vector,
+                    .result_vector = is_strided ? row_vector(problem) / 2 : result->vector,
+                    .accumulate = problem.accumulate && !weight_pass,
+                    .row_stride = row_stride,
+                    .patches = has_patches},
+          .arguments = arguments};
       if (share_resources(schedule.shape, problem.dtype, hardware) &&
           divide_work(schedule, problem, hardware)) {
         schedules.push_back(schedule);
