@@ -27,7 +27,7 @@ class LoadedProgram {
           {gpu.function(launch.source),
            {static_cast<unsigned>(launch.blocks), static_cast<unsigned>(launch.threads),
             static_cast<unsigned>(launch.shared_bytes)},
-           launch.dependent_launch,
+           launch.waits_itself,
            launch.arguments});
       if (!launch.mappings.empty()) encode_maps(launch, launches_.back());
     }

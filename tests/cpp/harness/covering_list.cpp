@@ -9,6 +9,7 @@
 #include "backends/gpu/families/elementwise/copy.hpp"
 #include "backends/gpu/families/gap_repair/program.hpp"
 #include "backends/gpu/families/norm/program.hpp"
+#include "harness/environment.hpp"
 #include "harness/norms.hpp"
 #include "harness/problems.hpp"
 #include "problem/features.hpp"
@@ -96,6 +97,9 @@ std::map<gpu::KernelSource, Traits> draw_kernels(const gpu::Hardware& hardware) 
     add(gpu::gap_repair_program({}, problem.dtype));
     add(gpu::decode_program({}, problem.dtype));
   }
+  // Hardly any random problem has the whole planes that this kernel takes.
+  const Problem flat = parse_problem("weight f32 n=4 c=64 k=64 in=14x14 out=14x14 kernel=3 pad=1");
+  std::ranges::for_each(programs_of(solver_named("cuda.wgmma"), canonical(flat), hardware), add);
   return kernels;
 }
 

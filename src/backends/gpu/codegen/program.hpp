@@ -44,7 +44,7 @@ struct Launch {
   /// Every launch may start before the one ahead of it has ended, and its kernel first waits for
   /// that. This says that the template does the waiting itself, after work that does not depend on
   /// the program's previous launch. A program's first launch never does.
-  bool dependent_launch = false;
+  bool waits_itself = false;
   /// The arguments start with a TensorMap for each of these, which each run points at its tensor.
   std::vector<TensorMapping> mappings;
 };

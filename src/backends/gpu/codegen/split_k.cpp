@@ -50,7 +50,7 @@ void add_split_k_reduction(Program& program, const Problem& whole, int64_t split
        .threads = kThreads,
        .shared_bytes = kernels::kResolverBytes + kThreads * sum_size(problem.dtype),
        .arguments = as_bytes(arguments),
-       .dependent_launch = true});
+       .waits_itself = true});
   program.workspace_size = splits * sums_of(problem) * sum_size(problem.dtype);
   program.cost += split_k_seconds(problem, splits, hardware);
 }

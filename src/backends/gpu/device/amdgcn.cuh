@@ -24,6 +24,10 @@ inline float quick_exp(float value) { return __expf(value); }
 inline float quick_inverse(float value) { return __fdividef(1, value); }
 
 inline unsigned opaque(unsigned value) { return value; }
+template <class T>
+T* opaque_global(T* address) {
+  return address;
+}
 
 /// No launch starts early.
 inline void launch_dependents() {}

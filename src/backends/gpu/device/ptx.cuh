@@ -69,6 +69,15 @@ inline unsigned opaque(unsigned value) {
   return value;
 }
 
+/// Hides how an address in global memory came about. NVRTC otherwise stores a pack of f32 at the
+/// very start of a row one element at a time.
+template <class T>
+T* opaque_global(T* address) {
+  asm("" : "+l"(address));
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
+
 /// `count` steps of `bytes` on from an address in global memory, in one instruction. Left to itself
 /// the compiler takes up to four.
 template <class T>

@@ -73,7 +73,7 @@ void CausalFilter::finish(Program& program, const kernels::CausalArguments& argu
   if (sums_taps()) {
     const int64_t sums = (taps + 1) * problem.groups;
     add("causal_reduce", kernels::literal(problem.pass == Pass::backward), sums);
-    program.launches.back().dependent_launch = true;
+    program.launches.back().waits_itself = true;
     program.workspace_size = arguments.parts * sums * sum_size(problem.dtype);
   }
   if (has(to.history)) {

@@ -34,17 +34,6 @@ struct Image {
   int extent[3];
 };
 
-/// Hides how an address in global memory came about. NVRTC otherwise stores a pack of f32 at the
-/// very start of a row one element at a time.
-template <class T>
-T* opaque_global(T* address) {
-#ifndef __HIP__
-  asm("" : "+l"(address));
-  __builtin_assume(__isGlobal(address));
-#endif
-  return address;
-}
-
 /// Rows of kCount packs, kSpacing pixels apart, from some origin in an image on. Packs that lie
 /// outside the image read as zero and are not written.
 template <int kPack, int kCount, int kSpacing, class T, class Index, int kPixel>

@@ -102,7 +102,7 @@ Launch unpacking(const Tiling& tiling, const kernels::GemmArguments& work) {
           kernels::kResolverBytes + kLongestRun * kWeightThreads * sum_size(tiling.problem->dtype),
       .arguments = as_bytes(kernels::GemmWeightsArguments{
           .work = work, .gemm = tiling.gemm, .run = run, .lanes = lanes, .taps_first = taps_first}),
-      .dependent_launch = true};
+      .waits_itself = true};
 }
 
 }  // namespace
@@ -119,7 +119,7 @@ Program program_of(const Tiling& tiling, int64_t splits) {
       .threads = g.pipeline.threads(),
       .shared_bytes = g.shared_bytes(tiling.weight_pass()),
       .arguments = as_bytes(work),
-      .dependent_launch = !tiling.weight_pass()};
+      .waits_itself = !tiling.weight_pass()};
   return {.options = options_of(tiling, splits),
           .launches = tiling.weight_pass() ? std::vector{product, unpacking(tiling, work)}
                                            : std::vector{packing(tiling, work), product},

@@ -372,7 +372,7 @@ Program program_of(const Layer& layer, const ForwardSchedule& schedule) {
                  .threads = config.pipeline.threads(),
                  .shared_bytes = config.shared_bytes(),
                  .arguments = as_bytes(arguments),
-                 .dependent_launch = arguments.weights.is_packed,
+                 .waits_itself = arguments.weights.is_packed,
                  .mappings = mappings_of(layer, config)};
   product.source.text.insert(0,
                              instruction(dtype, config.columns, config.weights_transposed, false));

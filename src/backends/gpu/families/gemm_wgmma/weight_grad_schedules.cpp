@@ -218,7 +218,7 @@ Launch reduction(const Layer& layer, int64_t splits) {
           .threads = kThreads,
           .shared_bytes = kernels::kResolverBytes + kRun * kThreads * sum_size(layer.problem.dtype),
           .arguments = as_bytes(arguments),
-          .dependent_launch = true};
+          .waits_itself = true};
 }
 
 void for_each_schedule(const Layer& layer, const Hardware& hardware, const Recipe& wanted,

@@ -135,8 +135,8 @@ Tiling tile(const Norm& norm) {
   return by_samples ? samples : planes;
 }
 
-Launch dependent(Launch launch) {
-  launch.dependent_launch = true;
+Launch waiting_itself(Launch launch) {
+  launch.waits_itself = true;
   return launch;
 }
 
@@ -144,12 +144,12 @@ Launch dependent(Launch launch) {
 Launch merging(const Instantiation& kernel, const SetLayout& layout, int64_t partials_offset) {
   const int64_t lanes = std::min(floor_power(layout.partials_per_set() / 2), kThreads);
   const int64_t sets_per_block = kThreads / lanes;
-  return dependent({.source = instantiate(kernel),
-                    .blocks = ceil_div(layout.sets, sets_per_block),
-                    .threads = kThreads,
-                    .shared_bytes = static_cast<int>(3 * kThreads * sum_size(kernel.dtype)),
-                    .arguments = as_bytes(kernels::MergeArguments{
-                        layout, partials_offset, static_cast<int>(sets_per_block)})});
+  return waiting_itself({.source = instantiate(kernel),
+                         .blocks = ceil_div(layout.sets, sets_per_block),
+                         .threads = kThreads,
+                         .shared_bytes = static_cast<int>(3 * kThreads * sum_size(kernel.dtype)),
+                         .arguments = as_bytes(kernels::MergeArguments{
+                             layout, partials_offset, static_cast<int>(sets_per_block)})});
 }
 
 class NormProgram {
@@ -183,13 +183,14 @@ class NormProgram {
       return {over_tiles("norm_apply", splits_to_apply())};
     if (norm_.has(moments)) {
       std::vector launches{merge_given()};
-      if (norm_.has(y)) launches.push_back(dependent(over_tiles("norm_apply", splits_to_apply())));
+      if (norm_.has(y))
+        launches.push_back(waiting_itself(over_tiles("norm_apply", splits_to_apply())));
       return launches;
     }
     if (!norm_.has(y)) return {over_tiles("norm_moments", splits_), merge(workspace_.layout)};
     if (is_whole()) return {over_tiles("norm_forward", 1)};
     return {over_tiles("norm_moments", splits_), merge(workspace_.layout),
-            dependent(over_tiles("norm_apply", splits_to_apply()))};
+            waiting_itself(over_tiles("norm_apply", splits_to_apply()))};
   }
 
   [[nodiscard]] std::vector<Launch> backward() const {
@@ -200,7 +201,7 @@ class NormProgram {
                              : over_tiles(is_one ? "norm_backward" : "norm_products", splits_)};
     if (applies && !is_one) {
       if (!norm_.has(sums)) launches.push_back(merge(workspace_.layout));
-      launches.push_back(dependent(over_tiles("norm_gradient", splits_to_apply())));
+      launches.push_back(waiting_itself(over_tiles("norm_gradient", splits_to_apply())));
     }
     if (merges_parameters_apart(norm_)) launches.push_back(merge(workspace_.layout.by_parameter()));
     return launches;
@@ -280,7 +281,7 @@ class NormProgram {
   /// As a program's first launch, which follows whatever came before.
   [[nodiscard]] Launch merge_given() const {
     Launch first = merge(workspace_.layout);
-    first.dependent_launch = false;
+    first.waits_itself = false;
     return first;
   }
 

@@ -92,7 +92,7 @@ Program program_of(const Schedule& schedule, const Problem& problem, const Hardw
          .blocks = ceil_div(positions, int64_t{kAddingThreads} * kernels::kThinAddedPositions),
          .threads = kAddingThreads,
          .arguments = as_bytes(arguments),
-         .dependent_launch = true});
+         .waits_itself = true});
     program.workspace_size = jobs * config.box_pitch() * sum_size(problem.dtype);
   }
   program.cost = seconds;
