@@ -229,6 +229,22 @@ void check_on_a_gpu(const std::vector<Problem>& problems, ProgramChoice* choose 
   check_chosen_programs(problems, choose, 90, 90);
 }
 
+/// The last bundle has 32 of its 64 channels, so a whole line of 32 lies past the tensor's end.
+TEST(Wgmma, LoadsOfAShortBundleCheckTheirChannels) {
+  for (const char* pass : {"forward", "data", "weight"}) {
+    const Problem problem = canonical(
+        parse_problem(concat(pass, " f16 g=6 c=16 k=16 in=7x14 out=7x14 kernel=3 pad=1")));
+    const auto programs =
+        programs_of(solver_named("cuda.wgmma"), problem, kSmallHopper, gpu::Recipe("", true));
+    EXPECT_FALSE(programs.empty());
+    for (const gpu::Program& program : programs) {
+      const gpu::Launch& product =
+          problem.pass == Pass::weight ? program.launches.front() : program.launches.back();
+      EXPECT_EQ(product.source.text.find(".ragged = false"), std::string::npos) << program.options;
+    }
+  }
+}
+
 TEST(Wgmma, ProgramsConformOnAGpu) { check_on_a_gpu(layers()); }
 
 TEST(Wgmma, GroupedProgramsConformOnAGpu) { check_on_a_gpu(grouped_layers()); }

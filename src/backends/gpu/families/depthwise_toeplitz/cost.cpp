@@ -47,8 +47,10 @@ int registers(const ToeplitzConfig& config) {
 
 int shared_bytes(const ToeplitzConfig& config) {
   const int boxes = config.element_bytes * config.tables_start();
-  if (config.weight_pass)
-    return std::max(boxes, 4 * config.exchange_size() * config.threads() / kWarp);
+  if (config.weight_pass) {
+    const int exchanges = 4 * config.exchange_size() * config.threads() / kWarp;
+    return std::max(boxes, config.element_bytes * config.source_start() + exchanges);
+  }
   const int64_t entries = int64_t{config.channels()} * config.axes[kDepth].kernel *
                           config.filter_pairs() * config.table_size();
   return static_cast<int>(std::min<int64_t>(boxes + 4 * config.element_bytes * entries, 1 << 30));

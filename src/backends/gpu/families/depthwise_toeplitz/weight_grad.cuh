@@ -57,8 +57,10 @@ class ToeplitzWeightGrad {
         static_cast<float*>(pointers.workspace) +
         (Long{warp_.split} * b.tile_warps + warp_.tile) *
             (weights + (arguments.problem.epilogue.bias ? arguments.channels : 0));
+    // Hazard: a barrier's memory is not ours to reuse. The hardware may write to it at any time.
     float* const exchange =
-        reinterpret_cast<float*>(shared_memory()) + warp_.index * b.exchange_size();
+        reinterpret_cast<float*>(shared_memory() + b.source_start() * sizeof(T)) +
+        warp_.index * b.exchange_size();
 
 #pragma unroll
     for (int part = 0; part < kSlices * kPairs; ++part) {

@@ -146,7 +146,9 @@ double Layer::memory_bytes() const {
 
 double Layer::cached_bytes(Operand operand, const kernels::LineTile& tile, int64_t lines) const {
   // The TMA reads on into the next bundle, and most such lines lie across two of the cache's.
-  if (is_grouped() && channels_last_ && is_ragged(operand, tile.line_bytes / element_bytes()))
+  const int line = tile.line_bytes / element_bytes();
+  if (is_grouped() && channels_last_ &&
+      (channels(operand) % line != 0 || all_channels(operand) % line != 0))
     return 2.0 * tile.line_bytes;
   return 1.0 * channels(operand) * element_bytes() / lines;
 }

@@ -55,9 +55,10 @@ class Layer {
   [[nodiscard]] int64_t all_channels(Operand operand) const {
     return problem.groups * group_channels(operand);
   }
-  /// Whether tiles of so many channels can pass the end of a bundle.
+  /// Whether tiles of so many channels can pass the end of a bundle. If the last bundle is short,
+  /// whole tiles may lie past it.
   [[nodiscard]] bool is_ragged(Operand operand, int tile) const {
-    return channels(operand) % tile != 0 || all_channels(operand) % tile != 0;
+    return channels(operand) % tile != 0 || problem.groups % bundled_groups_ != 0;
   }
   /// For a kernel with so many blocks of rows in each.
   [[nodiscard]] kernels::Bundle bundle(int64_t row_blocks) const {
