@@ -83,12 +83,14 @@ BandCase case_of(const std::string& text, const std::string& options, int capabi
 
 std::vector<BandCase> band_cases() {
   std::vector<BandCase> cases;
+  cases.reserve(std::size(kCases));
   for (const auto& [text, options] : kCases) cases.push_back(case_of(text, options, 80));
   return cases;
 }
 
 std::vector<BandCase> band_cases_for_tma() {
   std::vector<BandCase> cases;
+  cases.reserve(std::size(kCasesForTma));
   for (const auto& [text, options] : kCasesForTma)
     cases.push_back(case_of(concat(text, " x=last y=last"), concat(options, ",tma=1"), 90));
   return cases;
