@@ -17,6 +17,12 @@ struct Hardware {
   [[nodiscard]] double issue_rate() const { return multiprocessors * 128 * clock; }
 };
 
+/// The caches move global memory in sectors, and keep it in lines of several sectors.
+inline constexpr int kSectorBytes = 32;
+inline constexpr int kCacheLineBytes = 128;
+/// Neighbouring words of shared memory lie in different banks, each of which serves one at a time.
+inline constexpr int kBanks = 32;
+
 /// What a kernel costs before it does anything, in seconds.
 inline constexpr double kLaunchSeconds = 2.5e-6;
 

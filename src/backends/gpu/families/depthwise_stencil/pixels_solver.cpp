@@ -13,8 +13,6 @@ namespace stencil {
 namespace {
 
 constexpr int kInstructionsPerAccess = 2;
-constexpr int kSectorBytes = 32;
-constexpr int kLineBytes = 128;
 constexpr std::size_t kScheduledWalks = 8;
 /// Walks have few warps, and fall this much further short of their counts than other tilings.
 constexpr double kWalkHandicap = 1.1;
@@ -74,9 +72,9 @@ void count_work(Schedule& schedule, const Problem& problem) {
   const int piece_bytes = schedule.lanes.channels * pack_bytes;
 
   // A warp's access is a piece of each of several pixels, and costs a cycle for each line it meets.
-  const int alignment = dividing_power_of_two(pixel_bytes | piece_bytes, kLineBytes);
-  const double lines =
-      1.0 * kWarp * pack_bytes / piece_bytes * (piece_bytes + kLineBytes - alignment) / kLineBytes;
+  const int alignment = dividing_power_of_two(pixel_bytes | piece_bytes, kCacheLineBytes);
+  const double lines = 1.0 * kWarp * pack_bytes / piece_bytes *
+                       (piece_bytes + kCacheLineBytes - alignment) / kCacheLineBytes;
   const auto rounds = static_cast<double>(schedule.jobs_per_split) / schedule.lanes.tiles;
   Workload& workload = schedule.workload;
   workload.instructions = rounds * tiling.instructions;
@@ -96,8 +94,9 @@ void count_work(Schedule& schedule, const Problem& problem) {
   const double rows_in_block = std::max(1.0, 1.0 * schedule.lanes.tiles / tiling.tiles[kWidth]);
   const double in_depth = tiling.walk > 0 ? 1 + (depth.kernel - 1.0) / tiling.walk : overlap(depth);
   const double halo = in_depth * (1 + (overlap(height) - 1) / rows_in_block) - 1;
-  const double ragged =
-      piece_bytes < pixel_bytes ? 1.0 * (kLineBytes - alignment) / (piece_bytes + kLineBytes) : 0;
+  const double ragged = piece_bytes < pixel_bytes
+                            ? 1.0 * (kCacheLineBytes - alignment) / (piece_bytes + kCacheLineBytes)
+                            : 0;
   workload.reread_bytes = (halo / 2 + ragged) * bytes_moved(problem);
 }
 

@@ -21,7 +21,6 @@ namespace {
 
 constexpr int kInstructionsPerAccess = 2;
 constexpr int kChunkBytes = 16;
-constexpr int kBanks = 32;
 /// Instructions for locating a job's boxes, starting a run, and moving a chunk.
 constexpr double kJobInstructions = 70;
 constexpr double kCutInstructions = 40;

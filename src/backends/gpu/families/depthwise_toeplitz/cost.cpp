@@ -15,8 +15,6 @@ using kernels::ToeplitzConfig;
 
 constexpr int kSpareRegisters = 36;
 constexpr int kAddressRegisters = 32;
-constexpr double kSector = 32;
-constexpr double kCacheLine = 128;
 
 /// The registers that hold a box on its way.
 int held_words(const SmemPlanes& planes, int element_bytes) {
@@ -77,17 +75,17 @@ void add_copy(Counts& counts, const ToeplitzConfig& config, const Problem& probl
   }
 
   const double sectors =
-      planes.adjacent == kChannelAxis ? std::ceil(run / kSector) : run / kSector + 0.5;
-  counts.cached_bytes += real / run * sectors * kSector / counts.warps;
+      planes.adjacent == kChannelAxis ? std::ceil(run / kSectorBytes) : run / kSectorBytes + 0.5;
+  counts.cached_bytes += real / run * sectors * kSectorBytes / counts.warps;
   if (is_written(problem, operand) && planes.adjacent == kChannelAxis &&
-      std::fmod(run, kSector) != 0)
+      std::fmod(run, kSectorBytes) != 0)
     counts.partial_sectors += real / run / counts.warps;
 
   if (config.tma) {
     const int chunks = planes.extent[kColumnAxis] / kernels::kChunkColumns;
-    const double rounds = std::ceil(box / (4 * kCacheLine * chunks * counts.warps));
+    const double rounds = std::ceil(box / (4.0 * kCacheLineBytes * chunks * counts.warps));
     counts.moving_instructions += 20 + rounds * (20 + 2 * chunks);
-    counts.shared_cycles += 3 * box / kCacheLine / counts.warps;
+    counts.shared_cycles += 3 * box / kCacheLineBytes / counts.warps;
     return;
   }
   const int packs = planes.is_transposed() ? planes.unit_columns : 1;
@@ -98,9 +96,9 @@ void add_copy(Counts& counts, const ToeplitzConfig& config, const Problem& probl
   // Threads that lie along the rows share their banks.
   const int conflicts = planes.adjacent == kRowAxis ? std::min(planes.threads[kRowAxis], 7) : 1;
   counts.shared_cycles +=
-      conflicts * box / std::min<double>(kWarp * unit_bytes, kCacheLine) / counts.warps;
+      conflicts * box / std::min<double>(kWarp * unit_bytes, kCacheLineBytes) / counts.warps;
   const double access = 1.0 * kWarp * unit_bytes / packs;
-  counts.requests += real / std::min({run, access, kCacheLine}) / counts.warps;
+  counts.requests += real / std::min<double>({run, access, kCacheLineBytes}) / counts.warps;
 }
 
 void add_products(Counts& counts, const ToeplitzConfig& config) {

@@ -23,9 +23,6 @@ constexpr int64_t kMaxWorkspaceSums = 1 << 30;
 /// Registers that hold addresses and counters.
 constexpr int kSpareRegisters = 30;
 
-constexpr int kBanks = 32;
-constexpr int kSectorBytes = 32;
-constexpr int kLineBytes = 128;
 /// What a multiprocessor must have asked of memory at any time, to get its share of the bandwidth.
 constexpr double kBytesInFlight = 24 << 10;
 
@@ -108,7 +105,7 @@ Workload tile_work(const Problem& problem, const ThinConfig& c) {
   // A piece of y that a warp's access takes costs a cycle for each line that it meets.
   const int runs_in_warp = c.channels_last ? std::max(kWarp / c.channel_lanes, 1) : kWarp;
   const double piece = 1.0 * c.access() * size * (c.channels_last ? kWarp / runs_in_warp : kWarp);
-  const double lines = kWarp * c.access() * size / piece * std::ceil(piece / kLineBytes);
+  const double lines = kWarp * c.access() * size / piece * std::ceil(piece / kCacheLineBytes);
   const int step = c.run * c.axes[kWidth].stride;
   const double conflicts = std::max(1.0, 1.0 * runs_in_warp * std::gcd(step, kBanks) / kBanks);
   const double window_cycles = words * std::max(conflicts, c.window_access() / 2.0);
