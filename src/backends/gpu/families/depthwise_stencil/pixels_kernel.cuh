@@ -3,10 +3,13 @@
 // Neighbouring threads take neighbouring channels of the same tile, so every access is coalesced
 // and windows come straight from global memory; the L1 cache serves their overlap. A block keeps
 // its channels and walks a run of tiles. Small filters are bound by memory, and from about 5x5 by
-// multiply-adds.
+// multiply-adds. What a thread does with a tile is left to a Worker: StencilForward,
+// StencilWeightGrad or StencilBackward.
 #pragma once
 
-#include "backends/gpu/families/depthwise_stencil/passes.cuh"
+#include "backends/gpu/families/depthwise_stencil/backward.cuh"
+#include "backends/gpu/families/depthwise_stencil/forward.cuh"
+#include "backends/gpu/families/depthwise_stencil/weight_grad.cuh"
 
 namespace faltung::gpu::kernels {
 

@@ -2,11 +2,14 @@
 //
 // A block keeps a few channels and walks a run of boxes: whole planes if they are small, else bands
 // of one. While its threads take their tiles from one box in shared memory, the next is on its way.
-// Small filters are bound by memory, and from about 5x5 by multiply-adds.
+// Small filters are bound by memory, and from about 5x5 by multiply-adds. What a thread does with a
+// tile is left to a Worker: StencilForward, StencilWeightGrad or StencilBackward.
 #pragma once
 
+#include "backends/gpu/families/depthwise_stencil/backward.cuh"
 #include "backends/gpu/families/depthwise_stencil/box_loader.cuh"
-#include "backends/gpu/families/depthwise_stencil/passes.cuh"
+#include "backends/gpu/families/depthwise_stencil/forward.cuh"
+#include "backends/gpu/families/depthwise_stencil/weight_grad.cuh"
 
 namespace faltung::gpu::kernels {
 

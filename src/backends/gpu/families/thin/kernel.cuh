@@ -8,6 +8,7 @@
 // the 16-bit types up to about 12.
 #pragma once
 
+#include "backends/gpu/device/sum_exchange.cuh"
 #include "backends/gpu/families/thin/tiles.cuh"
 
 namespace faltung::gpu::kernels {
@@ -86,19 +87,11 @@ void write_thin_partials(const Pointers& pointers, const ThinWork<kConfig>& work
   const bool has_bias = work.arguments.problem.epilogue.bias;
   S* const partials = static_cast<S*>(pointers.workspace) +
                       Long{work.split} * (kWeights + (has_bias ? c.filters : 0));
-  auto* const exchange = reinterpret_cast<S*>(shared_memory());
-#pragma unroll
-  for (int first = 0; first < kSums; first += kThinExchangedSums) {
-    const int count = kSums - first < kThinExchangedSums ? kSums - first : kThinExchangedSums;
-    __syncthreads();
-#pragma unroll
-    for (int i = 0; i < count; ++i) exchange[i * kPitch + threadIdx.x] = sums[first + i];
-    __syncthreads();
-
+  exchange_sums<kThinExchangedSums>(sums, kPitch, [&](int first, int count, const S* rows) {
 #pragma unroll 1
     for (int i = threadIdx.x; i < count * c.channel_lanes; i += c.threads()) {
       const int lane = i / count;
-      const S* const shares = exchange + i % count * kPitch;
+      const S* const shares = rows + i % count * kPitch;
       S sum = 0;
 #pragma unroll 8
       for (int other = 0; other < c.position_lanes; ++other)
@@ -112,7 +105,7 @@ void write_thin_partials(const Pointers& pointers, const ThinWork<kConfig>& work
         partials[kWeights + channel] = sum;
       }
     }
-  }
+  });
 }
 
 template <class T, ThinConfig kConfig>
