@@ -17,6 +17,7 @@
 
 #include "backends/gpu/execute.hpp"
 #include "backends/gpu/families/depthwise_toeplitz/schedules.hpp"
+#include "backends/gpu/families/gemm_planar/schedules.hpp"
 #include "backends/gpu/families/gemm_wgmma/schedules.hpp"
 #include "backends/gpu/solvers.hpp"
 #include "planner/testbed.hpp"
@@ -81,6 +82,30 @@ struct Wgmma {
       for_each_schedule(layer, hardware, Recipe(recipe), Visit<GradSchedule>(add));
     } else {
       for_each_schedule(layer, hardware, Recipe(recipe), Visit<ForwardSchedule>(add));
+    }
+    return counts;
+  }
+};
+
+struct Planar {
+  using Counts = planar::Counts;
+  using Costs = planar::Costs;
+  static constexpr Family* kFamily = offer_gemm_planar;
+  static constexpr auto kPresent = planar::hopper_costs;
+  static constexpr std::array kCosts{FALTUNG_COST(column), FALTUNG_COST(narrowest_product), FALTUNG_COST(group), FALTUNG_COST(operand), FALTUNG_COST(shared_column), FALTUNG_COST(load_cycle), FALTUNG_COST(filled_byte), FALTUNG_COST(copy), FALTUNG_COST(move), FALTUNG_COST(shared_store), FALTUNG_COST(lone_column), FALTUNG_COST(lone_group), FALTUNG_COST(lone_k_tile), FALTUNG_COST(lone_load), FALTUNG_COST(lone_operand), FALTUNG_COST(lone_store), FALTUNG_COST(lone_job), FALTUNG_COST(stored_sector), FALTUNG_COST(exposed_share), FALTUNG_COST(cached_byte), FALTUNG_COST(all_cached_byte), FALTUNG_COST(copied_box), FALTUNG_COST(copied_line), FALTUNG_COST(round), FALTUNG_COST(issued_copy), FALTUNG_COST(issued_move), FALTUNG_COST(trip), FALTUNG_COST(wait), FALTUNG_COST(memory_share), FALTUNG_COST(start), FALTUNG_COST(first_byte), FALTUNG_COST(packing), FALTUNG_COST(packed_byte), FALTUNG_COST(reducing), FALTUNG_COST(partial_byte), FALTUNG_COST(scattered_weight)};
+
+  static std::optional<Counts> counts_of(const Problem& problem, const Hardware& hardware,
+                                         const std::string& recipe) {
+    using namespace planar;
+    std::optional<Counts> counts;
+    const Problem merged = with_merged_axes(problem);
+    const auto add = [&]<class Config>(const Schedule<Config>& schedule) {
+      if (program_of(merged, schedule).options == recipe) counts = schedule.counts;
+    };
+    if (merged.pass == Pass::weight) {
+      for_each_schedule(merged, hardware, Recipe(recipe), Visit<GradSchedule>(add));
+    } else {
+      for_each_schedule(merged, hardware, Recipe(recipe), Visit<ForwardSchedule>(add));
     }
     return counts;
   }
@@ -278,11 +303,11 @@ void run(std::string_view command) {
 int main(int count, char** arguments) try {
   using namespace faltung::gpu;
   const std::map<std::string_view, void (*)(std::string_view)> solvers{
-      {"cuda.wgmma", run<Wgmma>}, {"cuda.depthwise_bands", run<Bands>}};
+      {"cuda.wgmma", run<Wgmma>}, {"cuda.planar", run<Planar>}, {"cuda.depthwise_bands", run<Bands>}};
   const std::string_view command = count == 3 ? arguments[1] : "";
   if ((command != "measure" && command != "fit") || !solvers.contains(arguments[2])) {
     std::cerr << "usage: fit_costs measure SOLVER < PROBLEMS, or fit_costs fit SOLVER < TIMINGS\n"
-                 "SOLVER is cuda.wgmma or cuda.depthwise_bands\n";
+                 "SOLVER is cuda.wgmma, cuda.planar or cuda.depthwise_bands\n";
     return 2;
   }
   solvers.at(arguments[2])(command);

@@ -89,6 +89,7 @@ static_assert(calls(&Cuda::replace_address, cuTensorMapReplaceAddress));
 static_assert(passes_as<HostTensorMap, CUtensorMap>());
 static_assert(same(Cuda::kMapOf16Bits, CU_TENSOR_MAP_DATA_TYPE_UINT16));
 static_assert(same(Cuda::kMapOf32Bits, CU_TENSOR_MAP_DATA_TYPE_UINT32));
+static_assert(same(Cuda::kMapOfTf32, CU_TENSOR_MAP_DATA_TYPE_TFLOAT32));
 static_assert(same(Cuda::kFetchLinesOf128Bytes, CU_TENSOR_MAP_L2_PROMOTION_L2_128B));
 static_assert(same(Cuda::swizzle_for(32), CU_TENSOR_MAP_SWIZZLE_32B));
 static_assert(same(Cuda::swizzle_for(64), CU_TENSOR_MAP_SWIZZLE_64B));

@@ -18,6 +18,7 @@ Family offer_causal_runs;
 Family offer_causal_bands;
 Family offer_gemm_mma;
 Family offer_gemm_wgmma;
+Family offer_gemm_planar;
 Family offer_pointwise;
 Family offer_thin;
 Family offer_grouped_planes;

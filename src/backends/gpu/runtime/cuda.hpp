@@ -24,6 +24,7 @@ class Cuda final : public Driver {
   /// A tensor map's elements are only moved, so their size is all that counts.
   static constexpr int kMapOf16Bits = 1;
   static constexpr int kMapOf32Bits = 2;
+  static constexpr int kMapOfTf32 = 11;
   static constexpr int kFetchLinesOf128Bytes = 2;
   /// The swizzle for a box whose first axis has 32, 64 or 128 bytes.
   static constexpr int swizzle_for(int bytes) { return bytes == 128 ? 3 : bytes / 32; }

@@ -30,6 +30,7 @@ struct TensorMapping {
   /// If not zero, the swizzle has this length instead. In shared memory, each run along a shorter
   /// first axis then starts a line of its own.
   int line_bytes = 0;
+  bool rounds_to_tf32 = false;  ///< Whether loads round f32, which tensor cores would cut off.
 };
 
 /// The driver wants more alignment than a kernel's parameter needs.

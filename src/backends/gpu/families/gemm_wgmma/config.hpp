@@ -14,17 +14,10 @@
 #pragma once
 
 #include "backends/gpu/device/arguments.hpp"
-#include "backends/gpu/device/pipeline.hpp"
 #include "backends/gpu/device/swizzled_tile.hpp"
+#include "backends/gpu/device/wgmma.hpp"
 
 namespace faltung::gpu::kernels {
-
-/// The swizzle repeats after eight of the longest lines, and every tile starts at such a multiple.
-inline constexpr int kTileAlignment = 1024;
-inline constexpr int kLongestLine = 128;
-/// Tensor cores take lines in groups of so many, and of each line this many bytes in one step.
-inline constexpr int kGroupLines = 8;
-inline constexpr int kStepBytes = 2 * kChunkBytes;
 
 struct Extents {
   int samples = 1;
@@ -130,10 +123,6 @@ struct Windows {
         {0, {at.at[0] * dilation[0], at.at[1] * dilation[1], at.at[2] * dilation[2]}}));
   }
 };
-
-/// The barriers, and what it takes to align the tiles after them.
-inline constexpr int kWgmmaHeadBytes = 3 * kBarriersPerRing * 8;
-inline constexpr int kWgmmaSpareBytes = kWgmmaHeadBytes + kTileAlignment;
 
 /// The forward and data passes. Shared memory holds the sources, the weights, the results, and the
 /// rows that wait to be transposed.

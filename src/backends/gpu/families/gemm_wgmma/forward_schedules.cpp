@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "backends/gpu/families/gemm_wgmma/instruction.hpp"
+#include "backends/gpu/codegen/wgmma_text.hpp"
 #include "backends/gpu/families/gemm_wgmma/schedules.hpp"
 
 namespace faltung::gpu::kernels {
@@ -375,7 +375,7 @@ Program program_of(const Layer& layer, const ForwardSchedule& schedule) {
                  .waits_itself = arguments.weights.is_packed,
                  .mappings = mappings_of(layer, config)};
   product.source.text.insert(0,
-                             instruction(dtype, config.columns, config.weights_transposed, false));
+                             product_in_shared_memory(dtype, config.columns, config.weights_transposed, false));
   return {.options = concat(layer.options_of(config.windows), ",tile=", config.pipeline.rows(), 'x',
                             config.columns, config.pipeline.ping_pong ? ",alternating" : ""),
           .cost = schedule.seconds,

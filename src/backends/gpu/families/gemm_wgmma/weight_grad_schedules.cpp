@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "backends/gpu/codegen/split_k.hpp"
-#include "backends/gpu/families/gemm_wgmma/instruction.hpp"
+#include "backends/gpu/codegen/wgmma_text.hpp"
 #include "backends/gpu/families/gemm_wgmma/schedules.hpp"
 #include "backends/gpu/model/even_sizes.hpp"
 #include "problem/accuracy.hpp"
@@ -297,9 +297,9 @@ Program program_of(const Layer& layer, const GradSchedule& schedule) {
       .threads = config.pipeline.threads(),
       .shared_bytes = config.shared_bytes(),
       .arguments = as_bytes(arguments)};
-  product.source.text.insert(0, instruction(problem.dtype, config.columns(), true, true));
+  product.source.text.insert(0, product_in_shared_memory(problem.dtype, config.columns(), true, true));
   if (config.bias)
-    product.source.text.insert(0, instruction(problem.dtype, kGroupLines, true, true));
+    product.source.text.insert(0, product_in_shared_memory(problem.dtype, kGroupLines, true, true));
   if (windows.source.route != Route::registers) {
     product.mappings = {layer.mapping(Operand::x, windows.source),
                         layer.mapping(Operand::y, config.target)};

@@ -1,0 +1,206 @@
+// The shape of the planar kernels' work, which the host chooses and they are compiled for.
+//
+//   pass      rows        columns   terms       A (in registers)   B (in shared memory)
+//   forward   positions   k         taps by c   x                  w, packed
+//   data      positions   c         taps by k   y                  w, packed
+//   weight    taps by c   k         positions   x                  y
+//
+// Rows of a channels-first source come into shared memory as they lie, with zeros around them. The
+// left operand goes through registers, so a tap, a stride or a phase only changes which words a
+// thread picks. Nothing is transposed.
+#pragma once
+
+#include "backends/gpu/device/arguments.hpp"
+#include "backends/gpu/device/wgmma.hpp"
+
+namespace faltung::gpu::kernels {
+
+/// How rows come into shared memory, from the best aligned to the least.
+enum class RowRoute : unsigned char { tma, copies, registers };
+
+/// Rows of a tensor in shared memory, each for the same channels and columns.
+struct RowTile {
+  RowRoute route = RowRoute::tma;
+  int vector = 1;  ///< The elements in one access to the tensor.
+  int channels = 0;
+  int rows = 0;
+  int width = 0;  ///< A multiple of the vector.
+  /// In bytes. The TMA keeps a row's channels together, and the other routes a channel's rows.
+  int channel_pitch = 0;
+  int row_pitch = 0;
+  int access_bytes = 4;  ///< Of a consumer's loads.
+
+  [[nodiscard]] constexpr int bytes() const {
+    const int used = route == RowRoute::tma ? rows * row_pitch : channels * channel_pitch;
+    return (used + kLongestLine - 1) / kLongestLine * kLongestLine;
+  }
+  /// Without the TMA, a producer moves one access of so many channels at a time.
+  [[nodiscard]] constexpr int channels_at_once() const { return channels % 16 == 0 ? 16 : 8; }
+  [[nodiscard]] constexpr int moves() const {
+    return rows * (width / vector) * (channels / channels_at_once());
+  }
+  /// The threads that fill it and then arrive at its barrier.
+  [[nodiscard]] constexpr int arrivals() const {
+    return route == RowRoute::tma ? kWarpgroupThreads / 32 : kWarpgroupThreads;
+  }
+};
+
+/// Along the height or the width: a thread's cells, which are adjacent positions of the target, and
+/// the window of the source that they meet at one k-tile's taps.
+struct ThreadAxis {
+  int cells = 1;
+  int taps = 1;
+  int cell_step = 1;
+  int tap_step = 0;
+  int period = 1;  ///< The stride of a data pass, in which a tap meets only one phase.
+  int start = 0;
+
+  /// A place in the window, or a negative number if the cell has no product with the tap.
+  [[nodiscard]] constexpr int met(int cell, int tap) const {
+    const int scaled = start + cell * cell_step + tap * tap_step;
+    return scaled % period == 0 ? scaled / period : -1;
+  }
+  [[nodiscard]] constexpr int reach() const {
+    const int last_tap = tap_step > 0 ? (taps - 1) * tap_step : 0;
+    return (start + (cells - 1) * cell_step + last_tap) / period + 1;
+  }
+  /// From one thread's window to the next.
+  [[nodiscard]] constexpr int advance() const { return cells * cell_step / period; }
+};
+
+/// The forward and data passes. A thread has a tile of cells, and the four lanes that share it have
+/// different channels. Two cells of one row and one phase are the thread's rows of a matrix.
+///
+/// The width is cut into strips, and a panel is one strip of one plane. Tiles are counted row by
+/// row through all panels, and a job is the next tile for each of a block's threads. So only the
+/// last job is short, however small the planes are. The source is read as one tall image:
+///
+///   panel 0   . . . . . .     . padding
+///             . a a a a .     a the rows that job a reads
+///             . b b b b .
+///             . . . . . .
+///   panel 1   . . . . . .
+///             . b b b b .
+struct PlanarConfig {
+  bool reversed = false;  ///< Whether it is the data pass.
+  PipelineConfig pipeline;
+  ThreadAxis height, width;
+  int strip_tiles = 1;
+  int columns = 0;
+  int steps = 1;  ///< For each tap of a k-tile.
+  RowTile source;
+  int taps_at_once = 1;   ///< Along the width. Their products are issued together.
+  int result_vector = 1;  ///< The elements in one store.
+  bool accumulate = false;
+
+  [[nodiscard]] constexpr int job_tiles() const {
+    return pipeline.consumers * kWarpgroupThreads / 4;
+  }
+  /// The matrices of one row of a thread's tile, and the first of each one's two cells.
+  [[nodiscard]] constexpr int pairs() const { return width.cells / 2; }
+  [[nodiscard]] constexpr int first_of(int pair) const {
+    return pair / width.period * 2 * width.period + pair % width.period;
+  }
+  /// Whether four lanes trade sums, so that single elements still leave as whole lines.
+  [[nodiscard]] constexpr bool trades_sums() const {
+    return result_vector == 1 && width.cells % 4 == 0;
+  }
+
+  /// One step of one tap is a line for each column.
+  [[nodiscard]] constexpr int tap_bytes() const { return columns * kStepBytes; }
+  [[nodiscard]] constexpr int weight_bytes() const {
+    return steps * height.taps * width.taps * tap_bytes();
+  }
+  [[nodiscard]] constexpr int sources_start() const {
+    const int resident = pipeline.resident_k_tiles;
+    return (resident > 0 ? resident : pipeline.stages) * weight_bytes();
+  }
+  [[nodiscard]] constexpr int shared_bytes() const {
+    return kWgmmaSpareBytes + sources_start() + pipeline.stages * source.bytes();
+  }
+};
+
+/// The weight pass. A k-tile is a box of y, and the rows of x that it meets. Each warp has a role:
+/// 16 channels of x, one row of the filter, and a part of that row with a matrix for each tap.
+struct PlanarGradConfig {
+  static constexpr int kWarpChannels = 16;
+
+  PipelineConfig pipeline;
+  int columns = 0;
+  int height = 1, width = 0;  ///< Of the box.
+  /// Whether the box has whole rows, which the TMA takes as one. Otherwise each row is whole lines.
+  bool flat = false;
+  int line_bytes = kLongestLine;
+  int lines = 0;  ///< For each column.
+  int steps = 0;
+  RowTile source;
+  /// In the source's rows and columns: from a position of y to the next, and from a tap to the next.
+  int row_stride = 1, row_dilation = 1;
+  int stride = 1, dilation = 1;
+  int lead = 0;  ///< The columns before the first that is met.
+  /// The rows of the filter, and the parts of each, that one block has.
+  int filter_rows = 1, parts = 1;
+  int taps_at_once = 1;
+
+  [[nodiscard]] constexpr int roles() const {
+    return source.channels / kWarpChannels * filter_rows * parts;
+  }
+  [[nodiscard]] constexpr int target_bytes() const { return lines * columns * line_bytes; }
+  [[nodiscard]] constexpr int stage_bytes() const {
+    return (target_bytes() + source.bytes() + kTileAlignment - 1) / kTileAlignment * kTileAlignment;
+  }
+  [[nodiscard]] constexpr int shared_bytes() const {
+    return kWgmmaSpareBytes + pipeline.stages * stage_bytes();
+  }
+};
+
+/// The packed weights follow a byte for each block that packs them, which says whether it has seen
+/// one that is not finite.
+inline constexpr int kPackingBlocks = 256;
+
+/// Along one axis, the k-tiles of a window and where they lie in the source.
+struct PartAxis {
+  int parts;
+  int first;  ///< Where the first window of the first part starts.
+  int step;   ///< To the next part.
+};
+
+struct PlanarArguments {
+  TensorMap source_map;
+  DeviceProblem problem;
+  TensorRef source, target;
+  PartAxis axes[3];
+  int depth_step;  ///< These two are as in a ThreadAxis.
+  FastDivmod depth_period;
+  int row_gap;  ///< In the source, from one row of the tall image to the next.
+  FastDivmod tile_rows, panel_rows, strips, depth;
+  int tiles;
+  int source_channels, target_channels;  ///< Of a group.
+  int channel_blocks;
+  FastDivmod column_blocks, groups;
+  int splits;
+};
+
+struct PlanarPackArguments {
+  DeviceProblem problem;
+  bool reversed;
+  FastDivmod height, width, taps;      ///< Of the filter.
+  FastDivmod part_height, part_width;  ///< Its taps.
+  FastDivmod columns, column_blocks, groups, steps;
+  int parts[3];
+  int channel_blocks;
+  int chunks;
+};
+
+struct PlanarGradArguments {
+  TensorMap target_map, source_map;
+  DeviceProblem problem;
+  TensorRef source;
+  int row_gap;
+  FastDivmod boxes[3];
+  FastDivmod parts[3];  ///< Of the filter, among blocks.
+  FastDivmod channel_blocks, column_blocks, groups;
+  int k_tiles, splits;
+};
+
+}  // namespace faltung::gpu::kernels

@@ -1,0 +1,121 @@
+// Storing a thread's tile. For each of its channels it has adjacent cells, and the next lanes but
+// three have the next cells, so results leave straight from registers.
+#pragma once
+
+#include "backends/gpu/device/window_sum.cuh"
+#include "backends/gpu/families/gemm_planar/jobs.cuh"
+
+namespace faltung::gpu::kernels {
+
+/// A lane has two adjacent columns of every eight.
+template <PlanarConfig kConfig>
+using PlanarSums = float[kConfig.pipeline.matrices][kConfig.columns / 2];
+
+template <class T, PlanarConfig kConfig>
+class TileStore {
+ public:
+  TileStore(const PlanarJobs<T, kConfig>& block, int tile)
+      : block_(block), origin_(block.target_origin(tile)), lane_(fresh_thread_index() % 4U) {}
+
+  void store(PlanarSums<kConfig>& sums) const {
+    if constexpr (kTrades) trade(sums);
+    const Epilogue<T> epilogue = block_.epilogue();
+    // Hazard: no load can move ahead of a store, so all inputs are added first.
+    if constexpr (kConfig.accumulate || kFusion.residual) {
+      for_each_vector(sums, [&](T* to, float* own) { epilogue.template add_inputs<kVector>(own, to); });
+    }
+    for_each_vector(sums, [&](T* to, float* own) { epilogue.template result<kVector>(own).store(to); });
+  }
+
+  /// By the formula, which has none of the zeros beyond the ends of y.
+  void store_directly() const {
+    const DeviceProblem& p = block_.arguments.problem;
+    const int end = min(origin_.channel + kConfig.columns, block_.target_end());
+#pragma unroll 1
+    for (int cell = 0; cell < kRows * kCells; ++cell) {
+      const Long at[3] = {origin_.at[0], origin_.at[1] + cell / kCells,
+                          origin_.at[2] + cell % kCells};
+      if (origin_.sample >= p.batch || at[1] >= p.axes[1].in || at[2] >= p.axes[2].in) continue;
+#pragma unroll 1
+      for (int channel = origin_.channel + lane_; channel < end; channel += 4) {
+        block_.epilogue().store(
+            target() + p.x.at(origin_.sample, channel, at),
+            window_sum<T, false>(block_.pointers, p, origin_.sample, channel, at));
+      }
+    }
+  }
+
+ private:
+  static constexpr int kRows = kConfig.height.cells;
+  static constexpr int kCells = kConfig.width.cells;
+  static constexpr int kVector = kConfig.result_vector;
+  static constexpr bool kTrades = kConfig.trades_sums();
+
+  T* target() const {
+    return static_cast<T*>(kConfig.reversed ? block_.pointers.x : block_.pointers.y);
+  }
+
+  /// For the lane's i-th column.
+  static float& sum_at(PlanarSums<kConfig>& sums, int row, int cell, int i) {
+    constexpr int kPeriod = kConfig.width.period;
+    const int pair = cell / (2 * kPeriod) * kPeriod + cell % kPeriod;
+    return sums[row * (kCells / 2) + pair][i / 2 * 4 + cell / kPeriod % 2 * 2 + i % 2];
+  }
+
+  /// Transposes each four cells with the four lanes. A lane then has one of those cells, and in the
+  /// place of the j-th, the column that lane j had.
+  void trade(PlanarSums<kConfig>& sums) const {
+#pragma unroll
+    for (int run = 0; run < kRows * kCells * kConfig.columns / 4; run += 4) {
+      const auto sum = [&](int j) -> float& {
+        return sum_at(sums, run / kCells % kRows, run % kCells + j, run / kCells / kRows);
+      };
+#pragma unroll
+      for (int swap = 0; swap < 4; ++swap) {
+        const int mask = swap < 2 ? 1 : 2;
+        const int low = swap < 2 ? 2 * swap : swap - 2;
+        const bool is_high = (lane_ & mask) != 0;
+        const float got = shuffle_xor(is_high ? sum(low) : sum(low + mask), mask);
+        sum(low) = is_high ? got : sum(low);
+        sum(low + mask) = is_high ? sum(low + mask) : got;
+      }
+    }
+  }
+
+  /// Calls `visit(place, sums)` for each that lies in the target.
+  template <class Visit>
+  void for_each_vector(PlanarSums<kConfig>& sums, const Visit& visit) const {
+    const TensorRef& ref = block_.arguments.target;
+    Origin first = origin_;
+    (kTrades ? first.at[2] : first.channel) += kTrades ? lane_ : 2 * lane_;
+    const int channels =
+        first.sample < block_.arguments.problem.batch ? block_.target_end() - first.channel : 0;
+    const auto channel_bytes = static_cast<int>(ref.strides.channel * sizeof(T));
+    T* start = target() + ref.strides.at(first.sample, first.channel, first.at);
+#pragma unroll
+    for (int row = 0; row < kRows; ++row, start += ref.strides.spatial[1]) {
+      const int cells = first.at[1] + row < ref.extent[1] ? ref.extent[2] - first.at[2] : 0;
+#pragma unroll
+      for (int i = 0; i < kConfig.columns / 4; ++i) {
+#pragma unroll
+        for (int cell = 0; cell < kCells; cell += kVector) {
+          const int channel = i / 2 * 8 + i % 2 + (kTrades ? cell % 4 * 2 : 0);
+          const int along = kTrades ? cell / 4 * 4 : cell;
+          float own[kVector];
+#pragma unroll
+          for (int v = 0; v < kVector; ++v) own[v] = sum_at(sums, row, cell + v, i);
+          if (channel < (along < cells ? channels : 0))
+            visit(advance(start, channel, channel_bytes) + along, own);
+#pragma unroll
+          for (int v = 0; v < kVector; ++v) sum_at(sums, row, cell + v, i) = own[v];
+        }
+      }
+    }
+  }
+
+  const PlanarJobs<T, kConfig>& block_;
+  Origin origin_;
+  int lane_;  ///< Among the four that share the tile.
+};
+
+}  // namespace faltung::gpu::kernels

@@ -1,0 +1,312 @@
+// The schedules and programs of the weight pass.
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "backends/gpu/codegen/mapping.hpp"
+#include "backends/gpu/codegen/wgmma_text.hpp"
+#include "backends/gpu/families/gemm_planar/schedules.hpp"
+#include "backends/gpu/families/gemm_wgmma/schedules.hpp"
+#include "backends/gpu/model/even_sizes.hpp"
+#include "problem/accuracy.hpp"
+
+namespace faltung::gpu::kernels {
+
+FALTUNG_LITERAL(PlanarGradConfig, pipeline, columns, height, width, flat, line_bytes, lines, steps,
+                source, row_stride, row_dilation, stride, dilation, lead, filter_rows, parts,
+                taps_at_once)
+
+}  // namespace faltung::gpu::kernels
+
+namespace faltung::gpu::planar {
+namespace {
+
+using kernels::kChunkBytes;
+using kernels::kLongestLine;
+using kernels::kStepBytes;
+using kernels::PlanarGradConfig;
+using kernels::RowRoute;
+
+constexpr int kWarpChannels = PlanarGradConfig::kWarpChannels;
+constexpr int kFewestSteps = 3;
+constexpr int kMostSteps = 16;
+/// The elements of x that a block's taps may span along an axis.
+constexpr int kLongestReach = 128;
+
+/// With each slice of y as one row. Its rows must have a chunk, and no word may lie in two.
+std::optional<TensorMapping> flat_mapping(Problem problem) {
+  Axis& height = problem.axes[kHeight];
+  Axis& width = problem.axes[kWidth];
+  const int64_t row_bytes = width.out * size_of(problem.dtype);
+  if (height.out == 1 || problem.y.spatial[kHeight] != width.out || row_bytes < kChunkBytes ||
+      row_bytes % 4 != 0) {
+    return {};
+  }
+  width.out *= std::exchange(height.out, 1);
+  return mapping_of(problem, Operand::y, Channels::first);
+}
+
+/// The boxes of y that are whole steps.
+std::vector<PlanarGradConfig> boxes_of(const Problem& problem) {
+  const int size = size_of(problem.dtype);
+  const int64_t height = problem.axes[kHeight].out;
+  const int64_t row_bytes = problem.axes[kWidth].out * size;
+  std::vector<PlanarGradConfig> boxes;
+  const auto add = [&](int64_t box_bytes, bool flat, int line_bytes) {
+    const auto fewest = kStepBytes / std::gcd<int64_t>(box_bytes, kStepBytes);
+    const int64_t room = kMostSteps * kStepBytes / box_bytes;
+    std::set<int64_t> heights;
+    for (const int share : even_sizes(height, {1, 2, 3, 4, 6, 8, 16}))
+      heights.insert(round_up(share, fewest));
+    for (const int64_t rows : heights) {
+      const auto steps = static_cast<int>(rows * box_bytes / kStepBytes);
+      if (rows > room || (steps < kFewestSteps && (rows < height || box_bytes < row_bytes)) ||
+          (line_bytes < kLongestLine && steps * kStepBytes % (2 * line_bytes) == 0 && flat)) {
+        continue;
+      }
+      boxes.push_back({.height = static_cast<int>(rows),
+                       .width = static_cast<int>(box_bytes / size),
+                       .flat = flat,
+                       .line_bytes = line_bytes,
+                       .lines = static_cast<int>(ceil_div(rows * box_bytes, line_bytes)),
+                       .steps = steps});
+    }
+  };
+  const bool is_flat = flat_mapping(problem).has_value();
+  if (is_flat) add(row_bytes, true, kLongestLine), add(row_bytes, true, kLongestLine / 2);
+  if (!mapping_of(problem, Operand::y, Channels::first)) return boxes;
+  for (const int bytes : {32, 64, 128, 192, 256, 384, 512}) {
+    if (bytes < row_bytes || (!is_flat && bytes < 2 * row_bytes) || (!is_flat && bytes == 32))
+      add(bytes, false, dividing_power_of_two(bytes, kLongestLine));
+  }
+  return boxes;
+}
+
+/// The blocks that share one split, and the k-tiles of all splits.
+struct Grid {
+  std::array<int64_t, 3> parts, boxes;
+  int64_t channel_blocks, column_blocks, across, k_tiles;
+
+  Grid(const Problem& problem, const PlanarGradConfig& config)
+      : parts{problem.axes[kDepth].kernel, problem.axes[kHeight].kernel / config.filter_rows,
+              ceil_div(problem.axes[kWidth].kernel, int64_t{config.parts} * config.pipeline.matrices)},
+        boxes{problem.axes[kDepth].out, ceil_div(problem.axes[kHeight].out, config.height),
+              ceil_div(problem.axes[kWidth].out, config.width)},
+        channel_blocks(ceil_div(problem.in_channels, config.source.channels)),
+        column_blocks(ceil_div(problem.out_channels, config.columns)),
+        across(problem.groups * channel_blocks * column_blocks * parts[0] * parts[1] * parts[2]),
+        k_tiles(problem.batch * boxes[0] * boxes[1] * boxes[2]) {}
+};
+
+/// Rows of x that no window meets are not loaded.
+int row_gap(const Problem& problem, const PlanarGradConfig& config) {
+  const Axis& height = problem.axes[kHeight];
+  return static_cast<int>(std::gcd(height.stride, config.filter_rows > 1 ? height.dilation : 0));
+}
+
+/// How a block's warps share out the filter and the channels.
+struct Team {
+  int consumers, taps, parts, filter_rows, channels;
+};
+
+std::vector<Team> teams_of(const Problem& problem) {
+  const auto& [depth, height, width] = problem.axes;
+  std::vector<Team> teams;
+  for (const int consumers : {1, 2, 3}) {
+    for (const int taps : even_sizes(width.kernel, {1, 2, 3, 4, 6})) {
+      for (const int parts : even_sizes(ceil_div(width.kernel, taps), {1, 2, 3, 4, 12})) {
+        for (const int64_t rows : std::set<int64_t>{1, height.kernel}) {
+          const int64_t most = 4 * consumers / parts / rows;
+          if (most == 0 || (parts * taps - 1) * width.dilation > kLongestReach ||
+              (rows - 1) * height.dilation > kLongestReach) {
+            continue;
+          }
+          const int share = *even_sizes(ceil_div(problem.in_channels, kWarpChannels),
+                                        {static_cast<int>(most)}).begin();
+          if (share * parts * rows > 4 * (consumers - 1))
+            teams.push_back({consumers, taps, parts, static_cast<int>(rows), share * kWarpChannels});
+        }
+      }
+    }
+  }
+  return teams;
+}
+
+/// Returns false if the rows of x do not fit, or the warps' parts do not start alike in a word.
+bool lay_out_source(const Problem& problem, const Source& source, const Team& team,
+                    PlanarGradConfig& config) {
+  const auto& [depth, height, width] = problem.axes;
+  const int size = size_of(problem.dtype);
+  const int block_taps = team.parts * team.taps;
+  config.filter_rows = team.filter_rows;
+  config.parts = team.parts;
+  const int gap = row_gap(problem, config);
+  config.row_stride = static_cast<int>(height.stride / gap);
+  config.row_dilation = team.filter_rows > 1 ? static_cast<int>(height.dilation / gap) : 0;
+  config.stride = static_cast<int>(width.stride);
+  config.dilation = block_taps > 1 ? static_cast<int>(width.dilation) : 0;
+  const int part_bytes = team.parts > 1 ? team.taps * config.dilation * size : 0;
+  const int access = dividing_power_of_two(4 * config.stride | part_bytes, kChunkBytes);
+  if (access < 4) return false;
+  const auto tile = source.tile_for(
+      {.channels = team.channels,
+       .rows = (config.height - 1) * config.row_stride + (team.filter_rows - 1) * config.row_dilation + 1,
+       .first = -width.pad,
+       .starts = (config.width < width.out ? config.width * width.stride : 0) |
+                 (block_taps < width.kernel ? block_taps * width.dilation : 0),
+       .columns = (config.width - 1) * config.stride + (block_taps - 1) * config.dilation + 1,
+       .access_bytes = access,
+       .run_bytes = 4 * access,
+       .may_pass_group = true});
+  if (!tile) return false;
+  config.source = *tile;
+  config.lead = static_cast<int>(floor_mod(-width.pad, tile->vector));
+  config.pipeline = pipeline_for(team.consumers, tile->route);
+  config.pipeline.matrices = team.taps;
+  return true;
+}
+
+/// The accesses to one of a lane's four windows in a step.
+int window_loads(const PlanarGradConfig& config, int element_bytes) {
+  const int per_word = 4 / element_bytes;
+  std::set<int> accesses;
+  for (int i = 0; i < config.pipeline.matrices * per_word; ++i) {
+    const int place = config.lead + i / per_word * config.dilation + i % per_word * config.stride;
+    accesses.insert(place * element_bytes / config.source.access_bytes);
+  }
+  return static_cast<int>(accesses.size());
+}
+
+/// Splits the k-tiles among as many blocks as run at once, or more if the sums would be too long.
+/// Returns false if the partial sums are too many.
+bool split_k_tiles(const Problem& problem, const Hardware& hardware, GradSchedule& schedule) {
+  const Grid grid(problem, schedule.config);
+  const int64_t fewest = ceil_div(grid.k_tiles, kMaxTensorCoreSteps / schedule.config.steps);
+  const int64_t waves = ceil_div(grid.across * fewest, hardware.multiprocessors);
+  const int64_t length = ceil_div(grid.k_tiles, waves * hardware.multiprocessors / grid.across);
+  schedule.splits = ceil_div(grid.k_tiles, length);
+  Counts& counts = schedule.counts;
+  counts.waves = static_cast<double>(waves);
+  counts.blocks = static_cast<double>(grid.across * schedule.splits) / counts.waves;
+  counts.jobs = static_cast<double>(length);
+  counts.partial_bytes *= static_cast<double>(schedule.splits);
+  return counts.partial_bytes <= 16.0 * kMaxCount;
+}
+
+void count(const Source& source, const PlanarGradConfig& config, int loads, Counts& counts) {
+  const kernels::PipelineConfig& pipeline = config.pipeline;
+  counts.consumers = pipeline.consumers;
+  counts.columns = config.columns;
+  counts.k_tiles = 1;
+  counts.operands = counts.products = config.steps * pipeline.matrices;
+  counts.groups = 1.0 * config.steps * ceil_div(pipeline.matrices, config.taps_at_once);
+  counts.loads = 4.0 * config.steps * loads;
+  counts.load_cycles = counts.loads * config.stride;
+  source.count(1, config.source, pipeline.held_words, counts);
+  counts.cached_bytes += config.target_bytes();
+  counts.filled_bytes += config.target_bytes();
+  counts.copied_boxes += config.lines;
+  counts.copied_lines += config.lines * config.columns;
+  counts.waits = 1.0 / (pipeline.stages - 1);
+  counts.first_bytes = config.stage_bytes();
+}
+
+}  // namespace
+
+std::string weight_grad_refusal(const Problem& problem) {
+  if (problem.in_channels % kernels::WeightRunsArguments::kRun != 0)
+    return "its weight pass needs channels in fours";
+  if (!mapping_of(problem, Operand::y, Channels::first) && !flat_mapping(problem))
+    return "its weight pass needs the rows or the planes of y aligned to 16 bytes";
+  return {};
+}
+
+void for_each_schedule(const Problem& problem, const Hardware& hardware, const Recipe& wanted,
+                       const Visit<GradSchedule>& visit) {
+  const Source source(problem);
+  const int size = size_of(problem.dtype);
+  const auto weights = static_cast<double>(view(problem, Operand::w).elements());
+  const Counts once{.memory_bytes = bytes_moved(problem),
+                    .partial_bytes = weights * sizeof(float),
+                    .scattered_weights = problem.w.channel == 1 ? 0 : weights};
+  const std::vector<Team> teams = teams_of(problem);
+  GradSchedule schedule;
+  PlanarGradConfig& config = schedule.config;
+  for (const PlanarGradConfig& box : boxes_of(problem)) {
+    if (!wanted.allows("box", box.width) || !wanted.allows("box", box.height, 1) ||
+        !wanted.allows("line", box.line_bytes / size)) {
+      continue;
+    }
+    config = box;
+    for (const Team& team : teams) {
+      if (!wanted.allows("part", team.channels) || !wanted.allows("part", team.filter_rows, 2) ||
+          !wanted.allows("consumers", team.consumers) ||
+          !lay_out_source(problem, source, team, config)) {
+        continue;
+      }
+      const int loads = window_loads(config, size);
+      const int room = consumer_registers(config.pipeline) - kSpareRegisters -
+                       std::min(loads * config.source.access_bytes, 16);
+      const int most = std::min((room - 2 * 4) / team.taps / 4 * 8, most_columns(team.consumers));
+      for (const int share : even_sizes(problem.out_channels, {most, 3 * most / 4, most / 2})) {
+        config.columns = static_cast<int>(round_up(share, 8));
+        const int operands = (room - team.taps * config.columns / 2) / (2 * 4);
+        config.pipeline.stages =
+            std::min((shared_room(config.source, size, hardware) - kernels::kWgmmaSpareBytes) /
+                         config.stage_bytes(),
+                     kernels::kMaxStages);
+        schedule.counts = once;
+        if (operands < 1 || config.pipeline.stages < 2 || !wanted.allows("tile", config.columns) ||
+            !split_k_tiles(problem, hardware, schedule)) {
+          continue;
+        }
+        config.taps_at_once = *even_sizes(team.taps, {operands}).begin();
+        count(source, config, loads, schedule.counts);
+        schedule.seconds = seconds(schedule.counts, hardware);
+        visit(schedule);
+      }
+    }
+  }
+}
+
+Program program_of(const Problem& problem, const GradSchedule& schedule) {
+  const PlanarGradConfig& config = schedule.config;
+  const Grid grid(problem, config);
+  const kernels::PlanarGradArguments arguments{
+      .problem = device_problem(problem),
+      .source = tensor_ref(problem, Operand::x),
+      .row_gap = row_gap(problem, config),
+      .boxes = {grid.boxes[0], grid.boxes[1], grid.boxes[2]},
+      .parts = {grid.parts[0], grid.parts[1], grid.parts[2]},
+      .channel_blocks = grid.channel_blocks,
+      .column_blocks = grid.column_blocks,
+      .groups = problem.groups,
+      .k_tiles = static_cast<int>(grid.k_tiles),
+      .splits = static_cast<int>(schedule.splits)};
+  TensorMapping target =
+      (config.flat ? flat_mapping(problem) : mapping_of(problem, Operand::y, Channels::first)).value();
+  const int line = config.line_bytes / size_of(problem.dtype);
+  target.box = {static_cast<std::uint32_t>(line), 1, 1, static_cast<std::uint32_t>(config.columns), 1};
+  target.rounds_to_tf32 = true;
+  Launch product{.source = instantiate({"families/gemm_planar/weight_grad.cuh", "planar_weight_grad",
+                                        "__grid_constant__ PlanarGradArguments", problem.dtype,
+                                        literal(config), config.pipeline.threads()}),
+                 .blocks = schedule.splits * grid.across,
+                 .threads = config.pipeline.threads(),
+                 .shared_bytes = config.shared_bytes(),
+                 .arguments = as_bytes(arguments),
+                 .mappings = {target}};
+  product.source.text.insert(0, product_from_registers(problem.dtype, config.columns));
+  if (config.source.route == RowRoute::tma)
+    product.mappings.push_back(Source(problem).mapping(config.source));
+  return {.options = concat("box=", config.height, 'x', config.width, ",line=", line,
+                            ",part=", config.filter_rows, 'x', config.parts * config.pipeline.matrices,
+                            'x', config.source.channels, ",tile=", config.pipeline.rows(), 'x',
+                            config.columns, ",consumers=", config.pipeline.consumers),
+          .cost = schedule.seconds,
+          .launches = {product, wgmma::reduction(wgmma::Layer(problem), schedule.splits)},
+          .workspace_size = schedule.splits * arguments.problem.weights() * sizeof(float),
+          .tf32 = problem.dtype == DType::f32};
+}
+
+}  // namespace faltung::gpu::planar
