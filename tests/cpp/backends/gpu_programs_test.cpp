@@ -269,6 +269,42 @@ TEST(SmallGpuPointwise, Tf32WeightPassesConform) {
                    "n=7 c=264 k=72 in=7x7 out=7x7", "n=1 c=16 k=24 in=20 out=20"});
 }
 
+TEST(SmallGpuPointwise, Tf32ForwardAndDataPassesConform) {
+  check_pointwise({"forward f32 kernel=1 bias=y", "data f32 kernel=1 accumulate"},
+                  {"n=13 c=376 k=264 in=28 out=28", "n=35 c=130 k=381 in=6 out=6",
+                   "n=7 c=263 k=75 in=7x7 out=7x7"});
+  check_pointwise(
+      {"forward f32 kernel=1 bias=y residual=first activation=relu", "data f32 kernel=1 bias=x"},
+      {"n=9 c=70 k=250 in=2x20 out=2x20"});
+}
+
+TEST(SmallGpuPointwise, Tf32StridedDataPassesConform) {
+  check_pointwise({"data f32 kernel=1 stride=2", "data f32 kernel=1 stride=2 accumulate"},
+                  {"n=5 c=136 k=72 in=12x24 out=6x12", "n=7 c=70 k=64 in=14x14 out=7x7",
+                   "n=3 c=40 k=24 in=300 out=150"});
+}
+
+TEST(SmallGpuPointwise, Tf32PatchesConform) {
+  check_pointwise({"forward f32 bias=y"}, {"n=9 c=3 k=136 in=40x48 out=5x6 kernel=8 stride=8",
+                                           "n=11 c=5 k=72 in=20x44 out=6x7 kernel=3x6 stride=3x6",
+                                           "n=6 c=4 k=40 in=21x26 out=7x8 kernel=3 stride=3"});
+}
+
+/// With one multiprocessor, a block has several jobs in a row even on a small layer.
+TEST(SmallGpuPointwise, EveryTf32TileConforms) {
+  Hardware hardware = kSmallGpus.front();
+  hardware.multiprocessors = 1;
+  const Problem problem =
+      canonical(parse_problem("forward f32 n=11 c=200 k=270 in=6x6 out=6x6 kernel=1 bias=y"));
+  Programs programs;
+  for (const char* tile : {"128x64", "128x128", "128x192", "128x256", "192x64", "192x128",
+                           "192x192", "192x256", "256x64", "256x128", "256x192"}) {
+    const std::string recipe = concat("tile=", tile);
+    add_all(problem, gpu::offer_pointwise(problem, hardware, gpu::Recipe(recipe)), programs);
+  }
+  check_programs(programs, hardware);
+}
+
 /// Few random problems give a block several tiles, with boundaries among them.
 TEST(SmallGpuCausal, LongSequencesConform) {
   Programs programs;

@@ -40,8 +40,9 @@ class MmaMainloop {
   /// i % 2 of the warp's 16 rows.
   float sums[kMatrices][kColumns / 2];
 
-  /// `load(step, words)` gets every matrix's left operand, as multiply_add takes it.
-  template <int kSteps, class Load>
+  /// `load(step, words)` gets every matrix's left operand, as multiply_add takes it. With
+  /// kLoadsAhead that goes on during the products before, and takes a second set of registers.
+  template <int kSteps, bool kLoadsAhead = true, class Load>
   void add(const Load& load, const char* right) {
     constexpr int kAtOnce = kPipeline.steps_at_once;
 #pragma unroll
@@ -54,8 +55,7 @@ class MmaMainloop {
       for (int i = 0; i < kAtOnce && first + i < kSteps; ++i) {
         step(left[i], right, 2 * (first + i) * kCores.along);
       }
-      // These products run while the next operands are loaded.
-      if constexpr (kPipeline.wgmma) wgmma_commit(), wgmma_wait<1>();
+      if constexpr (kPipeline.wgmma) wgmma_commit(), wgmma_wait<kLoadsAhead ? 1 : 0>();
     }
     if constexpr (kPipeline.wgmma) {
       wgmma_wait<0>();

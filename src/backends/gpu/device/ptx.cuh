@@ -165,6 +165,12 @@ inline int fresh_thread_index() {
 
 inline void await_warp() { __syncwarp(); }
 
+/// A barrier for the block's first kThreads, which are whole warps.
+template <int kThreads>
+void await_first_threads() {
+  asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
+}
+
 inline bool any_in_warp(bool condition) { return __any_sync(~0U, condition) != 0; }
 
 /// The warp loads kCount 8x8 matrices of 16-bit elements. Lanes 8i to 8i + 7 point to the rows of

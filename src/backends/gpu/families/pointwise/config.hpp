@@ -1,4 +1,4 @@
-// What the host and the kernel for channels-first pointwise layers (kernel.cuh) agree on.
+// What the host and the kernels for channels-first pointwise layers agree on.
 //
 // Each operand is a matrix: one line for each channel, which runs through the planes of all
 // samples. The weights have one line for each filter.
@@ -7,6 +7,9 @@
 //   forward   k      positions  c          w      x       y
 //   data      c      positions  k          w      y       x
 //   weight    k      c          positions  y      x       partial sums
+//
+// In TF32 the forward and data passes are transposed: rows and columns change places, and so do
+// left and right.
 //
 // A k-tile is one strip of terms. Where the stride is the filter, x can instead have one line for
 // each patch, which runs through its rows in all channels.
@@ -20,20 +23,21 @@ namespace faltung::gpu::kernels {
 
 /// The single elements that a producer has on their way through its registers.
 inline constexpr int kHeldElements = 64;
+/// The terms in a k-tile of TF32.
+inline constexpr int kTf32Terms = kStrip / 2;
 
 struct PointwiseConfig {
   static constexpr int kBarrierBytes = 2 * kMaxStages * 8;
-  /// Each consumer warp passes its results through one of these, so that stores follow lines.
-  static constexpr SwizzledTile kStoreStaging{16, kStrip};
 
   bool weight_pass = false;
   bool reversed = false;  ///< Whether it is the data pass.
+  bool transposed = false;
   PipelineConfig pipeline;
   int columns = 0;
-  /// Elements in one access. Single ones are too short for an asynchronous copy.
+  /// The 16 bits in one access. Single ones are too short for an asynchronous copy.
   int left_vector = 2;
   int right_vector = 2;
-  int result_vector = 2;
+  int result_vector = 2;    ///< This one counts elements.
   bool accumulate = false;  ///< In a forward or data pass.
   /// If not zero, it is a data pass with this stride along the height, and two along the width.
   int row_stride = 0;
@@ -42,17 +46,28 @@ struct PointwiseConfig {
   [[nodiscard]] constexpr bool loads_registers() const {
     return left_vector == 1 || right_vector == 1;
   }
+  /// Three consumers lack the registers for it, and keep the tensor cores busy by taking turns.
+  [[nodiscard]] constexpr bool loads_ahead() const { return pipeline.consumers < 3; }
   [[nodiscard]] constexpr SwizzledTile left() const {
+    if (transposed && !patches) return {kTf32Terms, 2 * pipeline.rows()};
     return reversed ? SwizzledTile{kStrip, pipeline.rows()} : SwizzledTile{pipeline.rows(), kStrip};
   }
-  [[nodiscard]] constexpr bool right_runs_along_terms() const { return weight_pass != patches; }
+  [[nodiscard]] constexpr bool right_runs_along_terms() const {
+    return transposed || weight_pass != patches;
+  }
   [[nodiscard]] constexpr SwizzledTile right() const {
     return right_runs_along_terms() ? SwizzledTile{columns, kStrip} : SwizzledTile{kStrip, columns};
   }
   [[nodiscard]] constexpr int stage_bytes() const { return left().bytes() + right().bytes(); }
+  /// Results pass through shared memory, so that stores follow lines. Each consumer warp has one
+  /// such tile, but in a transposed product they all share two.
+  [[nodiscard]] constexpr SwizzledTile store_staging() const {
+    return {16, transposed ? 2 * pipeline.rows() : kStrip};
+  }
   /// Where the stages start, before that is rounded up for the swizzle.
   [[nodiscard]] constexpr int stages_start() const {
-    return kBarrierBytes + (weight_pass ? 0 : 4 * pipeline.consumers * kStoreStaging.bytes());
+    const int stagings = transposed ? 2 : 4 * pipeline.consumers;
+    return kBarrierBytes + (weight_pass ? 0 : stagings * store_staging().bytes());
   }
   [[nodiscard]] constexpr int shared_bytes() const {
     return stages_start() + SwizzledTile::kAlignment + pipeline.stages * stage_bytes();
@@ -67,7 +82,7 @@ struct StridedRows {
 };
 
 /// Counts through the patches of x, or through the elements of one: by row and column within a
-/// sample, or within a channel.
+/// sample, or within a channel. Like a MatrixView, it counts an element of f32 twice.
 struct PatchIndex {
   int count;
   FastDivmod rows, columns;
@@ -91,6 +106,19 @@ struct PointwiseArguments {
   EpilogueArguments epilogue;
   StridedRows strided;
   PatchIndex patches, patch_elements;
+};
+
+/// A block of the kernel that packs the weights takes so many lines of one tile.
+inline constexpr int kPackedLines = 32;
+inline constexpr int kPackingThreads = kPackedLines * SwizzledTile::kLineBytes / kChunkBytes;
+
+/// How the weights become the right operand of a transposed product.
+struct PointwisePacking {
+  int channels, terms;
+  Long channel_stride, term_stride;
+  FastDivmod blocks_per_tile;
+  FastDivmod k_tiles;
+  bool even_first;  ///< Whether eight terms lie in the order 0, 2, 4, 6, 1, 3, 5, 7.
 };
 
 }  // namespace faltung::gpu::kernels

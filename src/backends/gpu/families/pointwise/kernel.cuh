@@ -4,13 +4,13 @@
 // lie, and nothing is transposed or packed. Unlike a BLAS, this takes planes of any size and
 // alignment, lets tiles span samples, and sums the weight gradient over the batch. TF32 is read
 // only along the terms, which is how the weight pass has both operands, so it takes that pass too.
+// The other two are in transposed_kernel.cuh.
 #pragma once
 
 #include "backends/gpu/device/epilogue.cuh"
 #include "backends/gpu/device/mma.cuh"
 #include "backends/gpu/device/pipeline.cuh"
-#include "backends/gpu/device/swizzled_tile.cuh"
-#include "backends/gpu/families/pointwise/config.hpp"
+#include "backends/gpu/families/pointwise/operands.cuh"
 
 namespace faltung::gpu::kernels {
 
@@ -51,31 +51,6 @@ void load_tile(char* to, const T* from, const MatrixView& matrix, int first_line
         reinterpret_cast<T*>(to + kTile.moved(place, i, half % kAlong * 32))->bits =
             held[half - first][round];
       }
-    }
-  }
-}
-
-/// As `load_tile`, with a patch in each line. Neighbouring lines then lie together in x.
-template <SwizzledTile kTile, int kVector, class T>
-void load_patches(char* to, const T* x, const PointwiseArguments& arguments, int first_patch,
-                  int start) {
-  constexpr unsigned kLanes = kStrip / kVector;
-  const unsigned thread = fresh_thread_index();
-  const unsigned line = thread % kWarpgroupThreads / kLanes;
-  const unsigned along = thread % kLanes * kVector;
-  const unsigned place = kTile.offset(line, along);
-#pragma unroll
-  for (int strip = 0; strip < kTile.length; strip += kStrip) {
-    const int at = start + strip + along;
-    const bool exists = at < arguments.patch_elements.count;
-    const int lines = exists ? arguments.patches.count - first_patch - line : 0;
-    const T* const element = x + arguments.patch_elements.offset(exists ? at : 0);
-#pragma unroll
-    for (int i = 0; i < kTile.lines; i += kWarpgroupThreads / kLanes) {
-      const int patch = min(first_patch + static_cast<int>(line) + i, arguments.patches.count - 1);
-      copy_or_clear<kVector * sizeof(T)>(
-          to + kTile.moved(place, i, strip),
-          advance(element, arguments.patches.offset(patch), sizeof(T)), i < lines);
     }
   }
 }
@@ -189,12 +164,7 @@ class PointwiseWorker {
     return {row, column, index};
   }
 
-  static char* left_of(const State& state) {
-    constexpr int kStart = kConfig.stages_start();
-    constexpr int kBytes = kConfig.stage_bytes();
-    char* const start = shared_memory() + kStart;
-    return start + -shared_address(start) % SwizzledTile::kAlignment + state.stage() * kBytes;
-  }
+  static char* left_of(const State& state) { return stage_start<kConfig>(state.stage()); }
   static char* right_of(const State& state) { return left_of(state) + kLeft.bytes(); }
 
   static void commit_rounded(unsigned iteration) {
@@ -243,15 +213,6 @@ class PointwiseWorker {
     }
   }
 
-  T* result_at(T* line, int position) const {
-    if constexpr (kConfig.row_stride == 0) return line + arguments_.result.offset(position);
-    const StridedRows& rows = arguments_.strided;
-    const int column = rows.width.divmod(position);
-    const int row = rows.height.divmod(position);
-    return advance(line + position * rows.sample_stride + 2 * column, row * kConfig.row_stride,
-                   rows.row_bytes);
-  }
-
   /// A strided pass writes the zeros between its results with them.
   template <int kCount>
   void store(const Pack<T, kCount>& pack, T* place) const {
@@ -262,14 +223,12 @@ class PointwiseWorker {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) spread.words[i] = pack.words[i / 2] >> i % 2 * 16 & 0xffff;
       spread.store(place);
-#pragma unroll
-      for (int row = 1; row < kConfig.row_stride; ++row)
-        Pack<T, 2 * kCount>{}.store(advance(place, row, arguments_.strided.row_bytes));
+      clear_skipped_rows<kConfig.row_stride, 2 * kCount>(arguments_, place);
     }
   }
 
   void write_result(const Job& job, const Sums& sums) const {
-    constexpr SwizzledTile kStoreStaging = PointwiseConfig::kStoreStaging;
+    constexpr SwizzledTile kStoreStaging = kConfig.store_staging();
     constexpr int kVector = kConfig.result_vector;
     constexpr unsigned kLanes = kVector > 1 ? kStrip / kVector : 32;
     constexpr int kRowsAtOnce = 32 / kLanes;
@@ -298,7 +257,7 @@ class PointwiseWorker {
           for (int start = 0; start < kStrip; start += kLanes * kVector) {
             const int at = job.column + strip + start + lane % kLanes * kVector;
             const int lines = at < matrix.length ? matrix.lines - row - lane / kLanes : 0;
-            T* const to = result_at(first, at);
+            T* const to = result_at<kConfig.row_stride>(arguments_, first, at);
 #pragma unroll
             for (int i = 0; i < 16; i += kRowsAtOnce) {
               visit((start / 2 + i) / kRowsAtOnce,

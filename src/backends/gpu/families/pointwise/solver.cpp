@@ -1,4 +1,4 @@
-// The solver for kernel.cuh.
+// The solver for kernel.cuh and transposed_kernel.cuh.
 #include "backends/gpu/families/pointwise/config.hpp"
 
 #include <algorithm>
@@ -15,7 +15,7 @@
 
 namespace faltung::gpu::kernels {
 
-FALTUNG_LITERAL(PointwiseConfig, weight_pass, reversed, pipeline, columns, left_vector,
+FALTUNG_LITERAL(PointwiseConfig, weight_pass, reversed, transposed, pipeline, columns, left_vector,
                 right_vector, result_vector, accumulate, row_stride, patches)
 
 }  // namespace faltung::gpu::kernels
@@ -26,13 +26,15 @@ namespace {
 using kernels::kStrip;
 using kernels::PointwiseConfig;
 
+constexpr std::string_view kTransposedFile = "families/pointwise/transposed_kernel.cuh";
 constexpr int64_t kMaxCount = 1 << 29;
 /// Copies of less than a chunk pass through the L1 cache, and need room there.
 constexpr int kCacheRoom = 64 << 10;
 constexpr int kMinStages = 3;
-/// What each thread of two consumers and a producer starts with, and a consumer needs beside sums.
-constexpr int kEvenRegisters = 168;
-constexpr int kSpareRegisters = 48;
+constexpr int kRegistersPerBlock = 64 << 10;
+/// What a consumer needs beside its sums, and what it needs further to load ahead.
+constexpr int kSpareRegisters = 32;
+constexpr int kRegistersAhead = 16;
 constexpr int kMinRegisters = 24;
 
 // These were fitted to timings on an H100.
@@ -43,10 +45,13 @@ constexpr double kRegisterPrice = 1.5;     ///< Of a copy through registers, bey
 constexpr double kIterationCycles = 134;
 constexpr double kStoreCycles = 0.105;  ///< For each sum.
 
+/// What an element counts in a MatrixView.
+int units_of(const Problem& problem) { return size_of(problem.dtype) / 2; }
+
 /// An operand as the kernel sees it.
 struct Access {
   kernels::MatrixView matrix;
-  int vector;  ///< The elements in the widest access that stays aligned and within a run.
+  int vector;  ///< The units in the widest access that stays aligned and within a run.
 };
 
 /// Nothing if its lines are not contiguous.
@@ -56,7 +61,7 @@ std::optional<Access> access_of(const Problem& merged, Operand operand) {
   const int line = weights ? 0 : 1;
   const int along = weights ? 1 : 4;
   const int64_t runs = weights ? 1 : sizes[0];
-  const int64_t units = size_of(merged.dtype) / 2;
+  const int64_t units = units_of(merged);
   const int64_t run = units * sizes[along];
   const int64_t run_stride = weights ? 0 : units * strides[0];
   const int64_t line_stride = units * strides[line];
@@ -85,30 +90,33 @@ bool only_skips(const Problem& problem) {
     return axis == Axis{.in = stride * axis.out, .out = axis.out, .stride = stride};
   };
   return problem.pass == Pass::data && depth == Axis{} && (skips(height, 1) || skips(height, 2)) &&
-         skips(width, 2) && problem.bias == Bias::none && !problem.accumulate &&
-         !problem.residual && row_vector(problem) >= 2 &&
-         std::max(std::abs(problem.x.channel), std::abs(problem.x.spatial[kHeight])) <= kMaxCount;
+         skips(width, 2) && problem.bias == Bias::none &&
+         (!problem.accumulate || problem.dtype == DType::f32) && !problem.residual &&
+         row_vector(problem) >= 2 &&
+         std::max(std::abs(problem.x.channel), std::abs(problem.x.spatial[kHeight])) <=
+             kMaxCount / units_of(problem);
 }
 
-/// The elements in the longest aligned access to the rows of a patch.
+/// The units in the longest aligned access to the rows of a patch.
 int patch_vector(const Problem& problem) {
   const Layout& x = problem.x;
-  return dividing_power_of_two(
-      x.outer | x.channel | x.spatial[kHeight] | problem.axes[kWidth].kernel,
-      x.alignment / size_of(problem.dtype));
+  const int64_t steps = x.outer | x.channel | x.spatial[kHeight] | problem.axes[kWidth].kernel;
+  return dividing_power_of_two(units_of(problem) * steps, x.alignment / 2);
 }
 
-/// Whether it reads patches of 16-bit elements that lie side by side.
+/// Whether it reads patches that lie side by side.
 bool reads_patches(const Problem& problem) {
   const View x = view(problem, Operand::x);
   const auto is_cut_up = [](const Axis& axis) {
     return span(axis) == axis.kernel && axis.pad == 0 && axis.in >= axis.out * axis.kernel &&
            (axis.stride == axis.kernel || axis.out == 1);
   };
-  return problem.pass != Pass::data && size_of(problem.dtype) == 2 && spatial_rank(problem) < 3 &&
+  const bool has_kernel =
+      problem.pass == Pass::forward || (problem.pass == Pass::weight && units_of(problem) == 1);
+  return has_kernel && spatial_rank(problem) < 3 && problem.axes[kWidth].kernel > 1 &&
          std::ranges::all_of(problem.axes, is_cut_up) && x.strides[4] == 1 &&
          patch_vector(problem) >= 2 && is_dense(problem, Operand::w, Channels::first) &&
-         x.max_offset() - x.min_offset() <= 2 * kMaxCount;
+         x.max_offset() - x.min_offset() <= 2 * kMaxCount / units_of(problem);
 }
 
 /// The same product, as if x had one position for each window, with all its elements as channels.
@@ -127,25 +135,29 @@ void describe_windows(const Problem& problem, kernels::PointwiseArguments& argum
   const auto& [depth, height, width] = problem.axes;
   const Layout& x = problem.x;
   const int64_t row = x.spatial[kHeight];
+  const auto in_units = [&](int64_t count) { return static_cast<int>(units_of(problem) * count); };
   if (problem.pass == Pass::data) {
-    arguments.result.line_bytes = static_cast<int>(2 * x.channel);
-    arguments.strided = {height.out, width.out, x.outer, static_cast<int>(2 * row)};
+    arguments.result.line_bytes = 2 * in_units(x.channel);
+    arguments.strided = {height.out, width.out, x.outer, 2 * in_units(row)};
     return;
   }
-  arguments.patches = {arguments.right.length,
-                       height.out,
-                       width.out,
-                       static_cast<int>(x.outer),
-                       static_cast<int>(height.kernel * row),
-                       static_cast<int>(width.kernel)};
-  arguments.patch_elements = {arguments.right.lines,       height.kernel,         width.kernel,
-                              static_cast<int>(x.channel), static_cast<int>(row), 1};
+  arguments.patches = {.count = static_cast<int>(problem.batch * height.out * width.out),
+                       .rows = height.out,
+                       .columns = width.out,
+                       .outer_stride = in_units(x.outer),
+                       .row_stride = in_units(height.kernel * row),
+                       .column_stride = in_units(width.kernel)};
+  arguments.patch_elements = {.count = in_units(problem.in_channels * taps(problem)),
+                              .rows = height.kernel,
+                              .columns = in_units(width.kernel),
+                              .outer_stride = in_units(x.channel),
+                              .row_stride = in_units(row),
+                              .column_stride = 1};
 }
 
 std::string refusal(const Problem& problem) {
   const bool weight_pass = problem.pass == Pass::weight;
   if (problem.dtype == DType::f64) return "it does not take f64";
-  if (problem.dtype == DType::f32 && !weight_pass) return "in f32 it takes only the weight pass";
   if (!is_pointwise(problem) || problem.groups > 1)
     return "it takes only ungrouped pointwise layers and patches";
   if (weight_pass && problem.in_channels % 2 != 0) return "it sums pairs of channels";
@@ -167,19 +179,20 @@ struct Schedule {
   int64_t splits = 1;
   double seconds = 0;
 
-  [[nodiscard]] std::pair<int, int> kind() const {
-    return {shape.pipeline.matrices, shape.columns};
-  }
+  [[nodiscard]] std::pair<int, int> kind() const { return {shape.pipeline.rows(), shape.columns}; }
 };
 
 /// Returns false if the registers or the shared memory do not suffice.
 bool share_resources(PointwiseConfig& shape, DType dtype, const Hardware& hardware) {
   kernels::PipelineConfig& pipeline = shape.pipeline;
-  const int sums = pipeline.matrices * shape.columns / 2;
-  if (sums + kSpareRegisters > kEvenRegisters) {
-    pipeline.consumer_registers = sums + kSpareRegisters;
-    pipeline.producer_registers = 3 * kEvenRegisters - 2 * pipeline.consumer_registers;
-    const int held = shape.loads_registers() || shape.patches || dtype == DType::f32
+  const int even_share = kRegistersPerBlock / pipeline.threads() / 8 * 8;
+  const int needed = pipeline.matrices * shape.columns / 2 + kSpareRegisters +
+                     (shape.loads_ahead() ? kRegistersAhead : 0);
+  if (needed > even_share) {
+    pipeline.consumer_registers = needed;
+    pipeline.producer_registers = even_share - pipeline.consumers * (needed - even_share);
+    const bool rounds = dtype == DType::f32 && shape.weight_pass;
+    const int held = shape.loads_registers() || (shape.patches && !shape.transposed) || rounds
                          ? kernels::kHeldElements
                          : 0;
     if (pipeline.producer_registers < kMinRegisters + held) return false;
@@ -192,19 +205,31 @@ bool share_resources(PointwiseConfig& shape, DType dtype, const Hardware& hardwa
   return pipeline.stages * shape.stage_bytes() <= room;
 }
 
+struct Extents {
+  int rows;
+  int columns;
+  int term_units;
+};
+
+Extents extents_of(const PointwiseConfig& shape, const kernels::PointwiseArguments& arguments) {
+  const kernels::MatrixView& left = arguments.left;
+  const kernels::MatrixView& right = arguments.right;
+  if (shape.weight_pass) return {left.lines, right.lines, right.length};
+  if (shape.transposed) return {left.length / 2, arguments.result.lines, 2 * left.lines};
+  return {arguments.result.lines, right.length, right.lines};
+}
+
 /// Cuts the product into jobs, and estimates their time. Returns false if they are too many.
 bool divide_work(Schedule& schedule, const Problem& problem, const Hardware& hardware) {
   const PointwiseConfig& shape = schedule.shape;
   kernels::PointwiseArguments& arguments = schedule.arguments;
-  const kernels::MatrixView& left = arguments.left;
-  const kernels::MatrixView& right = arguments.right;
+  const Extents whole = extents_of(shape, arguments);
   const int64_t rows = shape.pipeline.rows();
-  const int64_t row_tiles = ceil_div(shape.reversed ? left.length : left.lines, rows);
-  const int64_t column_tiles =
-      ceil_div(shape.weight_pass ? right.lines : right.length, shape.columns);
+  const int64_t row_tiles = ceil_div(whole.rows, rows);
+  const int64_t column_tiles = ceil_div(whole.columns, shape.columns);
   const int64_t tiles = row_tiles * column_tiles;
 
-  const int64_t all_k_tiles = ceil_div(shape.weight_pass ? right.length : right.lines, kStrip);
+  const int64_t all_k_tiles = ceil_div(whole.term_units, kStrip);
   int64_t k_tiles = all_k_tiles;
   if (shape.weight_pass) {
     k_tiles = ceil_div(k_tiles, std::max<int64_t>(hardware.multiprocessors / tiles, 1));
@@ -226,29 +251,56 @@ bool divide_work(Schedule& schedule, const Problem& problem, const Hardware& har
       kIterationCycles + smooth_max(sums * kStrip / kMultiplyAddsPerCycle,
                                     copying(shape.left(), shape.left_vector) +
                                         copying(shape.right(), shape.right_vector));
-  const double cycles = static_cast<double>(ceil_div(arguments.jobs, hardware.multiprocessors)) *
-                        (static_cast<double>(k_tiles) * k_tile +
-                         kStoreCycles * sums * std::max(2 * shape.row_stride, 1));
+  const double cycles =
+      static_cast<double>(ceil_div(arguments.jobs, hardware.multiprocessors)) *
+      (static_cast<double>(k_tiles) * k_tile +
+       kStoreCycles * sums * std::max(2 * shape.row_stride, 1) * (shape.transposed ? 2 : 1));
   schedule.seconds = kLaunchSeconds +
                      smooth_max(cycles / hardware.clock, bytes_moved(problem) / hardware.bandwidth);
   if (shape.weight_pass) schedule.seconds += split_k_seconds(problem, schedule.splits, hardware);
+  if (shape.transposed) schedule.seconds += kLaunchSeconds;
   return true;
 }
 
-Program program_of(const Schedule& schedule, const Problem& problem, const Hardware& hardware) {
+/// Puts the launch that packs the weights ahead of a transposed product.
+void add_packing(Program& program, const Schedule& schedule, const Problem& merged) {
+  const auto& [shape, arguments, splits, seconds] = schedule;
+  const int64_t tiles = int64_t{arguments.column_tiles.value} * arguments.k_tiles;
+  const kernels::PointwisePacking packing{
+      .channels = arguments.result.lines,
+      .terms = arguments.left.lines,
+      .channel_stride = shape.reversed ? merged.w.channel : merged.w.outer,
+      .term_stride = shape.reversed ? merged.w.outer : merged.w.channel,
+      .blocks_per_tile = shape.columns / kernels::kPackedLines,
+      .k_tiles = arguments.k_tiles,
+      .even_first = !shape.patches};
+  program.launches.insert(
+      program.launches.begin(),
+      {.source = instantiate({kTransposedFile, "pack_pointwise", "PointwisePacking", merged.dtype}),
+       .blocks = tiles * packing.blocks_per_tile.value,
+       .threads = kernels::kPackingThreads,
+       .arguments = as_bytes(packing)});
+  program.workspace_size = tiles * shape.right().bytes();
+}
+
+Program program_of(const Schedule& schedule, const Problem& problem, const Problem& merged,
+                   const Hardware& hardware) {
   const auto& [shape, arguments, splits, seconds] = schedule;
   const std::string config = literal(shape);
   const int threads = shape.pipeline.threads();
-  Program program{
-      .options = concat("tile=", shape.pipeline.rows(), 'x', shape.columns),
-      .launches = {{.source = instantiate({"families/pointwise/kernel.cuh", "pointwise",
-                                           "PointwiseArguments", problem.dtype, config, threads}),
-                    .blocks = std::min(arguments.jobs, hardware.multiprocessors),
-                    .threads = threads,
-                    .shared_bytes = shape.shared_bytes(),
-                    .arguments = as_bytes(arguments)}},
-      .tf32 = problem.dtype == DType::f32};
+  const std::string_view file =
+      shape.transposed ? kTransposedFile : "families/pointwise/kernel.cuh";
+  const std::string_view function = shape.transposed ? "pointwise_transposed" : "pointwise";
+  Program program{.options = concat("tile=", shape.pipeline.rows(), 'x', shape.columns),
+                  .launches = {{.source = instantiate({file, function, "PointwiseArguments",
+                                                       problem.dtype, config, threads}),
+                                .blocks = std::min(arguments.jobs, hardware.multiprocessors),
+                                .threads = threads,
+                                .shared_bytes = shape.shared_bytes(),
+                                .arguments = as_bytes(arguments)}},
+                  .tf32 = problem.dtype == DType::f32};
   if (shape.weight_pass) add_split_k_reduction(program, problem, splits, hardware);
+  if (shape.transposed) add_packing(program, schedule, merged);
   program.cost = seconds;
   return program;
 }
@@ -263,41 +315,49 @@ ProgramOffer offer_pointwise(const Problem& problem, const Hardware& hardware,
   const Problem plain = is_strided || has_patches ? as_pointwise(problem) : problem;
   if (std::string reason = refusal(plain); !reason.empty()) return ProgramOffer::decline(reason);
   const bool weight_pass = problem.pass == Pass::weight;
-  const bool reversed = problem.pass == Pass::data;
+  const bool transposed = problem.dtype == DType::f32 && !weight_pass;
   const Problem merged = with_merged_axes(plain);
-  const auto left = access_of(merged, weight_pass ? Operand::y : Operand::w);
-  const auto right = access_of(merged, source_of(problem));
-  const auto result = weight_pass ? right : access_of(merged, written(problem));
-  if (spatial_rank(merged) > 1 || !left || !right || !result) {
+  auto source = access_of(merged, source_of(problem));
+  // Packed weights are read in whole chunks, however w lies.
+  const auto other =
+      transposed ? Access{.vector = 8} : access_of(merged, weight_pass ? Operand::y : Operand::w);
+  const auto result = weight_pass ? source : access_of(merged, written(problem));
+  if (spatial_rank(merged) > 1 || !source || !other || !result) {
     return ProgramOffer::decline("it needs planes and filters that are contiguous");
   }
+  if (has_patches) source->vector = patch_vector(problem);
+  const Access& left = transposed ? *source : *other;
+  const Access& right = transposed ? *other : *source;
 
   // Through registers, two operands would take several times as long as their product.
-  if (weight_pass && (left->vector == 1 || (right->vector == 1 && !has_patches)))
+  if (weight_pass && std::min(left.vector, right.vector) == 1)
     return ProgramOffer::decline("its weight pass needs planes that are aligned in pairs");
 
-  kernels::PointwiseArguments arguments{.left = left->matrix,
-                                        .right = right->matrix,
-                                        .result = result->matrix,
-                                        .epilogue = device_problem(problem).epilogue};
-  if (is_strided || has_patches) describe_windows(problem, arguments);
-  const int row_stride = is_strided ? static_cast<int>(problem.axes[kHeight].stride) : 0;
+  Schedule common{
+      .shape = {.weight_pass = weight_pass,
+                .reversed = problem.pass == Pass::data,
+                .transposed = transposed,
+                .left_vector = left.vector,
+                .right_vector = right.vector,
+                .result_vector =
+                    is_strided ? row_vector(problem) / 2 : result->vector / units_of(problem),
+                .accumulate = problem.accumulate && !weight_pass,
+                .row_stride = is_strided ? static_cast<int>(problem.axes[kHeight].stride) : 0,
+                .patches = has_patches},
+      .arguments = {.left = left.matrix,
+                    .right = right.matrix,
+                    .result = result->matrix,
+                    .epilogue = device_problem(problem).epilogue}};
+  if (is_strided || has_patches) describe_windows(problem, common.arguments);
 
   std::vector<Schedule> schedules;
-  for (const int matrices : {1, 2}) {
+  for (const auto& [consumers, matrices] : {std::pair(2, 1), {2, 2}, {3, 1}}) {
+    // Only a transposed product's consumers are lean enough for three to share the registers.
+    if (consumers == 3 && !transposed) continue;
     for (const int columns : {64, 128, 192, 256}) {
-      Schedule schedule{
-          .shape = {.weight_pass = weight_pass,
-                    .reversed = reversed,
-                    .pipeline = {.wgmma = true, .consumers = 2, .matrices = matrices},
-                    .columns = columns,
-                    .left_vector = left->vector,
-                    .right_vector = has_patches ? patch_vector(problem) : right->vector,
-                    .result_vector = is_strided ? row_vector(problem) / 2 : result->vector,
-                    .accumulate = problem.accumulate && !weight_pass,
-                    .row_stride = row_stride,
-                    .patches = has_patches},
-          .arguments = arguments};
+      Schedule schedule = common;
+      schedule.shape.pipeline = {.wgmma = true, .consumers = consumers, .matrices = matrices};
+      schedule.shape.columns = columns;
       if (share_resources(schedule.shape, problem.dtype, hardware) &&
           divide_work(schedule, problem, hardware)) {
         schedules.push_back(schedule);
@@ -305,7 +365,7 @@ ProgramOffer offer_pointwise(const Problem& problem, const Hardware& hardware,
     }
   }
   return shortlist(std::move(schedules), wanted, [&](const Schedule& schedule) {
-    return program_of(schedule, problem, hardware);
+    return program_of(schedule, problem, merged, hardware);
   });
 }
 

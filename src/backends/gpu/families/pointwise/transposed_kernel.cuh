@@ -1,0 +1,242 @@
+// The forward and data passes of channels-first pointwise layers in TF32, on sm_90a.
+//
+// Tensor cores read TF32 from shared memory only along the terms, and planes run across them. So
+// this is the transposed product. Positions are its rows, and a consumer takes them from the planes
+// as they lie, one element at a time, and rounds them in its registers. The weights are its
+// columns. A small kernel ahead rounds them and lays them out, so that each tile is one bulk copy.
+//
+// Narrow layers are bound by memory, and wide ones by the tiles' way from the L2 cache.
+#pragma once
+
+#include "backends/gpu/device/epilogue.cuh"
+#include "backends/gpu/device/mma.cuh"
+#include "backends/gpu/device/pipeline.cuh"
+#include "backends/gpu/families/pointwise/operands.cuh"
+
+namespace faltung::gpu::kernels {
+
+/// Each thread writes one chunk. The workspace has all the k-tiles of one tile of columns, and then
+/// those of the next.
+template <class T>
+void pack_pointwise(const Pointers& pointers, const PointwisePacking& packing) {
+  constexpr int kChunks = SwizzledTile::kLineBytes / kChunkBytes;
+  constexpr int kCount = kChunkBytes / sizeof(T);
+  launch_dependents();
+  int tile = blockIdx.x;
+  const int line = packing.blocks_per_tile.divmod(tile) * kPackedLines + threadIdx.x / kChunks;
+  const SwizzledTile layout{packing.blocks_per_tile.value * kPackedLines, kStrip};
+  char* const to = static_cast<char*>(pointers.workspace) + Long{tile} * layout.bytes();
+  const int first_term = packing.k_tiles.divmod(tile) * kTf32Terms;
+  const int channel = tile * layout.lines + line;
+
+  const int chunk = threadIdx.x % kChunks;
+  const T* const w = static_cast<const T*>(pointers.w) + channel * packing.channel_stride;
+  Pack<T, kCount> pack{};
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    const int term =
+        first_term + (packing.even_first ? chunk / 2 * 8 + 2 * i + chunk % 2 : chunk * kCount + i);
+    if (channel < packing.channels && term < packing.terms)
+      pack.words[i] = __uint_as_float(round_to_tf32(w[term * packing.term_stride]));
+  }
+  pack.store(reinterpret_cast<T*>(to + layout.offset(line, chunk * kChunkBytes / 2)));
+}
+
+template <PointwiseConfig kConfig>
+class TransposedPointwiseWorker {
+ public:
+  using State = PipelineState<kConfig.pipeline.stages>;
+
+  TransposedPointwiseWorker(const Pointers& pointers, const PointwiseArguments& arguments)
+      : pointers_(pointers), arguments_(arguments) {}
+
+  void prepare() const {}
+
+  void produce(int /*producer*/) const {
+    const auto* const source = static_cast<const bf16*>(kReversed ? pointers_.y : pointers_.x);
+    unsigned iterations = 0;
+    for (int index = blockIdx.x; index < arguments_.jobs; index += gridDim.x) {
+      const Job job = job_at(index);
+      const char* weights = advance(static_cast<const char*>(pointers_.workspace),
+                                    job.column / kColumns * arguments_.k_tiles, kRight.bytes());
+#pragma unroll 1
+      for (int k_tile = 0; k_tile < arguments_.k_tiles; ++k_tile, weights += kRight.bytes()) {
+        const State state(iterations++);
+        // Wait for an empty stage, and start copying both operands into it.
+        state.producer_acquire();
+        char* const stage = stage_start<kConfig>(state.stage());
+        if (threadIdx.x % kWarpgroupThreads == 0)
+          copy_bulk(stage + kLeft.bytes(), weights, kRight.bytes(), state.full());
+        if constexpr (kConfig.patches) {
+          load_patches<kLeft, kConfig.left_vector>(stage, source, arguments_, job.row,
+                                                   k_tile * kStrip);
+        } else {
+          load_tile<kLeft, kConfig.left_vector>(stage, source, arguments_.left, k_tile * kTf32Terms,
+                                                2 * job.row);
+        }
+        state.template producer_commit<true>();
+      }
+    }
+  }
+
+  void consume(int /*consumer*/) const {
+    unsigned iterations = 0;
+    for (int index = blockIdx.x; index < arguments_.jobs; index += gridDim.x) {
+      MmaMainloop<f32, kConfig.pipeline, kColumns, kCores> product{};
+      if (arguments_.epilogue.bias) start_from_bias(job_at(index), product.sums);
+#pragma unroll 1
+      for (int k_tile = 0; k_tile < arguments_.k_tiles; ++k_tile) {
+        const State state(iterations++);
+        // Wait for the copies, multiply, and hand the stage back to the producer.
+        state.consumer_wait();
+        const char* const stage = stage_start<kConfig>(state.stage());
+        product.template add<kTf32Terms / 8, kConfig.loads_ahead()>(
+            [&](int step, unsigned (&words)[kMatrices][4]) { load_left(stage, step, words); },
+            stage + kLeft.bytes());
+        state.consumer_release();
+      }
+      write_result(job_at(index), product.sums);
+    }
+  }
+
+ private:
+  static constexpr bool kReversed = kConfig.reversed;
+  static constexpr int kMatrices = kConfig.pipeline.matrices;
+  static constexpr int kRows = kConfig.pipeline.rows();
+  static constexpr int kColumns = kConfig.columns;
+  static constexpr SwizzledTile kLeft = kConfig.left();
+  static constexpr SwizzledTile kRight = kConfig.right();
+  static constexpr CoreMatrices kCores{
+      .along = kChunkBytes, .across = SwizzledTile::kAlignment, .swizzled = true};
+  using Sums = float[kMatrices][kColumns / 2];
+
+  struct Job {
+    int row;
+    int column;
+  };
+
+  /// Blocks that run at the same time share the positions that they read.
+  Job job_at(int index) const {
+    const int column = arguments_.column_tiles.divmod(index) * kColumns;
+    return {index * kRows, column};
+  }
+
+  static unsigned first_row(unsigned thread) { return thread / 32 * kMatrices * 16; }
+
+  /// In a tile with a line for each channel, a thread has two lines of every eight, at every eighth
+  /// of its warp's positions. That is how its sums lie, and no two lanes then share a bank. This is
+  /// the offset of the first.
+  template <SwizzledTile kTile>
+  static unsigned own_place(unsigned thread) {
+    return kTile.offset(thread % 4 * 2, 2 * (first_row(thread) + thread % 32 / 4));
+  }
+
+  static void load_left(const char* left, int step, unsigned (&words)[kMatrices][4]) {
+#pragma unroll
+    for (int m = 0; m < kMatrices; ++m) {
+      if constexpr (kConfig.patches) {
+        const unsigned lane = threadIdx.x % 32;
+        const unsigned place = kLeft.offset(first_row(threadIdx.x) + lane % 16, lane / 16 * 8);
+        load_matrices<4, false>(words[m], left + kLeft.moved(place, 16 * m, 16 * step));
+      } else {
+        // The thread's two lines stand for terms that lie four apart in the step. The weights are
+        // packed with the even terms first, to match.
+        const unsigned place = own_place<kLeft>(threadIdx.x);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          words[m][i] = *reinterpret_cast<const unsigned*>(
+              left + kLeft.moved(place, 8 * step + i / 2, 2 * (16 * m + i % 2 * 8)));
+        }
+      }
+#pragma unroll
+      for (unsigned& word : words[m]) word = round_to_tf32(__uint_as_float(word));
+    }
+  }
+
+  void start_from_bias(const Job& job, Sums& sums) const {
+    const Epilogue<f32> epilogue(pointers_, arguments_.epilogue);
+    const int first = job.column + fresh_thread_index() % 4 * 2;
+#pragma unroll
+    for (int i = 0; i < kColumns / 4; ++i) {
+      const int channel = first + i / 2 * 8 + i % 2;
+      const float bias = epilogue.bias(channel, channel < arguments_.result.lines);
+#pragma unroll
+      for (float (&matrix)[kColumns / 2] : sums)
+        matrix[i / 2 * 4 + i % 2] = matrix[i / 2 * 4 + i % 2 + 2] = bias;
+    }
+  }
+
+  /// A few columns at a time pass through shared memory, and leave it with neighbouring threads
+  /// along a line. Short pieces of a line would each write parts of two sectors, which is slow.
+  void write_result(const Job& job, const Sums& sums) const {
+    constexpr SwizzledTile kStaging = kConfig.store_staging();
+    constexpr int kThreads = kConfig.pipeline.consumers * kWarpgroupThreads;
+    constexpr int kVector = kConfig.result_vector;
+    constexpr unsigned kLanes = kRows / kVector;
+    constexpr int kLinesAtOnce = kThreads / kLanes;
+    /// A strided pass writes the zeros between its results with them.
+    constexpr int kSpread = kConfig.row_stride == 0 ? 1 : 2;
+    using Run = Pack<f32, kSpread * kVector>;
+    static_assert(kColumns % (2 * kStaging.lines) == 0, "every job starts with the same buffer");
+
+    const Epilogue<f32> epilogue(pointers_, arguments_.epilogue, kConfig.accumulate);
+    const MatrixView& matrix = arguments_.result;
+    const unsigned thread = fresh_thread_index();
+    const unsigned put = own_place<kStaging>(thread);
+    const unsigned take = kStaging.offset(thread / kLanes, 2 * (thread % kLanes * kVector));
+    const int position = job.row + thread % kLanes * kVector;
+    const int channel = job.column + thread / kLanes;
+    const int lines = 2 * position < matrix.length ? matrix.lines - channel : 0;
+    f32* const line = advance(static_cast<f32*>(kReversed ? pointers_.x : pointers_.y), channel,
+                              matrix.line_bytes);
+    f32* const to = result_at<kConfig.row_stride>(arguments_, line, position);
+    // Seeing that it is the same place, the compiler would hold all its addresses over a round.
+    const f32* const from = opaque_global(epilogue.input_for(to));
+
+#pragma unroll
+    for (int first = 0; first < kColumns; first += kStaging.lines) {
+      // Hazard: others may still read the last round. So two buffers take turns.
+      char* const staging = shared_memory() + PointwiseConfig::kBarrierBytes +
+                            first / kStaging.lines % 2 * kStaging.bytes();
+      Run inputs[kStaging.lines / kLinesAtOnce] = {};
+#pragma unroll
+      for (int i = 0; i < kStaging.lines; i += kLinesAtOnce) {
+        const f32* const place = advance(from, first + i, matrix.line_bytes);
+        if (epilogue.has_inputs() && first + i < lines) inputs[i / kLinesAtOnce] = Run::load(place);
+      }
+#pragma unroll
+      for (int m = 0; m < kMatrices; ++m) {
+#pragma unroll
+        for (int i = 0; i < kStaging.lines / 2; ++i) {
+          const unsigned at = kStaging.moved(put, i / 4 * 8 + i % 2, 2 * (16 * m + i / 2 % 2 * 8));
+          *reinterpret_cast<f32*>(staging + at) = sums[m][first / 2 + i];
+        }
+      }
+      await_first_threads<kThreads>();
+#pragma unroll
+      for (int i = 0; i < kStaging.lines; i += kLinesAtOnce) {
+        const auto staged = Pack<f32, kVector>::load(
+            reinterpret_cast<const f32*>(staging + kStaging.moved(take, i, 0)));
+        Run& run = inputs[i / kLinesAtOnce];
+#pragma unroll
+        for (int j = 0; j < kVector; ++j)
+          run.words[kSpread * j] = epilogue.has_inputs() ? run[kSpread * j] + staged[j] : staged[j];
+        f32* const place = advance(to, first + i, matrix.line_bytes);
+        if (first + i >= lines) continue;
+        epilogue.template result<kSpread * kVector>(run.words).store(place);
+        if constexpr (!kConfig.accumulate)
+          clear_skipped_rows<kConfig.row_stride, kSpread * kVector>(arguments_, place);
+      }
+    }
+  }
+
+  const Pointers& pointers_;
+  const PointwiseArguments& arguments_;
+};
+
+template <class T, PointwiseConfig kConfig>
+void pointwise_transposed(const Pointers& pointers, const PointwiseArguments& arguments) {
+  run_pipeline<kConfig.pipeline>(TransposedPointwiseWorker<kConfig>(pointers, arguments));
+}
+
+}  // namespace faltung::gpu::kernels
