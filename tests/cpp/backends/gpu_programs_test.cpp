@@ -285,9 +285,10 @@ TEST(SmallGpuPointwise, Tf32StridedDataPassesConform) {
 }
 
 TEST(SmallGpuPointwise, Tf32PatchesConform) {
-  check_pointwise({"forward f32 bias=y"}, {"n=9 c=3 k=136 in=40x48 out=5x6 kernel=8 stride=8",
-                                           "n=11 c=5 k=72 in=20x44 out=6x7 kernel=3x6 stride=3x6",
-                                           "n=6 c=4 k=40 in=21x26 out=7x8 kernel=3 stride=3"});
+  check_pointwise({"forward f32 bias=y", "weight f32 accumulate"},
+                  {"n=9 c=3 k=136 in=40x48 out=5x6 kernel=8 stride=8",
+                   "n=11 c=5 k=72 in=20x44 out=6x7 kernel=3x6 stride=3x6",
+                   "n=6 c=6 k=40 in=21x26 out=7x8 kernel=3 stride=3"});
 }
 
 /// With one multiprocessor, a block has several jobs in a row even on a small layer.

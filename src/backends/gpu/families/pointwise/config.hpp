@@ -8,8 +8,8 @@
 //   data      c      positions  k          w      y       x
 //   weight    k      c          positions  y      x       partial sums
 //
-// In TF32 the forward and data passes are transposed: rows and columns change places, and so do
-// left and right.
+// In TF32 the product is transposed, except in a weight pass without patches. Rows and columns then
+// change places, and so do left and right.
 //
 // A k-tile is one strip of terms. Where the stride is the filter, x can instead have one line for
 // each patch, which runs through its rows in all channels.
@@ -48,9 +48,17 @@ struct PointwiseConfig {
   }
   /// Three consumers lack the registers for it, and keep the tensor cores busy by taking turns.
   [[nodiscard]] constexpr bool loads_ahead() const { return pipeline.consumers < 3; }
+  [[nodiscard]] constexpr bool packs_weights() const { return transposed && !weight_pass; }
+  /// Whether tensor cores take eight terms in the order 0, 2, 4, 6, 1, 3, 5, 7. No two lanes then
+  /// meet in a bank as they read the left tile across its lines.
+  [[nodiscard]] constexpr bool has_even_terms_first() const { return packs_weights() && !patches; }
+  [[nodiscard]] constexpr bool left_runs_along_terms() const {
+    return transposed ? patches && !weight_pass : !reversed;
+  }
   [[nodiscard]] constexpr SwizzledTile left() const {
-    if (transposed && !patches) return {kTf32Terms, 2 * pipeline.rows()};
-    return reversed ? SwizzledTile{kStrip, pipeline.rows()} : SwizzledTile{pipeline.rows(), kStrip};
+    const int rows = pipeline.rows();
+    if (left_runs_along_terms()) return {rows, kStrip};
+    return transposed ? SwizzledTile{kTf32Terms, 2 * rows} : SwizzledTile{kStrip, rows};
   }
   [[nodiscard]] constexpr bool right_runs_along_terms() const {
     return transposed || weight_pass != patches;
@@ -66,8 +74,8 @@ struct PointwiseConfig {
   }
   /// Where the stages start, before that is rounded up for the swizzle.
   [[nodiscard]] constexpr int stages_start() const {
-    const int stagings = transposed ? 2 : 4 * pipeline.consumers;
-    return kBarrierBytes + (weight_pass ? 0 : stagings * store_staging().bytes());
+    if (transposed) return kBarrierBytes + 2 * store_staging().bytes();
+    return kBarrierBytes + (weight_pass ? 0 : 4 * pipeline.consumers * store_staging().bytes());
   }
   [[nodiscard]] constexpr int shared_bytes() const {
     return stages_start() + SwizzledTile::kAlignment + pipeline.stages * stage_bytes();
@@ -98,7 +106,7 @@ struct PatchIndex {
 struct PointwiseArguments {
   MatrixView left;
   MatrixView right;
-  MatrixView result;  ///< Unused in the weight pass.
+  MatrixView result;  ///< In the weight pass, one split's partial sums.
   FastDivmod row_tiles;
   FastDivmod column_tiles;
   int jobs;     ///< Tiles times splits.
@@ -118,7 +126,7 @@ struct PointwisePacking {
   Long channel_stride, term_stride;
   FastDivmod blocks_per_tile;
   FastDivmod k_tiles;
-  bool even_first;  ///< Whether eight terms lie in the order 0, 2, 4, 6, 1, 3, 5, 7.
+  bool even_first;  ///< See has_even_terms_first.
 };
 
 }  // namespace faltung::gpu::kernels

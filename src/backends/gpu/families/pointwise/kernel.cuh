@@ -4,13 +4,13 @@
 // lie, and nothing is transposed or packed. Unlike a BLAS, this takes planes of any size and
 // alignment, lets tiles span samples, and sums the weight gradient over the batch. TF32 is read
 // only along the terms, which is how the weight pass has both operands, so it takes that pass too.
-// The other two are in transposed_kernel.cuh.
+// transposed_kernel.cuh has the rest of TF32.
 #pragma once
 
 #include "backends/gpu/device/epilogue.cuh"
 #include "backends/gpu/device/mma.cuh"
-#include "backends/gpu/device/pipeline.cuh"
-#include "backends/gpu/families/pointwise/operands.cuh"
+#include "backends/gpu/families/pointwise/jobs.cuh"
+#include "backends/gpu/families/pointwise/windows.cuh"
 
 namespace faltung::gpu::kernels {
 
@@ -59,6 +59,7 @@ template <class T, PointwiseConfig kConfig>
 class PointwiseWorker {
  public:
   using State = PipelineState<kConfig.pipeline.stages>;
+  using Job = PointwiseJob;
 
   PointwiseWorker(const Pointers& pointers, const PointwiseArguments& arguments)
       : pointers_(pointers), arguments_(arguments) {}
@@ -91,9 +92,7 @@ class PointwiseWorker {
                                               kReversed ? term : job.row,
                                               kReversed ? job.row : term);
         if constexpr (kIsWide) {
-          end_group_of_copies();
-          await_groups_of_copies<kLag>();
-          if (iterations > kLag) commit_rounded(iterations - 1 - kLag);
+          RoundingCommit<kConfig>::keep_up(iterations);
         } else {
           // Hazard: wgmma reads what ordinary stores wrote.
           if constexpr (kConfig.loads_registers()) fence_proxy_async();
@@ -101,11 +100,7 @@ class PointwiseWorker {
         }
       }
     }
-    if constexpr (kIsWide) {
-      await_copies();
-#pragma unroll 1
-      for (unsigned i = iterations - min(iterations, kLag); i < iterations; ++i) commit_rounded(i);
-    }
+    if constexpr (kIsWide) RoundingCommit<kConfig>::finish(iterations);
     if constexpr (kWeightPass) launch_dependents();
   }
 
@@ -138,8 +133,6 @@ class PointwiseWorker {
   static constexpr bool kWeightPass = kConfig.weight_pass;
   static constexpr bool kReversed = kConfig.reversed;
   static constexpr bool kIsWide = sizeof(T) == 4;
-  /// In f32, the k-tiles that are on their way while the producer rounds an earlier one.
-  static constexpr unsigned kLag = kConfig.pipeline.stages - 2;
   static constexpr int kMatrices = kConfig.pipeline.matrices;
   static constexpr int kColumns = kConfig.columns;
   static constexpr SwizzledTile kLeft = kConfig.left();
@@ -151,29 +144,10 @@ class PointwiseWorker {
       .swizzled = true};
   using Sums = float[kMatrices][kColumns / 2];
 
-  struct Job {
-    int row;
-    int column;
-    int split;
-  };
-
-  /// Blocks that run at the same time share what they read.
-  Job job_at(int index) const {
-    const int row = arguments_.row_tiles.divmod(index) * kConfig.pipeline.rows();
-    const int column = arguments_.column_tiles.divmod(index) * kColumns;
-    return {row, column, index};
-  }
+  Job job_at(int index) const { return pointwise_job<kConfig>(arguments_, index); }
 
   static char* left_of(const State& state) { return stage_start<kConfig>(state.stage()); }
   static char* right_of(const State& state) { return left_of(state) + kLeft.bytes(); }
-
-  static void commit_rounded(unsigned iteration) {
-    const State state(iteration);
-    round_tile<kRight, kConfig.right_vector>(right_of(state));
-    // Hazard: wgmma reads what ordinary stores wrote.
-    fence_proxy_async();
-    state.template producer_commit<false>();
-  }
 
   static unsigned first_row(unsigned thread) { return thread / 32 * kMatrices * 16; }
 

@@ -75,6 +75,16 @@ std::optional<Access> access_of(const Problem& merged, Operand operand) {
                 static_cast<int>(steps & -steps)};
 }
 
+/// One split's part of the workspace, with a line for each filter.
+Access partial_sums(const Problem& merged) {
+  const auto length = static_cast<int>(2 * merged.in_channels);
+  return {{.lines = static_cast<int>(merged.out_channels),
+           .line_bytes = 2 * length,
+           .length = length,
+           .run = length},
+          dividing_power_of_two(length, 8)};
+}
+
 /// The elements in the longest aligned access to the rows of x, or zero if they are not contiguous.
 int row_vector(const Problem& problem) {
   const auto [sizes, strides] = view(problem, Operand::x);
@@ -111,11 +121,10 @@ bool reads_patches(const Problem& problem) {
     return span(axis) == axis.kernel && axis.pad == 0 && axis.in >= axis.out * axis.kernel &&
            (axis.stride == axis.kernel || axis.out == 1);
   };
-  const bool has_kernel =
-      problem.pass == Pass::forward || (problem.pass == Pass::weight && units_of(problem) == 1);
-  return has_kernel && spatial_rank(problem) < 3 && problem.axes[kWidth].kernel > 1 &&
-         std::ranges::all_of(problem.axes, is_cut_up) && x.strides[4] == 1 &&
-         patch_vector(problem) >= 2 && is_dense(problem, Operand::w, Channels::first) &&
+  return problem.pass != Pass::data && spatial_rank(problem) < 3 &&
+         problem.axes[kWidth].kernel > 1 && std::ranges::all_of(problem.axes, is_cut_up) &&
+         x.strides[4] == 1 && patch_vector(problem) >= 2 &&
+         is_dense(problem, Operand::w, Channels::first) &&
          x.max_offset() - x.min_offset() <= 2 * kMaxCount / units_of(problem);
 }
 
@@ -258,7 +267,7 @@ bool divide_work(Schedule& schedule, const Problem& problem, const Hardware& har
   schedule.seconds = kLaunchSeconds +
                      smooth_max(cycles / hardware.clock, bytes_moved(problem) / hardware.bandwidth);
   if (shape.weight_pass) schedule.seconds += split_k_seconds(problem, schedule.splits, hardware);
-  if (shape.transposed) schedule.seconds += kLaunchSeconds;
+  if (shape.packs_weights()) schedule.seconds += kLaunchSeconds;
   return true;
 }
 
@@ -273,7 +282,7 @@ void add_packing(Program& program, const Schedule& schedule, const Problem& merg
       .term_stride = shape.reversed ? merged.w.outer : merged.w.channel,
       .blocks_per_tile = shape.columns / kernels::kPackedLines,
       .k_tiles = arguments.k_tiles,
-      .even_first = !shape.patches};
+      .even_first = shape.has_even_terms_first()};
   program.launches.insert(
       program.launches.begin(),
       {.source = instantiate({kTransposedFile, "pack_pointwise", "PointwisePacking", merged.dtype}),
@@ -300,7 +309,7 @@ Program program_of(const Schedule& schedule, const Problem& problem, const Probl
                                 .arguments = as_bytes(arguments)}},
                   .tf32 = problem.dtype == DType::f32};
   if (shape.weight_pass) add_split_k_reduction(program, problem, splits, hardware);
-  if (shape.transposed) add_packing(program, schedule, merged);
+  if (shape.packs_weights()) add_packing(program, schedule, merged);
   program.cost = seconds;
   return program;
 }
@@ -315,13 +324,14 @@ ProgramOffer offer_pointwise(const Problem& problem, const Hardware& hardware,
   const Problem plain = is_strided || has_patches ? as_pointwise(problem) : problem;
   if (std::string reason = refusal(plain); !reason.empty()) return ProgramOffer::decline(reason);
   const bool weight_pass = problem.pass == Pass::weight;
-  const bool transposed = problem.dtype == DType::f32 && !weight_pass;
+  const bool transposed = problem.dtype == DType::f32 && (!weight_pass || has_patches);
   const Problem merged = with_merged_axes(plain);
   auto source = access_of(merged, source_of(problem));
   // Packed weights are read in whole chunks, however w lies.
-  const auto other =
-      transposed ? Access{.vector = 8} : access_of(merged, weight_pass ? Operand::y : Operand::w);
-  const auto result = weight_pass ? source : access_of(merged, written(problem));
+  const auto other = transposed && !weight_pass
+                         ? Access{.vector = 8}
+                         : access_of(merged, weight_pass ? Operand::y : Operand::w);
+  const auto result = weight_pass ? partial_sums(merged) : access_of(merged, written(problem));
   if (spatial_rank(merged) > 1 || !source || !other || !result) {
     return ProgramOffer::decline("it needs planes and filters that are contiguous");
   }

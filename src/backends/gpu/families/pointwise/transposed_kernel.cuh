@@ -1,17 +1,19 @@
-// The forward and data passes of channels-first pointwise layers in TF32, on sm_90a.
+// Channels-first pointwise layers in TF32 on sm_90a: the forward and data passes, and a weight pass
+// over patches.
 //
-// Tensor cores read TF32 from shared memory only along the terms, and planes run across them. So
-// this is the transposed product. Positions are its rows, and a consumer takes them from the planes
-// as they lie, one element at a time, and rounds them in its registers. The weights are its
-// columns. A small kernel ahead rounds them and lays them out, so that each tile is one bulk copy.
+// Tensor cores read TF32 from shared memory only along the terms, and here the source runs across
+// them. So this is the transposed product, with the source on the left. A consumer takes it from
+// shared memory as it lies, one element at a time, and rounds it in its registers. On the right are
+// the weights, which a small kernel ahead rounds and packs, so that each tile is one bulk copy. The
+// weight pass has y there, which the producer rounds.
 //
 // Narrow layers are bound by memory, and wide ones by the tiles' way from the L2 cache.
 #pragma once
 
 #include "backends/gpu/device/epilogue.cuh"
 #include "backends/gpu/device/mma.cuh"
-#include "backends/gpu/device/pipeline.cuh"
-#include "backends/gpu/families/pointwise/operands.cuh"
+#include "backends/gpu/families/pointwise/jobs.cuh"
+#include "backends/gpu/families/pointwise/windows.cuh"
 
 namespace faltung::gpu::kernels {
 
@@ -46,6 +48,7 @@ template <PointwiseConfig kConfig>
 class TransposedPointwiseWorker {
  public:
   using State = PipelineState<kConfig.pipeline.stages>;
+  using Job = PointwiseJob;
 
   TransposedPointwiseWorker(const Pointers& pointers, const PointwiseArguments& arguments)
       : pointers_(pointers), arguments_(arguments) {}
@@ -53,29 +56,25 @@ class TransposedPointwiseWorker {
   void prepare() const {}
 
   void produce(int /*producer*/) const {
-    const auto* const source = static_cast<const bf16*>(kReversed ? pointers_.y : pointers_.x);
     unsigned iterations = 0;
     for (int index = blockIdx.x; index < arguments_.jobs; index += gridDim.x) {
       const Job job = job_at(index);
-      const char* weights = advance(static_cast<const char*>(pointers_.workspace),
-                                    job.column / kColumns * arguments_.k_tiles, kRight.bytes());
 #pragma unroll 1
-      for (int k_tile = 0; k_tile < arguments_.k_tiles; ++k_tile, weights += kRight.bytes()) {
+      for (int k_tile = 0; k_tile < arguments_.k_tiles; ++k_tile) {
         const State state(iterations++);
         // Wait for an empty stage, and start copying both operands into it.
         state.producer_acquire();
-        char* const stage = stage_start<kConfig>(state.stage());
-        if (threadIdx.x % kWarpgroupThreads == 0)
-          copy_bulk(stage + kLeft.bytes(), weights, kRight.bytes(), state.full());
-        if constexpr (kConfig.patches) {
-          load_patches<kLeft, kConfig.left_vector>(stage, source, arguments_, job.row,
-                                                   k_tile * kStrip);
+        fill(state, job, job.split * arguments_.k_tiles + k_tile);
+        if constexpr (kWeightPass) {
+          RoundingCommit<kConfig>::keep_up(iterations);
         } else {
-          load_tile<kLeft, kConfig.left_vector>(stage, source, arguments_.left, k_tile * kTf32Terms,
-                                                2 * job.row);
+          state.template producer_commit<true>();
         }
-        state.template producer_commit<true>();
       }
+    }
+    if constexpr (kWeightPass) {
+      RoundingCommit<kConfig>::finish(iterations);
+      launch_dependents();
     }
   }
 
@@ -83,7 +82,7 @@ class TransposedPointwiseWorker {
     unsigned iterations = 0;
     for (int index = blockIdx.x; index < arguments_.jobs; index += gridDim.x) {
       MmaMainloop<f32, kConfig.pipeline, kColumns, kCores> product{};
-      if (arguments_.epilogue.bias) start_from_bias(job_at(index), product.sums);
+      if (!kWeightPass && arguments_.epilogue.bias) start_from_bias(job_at(index), product.sums);
 #pragma unroll 1
       for (int k_tile = 0; k_tile < arguments_.k_tiles; ++k_tile) {
         const State state(iterations++);
@@ -100,6 +99,7 @@ class TransposedPointwiseWorker {
   }
 
  private:
+  static constexpr bool kWeightPass = kConfig.weight_pass;
   static constexpr bool kReversed = kConfig.reversed;
   static constexpr int kMatrices = kConfig.pipeline.matrices;
   static constexpr int kRows = kConfig.pipeline.rows();
@@ -110,47 +110,61 @@ class TransposedPointwiseWorker {
       .along = kChunkBytes, .across = SwizzledTile::kAlignment, .swizzled = true};
   using Sums = float[kMatrices][kColumns / 2];
 
-  struct Job {
-    int row;
-    int column;
-  };
+  Job job_at(int index) const { return pointwise_job<kConfig>(arguments_, index); }
 
-  /// Blocks that run at the same time share the positions that they read.
-  Job job_at(int index) const {
-    const int column = arguments_.column_tiles.divmod(index) * kColumns;
-    return {index * kRows, column};
+  void fill(const State& state, const Job& job, int k_tile) const {
+    constexpr int kVector = kConfig.left_vector;
+    const auto* const source = static_cast<const bf16*>(kReversed ? pointers_.y : pointers_.x);
+    char* const left = stage_start<kConfig>(state.stage());
+    char* const right = left + kLeft.bytes();
+    if constexpr (kWeightPass) {
+      load_tile<kRight, kConfig.right_vector>(right, static_cast<const bf16*>(pointers_.y),
+                                              arguments_.right, job.column, k_tile * kStrip);
+    } else if (threadIdx.x % kWarpgroupThreads == 0) {
+      const int tile = job.column / kColumns * arguments_.k_tiles + k_tile;
+      copy_bulk(right, advance(pointers_.workspace, tile, kRight.bytes()), kRight.bytes(),
+                state.full());
+    }
+    constexpr bool kAlongTerms = kConfig.left_runs_along_terms();
+    const int line = kAlongTerms ? job.row : k_tile * kTf32Terms;
+    const int start = kAlongTerms ? k_tile * kStrip : 2 * job.row;
+    if constexpr (kConfig.patches) {
+      load_patches<kLeft, kVector>(left, source, arguments_, line, start);
+    } else {
+      load_tile<kLeft, kVector>(left, source, arguments_.left, line, start);
+    }
   }
 
   static unsigned first_row(unsigned thread) { return thread / 32 * kMatrices * 16; }
 
-  /// In a tile with a line for each channel, a thread has two lines of every eight, at every eighth
-  /// of its warp's positions. That is how its sums lie, and no two lanes then share a bank. This is
-  /// the offset of the first.
-  template <SwizzledTile kTile>
-  static unsigned own_place(unsigned thread) {
-    return kTile.offset(thread % 4 * 2, 2 * (first_row(thread) + thread % 32 / 4));
-  }
-
   static void load_left(const char* left, int step, unsigned (&words)[kMatrices][4]) {
+    const unsigned lane = threadIdx.x % 32;
+    const unsigned row = first_row(threadIdx.x);
 #pragma unroll
     for (int m = 0; m < kMatrices; ++m) {
-      if constexpr (kConfig.patches) {
-        const unsigned lane = threadIdx.x % 32;
-        const unsigned place = kLeft.offset(first_row(threadIdx.x) + lane % 16, lane / 16 * 8);
+      if constexpr (kConfig.left_runs_along_terms()) {
+        const unsigned place = kLeft.offset(row + lane % 16, lane / 16 * 8);
         load_matrices<4, false>(words[m], left + kLeft.moved(place, 16 * m, 16 * step));
       } else {
-        // The thread's two lines stand for terms that lie four apart in the step. The weights are
-        // packed with the even terms first, to match.
-        const unsigned place = own_place<kLeft>(threadIdx.x);
+        // A thread has two terms of the step, four places apart, in two rows eight apart.
+        constexpr bool kEvenFirst = kConfig.has_even_terms_first();
+        const unsigned place = kLeft.offset(lane % 4 * (kEvenFirst ? 2 : 1), 2 * (row + lane / 4));
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
+          const int line = 8 * step + i / 2 * (kEvenFirst ? 1 : 4);
           words[m][i] = *reinterpret_cast<const unsigned*>(
-              left + kLeft.moved(place, 8 * step + i / 2, 2 * (16 * m + i % 2 * 8)));
+              left + kLeft.moved(place, line, 2 * (16 * m + i % 2 * 8)));
         }
       }
 #pragma unroll
       for (unsigned& word : words[m]) word = round_to_tf32(__uint_as_float(word));
     }
+  }
+
+  f32* target_of(const Job& job) const {
+    if constexpr (!kWeightPass) return static_cast<f32*>(kReversed ? pointers_.x : pointers_.y);
+    const Long weights = Long{arguments_.left.lines} * arguments_.right.lines;
+    return static_cast<f32*>(pointers_.workspace) + job.split * weights;
   }
 
   void start_from_bias(const Job& job, Sums& sums) const {
@@ -182,13 +196,12 @@ class TransposedPointwiseWorker {
     const Epilogue<f32> epilogue(pointers_, arguments_.epilogue, kConfig.accumulate);
     const MatrixView& matrix = arguments_.result;
     const unsigned thread = fresh_thread_index();
-    const unsigned put = own_place<kStaging>(thread);
+    const unsigned put = kStaging.offset(thread % 4 * 2, 2 * (first_row(thread) + thread % 32 / 4));
     const unsigned take = kStaging.offset(thread / kLanes, 2 * (thread % kLanes * kVector));
     const int position = job.row + thread % kLanes * kVector;
     const int channel = job.column + thread / kLanes;
     const int lines = 2 * position < matrix.length ? matrix.lines - channel : 0;
-    f32* const line = advance(static_cast<f32*>(kReversed ? pointers_.x : pointers_.y), channel,
-                              matrix.line_bytes);
+    f32* const line = advance(target_of(job), channel, matrix.line_bytes);
     f32* const to = result_at<kConfig.row_stride>(arguments_, line, position);
     // Seeing that it is the same place, the compiler would hold all its addresses over a round.
     const f32* const from = opaque_global(epilogue.input_for(to));

@@ -1,20 +1,10 @@
-// Where both kernels find their operands: the stages in shared memory, the patches of x, and the
-// places of the results.
+// How both kernels reach x where it is no plain matrix: in patches, and in a strided data pass.
 #pragma once
 
 #include "backends/gpu/device/swizzled_tile.cuh"
 #include "backends/gpu/families/pointwise/config.hpp"
 
 namespace faltung::gpu::kernels {
-
-/// A stage holds the left tile, and then the right one.
-template <PointwiseConfig kConfig>
-char* stage_start(unsigned stage) {
-  constexpr int kStart = kConfig.stages_start();
-  constexpr int kBytes = kConfig.stage_bytes();
-  char* const start = shared_memory() + kStart;
-  return start + -shared_address(start) % SwizzledTile::kAlignment + stage * kBytes;
-}
 
 /// As `load_tile`, with a patch in each line. Neighbouring lines then lie together in x.
 template <SwizzledTile kTile, int kVector, class T>
