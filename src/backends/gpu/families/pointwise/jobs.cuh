@@ -29,11 +29,11 @@ PointwiseJob pointwise_job(const PointwiseArguments& arguments, int index) {
 
 /// A stage holds the left tile, and then the right one.
 template <PointwiseConfig kConfig>
-char* stage_start(unsigned stage) {
+char* stage_start(const PipelineState<kConfig.pipeline.stages>& state) {
   constexpr int kStart = kConfig.stages_start();
   constexpr int kBytes = kConfig.stage_bytes();
   char* const start = shared_memory() + kStart;
-  return start + -shared_address(start) % SwizzledTile::kAlignment + stage * kBytes;
+  return start + -shared_address(start) % SwizzledTile::kAlignment + state.stage() * kBytes;
 }
 
 /// In a TF32 weight pass, a producer rounds its part of the right tile before it commits a stage.
@@ -60,8 +60,7 @@ class RoundingCommit {
   static void commit(unsigned iteration) {
     constexpr SwizzledTile kLeft = kConfig.left();
     const PipelineState<kConfig.pipeline.stages> state(iteration);
-    round_tile<kConfig.right(), kConfig.right_vector>(stage_start<kConfig>(state.stage()) +
-                                                      kLeft.bytes());
+    round_tile<kConfig.right(), kConfig.right_vector>(stage_start<kConfig>(state) + kLeft.bytes());
     // Hazard: wgmma reads what ordinary stores wrote.
     fence_proxy_async();
     state.template producer_commit<false>();

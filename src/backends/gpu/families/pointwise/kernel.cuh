@@ -146,7 +146,7 @@ class PointwiseWorker {
 
   Job job_at(int index) const { return pointwise_job<kConfig>(arguments_, index); }
 
-  static char* left_of(const State& state) { return stage_start<kConfig>(state.stage()); }
+  static char* left_of(const State& state) { return stage_start<kConfig>(state); }
   static char* right_of(const State& state) { return left_of(state) + kLeft.bytes(); }
 
   static unsigned first_row(unsigned thread) { return thread / 32 * kMatrices * 16; }

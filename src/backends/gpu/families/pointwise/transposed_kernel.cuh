@@ -88,7 +88,7 @@ class TransposedPointwiseWorker {
         const State state(iterations++);
         // Wait for the copies, multiply, and hand the stage back to the producer.
         state.consumer_wait();
-        const char* const stage = stage_start<kConfig>(state.stage());
+        const char* const stage = stage_start<kConfig>(state);
         product.template add<kTf32Terms / 8, kConfig.loads_ahead()>(
             [&](int step, unsigned (&words)[kMatrices][4]) { load_left(stage, step, words); },
             stage + kLeft.bytes());
@@ -115,7 +115,7 @@ class TransposedPointwiseWorker {
   void fill(const State& state, const Job& job, int k_tile) const {
     constexpr int kVector = kConfig.left_vector;
     const auto* const source = static_cast<const bf16*>(kReversed ? pointers_.y : pointers_.x);
-    char* const left = stage_start<kConfig>(state.stage());
+    char* const left = stage_start<kConfig>(state);
     char* const right = left + kLeft.bytes();
     if constexpr (kWeightPass) {
       load_tile<kRight, kConfig.right_vector>(right, static_cast<const bf16*>(pointers_.y),
