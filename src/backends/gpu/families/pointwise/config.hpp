@@ -34,7 +34,7 @@ struct PointwiseConfig {
   bool transposed = false;
   PipelineConfig pipeline;
   int columns = 0;
-  /// The 16 bits in one access. Single ones are too short for an asynchronous copy.
+  /// The units of 16 bits in one access. Single ones are too short for an asynchronous copy.
   int left_vector = 2;
   int right_vector = 2;
   int result_vector = 2;    ///< This one counts elements.
@@ -46,7 +46,8 @@ struct PointwiseConfig {
   [[nodiscard]] constexpr bool loads_registers() const {
     return left_vector == 1 || right_vector == 1;
   }
-  /// Three consumers lack the registers for it, and keep the tensor cores busy by taking turns.
+  /// Whether a consumer loads the next step's left operand while it multiplies. Three consumers
+  /// lack the registers for that, and keep the tensor cores busy by taking turns.
   [[nodiscard]] constexpr bool loads_ahead() const { return pipeline.consumers < 3; }
   [[nodiscard]] constexpr bool packs_weights() const { return transposed && !weight_pass; }
   /// Whether tensor cores take eight terms in the order 0, 2, 4, 6, 1, 3, 5, 7. No two lanes then

@@ -1,4 +1,4 @@
-// What both kernels' pipelines have in common: the order of the jobs, and the stages.
+// What both kernels' pipelines have in common: the order of the jobs, the stages and the producer.
 #pragma once
 
 #include "backends/gpu/device/pipeline.cuh"
@@ -36,35 +36,50 @@ char* stage_start(const PipelineState<kConfig.pipeline.stages>& state) {
   return start + -shared_address(start) % SwizzledTile::kAlignment + state.stage() * kBytes;
 }
 
-/// In a TF32 weight pass, a producer rounds its part of the right tile before it commits a stage.
-/// It stays a few k-tiles behind its copies, so that it seldom has to wait for them.
+/// Rounds this thread's part of the right tile to TF32, and commits the stage.
 template <PointwiseConfig kConfig>
-class RoundingCommit {
- public:
-  /// Follows the copies of each k-tile. `started` counts that one too.
-  static void keep_up(unsigned started) {
-    end_group_of_copies();
-    await_groups_of_copies<kLag>();
-    if (started > kLag) commit(started - 1 - kLag);
-  }
+void commit_rounded(unsigned iteration) {
+  constexpr SwizzledTile kLeft = kConfig.left();
+  const PipelineState<kConfig.pipeline.stages> state(iteration);
+  round_tile<kConfig.right(), kConfig.right_vector>(stage_start<kConfig>(state) + kLeft.bytes());
+  // Hazard: wgmma reads what ordinary stores wrote.
+  fence_proxy_async();
+  state.template producer_commit<false>();
+}
 
-  static void finish(unsigned started) {
+/// The producer's whole work. `fill(state, job, k_tile)` starts copying both operands into a stage.
+template <class T, PointwiseConfig kConfig, class Fill>
+void produce_k_tiles(const PointwiseArguments& arguments, const Fill& fill) {
+  constexpr bool kRounds = sizeof(T) == 4 && kConfig.weight_pass;
+  // The k-tiles that are on their way while the producer rounds an earlier one.
+  constexpr unsigned kLag = kConfig.pipeline.stages - 2;
+  unsigned iterations = 0;
+  for (int index = blockIdx.x; index < arguments.jobs; index += gridDim.x) {
+    const PointwiseJob job = pointwise_job<kConfig>(arguments, index);
+#pragma unroll 1
+    for (int k_tile = 0; k_tile < arguments.k_tiles; ++k_tile) {
+      const PipelineState<kConfig.pipeline.stages> state(iterations++);
+      // Wait for an empty stage, start the copies, and hand the stage to the consumers.
+      state.producer_acquire();
+      fill(state, job, job.split * arguments.k_tiles + k_tile);
+      if constexpr (kRounds) {
+        end_group_of_copies();
+        await_groups_of_copies<kLag>();
+        if (iterations > kLag) commit_rounded<kConfig>(iterations - 1 - kLag);
+      } else {
+        // Hazard: wgmma reads what ordinary stores wrote.
+        if constexpr (kConfig.loads_registers()) fence_proxy_async();
+        state.template producer_commit<true>();
+      }
+    }
+  }
+  if constexpr (kRounds) {
     await_copies();
 #pragma unroll 1
-    for (unsigned i = started - min(started, kLag); i < started; ++i) commit(i);
+    for (unsigned i = iterations - min(iterations, kLag); i < iterations; ++i)
+      commit_rounded<kConfig>(i);
   }
-
- private:
-  static constexpr unsigned kLag = kConfig.pipeline.stages - 2;
-
-  static void commit(unsigned iteration) {
-    constexpr SwizzledTile kLeft = kConfig.left();
-    const PipelineState<kConfig.pipeline.stages> state(iteration);
-    round_tile<kConfig.right(), kConfig.right_vector>(stage_start<kConfig>(state) + kLeft.bytes());
-    // Hazard: wgmma reads what ordinary stores wrote.
-    fence_proxy_async();
-    state.template producer_commit<false>();
-  }
-};
+  if constexpr (kConfig.weight_pass) launch_dependents();
+}
 
 }  // namespace faltung::gpu::kernels

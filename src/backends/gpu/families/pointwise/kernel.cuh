@@ -70,38 +70,20 @@ class PointwiseWorker {
     using Unit = Select<kIsWide, bf16, T>;
     const auto* const left = static_cast<const Unit*>(kWeightPass ? pointers_.y : pointers_.w);
     const auto* const right = static_cast<const Unit*>(kReversed ? pointers_.y : pointers_.x);
-    unsigned iterations = 0;
-    for (int index = blockIdx.x; index < arguments_.jobs; index += gridDim.x) {
-      const Job job = job_at(index);
-#pragma unroll 1
-      for (int k_tile = 0; k_tile < arguments_.k_tiles; ++k_tile) {
-        const State state(iterations++);
-        const int term = (job.split * arguments_.k_tiles + k_tile) * kStrip;
-        // Wait for an empty stage, and start copying both operands into it.
-        state.producer_acquire();
-        const int channel = kWeightPass ? job.column : term;
-        const int position = kWeightPass ? term : job.column;
-        if constexpr (kConfig.patches) {
-          load_patches<kRight, kConfig.right_vector>(right_of(state), right, arguments_, position,
-                                                     channel);
-        } else {
-          load_tile<kRight, kConfig.right_vector>(right_of(state), right, arguments_.right, channel,
-                                                  position);
-        }
-        load_tile<kLeft, kConfig.left_vector>(left_of(state), left, arguments_.left,
-                                              kReversed ? term : job.row,
-                                              kReversed ? job.row : term);
-        if constexpr (kIsWide) {
-          RoundingCommit<kConfig>::keep_up(iterations);
-        } else {
-          // Hazard: wgmma reads what ordinary stores wrote.
-          if constexpr (kConfig.loads_registers()) fence_proxy_async();
-          state.template producer_commit<true>();
-        }
+    produce_k_tiles<T, kConfig>(arguments_, [&](const State& state, const Job& job, int k_tile) {
+      const int term = k_tile * kStrip;
+      const int channel = kWeightPass ? job.column : term;
+      const int position = kWeightPass ? term : job.column;
+      if constexpr (kConfig.patches) {
+        load_patches<kRight, kConfig.right_vector>(right_of(state), right, arguments_, position,
+                                                   channel);
+      } else {
+        load_tile<kRight, kConfig.right_vector>(right_of(state), right, arguments_.right, channel,
+                                                position);
       }
-    }
-    if constexpr (kIsWide) RoundingCommit<kConfig>::finish(iterations);
-    if constexpr (kWeightPass) launch_dependents();
+      load_tile<kLeft, kConfig.left_vector>(left_of(state), left, arguments_.left,
+                                            kReversed ? term : job.row, kReversed ? job.row : term);
+    });
   }
 
   void consume(int /*consumer*/) const {

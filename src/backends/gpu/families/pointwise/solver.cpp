@@ -32,7 +32,7 @@ constexpr int64_t kMaxCount = 1 << 29;
 constexpr int kCacheRoom = 64 << 10;
 constexpr int kMinStages = 3;
 constexpr int kRegistersPerBlock = 64 << 10;
-/// What a consumer needs beside its sums, and what it needs further to load ahead.
+/// What a consumer needs beside its sums, and how much more it needs to load ahead.
 constexpr int kSpareRegisters = 32;
 constexpr int kRegistersAhead = 16;
 constexpr int kMinRegisters = 24;
@@ -45,7 +45,7 @@ constexpr double kRegisterPrice = 1.5;     ///< Of a copy through registers, bey
 constexpr double kIterationCycles = 134;
 constexpr double kStoreCycles = 0.105;  ///< For each sum.
 
-/// What an element counts in a MatrixView.
+/// A MatrixView counts in units of 16 bits. An element has this many.
 int units_of(const Problem& problem) { return size_of(problem.dtype) / 2; }
 
 /// An operand as the kernel sees it.
@@ -214,6 +214,7 @@ bool share_resources(PointwiseConfig& shape, DType dtype, const Hardware& hardwa
   return pipeline.stages * shape.stage_bytes() <= room;
 }
 
+/// The size of the whole product. Its terms are counted in units.
 struct Extents {
   int rows;
   int columns;

@@ -56,26 +56,9 @@ class TransposedPointwiseWorker {
   void prepare() const {}
 
   void produce(int /*producer*/) const {
-    unsigned iterations = 0;
-    for (int index = blockIdx.x; index < arguments_.jobs; index += gridDim.x) {
-      const Job job = job_at(index);
-#pragma unroll 1
-      for (int k_tile = 0; k_tile < arguments_.k_tiles; ++k_tile) {
-        const State state(iterations++);
-        // Wait for an empty stage, and start copying both operands into it.
-        state.producer_acquire();
-        fill(state, job, job.split * arguments_.k_tiles + k_tile);
-        if constexpr (kWeightPass) {
-          RoundingCommit<kConfig>::keep_up(iterations);
-        } else {
-          state.template producer_commit<true>();
-        }
-      }
-    }
-    if constexpr (kWeightPass) {
-      RoundingCommit<kConfig>::finish(iterations);
-      launch_dependents();
-    }
+    produce_k_tiles<f32, kConfig>(arguments_, [&](const State& state, const Job& job, int k_tile) {
+      fill(state, job, k_tile);
+    });
   }
 
   void consume(int /*consumer*/) const {
@@ -188,7 +171,7 @@ class TransposedPointwiseWorker {
     constexpr int kVector = kConfig.result_vector;
     constexpr unsigned kLanes = kRows / kVector;
     constexpr int kLinesAtOnce = kThreads / kLanes;
-    /// A strided pass writes the zeros between its results with them.
+    // A strided pass writes the zeros between its results with them.
     constexpr int kSpread = kConfig.row_stride == 0 ? 1 : 2;
     using Run = Pack<f32, kSpread * kVector>;
     static_assert(kColumns % (2 * kStaging.lines) == 0, "every job starts with the same buffer");
@@ -203,14 +186,16 @@ class TransposedPointwiseWorker {
     const int lines = 2 * position < matrix.length ? matrix.lines - channel : 0;
     f32* const line = advance(target_of(job), channel, matrix.line_bytes);
     f32* const to = result_at<kConfig.row_stride>(arguments_, line, position);
-    // Seeing that it is the same place, the compiler would hold all its addresses over a round.
+    // If the compiler saw that an input lies where its result goes, it would hold each address in
+    // registers across the barrier.
     const f32* const from = opaque_global(epilogue.input_for(to));
 
 #pragma unroll
     for (int first = 0; first < kColumns; first += kStaging.lines) {
-      // Hazard: others may still read the last round. So two buffers take turns.
+      // Hazard: other threads may still be reading the last round, so two buffers take turns.
       char* const staging = shared_memory() + PointwiseConfig::kBarrierBytes +
                             first / kStaging.lines % 2 * kStaging.bytes();
+      // Start loading the inputs, and put the sums down where MmaMainloop says that they belong.
       Run inputs[kStaging.lines / kLinesAtOnce] = {};
 #pragma unroll
       for (int i = 0; i < kStaging.lines; i += kLinesAtOnce) {
@@ -226,6 +211,7 @@ class TransposedPointwiseWorker {
         }
       }
       await_first_threads<kThreads>();
+      // Take them up along the lines, and store the results.
 #pragma unroll
       for (int i = 0; i < kStaging.lines; i += kLinesAtOnce) {
         const auto staged = Pack<f32, kVector>::load(
