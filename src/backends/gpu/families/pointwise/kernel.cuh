@@ -4,13 +4,13 @@
 // lie, and nothing is transposed or packed. Unlike a BLAS, this takes planes of any size and
 // alignment, lets tiles span samples, and sums the weight gradient over the batch. TF32 is read
 // only along the terms, which is how the weight pass has both operands, so it takes that pass too.
+// transposed_kernel.cuh has the rest of TF32.
 #pragma once
 
 #include "backends/gpu/device/epilogue.cuh"
 #include "backends/gpu/device/mma.cuh"
-#include "backends/gpu/device/pipeline.cuh"
-#include "backends/gpu/device/swizzled_tile.cuh"
-#include "backends/gpu/families/pointwise/config.hpp"
+#include "backends/gpu/families/pointwise/jobs.cuh"
+#include "backends/gpu/families/pointwise/windows.cuh"
 
 namespace faltung::gpu::kernels {
 
@@ -55,35 +55,11 @@ void load_tile(char* to, const T* from, const MatrixView& matrix, int first_line
   }
 }
 
-/// As `load_tile`, with a patch in each line. Neighbouring lines then lie together in x.
-template <SwizzledTile kTile, int kVector, class T>
-void load_patches(char* to, const T* x, const PointwiseArguments& arguments, int first_patch,
-                  int start) {
-  constexpr unsigned kLanes = kStrip / kVector;
-  const unsigned thread = fresh_thread_index();
-  const unsigned line = thread % kWarpgroupThreads / kLanes;
-  const unsigned along = thread % kLanes * kVector;
-  const unsigned place = kTile.offset(line, along);
-#pragma unroll
-  for (int strip = 0; strip < kTile.length; strip += kStrip) {
-    const int at = start + strip + along;
-    const bool exists = at < arguments.patch_elements.count;
-    const int lines = exists ? arguments.patches.count - first_patch - line : 0;
-    const T* const element = x + arguments.patch_elements.offset(exists ? at : 0);
-#pragma unroll
-    for (int i = 0; i < kTile.lines; i += kWarpgroupThreads / kLanes) {
-      const int patch = min(first_patch + static_cast<int>(line) + i, arguments.patches.count - 1);
-      copy_or_clear<kVector * sizeof(T)>(
-          to + kTile.moved(place, i, strip),
-          advance(element, arguments.patches.offset(patch), sizeof(T)), i < lines);
-    }
-  }
-}
-
 template <class T, PointwiseConfig kConfig>
 class PointwiseWorker {
  public:
   using State = PipelineState<kConfig.pipeline.stages>;
+  using Job = PointwiseJob;
 
   PointwiseWorker(const Pointers& pointers, const PointwiseArguments& arguments)
       : pointers_(pointers), arguments_(arguments) {}
@@ -94,44 +70,20 @@ class PointwiseWorker {
     using Unit = Select<kIsWide, bf16, T>;
     const auto* const left = static_cast<const Unit*>(kWeightPass ? pointers_.y : pointers_.w);
     const auto* const right = static_cast<const Unit*>(kReversed ? pointers_.y : pointers_.x);
-    unsigned iterations = 0;
-    for (int index = blockIdx.x; index < arguments_.jobs; index += gridDim.x) {
-      const Job job = job_at(index);
-#pragma unroll 1
-      for (int k_tile = 0; k_tile < arguments_.k_tiles; ++k_tile) {
-        const State state(iterations++);
-        const int term = (job.split * arguments_.k_tiles + k_tile) * kStrip;
-        // Wait for an empty stage, and start copying both operands into it.
-        state.producer_acquire();
-        const int channel = kWeightPass ? job.column : term;
-        const int position = kWeightPass ? term : job.column;
-        if constexpr (kConfig.patches) {
-          load_patches<kRight, kConfig.right_vector>(right_of(state), right, arguments_, position,
-                                                     channel);
-        } else {
-          load_tile<kRight, kConfig.right_vector>(right_of(state), right, arguments_.right, channel,
-                                                  position);
-        }
-        load_tile<kLeft, kConfig.left_vector>(left_of(state), left, arguments_.left,
-                                              kReversed ? term : job.row,
-                                              kReversed ? job.row : term);
-        if constexpr (kIsWide) {
-          end_group_of_copies();
-          await_groups_of_copies<kLag>();
-          if (iterations > kLag) commit_rounded(iterations - 1 - kLag);
-        } else {
-          // Hazard: wgmma reads what ordinary stores wrote.
-          if constexpr (kConfig.loads_registers()) fence_proxy_async();
-          state.template producer_commit<true>();
-        }
+    produce_k_tiles<T, kConfig>(arguments_, [&](const State& state, const Job& job, int k_tile) {
+      const int term = k_tile * kStrip;
+      const int channel = kWeightPass ? job.column : term;
+      const int position = kWeightPass ? term : job.column;
+      if constexpr (kConfig.patches) {
+        load_patches<kRight, kConfig.right_vector>(right_of(state), right, arguments_, position,
+                                                   channel);
+      } else {
+        load_tile<kRight, kConfig.right_vector>(right_of(state), right, arguments_.right, channel,
+                                                position);
       }
-    }
-    if constexpr (kIsWide) {
-      await_copies();
-#pragma unroll 1
-      for (unsigned i = iterations - min(iterations, kLag); i < iterations; ++i) commit_rounded(i);
-    }
-    if constexpr (kWeightPass) launch_dependents();
+      load_tile<kLeft, kConfig.left_vector>(left_of(state), left, arguments_.left,
+                                            kReversed ? term : job.row, kReversed ? job.row : term);
+    });
   }
 
   void consume(int /*consumer*/) const {
@@ -163,8 +115,6 @@ class PointwiseWorker {
   static constexpr bool kWeightPass = kConfig.weight_pass;
   static constexpr bool kReversed = kConfig.reversed;
   static constexpr bool kIsWide = sizeof(T) == 4;
-  /// In f32, the k-tiles that are on their way while the producer rounds an earlier one.
-  static constexpr unsigned kLag = kConfig.pipeline.stages - 2;
   static constexpr int kMatrices = kConfig.pipeline.matrices;
   static constexpr int kColumns = kConfig.columns;
   static constexpr SwizzledTile kLeft = kConfig.left();
@@ -176,34 +126,10 @@ class PointwiseWorker {
       .swizzled = true};
   using Sums = float[kMatrices][kColumns / 2];
 
-  struct Job {
-    int row;
-    int column;
-    int split;
-  };
+  Job job_at(int index) const { return pointwise_job<kConfig>(arguments_, index); }
 
-  /// Blocks that run at the same time share what they read.
-  Job job_at(int index) const {
-    const int row = arguments_.row_tiles.divmod(index) * kConfig.pipeline.rows();
-    const int column = arguments_.column_tiles.divmod(index) * kColumns;
-    return {row, column, index};
-  }
-
-  static char* left_of(const State& state) {
-    constexpr int kStart = kConfig.stages_start();
-    constexpr int kBytes = kConfig.stage_bytes();
-    char* const start = shared_memory() + kStart;
-    return start + -shared_address(start) % SwizzledTile::kAlignment + state.stage() * kBytes;
-  }
+  static char* left_of(const State& state) { return stage_start<kConfig>(state); }
   static char* right_of(const State& state) { return left_of(state) + kLeft.bytes(); }
-
-  static void commit_rounded(unsigned iteration) {
-    const State state(iteration);
-    round_tile<kRight, kConfig.right_vector>(right_of(state));
-    // Hazard: wgmma reads what ordinary stores wrote.
-    fence_proxy_async();
-    state.template producer_commit<false>();
-  }
 
   static unsigned first_row(unsigned thread) { return thread / 32 * kMatrices * 16; }
 
@@ -243,15 +169,6 @@ class PointwiseWorker {
     }
   }
 
-  T* result_at(T* line, int position) const {
-    if constexpr (kConfig.row_stride == 0) return line + arguments_.result.offset(position);
-    const StridedRows& rows = arguments_.strided;
-    const int column = rows.width.divmod(position);
-    const int row = rows.height.divmod(position);
-    return advance(line + position * rows.sample_stride + 2 * column, row * kConfig.row_stride,
-                   rows.row_bytes);
-  }
-
   /// A strided pass writes the zeros between its results with them.
   template <int kCount>
   void store(const Pack<T, kCount>& pack, T* place) const {
@@ -262,14 +179,12 @@ class PointwiseWorker {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) spread.words[i] = pack.words[i / 2] >> i % 2 * 16 & 0xffff;
       spread.store(place);
-#pragma unroll
-      for (int row = 1; row < kConfig.row_stride; ++row)
-        Pack<T, 2 * kCount>{}.store(advance(place, row, arguments_.strided.row_bytes));
+      clear_skipped_rows<kConfig.row_stride, 2 * kCount>(arguments_, place);
     }
   }
 
   void write_result(const Job& job, const Sums& sums) const {
-    constexpr SwizzledTile kStoreStaging = PointwiseConfig::kStoreStaging;
+    constexpr SwizzledTile kStoreStaging = kConfig.store_staging();
     constexpr int kVector = kConfig.result_vector;
     constexpr unsigned kLanes = kVector > 1 ? kStrip / kVector : 32;
     constexpr int kRowsAtOnce = 32 / kLanes;
@@ -298,7 +213,7 @@ class PointwiseWorker {
           for (int start = 0; start < kStrip; start += kLanes * kVector) {
             const int at = job.column + strip + start + lane % kLanes * kVector;
             const int lines = at < matrix.length ? matrix.lines - row - lane / kLanes : 0;
-            T* const to = result_at(first, at);
+            T* const to = result_at<kConfig.row_stride>(arguments_, first, at);
 #pragma unroll
             for (int i = 0; i < 16; i += kRowsAtOnce) {
               visit((start / 2 + i) / kRowsAtOnce,
