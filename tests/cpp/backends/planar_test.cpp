@@ -25,7 +25,7 @@ std::vector<Problem> parsed(std::initializer_list<const char*> texts) {
 
 std::vector<Problem> forward_layers() {
   return parsed({
-      // The TMA brings these rows.
+      // These can come by rows.
       "forward bf16 n=5 c=40 k=20 in=19x24 out=19x24 kernel=3 pad=1 bias=y residual=first",
       "forward f32 n=2 c=70 k=75 in=604 out=604 kernel=5 dilation=3 pad=6 activation=silu",
       "forward f16 n=2 c=24 k=136 in=5x11x144 out=3x6x72 kernel=3 stride=2 pad=1",
@@ -35,12 +35,12 @@ std::vector<Problem> forward_layers() {
       "data f32 n=3 c=12 k=17 in=33x33 out=16x16 kernel=3 stride=2 accumulate",
       "data bf16 n=2 c=16 k=24 in=7x22x32 out=4x11x16 kernel=3 stride=2 pad=1",
       "forward bf16 n=2 g=3 c=32 k=24 in=704 out=384 kernel=2 dilation=320",
-      // These are copied by threads.
+      // These come by runs.
       "forward bf16 n=9 c=72 k=200 in=14x14 out=14x14 kernel=3 pad=1",
       "data f32 n=2 c=19 k=30 in=33x33 out=33x33 kernel=3 dilation=12 pad=12",
       "data f16 n=3 g=2 c=12 k=20 in=29x37 out=10x12 kernel=1x4 stride=3",
-      // And these pass through registers.
-      "data f16 n=29 c=19 k=70 in=7x7 out=7x7 kernel=3 pad=1 accumulate",
+      // And these are read one element at a time.
+      "data f16 n=28 c=19 k=70 in=7x7 out=7x7 kernel=3 pad=1 accumulate",
       "forward bf16 n=2 c=24 k=32 in=35x131 out=17x65 kernel=3 stride=2 bias=y activation=relu",
   });
 }
@@ -87,7 +87,7 @@ TEST(Planar, TheseLayersReachEveryPartOfItsKernels) {
   const std::string forward = sources_of(forward_layers());
   const std::string weight = sources_of(weight_layers());
   for (const char* part :
-       {"RowRoute{0}", "RowRoute{1}", "RowRoute{2}", ".consumers = 2", ".consumers = 3"}) {
+       {"RowRoute{0}", "RowRoute{1}", ".access_bytes = 2", ".consumers = 2", ".consumers = 3"}) {
     EXPECT_TRUE(forward.find(part) != std::string::npos) << part;
     EXPECT_TRUE(weight.find(part) != std::string::npos) << part;
   }

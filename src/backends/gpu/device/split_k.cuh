@@ -5,34 +5,62 @@
 
 namespace faltung::gpu::kernels {
 
+/// Sums of kCount adjacent weights.
+template <class S, int kCount>
+struct SplitSums : Pack<S, kCount> {
+  void operator+=(const Pack<S, kCount>& other) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) this->words[i] += other[i];
+  }
+
+  /// A lane's part: the splits from `lane` on in steps of `lanes`, which lie `stride` sums apart.
+  static SplitSums of_lane(const S* partials, Long stride, int splits, int lane, int lanes) {
+    constexpr int kInFlight = 8;
+    SplitSums sums{};
+#pragma unroll 1
+    for (int first = lane; first < splits; first += kInFlight * lanes) {
+      // Hazard: an unrolled loop would test for its end between the loads, and wait for each.
+      Pack<S, kCount> parts[kInFlight] = {};
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        const int split = first + i * lanes;
+        if (split < splits) parts[i] = Pack<S, kCount>::load(partials + split * stride);
+      }
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) sums += parts[i];
+    }
+    return sums;
+  }
+};
+
 /// Adds up the parts that `lanes` threads have of kCount weights, and decides each NaN among the
 /// totals, which the first lane gets. The whole block calls this. `run()` says which weights they
 /// are, if they `are_weights` at all.
 template <class T, int kCount, class Run>
-void add_up_lanes(const Pointers& pointers, const DeviceProblem& p, Sum<T> (&sums)[kCount],
-                  int lane, int lanes, bool are_weights, const Run& run) {
+SplitSums<Sum<T>, kCount> add_up_lanes(const Pointers& pointers, const DeviceProblem& p,
+                                       SplitSums<Sum<T>, kCount> own, int lane, int lanes,
+                                       bool are_weights, const Run& run) {
   const int per_block = blockDim.x / lanes;
-  Sum<T> known[kCount];  // Without the parts that are NaN.
+  auto sums = sum_over_lanes(own, lane, lanes, per_block);
   unsigned suspects = 0;
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    known[i] = sums[i] == sums[i] ? sums[i] : 0;
-    sums[i] = sum_over_lanes(sums[i], lane, lanes, per_block);
+  for (int i = 0; i < kCount; ++i)
     suspects |= sums[i] != sums[i] && lane == 0 && are_weights ? 1U << i : 0;
-  }
-  if (!__syncthreads_or(suspects != 0)) return;
+  if (!__syncthreads_or(suspects != 0)) return sums;
 
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
-    known[i] = sum_over_lanes(known[i], lane, lanes, per_block);
-    if (known[i] != known[i]) suspects &= ~(1U << i);
+    // Without the parts that are NaN.
+    const Sum<T> known = sum_over_lanes(own[i] == own[i] ? own[i] : 0, lane, lanes, per_block);
+    if (known != known) suspects &= ~(1U << i);
   }
   auto* const resolved = reinterpret_cast<Sum<T>*>(shared_memory() + kResolverBytes) + threadIdx.x;
   NanResolver<T>(pointers, p, run(), suspects, resolved).resolve();
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
-    if ((suspects >> i & 1) != 0) sums[i] = resolved[i * blockDim.x];
+    if ((suspects >> i & 1) != 0) sums.words[i] = resolved[i * blockDim.x];
   }
+  return sums;
 }
 
 /// A bias gradient alone has no NaN to decide, and without that the kernel compiles in a tenth of
@@ -57,19 +85,13 @@ void reduce_split_k(const Pointers& pointers, const SplitKArguments& arguments) 
                                       : Weight::at(p, index).address<T>(targets, p);
 
   grid_dependency_wait();
-  Sum<T> sum[1] = {};
-  if (index < sums) {
-    const auto* const column = static_cast<const Sum<T>*>(pointers.workspace) + index;
-#pragma unroll 8
-    for (int split = lane; split < arguments.splits; split += arguments.lanes) {
-      sum[0] += column[split * sums];
-    }
-  }
+  auto sum = SplitSums<Sum<T>, 1>::of_lane(static_cast<const Sum<T>*>(pointers.workspace) + index,
+                                           sums, index < sums ? arguments.splits : 0, lane, arguments.lanes);
   if constexpr (kHasWeights) {
-    add_up_lanes<T>(pointers, p, sum, lane, arguments.lanes, index < weights,
-                    [&] { return WeightRun{Weight::at(p, index)}; });
+    sum = add_up_lanes<T>(pointers, p, sum, lane, arguments.lanes, index < weights,
+                          [&] { return WeightRun{Weight::at(p, index)}; });
   } else {
-    sum[0] = sum_over_lanes(sum[0], lane, arguments.lanes, per_block);
+    sum = sum_over_lanes(sum, lane, arguments.lanes, per_block);
   }
 
   if (lane == 0 && index < sums) write_gradient(target, sum[0], p.epilogue.accumulate);

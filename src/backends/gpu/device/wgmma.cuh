@@ -32,6 +32,12 @@ WgmmaOperand describe_lines(int start, int group_bytes, int panel_bytes = kChunk
           group_bytes / kChunkBytes | kSwizzle << 30};
 }
 
+/// The word in a register of its own.
+inline unsigned copy_of(unsigned word) {
+  asm volatile("prmt.b32 %0, %0, 0, 0x3210;" : "+r"(word));
+  return word;
+}
+
 /// Waits for all products, after which their sums may be read.
 template <int kMatrices, int kCount>
 void await_products(float (&sums)[kMatrices][kCount]) {

@@ -175,17 +175,30 @@ class PartialSums {
       const float* const terms = partials +
                                  (column_block * work.k_tiles.value + k_tile) * partials_size +
                                  column * rows + row;
-#pragma unroll 4
-      for (int split = lane; split < work.splits; split += arguments_.lanes) {
+#pragma unroll 1
+      for (int first = lane; first < work.splits; first += kInFlight * arguments_.lanes) {
+        // Hazard: an unrolled loop would test for its end between the loads, and wait for each.
+        float parts[kInFlight * kLongestRun] = {};
 #pragma unroll
-        for (int i = 0; i < kLongestRun; ++i) {
-          if (i < arguments_.run) sums[i] += terms[split * split_size + i * rows];
+        for (int j = 0; j < kInFlight; ++j) {
+          const int split = first + j * arguments_.lanes;
+          const int count = split < work.splits ? arguments_.run : 0;
+          const float* const own = terms + split * split_size;
+#pragma unroll
+          for (int i = 0; i < kLongestRun; ++i) {
+            const float* const term = advance(own, i, rows * sizeof(float));
+            if (i < count) parts[j * kLongestRun + i] = *term;
+          }
         }
+#pragma unroll
+        for (int i = 0; i < kInFlight * kLongestRun; ++i) sums[i % kLongestRun] += parts[i];
       }
     }
   }
 
  private:
+  static constexpr int kInFlight = 4;
+
   const GemmWeightsArguments& arguments_;
   unsigned source_;
   Coord tap_;

@@ -5,9 +5,9 @@
 //   data      positions   c         taps by k   y                  w, packed
 //   weight    taps by c   k         positions   x                  y
 //
-// Rows of a channels-first source come into shared memory as they lie, with zeros around them. The
-// left operand goes through registers, so a tap, a stride or a phase only changes which words a
-// thread picks. Nothing is transposed.
+// Rows of a channels-first source come into shared memory as they lie. The left operand goes
+// through registers, so a tap, a stride or a phase only changes which words a thread picks. Nothing
+// is transposed.
 #pragma once
 
 #include "backends/gpu/device/arguments.hpp"
@@ -15,33 +15,40 @@
 
 namespace faltung::gpu::kernels {
 
-/// How rows come into shared memory, from the best aligned to the least.
-enum class RowRoute : unsigned char { tma, copies, registers };
+/// How the TMA brings the source into shared memory.
+enum class RowRoute : unsigned char {
+  /// A box for each row, with zeros for the padding. Rows must be aligned to 16 bytes, and those
+  /// zeros are slow, so this suits strips of long rows.
+  rows,
+  /// A run of whole rows for each channel, at any alignment. Rows then follow each other without
+  /// padding, and consumers clear what they meet beyond the ends of one.
+  runs,
+};
 
-/// Rows of a tensor in shared memory, each for the same channels and columns.
+/// Along an axis, the places of a window that can lie outside the source, and need clearing.
+struct Edges {
+  int before = 0;
+  int from = 1 << 30;
+
+  [[nodiscard]] constexpr bool reach(int first, int last) const {
+    return first < before || last >= from;
+  }
+};
+
+/// Rows of a tensor in shared memory.
 struct RowTile {
-  RowRoute route = RowRoute::tma;
-  int vector = 1;  ///< The elements in one access to the tensor.
+  RowRoute route = RowRoute::rows;
   int channels = 0;
-  int rows = 0;
-  int width = 0;  ///< A multiple of the vector.
-  /// In bytes. The TMA keeps a row's channels together, and the other routes a channel's rows.
+  int rows = 0;  ///< Zero by runs.
+  /// In bytes. A row's channels lie together by rows, and a channel's rows by runs.
   int channel_pitch = 0;
   int row_pitch = 0;
   int access_bytes = 4;  ///< Of a consumer's loads.
+  Edges row_edges, column_edges;
 
   [[nodiscard]] constexpr int bytes() const {
-    const int used = route == RowRoute::tma ? rows * row_pitch : channels * channel_pitch;
+    const int used = route == RowRoute::rows ? rows * row_pitch : channels * channel_pitch;
     return (used + kLongestLine - 1) / kLongestLine * kLongestLine;
-  }
-  /// Without the TMA, a producer moves one access of so many channels at a time.
-  [[nodiscard]] constexpr int channels_at_once() const { return channels % 16 == 0 ? 16 : 8; }
-  [[nodiscard]] constexpr int moves() const {
-    return rows * (width / vector) * (channels / channels_at_once());
-  }
-  /// The threads that fill it and then arrive at its barrier.
-  [[nodiscard]] constexpr int arrivals() const {
-    return route == RowRoute::tma ? kWarpgroupThreads / 32 : kWarpgroupThreads;
   }
 };
 
@@ -73,7 +80,7 @@ struct ThreadAxis {
 ///
 /// The width is cut into strips, and a panel is one strip of one plane. Tiles are counted row by
 /// row through all panels, and a job is the next tile for each of a block's threads. So only the
-/// last job is short, however small the planes are. The source is read as one tall image:
+/// last job is short, however small the planes are. By rows, the source is one tall image:
 ///
 ///   panel 0   . . . . . .     . padding
 ///             . a a a a .     a the rows that job a reads
@@ -85,13 +92,15 @@ struct PlanarConfig {
   bool reversed = false;  ///< Whether it is the data pass.
   PipelineConfig pipeline;
   ThreadAxis height, width;
-  int strip_tiles = 1;
+  int row_gap = 1;  ///< In the source, from one row of a window to the next.
   int columns = 0;
   int steps = 1;  ///< For each tap of a k-tile.
   RowTile source;
   int taps_at_once = 1;   ///< Along the width. Their products are issued together.
   int result_vector = 1;  ///< The elements in one store.
   bool accumulate = false;
+  bool ragged = false;  ///< Whether the last k-tile has channels that nothing fills.
+  bool skips_parts = false;
 
   [[nodiscard]] constexpr int job_tiles() const {
     return pipeline.consumers * kWarpgroupThreads / 4;
@@ -134,7 +143,8 @@ struct PlanarGradConfig {
   int lines = 0;  ///< For each column.
   int steps = 0;
   RowTile source;
-  /// In the source's rows and columns: from a position of y to the next, and from a tap to the next.
+  int row_gap = 1;  ///< In x, from one row of the source to the next.
+  /// In the source's rows and columns: from one position of y, or one tap, to the next.
   int row_stride = 1, row_dilation = 1;
   int stride = 1, dilation = 1;
   int lead = 0;  ///< The columns before the first that is met.
@@ -160,7 +170,7 @@ inline constexpr int kPackingBlocks = 256;
 
 /// Along one axis, the k-tiles of a window and where they lie in the source.
 struct PartAxis {
-  int parts;
+  FastDivmod parts;
   int first;  ///< Where the first window of the first part starts.
   int step;   ///< To the next part.
 };
@@ -172,9 +182,12 @@ struct PlanarArguments {
   PartAxis axes[3];
   int depth_step;  ///< These two are as in a ThreadAxis.
   FastDivmod depth_period;
-  int row_gap;  ///< In the source, from one row of the tall image to the next.
-  FastDivmod tile_rows, panel_rows, strips, depth;
+  FastDivmod strip_tiles, tile_rows, strips, depth;
   int tiles;
+  FastDivmod panel_rows;
+  /// By runs: from one panel to the next in shared memory, and from a window's start to its end.
+  int panel_bytes, window_bytes;
+  int parts;
   int source_channels, target_channels;  ///< Of a group.
   int channel_blocks;
   FastDivmod column_blocks, groups;
@@ -196,7 +209,7 @@ struct PlanarGradArguments {
   TensorMap target_map, source_map;
   DeviceProblem problem;
   TensorRef source;
-  int row_gap;
+  int window_bytes;  ///< By runs, from the start of what a box meets to its end.
   FastDivmod boxes[3];
   FastDivmod parts[3];  ///< Of the filter, among blocks.
   FastDivmod channel_blocks, column_blocks, groups;

@@ -18,28 +18,31 @@ double seconds(const Counts& c, const Hardware& hardware, const Costs& costs) {
   const auto sharp_max = [](auto... terms) { return std::sqrt(smooth_max((terms * terms)...)); };
   const double warps = 4.0 * c.consumers;
   const double columns = c.products * c.columns;
+  const Fill& fill = c.fill;
   const double multiplying =
       c.consumers * (std::max(costs.column * columns, costs.narrowest_product * c.products) +
-                     costs.group * c.groups + costs.operand * c.operands);
-  const double sharing =
-      c.consumers * costs.shared_column * columns +
-      warps * (costs.load_cycle * c.load_cycles + costs.shared_store * (c.stores + c.shuffles)) +
-      costs.filled_byte * c.filled_bytes + costs.copy * c.copies + costs.move * c.moves;
-  const double storing = costs.lone_store * (c.stores + c.shuffles / 2) +
-                         4 * costs.stored_sector * c.stored_sectors + costs.lone_job;
+                     costs.group * c.groups + costs.operand * c.operands +
+                     costs.cleared_operand * c.cleared_operands);
+  const double sharing = c.consumers * costs.shared_column * columns +
+                         warps * costs.load_cycle * c.load_cycles +
+                         costs.filled_byte * fill.shared_bytes;
   const double alone = costs.lone_column * columns + costs.lone_group * c.groups +
-                       costs.lone_k_tile * c.k_tiles + costs.lone_load * c.loads +
-                       costs.lone_operand * c.operands + (c.stores > 0 ? storing : 0);
-  const double filling = costs.copied_box * c.copied_boxes + costs.copied_line * c.copied_lines +
-                         costs.round * c.rounds + costs.issued_copy * c.copies +
-                         costs.issued_move * c.moves + costs.trip * c.trips;
-  const double job =
-      sharp_max(multiplying + (c.stores > 0 ? costs.exposed_share * storing : 0), sharing, alone,
-                filling, warps * costs.stored_sector * c.stored_sectors, costs.wait * c.waits,
-                std::max(costs.cached_byte, costs.all_cached_byte * c.blocks) * c.cached_bytes);
+                       costs.lone_k_tile + costs.lone_load * c.loads +
+                       costs.lone_operand * c.operands +
+                       costs.lone_cleared_operand * c.cleared_operands;
+  const double ordering = costs.box * fill.boxes + costs.line * fill.lines +
+                          costs.zero_chunk * fill.zero_chunks + costs.run * fill.runs;
+  const double fetching =
+      std::max(costs.cached_byte, costs.all_cached_byte * c.blocks) * fill.cached_bytes;
+  const double k_tile = sharp_max(multiplying, sharing, alone, costs.order + ordering, fetching,
+                                  (costs.wait + ordering + fetching) / (c.stages - 0.5));
+  const double storing = warps * (std::max(costs.stored_line * c.stored_lines,
+                                           costs.stored_sector * c.stored_sectors) +
+                                  costs.shuffle * c.shuffles);
+  const double job = c.k_tiles * k_tile + (c.stores > 0 ? costs.job + costs.part * c.parts + storing : 0);
 
   const double memory = costs.memory_share * c.memory_bytes / hardware.bandwidth * hardware.clock;
-  const double ends = costs.start + costs.first_byte * c.first_bytes + storing;
+  const double ends = costs.start + costs.first_byte * c.first_bytes;
   double cycles = sharp_max(c.waves * c.jobs * job, memory) + c.waves * ends;
   if (c.packed_bytes > 0) cycles += costs.packing + costs.packed_byte * c.packed_bytes;
   if (c.partial_bytes > 0) {

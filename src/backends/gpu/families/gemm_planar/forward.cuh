@@ -5,9 +5,11 @@
 // words. So shared memory is mostly busy with the weights, and from 64 columns on the tensor cores
 // are the bound.
 #pragma once
+#ifndef EXP
+#define EXP 0
+#endif
 
 #include "backends/gpu/device/pipeline.cuh"
-#include "backends/gpu/families/gemm_planar/row_loader.cuh"
 #include "backends/gpu/families/gemm_planar/row_window.cuh"
 #include "backends/gpu/families/gemm_planar/store.cuh"
 
@@ -20,37 +22,34 @@ class PlanarForward {
       : block_(pointers, arguments) {}
 
   void prepare() const {
-    constexpr int kArrivals = kSource.arrivals();
     if (threadIdx.x != 0) return;
-    if constexpr (kSource.route == RowRoute::tma) prefetch_map(block_.arguments.source_map);
-    // One more thread brings the weights, and one lane of each warp releases a stage.
-    State::prepare(kArrivals + 1, 4 * kConsumers);
+    if constexpr (kSource.route == RowRoute::rows) prefetch_map(block_.arguments.source_map);
+    // One lane of each warp commits or releases a stage.
+    State::prepare(4, 4 * kConsumers);
     Stagger::prepare();
   }
 
   void produce(int /*producer*/) const {
-    const PlanarArguments& arguments = block_.arguments;
-    const RowLoader<T, kSource, kConfig.pipeline.held_words> loader(
-        kConfig.reversed ? block_.pointers.y : block_.pointers.x, arguments.source,
-        arguments.source_map, block_.source_end());
+    const bool brings_weights = order_index() == kWarpgroupThreads - 1;
     unsigned index = 0;
     block_.for_each_job([&](const PlanarJob& job) {
-      block_.for_each_k_tile(job, [&](const PlanarKTile& k) {
-        const State state(index++);
-        state.producer_acquire();
-        loader.fill(
-            source_of(state), job.rows,
-            [&](int row) { return block_.source_origin(job.first_row + row, k); }, state.full());
-        if (threadIdx.x % kWarpgroupThreads == kWarpgroupThreads - 32) {
-          // Hazard: the launch before this one may still be packing the weights.
-          if (index == 1) grid_dependency_wait();
-          if (!kResident || job.is_first) {
-            copy_bulk(tiles() + slot_of(state, k) * kWeightBytes, block_.packed_weights(k.index),
-                      kWeightBytes, state.full());
+      block_.for_each_part(job, [&](const PlanarPart& part) {
+        const auto order = block_.order_for(job, part);
+#pragma unroll 1
+        for (int i = 0; i < block_.arguments.channel_blocks; ++i) {
+          const State state(index++);
+          const int k_tile = part.first_k_tile + i;
+          state.producer_acquire();
+          int bytes = EXP & 32 ? 0 : order.issue(source_of(state), i * kSource.channels, state.full());
+          if (brings_weights && (!kResident || job.is_first)) {
+            // Hazard: the launch before this one may still be packing the weights.
+            if (index == 1) grid_dependency_wait();
+            load_bytes(tiles() + slot_of(state, k_tile) * kWeightBytes,
+                       block_.packed_weights(k_tile), kWeightBytes, state.full());
+            bytes += kWeightBytes;
           }
-          arrive(state.full());
+          commit_orders(state.full(), bytes);
         }
-        await_warp();
       });
     });
   }
@@ -59,27 +58,33 @@ class PlanarForward {
     const bool is_spoilt = kConfig.reversed && has_spoilt_weights();
     unsigned index = 0;
     block_.for_each_job([&](const PlanarJob& job) {
-      const unsigned thread = fresh_thread_index();
-      const int window =
-          block_.window_start(job, job.first_tile + thread / 4) + thread % 4 * kSource.channel_pitch;
       PlanarSums<kConfig> sums;
-      start_from_bias(sums, thread % 4 * 2);
-#if !defined(EXP) || EXP != 1
+      start_from_bias(sums);
       // Each consumer starts a k-tile after the one before, and so stores while that multiplies.
-      if (job.is_first) Stagger(consumer).wait();
-#endif
-      block_.for_each_k_tile(job, [&](const PlanarKTile& k) {
-        const State state(index++);
-        state.consumer_wait();
-        multiply(source_of(state) + window,
-                 tiles_in_chunks() + slot_of(state, k) * (kWeightBytes / kChunkBytes), sums);
-        if (index == 1) Stagger(consumer).signal();
-        await_products(sums);
-        if (threadIdx.x % 32 == 0) state.consumer_release();
+      if (job.is_first && !(EXP & 1)) Stagger(consumer).wait();
+      block_.for_each_part(job, [&](const PlanarPart& part) {
+        const unsigned thread = fresh_thread_index();
+        PlanarWindow window =
+            block_.window_of(job, part, block_.place_of(job.first_tile + thread / 4));
+        window.start += thread % 4 * kSource.channel_pitch;
+#pragma unroll 1
+        for (int i = 0; i < block_.arguments.channel_blocks; ++i) {
+          const State state(index++);
+          state.consumer_wait();
+          const KTile k{source_of(state) + window.start,
+                        tiles_in_chunks() +
+                            slot_of(state, part.first_k_tile + i) * (kWeightBytes / kChunkBytes),
+                        window.row, window.column,
+                        block_.arguments.source_channels - i * kSource.channels};
+          multiply(k, sums);
+          if (index == 1) Stagger(consumer).signal();
+          await_products(sums);
+          if (threadIdx.x % 32 == 0) state.consumer_release();
+        }
       });
       const TileStore<T, kConfig> store(block_, job.first_tile + fresh_thread_index() / 4U);
       if (is_spoilt) return store.store_directly();
-      store.store(sums);
+      if (!(EXP & 2) || block_.arguments.tiles == 1) store.store(sums);
     });
   }
 
@@ -91,17 +96,26 @@ class PlanarForward {
   /// Of a step's channels, a lane has every fourth.
   static constexpr int kLaneChannels = kStepBytes / sizeof(T) / 4;
   static constexpr int kPairs = kConfig.pairs();
+  static constexpr bool kSharesWords = kConfig.height.cells > 1 && kConfig.width.taps > 1;
   using State = PipelineState<kConfig.pipeline.stages>;
   using Stagger = OrderBarrier<kConsumers>;
   using Window = RowWindow<T, kSource, kConfig.width.reach()>;
+
+  /// As a lane sees it.
+  struct KTile {
+    const char* source;  ///< Its window in its first channel.
+    int weights;         ///< In chunks.
+    int row, column;     ///< Where that window starts in the source.
+    int channels;        ///< That the source has from the k-tile's first on.
+  };
 
   static char* source_of(const State& state) {
     constexpr int kStart = kConfig.sources_start();
     constexpr int kBytes = kSource.bytes();
     return tiles() + kStart + state.stage() * kBytes;
   }
-  static int slot_of(const State& state, const PlanarKTile& k) {
-    return kResident ? k.index : state.stage();
+  static int slot_of(const State& state, int k_tile) {
+    return kResident ? k_tile : state.stage();
   }
 
   /// A weight that is not finite would turn the zeros beyond the ends of y into NaN.
@@ -111,7 +125,8 @@ class PlanarForward {
     return any_in_warp(static_cast<const Long*>(block_.pointers.workspace)[threadIdx.x % 32] != 0);
   }
 
-  void start_from_bias(PlanarSums<kConfig>& sums, int first_column) const {
+  void start_from_bias(PlanarSums<kConfig>& sums) const {
+    const int first_column = fresh_thread_index() % 4U * 2;
 #pragma unroll
     for (int i = 0; i < kConfig.columns / 4; ++i) {
       const int channel = block_.first_channel() + first_column + i / 2 * 8 + i % 2;
@@ -122,11 +137,9 @@ class PlanarForward {
     }
   }
 
-  /// `source` is the lane's window in its first channel, and `weights` is in chunks.
-  static void multiply(const char* source, int weights, PlanarSums<kConfig>& sums) {
+  void multiply(const KTile& k, PlanarSums<kConfig>& sums) const {
     constexpr PlanarConfig c = kConfig;
     constexpr int kRows = c.height.reach();
-    constexpr int kStepChunks = kWeightBytes / c.steps / kChunkBytes;
 #pragma unroll
     for (int i = 0; i < c.steps * kRows; ++i) {
       const int step = i / kRows;
@@ -136,11 +149,11 @@ class PlanarForward {
 #pragma unroll
       for (int j = 0; j < kLaneChannels; ++j) {
         const int channel = 4 * (step * kLaneChannels + j);
-        windows[j] = Window(source + channel * kSource.channel_pitch + row * kSource.row_pitch);
+        windows[j] = Window(k.source + channel * kSource.channel_pitch + row * kSource.row_pitch);
       }
 #pragma unroll
       for (int tap = 0; tap < c.width.taps; tap += c.taps_at_once)
-        multiply_taps(windows, row, tap, weights + step * kStepChunks, sums);
+        multiply_taps(k, windows, {step, row, tap}, sums);
     }
   }
 
@@ -153,35 +166,60 @@ class PlanarForward {
     return met;
   }
 
-  /// One group of products, which runs while the operands of the next are made.
-  static void multiply_taps(Window (&windows)[kLaneChannels], int row, int first_tap, int weights,
-                            PlanarSums<kConfig>& sums) {
+  /// The products of some taps with one row of the window.
+  struct Group {
+    int step, row, first_tap;
+  };
+
+  /// A word of a left operand: for one place of the window, and one half of the lane's channels.
+  unsigned operand(const KTile& k, Window (&windows)[kLaneChannels], const Group& group, int place,
+                   int half) const {
+    constexpr RowTile tile = kSource;
+    constexpr int kPerWord = kLaneChannels / 2;
+    Window* const own = windows + half * kPerWord;
+    unsigned word = kPerWord == 1 ? own->element(place) : own->pair(place, own[1], place);
+    if constexpr (kConfig.ragged) {
+      const int left = k.channels - threadIdx.x % 4 - 4 * (2 * group.step + half) * kPerWord;
+      word &= left > 4 * (kPerWord - 1) ? ~0U : left > 0 ? 0xffff : 0;
+    }
+    const int* const extent = block_.arguments.source.extent;
+    const bool has_row = !tile.row_edges.reach(group.row, group.row) ||
+                         within(k.row + group.row * kConfig.row_gap, extent[1]);
+    const bool has_column =
+        !tile.column_edges.reach(place, place) || within(k.column + place, extent[2]);
+    return has_row && has_column ? word : 0;
+  }
+
+  /// A group runs while the operands of the next are made.
+  void multiply_taps(const KTile& k, Window (&windows)[kLaneChannels], const Group& group,
+                     PlanarSums<kConfig>& sums) const {
     constexpr PlanarConfig c = kConfig;
     constexpr int kOperands = c.taps_at_once * kPairs;
-    const auto place_of = [&](int operand) {
-      const int tap = first_tap + operand / kPairs;
-      return tap < c.width.taps ? c.width.met(c.first_of(operand % kPairs), tap) : -1;
+    const auto place_of = [&](int index) {
+      const int tap = group.first_tap + index / kPairs;
+      return tap < c.width.taps ? c.width.met(c.first_of(index % kPairs), tap) : -1;
     };
     unsigned operands[kOperands][4];
 #pragma unroll
     for (int i = 0; i < 4 * kOperands; ++i) {
       if (place_of(i / 4) < 0) continue;
-      const int place = place_of(i / 4) + i % 2 * c.width.cell_step;
-      Window* const own = windows + i % 4 / 2 * (kLaneChannels / 2);
-      operands[i / 4][i % 4] = sizeof(T) == 4 ? own->word(place) : own->pair(place, own[1], place);
+      const unsigned word =
+          operand(k, windows, group, place_of(i / 4) + i % 2 * c.width.cell_step, i % 4 / 2);
+      // A word may be in two operands. Left to itself, the compiler copies it for each product.
+      operands[i / 4][i % 4] = i % 2 == 1 && kSharesWords ? copy_of(word) : word;
     }
     wgmma_fence();
 #pragma unroll
     for (int i = 0; i < c.height.cells * c.height.taps; ++i) {
       const int cell_row = i / c.height.taps;
       const int tap_row = i % c.height.taps;
-      if (c.height.met(cell_row, tap_row) != row) continue;
+      if (c.height.met(cell_row, tap_row) != group.row) continue;
 #pragma unroll
       for (int j = 0; j < kOperands; ++j) {
         if (place_of(j) < 0) continue;
-        const int tap = tap_row * c.width.taps + first_tap + j / kPairs;
+        const int tap = (group.step * c.height.taps + tap_row) * c.width.taps + group.first_tap + j / kPairs;
         add_product(sums[cell_row * kPairs + j % kPairs], operands[j],
-                    describe_lines<kStepBytes>(weights + tap * (c.tap_bytes() / kChunkBytes),
+                    describe_lines<kStepBytes>(k.weights + tap * (c.tap_bytes() / kChunkBytes),
                                                kGroupLines * kStepBytes));
       }
     }

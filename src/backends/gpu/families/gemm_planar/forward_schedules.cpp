@@ -12,8 +12,8 @@
 namespace faltung::gpu::kernels {
 
 FALTUNG_LITERAL(ThreadAxis, cells, taps, cell_step, tap_step, period, start)
-FALTUNG_LITERAL(PlanarConfig, reversed, pipeline, height, width, strip_tiles, columns, steps, source,
-                taps_at_once, result_vector, accumulate)
+FALTUNG_LITERAL(PlanarConfig, reversed, pipeline, height, width, row_gap, columns, steps, source,
+                taps_at_once, result_vector, accumulate, ragged, skips_parts)
 
 }  // namespace faltung::gpu::kernels
 
@@ -26,7 +26,7 @@ using kernels::PlanarConfig;
 using kernels::RowRoute;
 using kernels::ThreadAxis;
 
-constexpr int kMostMatrices = 8;
+constexpr int kMostMatrices = 9;
 /// A k-tile's products are unrolled.
 constexpr int kMostProducts = 200;
 constexpr int kMostPartTaps = 48;
@@ -64,7 +64,7 @@ Cut cut_of(const Problem& problem, int a, int cells, int taps) {
   if (problem.pass == Pass::forward) {
     const int gap = a == kHeight ? std::gcd(stride, dilation) : 1;
     return {{.cells = cells, .taps = taps, .cell_step = stride / gap, .tap_step = dilation / gap},
-            {parts, static_cast<int>(-axis.pad), part_step},
+            {{parts}, static_cast<int>(-axis.pad), part_step},
             gap};
   }
   const int64_t first = ceil_div(axis.pad - int64_t{taps - 1} * dilation, stride);
@@ -73,7 +73,7 @@ Cut cut_of(const Problem& problem, int a, int cells, int taps) {
            .tap_step = -dilation,
            .period = stride,
            .start = static_cast<int>(axis.pad - first * stride)},
-          {parts, static_cast<int>(first), -part_step / stride}};
+          {{parts}, static_cast<int>(first), -part_step / stride}};
 }
 
 /// A thread has whole periods of cells. A part has the longest runs of taps that divide the filter,
@@ -97,10 +97,15 @@ std::vector<Cut> cuts_of(const Problem& problem, int a) {
   return cuts;
 }
 
-/// A strip is a whole row if that is short, or else an even share of it that starts aligned.
+int64_t row_tiles(const Problem& problem, const ThreadAxis& width) {
+  return ceil_div(target_extent(problem, kWidth), width.cells);
+}
+
+/// By rows, a strip is a whole row if that is short, or else an even share of it that starts
+/// aligned.
 std::set<int> strip_sizes(const Problem& problem, const ThreadAxis& width) {
   const int size = size_of(problem.dtype);
-  const int64_t tiles = ceil_div(target_extent(problem, kWidth), width.cells);
+  const int64_t tiles = row_tiles(problem, width);
   const int aligned = kChunkBytes / std::gcd(kChunkBytes, width.advance() * size);
   const int most = (TensorMapping::kLongestBox - width.reach()) / width.advance() - aligned;
   std::set<int> sizes;
@@ -111,31 +116,66 @@ std::set<int> strip_sizes(const Problem& problem, const ThreadAxis& width) {
   return sizes;
 }
 
-/// How the target falls into panels and tiles.
-struct Panels {
-  int64_t tile_rows, strips, count, tiles;
-
-  Panels(const Problem& problem, const PlanarConfig& config)
-      : tile_rows(ceil_div(target_extent(problem, kHeight), config.height.cells)),
-        strips(ceil_div(target_extent(problem, kWidth),
-                        int64_t{config.strip_tiles} * config.width.cells)),
+/// How the target falls into panels and tiles, and how those lie in the source.
+class Panels {
+ public:
+  Panels(const Problem& problem, const ForwardSchedule& schedule)
+      : strip_tiles(schedule.strip_tiles),
+        tile_rows(ceil_div(target_extent(problem, kHeight), schedule.config.height.cells)),
+        strips(ceil_div(row_tiles(problem, schedule.config.width), strip_tiles)),
         count(problem.batch * target_extent(problem, kDepth) * strips),
-        tiles(count * tile_rows * config.strip_tiles) {}
+        tiles(count * tile_rows * strip_tiles),
+        config_(schedule.config) {}
 
-  /// Of the source.
-  [[nodiscard]] int64_t rows(const ThreadAxis& height) const {
-    return (tile_rows - 1) * height.advance() + height.reach();
+  int64_t strip_tiles, tile_rows, strips, count, tiles;
+
+  /// The most that a job meets.
+  [[nodiscard]] int64_t job_tile_rows() const { return runs_met(strip_tiles); }
+  [[nodiscard]] int64_t job_panels() const { return std::min(runs_met(tile_rows * strip_tiles), count); }
+
+  // By rows: those of the source for a panel, and the most for a job.
+  [[nodiscard]] int64_t rows() const {
+    return (tile_rows - 1) * config_.height.advance() + config_.height.reach();
+  }
+  [[nodiscard]] int64_t job_rows() const {
+    const int advance = config_.height.advance();
+    const int halo = config_.height.reach() - advance;
+    return job_tile_rows() * advance + (halo > 0 ? job_panels() : 1) * halo;
   }
 
-  /// The most rows of the source that a job reads.
-  [[nodiscard]] int64_t job_rows(const PlanarConfig& config) const {
-    const int64_t job = config.job_tiles();
-    const auto runs_met = [&](int64_t run) { return ceil_div(job + run - std::gcd(job, run), run); };
-    const int advance = config.height.advance();
-    const int halo = config.height.reach() - advance;
-    return runs_met(config.strip_tiles) * advance +
-           (halo > 0 ? runs_met(tile_rows * config.strip_tiles) : 1) * halo;
+  // By runs, in elements. The later tiles of a job must start no earlier than its first.
+  [[nodiscard]] bool has_ordered_tiles(const Source& source) const {
+    return tile_rows == 1 || row_step(source) >= row_length() - config_.width.advance();
   }
+  /// Whole chunks, with room for a plane's skew and for rounding its run out.
+  [[nodiscard]] int64_t pitch(const Source& source, int element_bytes) const {
+    const int chunk = kChunkBytes / element_bytes;
+    return round_up(std::max(source.plane(), panel_length(source)), chunk) + int64_t{2} * chunk;
+  }
+  [[nodiscard]] int64_t window(const Source& source) const {
+    return int64_t{config_.height.reach() - 1} * config_.row_gap * source.width() + config_.width.reach();
+  }
+  [[nodiscard]] int64_t job_length(const Source& source, int element_bytes) const {
+    const int64_t after_row = tile_rows > 1 ? std::max<int64_t>(row_step(source) - row_length(), 0) : 0;
+    const int64_t after_panel = pitch(source, element_bytes) - panel_length(source);
+    return int64_t{config_.job_tiles() - 1} * config_.width.advance() + (job_tile_rows() - 1) * after_row +
+           (job_panels() - 1) * std::max<int64_t>(after_panel - after_row, 0) + window(source);
+  }
+
+ private:
+  [[nodiscard]] int64_t runs_met(int64_t run) const {
+    const int64_t job = config_.job_tiles();
+    return ceil_div(job + run - std::gcd(job, run), run);
+  }
+  [[nodiscard]] int64_t row_step(const Source& source) const {
+    return int64_t{config_.height.advance()} * config_.row_gap * source.width();
+  }
+  [[nodiscard]] int64_t row_length() const { return strip_tiles * config_.width.advance(); }
+  [[nodiscard]] int64_t panel_length(const Source& source) const {
+    return (tile_rows - 1) * row_step(source) + row_length();
+  }
+
+  const PlanarConfig& config_;
 };
 
 int64_t channel_blocks(const Problem& problem, const PlanarConfig& config) {
@@ -158,6 +198,7 @@ struct StepWork {
   int row_uses = 0;      ///< Rows of cells by rows of taps that meet.
   int operands = 0;      ///< In each row, as are the loads.
   int loads = 0;         ///< For one channel.
+  double cleared_share = 0;  ///< Of the operands.
   int held_words = 0;    ///< Of one channel, at a time.
 
   StepWork(const PlanarConfig& config, int element_bytes) {
@@ -175,8 +216,18 @@ struct StepWork {
     const int access = config.source.access_bytes / element_bytes;
     row_uses = meetings(config.height, 1, rows);
     operands = meetings(config.width, access, loads) / 2;
-    const int words = config.source.access_bytes / 4;
-    held_words = std::min(loads * words, config.width.advance() * element_bytes / 4 + words + 1);
+    const int word_bytes = std::min(config.source.access_bytes, 4);
+    const int words = config.source.access_bytes / word_bytes;
+    held_words = std::min(loads * words, config.width.advance() * element_bytes / word_bytes + words + 1);
+    const kernels::RowTile& tile = config.source;
+    int inner_rows = 0;
+    for (int row = 0; row < config.height.reach(); ++row) inner_rows += tile.row_edges.reach(row, row) ? 0 : 1;
+    int inner_places = 0;
+    for (int i = 0; i < config.width.cells * config.width.taps; ++i) {
+      const int place = config.width.met(i / config.width.taps, i % config.width.taps);
+      inner_places += place >= 0 && !tile.column_edges.reach(place, place) ? 1 : 0;
+    }
+    cleared_share = config.ragged ? 1 : 1 - 1.0 * inner_rows / config.height.reach() * inner_places / std::max(2 * operands, 1);
   }
 
   [[nodiscard]] int products() const { return row_uses * operands; }
@@ -186,7 +237,9 @@ struct StepWork {
 bool share_registers(PlanarConfig& config, const StepWork& work, int element_bytes) {
   const int room = consumer_registers(config.pipeline) - kSpareRegisters -
                    config.pipeline.matrices * config.columns / 2 -
-                   kStepBytes / element_bytes / 4 * work.held_words;
+                   kStepBytes / element_bytes / 4 * work.held_words -
+ (config.pipeline.consumers > 2 ? kEdgeRegisters : 0) -
+ (config.source.route == RowRoute::runs ? kEdgeRegisters : 0);
   const int tap_operands = config.pairs() / config.width.period;
   const int most = std::min(room / (2 * 4), std::max(kMostOperands, tap_operands)) / tap_operands;
   if (most < 1) return false;
@@ -207,55 +260,62 @@ bool share_memory(PlanarConfig& config, int64_t all_k_tiles, bool has_many_jobs,
   return pipeline.stages >= 2;
 }
 
-void count(const Problem& problem, const Source& source, const PlanarConfig& config,
-           const StepWork& work, Counts& counts) {
+void count(const Problem& problem, const SourceTile& source, const StepWork& work,
+           ForwardSchedule& schedule) {
+  const PlanarConfig& config = schedule.config;
   const kernels::PipelineConfig& pipeline = config.pipeline;
   const int size = size_of(problem.dtype);
+  Counts& counts = schedule.counts;
   counts.consumers = pipeline.consumers;
   counts.columns = config.columns;
+  counts.stages = pipeline.stages;
   counts.k_tiles = static_cast<double>(k_tiles(problem, config));
   if (counts.jobs > 1) counts.k_tiles /= period_of(problem, kDepth);
-  const double rows = counts.k_tiles * config.steps * work.rows;
-  counts.products = counts.k_tiles * config.steps * work.products();
+  counts.parts = counts.k_tiles / channel_blocks(problem, config);
+  const double rows = config.steps * work.rows;
+  counts.products = config.steps * work.products();
   counts.groups = rows * ceil_div(config.width.taps, config.taps_at_once);
   counts.operands = rows * work.operands;
+  counts.cleared_operands = counts.operands * work.cleared_share;
   counts.loads = rows * work.loads * kStepBytes / size / 4;
-  // Lanes that are served together meet in the banks if they lie in two rows.
-  const int tile_bytes = config.width.advance() * size;
-  const int together = std::max(kStepBytes / tile_bytes, 1);
-  const double conflicts =
-      config.strip_tiles % together == 0 ? 0 : std::min(1.0 * together / config.strip_tiles, 1.0);
-  counts.load_cycles = counts.loads * std::min(tile_bytes, 2 * kChunkBytes) / 4 * (1 + conflicts);
+  // Lanes that are served together may meet in the banks if they lie in two rows.
+  const int together = std::max(kStepBytes / (config.width.advance() * size), 1);
+  const double row_ends =
+      schedule.strip_tiles % together == 0 ? 0 : std::min(1.0 * together / schedule.strip_tiles, 1.0);
+  counts.load_cycles = counts.loads * (source.load_cycles + row_ends * std::max(config.source.access_bytes / 4, 1));
 
   const double sums = pipeline.matrices * config.columns / 2.0;
-  const int passes = problem.accumulate || problem.residual ? 2 : 1;
-  const int run = 8 * (config.trades_sums() ? config.width.cells / 4 * 4 : config.width.cells) * size;
-  const bool is_aligned = target_extent(problem, kWidth) * size % kSectorBytes == 0;
-  counts.stores = passes * sums / config.result_vector;
-  counts.stored_sectors = counts.stores * (config.trades_sums() ? 1 : 4) *
-                          (1.0 * run / kSectorBytes + (is_aligned ? 0 : 1));
+  const int64_t row_bytes = target_extent(problem, kWidth) * size;
+  const int run = 8 * config.width.cells * size;
+  // A run may be cut by the end of a row, and by that of a line or a sector.
+  const double pieces = 1 + (config.height.cells > 1 && schedule.strip_tiles % 8 != 0 ? 8.0 / schedule.strip_tiles : 0);
+  const auto units = [&](int unit) {
+    const int aligned = dividing_power_of_two(row_bytes | run, unit);
+    return (config.trades_sums() ? 1 : 4) * (1.0 * run / unit + pieces * (1 - 1.0 * aligned / unit));
+  };
+  counts.stores = (problem.accumulate || problem.residual ? 2 : 1) * sums / config.result_vector;
+  counts.stored_lines = counts.stores * units(kCacheLineBytes);
+  counts.stored_sectors = counts.stores * units(kSectorBytes);
   counts.shuffles = config.trades_sums() ? sums : 0;
 
-  source.count(counts.k_tiles, config.source, pipeline.held_words, counts);
-  const double weight_bytes =
-      counts.k_tiles * config.weight_bytes() / (pipeline.resident_k_tiles > 0 ? counts.jobs : 1);
-  counts.cached_bytes += weight_bytes;
-  counts.filled_bytes += weight_bytes;
-  counts.waits = counts.k_tiles / (pipeline.stages - 1);
+  counts.fill = source.fill;
+  const double weight_bytes = config.weight_bytes() / (pipeline.resident_k_tiles > 0 ? counts.jobs : 1);
+  counts.fill.cached_bytes += weight_bytes;
+  counts.fill.shared_bytes += weight_bytes;
   counts.first_bytes = config.source.bytes() + config.weight_bytes();
   counts.packed_bytes = static_cast<double>(packed_bytes(problem, config));
 }
 
 /// Completes a schedule whose threads' tiles and source are laid out, with each number of columns
 /// that is worth an estimate.
-void for_each_columns(const Problem& problem, const Source& source, const Hardware& hardware,
+void for_each_columns(const Problem& problem, const SourceTile& source, const Hardware& hardware,
                       const Recipe& wanted, ForwardSchedule& schedule,
                       const Visit<ForwardSchedule>& visit) {
   PlanarConfig& config = schedule.config;
   const int size = size_of(problem.dtype);
   const StepWork work(config, size);
   if (work.products() == 0 || config.steps * work.products() > kMostProducts) return;
-  const int64_t jobs = ceil_div(Panels(problem, config).tiles, config.job_tiles());
+  const int64_t jobs = ceil_div(Panels(problem, schedule).tiles, config.job_tiles());
   const int64_t filters = target_channels(problem);
   int fitting = 0;
   for (config.columns = static_cast<int>(std::min<int64_t>(round_up(filters, 8), most_columns(config.pipeline.consumers)));
@@ -269,7 +329,7 @@ void for_each_columns(const Problem& problem, const Source& source, const Hardwa
     const int64_t most_jobs =
         ceil_div(jobs, std::max<int64_t>(hardware.multiprocessors / across, 1));
     if (!share_memory(config, k_tiles(problem, config), most_jobs > 1,
-                      shared_room(config.source, size, hardware))) {
+                      hardware.shared_bytes)) {
       continue;
     }
     ++fitting;
@@ -280,58 +340,99 @@ void for_each_columns(const Problem& problem, const Source& source, const Hardwa
     counts.waves = static_cast<double>(ceil_div(across, hardware.multiprocessors));
     counts.blocks = static_cast<double>(across * schedule.splits) / counts.waves;
     counts.jobs = static_cast<double>(most_jobs);
-    count(problem, source, config, work, counts);
+    count(problem, source, work, schedule);
     schedule.seconds = seconds(counts, hardware);
     visit(schedule);
   }
 }
 
-/// Returns false if the source's rows do not fit.
-bool lay_out_source(const Problem& problem, const Source& source, const Cut& width,
-                    PlanarConfig& config) {
+/// `tiles` windows lie `step` apart in each part.
+Starts starts_of(const Cut& cut, int64_t tiles, int64_t step) {
+  const kernels::PartAxis& parts = cut.parts;
+  const int64_t last_part = int64_t{parts.parts.value - 1} * parts.step;
+  return {.first = parts.first,
+          .least = parts.first + std::min<int64_t>(last_part, 0),
+          .most = parts.first + std::max<int64_t>(last_part, 0) + (tiles - 1) * step,
+          .bits = parts.step};
+}
+
+std::optional<SourceTile> source_tile(const Problem& problem, const Source& source, RowRoute route,
+                                      const std::array<Cut, 2>& cuts, const ForwardSchedule& schedule) {
+  const auto& [height, width] = cuts;
   const int size = size_of(problem.dtype);
-  const Panels panels(problem, config);
+  const Panels panels(problem, schedule);
   const int advance = width.thread.advance();
-  const auto tile = source.tile_for(
-      {.channels = config.steps * kStepBytes / size,
-       .rows = panels.job_rows(config),
-       .first = width.parts.first,
-       .starts = (panels.strips > 1 ? config.strip_tiles * advance : 0) | width.parts.step,
-       .columns = int64_t{config.strip_tiles - 1} * advance + width.thread.reach(),
-       .access_bytes = dividing_power_of_two(int64_t{advance} * size, kChunkBytes),
-       .run_bytes = kStepBytes,
-       .may_pass_group = false});
-  if (!tile || std::max(panels.tiles, panels.count * panels.rows(config.height)) > 2 * kMaxCount)
-    return false;
-  config.source = *tile;
-  config.width.start = width.thread.start +
-                       static_cast<int>(floor_mod(width.parts.first, tile->vector)) * width.thread.period;
-  return true;
+  const int64_t strip = panels.strip_tiles * advance;
+  const bool by_rows = route == RowRoute::rows;
+  RowDemand demand{
+      .channels = schedule.config.steps * kStepBytes / size,
+      .lanes = {.channels_first = true, .step_bytes = advance * size},
+      .heights = starts_of(height, panels.tile_rows, int64_t{height.thread.advance()} * height.gap),
+      .widths = by_rows ? starts_of(width, panels.strips, strip) : starts_of(width, panels.strip_tiles, advance),
+      .row_gap = height.gap,
+      .may_pass_group = false};
+  if (std::max(panels.tiles, panels.count * panels.rows()) > 2 * kMaxCount) return {};
+  if (by_rows) {
+    demand.widths.bits |= panels.strips > 1 ? strip : 0;
+    return source.by_rows(demand, panels.job_rows(), strip - advance + width.thread.reach(), panels.strips);
+  }
+  if (!panels.has_ordered_tiles(source)) return {};
+  return source.by_runs(demand, panels.job_length(source, size), panels.job_panels(), height.thread.reach() == 1);
+}
+
+/// Lays out the source for a schedule whose threads' tiles and strips are chosen, in each way.
+void for_each_source(const Problem& problem, const Source& source, RowRoute route,
+                     const std::array<Cut, 2>& cuts, const Hardware& hardware, const Recipe& wanted,
+                     ForwardSchedule& schedule, const Visit<ForwardSchedule>& visit) {
+  PlanarConfig& config = schedule.config;
+  const int size = size_of(problem.dtype);
+  const int matrices = config.height.cells * config.pairs();
+  for (const int steps : even_sizes(ceil_div(source_channels(problem) * size, kStepBytes), {1, 2, 4})) {
+    for (const int consumers : {2, 3}) {
+      config.width = cuts[1].thread;
+      config.steps = steps;
+      config.pipeline = pipeline_for(consumers);
+      config.pipeline.matrices = matrices;
+      if (!wanted.allows("part", steps * kStepBytes / size) || !wanted.allows("tile", config.pipeline.rows(), 1))
+        continue;
+      const std::optional<SourceTile> laid = source_tile(problem, source, route, cuts, schedule);
+      if (!laid) continue;
+      config.source = laid->tile;
+      config.width.start += laid->lead * config.width.period;
+      config.ragged = route == RowRoute::runs && source_channels(problem) % config.source.channels != 0;
+      for_each_columns(problem, *laid, hardware, wanted, schedule, visit);
+    }
+  }
 }
 
 kernels::PlanarArguments arguments_of(const Problem& problem, const ForwardSchedule& schedule) {
   const PlanarConfig& config = schedule.config;
-  const Panels panels(problem, config);
+  const Panels panels(problem, schedule);
+  const Source source(problem);
+  const int size = size_of(problem.dtype);
+  const bool by_runs = config.source.route == RowRoute::runs;
   const Axis& depth = problem.axes[kDepth];
-  const Cut height = cut_of(problem, kHeight, config.height.cells, config.height.taps);
   Cut width = cut_of(problem, kWidth, config.width.cells, config.width.taps);
-  width.parts.first -= static_cast<int>(floor_mod(width.parts.first, config.source.vector));
+  width.parts.first -= (config.width.start - width.thread.start) / config.width.period;
   const int sign = config.reversed ? -1 : 1;
   return {.problem = device_problem(problem),
           .source = tensor_ref(problem, source_of(problem)),
           .target = tensor_ref(problem, target_of(problem)),
-          .axes = {{static_cast<int>(depth.kernel), static_cast<int>(-sign * depth.pad),
+          .axes = {{depth.kernel, static_cast<int>(-sign * depth.pad),
                     depth.kernel > 1 ? static_cast<int>(sign * depth.dilation) : 0},
-                   height.parts,
+                   cut_of(problem, kHeight, config.height.cells, config.height.taps).parts,
                    width.parts},
           .depth_step = config.reversed ? 1 : static_cast<int>(depth.stride),
           .depth_period = period_of(problem, kDepth),
-          .row_gap = height.gap,
+          .strip_tiles = panels.strip_tiles,
           .tile_rows = panels.tile_rows,
-          .panel_rows = panels.rows(config.height),
           .strips = panels.strips,
           .depth = target_extent(problem, kDepth),
           .tiles = static_cast<int>(panels.tiles),
+          .panel_rows = panels.rows(),
+          .panel_bytes = by_runs ? static_cast<int>(panels.pitch(source, size) * size) : 0,
+          .window_bytes = by_runs ? static_cast<int>(panels.window(source) * size) : 0,
+          .parts = static_cast<int>(taps(problem) / config.height.taps / config.width.taps),
           .source_channels = static_cast<int>(source_channels(problem)),
           .target_channels = static_cast<int>(target_channels(problem)),
           .channel_blocks = static_cast<int>(channel_blocks(problem, config)),
@@ -354,7 +455,7 @@ Launch packing(const PlanarConfig& config, const Problem& problem,
       .column_blocks = product.column_blocks,
       .groups = product.groups,
       .steps = config.steps,
-      .parts = {product.axes[0].parts, product.axes[1].parts, product.axes[2].parts},
+      .parts = {product.axes[0].parts.value, product.axes[1].parts.value, product.axes[2].parts.value},
       .channel_blocks = product.channel_blocks,
       .chunks = static_cast<int>(packed_bytes(problem, config) / kChunkBytes)};
   const int64_t threads = round_up(ceil_div(arguments.chunks, kernels::kPackingBlocks), kWarp);
@@ -375,8 +476,6 @@ std::string forward_refusal(const Problem& problem) {
 void for_each_schedule(const Problem& problem, const Hardware& hardware, const Recipe& wanted,
                        const Visit<ForwardSchedule>& visit) {
   const Source source(problem);
-  const int size = size_of(problem.dtype);
-  const int64_t all_steps = ceil_div(source_channels(problem) * size, kStepBytes);
   ForwardSchedule schedule{
       .config = {.reversed = problem.pass == Pass::data, .accumulate = problem.accumulate},
       .counts = {.memory_bytes = bytes_moved(problem)}};
@@ -396,24 +495,16 @@ void for_each_schedule(const Problem& problem, const Hardware& hardware, const R
           !wanted.allows("part", config.height.taps, 2)) {
         continue;
       }
+      config.row_gap = height.gap;
+      config.skips_parts = problem.axes[kDepth].kernel * height.parts.parts.value > 1;
+      const auto lay_out = [&](RowRoute route, int64_t strip) {
+        schedule.strip_tiles = static_cast<int>(strip);
+        for_each_source(problem, source, route, {height, width}, hardware, wanted, schedule, visit);
+      };
       for (const int strip : strips) {
-        config.strip_tiles = strip;
-        for (const int steps : even_sizes(all_steps, {1, 2, 4})) {
-          config.steps = steps;
-          for (const int consumers : {2, 3}) {
-            config.pipeline.consumers = consumers;
-            if (!wanted.allows("strip", int64_t{strip} * config.width.cells) ||
-                !wanted.allows("part", steps * kStepBytes / size) ||
-                !wanted.allows("tile", int64_t{consumers} * matrices * kernels::kWarpgroupRows, 1) ||
-                !lay_out_source(problem, source, width, config)) {
-              continue;
-            }
-            config.pipeline = pipeline_for(consumers, config.source.route);
-            config.pipeline.matrices = matrices;
-            for_each_columns(problem, source, hardware, wanted, schedule, visit);
-          }
-        }
+        if (wanted.allows("strip", int64_t{strip} * config.width.cells)) lay_out(RowRoute::rows, strip);
       }
+      if (wanted.allows("strip", 0)) lay_out(RowRoute::runs, row_tiles(problem, width.thread));
     }
   }
 }
@@ -430,9 +521,10 @@ Program program_of(const Problem& problem, const ForwardSchedule& schedule) {
                  .arguments = as_bytes(arguments),
                  .waits_itself = true};
   product.source.text.insert(0, product_from_registers(problem.dtype, config.columns));
-  if (config.source.route == RowRoute::tma) product.mappings = {Source(problem).mapping(config.source)};
+  const bool by_rows = config.source.route == RowRoute::rows;
+  if (by_rows) product.mappings = {Source(problem).mapping(config.source)};
   return {.options = concat("cells=", config.height.cells, 'x', config.width.cells,
-                            ",strip=", config.strip_tiles * config.width.cells,
+                            by_rows ? concat(",strip=", schedule.strip_tiles * config.width.cells) : ",runs",
                             ",part=", config.height.taps, 'x', config.width.taps, 'x',
                             config.source.channels, ",tile=", config.pipeline.rows(), 'x', config.columns),
           .cost = schedule.seconds,

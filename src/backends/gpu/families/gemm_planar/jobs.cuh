@@ -2,22 +2,31 @@
 #pragma once
 
 #include "backends/gpu/device/epilogue.cuh"
-#include "backends/gpu/families/gemm_planar/config.hpp"
+#include "backends/gpu/families/gemm_planar/row_loader.cuh"
 
 namespace faltung::gpu::kernels {
 
+/// A tile's place among the panels.
+struct PanelTile {
+  int panel, row, column;
+};
+
 struct PlanarJob {
   int first_tile;
-  int first_row;  ///< In the tall image.
-  int rows;
+  PanelTile first, last;
   bool is_first;  ///< Of the block's.
 };
 
-/// One part of the window, by one block of the source's channels.
-struct PlanarKTile {
-  int index;  ///< Among the packed weights.
-  int part[3];
-  int channel;
+/// A part of the window. It has a k-tile for each block of the source's channels.
+struct PlanarPart {
+  int start[3];      ///< Of the first tile's window in a plane.
+  int first_k_tile;  ///< Among the packed weights.
+};
+
+/// What a thread meets at one part.
+struct PlanarWindow {
+  int start;  ///< In bytes into the source's tile.
+  int row, column;  ///< In the source. With no slice there, all rows lie outside.
 };
 
 /// A block keeps its columns. Blocks with neighbouring indices read the same rows at about the same
@@ -37,9 +46,8 @@ class PlanarJobs {
   int first_channel() const {
     return group_ * arguments.target_channels + column_block_ * kConfig.columns;
   }
-  /// The channels at which the block's group ends.
+  /// The channel at which the block's group ends.
   int target_end() const { return (group_ + 1) * arguments.target_channels; }
-  int source_end() const { return (group_ + 1) * arguments.source_channels; }
 
   Epilogue<T> epilogue() const {
     return {pointers, arguments.problem.epilogue, kConfig.accumulate};
@@ -47,104 +55,125 @@ class PlanarJobs {
 
   const char* packed_weights(int k_tile) const {
     constexpr Long kBytes = kConfig.weight_bytes();
-    const PartAxis* const axes = arguments.axes;
-    const int k_tiles = axes[0].parts * axes[1].parts * axes[2].parts * arguments.channel_blocks;
     const int block = group_ * arguments.column_blocks.value + column_block_;
     return static_cast<const char*>(pointers.workspace) + kPackingBlocks +
-           (block * k_tiles + k_tile) * kBytes;
+           (block * arguments.parts * arguments.channel_blocks + k_tile) * kBytes;
   }
 
   template <class Visit>
   void for_each_job(const Visit& visit) const {
-    constexpr int kReach = kConfig.height.reach();
 #pragma unroll 1
-    for (int tile = split_ * kTiles; tile < arguments.tiles; tile += arguments.splits * kTiles) {
-      const int first_row = row_of(tile);
-      const int last_row = row_of(min(tile + kTiles, arguments.tiles) - 1);
-      visit(PlanarJob{tile, first_row, last_row + kReach - first_row, tile == split_ * kTiles});
-    }
+    for (int tile = split_ * kTiles; tile < arguments.tiles; tile += arguments.splits * kTiles)
+      visit(PlanarJob{tile, place_of(tile), place_of(tile + kTiles - 1), tile == split_ * kTiles});
   }
 
   /// Leaves out the parts that meet only zeros. The first job has them all, since it also brings
   /// the weights that stay in shared memory.
   template <class Visit>
-  void for_each_k_tile(const PlanarJob& job, const Visit& visit) const {
-    const PartAxis* const axes = arguments.axes;
-    const int row_k_tiles = axes[2].parts * arguments.channel_blocks;
-    PlanarKTile k{};
+  void for_each_part(const PlanarJob& job, const Visit& visit) const {
 #pragma unroll 1
-    for (k.part[0] = 0; k.part[0] < axes[0].parts; ++k.part[0]) {
-#pragma unroll 1
-      for (k.part[1] = 0; k.part[1] < axes[1].parts; ++k.part[1]) {
-        if (axes[0].parts * axes[1].parts > 1 && !job.is_first && meets_only_zeros(job, k)) {
-          k.index += row_k_tiles;
-          continue;
-        }
-        k.part[2] = k.channel = 0;
-#pragma unroll 1
-        for (const int end = k.index + row_k_tiles; k.index < end; ++k.index) {
-          visit(k);
-          k.channel += kConfig.source.channels;
-          if (k.channel >= arguments.source_channels) k.channel = 0, ++k.part[2];
-        }
+    for (int index = 0; index < arguments.parts; ++index) {
+      PlanarPart part{.first_k_tile = index * arguments.channel_blocks};
+      int rest = index;
+#pragma unroll
+      for (int a = 2; a >= 0; --a) {
+        const PartAxis& axis = arguments.axes[a];
+        part.start[a] = axis.first + axis.parts.divmod(rest) * axis.step;
       }
+      if (!kConfig.skips_parts || job.is_first || !meets_only_zeros(job, part)) visit(part);
     }
   }
 
-  /// Where a row of the tall image starts in the source.
-  Origin source_origin(int row, const PlanarKTile& k) const {
-    constexpr int kStripStep = kConfig.strip_tiles * kConfig.width.advance();
-    const auto start = [&](int a) {
-      return arguments.axes[a].first + k.part[a] * arguments.axes[a].step;
-    };
-    Origin origin{.sample = row, .channel = group_ * arguments.source_channels + k.channel};
-    origin.at[1] = arguments.panel_rows.divmod(origin.sample) * arguments.row_gap + start(1);
-    origin.at[2] = arguments.strips.divmod(origin.sample) * kStripStep + start(2);
-    origin.at[0] = arguments.depth.divmod(origin.sample) * arguments.depth_step + start(0);
+  /// Tiles past the last take that one's place.
+  PanelTile place_of(int tile) const {
+    PanelTile place{.panel = min(tile, arguments.tiles - 1)};
+    place.column = arguments.strip_tiles.divmod(place.panel);
+    place.row = arguments.tile_rows.divmod(place.panel);
+    return place;
+  }
+
+  /// The first cell of a tile.
+  Origin target_origin(const PanelTile& place) const {
+    Origin origin{.sample = place.panel, .channel = first_channel()};
+    const int strip = arguments.strips.divmod(origin.sample);
+    origin.at[2] = (strip * arguments.strip_tiles.value + place.column) * kConfig.width.cells;
+    origin.at[1] = place.row * kConfig.height.cells;
+    origin.at[0] = arguments.depth.divmod(origin.sample);
+    return origin;
+  }
+
+  PlanarWindow window_of(const PlanarJob& job, const PlanarPart& part,
+                         const PanelTile& place) const {
+    if constexpr (kSource.route == RowRoute::rows) {
+      return {(row_of(place) - row_of(job.first)) * kSource.row_pitch +
+              place.column * kColumnStep * static_cast<int>(sizeof(T))};
+    } else {
+      const TensorRef& ref = arguments.source;
+      const Origin origin = source_origin(place, part);
+      return {offset_of(job, part, place) - (offset_of(job, part, job.first) & -kChunkBytes) +
+                  skew_of_plane<T>(ref, origin),
+              within(origin.at[0], ref.extent[0]) ? origin.at[1] : ref.extent[1], origin.at[2]};
+    }
+  }
+
+  /// What this thread of the producer brings.
+  auto order_for(const PlanarJob& job, const PlanarPart& part) const {
+    const unsigned index = order_index();
+    if constexpr (kSource.route == RowRoute::rows) {
+      constexpr int kReach = kConfig.height.reach();
+      int panel = row_of(job.first) + index;
+      const bool exists = panel < row_of(job.last) + kReach;
+      const int row = arguments.panel_rows.divmod(panel);
+      Origin origin = source_origin({panel}, part);
+      origin.at[1] += row * kConfig.row_gap;
+      return RowOrder<kSource>(arguments.source_map, origin, index, exists);
+    } else {
+      const int panel = job.first.panel + index / kSource.channels;
+      const int shift = (min(panel, job.last.panel) - job.first.panel) * arguments.panel_bytes;
+      return RunOrder<T, kSource>(
+          kConfig.reversed ? pointers.y : pointers.x, arguments.source, source_origin({panel}, part),
+          offset_of(job, part, job.first) - shift,
+          offset_of(job, part, job.last) + arguments.window_bytes - shift, index % kSource.channels,
+          panel <= job.last.panel ? arguments.source_channels : 0);
+    }
+  }
+
+ private:
+  static constexpr RowTile kSource = kConfig.source;
+  static constexpr int kTiles = kConfig.job_tiles();
+  static constexpr int kRowStep = kConfig.height.advance();
+  static constexpr int kColumnStep = kConfig.width.advance();
+
+  /// Where a tile's window starts in the source.
+  Origin source_origin(const PanelTile& place, const PlanarPart& part) const {
+    Origin origin{.sample = place.panel, .channel = group_ * arguments.source_channels};
+    const int strip = arguments.strips.divmod(origin.sample);
+    origin.at[2] = (strip * arguments.strip_tiles.value + place.column) * kColumnStep + part.start[2];
+    origin.at[1] = place.row * kRowStep * kConfig.row_gap + part.start[1];
+    origin.at[0] = arguments.depth.divmod(origin.sample) * arguments.depth_step + part.start[0];
     // A slice that lies between two of a strided source's is zero too.
     if (kConfig.reversed && origin.at[0] > 0 && arguments.depth_period.divmod(origin.at[0]) != 0)
       origin.at[0] = -1;
     return origin;
   }
 
-  /// The first cell of a tile. Its sample may lie past the last.
-  Origin target_origin(unsigned tile) const {
-    Origin origin{.sample = static_cast<int>(tile / kConfig.strip_tiles),
-                  .channel = first_channel()};
-    origin.at[1] = arguments.tile_rows.divmod(origin.sample) * kConfig.height.cells;
-    const int strip = arguments.strips.divmod(origin.sample);
-    origin.at[2] = (strip * kConfig.strip_tiles + tile % kConfig.strip_tiles) * kConfig.width.cells;
-    origin.at[0] = arguments.depth.divmod(origin.sample);
-    return origin;
+  /// By rows, the one of the tall image at which a tile's window starts.
+  int row_of(const PanelTile& place) const {
+    return place.panel * arguments.panel_rows.value + place.row * kRowStep;
+  }
+  /// By runs, the bytes from the start of the job's first plane to there.
+  int offset_of(const PlanarJob& job, const PlanarPart& part, const PanelTile& place) const {
+    return (place.panel - job.first.panel) * arguments.panel_bytes +
+           offset_in_plane<T>(arguments.source, source_origin(place, part));
   }
 
-  /// The bytes from a job's first row to a tile's window. Tiles past the last take that one's.
-  int window_start(const PlanarJob& job, int tile) const {
-    constexpr int kTileBytes = kConfig.width.advance() * sizeof(T);
-    const unsigned existing = min(tile, arguments.tiles - 1);
-    return (row_of(existing) - job.first_row) * kConfig.source.row_pitch +
-           existing % kConfig.strip_tiles * kTileBytes;
-  }
-
- private:
-  static constexpr int kTiles = kConfig.job_tiles();
-
-  /// The row of the tall image at which a tile's window starts.
-  int row_of(unsigned tile) const {
-    constexpr int kAdvance = kConfig.height.advance();
-    auto panel = static_cast<int>(tile / kConfig.strip_tiles);
-    const int tile_row = arguments.tile_rows.divmod(panel);
-    return panel * arguments.panel_rows.value + tile_row * kAdvance;
-  }
-
-  bool meets_only_zeros(const PlanarJob& job, const PlanarKTile& k) const {
-    const int last_row = job.first_row + job.rows - 1;
-    if (arguments.panel_rows.divide(job.first_row) != arguments.panel_rows.divide(last_row))
-      return false;
-    const Origin first = source_origin(job.first_row, k);
+  bool meets_only_zeros(const PlanarJob& job, const PlanarPart& part) const {
+    constexpr int kReach = (kConfig.height.reach() - 1) * kConfig.row_gap;
+    if (job.first.panel != job.last.panel) return false;
+    const Origin first = source_origin(job.first, part);
     const int* const extent = arguments.source.extent;
     return !within(first.at[0], extent[0]) || first.at[1] >= extent[1] ||
-           first.at[1] + (job.rows - 1) * arguments.row_gap < 0;
+           source_origin(job.last, part).at[1] + kReach < 0;
   }
 
   int split_;

@@ -1,4 +1,5 @@
-// Filling a RowTile. A whole warpgroup does this, and what lies outside the tensor becomes zero.
+// Filling a RowTile. Each thread of the producer gives the TMA at most one order for it, which then
+// serves every block of channels.
 #pragma once
 
 #include "backends/gpu/device/wgmma.cuh"
@@ -6,126 +7,91 @@
 
 namespace faltung::gpu::kernels {
 
-/// Through registers, a thread has kHeldWords of those for its loads.
-template <class T, RowTile kTile, int kHeldWords>
-class RowLoader {
- public:
-  /// The channels from `end` on count as outside, though the TMA reads on to the tensor's last.
-  RowLoader(const void* tensor, const TensorRef& ref, const TensorMap& map, int end)
-      : tensor_(static_cast<const T*>(tensor)), ref_(ref), map_(map), end_(end) {}
+/// A warp issues its lanes' orders one by one, so neighbouring orders go to different warps.
+inline int order_index() {
+  const unsigned thread = fresh_thread_index();
+  return thread % 32 * 4 + thread / 32 % 4;
+}
 
-  /// Fills the first `rows`, each from `origin_of(row)` on. The barrier's phase lasts until they
-  /// have all arrived.
-  template <class OriginOf>
-  void fill(char* tile, int rows, const OriginOf& origin_of, Barrier* full) const {
-    if constexpr (kTile.route == RowRoute::tma) {
-      order_boxes(tile, rows, origin_of, full);
-    } else {
-      const int thread = fresh_thread_index() % unsigned{kWarpgroupThreads};
-      if constexpr (kTile.route == RowRoute::copies) {
-        start_copies(tile, rows, origin_of, thread);
-        cp_async_arrive(full);
-      } else {
-        move_elements(tile, rows, origin_of, thread);
-      }
-      arrive(full);
-    }
+/// Each warp of the producer calls this once it has issued its orders for a stage. The barrier's
+/// phase lasts until their bytes have arrived.
+inline void commit_orders(Barrier* full, int bytes) {
+  const int all = __reduce_add_sync(~0U, bytes);
+  if (threadIdx.x % 32 == 0) arrive_expecting(full, all);
+}
+
+/// One row of all the tile's channels.
+template <RowTile kTile>
+class RowOrder {
+ public:
+  RowOrder(const TensorMap& map, const Origin& origin, int row, bool exists)
+      : map_(map), origin_(origin), row_(exists ? row : -1) {}
+
+  /// For the block of channels that lies so many on. Returns the bytes that it has asked for.
+  int issue(char* tile, int channels, Barrier* full) const {
+    if (row_ < 0) return 0;
+    const int at[5] = {origin_.at[2], origin_.at[1], origin_.at[0], origin_.channel + channels,
+                       origin_.sample};
+    load_box(tile + row_ * kTile.row_pitch, map_, at, full);
+    return kTile.row_pitch;
   }
 
  private:
-  static constexpr int kChannels = kTile.channels_at_once();
-  static constexpr int kMoves = kTile.moves();
-
-  /// One access of kChannels channels.
-  struct Move {
-    const T* from;
-    int channels;  ///< That lie inside.
-    int to;        ///< Negative if there is nothing to fill.
-  };
-
-  template <class OriginOf>
-  void order_boxes(char* tile, int rows, const OriginOf& origin_of, Barrier* full) const {
-    constexpr int kWarps = kWarpgroupThreads / 32;
-    const int warp = same_in_warp(threadIdx.x / 32 % kWarps);
-    if (threadIdx.x % 32 != 0) return;
-    arrive_expecting(full, (rows - warp + kWarps - 1) / kWarps * kTile.row_pitch);
-#pragma unroll 1
-    for (int row = warp; row < rows; row += kWarps) {
-      const Origin origin = origin_of(row);
-      const int at[5] = {origin.at[2], origin.at[1], origin.at[0], origin.channel, origin.sample};
-      load_box(tile + row * kTile.row_pitch, map_, at, full);
-    }
-  }
-
-  template <class OriginOf>
-  Move move_at(unsigned index, int rows, const OriginOf& origin_of) const {
-    constexpr unsigned kAccesses = kTile.width / kTile.vector;
-    const int column = index % kAccesses * kTile.vector;
-    const int row = index / kAccesses % kTile.rows;
-    const int channel = index / kAccesses / kTile.rows * kChannels;
-    Origin origin = origin_of(row);
-    origin.at[2] += column;
-    origin.channel += channel;
-    const bool exists = index < kMoves && row < rows;
-    bool inside = exists;
-#pragma unroll
-    for (int a = 0; a < 3; ++a) inside &= within(origin.at[a], ref_.extent[a]);
-    const int to = channel * kTile.channel_pitch + row * kTile.row_pitch + column * sizeof(T);
-    return {tensor_ + ref_.strides.at(origin.sample, origin.channel, origin.at),
-            inside ? end_ - origin.channel : 0, exists ? to : -1};
-  }
-
-  const T* channel_of(const Move& move, int channel) const {
-    return advance(move.from, channel, static_cast<int>(ref_.strides.channel * sizeof(T)));
-  }
-
-  template <class OriginOf>
-  void start_copies(char* tile, int rows, const OriginOf& origin_of, int thread) const {
-#pragma unroll 1
-    for (int index = thread; index < kMoves; index += kWarpgroupThreads) {
-      const Move move = move_at(index, rows, origin_of);
-      if (move.to < 0) continue;
-#pragma unroll
-      for (int c = 0; c < kChannels; ++c) {
-        copy_or_clear<kTile.vector * sizeof(T)>(tile + move.to + c * kTile.channel_pitch,
-                                                channel_of(move, c), c < move.channels);
-      }
-    }
-  }
-
-  /// For 16-bit rows that are not even aligned to a word.
-  template <class OriginOf>
-  void move_elements(char* tile, int rows, const OriginOf& origin_of, int thread) const {
-    constexpr int kRounds = (kMoves - 1) / kWarpgroupThreads + 1;
-    constexpr int kBatches = (kRounds - 1) / (kHeldWords / kChannels) + 1;
-    constexpr int kBatch = (kRounds - 1) / kBatches + 1;
-#pragma unroll 1
-    for (int first = 0; first < kRounds; first += kBatch) {
-      // Hazard: no load can move ahead of a store, so a batch of loads is started by hand.
-      unsigned held[kBatch][kChannels] = {};
-      int places[kBatch];
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        const Move move = move_at((first + i) * kWarpgroupThreads + thread, rows, origin_of);
-        places[i] = move.to;
-#pragma unroll
-        for (int c = 0; c < kChannels; ++c) {
-          if (c < move.channels) held[i][c] = channel_of(move, c)->bits;
-        }
-      }
-#pragma unroll
-      for (int i = 0; i < kBatch * kChannels; ++i) {
-        if (places[i / kChannels] < 0) continue;
-        char* const to = tile + places[i / kChannels] + i % kChannels * kTile.channel_pitch;
-        reinterpret_cast<T*>(to)->bits = held[i / kChannels][i % kChannels];
-      }
-    }
-  }
-
-  const T* tensor_;
-  const TensorRef& ref_;
   const TensorMap& map_;
-  int end_;
+  Origin origin_;
+  int row_;
+};
+
+/// Where a window starts in its plane, in bytes. It may lie outside.
+template <class T>
+int offset_in_plane(const TensorRef& ref, const Origin& origin) {
+  return (origin.at[1] * ref.extent[2] + origin.at[2]) * static_cast<int>(sizeof(T));
+}
+
+/// How far its plane starts past a whole chunk. In shared memory it must do the same.
+template <class T>
+int skew_of_plane(const TensorRef& ref, const Origin& origin) {
+  const auto low = [](Long stride) { return static_cast<unsigned>(stride); };
+  return (origin.sample * low(ref.strides.outer) + origin.channel * low(ref.strides.channel) +
+          origin.at[0] * low(ref.strides.spatial[0])) *
+         sizeof(T) % kChunkBytes;
+}
+
+/// A run of one channel of one plane, rounded out to whole chunks.
+template <class T, RowTile kTile>
+class RunOrder {
+ public:
+  /// The part of the plane of `origin` that lies from `begin` to `end`, in bytes. The tile starts
+  /// with the chunk of `begin`. The channel counts from the origin's, and the tensor has so many
+  /// from there on.
+  RunOrder(const void* tensor, const TensorRef& ref, const Origin& origin, int begin, int end,
+           int channel, int channels)
+      : channel_stride_(ref.strides.channel) {
+    const int first = max(begin, 0);
+    const int last = min(end, ref.extent[1] * ref.extent[2] * static_cast<int>(sizeof(T)));
+    const int to = channel * kTile.channel_pitch + skew_of_plane<T>(ref, origin) + first -
+                   (begin & -kChunkBytes);
+    const int early = to % unsigned{kChunkBytes};
+    const int slice[3] = {origin.at[0], 0, 0};
+    from_ = static_cast<const char*>(tensor) + first - early +
+            ref.strides.at(origin.sample, origin.channel + channel, slice) * sizeof(T);
+    to_ = to - early;
+    bytes_ = (early + last - first + kChunkBytes - 1) & -kChunkBytes;
+    channels_ = first < last && within(origin.at[0], ref.extent[0]) ? channels - channel : 0;
+  }
+
+  int issue(char* tile, int channels, Barrier* full) const {
+    if (channels >= channels_) return 0;
+    load_bytes(tile + to_, from_ + channels * channel_stride_ * sizeof(T), bytes_, full);
+    return bytes_;
+  }
+
+ private:
+  const Long& channel_stride_;
+  const char* from_;
+  int to_;
+  int bytes_;
+  int channels_;  ///< From its own on. There are none if it has nothing to copy.
 };
 
 }  // namespace faltung::gpu::kernels

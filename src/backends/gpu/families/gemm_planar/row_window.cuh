@@ -12,34 +12,38 @@ template <class T, RowTile kTile, int kElements>
 class RowWindow {
  public:
   RowWindow() = default;
-  explicit RowWindow(const char* start) : start_(start) {}
+  explicit RowWindow(const char* start) : start_(reinterpret_cast<const Word*>(start)) {}
 
-  /// The word that holds an element, ready for the tensor cores.
-  unsigned word(int place) {
-    const int access = place / kPerWord / kWords;
-    if (!is_loaded_[access]) {
-      is_loaded_[access] = true;
-      accesses_[access] = Access::load(reinterpret_cast<const unsigned*>(start_) + access * kWords);
-    }
-    const unsigned word = accesses_[access].words[place / kPerWord % kWords];
-    // The TMA has rounded already.
-    const bool rounds = sizeof(T) == 4 && kTile.route != RowRoute::tma;
-    return rounds ? round_to_tf32(__uint_as_float(word)) : word;
+  /// An element of f32, ready for the tensor cores. The TMA rounds only the rows that it brings.
+  unsigned element(int place) {
+    return kTile.route == RowRoute::rows ? word(place) : round_to_tf32(__uint_as_float(word(place)));
   }
 
   /// Two 16-bit elements as one word: one of this window's, and above it one of another's.
   unsigned pair(int place, RowWindow& other, int other_place) {
+    if (this == &other && place % kPerWord == 0 && other_place == place + 1 && kPerWord == 2)
+      return word(place);
     return __byte_perm(word(place), other.word(other_place),
-                       0x5410 + place % 2 * 0x22 + other_place % 2 * 0x2200);
+                       0x5410 + place % kPerWord * 0x22 + other_place % kPerWord * 0x2200);
   }
 
  private:
-  static constexpr int kPerWord = 4 / sizeof(T);
-  static constexpr int kWords = kTile.access_bytes / 4;
+  using Word = Select<kTile.access_bytes == 2, unsigned short, unsigned>;
+  static constexpr int kPerWord = sizeof(Word) / sizeof(T);
+  static constexpr int kWords = kTile.access_bytes / sizeof(Word);
   static constexpr int kAccesses = (kElements - 1) / kPerWord / kWords + 1;
-  using Access = Pack<unsigned, kWords>;
+  using Access = Pack<Word, kWords>;
 
-  const char* start_;
+  unsigned word(int place) {
+    const int access = place / kPerWord / kWords;
+    if (!is_loaded_[access]) {
+      is_loaded_[access] = true;
+      accesses_[access] = Access::load(start_ + access * kWords);
+    }
+    return accesses_[access].words[place / kPerWord % kWords];
+  }
+
+  const Word* start_;
   Access accesses_[kAccesses];
   bool is_loaded_[kAccesses] = {};
 };

@@ -1,6 +1,7 @@
 #include "backends/gpu/families/gemm_planar/rows.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "backends/gpu/codegen/mapping.hpp"
 #include "backends/gpu/model/workload.hpp"
@@ -16,11 +17,55 @@ using kernels::RowTile;
 constexpr int kFewestChannels = 8;
 constexpr int kLongestStride = 8;
 constexpr int64_t kMostElements = 1 << 17;
-/// Asynchronous copies move at least so many bytes.
-constexpr int kShortestCopy = 4;
-constexpr int kCacheRoom = 32 << 10;
+/// A run may start this far into its line, and needs a chunk between its end and the next line.
+constexpr int kRunSlack = 3 * kChunkBytes;
 
-int64_t odd_multiple(int64_t least, int of) { return (ceil_div(least, of) | 1) * of; }
+/// The cycles for which a warp's load occupies shared memory. Wide accesses are served a half or a
+/// quarter of the warp at a time.
+int load_cycles(const Lanes& lanes, int access_bytes, int64_t channel_pitch) {
+  const int words = std::max(access_bytes / 4, 1);
+  std::array<int, kBanks> uses{};
+  for (int lane = 0; lane < kWarp / words; ++lane) {
+    const int channel = lanes.channels_first ? lane % 4 : lane / 4;
+    const int place = lanes.channels_first ? lane / 4 : lane % 4;
+    ++uses.at((channel * channel_pitch + int64_t{place} * lanes.step_bytes) / 4 % kBanks);
+  }
+  return words * std::ranges::max(uses);
+}
+
+/// The shortest that meets in the banks least, among `least` and whole chunks more.
+int best_pitch(const Lanes& lanes, int access_bytes, int64_t least) {
+  int64_t best = least;
+  int fewest = load_cycles(lanes, access_bytes, least);
+  for (int64_t pitch = least + kChunkBytes; pitch < least + 4 * kBanks && 4 * fewest > std::max(access_bytes, 4); pitch += kChunkBytes) {
+    if (const int cycles = load_cycles(lanes, access_bytes, pitch); cycles < fewest)
+      fewest = cycles, best = pitch;
+  }
+  return static_cast<int>(best);
+}
+
+kernels::Edges edges_of(const Starts& starts, int64_t extent, int gap, int lead) {
+  const auto clamped = [](int64_t place) {
+    return static_cast<int>(std::clamp(place, int64_t{0}, kMostElements));
+  };
+  return {clamped(starts.least < 0 ? ceil_div(lead - starts.least, gap) : 0),
+          clamped(ceil_div(extent + lead - starts.most, gap))};
+}
+
+/// Whether each plane is one run, and rounding a run out to chunks stays within the tensor.
+bool has_runs(const Problem& problem) {
+  const Operand operand = source_of(problem);
+  const auto [sizes, strides] = view(problem, operand);
+  const auto& [depth, height, width] = problem.axes;
+  int64_t end = 1;
+  for (int i = 0; i < 5; ++i) end += (sizes.at(i) - 1) * strides.at(i);
+  const auto far = [](const Axis& axis) {
+    return 1.0 * (axis.in + axis.out * axis.stride + span(axis) + std::abs(axis.pad));
+  };
+  return (sizes[3] == 1 || strides[3] == sizes[4]) && std::ranges::min(strides) >= 0 &&
+         member(problem, operand).alignment >= kChunkBytes &&
+         end * size_of(problem.dtype) % kChunkBytes == 0 && far(height) * far(width) < kMaxCount / 2;
+}
 
 }  // namespace
 
@@ -54,91 +99,109 @@ int vector_of(const Problem& problem, Operand operand) {
 }
 
 Source::Source(const Problem& problem)
-    : element_bytes_(size_of(problem.dtype)),
-      vector_(vector_of(problem, source_of(problem))),
-      group_channels_(problem.pass == Pass::data ? problem.out_channels : problem.in_channels),
-      is_grouped_(problem.groups > 1),
-      width_(view(problem, source_of(problem)).sizes[4]),
-      mapping_(mapping_of(problem, source_of(problem), Channels::first)) {}
+    : shape_(view(problem, source_of(problem))),
+      element_bytes_(size_of(problem.dtype)),
+      group_channels_(shape_.sizes[1] / problem.groups),
+      mapping_(mapping_of(problem, source_of(problem), Channels::first)),
+      has_runs_(has_runs(problem)) {
+  const Axis& depth = problem.axes[kDepth];
+  misses_slices_ = problem.pass == Pass::data
+                       ? depth != Axis{.in = depth.in, .out = depth.in}
+                       : depth.pad > 0 || trailing_pad(depth) > 0;
+}
 
-std::optional<RowTile> Source::tile_for(const RowDemand& demand) const {
-  RowTile tile{.vector = dividing_power_of_two(demand.starts, vector_),
-               .channels = demand.channels,
-               .access_bytes = demand.access_bytes};
-  const int64_t width =
-      round_up(floor_mod(demand.first, tile.vector) + demand.columns, tile.vector);
-  if (std::max(width, demand.rows) > kMostElements ||
-      width * demand.rows * demand.channels > kMostElements) {
+double Source::share_inside(int channels) const {
+  return 1.0 * group_channels_ / round_up(group_channels_, channels);
+}
+
+std::optional<SourceTile> Source::by_rows(const RowDemand& demand, int64_t rows, int64_t columns,
+                                          int64_t boxes) const {
+  const int chunk = kChunkBytes / element_bytes_;
+  const Starts& widths = demand.widths;
+  const bool keeps_to_group =
+      group_channels_ == shape_.sizes[1] || group_channels_ % demand.channels == 0;
+  const auto lead = static_cast<int>(floor_mod(widths.first, chunk));
+  const int access = dividing_power_of_two(demand.lanes.step_bytes | demand.lanes.other_bytes, kChunkBytes);
+  if (!mapping_ || widths.bits % chunk != 0 || !(keeps_to_group || demand.may_pass_group) ||
+      rows > kernels::kWarpgroupThreads || lead + columns > TensorMapping::kLongestBox) {
     return {};
   }
-  tile.rows = static_cast<int>(demand.rows);
-  tile.width = static_cast<int>(width);
-  const int vector_bytes = tile.vector * element_bytes_;
-  const auto pitch = static_cast<int>(odd_multiple(width * element_bytes_, demand.run_bytes));
-  const bool keeps_to_group = !is_grouped_ || group_channels_ % demand.channels == 0;
-  if (mapping_ && vector_bytes == kChunkBytes && (keeps_to_group || demand.may_pass_group) &&
-      pitch <= TensorMapping::kLongestBox * element_bytes_) {
-    tile.width = pitch / element_bytes_;
-    tile.channel_pitch = pitch;
-    tile.row_pitch = pitch * tile.channels;
-    return tile;
+  const int pitch = best_pitch(demand.lanes, access, round_up(lead + columns, chunk) * element_bytes_);
+  const int box = pitch / element_bytes_;
+  if (box > TensorMapping::kLongestBox) return {};
+
+  const int64_t before = std::max<int64_t>(lead - widths.first, 0);
+  const int64_t after = std::max<int64_t>(widths.most - lead + box - std::max(width(), widths.most), 0);
+  const double inside =
+      share_inside(demand.channels) * std::clamp(std::min<double>(width(), box - 1.0 * (before + (boxes > 1 ? after : 0)) / boxes), 0.0, 1.0 * box);
+  const double lines = 1.0 * rows * demand.channels;
+  return SourceTile{
+      .tile = {.channels = demand.channels,
+               .rows = static_cast<int>(rows),
+               .channel_pitch = pitch,
+               .row_pitch = pitch * demand.channels,
+               .access_bytes = access},
+      .lead = lead,
+      .load_cycles = 1.0 * load_cycles(demand.lanes, access, pitch),
+      .fill = {.cached_bytes = lines * (inside * element_bytes_ + kSectorBytes / 2.0),
+               .shared_bytes = lines * pitch,
+               .boxes = 1.0 * rows,
+               .lines = lines * ceil_div(pitch, kCacheLineBytes),
+               .zero_chunks = lines * (box - inside) / chunk}};
+}
+
+std::optional<SourceTile> Source::by_runs(const RowDemand& demand, int64_t elements, int64_t planes,
+                                          bool has_one_row) const {
+  const auto& [sizes, strides] = shape_;
+  if (!has_runs_ || planes * demand.channels > kernels::kWarpgroupThreads ||
+      elements > kMostElements / demand.channels) {
+    return {};
   }
-  tile.route = vector_bytes < kShortestCopy ? RowRoute::registers : RowRoute::copies;
-  tile.row_pitch = static_cast<int>(round_up(width * element_bytes_, demand.access_bytes));
-  tile.channel_pitch = static_cast<int>(odd_multiple(demand.rows * tile.row_pitch, demand.run_bytes));
-  return tile;
+  const int64_t steps = strides[0] | strides[1] | strides[2] | demand.widths.bits | (sizes[3] > 1 || demand.heights.least < 0 || !has_one_row || demand.heights.most > 0 ? width() : 0);
+  const int access = dividing_power_of_two(
+      steps * element_bytes_ | demand.lanes.step_bytes | demand.lanes.other_bytes, kChunkBytes);
+  const auto lead = static_cast<int>(floor_mod(demand.widths.first, access / element_bytes_));
+  // Each channel must lie within a chunk as it does in the tensor.
+  const int64_t least = round_up((lead + elements) * element_bytes_ + kRunSlack, kChunkBytes) +
+                        strides[1] * element_bytes_ % kChunkBytes;
+  const int pitch = best_pitch(demand.lanes, access, least);
+  const double runs = share_inside(demand.channels) * demand.channels * std::min(1.0 * planes, 1 + 1.0 * elements / plane());
+  const double bytes = share_inside(demand.channels) * demand.channels * std::min(elements, planes * plane()) * element_bytes_ + runs * kChunkBytes;
+  SourceTile laid{
+      .tile = {.route = RowRoute::runs,
+               .channels = demand.channels,
+               .channel_pitch = pitch,
+               .row_pitch = has_one_row ? 0 : static_cast<int>(demand.row_gap * width() * element_bytes_),
+               .access_bytes = access,
+               .row_edges = edges_of(demand.heights, sizes[3], demand.row_gap, 0),
+               .column_edges = edges_of(demand.widths, width(), 1, lead)},
+      .lead = lead,
+      .load_cycles = 1.0 * load_cycles(demand.lanes, access, pitch),
+      .fill = {.cached_bytes = bytes, .shared_bytes = bytes, .runs = runs}};
+  if (misses_slices_) laid.tile.row_edges = {.from = 0};
+  return laid;
 }
 
 TensorMapping Source::mapping(const RowTile& tile) const {
   TensorMapping mapped = mapping_.value();
-  mapped.box = {static_cast<std::uint32_t>(tile.width), 1, 1,
+  mapped.box = {static_cast<std::uint32_t>(tile.channel_pitch / element_bytes_), 1, 1,
                 static_cast<std::uint32_t>(tile.channels), 1};
   mapped.swizzled = false;
   mapped.rounds_to_tf32 = true;
   return mapped;
 }
 
-void Source::count(double times, const RowTile& tile, int held_words, Counts& counts) const {
-  const double lines = times * tile.rows * tile.channels;
-  const double inside = 1.0 * group_channels_ / round_up(group_channels_, tile.channels);
-  const double line_bytes = std::min<double>(tile.width, width_) * element_bytes_;
-  counts.cached_bytes += inside * lines * (line_bytes + kSectorBytes / 2.0);
-  counts.filled_bytes += lines * tile.width * element_bytes_;
-  if (tile.route == RowRoute::tma) {
-    counts.copied_boxes += times * tile.rows;
-    counts.copied_lines += lines * ceil_div(tile.channel_pitch, kCacheLineBytes);
-    return;
-  }
-  const int64_t rounds = ceil_div(tile.moves(), kernels::kWarpgroupThreads);
-  counts.rounds += times * rounds;
-  const double requests = times * tile.moves() * tile.channels_at_once() / kWarp;
-  if (tile.route == RowRoute::copies) {
-    counts.copies += requests;
-  } else {
-    counts.moves += requests;
-    counts.trips += times * ceil_div(rounds, held_words / tile.channels_at_once());
-  }
-}
-
-kernels::PipelineConfig pipeline_for(int consumers, RowRoute route) {
+kernels::PipelineConfig pipeline_for(int consumers) {
   // A block starts with at most 255 registers for each thread of two warpgroups, 168 of three, and
   // 128 of four.
-  const int all = consumers == 2 ? 3 * 168 : 4 * 128;
-  const int wanted = route == RowRoute::tma ? 32 : route == RowRoute::copies ? 56 : 104;
-  const int each = (all - wanted) / consumers / 8 * 8;
   return {.wgmma = true,
           .consumers = consumers,
-          .held_words = 64,
-          .consumer_registers = consumers > 1 ? each : 0,
-          .producer_registers = consumers > 1 ? all - consumers * each : 0};
+          .consumer_registers = std::array{0, 232, 160}.at(consumers - 1),
+          .producer_registers = std::array{0, 40, 32}.at(consumers - 1)};
 }
 
 int consumer_registers(const kernels::PipelineConfig& pipeline) {
   return pipeline.consumers > 1 ? pipeline.consumer_registers : 248;
-}
-
-int shared_room(const RowTile& tile, int element_bytes, const Hardware& hardware) {
-  return hardware.shared_bytes - (tile.vector * element_bytes < kChunkBytes ? kCacheRoom : 0);
 }
 
 }  // namespace faltung::gpu::planar

@@ -14,8 +14,9 @@ namespace faltung::gpu::kernels {
 inline std::string literal(RowRoute route) {
   return concat("RowRoute{", static_cast<int>(route), '}');
 }
-FALTUNG_LITERAL(RowTile, route, vector, channels, rows, width, channel_pitch, row_pitch,
-                access_bytes)
+FALTUNG_LITERAL(Edges, before, from)
+FALTUNG_LITERAL(RowTile, route, channels, rows, channel_pitch, row_pitch, access_bytes, row_edges,
+                column_edges)
 
 }  // namespace faltung::gpu::kernels
 
@@ -30,47 +31,70 @@ std::string refusal(const Problem& problem);
 /// The longest aligned access to a tensor's rows, in elements.
 int vector_of(const Problem& problem, Operand operand);
 
+/// How the lanes of a warp share a load: so many at adjacent places, by so many channels.
+struct Lanes {
+  bool channels_first;  ///< Whether the four lanes of a quad have channels, rather than places.
+  int step_bytes;       ///< From one place to the next.
+  int other_bytes = 0;  ///< The bits of whatever else is added to the addresses.
+};
+
+/// Where a kernel's windows start along one axis of the source.
+struct Starts {
+  int64_t first;
+  int64_t least, most;
+  int64_t bits = 0;  ///< Of the steps from the first to those at which a box starts.
+};
+
 /// What a kernel reads of the source for one k-tile.
 struct RowDemand {
   int channels;
-  int64_t rows;
-  int64_t first;    ///< The column at which the first box starts.
-  int64_t starts;   ///< The bits of the steps from there to the other boxes.
-  int64_t columns;  ///< Of a box.
-  int access_bytes;
-  /// Of one channel, what the lanes read that shared memory serves together. The next channel must
-  /// start an odd multiple of this on, or they would meet in its banks.
-  int run_bytes;
+  Lanes lanes;
+  Starts heights, widths;
+  int row_gap;
   bool may_pass_group;  ///< Whether the next group's channels would do no harm.
+};
+
+/// A tile, with what the host needs to know of it besides.
+struct SourceTile {
+  kernels::RowTile tile;
+  int lead = 0;            ///< The columns from an aligned access to the first window.
+  double load_cycles = 1;  ///< For which one load occupies shared memory.
+  Fill fill;
 };
 
 class Source {
  public:
   explicit Source(const Problem& problem);
 
-  /// Nothing if it is far too large for shared memory.
-  [[nodiscard]] std::optional<kernels::RowTile> tile_for(const RowDemand& demand) const;
-  /// For a tile that the TMA fills.
+  /// These give nothing if the route cannot serve, or the tile is far too large for shared memory.
+  /// Here so many boxes of these columns lie side by side.
+  [[nodiscard]] std::optional<SourceTile> by_rows(const RowDemand& demand, int64_t rows,
+                                                  int64_t columns, int64_t boxes) const;
+  /// And here the first window's start and the last one's end are so many elements apart, in so
+  /// many planes.
+  [[nodiscard]] std::optional<SourceTile> by_runs(const RowDemand& demand, int64_t elements,
+                                                  int64_t planes, bool has_one_row) const;
+
+  /// For a tile that comes by rows.
   [[nodiscard]] TensorMapping mapping(const kernels::RowTile& tile) const;
-  /// Adds so many fills of the tile.
-  void count(double times, const kernels::RowTile& tile, int held_words, Counts& counts) const;
+
+  [[nodiscard]] int64_t width() const { return shape_.sizes[4]; }
+  [[nodiscard]] int64_t plane() const { return shape_.sizes[3] * width(); }
 
  private:
+  [[nodiscard]] double share_inside(int channels) const;
+
+  View shape_;
   int element_bytes_;
-  int vector_;
   int64_t group_channels_;
-  bool is_grouped_;
-  int64_t width_;
   std::optional<TensorMapping> mapping_;
+  bool has_runs_;
+  bool misses_slices_;  ///< Whether windows meet zeros along the depth.
 };
 
 /// Shares the registers of a multiprocessor among so many consumers and a producer.
-kernels::PipelineConfig pipeline_for(int consumers, kernels::RowRoute route);
+kernels::PipelineConfig pipeline_for(int consumers);
 /// What each thread of a consumer then has.
 int consumer_registers(const kernels::PipelineConfig& pipeline);
-
-/// The shared memory that a block may take. Loads of less than a chunk pass through the L1 cache,
-/// which has the rest.
-int shared_room(const kernels::RowTile& tile, int element_bytes, const Hardware& hardware);
 
 }  // namespace faltung::gpu::planar

@@ -13,6 +13,8 @@ namespace faltung::gpu::planar {
 constexpr int most_columns(int consumers) { return consumers < 3 ? 256 : 192; }
 /// What a consumer needs beside its sums, its windows and its operands.
 inline constexpr int kSpareRegisters = 16;
+/// And beside those, to clear what lies outside a source that comes by runs.
+inline constexpr int kEdgeRegisters = 4;
 
 template <class Item>
 using Visit = std::function<void(const Item&)>;
@@ -25,12 +27,13 @@ template <class Config>
 struct Schedule {
   Config config;
   int64_t splits = 1;
+  int strip_tiles = 1;  ///< Of the forward and data passes.
   Counts counts;
   double seconds = 0;
 
   [[nodiscard]] auto kind() const {
     return std::tuple(config.pipeline.consumers, config.pipeline.matrices, config.columns,
-                      shape_of(config));
+                      config.source.route, shape_of(config));
   }
 };
 

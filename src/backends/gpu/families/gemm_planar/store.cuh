@@ -15,7 +15,10 @@ template <class T, PlanarConfig kConfig>
 class TileStore {
  public:
   TileStore(const PlanarJobs<T, kConfig>& block, int tile)
-      : block_(block), origin_(block.target_origin(tile)), lane_(fresh_thread_index() % 4U) {}
+      : block_(block),
+        origin_(block.target_origin(block.place_of(tile))),
+        exists_(tile < block.arguments.tiles),
+        lane_(fresh_thread_index() % 4U) {}
 
   void store(PlanarSums<kConfig>& sums) const {
     if constexpr (kTrades) trade(sums);
@@ -35,7 +38,7 @@ class TileStore {
     for (int cell = 0; cell < kRows * kCells; ++cell) {
       const Long at[3] = {origin_.at[0], origin_.at[1] + cell / kCells,
                           origin_.at[2] + cell % kCells};
-      if (origin_.sample >= p.batch || at[1] >= p.axes[1].in || at[2] >= p.axes[2].in) continue;
+      if (!exists_ || at[1] >= p.axes[1].in || at[2] >= p.axes[2].in) continue;
 #pragma unroll 1
       for (int channel = origin_.channel + lane_; channel < end; channel += 4) {
         block_.epilogue().store(
@@ -89,7 +92,7 @@ class TileStore {
     Origin first = origin_;
     (kTrades ? first.at[2] : first.channel) += kTrades ? lane_ : 2 * lane_;
     const int channels =
-        first.sample < block_.arguments.problem.batch ? block_.target_end() - first.channel : 0;
+        exists_ ? block_.target_end() - first.channel : 0;
     const auto channel_bytes = static_cast<int>(ref.strides.channel * sizeof(T));
     T* start = target() + ref.strides.at(first.sample, first.channel, first.at);
 #pragma unroll
@@ -115,6 +118,7 @@ class TileStore {
 
   const PlanarJobs<T, kConfig>& block_;
   Origin origin_;
+  bool exists_;
   int lane_;  ///< Among the four that share the tile.
 };
 

@@ -4,6 +4,9 @@
 // The terms of a step are two chunks of y as they lie, and may run on into the box's next row. Each
 // lane picks the elements of x that its own terms meet.
 #pragma once
+#ifndef EXP
+#define EXP 0
+#endif
 
 #include "backends/gpu/device/pipeline.cuh"
 #include "backends/gpu/families/gemm_planar/row_loader.cuh"
@@ -26,72 +29,64 @@ class PlanarWeightGrad {
   }
 
   void prepare() const {
-    constexpr int kArrivals = kSource.arrivals();
     if (threadIdx.x != 0) return;
-    if constexpr (kSource.route == RowRoute::tma) prefetch_map(arguments_.source_map);
+    if constexpr (kSource.route == RowRoute::rows) prefetch_map(arguments_.source_map);
     prefetch_map(arguments_.target_map);
-    // One more thread brings y, and one lane of each warp releases a stage.
-    State::prepare(kArrivals + 1, 4 * kConfig.pipeline.consumers);
+    // One lane of each warp commits or releases a stage.
+    State::prepare(4, 4 * kConfig.pipeline.consumers);
   }
 
   void produce(int /*producer*/) const {
-    const DeviceProblem& p = arguments_.problem;
-    const auto channels = static_cast<int>(p.in_channels);
-    const RowLoader<T, kSource, kConfig.pipeline.held_words> loader(
-        pointers_.x, arguments_.source, arguments_.source_map, (group_ + 1) * channels);
+    // The last threads bring y.
+    const int line = kWarpgroupThreads - 1 - order_index();
     unsigned index = 0;
 #pragma unroll 1
     for (int k_tile = split_; k_tile < arguments_.k_tiles; k_tile += arguments_.splits) {
       const State state(index++);
       const Origin box = box_of(k_tile);
-      Origin met{box.sample, group_ * channels + first_channel_};
-#pragma unroll
-      for (int a = 0; a < 3; ++a) {
-        met.at[a] = box.at[a] * static_cast<int>(p.axes[a].stride) +
-                    first_tap_[a] * static_cast<int>(p.axes[a].dilation) -
-                    static_cast<int>(p.axes[a].pad);
-      }
-      met.at[2] -= kConfig.lead;
-      const auto origin_of = [&](int row) {
-        Origin origin = met;
-        origin.at[1] += row * arguments_.row_gap;
-        return origin;
-      };
+      const auto order = order_for(met_by(box));
       state.producer_acquire();
-      if (threadIdx.x % kWarpgroupThreads == kWarpgroupThreads - 32) load_target(state, box);
-      await_warp();
-      loader.fill(stage_of(state) + kTargetBytes, kSource.rows, origin_of, state.full());
+      const int bytes = (line < kConfig.lines ? load_target(state, box, line) : 0) +
+                        (EXP & 32 ? 0 : order.issue(stage_of(state) + kTargetBytes, 0, state.full()));
+      commit_orders(state.full(), bytes);
     }
     launch_dependents();
   }
 
   void consume(int /*consumer*/) const {
     const Role role(threadIdx.x / 32);
+    const int row = role.row * kConfig.row_dilation;
+    const int column = role.tap * kConfig.dilation + threadIdx.x % 4 * kPerWord * kConfig.stride;
     const int start = kTargetBytes + (role.channel + threadIdx.x % 32 / 4) * kSource.channel_pitch +
-                      role.row * kConfig.row_dilation * kSource.row_pitch +
-                      role.tap * kConfig.dilation * static_cast<int>(sizeof(T)) +
-                      threadIdx.x % 4 * 4 * kConfig.stride;
+                      row * kSource.row_pitch + column * static_cast<int>(sizeof(T));
     Sums sums = {};
     unsigned index = 0;
 #pragma unroll 1
     for (int k_tile = split_; k_tile < arguments_.k_tiles; k_tile += arguments_.splits) {
       const State state(index++);
+      KTile k{stage_of(state) + start,
+              tiles_in_chunks() + state.stage() * (kStageBytes / kChunkBytes)};
+      if constexpr (kSource.route == RowRoute::runs) {
+        const TensorRef& ref = arguments_.source;
+        const Origin met = met_by(box_of(k_tile));
+        k.source += skew_of_plane<T>(ref, met) + (offset_in_plane<T>(ref, met) & kChunkBytes - 1);
+        k.row = within(met.at[0], ref.extent[0]) ? met.at[1] + row * kConfig.row_gap : ref.extent[1];
+        k.column = met.at[2] + column;
+      }
       state.consumer_wait();
 #pragma unroll
-      for (int step = 0; step < kConfig.steps; ++step) {
-        multiply(stage_of(state) + start,
-                 tiles_in_chunks() + state.stage() * (kStageBytes / kChunkBytes), step, sums);
-      }
+      for (int step = 0; step < kConfig.steps; ++step) multiply(k, step, sums);
       await_products(sums);
       if (threadIdx.x % 32 == 0) state.consumer_release();
     }
-    write_partials(sums);
+    if (!(EXP & 2) || arguments_.k_tiles == 1) write_partials(sums);
   }
 
  private:
   static constexpr RowTile kSource = kConfig.source;
   static constexpr int kTaps = kConfig.pipeline.matrices;
   static constexpr int kPerWord = 4 / sizeof(T);
+  static constexpr int kChunk = 4 * kPerWord;
   static constexpr int kTargetBytes = kConfig.target_bytes();
   static constexpr int kStageBytes = kConfig.stage_bytes();
   static constexpr int kLineBytes = kConfig.line_bytes;
@@ -116,6 +111,18 @@ class PlanarWeightGrad {
     }
   };
 
+  /// As a lane sees it.
+  struct KTile {
+    const char* source;  ///< Its window for the box's first chunk.
+    int target;          ///< In chunks.
+    int row, column;  ///< Where that window starts in x. With no slice there, all rows lie outside.
+  };
+
+  /// From that window to the one for another chunk, in the source's rows and columns.
+  struct Shift {
+    int rows, columns;
+  };
+
   static char* stage_of(const State& state) { return tiles() + state.stage() * kStageBytes; }
 
   Origin box_of(int k_tile) const {
@@ -127,44 +134,96 @@ class PlanarWeightGrad {
     return box;
   }
 
-  void load_target(const State& state, const Origin& box) const {
-    constexpr int kLine = kLineBytes / sizeof(T);
-    arrive_expecting(state.full(), kTargetBytes);
-#pragma unroll 1
-    for (unsigned line = 0; line < kConfig.lines; ++line) {
-      const unsigned first = line * kLine;
-      const int column = kConfig.flat ? box.at[1] * kConfig.width + first
-                                      : box.at[2] + first % kConfig.width;
-      const int row = kConfig.flat ? 0 : box.at[1] + first / kConfig.width;
-      const int at[5] = {column, row, box.at[0], box.channel, box.sample};
-      load_box(stage_of(state) + line * kConfig.columns * kLineBytes, arguments_.target_map, at,
-               state.full());
+  /// Where the box's first window starts in x.
+  Origin met_by(const Origin& box) const {
+    const DeviceProblem& p = arguments_.problem;
+    Origin met{box.sample, group_ * static_cast<int>(p.in_channels) + first_channel_};
+#pragma unroll
+    for (int a = 0; a < 3; ++a) {
+      met.at[a] = box.at[a] * static_cast<int>(p.axes[a].stride) +
+                  first_tap_[a] * static_cast<int>(p.axes[a].dilation) -
+                  static_cast<int>(p.axes[a].pad);
+    }
+    met.at[2] -= kConfig.lead;
+    return met;
+  }
+
+  /// What this thread of the producer brings of x.
+  auto order_for(Origin met) const {
+    const int index = order_index();
+    if constexpr (kSource.route == RowRoute::rows) {
+      met.at[1] += index * kConfig.row_gap;
+      return RowOrder<kSource>(arguments_.source_map, met, index, index < kSource.rows);
+    } else {
+      const int begin = offset_in_plane<T>(arguments_.source, met);
+      const int channels = static_cast<int>(arguments_.problem.in_channels) - first_channel_;
+      return RunOrder<T, kSource>(pointers_.x, arguments_.source, met, begin,
+                                  begin + arguments_.window_bytes, index,
+                                  min(channels, kSource.channels));
     }
   }
 
-  /// The bytes from a lane's first window to the one for its terms in this chunk of the box.
-  static int window_of(int chunk) {
-    constexpr int kColumnBytes = kConfig.stride * sizeof(T);
-    constexpr int kRowBytes = kConfig.row_stride * kSource.row_pitch;
-    constexpr int kElements = kChunkBytes / sizeof(T);
-    const int column = chunk * kElements % kConfig.width;
-    const bool wraps = column + kElements > kConfig.width &&
-                       column + static_cast<int>(threadIdx.x % 4) * kPerWord >= kConfig.width;
-    return chunk * kElements / kConfig.width * kRowBytes + column * kColumnBytes +
-           (wraps ? kRowBytes - kConfig.width * kColumnBytes : 0);
+  /// One line for each filter. Returns the bytes that it has asked for.
+  int load_target(const State& state, const Origin& box, unsigned line) const {
+    constexpr int kBytes = kConfig.columns * kLineBytes;
+    const unsigned first = line * (kLineBytes / sizeof(T));
+    const int column =
+        kConfig.flat ? box.at[1] * kConfig.width + first : box.at[2] + first % kConfig.width;
+    const int row = kConfig.flat ? 0 : box.at[1] + first / kConfig.width;
+    const int at[5] = {column, row, box.at[0], box.channel, box.sample};
+    load_box(stage_of(state) + line * kBytes, arguments_.target_map, at, state.full());
+    return kBytes;
   }
 
-  /// `source` is the lane's first window, and `target` is in chunks. A group of products runs while
-  /// the operands of the next are made.
-  static void multiply(const char* source, int target, int step, Sums& sums) {
+  /// A chunk may end in the next row of the box.
+  static bool wraps(int chunk) { return chunk * kChunk % kConfig.width + kChunk > kConfig.width; }
+
+  static Shift shift_of(int chunk) {
+    const int column = chunk * kChunk % kConfig.width;
+    const bool is_in_next =
+        wraps(chunk) && column + static_cast<int>(threadIdx.x % 4) * kPerWord >= kConfig.width;
+    return {(chunk * kChunk / kConfig.width + (is_in_next ? 1 : 0)) * kConfig.row_stride,
+            (column - (is_in_next ? kConfig.width : 0)) * kConfig.stride};
+  }
+
+  /// Which bits to keep of the word that a lane's terms in a chunk meet at one place.
+  unsigned mask_of(const KTile& k, int chunk, int place) const {
+    constexpr RowTile tile = kSource;
+    constexpr int kLastPart = (kConfig.parts - 1) * kTaps * kConfig.dilation;
+    const int* const extent = arguments_.source.extent;
+    const Shift shift = shift_of(chunk);
+    unsigned mask = ~0U;
+#pragma unroll
+    for (int e = 0; e < kPerWord; ++e) {
+      const int own = place + e * kConfig.stride;
+      const int first = chunk * kChunk % kConfig.width * kConfig.stride + own;
+      const int last = first + 3 * kPerWord * kConfig.stride + kLastPart;
+      if (tile.column_edges.reach(wraps(chunk) ? own : first, last) &&
+          !within(k.column + shift.columns + own, extent[2])) {
+        mask &= kPerWord == 1 ? 0 : 0xffff0000 >> 16 * e;
+      }
+    }
+    const int first_row = chunk * kChunk / kConfig.width * kConfig.row_stride;
+    const int last_row = first_row + (wraps(chunk) ? kConfig.row_stride : 0) +
+                         (kConfig.filter_rows - 1) * kConfig.row_dilation;
+    const bool has_row = !tile.row_edges.reach(first_row, last_row) ||
+                         within(k.row + shift.rows * kConfig.row_gap, extent[1]);
+    return has_row ? mask : 0;
+  }
+
+  /// A group of products runs while the operands of the next are made.
+  void multiply(const KTile& k, int step, Sums& sums) const {
     constexpr int kAtOnce = kConfig.taps_at_once;
     constexpr int kLineSteps = kLineBytes / kStepBytes;
     const int step_start =
         step / kLineSteps * kConfig.columns * kLineBytes + step % kLineSteps * kStepBytes;
     Window windows[4];
 #pragma unroll
-    for (int i = 0; i < 4; ++i)
-      windows[i] = Window(source + i % 2 * 8 * kSource.channel_pitch + window_of(2 * step + i / 2));
+    for (int i = 0; i < 4; ++i) {
+      const Shift shift = shift_of(2 * step + i / 2);
+      windows[i] = Window(k.source + i % 2 * 8 * kSource.channel_pitch +
+                          shift.rows * kSource.row_pitch + shift.columns * static_cast<int>(sizeof(T)));
+    }
 #pragma unroll
     for (int first = 0; first < kTaps; first += kAtOnce) {
       unsigned operands[kAtOnce][4];
@@ -172,15 +231,15 @@ class PlanarWeightGrad {
       for (int i = 0; i < 4 * kAtOnce && first + i / 4 < kTaps; ++i) {
         const int place = kConfig.lead + (first + i / 4) * kConfig.dilation;
         Window& own = windows[i % 4];
-        const bool is_word = kPerWord == 1 || (kConfig.stride == 1 && place % 2 == 0);
         operands[i / 4][i % 4] =
-            is_word ? own.word(place) : own.pair(place, own, place + kConfig.stride);
+            (kPerWord == 1 ? own.element(place) : own.pair(place, own, place + kConfig.stride)) &
+            mask_of(k, 2 * step + i % 4 / 2, place);
       }
       wgmma_fence();
 #pragma unroll
       for (int i = 0; i < kAtOnce && first + i < kTaps; ++i) {
         add_product(sums[first + i], operands[i],
-                    describe_lines<kLineBytes>(target + step_start / kChunkBytes,
+                    describe_lines<kLineBytes>(k.target + step_start / kChunkBytes,
                                                kGroupLines * kLineBytes));
       }
       wgmma_commit();
@@ -188,7 +247,7 @@ class PlanarWeightGrad {
     }
   }
 
-  /// By filter, tap and channel.
+  /// By filter, tap and channel. Lanes trade sums first, so that each stores two adjacent channels.
   void write_partials(const Sums& sums) const {
     const DeviceProblem& p = arguments_.problem;
     const unsigned thread = fresh_thread_index();
@@ -201,18 +260,21 @@ class PlanarWeightGrad {
     float* const first = static_cast<float*>(pointers_.workspace) + split_ * p.weights() +
                          (group_ * p.out_channels + filter) * row_size +
                          (row * p.axes[2].kernel + first_tap) * channels;
+    const bool is_odd = thread / 4 % 2 != 0;
+    const int channel = first_channel_ + role.channel + thread % 32 / 4 + (is_odd ? 7 : 0);
 #pragma unroll
-    for (int half = 0; half < 2 * kTaps; ++half) {
-      const int tap = half / 2;
-      const int channel = first_channel_ + role.channel + thread % 32 / 4 + half % 2 * 8;
+    for (int tap = 0; tap < kTaps; ++tap) {
       const bool exists = role.exists && channel < channels && first_tap + tap < p.axes[2].kernel;
       const int filters = exists ? static_cast<int>(p.out_channels) - filter : 0;
       float* const to = first + tap * channels + channel;
 #pragma unroll
       for (int i = 0; i < kConfig.columns / 4; ++i) {
         const int column = i / 2 * 8 + i % 2;
+        const float upper = sums[tap][i / 2 * 4 + i % 2];
+        const float lower = sums[tap][i / 2 * 4 + i % 2 + 2];
+        const float got = shuffle_xor(is_odd ? upper : lower, 4);
         if (column < filters)
-          *advance(to, 4 * column, row_size) = sums[tap][i / 2 * 4 + half % 2 * 2 + i % 2];
+          Pack<float, 2>{is_odd ? got : upper, is_odd ? lower : got}.store(advance(to, 4 * column, row_size));
       }
     }
   }

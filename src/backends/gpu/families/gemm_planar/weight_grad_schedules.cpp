@@ -13,7 +13,7 @@
 namespace faltung::gpu::kernels {
 
 FALTUNG_LITERAL(PlanarGradConfig, pipeline, columns, height, width, flat, line_bytes, lines, steps,
-                source, row_stride, row_dilation, stride, dilation, lead, filter_rows, parts,
+                source, row_gap, row_stride, row_dilation, stride, dilation, lead, filter_rows, parts,
                 taps_at_once)
 
 }  // namespace faltung::gpu::kernels
@@ -98,12 +98,6 @@ struct Grid {
         k_tiles(problem.batch * boxes[0] * boxes[1] * boxes[2]) {}
 };
 
-/// Rows of x that no window meets are not loaded.
-int row_gap(const Problem& problem, const PlanarGradConfig& config) {
-  const Axis& height = problem.axes[kHeight];
-  return static_cast<int>(std::gcd(height.stride, config.filter_rows > 1 ? height.dilation : 0));
-}
-
 /// How a block's warps share out the filter and the channels.
 struct Team {
   int consumers, taps, parts, filter_rows, channels;
@@ -132,38 +126,58 @@ std::vector<Team> teams_of(const Problem& problem) {
   return teams;
 }
 
-/// Returns false if the rows of x do not fit, or the warps' parts do not start alike in a word.
-bool lay_out_source(const Problem& problem, const Source& source, const Team& team,
-                    PlanarGradConfig& config) {
+void take_team(const Problem& problem, const Team& team, PlanarGradConfig& config) {
   const auto& [depth, height, width] = problem.axes;
-  const int size = size_of(problem.dtype);
-  const int block_taps = team.parts * team.taps;
+  config.pipeline = pipeline_for(team.consumers);
+  config.pipeline.matrices = team.taps;
   config.filter_rows = team.filter_rows;
   config.parts = team.parts;
-  const int gap = row_gap(problem, config);
-  config.row_stride = static_cast<int>(height.stride / gap);
-  config.row_dilation = team.filter_rows > 1 ? static_cast<int>(height.dilation / gap) : 0;
+  // Rows of x that no window meets are not loaded, unless they come by runs.
+  const int64_t row_dilation = team.filter_rows > 1 ? height.dilation : 0;
+  config.row_gap = static_cast<int>(std::gcd(height.stride, row_dilation));
+  config.row_stride = static_cast<int>(height.stride / config.row_gap);
+  config.row_dilation = static_cast<int>(row_dilation / config.row_gap);
   config.stride = static_cast<int>(width.stride);
-  config.dilation = block_taps > 1 ? static_cast<int>(width.dilation) : 0;
-  const int part_bytes = team.parts > 1 ? team.taps * config.dilation * size : 0;
-  const int access = dividing_power_of_two(4 * config.stride | part_bytes, kChunkBytes);
-  if (access < 4) return false;
-  const auto tile = source.tile_for(
-      {.channels = team.channels,
-       .rows = (config.height - 1) * config.row_stride + (team.filter_rows - 1) * config.row_dilation + 1,
-       .first = -width.pad,
-       .starts = (config.width < width.out ? config.width * width.stride : 0) |
-                 (block_taps < width.kernel ? block_taps * width.dilation : 0),
-       .columns = (config.width - 1) * config.stride + (block_taps - 1) * config.dilation + 1,
-       .access_bytes = access,
-       .run_bytes = 4 * access,
-       .may_pass_group = true});
-  if (!tile) return false;
-  config.source = *tile;
-  config.lead = static_cast<int>(floor_mod(-width.pad, tile->vector));
-  config.pipeline = pipeline_for(team.consumers, tile->route);
-  config.pipeline.matrices = team.taps;
-  return true;
+  config.dilation = team.parts * team.taps > 1 ? static_cast<int>(width.dilation) : 0;
+}
+
+/// The rows and the columns of the source that a box meets, and as a run the elements.
+int met_rows(const PlanarGradConfig& config) {
+  return (config.height - 1) * config.row_stride + (config.filter_rows - 1) * config.row_dilation + 1;
+}
+int met_columns(const PlanarGradConfig& config) {
+  return (config.width - 1) * config.stride + (config.parts * config.pipeline.matrices - 1) * config.dilation + 1;
+}
+int64_t met_elements(const Source& source, const PlanarGradConfig& config) {
+  return int64_t{met_rows(config) - 1} * config.row_gap * source.width() + met_columns(config);
+}
+
+/// A box has so many positions along the axis, and a block so many taps.
+Starts starts_of(const Axis& axis, int positions, int taps) {
+  const int64_t box_step = positions < axis.out ? positions * axis.stride : 0;
+  const int64_t part_step = taps < axis.kernel ? taps * axis.dilation : 0;
+  return {.first = -axis.pad,
+          .least = -axis.pad,
+          .most = (ceil_div(axis.out, positions) - 1) * box_step + (ceil_div(axis.kernel, taps) - 1) * part_step - axis.pad,
+          .bits = box_step | part_step};
+}
+
+std::optional<SourceTile> source_tile(const Problem& problem, const Source& source, RowRoute route,
+                                      int channels, const PlanarGradConfig& config) {
+  const auto& [depth, height, width] = problem.axes;
+  const int taps = config.pipeline.matrices;
+  const RowDemand demand{
+      .channels = channels,
+      .lanes = {.channels_first = false,
+                .step_bytes = 4 * config.stride,
+                .other_bytes = config.parts > 1 ? taps * config.dilation * size_of(problem.dtype) : 0},
+      .heights = starts_of(height, config.height, config.filter_rows),
+      .widths = starts_of(width, config.width, config.parts * taps),
+      .row_gap = config.row_gap,
+      .may_pass_group = true};
+  return route == RowRoute::rows
+             ? source.by_rows(demand, met_rows(config), met_columns(config), ceil_div(width.out, config.width))
+             : source.by_runs(demand, met_elements(source, config), 1, met_rows(config) == 1);
 }
 
 /// The accesses to one of a lane's four windows in a step.
@@ -193,22 +207,53 @@ bool split_k_tiles(const Problem& problem, const Hardware& hardware, GradSchedul
   return counts.partial_bytes <= 16.0 * kMaxCount;
 }
 
-void count(const Source& source, const PlanarGradConfig& config, int loads, Counts& counts) {
+void count(const SourceTile& source, const PlanarGradConfig& config, int loads, Counts& counts) {
   const kernels::PipelineConfig& pipeline = config.pipeline;
   counts.consumers = pipeline.consumers;
   counts.columns = config.columns;
-  counts.k_tiles = 1;
+  counts.stages = pipeline.stages;
   counts.operands = counts.products = config.steps * pipeline.matrices;
+  counts.cleared_operands = config.source.route == RowRoute::runs ? counts.operands : 0;
   counts.groups = 1.0 * config.steps * ceil_div(pipeline.matrices, config.taps_at_once);
   counts.loads = 4.0 * config.steps * loads;
-  counts.load_cycles = counts.loads * config.stride;
-  source.count(1, config.source, pipeline.held_words, counts);
-  counts.cached_bytes += config.target_bytes();
-  counts.filled_bytes += config.target_bytes();
-  counts.copied_boxes += config.lines;
-  counts.copied_lines += config.lines * config.columns;
-  counts.waits = 1.0 / (pipeline.stages - 1);
+  counts.load_cycles = counts.loads * source.load_cycles;
+  Fill& fill = counts.fill = source.fill;
+  fill.cached_bytes += config.target_bytes();
+  fill.shared_bytes += config.target_bytes();
+  fill.boxes += config.lines;
+  fill.lines += config.lines * config.columns;
   counts.first_bytes = config.stage_bytes();
+}
+
+/// Completes a schedule whose box, team and source are laid out, with each number of columns that
+/// is worth an estimate.
+void for_each_columns(const Problem& problem, const SourceTile& source, const Hardware& hardware,
+                      const Recipe& wanted, GradSchedule& schedule, const Visit<GradSchedule>& visit) {
+  PlanarGradConfig& config = schedule.config;
+  const int taps = config.pipeline.matrices;
+  const int loads = window_loads(config, size_of(problem.dtype));
+  const int room = consumer_registers(config.pipeline) - kSpareRegisters -
+                   std::min(loads * std::max(config.source.access_bytes, 4), 16) -
+                   (config.source.route == RowRoute::runs ? kEdgeRegisters : 0);
+  const int most = std::min((room - 2 * 4) / taps / 4 * 8, most_columns(config.pipeline.consumers));
+  const auto weights = static_cast<double>(view(problem, Operand::w).elements());
+  for (const int share : even_sizes(problem.out_channels, {most, 3 * most / 4, most / 2})) {
+    config.columns = static_cast<int>(round_up(share, 8));
+    const int operands = (room - taps * config.columns / 2) / (2 * 4);
+    config.pipeline.stages = std::min(
+        (hardware.shared_bytes - kernels::kWgmmaSpareBytes) / config.stage_bytes(), kernels::kMaxStages);
+    schedule.counts = {.memory_bytes = schedule.counts.memory_bytes,
+                       .partial_bytes = weights * sizeof(float),
+                       .scattered_weights = problem.w.channel == 1 ? 0 : weights};
+    if (operands < 1 || config.pipeline.stages < 2 || !wanted.allows("tile", config.columns) ||
+        !split_k_tiles(problem, hardware, schedule)) {
+      continue;
+    }
+    config.taps_at_once = *even_sizes(taps, {operands}).begin();
+    count(source, config, loads, schedule.counts);
+    schedule.seconds = seconds(schedule.counts, hardware);
+    visit(schedule);
+  }
 }
 
 }  // namespace
@@ -225,12 +270,8 @@ void for_each_schedule(const Problem& problem, const Hardware& hardware, const R
                        const Visit<GradSchedule>& visit) {
   const Source source(problem);
   const int size = size_of(problem.dtype);
-  const auto weights = static_cast<double>(view(problem, Operand::w).elements());
-  const Counts once{.memory_bytes = bytes_moved(problem),
-                    .partial_bytes = weights * sizeof(float),
-                    .scattered_weights = problem.w.channel == 1 ? 0 : weights};
   const std::vector<Team> teams = teams_of(problem);
-  GradSchedule schedule;
+  GradSchedule schedule{.counts = {.memory_bytes = bytes_moved(problem)}};
   PlanarGradConfig& config = schedule.config;
   for (const PlanarGradConfig& box : boxes_of(problem)) {
     if (!wanted.allows("box", box.width) || !wanted.allows("box", box.height, 1) ||
@@ -240,30 +281,16 @@ void for_each_schedule(const Problem& problem, const Hardware& hardware, const R
     config = box;
     for (const Team& team : teams) {
       if (!wanted.allows("part", team.channels) || !wanted.allows("part", team.filter_rows, 2) ||
-          !wanted.allows("consumers", team.consumers) ||
-          !lay_out_source(problem, source, team, config)) {
+          !wanted.allows("consumers", team.consumers)) {
         continue;
       }
-      const int loads = window_loads(config, size);
-      const int room = consumer_registers(config.pipeline) - kSpareRegisters -
-                       std::min(loads * config.source.access_bytes, 16);
-      const int most = std::min((room - 2 * 4) / team.taps / 4 * 8, most_columns(team.consumers));
-      for (const int share : even_sizes(problem.out_channels, {most, 3 * most / 4, most / 2})) {
-        config.columns = static_cast<int>(round_up(share, 8));
-        const int operands = (room - team.taps * config.columns / 2) / (2 * 4);
-        config.pipeline.stages =
-            std::min((shared_room(config.source, size, hardware) - kernels::kWgmmaSpareBytes) /
-                         config.stage_bytes(),
-                     kernels::kMaxStages);
-        schedule.counts = once;
-        if (operands < 1 || config.pipeline.stages < 2 || !wanted.allows("tile", config.columns) ||
-            !split_k_tiles(problem, hardware, schedule)) {
-          continue;
-        }
-        config.taps_at_once = *even_sizes(team.taps, {operands}).begin();
-        count(source, config, loads, schedule.counts);
-        schedule.seconds = seconds(schedule.counts, hardware);
-        visit(schedule);
+      take_team(problem, team, config);
+      for (const RowRoute route : {RowRoute::rows, RowRoute::runs}) {
+        const auto laid = source_tile(problem, source, route, team.channels, config);
+        if (!laid) continue;
+        config.source = laid->tile;
+        config.lead = laid->lead;
+        for_each_columns(problem, *laid, hardware, wanted, schedule, visit);
       }
     }
   }
@@ -272,10 +299,12 @@ void for_each_schedule(const Problem& problem, const Hardware& hardware, const R
 Program program_of(const Problem& problem, const GradSchedule& schedule) {
   const PlanarGradConfig& config = schedule.config;
   const Grid grid(problem, config);
+  const Source source(problem);
+  const bool by_rows = config.source.route == RowRoute::rows;
   const kernels::PlanarGradArguments arguments{
       .problem = device_problem(problem),
       .source = tensor_ref(problem, Operand::x),
-      .row_gap = row_gap(problem, config),
+      .window_bytes = by_rows ? 0 : static_cast<int>((config.lead + met_elements(source, config)) * size_of(problem.dtype)),
       .boxes = {grid.boxes[0], grid.boxes[1], grid.boxes[2]},
       .parts = {grid.parts[0], grid.parts[1], grid.parts[2]},
       .channel_blocks = grid.channel_blocks,
@@ -297,9 +326,8 @@ Program program_of(const Problem& problem, const GradSchedule& schedule) {
                  .arguments = as_bytes(arguments),
                  .mappings = {target}};
   product.source.text.insert(0, product_from_registers(problem.dtype, config.columns));
-  if (config.source.route == RowRoute::tma)
-    product.mappings.push_back(Source(problem).mapping(config.source));
-  return {.options = concat("box=", config.height, 'x', config.width, ",line=", line,
+  if (by_rows) product.mappings.push_back(source.mapping(config.source));
+  return {.options = concat("box=", config.height, 'x', config.width, ",line=", line, by_rows ? "" : ",runs",
                             ",part=", config.filter_rows, 'x', config.parts * config.pipeline.matrices,
                             'x', config.source.channels, ",tile=", config.pipeline.rows(), 'x',
                             config.columns, ",consumers=", config.pipeline.consumers),

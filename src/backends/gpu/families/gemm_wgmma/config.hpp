@@ -363,8 +363,10 @@ struct WeightRunsArguments {
   static constexpr int kRun = 4;
 
   DeviceProblem problem;
-  FastDivmod runs, taps, height, width;
-  bool taps_first;  ///< Whether neighbouring threads have neighbouring taps, rather than runs.
+  /// Neighbouring threads have the inner runs, then the taps, and then the outer runs. That way they
+  /// share lines of memory both in the matrix and in the tensor.
+  FastDivmod inner_runs, taps, outer_runs;
+  FastDivmod height, width;
   bool reversed;    ///< Whether a row is a channel of x, and a run lies along the filters.
   int threads;      ///< Those for the bias aside.
   int splits, lanes;

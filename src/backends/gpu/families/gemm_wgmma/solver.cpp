@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <iterator>
 #include <limits>
+#include <numeric>
 
 #include "backends/gpu/families/gemm_wgmma/schedules.hpp"
 #include "backends/gpu/model/shortlist.hpp"
@@ -36,12 +37,14 @@ kernels::WeightRunsArguments weight_runs(const Layer& layer, int run) {
   // Only the packed matrix has the zeros of a bundle.
   const int64_t runs = ceil_div(
       problem.pass == Pass::weight ? problem.in_channels : layer.channels(layer.source), run);
+  const int64_t inner_runs =
+      problem.w.channel == 1 ? runs : std::gcd(runs, problem.pass == Pass::weight ? 8 : 2);
   return {.problem = device_problem(problem),
-          .runs = runs,
+          .inner_runs = inner_runs,
           .taps = taps(problem),
+          .outer_runs = runs / inner_runs,
           .height = problem.axes[kHeight].kernel,
           .width = problem.axes[kWidth].kernel,
-          .taps_first = problem.w.channel != 1,
           .reversed = layer.is_reversed(),
           .threads = static_cast<int>(layer.all_channels(layer.target) * taps(problem) * runs),
           .group_rows = layer.group_channels(layer.target),

@@ -14,10 +14,11 @@ struct MatrixRun {
   int offset;  ///< In the matrix.
 
   MatrixRun(const WeightRunsArguments& arguments, int index) : row(index) {
-    if (arguments.taps_first) tap = arguments.taps.divmod(row);
-    channel = arguments.runs.divmod(row) * kRun;
-    if (!arguments.taps_first) tap = arguments.taps.divmod(row);
-    offset = (row * arguments.taps.value + tap) * arguments.runs.value * kRun + channel;
+    const int run = arguments.inner_runs.divmod(row);
+    tap = arguments.taps.divmod(row);
+    channel = (arguments.outer_runs.divmod(row) * arguments.inner_runs.value + run) * kRun;
+    const int runs = arguments.outer_runs.value * arguments.inner_runs.value;
+    offset = (row * arguments.taps.value + tap) * runs * kRun + channel;
   }
 
   Weight first(const WeightRunsArguments& arguments) const {
@@ -78,21 +79,16 @@ void wgmma_reduce(const Pointers& pointers, const WeightRunsArguments& arguments
   grid_dependency_wait();
   const float* const partials =
       static_cast<const float*>(pointers.workspace) + (is_weight ? run.offset : index * kRun);
-  float sums[kRun] = {};
-#pragma unroll 8
-  for (int split = lane; exists && split < arguments.splits; split += arguments.lanes) {
-    const auto part = Pack<float, kRun>::load(partials + split * arguments.split_size);
-#pragma unroll
-    for (int i = 0; i < kRun; ++i) sums[i] += part[i];
-  }
-  add_up_lanes<T>(pointers, p, sums, lane, arguments.lanes, is_weight,
-                  [&] { return WeightRun{run.first(arguments), /*along_inputs=*/true}; });
+  const auto own = SplitSums<float, kRun>::of_lane(partials, arguments.split_size,
+                                                   exists ? arguments.splits : 0, lane, arguments.lanes);
+  const auto sums = add_up_lanes<T>(pointers, p, own, lane, arguments.lanes, is_weight,
+                                    [&] { return WeightRun{run.first(arguments), /*along_inputs=*/true}; });
   if (lane != 0 || !exists) return;
 
   T* const first = is_weight ? run.first(arguments).template address<T>(pointers, p)
                              : static_cast<T*>(pointers.bias) +
                                    (index - arguments.threads) * kRun * p.epilogue.bias_stride;
-  if (kInPacks && is_weight && !p.epilogue.accumulate) return Pack<T, kRun>::of(sums).store(first);
+  if (kInPacks && is_weight && !p.epilogue.accumulate) return Pack<T, kRun>::of(sums.words).store(first);
   const Long stride = is_weight ? p.w.channel : p.epilogue.bias_stride;
 #pragma unroll
   for (int i = 0; i < kRun; ++i) write_gradient(first + i * stride, sums[i], p.epilogue.accumulate);
