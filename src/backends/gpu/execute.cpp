@@ -60,7 +60,7 @@ class LoadedProgram {
     Driver::Grid grid;
     bool waits_itself;
     std::vector<std::byte> arguments;
-    std::vector<TensorMapping::Tensor> mapped_tensors;
+    std::vector<std::pair<TensorMapping::Tensor, std::size_t>> mapped_tensors;
   };
 
   /// Room for any kernel's parameters.
@@ -72,7 +72,7 @@ class LoadedProgram {
       const HostTensorMap map = cuda_driver().encode(mapping);
       std::memcpy(&loaded.arguments.at(loaded.mapped_tensors.size() * sizeof(map)), &map,
                   sizeof(map));
-      loaded.mapped_tensors.push_back(mapping.tensor);
+      loaded.mapped_tensors.emplace_back(mapping.tensor, mapping.offset);
     }
   }
 
@@ -82,7 +82,8 @@ class LoadedProgram {
     const auto& cuda = static_cast<const Cuda&>(gpu_.driver());
     std::memcpy(arguments.data(), launch.arguments.data(), launch.arguments.size());
     for (std::size_t i = 0; i < launch.mapped_tensors.size(); ++i) {
-      cuda.check(cuda.replace_address(&arguments.at(i), pointers.*launch.mapped_tensors[i]),
+      const auto [tensor, offset] = launch.mapped_tensors[i];
+      cuda.check(cuda.replace_address(&arguments.at(i), static_cast<std::byte*>(pointers.*tensor) + offset),
                  "describe a tensor");
     }
   }

@@ -55,6 +55,11 @@ std::vector<Problem> weight_layers() {
       "weight bf16 n=3 c=16 k=72 in=1600 out=200 kernel=16 stride=8 pad=4",
       "weight bf16 n=2 g=3 c=24 k=16 in=17x33 out=8x16 kernel=3 stride=2",
       "weight f32 n=2 c=64 k=24 in=704 out=384 kernel=2 dilation=320",
+      // These copy y first.
+      "weight bf16 n=5 c=20 k=36 in=14x14 out=14x14 kernel=3 pad=1",
+      "weight f16 n=4 c=16 k=24 in=3x7x7 out=3x7x7 kernel=3 pad=1",
+      "weight f32 n=2 c=20 k=9 in=33x33 out=33x33 kernel=3 dilation=12 pad=12",
+      "weight bf16 n=2 g=2 c=12 k=8 in=5x301 out=3x302 kernel=3x8 pad=0x4",
   });
 }
 
@@ -117,7 +122,7 @@ TEST(Planar, SaysWhyItDeclines) {
   EXPECT_THAT(refusal("forward f16 c=32 k=32 in=16 out=14 kernel=3 x=last"),
               HasSubstr("channels-first"));
   EXPECT_THAT(refusal("forward f16 g=4 c=4 k=32 in=16 out=14 kernel=3"), HasSubstr("8 channels"));
-  EXPECT_THAT(refusal("weight f16 c=32 k=32 in=9x9 out=7x7 kernel=3"), HasSubstr("aligned"));
+  EXPECT_THAT(refusal("weight f16 c=30 k=32 in=9x9 out=7x7 kernel=3"), HasSubstr("in fours"));
 }
 
 }  // namespace

@@ -110,9 +110,11 @@ struct PlanarConfig {
   [[nodiscard]] constexpr int first_of(int pair) const {
     return pair / width.period * 2 * width.period + pair % width.period;
   }
-  /// Whether four lanes trade sums, so that single elements still leave as whole lines.
-  [[nodiscard]] constexpr bool trades_sums() const {
-    return result_vector == 1 && width.cells % 4 == 0;
+  /// If a row of a tile takes several stores, so many lanes trade sums first. Each store of the
+  /// warp then fills whole sectors.
+  [[nodiscard]] constexpr int trading_lanes() const {
+    const int stores = width.cells / result_vector;
+    return stores % 4 == 0 ? 4 : stores % 2 == 0 ? 2 : 1;
   }
 
   /// One step of one tap is a line for each column.
@@ -124,8 +126,11 @@ struct PlanarConfig {
     const int resident = pipeline.resident_k_tiles;
     return (resident > 0 ? resident : pipeline.stages) * weight_bytes();
   }
+  [[nodiscard]] constexpr int biases_start() const {
+    return sources_start() + pipeline.stages * source.bytes();
+  }
   [[nodiscard]] constexpr int shared_bytes() const {
-    return kWgmmaSpareBytes + sources_start() + pipeline.stages * source.bytes();
+    return kWgmmaSpareBytes + biases_start() + 4 * columns;
   }
 };
 
@@ -203,6 +208,13 @@ struct PlanarPackArguments {
   int parts[3];
   int channel_blocks;
   int chunks;
+};
+
+struct PlanarAlignArguments {
+  TensorRef y;
+  FastDivmod width, slice_chunks, depth, channels;  ///< Of the copy.
+  int chunks;
+  Long offset;  ///< In the workspace.
 };
 
 struct PlanarGradArguments {

@@ -22,6 +22,10 @@ class PlanarForward {
       : block_(pointers, arguments) {}
 
   void prepare() const {
+    if (threadIdx.x < kConfig.columns) {
+      const int channel = block_.first_channel() + threadIdx.x;
+      biases()[threadIdx.x] = block_.epilogue().bias(channel, channel < block_.target_end());
+    }
     if (threadIdx.x != 0) return;
     if constexpr (kSource.route == RowRoute::rows) prefetch_map(block_.arguments.source_map);
     // One lane of each warp commits or releases a stage.
@@ -61,7 +65,7 @@ class PlanarForward {
       PlanarSums<kConfig> sums;
       start_from_bias(sums);
       // Each consumer starts a k-tile after the one before, and so stores while that multiplies.
-      if (job.is_first && !(EXP & 1)) Stagger(consumer).wait();
+      if (job.is_first && block_.has_several_jobs()) Stagger(consumer).wait();
       block_.for_each_part(job, [&](const PlanarPart& part) {
         const unsigned thread = fresh_thread_index();
         PlanarWindow window =
@@ -125,15 +129,15 @@ class PlanarForward {
     return any_in_warp(static_cast<const Long*>(block_.pointers.workspace)[threadIdx.x % 32] != 0);
   }
 
-  void start_from_bias(PlanarSums<kConfig>& sums) const {
-    const int first_column = fresh_thread_index() % 4U * 2;
+  static float* biases() { return reinterpret_cast<float*>(tiles() + kConfig.biases_start()); }
+
+  static void start_from_bias(PlanarSums<kConfig>& sums) {
+    const float* const own = biases() + fresh_thread_index() % 4U * 2;
 #pragma unroll
-    for (int i = 0; i < kConfig.columns / 4; ++i) {
-      const int channel = block_.first_channel() + first_column + i / 2 * 8 + i % 2;
-      const float bias = block_.epilogue().bias(channel, channel < block_.target_end());
+    for (int i = 0; i < kConfig.columns / 2; i += 4) {
+      const auto pair = Pack<float, 2>::load(own + 2 * i);
 #pragma unroll
-      for (int half = 0; half < 2 * kConfig.pipeline.matrices; ++half)
-        sums[half / 2][i / 2 * 4 + half % 2 * 2 + i % 2] = bias;
+      for (int j = 0; j < 4 * kConfig.pipeline.matrices; ++j) sums[j / 4][i + j % 4] = pair[j % 2];
     }
   }
 

@@ -1,5 +1,6 @@
 // The schedules and programs of the forward and data passes.
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <set>
 
@@ -250,7 +251,8 @@ bool share_registers(PlanarConfig& config, const StepWork& work, int element_byt
 /// Returns false if shared memory does not hold two stages.
 bool share_memory(PlanarConfig& config, int64_t all_k_tiles, bool has_many_jobs, int bytes) {
   kernels::PipelineConfig& pipeline = config.pipeline;
-  const int64_t room = bytes - kernels::kWgmmaSpareBytes;
+  pipeline.stages = pipeline.resident_k_tiles = 0;
+  const int64_t room = bytes - config.shared_bytes();
   const int64_t beside_all = (room - all_k_tiles * config.weight_bytes()) / config.source.bytes();
   const int64_t in_turn = room / (config.source.bytes() + config.weight_bytes());
   const bool resident = has_many_jobs && beside_all >= std::min<int64_t>(in_turn, 3);
@@ -286,17 +288,18 @@ void count(const Problem& problem, const SourceTile& source, const StepWork& wor
 
   const double sums = pipeline.matrices * config.columns / 2.0;
   const int64_t row_bytes = target_extent(problem, kWidth) * size;
+  const int lanes = config.trading_lanes();
   const int run = 8 * config.width.cells * size;
   // A run may be cut by the end of a row, and by that of a line or a sector.
   const double pieces = 1 + (config.height.cells > 1 && schedule.strip_tiles % 8 != 0 ? 8.0 / schedule.strip_tiles : 0);
   const auto units = [&](int unit) {
     const int aligned = dividing_power_of_two(row_bytes | run, unit);
-    return (config.trades_sums() ? 1 : 4) * (1.0 * run / unit + pieces * (1 - 1.0 * aligned / unit));
+    return 4.0 / lanes * (1.0 * run / unit + pieces * (1 - 1.0 * aligned / unit));
   };
   counts.stores = (problem.accumulate || problem.residual ? 2 : 1) * sums / config.result_vector;
   counts.stored_lines = counts.stores * units(kCacheLineBytes);
   counts.stored_sectors = counts.stores * units(kSectorBytes);
-  counts.shuffles = config.trades_sums() ? sums : 0;
+  counts.shuffles = sums * std::log2(lanes) / 2;
 
   counts.fill = source.fill;
   const double weight_bytes = config.weight_bytes() / (pipeline.resident_k_tiles > 0 ? counts.jobs : 1);

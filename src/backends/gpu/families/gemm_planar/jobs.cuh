@@ -60,6 +60,8 @@ class PlanarJobs {
            (block * arguments.parts * arguments.channel_blocks + k_tile) * kBytes;
   }
 
+  bool has_several_jobs() const { return (split_ + arguments.splits) * kTiles < arguments.tiles; }
+
   template <class Visit>
   void for_each_job(const Visit& visit) const {
 #pragma unroll 1

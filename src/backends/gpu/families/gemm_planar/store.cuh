@@ -21,13 +21,17 @@ class TileStore {
         lane_(fresh_thread_index() % 4U) {}
 
   void store(PlanarSums<kConfig>& sums) const {
-    if constexpr (kTrades) trade(sums);
+    if constexpr (kLanes > 1) trade(sums);
     const Epilogue<T> epilogue = block_.epilogue();
     // Hazard: no load can move ahead of a store, so all inputs are added first.
     if constexpr (kConfig.accumulate || kFusion.residual) {
-      for_each_vector(sums, [&](T* to, float* own) { epilogue.template add_inputs<kVector>(own, to); });
+      for_each_vector(sums, [&](T* to, float* own, bool inside) {
+        if (inside) epilogue.template add_inputs<kVector>(own, to);
+      });
     }
-    for_each_vector(sums, [&](T* to, float* own) { epilogue.template result<kVector>(own).store(to); });
+    for_each_vector(sums, [&](T* to, float* own, bool inside) {
+      store_if(to, epilogue.template result<kVector>(own).words, inside);
+    });
   }
 
   /// By the formula, which has none of the zeros beyond the ends of y.
@@ -52,7 +56,7 @@ class TileStore {
   static constexpr int kRows = kConfig.height.cells;
   static constexpr int kCells = kConfig.width.cells;
   static constexpr int kVector = kConfig.result_vector;
-  static constexpr bool kTrades = kConfig.trades_sums();
+  static constexpr int kLanes = kConfig.trading_lanes();
 
   T* target() const {
     return static_cast<T*>(kConfig.reversed ? block_.pointers.x : block_.pointers.y);
@@ -65,32 +69,32 @@ class TileStore {
     return sums[row * (kCells / 2) + pair][i / 2 * 4 + cell / kPeriod % 2 * 2 + i % 2];
   }
 
-  /// Transposes each four cells with the four lanes. A lane then has one of those cells, and in the
-  /// place of the j-th, the column that lane j had.
+  /// Transposes each kLanes vectors with as many lanes. A lane then has the cells of one of those
+  /// vectors, and in the place of the j-th, the column that lane j had.
   void trade(PlanarSums<kConfig>& sums) const {
 #pragma unroll
-    for (int run = 0; run < kRows * kCells * kConfig.columns / 4; run += 4) {
-      const auto sum = [&](int j) -> float& {
-        return sum_at(sums, run / kCells % kRows, run % kCells + j, run / kCells / kRows);
-      };
+    for (int mask = 1; mask < kLanes; mask *= 2) {
+      const bool is_high = (lane_ & mask) != 0;
 #pragma unroll
-      for (int swap = 0; swap < 4; ++swap) {
-        const int mask = swap < 2 ? 1 : 2;
-        const int low = swap < 2 ? 2 * swap : swap - 2;
-        const bool is_high = (lane_ & mask) != 0;
-        const float got = shuffle_xor(is_high ? sum(low) : sum(low + mask), mask);
-        sum(low) = is_high ? got : sum(low);
-        sum(low + mask) = is_high ? sum(low + mask) : got;
+      for (int i = 0; i < kRows * kCells * kConfig.columns / 4; ++i) {
+        const int cell = i % kCells;
+        if ((cell / kVector & mask) != 0) continue;
+        float& low = sum_at(sums, i / kCells % kRows, cell, i / kCells / kRows);
+        float& high = sum_at(sums, i / kCells % kRows, cell + mask * kVector, i / kCells / kRows);
+        const float got = shuffle_xor(is_high ? low : high, mask);
+        low = is_high ? got : low;
+        high = is_high ? high : got;
       }
     }
   }
 
-  /// Calls `visit(place, sums)` for each that lies in the target.
+  /// Calls `visit(place, sums, whether it lies in the target)`.
   template <class Visit>
   void for_each_vector(PlanarSums<kConfig>& sums, const Visit& visit) const {
     const TensorRef& ref = block_.arguments.target;
     Origin first = origin_;
-    (kTrades ? first.at[2] : first.channel) += kTrades ? lane_ : 2 * lane_;
+    first.at[2] += lane_ % unsigned{kLanes} * kVector;
+    first.channel += 2 * (lane_ & -kLanes);
     const int channels =
         exists_ ? block_.target_end() - first.channel : 0;
     const auto channel_bytes = static_cast<int>(ref.strides.channel * sizeof(T));
@@ -98,17 +102,21 @@ class TileStore {
 #pragma unroll
     for (int row = 0; row < kRows; ++row, start += ref.strides.spatial[1]) {
       const int cells = first.at[1] + row < ref.extent[1] ? ref.extent[2] - first.at[2] : 0;
+      T* line = start;
+      int before = 0;
 #pragma unroll
-      for (int i = 0; i < kConfig.columns / 4; ++i) {
+      for (int j = 0; j < kLanes * kConfig.columns / 4; ++j) {
+        const int channel = j / (2 * kLanes) * 8 + j % (2 * kLanes);
+        line = advance(line, channel - before, channel_bytes);
+        before = channel;
 #pragma unroll
-        for (int cell = 0; cell < kCells; cell += kVector) {
-          const int channel = i / 2 * 8 + i % 2 + (kTrades ? cell % 4 * 2 : 0);
-          const int along = kTrades ? cell / 4 * 4 : cell;
+        for (int along = 0; along < kCells; along += kLanes * kVector) {
+          const int i = channel / 8 * 2 + channel % 2;
+          const int cell = along + channel % 8 / 2 * kVector;
           float own[kVector];
 #pragma unroll
           for (int v = 0; v < kVector; ++v) own[v] = sum_at(sums, row, cell + v, i);
-          if (channel < (along < cells ? channels : 0))
-            visit(advance(start, channel, channel_bytes) + along, own);
+          visit(line + along, own, channel < (along < cells ? channels : 0));
 #pragma unroll
           for (int v = 0; v < kVector; ++v) sum_at(sums, row, cell + v, i) = own[v];
         }

@@ -266,15 +266,16 @@ class PlanarWeightGrad {
     for (int tap = 0; tap < kTaps; ++tap) {
       const bool exists = role.exists && channel < channels && first_tap + tap < p.axes[2].kernel;
       const int filters = exists ? static_cast<int>(p.out_channels) - filter : 0;
-      float* const to = first + tap * channels + channel;
+      float* to = first + tap * channels + channel;
 #pragma unroll
       for (int i = 0; i < kConfig.columns / 4; ++i) {
         const int column = i / 2 * 8 + i % 2;
         const float upper = sums[tap][i / 2 * 4 + i % 2];
         const float lower = sums[tap][i / 2 * 4 + i % 2 + 2];
         const float got = shuffle_xor(is_odd ? upper : lower, 4);
-        if (column < filters)
-          Pack<float, 2>{is_odd ? got : upper, is_odd ? lower : got}.store(advance(to, 4 * column, row_size));
+        const float pair[2] = {is_odd ? got : upper, is_odd ? lower : got};
+        store_if(to, pair, column < filters);
+        to = advance(to, i % 2 == 0 ? 4 : 7 * 4, row_size);
       }
     }
   }

@@ -3,9 +3,9 @@
 #include <numeric>
 #include <set>
 
-#include "backends/gpu/codegen/mapping.hpp"
 #include "backends/gpu/codegen/wgmma_text.hpp"
 #include "backends/gpu/families/gemm_planar/schedules.hpp"
+#include "backends/gpu/families/gemm_planar/target.hpp"
 #include "backends/gpu/families/gemm_wgmma/schedules.hpp"
 #include "backends/gpu/model/even_sizes.hpp"
 #include "problem/accuracy.hpp"
@@ -29,28 +29,14 @@ using kernels::RowRoute;
 
 constexpr int kWarpChannels = PlanarGradConfig::kWarpChannels;
 constexpr int kFewestSteps = 3;
-constexpr int kMostSteps = 16;
 /// The elements of x that a block's taps may span along an axis.
 constexpr int kLongestReach = 128;
 
-/// With each slice of y as one row. Its rows must have a chunk, and no word may lie in two.
-std::optional<TensorMapping> flat_mapping(Problem problem) {
-  Axis& height = problem.axes[kHeight];
-  Axis& width = problem.axes[kWidth];
-  const int64_t row_bytes = width.out * size_of(problem.dtype);
-  if (height.out == 1 || problem.y.spatial[kHeight] != width.out || row_bytes < kChunkBytes ||
-      row_bytes % 4 != 0) {
-    return {};
-  }
-  width.out *= std::exchange(height.out, 1);
-  return mapping_of(problem, Operand::y, Channels::first);
-}
-
 /// The boxes of y that are whole steps.
-std::vector<PlanarGradConfig> boxes_of(const Problem& problem) {
+std::vector<PlanarGradConfig> boxes_of(const Problem& problem, const Target& target) {
   const int size = size_of(problem.dtype);
   const int64_t height = problem.axes[kHeight].out;
-  const int64_t row_bytes = problem.axes[kWidth].out * size;
+  const int64_t row_bytes = target.width() * size;
   std::vector<PlanarGradConfig> boxes;
   const auto add = [&](int64_t box_bytes, bool flat, int line_bytes) {
     const auto fewest = kStepBytes / std::gcd<int64_t>(box_bytes, kStepBytes);
@@ -72,9 +58,9 @@ std::vector<PlanarGradConfig> boxes_of(const Problem& problem) {
                        .steps = steps});
     }
   };
-  const bool is_flat = flat_mapping(problem).has_value();
+  const bool is_flat = target.mapping(/*flat=*/true).has_value();
   if (is_flat) add(row_bytes, true, kLongestLine), add(row_bytes, true, kLongestLine / 2);
-  if (!mapping_of(problem, Operand::y, Channels::first)) return boxes;
+  if (!target.mapping(/*flat=*/false)) return boxes;
   for (const int bytes : {32, 64, 128, 192, 256, 384, 512}) {
     if (bytes < row_bytes || (!is_flat && bytes < 2 * row_bytes) || (!is_flat && bytes == 32))
       add(bytes, false, dividing_power_of_two(bytes, kLongestLine));
@@ -243,6 +229,7 @@ void for_each_columns(const Problem& problem, const SourceTile& source, const Ha
     config.pipeline.stages = std::min(
         (hardware.shared_bytes - kernels::kWgmmaSpareBytes) / config.stage_bytes(), kernels::kMaxStages);
     schedule.counts = {.memory_bytes = schedule.counts.memory_bytes,
+.packed_bytes = schedule.counts.packed_bytes,
                        .partial_bytes = weights * sizeof(float),
                        .scattered_weights = problem.w.channel == 1 ? 0 : weights};
     if (operands < 1 || config.pipeline.stages < 2 || !wanted.allows("tile", config.columns) ||
@@ -261,8 +248,7 @@ void for_each_columns(const Problem& problem, const SourceTile& source, const Ha
 std::string weight_grad_refusal(const Problem& problem) {
   if (problem.in_channels % kernels::WeightRunsArguments::kRun != 0)
     return "its weight pass needs channels in fours";
-  if (!mapping_of(problem, Operand::y, Channels::first) && !flat_mapping(problem))
-    return "its weight pass needs the rows or the planes of y aligned to 16 bytes";
+  if (Target(problem).copied_bytes() > 4 * kMaxCount) return "it would have to copy over 1 GiB of y";
   return {};
 }
 
@@ -271,9 +257,10 @@ void for_each_schedule(const Problem& problem, const Hardware& hardware, const R
   const Source source(problem);
   const int size = size_of(problem.dtype);
   const std::vector<Team> teams = teams_of(problem);
-  GradSchedule schedule{.counts = {.memory_bytes = bytes_moved(problem)}};
+  const Target target(problem);
+  GradSchedule schedule{.counts = {.memory_bytes = bytes_moved(problem), .packed_bytes = static_cast<double>(target.copied_bytes())}};
   PlanarGradConfig& config = schedule.config;
-  for (const PlanarGradConfig& box : boxes_of(problem)) {
+  for (const PlanarGradConfig& box : boxes_of(problem, target)) {
     if (!wanted.allows("box", box.width) || !wanted.allows("box", box.height, 1) ||
         !wanted.allows("line", box.line_bytes / size)) {
       continue;
@@ -312,11 +299,14 @@ Program program_of(const Problem& problem, const GradSchedule& schedule) {
       .groups = problem.groups,
       .k_tiles = static_cast<int>(grid.k_tiles),
       .splits = static_cast<int>(schedule.splits)};
-  TensorMapping target =
-      (config.flat ? flat_mapping(problem) : mapping_of(problem, Operand::y, Channels::first)).value();
+  const Target target(problem);
+  const int64_t partial_bytes =
+      round_up(schedule.splits * arguments.problem.weights() * int64_t{sizeof(float)}, kCacheLineBytes);
   const int line = config.line_bytes / size_of(problem.dtype);
-  target.box = {static_cast<std::uint32_t>(line), 1, 1, static_cast<std::uint32_t>(config.columns), 1};
-  target.rounds_to_tf32 = true;
+  TensorMapping boxes = target.mapping(config.flat).value();
+  boxes.box = {static_cast<std::uint32_t>(line), 1, 1, static_cast<std::uint32_t>(config.columns), 1};
+  boxes.rounds_to_tf32 = true;
+  boxes.offset = target.copied_bytes() > 0 ? partial_bytes : 0;
   Launch product{.source = instantiate({"families/gemm_planar/weight_grad.cuh", "planar_weight_grad",
                                         "__grid_constant__ PlanarGradArguments", problem.dtype,
                                         literal(config), config.pipeline.threads()}),
@@ -324,16 +314,18 @@ Program program_of(const Problem& problem, const GradSchedule& schedule) {
                  .threads = config.pipeline.threads(),
                  .shared_bytes = config.shared_bytes(),
                  .arguments = as_bytes(arguments),
-                 .mappings = {target}};
+                 .mappings = {boxes}};
   product.source.text.insert(0, product_from_registers(problem.dtype, config.columns));
   if (by_rows) product.mappings.push_back(source.mapping(config.source));
+  std::vector launches{product, wgmma::reduction(wgmma::Layer(problem), schedule.splits)};
+  if (target.copied_bytes() > 0) launches.insert(launches.begin(), target.copying(partial_bytes));
   return {.options = concat("box=", config.height, 'x', config.width, ",line=", line, by_rows ? "" : ",runs",
                             ",part=", config.filter_rows, 'x', config.parts * config.pipeline.matrices,
                             'x', config.source.channels, ",tile=", config.pipeline.rows(), 'x',
                             config.columns, ",consumers=", config.pipeline.consumers),
           .cost = schedule.seconds,
-          .launches = {product, wgmma::reduction(wgmma::Layer(problem), schedule.splits)},
-          .workspace_size = schedule.splits * arguments.problem.weights() * sizeof(float),
+          .launches = std::move(launches),
+          .workspace_size = static_cast<std::size_t>(partial_bytes + target.copied_bytes()),
           .tf32 = problem.dtype == DType::f32};
 }
 
