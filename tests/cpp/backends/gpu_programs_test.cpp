@@ -298,8 +298,8 @@ TEST(SmallGpuPointwise, EveryTf32TileConforms) {
   const Problem problem =
       canonical(parse_problem("forward f32 n=11 c=200 k=270 in=6x6 out=6x6 kernel=1 bias=y"));
   Programs programs;
-  for (const char* tile : {"128x64", "128x128", "128x192", "128x256", "192x64", "192x128",
-                           "192x192", "192x256", "256x64", "256x128", "256x192"}) {
+  for (const char* tile :
+       {"128x64", "128x128", "128x192", "128x256", "192x64", "192x128", "192x192", "192x256"}) {
     const std::string recipe = concat("tile=", tile);
     add_all(problem, gpu::offer_pointwise(problem, hardware, gpu::Recipe(recipe)), programs);
   }

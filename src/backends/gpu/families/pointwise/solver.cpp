@@ -362,9 +362,10 @@ ProgramOffer offer_pointwise(const Problem& problem, const Hardware& hardware,
   if (is_strided || has_patches) describe_windows(problem, common.arguments);
 
   std::vector<Schedule> schedules;
-  for (const auto& [consumers, matrices] : {std::pair(2, 1), {2, 2}, {3, 1}}) {
-    // Only a transposed product's consumers are lean enough for three to share the registers.
-    if (consumers == 3 && !transposed) continue;
+  for (const int extra : {0, 1}) {
+    // More rows come from a third consumer if it is transposed, and else from a second matrix.
+    const int consumers = transposed ? 2 + extra : 2;
+    const int matrices = transposed ? 1 : 1 + extra;
     for (const int columns : {64, 128, 192, 256}) {
       Schedule schedule = common;
       schedule.shape.pipeline = {.wgmma = true, .consumers = consumers, .matrices = matrices};

@@ -65,7 +65,7 @@ class TransposedPointwiseWorker {
     unsigned iterations = 0;
     for (int index = blockIdx.x; index < arguments_.jobs; index += gridDim.x) {
       MmaMainloop<f32, kConfig.pipeline, kColumns, kCores> product{};
-      if (!kWeightPass && arguments_.epilogue.bias) start_from_bias(job_at(index), product.sums);
+      if (!kWeightPass && arguments_.epilogue.bias) start_from_bias(job_at(index), product.sums[0]);
 #pragma unroll 1
       for (int k_tile = 0; k_tile < arguments_.k_tiles; ++k_tile) {
         const State state(iterations++);
@@ -73,25 +73,25 @@ class TransposedPointwiseWorker {
         state.consumer_wait();
         const char* const stage = stage_start<kConfig>(state);
         product.template add<kTf32Terms / 8, kConfig.loads_ahead()>(
-            [&](int step, unsigned (&words)[kMatrices][4]) { load_left(stage, step, words); },
+            [&](int step, unsigned (&words)[1][4]) { load_left(stage, step, words[0]); },
             stage + kLeft.bytes());
         state.consumer_release();
       }
-      write_result(job_at(index), product.sums);
+      write_result(job_at(index), product.sums[0]);
     }
   }
 
  private:
   static constexpr bool kWeightPass = kConfig.weight_pass;
   static constexpr bool kReversed = kConfig.reversed;
-  static constexpr int kMatrices = kConfig.pipeline.matrices;
   static constexpr int kRows = kConfig.pipeline.rows();
   static constexpr int kColumns = kConfig.columns;
   static constexpr SwizzledTile kLeft = kConfig.left();
   static constexpr SwizzledTile kRight = kConfig.right();
   static constexpr CoreMatrices kCores{
       .along = kChunkBytes, .across = SwizzledTile::kAlignment, .swizzled = true};
-  using Sums = float[kMatrices][kColumns / 2];
+  using Sums = float[kColumns / 2];
+  static_assert(kConfig.pipeline.matrices == 1);
 
   Job job_at(int index) const { return pointwise_job<kConfig>(arguments_, index); }
 
@@ -118,30 +118,26 @@ class TransposedPointwiseWorker {
     }
   }
 
-  static unsigned first_row(unsigned thread) { return thread / 32 * kMatrices * 16; }
+  static unsigned first_row(unsigned thread) { return thread / 32 * 16; }
 
-  static void load_left(const char* left, int step, unsigned (&words)[kMatrices][4]) {
+  static void load_left(const char* left, int step, unsigned (&words)[4]) {
     const unsigned lane = threadIdx.x % 32;
     const unsigned row = first_row(threadIdx.x);
+    if constexpr (kConfig.left_runs_along_terms()) {
+      const unsigned place = kLeft.offset(row + lane % 16, lane / 16 * 8);
+      load_matrices<4, false>(words, left + kLeft.moved(place, 0, 16 * step));
+    } else {
+      // A thread has two terms of the step, four places apart, in two rows eight apart.
+      constexpr bool kEvenFirst = kConfig.has_even_terms_first();
+      const unsigned place = kLeft.offset(lane % 4 * (kEvenFirst ? 2 : 1), 2 * (row + lane / 4));
 #pragma unroll
-    for (int m = 0; m < kMatrices; ++m) {
-      if constexpr (kConfig.left_runs_along_terms()) {
-        const unsigned place = kLeft.offset(row + lane % 16, lane / 16 * 8);
-        load_matrices<4, false>(words[m], left + kLeft.moved(place, 16 * m, 16 * step));
-      } else {
-        // A thread has two terms of the step, four places apart, in two rows eight apart.
-        constexpr bool kEvenFirst = kConfig.has_even_terms_first();
-        const unsigned place = kLeft.offset(lane % 4 * (kEvenFirst ? 2 : 1), 2 * (row + lane / 4));
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          const int line = 8 * step + i / 2 * (kEvenFirst ? 1 : 4);
-          words[m][i] = *reinterpret_cast<const unsigned*>(
-              left + kLeft.moved(place, line, 2 * (16 * m + i % 2 * 8)));
-        }
+      for (int i = 0; i < 4; ++i) {
+        const int line = 8 * step + i / 2 * (kEvenFirst ? 1 : 4);
+        words[i] = *reinterpret_cast<const unsigned*>(left + kLeft.moved(place, line, i % 2 * 16));
       }
-#pragma unroll
-      for (unsigned& word : words[m]) word = round_to_tf32(__uint_as_float(word));
     }
+#pragma unroll
+    for (unsigned& word : words) word = round_to_tf32(__uint_as_float(word));
   }
 
   f32* target_of(const Job& job) const {
@@ -157,9 +153,7 @@ class TransposedPointwiseWorker {
     for (int i = 0; i < kColumns / 4; ++i) {
       const int channel = first + i / 2 * 8 + i % 2;
       const float bias = epilogue.bias(channel, channel < arguments_.result.lines);
-#pragma unroll
-      for (float (&matrix)[kColumns / 2] : sums)
-        matrix[i / 2 * 4 + i % 2] = matrix[i / 2 * 4 + i % 2 + 2] = bias;
+      sums[i / 2 * 4 + i % 2] = sums[i / 2 * 4 + i % 2 + 2] = bias;
     }
   }
 
@@ -203,12 +197,9 @@ class TransposedPointwiseWorker {
         if (epilogue.has_inputs() && first + i < lines) inputs[i / kLinesAtOnce] = Run::load(place);
       }
 #pragma unroll
-      for (int m = 0; m < kMatrices; ++m) {
-#pragma unroll
-        for (int i = 0; i < kStaging.lines / 2; ++i) {
-          const unsigned at = kStaging.moved(put, i / 4 * 8 + i % 2, 2 * (16 * m + i / 2 % 2 * 8));
-          *reinterpret_cast<f32*>(staging + at) = sums[m][first / 2 + i];
-        }
+      for (int i = 0; i < kStaging.lines / 2; ++i) {
+        const unsigned at = kStaging.moved(put, i / 4 * 8 + i % 2, i / 2 % 2 * 16);
+        *reinterpret_cast<f32*>(staging + at) = sums[first / 2 + i];
       }
       await_first_threads<kThreads>();
       // Take them up along the lines, and store the results.
