@@ -43,7 +43,7 @@ std::vector<Solver> own_solvers(Device::Kind device) {
       {.name = "wgmma", .offer = Programs{offer_gemm_wgmma}, .supports = between_norms},
       {.name = "planar",
        .offer = Programs{offer_gemm_planar},
-       .supports = {bias, accumulate, residual, activation}},
+       .supports = {bias, bias_gradient, accumulate, residual, activation}},
       {.name = "pointwise",
        .offer = Programs{offer_pointwise},
        .supports = {bias, accumulate, residual, activation}},

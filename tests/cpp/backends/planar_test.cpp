@@ -47,17 +47,18 @@ std::vector<Problem> forward_layers() {
 
 std::vector<Problem> weight_layers() {
   return parsed({
-      "weight bf16 n=3 c=72 k=40 in=13x24 out=13x24 kernel=3 pad=1",
+      "weight bf16 n=3 c=72 k=40 in=13x24 out=13x24 kernel=3 pad=1 bias=y",
       "weight f32 n=3 c=36 k=136 in=14x14 out=14x14 kernel=3 pad=1 accumulate",
       "weight f16 n=3 c=20 k=24 in=56x56 out=28x28 kernel=3 stride=2 pad=1 w=last",
       "weight f32 n=2 c=32 k=17 in=4x5x136 out=3x5x136 kernel=2x3x5 pad=0x1x2",
       "weight f16 n=3 c=24 k=32 in=304 out=304 kernel=11 dilation=5 pad=25",
       "weight bf16 n=3 c=16 k=72 in=1600 out=200 kernel=16 stride=8 pad=4",
-      "weight bf16 n=2 g=3 c=24 k=16 in=17x33 out=8x16 kernel=3 stride=2",
+      "weight bf16 n=2 g=3 c=24 k=16 in=17x33 out=8x16 kernel=3 stride=2 bias=y",
       "weight f32 n=2 c=64 k=24 in=704 out=384 kernel=2 dilation=320",
+      "weight f16 n=2 c=16 k=264 in=5x16 out=5x16 kernel=1 bias=y",
       // These copy y first.
       "weight bf16 n=5 c=20 k=36 in=14x14 out=14x14 kernel=3 pad=1",
-      "weight f16 n=4 c=16 k=24 in=3x7x7 out=3x7x7 kernel=3 pad=1",
+      "weight f16 n=4 c=16 k=24 in=3x7x7 out=3x7x7 kernel=3 pad=1 bias=y",
       "weight f32 n=2 c=20 k=9 in=33x33 out=33x33 kernel=3 dilation=12 pad=12",
       "weight bf16 n=2 g=2 c=12 k=8 in=5x301 out=3x302 kernel=3x8 pad=0x4",
   });

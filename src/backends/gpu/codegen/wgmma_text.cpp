@@ -18,6 +18,7 @@ std::string operands(int first, int count) {
 
 /// The asm operands after the sums are the two words of `b`, and then its `inputs`.
 struct LeftOperand {
+  std::string_view parameter;
   std::string preparation;
   std::string name;
   std::string_view inputs;
@@ -30,7 +31,7 @@ std::string product(DType dtype, int columns, const LeftOperand& a, const std::s
   for (int i = 0; i < sums; ++i) registers.push_back(concat("\"+f\"(sums[", i, "])"));
   const bool is_wide = dtype == DType::f32;
   const std::string type = is_wide ? "tf32" : std::string(to_string(dtype));
-  return concat("inline void add_product(float (&sums)[", sums, "], auto a, auto b) {\n",
+  return concat("inline void add_product(float (&sums)[", sums, "], ", a.parameter, ", auto b) {\n",
                 "  asm volatile(\"{ .reg .b64 a, b; ", a.preparation, "mov.b64 b, ",
                 operands(sums, 2), "; wgmma.mma_async.sync.aligned.m64n", columns,
                 is_wide ? "k8" : "k16", ".f32.", type, '.', type, ' ', operands(0, sums), ", ",
@@ -44,7 +45,7 @@ std::string product(DType dtype, int columns, const LeftOperand& a, const std::s
 std::string product_in_shared_memory(DType dtype, int columns, bool a_is_transposed,
                                      bool b_is_transposed) {
   return product(dtype, columns,
-                 {concat("mov.b64 a, ", operands(columns / 2 + 2, 2), "; "), "a",
+                 {"auto a", concat("mov.b64 a, ", operands(columns / 2 + 2, 2), "; "), "a",
                   R"("r"(a.low), "r"(a.high))"},
                  concat(", ", int{a_is_transposed}, ", ", int{b_is_transposed}));
 }
@@ -52,7 +53,7 @@ std::string product_in_shared_memory(DType dtype, int columns, bool a_is_transpo
 std::string product_from_registers(DType dtype, int columns) {
   return product(
       dtype, columns,
-      {"", operands(columns / 2 + 2, 4), R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))"}, ", 0");
+      {"const unsigned (&a)[4]", "", operands(columns / 2 + 2, 4), R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))"}, ", 0");
 }
 
 }  // namespace faltung::gpu

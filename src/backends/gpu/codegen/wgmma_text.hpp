@@ -2,7 +2,8 @@
 // depends on the tile, which a template cannot express.
 //
 // Both functions define `add_product(sums, a, b)`, with which a warpgroup adds one step of a
-// product of 64 rows and so many columns. An operand in shared memory is a WgmmaOperand.
+// product of 64 rows and so many columns. An operand in shared memory is a WgmmaOperand. A kernel
+// may have several.
 #pragma once
 
 #include <string>

@@ -156,6 +156,7 @@ struct PlanarGradConfig {
   /// The rows of the filter, and the parts of each, that one block has.
   int filter_rows = 1, parts = 1;
   int taps_at_once = 1;
+  bool bias = false;
 
   [[nodiscard]] constexpr int roles() const {
     return source.channels / kWarpChannels * filter_rows * parts;
@@ -164,8 +165,16 @@ struct PlanarGradConfig {
   [[nodiscard]] constexpr int stage_bytes() const {
     return (target_bytes() + source.bytes() + kTileAlignment - 1) / kTileAlignment * kTileAlignment;
   }
+  /// The bias gradient is a product of y, as its rows, with a tile of ones. Each consumer has so many
+  /// matrices of those.
+  [[nodiscard]] constexpr int bias_matrices() const {
+    return (columns - 1) / (kWarpgroupRows * pipeline.consumers) + 1;
+  }
+  [[nodiscard]] constexpr int ones_start() const { return pipeline.stages * stage_bytes(); }
+  /// The last matrix of y may reach past the last stage.
   [[nodiscard]] constexpr int shared_bytes() const {
-    return kWgmmaSpareBytes + pipeline.stages * stage_bytes();
+    const int past = (kWarpgroupRows - 1 - (columns - 1) % kWarpgroupRows) * line_bytes - source.bytes();
+    return kWgmmaSpareBytes + ones_start() + (!bias ? 0 : past > kTileAlignment ? past : kTileAlignment);
   }
 };
 
@@ -226,6 +235,8 @@ struct PlanarGradArguments {
   FastDivmod parts[3];  ///< Of the filter, among blocks.
   FastDivmod channel_blocks, column_blocks, groups;
   int k_tiles, splits;
+  /// A split's partial sums: those of the weights by filter, tap and channel, and then the bias's.
+  Long split_size;
 };
 
 }  // namespace faltung::gpu::kernels

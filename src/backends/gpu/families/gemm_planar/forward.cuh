@@ -5,9 +5,6 @@
 // words. So shared memory is mostly busy with the weights, and from 64 columns on the tensor cores
 // are the bound.
 #pragma once
-#ifndef EXP
-#define EXP 0
-#endif
 
 #include "backends/gpu/device/pipeline.cuh"
 #include "backends/gpu/families/gemm_planar/row_window.cuh"
@@ -44,7 +41,7 @@ class PlanarForward {
           const State state(index++);
           const int k_tile = part.first_k_tile + i;
           state.producer_acquire();
-          int bytes = EXP & 32 ? 0 : order.issue(source_of(state), i * kSource.channels, state.full());
+          int bytes = order.issue(source_of(state), i * kSource.channels, state.full());
           if (brings_weights && (!kResident || job.is_first)) {
             // Hazard: the launch before this one may still be packing the weights.
             if (index == 1) grid_dependency_wait();
@@ -88,7 +85,7 @@ class PlanarForward {
       });
       const TileStore<T, kConfig> store(block_, job.first_tile + fresh_thread_index() / 4U);
       if (is_spoilt) return store.store_directly();
-      if (!(EXP & 2) || block_.arguments.tiles == 1) store.store(sums);
+      store.store(sums);
     });
   }
 

@@ -4,9 +4,6 @@
 // The terms of a step are two chunks of y as they lie, and may run on into the box's next row. Each
 // lane picks the elements of x that its own terms meet.
 #pragma once
-#ifndef EXP
-#define EXP 0
-#endif
 
 #include "backends/gpu/device/pipeline.cuh"
 #include "backends/gpu/families/gemm_planar/row_loader.cuh"
@@ -29,6 +26,10 @@ class PlanarWeightGrad {
   }
 
   void prepare() const {
+    if constexpr (kConfig.bias) {
+      auto* const ones = reinterpret_cast<unsigned*>(tiles() + kOnesStart);
+      if (threadIdx.x < kTileAlignment / 4) ones[threadIdx.x] = T::kOnes;
+    }
     if (threadIdx.x != 0) return;
     if constexpr (kSource.route == RowRoute::rows) prefetch_map(arguments_.source_map);
     prefetch_map(arguments_.target_map);
@@ -47,19 +48,22 @@ class PlanarWeightGrad {
       const auto order = order_for(met_by(box));
       state.producer_acquire();
       const int bytes = (line < kConfig.lines ? load_target(state, box, line) : 0) +
-                        (EXP & 32 ? 0 : order.issue(stage_of(state) + kTargetBytes, 0, state.full()));
+                        order.issue(stage_of(state) + kTargetBytes, 0, state.full());
       commit_orders(state.full(), bytes);
     }
     launch_dependents();
   }
 
-  void consume(int /*consumer*/) const {
+  void consume(int consumer) const {
     const Role role(threadIdx.x / 32);
     const int row = role.row * kConfig.row_dilation;
     const int column = role.tap * kConfig.dilation + threadIdx.x % 4 * kPerWord * kConfig.stride;
     const int start = kTargetBytes + (role.channel + threadIdx.x % 32 / 4) * kSource.channel_pitch +
                       row * kSource.row_pitch + column * static_cast<int>(sizeof(T));
+    const bool sums_bias = (first_channel_ | first_tap_[0] | first_tap_[1] | first_tap_[2]) == 0 &&
+                           bias_row(consumer, 0) < kConfig.columns;
     Sums sums = {};
+    BiasSums bias_sums = {};
     unsigned index = 0;
 #pragma unroll 1
     for (int k_tile = split_; k_tile < arguments_.k_tiles; k_tile += arguments_.splits) {
@@ -76,10 +80,15 @@ class PlanarWeightGrad {
       state.consumer_wait();
 #pragma unroll
       for (int step = 0; step < kConfig.steps; ++step) multiply(k, step, sums);
+      if constexpr (kConfig.bias) {
+        if (sums_bias) add_rows(k.target, consumer, bias_sums);
+        await_products(bias_sums);
+      }
       await_products(sums);
       if (threadIdx.x % 32 == 0) state.consumer_release();
     }
-    if (!(EXP & 2) || arguments_.k_tiles == 1) write_partials(sums);
+    write_partials(sums);
+    if (kConfig.bias && sums_bias) write_bias_partials(consumer, bias_sums);
   }
 
  private:
@@ -89,9 +98,11 @@ class PlanarWeightGrad {
   static constexpr int kChunk = 4 * kPerWord;
   static constexpr int kTargetBytes = kConfig.target_bytes();
   static constexpr int kStageBytes = kConfig.stage_bytes();
+  static constexpr int kOnesStart = kConfig.ones_start();
   static constexpr int kLineBytes = kConfig.line_bytes;
   using State = PipelineState<kConfig.pipeline.stages>;
   using Sums = float[kTaps][kConfig.columns / 2];
+  using BiasSums = float[kConfig.bias_matrices()][4];
   using Window =
       RowWindow<T, kSource,
                 kConfig.lead + (kPerWord - 1) * kConfig.stride + (kTaps - 1) * kConfig.dilation + 1>;
@@ -211,12 +222,17 @@ class PlanarWeightGrad {
     return has_row ? mask : 0;
   }
 
+  /// One step of y, from a filter on. `target` is in chunks.
+  static WgmmaOperand target_at(int target, int step, int filter) {
+    constexpr int kLineSteps = kLineBytes / kStepBytes;
+    const int line = step / kLineSteps * kConfig.columns + filter;
+    return describe_lines<kLineBytes>(
+        target + line * (kLineBytes / kChunkBytes) + step % kLineSteps * 2, kGroupLines * kLineBytes);
+  }
+
   /// A group of products runs while the operands of the next are made.
   void multiply(const KTile& k, int step, Sums& sums) const {
     constexpr int kAtOnce = kConfig.taps_at_once;
-    constexpr int kLineSteps = kLineBytes / kStepBytes;
-    const int step_start =
-        step / kLineSteps * kConfig.columns * kLineBytes + step % kLineSteps * kStepBytes;
     Window windows[4];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
@@ -238,12 +254,44 @@ class PlanarWeightGrad {
       wgmma_fence();
 #pragma unroll
       for (int i = 0; i < kAtOnce && first + i < kTaps; ++i) {
-        add_product(sums[first + i], operands[i],
-                    describe_lines<kLineBytes>(k.target + step_start / kChunkBytes,
-                                               kGroupLines * kLineBytes));
+        add_product(sums[first + i], operands[i], target_at(k.target, step, 0));
       }
       wgmma_commit();
       wgmma_wait<1>();
+    }
+  }
+
+  /// The first filter of a consumer's matrix for the bias.
+  static int bias_row(int consumer, int matrix) {
+    return (consumer + matrix * kConfig.pipeline.consumers) * kWarpgroupRows;
+  }
+
+  /// A matrix that lies past the last filter repeats the first.
+  static void add_rows(int target, int consumer, BiasSums& sums) {
+    constexpr int kMatrices = kConfig.bias_matrices();
+    wgmma_fence();
+#pragma unroll
+    for (int i = 0; i < kConfig.steps * kMatrices; ++i) {
+      const int row = bias_row(consumer, i % kMatrices);
+      add_product(sums[i % kMatrices],
+                       target_at(target, i / kMatrices, row < kConfig.columns ? row : 0),
+                       describe_lines<kLongestLine>(tiles_in_chunks() + kOnesStart / kChunkBytes, 0));
+    }
+    wgmma_commit();
+  }
+
+  float* partials() const {
+    return static_cast<float*>(pointers_.workspace) + split_ * arguments_.split_size;
+  }
+
+  void write_bias_partials(int consumer, const BiasSums& sums) const {
+    const DeviceProblem& p = arguments_.problem;
+    const unsigned thread = threadIdx.x % kWarpgroupThreads;
+#pragma unroll
+    for (int half = 0; half < 2 * kConfig.bias_matrices(); ++half) {
+      const int row = bias_row(consumer, half / 2) + thread / 32 * 16 + thread % 32 / 4 + half % 2 * 8;
+      if (thread % 4 != 0 || row >= kConfig.columns || first_filter_ + row >= p.out_channels) continue;
+      partials()[p.weights() + group_ * p.out_channels + first_filter_ + row] = sums[half / 2][half % 2 * 2];
     }
   }
 
@@ -257,7 +305,7 @@ class PlanarWeightGrad {
     const int first_tap = first_tap_[2] + role.tap;
     const auto row = static_cast<int>(first_tap_[0] * p.axes[1].kernel + first_tap_[1] + role.row);
     const int filter = first_filter_ + thread % 4 * 2;
-    float* const first = static_cast<float*>(pointers_.workspace) + split_ * p.weights() +
+    float* const first = partials() +
                          (group_ * p.out_channels + filter) * row_size +
                          (row * p.axes[2].kernel + first_tap) * channels;
     const bool is_odd = thread / 4 % 2 != 0;

@@ -14,7 +14,7 @@ namespace faltung::gpu::kernels {
 
 FALTUNG_LITERAL(PlanarGradConfig, pipeline, columns, height, width, flat, line_bytes, lines, steps,
                 source, row_gap, row_stride, row_dilation, stride, dilation, lead, filter_rows, parts,
-                taps_at_once)
+                taps_at_once, bias)
 
 }  // namespace faltung::gpu::kernels
 
@@ -220,14 +220,15 @@ void for_each_columns(const Problem& problem, const SourceTile& source, const Ha
   const int loads = window_loads(config, size_of(problem.dtype));
   const int room = consumer_registers(config.pipeline) - kSpareRegisters -
                    std::min(loads * std::max(config.source.access_bytes, 4), 16) -
-                   (config.source.route == RowRoute::runs ? kEdgeRegisters : 0);
+                   (config.source.route == RowRoute::runs ? kEdgeRegisters : 0) - (config.bias ? 4 : 0) -
+ (config.pipeline.consumers > 2 ? kEdgeRegisters : 0);
   const int most = std::min((room - 2 * 4) / taps / 4 * 8, most_columns(config.pipeline.consumers));
   const auto weights = static_cast<double>(view(problem, Operand::w).elements());
   for (const int share : even_sizes(problem.out_channels, {most, 3 * most / 4, most / 2})) {
     config.columns = static_cast<int>(round_up(share, 8));
     const int operands = (room - taps * config.columns / 2) / (2 * 4);
-    config.pipeline.stages = std::min(
-        (hardware.shared_bytes - kernels::kWgmmaSpareBytes) / config.stage_bytes(), kernels::kMaxStages);
+    config.pipeline.stages = 0;
+    config.pipeline.stages = std::min((hardware.shared_bytes - config.shared_bytes()) / config.stage_bytes(), kernels::kMaxStages);
     schedule.counts = {.memory_bytes = schedule.counts.memory_bytes,
 .packed_bytes = schedule.counts.packed_bytes,
                        .partial_bytes = weights * sizeof(float),
@@ -248,6 +249,11 @@ void for_each_columns(const Problem& problem, const SourceTile& source, const Ha
 std::string weight_grad_refusal(const Problem& problem) {
   if (problem.in_channels % kernels::WeightRunsArguments::kRun != 0)
     return "its weight pass needs channels in fours";
+  // TF32 would round the terms of a bias gradient.
+  if (problem.bias != Bias::none && (problem.bias == Bias::x || problem.dtype == DType::f32 ||
+                                     problem.out_channels % kernels::WeightRunsArguments::kRun != 0)) {
+    return "for a bias it sums only y, in 16 bits and with filters in fours";
+  }
   if (Target(problem).copied_bytes() > 4 * kMaxCount) return "it would have to copy over 1 GiB of y";
   return {};
 }
@@ -266,6 +272,7 @@ void for_each_schedule(const Problem& problem, const Hardware& hardware, const R
       continue;
     }
     config = box;
+    config.bias = problem.bias != Bias::none;
     for (const Team& team : teams) {
       if (!wanted.allows("part", team.channels) || !wanted.allows("part", team.filter_rows, 2) ||
           !wanted.allows("consumers", team.consumers)) {
@@ -298,10 +305,11 @@ Program program_of(const Problem& problem, const GradSchedule& schedule) {
       .column_blocks = grid.column_blocks,
       .groups = problem.groups,
       .k_tiles = static_cast<int>(grid.k_tiles),
-      .splits = static_cast<int>(schedule.splits)};
+      .splits = static_cast<int>(schedule.splits),
+ .split_size = view(problem, Operand::w).elements() + view(problem, Operand::bias).elements()};
   const Target target(problem);
   const int64_t partial_bytes =
-      round_up(schedule.splits * arguments.problem.weights() * int64_t{sizeof(float)}, kCacheLineBytes);
+      round_up(schedule.splits * arguments.split_size * int64_t{sizeof(float)}, kCacheLineBytes);
   const int line = config.line_bytes / size_of(problem.dtype);
   TensorMapping boxes = target.mapping(config.flat).value();
   boxes.box = {static_cast<std::uint32_t>(line), 1, 1, static_cast<std::uint32_t>(config.columns), 1};
@@ -316,6 +324,8 @@ Program program_of(const Problem& problem, const GradSchedule& schedule) {
                  .arguments = as_bytes(arguments),
                  .mappings = {boxes}};
   product.source.text.insert(0, product_from_registers(problem.dtype, config.columns));
+  if (config.bias)
+    product.source.text.insert(0, product_in_shared_memory(problem.dtype, kernels::kGroupLines, false, false));
   if (by_rows) product.mappings.push_back(source.mapping(config.source));
   std::vector launches{product, wgmma::reduction(wgmma::Layer(problem), schedule.splits)};
   if (target.copied_bytes() > 0) launches.insert(launches.begin(), target.copying(partial_bytes));
