@@ -45,7 +45,6 @@ struct Wgmma {
   static constexpr std::array kCosts{FALTUNG_COST(product),
                                      FALTUNG_COST(group),
                                      FALTUNG_COST(shared_byte),
-                                     FALTUNG_COST(request),
                                      FALTUNG_COST(cached_byte),
                                      FALTUNG_COST(all_cached_byte),
                                      FALTUNG_COST(distinct_byte),
@@ -55,11 +54,7 @@ struct Wgmma {
                                      FALTUNG_COST(weight_wait),
                                      FALTUNG_COST(trip),
                                      FALTUNG_COST(fill_instruction),
-                                     FALTUNG_COST(transposed_byte),
-                                     FALTUNG_COST(transposed_box),
                                      FALTUNG_COST(boxed_sum),
-                                     FALTUNG_COST(staged_sum),
-                                     FALTUNG_COST(strip_store),
                                      FALTUNG_COST(tile),
                                      FALTUNG_COST(start),
                                      FALTUNG_COST(first_byte),
@@ -92,7 +87,41 @@ struct Planar {
   using Costs = planar::Costs;
   static constexpr Family* kFamily = offer_gemm_planar;
   static constexpr auto kPresent = planar::hopper_costs;
-  static constexpr std::array kCosts{FALTUNG_COST(column), FALTUNG_COST(narrowest_product), FALTUNG_COST(group), FALTUNG_COST(operand), FALTUNG_COST(cleared_operand), FALTUNG_COST(shared_column), FALTUNG_COST(load_cycle), FALTUNG_COST(filled_byte), FALTUNG_COST(lone_column), FALTUNG_COST(lone_group), FALTUNG_COST(lone_k_tile), FALTUNG_COST(lone_load), FALTUNG_COST(lone_operand), FALTUNG_COST(lone_cleared_operand), FALTUNG_COST(cached_byte), FALTUNG_COST(all_cached_byte), FALTUNG_COST(order), FALTUNG_COST(box), FALTUNG_COST(line), FALTUNG_COST(zero_chunk), FALTUNG_COST(run), FALTUNG_COST(wait), FALTUNG_COST(job), FALTUNG_COST(part), FALTUNG_COST(stored_line), FALTUNG_COST(stored_sector), FALTUNG_COST(shuffle), FALTUNG_COST(memory_share), FALTUNG_COST(start), FALTUNG_COST(first_byte), FALTUNG_COST(packing), FALTUNG_COST(packed_byte), FALTUNG_COST(reducing), FALTUNG_COST(partial_byte), FALTUNG_COST(scattered_weight)};
+  static constexpr std::array kCosts{FALTUNG_COST(column),
+                                     FALTUNG_COST(narrowest_product),
+                                     FALTUNG_COST(group),
+                                     FALTUNG_COST(operand),
+                                     FALTUNG_COST(cleared_operand),
+                                     FALTUNG_COST(shared_column),
+                                     FALTUNG_COST(load_cycle),
+                                     FALTUNG_COST(filled_byte),
+                                     FALTUNG_COST(lone_column),
+                                     FALTUNG_COST(lone_group),
+                                     FALTUNG_COST(lone_k_tile),
+                                     FALTUNG_COST(lone_load),
+                                     FALTUNG_COST(lone_operand),
+                                     FALTUNG_COST(lone_cleared_operand),
+                                     FALTUNG_COST(cached_byte),
+                                     FALTUNG_COST(all_cached_byte),
+                                     FALTUNG_COST(order),
+                                     FALTUNG_COST(box),
+                                     FALTUNG_COST(line),
+                                     FALTUNG_COST(zero_chunk),
+                                     FALTUNG_COST(run),
+                                     FALTUNG_COST(wait),
+                                     FALTUNG_COST(job),
+                                     FALTUNG_COST(part),
+                                     FALTUNG_COST(stored_line),
+                                     FALTUNG_COST(stored_sector),
+                                     FALTUNG_COST(shuffle),
+                                     FALTUNG_COST(memory_share),
+                                     FALTUNG_COST(start),
+                                     FALTUNG_COST(first_byte),
+                                     FALTUNG_COST(packing),
+                                     FALTUNG_COST(packed_byte),
+                                     FALTUNG_COST(reducing),
+                                     FALTUNG_COST(partial_byte),
+                                     FALTUNG_COST(scattered_weight)};
 
   static std::optional<Counts> counts_of(const Problem& problem, const Hardware& hardware,
                                          const std::string& recipe) {
@@ -303,7 +332,9 @@ void run(std::string_view command) {
 int main(int count, char** arguments) try {
   using namespace faltung::gpu;
   const std::map<std::string_view, void (*)(std::string_view)> solvers{
-      {"cuda.wgmma", run<Wgmma>}, {"cuda.planar", run<Planar>}, {"cuda.depthwise_bands", run<Bands>}};
+      {"cuda.wgmma", run<Wgmma>},
+      {"cuda.planar", run<Planar>},
+      {"cuda.depthwise_bands", run<Bands>}};
   const std::string_view command = count == 3 ? arguments[1] : "";
   if ((command != "measure" && command != "fit") || !solvers.contains(arguments[2])) {
     std::cerr << "usage: fit_costs measure SOLVER < PROBLEMS, or fit_costs fit SOLVER < TIMINGS\n"

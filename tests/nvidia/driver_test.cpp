@@ -168,23 +168,25 @@ TEST_F(Nvidia, EveryTensorMapKeepsToTheDriversLimits) {
   install({{kH100}});
   gpu::Gpu& gpu = gpu::Gpu::at(kDevice);
   const gpu::Gpu::Scope scope(gpu);
-  const Solver solver = solver_named("cuda.wgmma");
-  std::mt19937_64 engine(1);
-  int maps = 0;
-  for (int draw = 0; draw < 1500; ++draw) {
-    Problem problem = random_problem(engine);
-    if (is_empty(problem)) continue;
-    for (const gpu::Program& program :
-         programs_of(solver, problem, gpu.hardware(), gpu::Recipe("", /*is_exhaustive=*/true))) {
-      for (const gpu::Launch& launch : program.launches) {
-        for (const gpu::TensorMapping& mapping : launch.mappings) {
-          std::ignore = gpu::cuda_driver().encode(mapping);
-          ++maps;
+  for (const char* name : {"cuda.wgmma", "cuda.planar"}) {
+    const Solver solver = solver_named(name);
+    std::mt19937_64 engine(1);
+    int maps = 0;
+    for (int draw = 0; draw < 1500; ++draw) {
+      Problem problem = random_problem(engine);
+      if (is_empty(problem)) continue;
+      for (const gpu::Program& program :
+           programs_of(solver, problem, gpu.hardware(), gpu::Recipe("", /*is_exhaustive=*/true))) {
+        for (const gpu::Launch& launch : program.launches) {
+          for (const gpu::TensorMapping& mapping : launch.mappings) {
+            std::ignore = gpu::cuda_driver().encode(mapping);
+            ++maps;
+          }
         }
       }
     }
+    EXPECT_GT(maps, 300) << name;
   }
-  EXPECT_GT(maps, 300);
 }
 
 TEST_F(Nvidia, HopperLaunchesDenseLayersWithTensorMaps) {
@@ -193,6 +195,9 @@ TEST_F(Nvidia, HopperLaunchesDenseLayersWithTensorMaps) {
     EXPECT_EQ(launch_best(own_solvers(), pass + " f16 n=64 c=128 k=128 in=28x28 out=28x28 kernel=3 "
                                                 "pad=1 x=last w=last y=last"),
               "cuda.wgmma");
+    EXPECT_EQ(launch_best(own_solvers(),
+                          pass + " f16 n=8 c=128 k=128 in=128x128 out=128x128 kernel=3 pad=1"),
+              "cuda.planar");
   }
 }
 

@@ -83,7 +83,8 @@ class LoadedProgram {
     std::memcpy(arguments.data(), launch.arguments.data(), launch.arguments.size());
     for (std::size_t i = 0; i < launch.mapped_tensors.size(); ++i) {
       const auto [tensor, offset] = launch.mapped_tensors[i];
-      cuda.check(cuda.replace_address(&arguments.at(i), static_cast<std::byte*>(pointers.*tensor) + offset),
+      cuda.check(cuda.replace_address(&arguments.at(i),
+                                      static_cast<std::byte*>(pointers.*tensor) + offset),
                  "describe a tensor");
     }
   }

@@ -25,8 +25,9 @@ TEST_P(Nvrtc, CompilesEveryKernel) {
   }
   std::set<std::string> expected = GetParam() < 80 ? portable_kernel_names() : all_kernel_names();
   std::erase_if(expected, [](const std::string& name) {
-    return GetParam() != 90 && (name.find("pointwise") != std::string::npos ||
-                                name.ends_with("_tma") || name.starts_with("faltung_wgmma"));
+    return GetParam() != 90 &&
+           (name.find("pointwise") != std::string::npos || name.ends_with("_tma") ||
+            name.starts_with("faltung_wgmma") || name.starts_with("faltung_planar"));
   });
   EXPECT_EQ(names, expected);
 }

@@ -1,10 +1,9 @@
-// Few random problems are wide or long enough for cuda.wgmma's routes, rings and teams. These are,
+// Few random problems are wide or long enough for cuda.wgmma's rings and teams. These are,
 // on a GPU with so few multiprocessors that each block has many jobs.
 #include <gmock/gmock.h>
 
 #include <algorithm>
 #include <array>
-#include <functional>
 #include <random>
 
 #include "backends/gpu/solvers.hpp"
@@ -21,7 +20,6 @@ constexpr gpu::Hardware kSmallHopper{.capability = 90, .multiprocessors = 2};
 
 std::vector<Problem> layers() {
   const std::string last = " x=last w=last y=last";
-  const std::string two_modes = " padding_mode=zeros,replicate";
   std::vector<Problem> problems;
   for (
       const std::string& text : std::initializer_list<std::string>{
@@ -68,18 +66,7 @@ std::vector<Problem> layers() {
               last,
           "data bf16 n=3 c=72 k=16 in=23x18 out=23x18 kernel=3 pad=1 prologue=relu affine "
           "primal=last" +
-              last,
-          // These come by rows.
-          "forward bf16 n=3 c=40 k=20 in=19x24 out=19x24 kernel=3 pad=1 bias=y residual=first",
-          "data f32 n=2 c=70 k=19 in=604 out=604 kernel=5 dilation=3 pad=6 activation=silu",
-          "weight f16 n=3 c=36 k=20 in=3x7x40 out=3x7x40 kernel=1x3x3 pad=0x1x1 bias=y",
-          "weight bf16 n=2 c=32 k=68 in=408 out=408 kernel=7 pad=3",
-          // And these through registers.
-          "data f16 n=9 c=19 k=70 in=7x7 out=7x7 kernel=3 pad=1 accumulate",
-          "forward f32 n=5 c=17 k=66 in=13x14 out=13x14 kernel=3 pad=1 padding_mode=circular",
-          "forward bf16 n=3 c=24 k=32 in=11x24 out=11x24 kernel=3x5 pad=1x2 padding_mode=reflect",
-          "data f16 n=3 c=24 k=32 in=11x24 out=11x24 kernel=3 pad=1 padding_mode=circular",
-          "weight bf16 n=6 c=20 k=36 in=14x14 out=14x14 kernel=3 pad=1" + two_modes}) {
+              last}) {
     problems.push_back(canonical(parse_problem(text)));
   }
   return problems;
@@ -107,44 +94,10 @@ std::vector<Problem> grouped_layers() {
            "forward bf16 n=2 g=2 c=72 k=136 in=301 out=301 kernel=1 bias=y" + last,
            "data f16 n=2 g=3 c=48 k=48 in=99 out=100 kernel=8 pad=4" + last,
            "data bf16 n=2 g=2 c=72 k=96 in=150 out=150 kernel=3 pad=1" + last,
-           "weight f16 n=2 g=2 c=48 k=72 in=99 out=100 kernel=16 pad=8 bias=y" + last,
-           // Channels-first.
-           "forward bf16 n=2 g=9 c=8 k=8 in=9x24 out=9x24 kernel=3 pad=1 bias=y residual=first",
-           "data f32 n=2 g=3 c=20 k=24 in=10x12 out=10x12 kernel=3 pad=1",
-           "forward f32 n=2 g=2 c=40 k=48 in=99 out=100 kernel=8 pad=4",
-           "data f16 n=3 g=11 c=5 k=7 in=7x7 out=7x7 kernel=3 pad=1",
-           "weight bf16 n=2 g=5 c=24 k=20 in=9x14 out=9x14 kernel=3 pad=1 bias=y",
-           "weight f16 n=2 g=6 c=16 k=16 in=5x40 out=5x40 kernel=3 pad=1"}) {
+           "weight f16 n=2 g=2 c=48 k=72 in=99 out=100 kernel=16 pad=8 bias=y" + last}) {
     problems.push_back(canonical(parse_problem(text)));
   }
   return problems;
-}
-
-std::vector<Problem> flat_layers() {
-  std::vector<Problem> problems;
-  for (const char* text :
-       {"weight bf16 n=5 c=72 k=136 in=14x14 out=14x14 kernel=3 pad=1",
-        "weight f32 n=3 c=64 k=40 in=13x24 out=13x24 kernel=3 pad=1 accumulate",
-        "weight f32 n=19 c=20 k=70 in=7x7 out=7x7 kernel=3 dilation=2 pad=2 w=last",
-        "weight f16 n=3 c=16 k=24 in=6x5x8 out=5x5x8 kernel=2x3x5 pad=0x1x2",
-        "weight f32 n=2 c=36 k=17 in=5x6x6 out=5x6x6 kernel=3x1x1 pad=1x0x0",
-        "weight f16 n=3 c=24 k=32 in=302 out=302 kernel=11 dilation=5 pad=25",
-        "weight bf16 n=2 c=48 k=16 in=9x40 out=9x40 kernel=2x4 pad=1x3"}) {
-    problems.push_back(canonical(parse_problem(text)));
-  }
-  return problems;
-}
-
-bool is_flat(const gpu::Program& program) { return program.options.starts_with("flat"); }
-
-/// Some of those that an exhaustive search would get.
-std::vector<gpu::Program> flat_programs_for(const Problem& problem) {
-  std::vector<gpu::Program> programs =
-      programs_of(solver_named("cuda.wgmma"), problem, kSmallHopper, gpu::Recipe("", true));
-  std::erase_if(programs, std::not_fn(is_flat));
-  std::shuffle(programs.begin(), programs.end(), std::mt19937(setting("FALTUNG_TEST_SEED", 1)));
-  programs.resize(std::min<std::size_t>(programs.size(), 3));
-  return programs;
 }
 
 /// The model's favourite, some of the others that an exhaustive search would get, and two with
@@ -152,7 +105,6 @@ std::vector<gpu::Program> flat_programs_for(const Problem& problem) {
 std::vector<gpu::Program> programs_for(const Problem& problem) {
   std::vector<gpu::Program> programs =
       programs_of(solver_named("cuda.wgmma"), problem, kSmallHopper, gpu::Recipe("", true));
-  std::erase_if(programs, is_flat);
   if (programs.empty()) return programs;
   std::shuffle(programs.begin() + 1, programs.end(), std::mt19937(setting("FALTUNG_TEST_SEED", 1)));
   programs.resize(std::min<std::size_t>(programs.size(), 5));
@@ -169,12 +121,11 @@ std::vector<gpu::Program> programs_for(const Problem& problem) {
 
 /// The source text of the layers' kernels: for the forward and data passes, and for the weight
 /// pass.
-std::pair<std::string, std::string> sources_of(const std::vector<Problem>& problems,
-                                               ProgramChoice* choose = programs_for) {
+std::pair<std::string, std::string> sources_of(const std::vector<Problem>& problems) {
   std::string forward;
   std::string weight;
   for (const Problem& problem : problems) {
-    const std::vector<gpu::Program> programs = choose(problem);
+    const std::vector<gpu::Program> programs = programs_for(problem);
     EXPECT_FALSE(programs.empty()) << to_string(problem);
     for (const gpu::Program& program : programs) {
       for (const gpu::Launch& launch : program.launches) {
@@ -188,8 +139,7 @@ std::pair<std::string, std::string> sources_of(const std::vector<Problem>& probl
 
 TEST(Wgmma, TheseLayersReachEveryPartOfItsKernels) {
   const auto [forward, weight] = sources_of(layers());
-  for (const char* part : {"Route{0}", "Route{1}", "Route{2}", ".amended = true",
-                           ".line_bytes = 64", ".matrices = 2"}) {
+  for (const char* part : {".amended = true", ".line_bytes = 64", ".matrices = 2"}) {
     EXPECT_TRUE(forward.find(part) != std::string::npos) << part;
     EXPECT_TRUE(weight.find(part) != std::string::npos) << part;
   }
@@ -205,10 +155,6 @@ TEST(Wgmma, TheseLayersReachEveryPartOfItsKernels) {
 
 TEST(Wgmma, TheGroupedLayersReachEveryKindOfBundle) {
   const auto [forward, weight] = sources_of(grouped_layers());
-  for (const char* part : {"Route{0}", "Route{1}", "Route{2}", ".ragged = true"}) {
-    EXPECT_TRUE(forward.find(part) != std::string::npos) << part;
-    EXPECT_TRUE(weight.find(part) != std::string::npos) << part;
-  }
   for (const char* part : {".leaks = true", ".leaks = false", ".steps = 3", ".matrices = 2",
                            ".ping_pong = false", ".weights_transposed = true"}) {
     EXPECT_TRUE(forward.find(part) != std::string::npos) << part;
@@ -216,50 +162,23 @@ TEST(Wgmma, TheGroupedLayersReachEveryKindOfBundle) {
   EXPECT_TRUE(weight.find(".line_bytes = 32") != std::string::npos);
 }
 
-TEST(Wgmma, TheFlatLayersReachEveryPartOfTheirKernel) {
-  const std::string weight = sources_of(flat_layers(), flat_programs_for).second;
-  for (const char* part : {".consumers = 2", ".consumers = 3", ".strips = 1", ".strips = 2",
-                           ".x_bytes = 4", ".x_bytes = 8", ".x_bytes = 16", ".dilation = 5",
-                           ".starts_odd = true", ".starts_odd = false"}) {
-    EXPECT_TRUE(weight.find(part) != std::string::npos) << part;
-  }
-}
-
-void check_on_a_gpu(const std::vector<Problem>& problems, ProgramChoice* choose = programs_for) {
-  check_chosen_programs(problems, choose, 90, 90);
-}
-
-/// The last bundle has 32 of its 64 channels, so a whole line of 32 lies past the tensor's end.
-TEST(Wgmma, LoadsOfAShortBundleCheckTheirChannels) {
-  for (const char* pass : {"forward", "data", "weight"}) {
-    const Problem problem = canonical(
-        parse_problem(concat(pass, " f16 g=6 c=16 k=16 in=7x14 out=7x14 kernel=3 pad=1")));
-    const auto programs =
-        programs_of(solver_named("cuda.wgmma"), problem, kSmallHopper, gpu::Recipe("", true));
-    EXPECT_FALSE(programs.empty());
-    for (const gpu::Program& program : programs) {
-      const gpu::Launch& product =
-          problem.pass == Pass::weight ? program.launches.front() : program.launches.back();
-      EXPECT_EQ(product.source.text.find(".ragged = false"), std::string::npos) << program.options;
-    }
-  }
+void check_on_a_gpu(const std::vector<Problem>& problems) {
+  check_chosen_programs(problems, programs_for, 90, 90);
 }
 
 TEST(Wgmma, ProgramsConformOnAGpu) { check_on_a_gpu(layers()); }
 
 TEST(Wgmma, GroupedProgramsConformOnAGpu) { check_on_a_gpu(grouped_layers()); }
 
-TEST(Wgmma, FlatProgramsConformOnAGpu) { check_on_a_gpu(flat_layers(), flat_programs_for); }
-
 TEST(Wgmma, SaysWhyItDeclines) {
   const auto refusal = [](const std::string& text) {
     const gpu::Programs programs{gpu::offer_gemm_wgmma};
     return programs.on(kSmallHopper, parse_problem(text), gpu::Recipe()).refusal;
   };
-  const std::string wide = " c=32 k=32 in=16 kernel=3 ";
-  EXPECT_THAT(refusal("weight f32" + wide + "out=14"), HasSubstr("in f32"));
-  EXPECT_THAT(refusal("forward f16" + wide + "out=7 stride=2"), HasSubstr("only channels-last"));
-  EXPECT_THAT(refusal("forward f16" + wide + "out=14 x=last"), HasSubstr("must both be"));
+  const std::string wide = " c=32 k=32 in=16 kernel=3 x=last y=last ";
+  EXPECT_THAT(refusal("weight f32" + wide + "out=14"), HasSubstr("only bf16 and f16"));
+  EXPECT_THAT(refusal("forward f16 c=32 k=32 in=16 kernel=3 out=14 x=last"),
+              HasSubstr("must be channels-last"));
   EXPECT_THAT(refusal("data f16" + wide + "out=16 pad=1 padding_mode=reflect"),
               HasSubstr("only circular"));
   EXPECT_THAT(refusal("forward f16" + wide + "out=46 pad=16 padding_mode=circular"),

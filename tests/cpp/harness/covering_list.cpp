@@ -21,9 +21,9 @@ namespace {
 constexpr int kDraws = 1500;
 /// Longer filters are the same code, and take many seconds to compile.
 constexpr int kMostCausalTaps = 17;
-constexpr std::array kTensorCoreFamilies{"/gemm_mma/",           "/gemm_wgmma/", "/gemm_planar/",
-                                         "/pointwise/",          "/grouped_planes/",
-                                         "/depthwise_toeplitz/", "/causal/bands"};
+constexpr std::array kTensorCoreFamilies{"/gemm_mma/",   "/gemm_wgmma/",     "/gemm_planar/",
+                                         "/pointwise/",  "/grouped_planes/", "/depthwise_toeplitz/",
+                                         "/causal/bands"};
 
 using Traits = std::set<std::string>;
 
@@ -54,15 +54,10 @@ std::map<gpu::KernelSource, Traits> draw_kernels(const gpu::Hardware& hardware) 
     }
   };
   const std::vector<Solver> solvers = gpu::own_solvers(Device::Kind::cuda);
-  // Few random problems have flat planes, or the strides that cuda.pointwise takes.
-  for (const char* text : {"weight f32 c=16 k=16 in=8x8 out=8x8 kernel=3 pad=1",
-                           "weight bf16 c=16 k=16 in=8x8 out=8x8 kernel=3 pad=1",
-                           "data bf16 c=16 k=16 in=8x8 out=4x4 kernel=1 stride=2"}) {
-    for (const Solver& solver : solvers) {
-      if (solver.name == "cuda.wgmma" || solver.name == "cuda.pointwise")
-        std::ranges::for_each(programs_of(solver, canonical(parse_problem(text)), hardware), add);
-    }
-  }
+  // Few random problems have the strides that cuda.pointwise takes.
+  const Problem strided = parse_problem("data bf16 c=16 k=16 in=8x8 out=4x4 kernel=1 stride=2");
+  std::ranges::for_each(programs_of(solver_named("cuda.pointwise"), canonical(strided), hardware),
+                        add);
   std::mt19937_64 engine(1);
   std::mt19937_64 other_engine(1);
   std::mt19937_64 third_engine(1);
@@ -97,9 +92,6 @@ std::map<gpu::KernelSource, Traits> draw_kernels(const gpu::Hardware& hardware) 
     add(gpu::gap_repair_program({}, problem.dtype));
     add(gpu::decode_program({}, problem.dtype));
   }
-  // Hardly any random problem has the whole planes that this kernel takes.
-  const Problem flat = parse_problem("weight f32 n=4 c=64 k=64 in=14x14 out=14x14 kernel=3 pad=1");
-  std::ranges::for_each(programs_of(solver_named("cuda.wgmma"), canonical(flat), hardware), add);
   return kernels;
 }
 

@@ -35,9 +35,9 @@ std::string product(DType dtype, int columns, const LeftOperand& a, const std::s
                 "  asm volatile(\"{ .reg .b64 a, b; ", a.preparation, "mov.b64 b, ",
                 operands(sums, 2), "; wgmma.mma_async.sync.aligned.m64n", columns,
                 is_wide ? "k8" : "k16", ".f32.", type, '.', type, ' ', operands(0, sums), ", ",
-                a.name, ", b, 1, 1, 1", is_wide ? "" : orders, "; }\"\n    : ",
-                join(registers, ", "), "\n    : \"r\"(b.low), \"r\"(b.high), ", a.inputs,
-                ");\n}\n");
+                a.name, ", b, 1, 1, 1", is_wide ? "" : orders,
+                "; }\"\n    : ", join(registers, ", "), "\n    : \"r\"(b.low), \"r\"(b.high), ",
+                a.inputs, ");\n}\n");
 }
 
 }  // namespace
@@ -51,9 +51,10 @@ std::string product_in_shared_memory(DType dtype, int columns, bool a_is_transpo
 }
 
 std::string product_from_registers(DType dtype, int columns) {
-  return product(
-      dtype, columns,
-      {"const unsigned (&a)[4]", "", operands(columns / 2 + 2, 4), R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))"}, ", 0");
+  return product(dtype, columns,
+                 {"const unsigned (&a)[4]", "", operands(columns / 2 + 2, 4),
+                  R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))"},
+                 ", 0");
 }
 
 }  // namespace faltung::gpu

@@ -64,6 +64,7 @@ class MmaMainloop {
     }
   }
 
+ private:
   /// Takes the columns from kFirst on, in powers of two.
   template <int kFirst>
   static void wgmma_step(float* sums, const unsigned* left, Descriptor right) {
@@ -80,7 +81,6 @@ class MmaMainloop {
     }
   }
 
- private:
   void step(const unsigned (&left)[kMatrices][4], const char* right, int offset) {
     if constexpr (kPipeline.wgmma) {
       const auto operand = kCores.describe(right);

@@ -101,17 +101,18 @@ inline void load_or_clear(unsigned (&words)[4], const void* global, bool load) {
 /// Stores aligned words, or half of one, if it should. It takes no branch.
 template <class Word, int kCount>
 void store_if(void* global, const Word (&words)[kCount], bool store) {
-#define FALTUNG_STORE_IF(text, ...)                                                   \
+#define FALTUNG_STORE_IF(text, ...)                                                  \
   asm volatile("{ .reg .pred store; setp.ne.b32 store, %1, 0; @store st.global" text \
-               "; }" ::"l"(global),                                                   \
-               "r"(int{store}), __VA_ARGS__                                           \
+               "; }" ::"l"(global),                                                  \
+               "r"(int{store}), __VA_ARGS__                                          \
                : "memory")
   if constexpr (sizeof(Word) == 2) {
     FALTUNG_STORE_IF(".b16 [%0], %2", "h"(words[0]));
   } else {
     const auto word = [&](int i) { return __builtin_bit_cast(unsigned, words[i % kCount]); };
     if constexpr (kCount == 1) FALTUNG_STORE_IF(".b32 [%0], %2", "r"(word(0)));
-    if constexpr (kCount == 2) FALTUNG_STORE_IF(".v2.b32 [%0], {%2, %3}", "r"(word(0)), "r"(word(1)));
+    if constexpr (kCount == 2)
+      FALTUNG_STORE_IF(".v2.b32 [%0], {%2, %3}", "r"(word(0)), "r"(word(1)));
     if constexpr (kCount == 4) {
       FALTUNG_STORE_IF(".v4.b32 [%0], {%2, %3, %4, %5}", "r"(word(0)), "r"(word(1)), "r"(word(2)),
                        "r"(word(3)));

@@ -85,8 +85,9 @@ void reduce_split_k(const Pointers& pointers, const SplitKArguments& arguments) 
                                       : Weight::at(p, index).address<T>(targets, p);
 
   grid_dependency_wait();
-  auto sum = SplitSums<Sum<T>, 1>::of_lane(static_cast<const Sum<T>*>(pointers.workspace) + index,
-                                           sums, index < sums ? arguments.splits : 0, lane, arguments.lanes);
+  auto sum =
+      SplitSums<Sum<T>, 1>::of_lane(static_cast<const Sum<T>*>(pointers.workspace) + index, sums,
+                                    index < sums ? arguments.splits : 0, lane, arguments.lanes);
   if constexpr (kHasWeights) {
     sum = add_up_lanes<T>(pointers, p, sum, lane, arguments.lanes, index < weights,
                           [&] { return WeightRun{Weight::at(p, index)}; });

@@ -14,14 +14,15 @@ Driver::Result Cuda::launch_dependent(Handle function, const Grid& grid, Handle 
 }
 
 HostTensorMap Cuda::encode(const TensorMapping& mapping) const {
-  const auto& [tensor, element_bytes, sizes, strides, box, steps, swizzled, line_bytes, rounds, offset] = mapping;
+  const auto& [tensor, element_bytes, sizes, strides, box, steps, swizzled, line_bytes, rounds,
+               offset] = mapping;
   const int type = element_bytes == 2 ? kMapOf16Bits : rounds ? kMapOfTf32 : kMapOf32Bits;
   const int line = std::max(static_cast<int>(box[0]) * element_bytes, line_bytes);
   std::array<std::uint32_t, TensorMapping::kRank> spanned{};
   std::ranges::transform(box, steps, spanned.begin(), std::multiplies());
   HostTensorMap map{};
-  check(encode_tiled(&map, type, TensorMapping::kRank,
-                     nullptr, sizes.data(), &strides[1], spanned.data(), steps.data(),
+  check(encode_tiled(&map, type, TensorMapping::kRank, nullptr, sizes.data(), &strides[1],
+                     spanned.data(), steps.data(),
                      /*interleave=*/0, swizzled ? swizzle_for(line) : 0, kFetchLinesOf128Bytes,
                      /*fill=*/0),
         "describe a tensor");

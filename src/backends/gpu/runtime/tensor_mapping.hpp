@@ -31,7 +31,7 @@ struct TensorMapping {
   /// first axis then starts a line of its own.
   int line_bytes = 0;
   bool rounds_to_tf32 = false;  ///< Whether loads round f32, which tensor cores would cut off.
-  std::size_t offset = 0;  ///< The bytes from the pointer to the first element.
+  std::size_t offset = 0;       ///< The bytes from the pointer to the first element.
 };
 
 /// The driver wants more alignment than a kernel's parameter needs.

@@ -38,7 +38,6 @@ constexpr double kPartialTrips = 1.5;
 /// Further trips, if the rows of the partial sums are not in the weights' order.
 constexpr double kScatter = 2;
 
-constexpr double kSector = 32;
 constexpr double kLine = 128;
 
 /// The bytes of the sectors, or lines, that a run touches, if its start is aligned to `aligned`.
@@ -62,7 +61,7 @@ void count_filling(JobCounts& job, const SmemTile& tile, const Tiling& tiling, i
     const double run = 1.0 * read * size * (whole_rows ? width.held() * tile.fold : 1);
     const double aligned = alignment_of_run(int64_t{channels | read} * size);
     const double runs = columns * read * size / run;
-    job.bytes_read += times * runs * touched(run, kSector, aligned);
+    job.bytes_read += times * runs * touched(run, kSectorBytes, aligned);
     job.lines_read +=
         times * tile.unit_accesses() * std::max(runs * touched(run, kLine, aligned) / kLine, warps);
   } else {
@@ -70,7 +69,7 @@ void count_filling(JobCounts& job, const SmemTile& tile, const Tiling& tiling, i
     const double runs = columns * read / (width.held() * tile.fold);
     const double pieces =
         std::max(32.0 * tile.unit_columns() / (width.held() * tile.fold), 1.0 * tile.plane_lanes);
-    job.bytes_read += times * runs * touched(run, kSector, tile.vector * size);
+    job.bytes_read += times * runs * touched(run, kSectorBytes, tile.vector * size);
     job.lines_read += times * (runs * run / kLine + warps * tile.unit_accesses() * pieces / 2);
   }
 
@@ -117,7 +116,8 @@ void count_stores(JobCounts& job, const Tiling& tiling) {
                 tiling.lowering->axes[kWidth].shift;
   job.lines_written = bytes / std::min(piece, kLine);
   job.bytes_written =
-      bytes / piece * std::max(touched(piece, kSector, alignment_of_run(starts * size)), kSector);
+      bytes / piece *
+      std::max(touched(piece, kSectorBytes, alignment_of_run(starts * size)), 1.0 * kSectorBytes);
 }
 
 /// As smooth_max, but with fourth powers, since warp specialisation overlaps the terms better.

@@ -1,5 +1,5 @@
-// Copies y for a weight pass, if the TMA cannot take it as it lies. In the copy, zeros fill each row
-// up to a word and each slice up to a chunk.
+// Copies y for a weight pass, if the TMA cannot take it as it lies. In the copy, zeros fill each
+// row up to a word and each slice up to a chunk.
 #pragma once
 
 #include "backends/gpu/device/elements.cuh"

@@ -165,16 +165,20 @@ struct PlanarGradConfig {
   [[nodiscard]] constexpr int stage_bytes() const {
     return (target_bytes() + source.bytes() + kTileAlignment - 1) / kTileAlignment * kTileAlignment;
   }
-  /// The bias gradient is a product of y, as its rows, with a tile of ones. Each consumer has so many
-  /// matrices of those.
+  /// The bias gradient is a product of y, as its rows, with a tile of ones. Each consumer has so
+  /// many matrices of those.
   [[nodiscard]] constexpr int bias_matrices() const {
     return (columns - 1) / (kWarpgroupRows * pipeline.consumers) + 1;
   }
   [[nodiscard]] constexpr int ones_start() const { return pipeline.stages * stage_bytes(); }
   /// The last matrix of y may reach past the last stage.
   [[nodiscard]] constexpr int shared_bytes() const {
-    const int past = (kWarpgroupRows - 1 - (columns - 1) % kWarpgroupRows) * line_bytes - source.bytes();
-    return kWgmmaSpareBytes + ones_start() + (!bias ? 0 : past > kTileAlignment ? past : kTileAlignment);
+    const int past =
+        (kWarpgroupRows - 1 - (columns - 1) % kWarpgroupRows) * line_bytes - source.bytes();
+    return kWgmmaSpareBytes + ones_start() +
+           (!bias                   ? 0
+            : past > kTileAlignment ? past
+                                    : kTileAlignment);
   }
 };
 

@@ -39,7 +39,8 @@ double seconds(const Counts& c, const Hardware& hardware, const Costs& costs) {
   const double storing = warps * (std::max(costs.stored_line * c.stored_lines,
                                            costs.stored_sector * c.stored_sectors) +
                                   costs.shuffle * c.shuffles);
-  const double job = c.k_tiles * k_tile + (c.stores > 0 ? costs.job + costs.part * c.parts + storing : 0);
+  const double job =
+      c.k_tiles * k_tile + (c.stores > 0 ? costs.job + costs.part * c.parts + storing : 0);
 
   const double memory = costs.memory_share * c.memory_bytes / hardware.bandwidth * hardware.clock;
   const double ends = costs.start + costs.first_byte * c.first_bytes;

@@ -115,9 +115,7 @@ class PlanarForward {
     constexpr int kBytes = kSource.bytes();
     return tiles() + kStart + state.stage() * kBytes;
   }
-  static int slot_of(const State& state, int k_tile) {
-    return kResident ? k_tile : state.stage();
-  }
+  static int slot_of(const State& state, int k_tile) { return kResident ? k_tile : state.stage(); }
 
   /// A weight that is not finite would turn the zeros beyond the ends of y into NaN.
   bool has_spoilt_weights() const {
@@ -218,7 +216,8 @@ class PlanarForward {
 #pragma unroll
       for (int j = 0; j < kOperands; ++j) {
         if (place_of(j) < 0) continue;
-        const int tap = (group.step * c.height.taps + tap_row) * c.width.taps + group.first_tap + j / kPairs;
+        const int tap =
+            (group.step * c.height.taps + tap_row) * c.width.taps + group.first_tap + j / kPairs;
         add_product(sums[cell_row * kPairs + j % kPairs], operands[j],
                     describe_lines<kStepBytes>(k.weights + tap * (c.tap_bytes() / kChunkBytes),
                                                kGroupLines * kStepBytes));

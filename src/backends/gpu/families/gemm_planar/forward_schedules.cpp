@@ -84,7 +84,8 @@ std::vector<Cut> cuts_of(const Problem& problem, int a) {
   const int period = period_of(problem, a);
   std::vector<Cut> cuts;
   int runs = 0;
-  for (auto taps = static_cast<int>(std::min<int64_t>(axis.kernel, kMostPartTaps)); taps > 0; --taps) {
+  for (auto taps = static_cast<int>(std::min<int64_t>(axis.kernel, kMostPartTaps)); taps > 0;
+       --taps) {
     if (axis.kernel % taps != 0 || (taps - 1) * axis.dilation > kLongestReach ||
         (taps < axis.kernel && taps * axis.dilation % period != 0) || ++runs > 3) {
       continue;
@@ -132,7 +133,9 @@ class Panels {
 
   /// The most that a job meets.
   [[nodiscard]] int64_t job_tile_rows() const { return runs_met(strip_tiles); }
-  [[nodiscard]] int64_t job_panels() const { return std::min(runs_met(tile_rows * strip_tiles), count); }
+  [[nodiscard]] int64_t job_panels() const {
+    return std::min(runs_met(tile_rows * strip_tiles), count);
+  }
 
   // By rows: those of the source for a panel, and the most for a job.
   [[nodiscard]] int64_t rows() const {
@@ -154,12 +157,15 @@ class Panels {
     return round_up(std::max(source.plane(), panel_length(source)), chunk) + int64_t{2} * chunk;
   }
   [[nodiscard]] int64_t window(const Source& source) const {
-    return int64_t{config_.height.reach() - 1} * config_.row_gap * source.width() + config_.width.reach();
+    return int64_t{config_.height.reach() - 1} * config_.row_gap * source.width() +
+           config_.width.reach();
   }
   [[nodiscard]] int64_t job_length(const Source& source, int element_bytes) const {
-    const int64_t after_row = tile_rows > 1 ? std::max<int64_t>(row_step(source) - row_length(), 0) : 0;
+    const int64_t after_row =
+        tile_rows > 1 ? std::max<int64_t>(row_step(source) - row_length(), 0) : 0;
     const int64_t after_panel = pitch(source, element_bytes) - panel_length(source);
-    return int64_t{config_.job_tiles() - 1} * config_.width.advance() + (job_tile_rows() - 1) * after_row +
+    return int64_t{config_.job_tiles() - 1} * config_.width.advance() +
+           (job_tile_rows() - 1) * after_row +
            (job_panels() - 1) * std::max<int64_t>(after_panel - after_row, 0) + window(source);
   }
 
@@ -195,12 +201,12 @@ int64_t packed_bytes(const Problem& problem, const PlanarConfig& config) {
 
 /// What a thread does for one step.
 struct StepWork {
-  int rows = 0;          ///< Of the window, that it loads.
-  int row_uses = 0;      ///< Rows of cells by rows of taps that meet.
-  int operands = 0;      ///< In each row, as are the loads.
-  int loads = 0;         ///< For one channel.
+  int rows = 0;              ///< Of the window, that it loads.
+  int row_uses = 0;          ///< Rows of cells by rows of taps that meet.
+  int operands = 0;          ///< In each row, as are the loads.
+  int loads = 0;             ///< For one channel.
   double cleared_share = 0;  ///< Of the operands.
-  int held_words = 0;    ///< Of one channel, at a time.
+  int held_words = 0;        ///< Of one channel, at a time.
 
   StepWork(const PlanarConfig& config, int element_bytes) {
     const auto meetings = [](const ThreadAxis& axis, int scale, int& places) {
@@ -219,16 +225,20 @@ struct StepWork {
     operands = meetings(config.width, access, loads) / 2;
     const int word_bytes = std::min(config.source.access_bytes, 4);
     const int words = config.source.access_bytes / word_bytes;
-    held_words = std::min(loads * words, config.width.advance() * element_bytes / word_bytes + words + 1);
+    held_words =
+        std::min(loads * words, config.width.advance() * element_bytes / word_bytes + words + 1);
     const kernels::RowTile& tile = config.source;
     int inner_rows = 0;
-    for (int row = 0; row < config.height.reach(); ++row) inner_rows += tile.row_edges.reach(row, row) ? 0 : 1;
+    for (int row = 0; row < config.height.reach(); ++row)
+      inner_rows += tile.row_edges.reach(row, row) ? 0 : 1;
     int inner_places = 0;
     for (int i = 0; i < config.width.cells * config.width.taps; ++i) {
       const int place = config.width.met(i / config.width.taps, i % config.width.taps);
       inner_places += place >= 0 && !tile.column_edges.reach(place, place) ? 1 : 0;
     }
-    cleared_share = config.ragged ? 1 : 1 - 1.0 * inner_rows / config.height.reach() * inner_places / std::max(2 * operands, 1);
+    cleared_share = config.ragged ? 1
+                                  : 1 - 1.0 * inner_rows / config.height.reach() * inner_places /
+                                            std::max(2 * operands, 1);
   }
 
   [[nodiscard]] int products() const { return row_uses * operands; }
@@ -239,8 +249,8 @@ bool share_registers(PlanarConfig& config, const StepWork& work, int element_byt
   const int room = consumer_registers(config.pipeline) - kSpareRegisters -
                    config.pipeline.matrices * config.columns / 2 -
                    kStepBytes / element_bytes / 4 * work.held_words -
- (config.pipeline.consumers > 2 ? kEdgeRegisters : 0) -
- (config.source.route == RowRoute::runs ? kEdgeRegisters : 0);
+                   (config.pipeline.consumers > 2 ? kEdgeRegisters : 0) -
+                   (config.source.route == RowRoute::runs ? kEdgeRegisters : 0);
   const int tap_operands = config.pairs() / config.width.period;
   const int most = std::min(room / (2 * 4), std::max(kMostOperands, tap_operands)) / tap_operands;
   if (most < 1) return false;
@@ -282,16 +292,20 @@ void count(const Problem& problem, const SourceTile& source, const StepWork& wor
   counts.loads = rows * work.loads * kStepBytes / size / 4;
   // Lanes that are served together may meet in the banks if they lie in two rows.
   const int together = std::max(kStepBytes / (config.width.advance() * size), 1);
-  const double row_ends =
-      schedule.strip_tiles % together == 0 ? 0 : std::min(1.0 * together / schedule.strip_tiles, 1.0);
-  counts.load_cycles = counts.loads * (source.load_cycles + row_ends * std::max(config.source.access_bytes / 4, 1));
+  const double row_ends = schedule.strip_tiles % together == 0
+                              ? 0
+                              : std::min(1.0 * together / schedule.strip_tiles, 1.0);
+  counts.load_cycles =
+      counts.loads * (source.load_cycles + row_ends * std::max(config.source.access_bytes / 4, 1));
 
   const double sums = pipeline.matrices * config.columns / 2.0;
   const int64_t row_bytes = target_extent(problem, kWidth) * size;
   const int lanes = config.trading_lanes();
   const int run = 8 * config.width.cells * size;
   // A run may be cut by the end of a row, and by that of a line or a sector.
-  const double pieces = 1 + (config.height.cells > 1 && schedule.strip_tiles % 8 != 0 ? 8.0 / schedule.strip_tiles : 0);
+  const double pieces =
+      1 +
+      (config.height.cells > 1 && schedule.strip_tiles % 8 != 0 ? 8.0 / schedule.strip_tiles : 0);
   const auto units = [&](int unit) {
     const int aligned = dividing_power_of_two(row_bytes | run, unit);
     return 4.0 / lanes * (1.0 * run / unit + pieces * (1 - 1.0 * aligned / unit));
@@ -302,7 +316,8 @@ void count(const Problem& problem, const SourceTile& source, const StepWork& wor
   counts.shuffles = sums * std::log2(lanes) / 2;
 
   counts.fill = source.fill;
-  const double weight_bytes = config.weight_bytes() / (pipeline.resident_k_tiles > 0 ? counts.jobs : 1);
+  const double weight_bytes =
+      config.weight_bytes() / (pipeline.resident_k_tiles > 0 ? counts.jobs : 1);
   counts.fill.cached_bytes += weight_bytes;
   counts.fill.shared_bytes += weight_bytes;
   counts.first_bytes = config.source.bytes() + config.weight_bytes();
@@ -321,8 +336,10 @@ void for_each_columns(const Problem& problem, const SourceTile& source, const Ha
   const int64_t jobs = ceil_div(Panels(problem, schedule).tiles, config.job_tiles());
   const int64_t filters = target_channels(problem);
   int fitting = 0;
-  for (config.columns = static_cast<int>(std::min<int64_t>(round_up(filters, 8), most_columns(config.pipeline.consumers)));
-       config.columns > 0 && fitting < (jobs < hardware.multiprocessors ? 5 : 2); config.columns -= 8) {
+  for (config.columns = static_cast<int>(
+           std::min<int64_t>(round_up(filters, 8), most_columns(config.pipeline.consumers)));
+       config.columns > 0 && fitting < (jobs < hardware.multiprocessors ? 5 : 2);
+       config.columns -= 8) {
     const int64_t blocks = column_blocks(problem, config);
     if (config.columns != round_up(ceil_div(filters, blocks), 8) ||
         !share_registers(config, work, size)) {
@@ -331,8 +348,7 @@ void for_each_columns(const Problem& problem, const SourceTile& source, const Ha
     const int64_t across = problem.groups * blocks;
     const int64_t most_jobs =
         ceil_div(jobs, std::max<int64_t>(hardware.multiprocessors / across, 1));
-    if (!share_memory(config, k_tiles(problem, config), most_jobs > 1,
-                      hardware.shared_bytes)) {
+    if (!share_memory(config, k_tiles(problem, config), most_jobs > 1, hardware.shared_bytes)) {
       continue;
     }
     ++fitting;
@@ -360,7 +376,8 @@ Starts starts_of(const Cut& cut, int64_t tiles, int64_t step) {
 }
 
 std::optional<SourceTile> source_tile(const Problem& problem, const Source& source, RowRoute route,
-                                      const std::array<Cut, 2>& cuts, const ForwardSchedule& schedule) {
+                                      const std::array<Cut, 2>& cuts,
+                                      const ForwardSchedule& schedule) {
   const auto& [height, width] = cuts;
   const int size = size_of(problem.dtype);
   const Panels panels(problem, schedule);
@@ -371,16 +388,19 @@ std::optional<SourceTile> source_tile(const Problem& problem, const Source& sour
       .channels = schedule.config.steps * kStepBytes / size,
       .lanes = {.channels_first = true, .step_bytes = advance * size},
       .heights = starts_of(height, panels.tile_rows, int64_t{height.thread.advance()} * height.gap),
-      .widths = by_rows ? starts_of(width, panels.strips, strip) : starts_of(width, panels.strip_tiles, advance),
+      .widths = by_rows ? starts_of(width, panels.strips, strip)
+                        : starts_of(width, panels.strip_tiles, advance),
       .row_gap = height.gap,
       .may_pass_group = false};
   if (std::max(panels.tiles, panels.count * panels.rows()) > 2 * kMaxCount) return {};
   if (by_rows) {
     demand.widths.bits |= panels.strips > 1 ? strip : 0;
-    return source.by_rows(demand, panels.job_rows(), strip - advance + width.thread.reach(), panels.strips);
+    return source.by_rows(demand, panels.job_rows(), strip - advance + width.thread.reach(),
+                          panels.strips);
   }
   if (!panels.has_ordered_tiles(source)) return {};
-  return source.by_runs(demand, panels.job_length(source, size), panels.job_panels(), height.thread.reach() == 1);
+  return source.by_runs(demand, panels.job_length(source, size), panels.job_panels(),
+                        height.thread.reach() == 1);
 }
 
 /// Lays out the source for a schedule whose threads' tiles and strips are chosen, in each way.
@@ -390,19 +410,22 @@ void for_each_source(const Problem& problem, const Source& source, RowRoute rout
   PlanarConfig& config = schedule.config;
   const int size = size_of(problem.dtype);
   const int matrices = config.height.cells * config.pairs();
-  for (const int steps : even_sizes(ceil_div(source_channels(problem) * size, kStepBytes), {1, 2, 4})) {
+  for (const int steps :
+       even_sizes(ceil_div(source_channels(problem) * size, kStepBytes), {1, 2, 4})) {
     for (const int consumers : {2, 3}) {
       config.width = cuts[1].thread;
       config.steps = steps;
       config.pipeline = pipeline_for(consumers);
       config.pipeline.matrices = matrices;
-      if (!wanted.allows("part", steps * kStepBytes / size) || !wanted.allows("tile", config.pipeline.rows(), 1))
+      if (!wanted.allows("part", steps * kStepBytes / size) ||
+          !wanted.allows("tile", config.pipeline.rows(), 1))
         continue;
       const std::optional<SourceTile> laid = source_tile(problem, source, route, cuts, schedule);
       if (!laid) continue;
       config.source = laid->tile;
       config.width.start += laid->lead * config.width.period;
-      config.ragged = route == RowRoute::runs && source_channels(problem) % config.source.channels != 0;
+      config.ragged =
+          route == RowRoute::runs && source_channels(problem) % config.source.channels != 0;
       for_each_columns(problem, *laid, hardware, wanted, schedule, visit);
     }
   }
@@ -458,12 +481,13 @@ Launch packing(const PlanarConfig& config, const Problem& problem,
       .column_blocks = product.column_blocks,
       .groups = product.groups,
       .steps = config.steps,
-      .parts = {product.axes[0].parts.value, product.axes[1].parts.value, product.axes[2].parts.value},
+      .parts = {product.axes[0].parts.value, product.axes[1].parts.value,
+                product.axes[2].parts.value},
       .channel_blocks = product.channel_blocks,
       .chunks = static_cast<int>(packed_bytes(problem, config) / kChunkBytes)};
   const int64_t threads = round_up(ceil_div(arguments.chunks, kernels::kPackingBlocks), kWarp);
-  return {.source = instantiate(
-              {"families/gemm_planar/pack.cuh", "planar_pack", "PlanarPackArguments", problem.dtype}),
+  return {.source = instantiate({"families/gemm_planar/pack.cuh", "planar_pack",
+                                 "PlanarPackArguments", problem.dtype}),
           .blocks = kernels::kPackingBlocks,
           .threads = static_cast<int>(std::min<int64_t>(threads, 640)),
           .arguments = as_bytes(arguments)};
@@ -473,7 +497,8 @@ Launch packing(const PlanarConfig& config, const Problem& problem,
 
 std::string forward_refusal(const Problem& problem) {
   const int64_t steps = ceil_div(source_channels(problem) * size_of(problem.dtype), kStepBytes);
-  return steps * taps(problem) > kMaxTensorCoreSteps ? "its sums would be too long to be accurate" : "";
+  return steps * taps(problem) > kMaxTensorCoreSteps ? "its sums would be too long to be accurate"
+                                                     : "";
 }
 
 void for_each_schedule(const Problem& problem, const Hardware& hardware, const Recipe& wanted,
@@ -505,7 +530,8 @@ void for_each_schedule(const Problem& problem, const Hardware& hardware, const R
         for_each_source(problem, source, route, {height, width}, hardware, wanted, schedule, visit);
       };
       for (const int strip : strips) {
-        if (wanted.allows("strip", int64_t{strip} * config.width.cells)) lay_out(RowRoute::rows, strip);
+        if (wanted.allows("strip", int64_t{strip} * config.width.cells))
+          lay_out(RowRoute::rows, strip);
       }
       if (wanted.allows("strip", 0)) lay_out(RowRoute::runs, row_tiles(problem, width.thread));
     }
@@ -526,10 +552,11 @@ Program program_of(const Problem& problem, const ForwardSchedule& schedule) {
   product.source.text.insert(0, product_from_registers(problem.dtype, config.columns));
   const bool by_rows = config.source.route == RowRoute::rows;
   if (by_rows) product.mappings = {Source(problem).mapping(config.source)};
-  return {.options = concat("cells=", config.height.cells, 'x', config.width.cells,
-                            by_rows ? concat(",strip=", schedule.strip_tiles * config.width.cells) : ",runs",
-                            ",part=", config.height.taps, 'x', config.width.taps, 'x',
-                            config.source.channels, ",tile=", config.pipeline.rows(), 'x', config.columns),
+  return {.options = concat(
+              "cells=", config.height.cells, 'x', config.width.cells,
+              by_rows ? concat(",strip=", schedule.strip_tiles * config.width.cells) : ",runs",
+              ",part=", config.height.taps, 'x', config.width.taps, 'x', config.source.channels,
+              ",tile=", config.pipeline.rows(), 'x', config.columns),
           .cost = schedule.seconds,
           .launches = {packing(config, problem, arguments), product},
           .workspace_size =

@@ -25,7 +25,7 @@ struct PlanarPart {
 
 /// What a thread meets at one part.
 struct PlanarWindow {
-  int start;  ///< In bytes into the source's tile.
+  int start;        ///< In bytes into the source's tile.
   int row, column;  ///< In the source. With no slice there, all rows lie outside.
 };
 
@@ -133,8 +133,8 @@ class PlanarJobs {
       const int panel = job.first.panel + index / kSource.channels;
       const int shift = (min(panel, job.last.panel) - job.first.panel) * arguments.panel_bytes;
       return RunOrder<T, kSource>(
-          kConfig.reversed ? pointers.y : pointers.x, arguments.source, source_origin({panel}, part),
-          offset_of(job, part, job.first) - shift,
+          kConfig.reversed ? pointers.y : pointers.x, arguments.source,
+          source_origin({panel}, part), offset_of(job, part, job.first) - shift,
           offset_of(job, part, job.last) + arguments.window_bytes - shift, index % kSource.channels,
           panel <= job.last.panel ? arguments.source_channels : 0);
     }
@@ -150,7 +150,8 @@ class PlanarJobs {
   Origin source_origin(const PanelTile& place, const PlanarPart& part) const {
     Origin origin{.sample = place.panel, .channel = group_ * arguments.source_channels};
     const int strip = arguments.strips.divmod(origin.sample);
-    origin.at[2] = (strip * arguments.strip_tiles.value + place.column) * kColumnStep + part.start[2];
+    origin.at[2] =
+        (strip * arguments.strip_tiles.value + place.column) * kColumnStep + part.start[2];
     origin.at[1] = place.row * kRowStep * kConfig.row_gap + part.start[1];
     origin.at[0] = arguments.depth.divmod(origin.sample) * arguments.depth_step + part.start[0];
     // A slice that lies between two of a strided source's is zero too.

@@ -16,7 +16,8 @@ class RowWindow {
 
   /// An element of f32, ready for the tensor cores. The TMA rounds only the rows that it brings.
   unsigned element(int place) {
-    return kTile.route == RowRoute::rows ? word(place) : round_to_tf32(__uint_as_float(word(place)));
+    return kTile.route == RowRoute::rows ? word(place)
+                                         : round_to_tf32(__uint_as_float(word(place)));
   }
 
   /// Two 16-bit elements as one word: one of this window's, and above it one of another's.

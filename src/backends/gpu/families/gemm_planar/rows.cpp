@@ -37,7 +37,8 @@ int load_cycles(const Lanes& lanes, int access_bytes, int64_t channel_pitch) {
 int best_pitch(const Lanes& lanes, int access_bytes, int64_t least) {
   int64_t best = least;
   int fewest = load_cycles(lanes, access_bytes, least);
-  for (int64_t pitch = least + kChunkBytes; pitch < least + 4 * kBanks && 4 * fewest > std::max(access_bytes, 4); pitch += kChunkBytes) {
+  for (int64_t pitch = least + kChunkBytes;
+       pitch < least + 4 * kBanks && 4 * fewest > std::max(access_bytes, 4); pitch += kChunkBytes) {
     if (const int cycles = load_cycles(lanes, access_bytes, pitch); cycles < fewest)
       fewest = cycles, best = pitch;
   }
@@ -64,7 +65,8 @@ bool has_runs(const Problem& problem) {
   };
   return (sizes[3] == 1 || strides[3] == sizes[4]) && std::ranges::min(strides) >= 0 &&
          member(problem, operand).alignment >= kChunkBytes &&
-         end * size_of(problem.dtype) % kChunkBytes == 0 && far(height) * far(width) < kMaxCount / 2;
+         end * size_of(problem.dtype) % kChunkBytes == 0 &&
+         far(height) * far(width) < kMaxCount / 2;
 }
 
 }  // namespace
@@ -105,9 +107,8 @@ Source::Source(const Problem& problem)
       mapping_(mapping_of(problem, source_of(problem), Channels::first)),
       has_runs_(has_runs(problem)) {
   const Axis& depth = problem.axes[kDepth];
-  misses_slices_ = problem.pass == Pass::data
-                       ? depth != Axis{.in = depth.in, .out = depth.in}
-                       : depth.pad > 0 || trailing_pad(depth) > 0;
+  misses_slices_ = problem.pass == Pass::data ? depth != Axis{.in = depth.in, .out = depth.in}
+                                              : depth.pad > 0 || trailing_pad(depth) > 0;
 }
 
 double Source::share_inside(int channels) const {
@@ -121,33 +122,37 @@ std::optional<SourceTile> Source::by_rows(const RowDemand& demand, int64_t rows,
   const bool keeps_to_group =
       group_channels_ == shape_.sizes[1] || group_channels_ % demand.channels == 0;
   const auto lead = static_cast<int>(floor_mod(widths.first, chunk));
-  const int access = dividing_power_of_two(demand.lanes.step_bytes | demand.lanes.other_bytes, kChunkBytes);
+  const int access =
+      dividing_power_of_two(demand.lanes.step_bytes | demand.lanes.other_bytes, kChunkBytes);
   if (!mapping_ || widths.bits % chunk != 0 || !(keeps_to_group || demand.may_pass_group) ||
       rows > kernels::kWarpgroupThreads || lead + columns > TensorMapping::kLongestBox) {
     return {};
   }
-  const int pitch = best_pitch(demand.lanes, access, round_up(lead + columns, chunk) * element_bytes_);
+  const int pitch =
+      best_pitch(demand.lanes, access, round_up(lead + columns, chunk) * element_bytes_);
   const int box = pitch / element_bytes_;
   if (box > TensorMapping::kLongestBox) return {};
 
   const int64_t before = std::max<int64_t>(lead - widths.first, 0);
-  const int64_t after = std::max<int64_t>(widths.most - lead + box - std::max(width(), widths.most), 0);
+  const int64_t after =
+      std::max<int64_t>(widths.most - lead + box - std::max(width(), widths.most), 0);
   const double inside =
-      share_inside(demand.channels) * std::clamp(std::min<double>(width(), box - 1.0 * (before + (boxes > 1 ? after : 0)) / boxes), 0.0, 1.0 * box);
+      share_inside(demand.channels) *
+      std::clamp(std::min<double>(width(), box - 1.0 * (before + (boxes > 1 ? after : 0)) / boxes),
+                 0.0, 1.0 * box);
   const double lines = 1.0 * rows * demand.channels;
-  return SourceTile{
-      .tile = {.channels = demand.channels,
-               .rows = static_cast<int>(rows),
-               .channel_pitch = pitch,
-               .row_pitch = pitch * demand.channels,
-               .access_bytes = access},
-      .lead = lead,
-      .load_cycles = 1.0 * load_cycles(demand.lanes, access, pitch),
-      .fill = {.cached_bytes = lines * (inside * element_bytes_ + kSectorBytes / 2.0),
-               .shared_bytes = lines * pitch,
-               .boxes = 1.0 * rows,
-               .lines = lines * ceil_div(pitch, kCacheLineBytes),
-               .zero_chunks = lines * (box - inside) / chunk}};
+  return SourceTile{.tile = {.channels = demand.channels,
+                             .rows = static_cast<int>(rows),
+                             .channel_pitch = pitch,
+                             .row_pitch = pitch * demand.channels,
+                             .access_bytes = access},
+                    .lead = lead,
+                    .load_cycles = 1.0 * load_cycles(demand.lanes, access, pitch),
+                    .fill = {.cached_bytes = lines * (inside * element_bytes_ + kSectorBytes / 2.0),
+                             .shared_bytes = lines * pitch,
+                             .boxes = 1.0 * rows,
+                             .lines = lines * ceil_div(pitch, kCacheLineBytes),
+                             .zero_chunks = lines * (box - inside) / chunk}};
 }
 
 std::optional<SourceTile> Source::by_runs(const RowDemand& demand, int64_t elements, int64_t planes,
@@ -157,7 +162,10 @@ std::optional<SourceTile> Source::by_runs(const RowDemand& demand, int64_t eleme
       elements > kMostElements / demand.channels) {
     return {};
   }
-  const int64_t steps = strides[0] | strides[1] | strides[2] | demand.widths.bits | (sizes[3] > 1 || demand.heights.least < 0 || !has_one_row || demand.heights.most > 0 ? width() : 0);
+  const int64_t steps =
+      strides[0] | strides[1] | strides[2] | demand.widths.bits |
+      (sizes[3] > 1 || demand.heights.least < 0 || !has_one_row || demand.heights.most > 0 ? width()
+                                                                                           : 0);
   const int access = dividing_power_of_two(
       steps * element_bytes_ | demand.lanes.step_bytes | demand.lanes.other_bytes, kChunkBytes);
   const auto lead = static_cast<int>(floor_mod(demand.widths.first, access / element_bytes_));
@@ -165,13 +173,17 @@ std::optional<SourceTile> Source::by_runs(const RowDemand& demand, int64_t eleme
   const int64_t least = round_up((lead + elements) * element_bytes_ + kRunSlack, kChunkBytes) +
                         strides[1] * element_bytes_ % kChunkBytes;
   const int pitch = best_pitch(demand.lanes, access, least);
-  const double runs = share_inside(demand.channels) * demand.channels * std::min(1.0 * planes, 1 + 1.0 * elements / plane());
-  const double bytes = share_inside(demand.channels) * demand.channels * std::min(elements, planes * plane()) * element_bytes_ + runs * kChunkBytes;
+  const double runs = share_inside(demand.channels) * demand.channels *
+                      std::min(1.0 * planes, 1 + 1.0 * elements / plane());
+  const double bytes = share_inside(demand.channels) * demand.channels *
+                           std::min(elements, planes * plane()) * element_bytes_ +
+                       runs * kChunkBytes;
   SourceTile laid{
       .tile = {.route = RowRoute::runs,
                .channels = demand.channels,
                .channel_pitch = pitch,
-               .row_pitch = has_one_row ? 0 : static_cast<int>(demand.row_gap * width() * element_bytes_),
+               .row_pitch =
+                   has_one_row ? 0 : static_cast<int>(demand.row_gap * width() * element_bytes_),
                .access_bytes = access,
                .row_edges = edges_of(demand.heights, sizes[3], demand.row_gap, 0),
                .column_edges = edges_of(demand.widths, width(), 1, lead)},

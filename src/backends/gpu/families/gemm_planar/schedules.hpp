@@ -20,8 +20,12 @@ template <class Item>
 using Visit = std::function<void(const Item&)>;
 
 /// With the pipeline and the columns, these tell schedules apart that are more than near twins.
-inline std::pair<int, int> shape_of(const kernels::PlanarConfig& config) { return {config.width.cells, config.steps}; }
-inline std::pair<int, int> shape_of(const kernels::PlanarGradConfig& config) { return {config.filter_rows, config.steps / 6}; }
+inline std::pair<int, int> shape_of(const kernels::PlanarConfig& config) {
+  return {config.width.cells, config.steps};
+}
+inline std::pair<int, int> shape_of(const kernels::PlanarGradConfig& config) {
+  return {config.filter_rows, config.steps / 6};
+}
 
 template <class Config>
 struct Schedule {

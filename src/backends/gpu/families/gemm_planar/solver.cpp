@@ -38,7 +38,8 @@ ProgramOffer offer_gemm_planar(const Problem& problem, const Hardware& hardware,
   const Problem merged = with_merged_axes(problem);
   const bool is_weight_pass = problem.pass == Pass::weight;
   std::string reason = refusal(merged);
-  if (reason.empty()) reason = is_weight_pass ? weight_grad_refusal(merged) : forward_refusal(merged);
+  if (reason.empty())
+    reason = is_weight_pass ? weight_grad_refusal(merged) : forward_refusal(merged);
   if (!reason.empty()) return ProgramOffer::decline(reason);
   return is_weight_pass ? offer<GradSchedule>(merged, hardware, wanted)
                         : offer<ForwardSchedule>(merged, hardware, wanted);

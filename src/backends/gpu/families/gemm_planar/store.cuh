@@ -95,8 +95,7 @@ class TileStore {
     Origin first = origin_;
     first.at[2] += lane_ % unsigned{kLanes} * kVector;
     first.channel += 2 * (lane_ & -kLanes);
-    const int channels =
-        exists_ ? block_.target_end() - first.channel : 0;
+    const int channels = exists_ ? block_.target_end() - first.channel : 0;
     const auto channel_bytes = static_cast<int>(ref.strides.channel * sizeof(T));
     T* start = target() + ref.strides.at(first.sample, first.channel, first.at);
 #pragma unroll

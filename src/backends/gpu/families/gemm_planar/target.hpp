@@ -1,5 +1,5 @@
-// How the TMA reads y in the weight pass: where it lies if that is aligned, and otherwise from a copy
-// in the workspace.
+// How the TMA reads y in the weight pass: where it lies if that is aligned, and otherwise from a
+// copy in the workspace.
 #pragma once
 
 #include <optional>

@@ -74,7 +74,8 @@ class PlanarWeightGrad {
         const TensorRef& ref = arguments_.source;
         const Origin met = met_by(box_of(k_tile));
         k.source += skew_of_plane<T>(ref, met) + (offset_in_plane<T>(ref, met) & kChunkBytes - 1);
-        k.row = within(met.at[0], ref.extent[0]) ? met.at[1] + row * kConfig.row_gap : ref.extent[1];
+        k.row =
+            within(met.at[0], ref.extent[0]) ? met.at[1] + row * kConfig.row_gap : ref.extent[1];
         k.column = met.at[2] + column;
       }
       state.consumer_wait();
@@ -103,9 +104,9 @@ class PlanarWeightGrad {
   using State = PipelineState<kConfig.pipeline.stages>;
   using Sums = float[kTaps][kConfig.columns / 2];
   using BiasSums = float[kConfig.bias_matrices()][4];
-  using Window =
-      RowWindow<T, kSource,
-                kConfig.lead + (kPerWord - 1) * kConfig.stride + (kTaps - 1) * kConfig.dilation + 1>;
+  using Window = RowWindow<T, kSource,
+                           kConfig.lead + (kPerWord - 1) * kConfig.stride +
+                               (kTaps - 1) * kConfig.dilation + 1>;
 
   /// From the block's first. A warp that has none repeats the first warp's, and stores nothing.
   struct Role {
@@ -137,7 +138,8 @@ class PlanarWeightGrad {
   static char* stage_of(const State& state) { return tiles() + state.stage() * kStageBytes; }
 
   Origin box_of(int k_tile) const {
-    Origin box{.channel = group_ * static_cast<int>(arguments_.problem.out_channels) + first_filter_};
+    Origin box{.channel =
+                   group_ * static_cast<int>(arguments_.problem.out_channels) + first_filter_};
     box.at[2] = arguments_.boxes[2].divmod(k_tile) * kConfig.width;
     box.at[1] = arguments_.boxes[1].divmod(k_tile) * kConfig.height;
     box.at[0] = arguments_.boxes[0].divmod(k_tile);
@@ -227,7 +229,8 @@ class PlanarWeightGrad {
     constexpr int kLineSteps = kLineBytes / kStepBytes;
     const int line = step / kLineSteps * kConfig.columns + filter;
     return describe_lines<kLineBytes>(
-        target + line * (kLineBytes / kChunkBytes) + step % kLineSteps * 2, kGroupLines * kLineBytes);
+        target + line * (kLineBytes / kChunkBytes) + step % kLineSteps * 2,
+        kGroupLines * kLineBytes);
   }
 
   /// A group of products runs while the operands of the next are made.
@@ -237,8 +240,9 @@ class PlanarWeightGrad {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const Shift shift = shift_of(2 * step + i / 2);
-      windows[i] = Window(k.source + i % 2 * 8 * kSource.channel_pitch +
-                          shift.rows * kSource.row_pitch + shift.columns * static_cast<int>(sizeof(T)));
+      windows[i] =
+          Window(k.source + i % 2 * 8 * kSource.channel_pitch + shift.rows * kSource.row_pitch +
+                 shift.columns * static_cast<int>(sizeof(T)));
     }
 #pragma unroll
     for (int first = 0; first < kTaps; first += kAtOnce) {
@@ -274,8 +278,8 @@ class PlanarWeightGrad {
     for (int i = 0; i < kConfig.steps * kMatrices; ++i) {
       const int row = bias_row(consumer, i % kMatrices);
       add_product(sums[i % kMatrices],
-                       target_at(target, i / kMatrices, row < kConfig.columns ? row : 0),
-                       describe_lines<kLongestLine>(tiles_in_chunks() + kOnesStart / kChunkBytes, 0));
+                  target_at(target, i / kMatrices, row < kConfig.columns ? row : 0),
+                  describe_lines<kLongestLine>(tiles_in_chunks() + kOnesStart / kChunkBytes, 0));
     }
     wgmma_commit();
   }
@@ -289,9 +293,12 @@ class PlanarWeightGrad {
     const unsigned thread = threadIdx.x % kWarpgroupThreads;
 #pragma unroll
     for (int half = 0; half < 2 * kConfig.bias_matrices(); ++half) {
-      const int row = bias_row(consumer, half / 2) + thread / 32 * 16 + thread % 32 / 4 + half % 2 * 8;
-      if (thread % 4 != 0 || row >= kConfig.columns || first_filter_ + row >= p.out_channels) continue;
-      partials()[p.weights() + group_ * p.out_channels + first_filter_ + row] = sums[half / 2][half % 2 * 2];
+      const int row =
+          bias_row(consumer, half / 2) + thread / 32 * 16 + thread % 32 / 4 + half % 2 * 8;
+      if (thread % 4 != 0 || row >= kConfig.columns || first_filter_ + row >= p.out_channels)
+        continue;
+      partials()[p.weights() + group_ * p.out_channels + first_filter_ + row] =
+          sums[half / 2][half % 2 * 2];
     }
   }
 
@@ -305,8 +312,7 @@ class PlanarWeightGrad {
     const int first_tap = first_tap_[2] + role.tap;
     const auto row = static_cast<int>(first_tap_[0] * p.axes[1].kernel + first_tap_[1] + role.row);
     const int filter = first_filter_ + thread % 4 * 2;
-    float* const first = partials() +
-                         (group_ * p.out_channels + filter) * row_size +
+    float* const first = partials() + (group_ * p.out_channels + filter) * row_size +
                          (row * p.axes[2].kernel + first_tap) * channels;
     const bool is_odd = thread / 4 % 2 != 0;
     const int channel = first_channel_ + role.channel + thread % 32 / 4 + (is_odd ? 7 : 0);

@@ -6,15 +6,15 @@
 #include "backends/gpu/codegen/wgmma_text.hpp"
 #include "backends/gpu/families/gemm_planar/schedules.hpp"
 #include "backends/gpu/families/gemm_planar/target.hpp"
-#include "backends/gpu/families/gemm_wgmma/schedules.hpp"
+#include "backends/gpu/families/gemm_wgmma/weights.hpp"
 #include "backends/gpu/model/even_sizes.hpp"
 #include "problem/accuracy.hpp"
 
 namespace faltung::gpu::kernels {
 
 FALTUNG_LITERAL(PlanarGradConfig, pipeline, columns, height, width, flat, line_bytes, lines, steps,
-                source, row_gap, row_stride, row_dilation, stride, dilation, lead, filter_rows, parts,
-                taps_at_once, bias)
+                source, row_gap, row_stride, row_dilation, stride, dilation, lead, filter_rows,
+                parts, taps_at_once, bias)
 
 }  // namespace faltung::gpu::kernels
 
@@ -75,7 +75,8 @@ struct Grid {
 
   Grid(const Problem& problem, const PlanarGradConfig& config)
       : parts{problem.axes[kDepth].kernel, problem.axes[kHeight].kernel / config.filter_rows,
-              ceil_div(problem.axes[kWidth].kernel, int64_t{config.parts} * config.pipeline.matrices)},
+              ceil_div(problem.axes[kWidth].kernel,
+                       int64_t{config.parts} * config.pipeline.matrices)},
         boxes{problem.axes[kDepth].out, ceil_div(problem.axes[kHeight].out, config.height),
               ceil_div(problem.axes[kWidth].out, config.width)},
         channel_blocks(ceil_div(problem.in_channels, config.source.channels)),
@@ -101,10 +102,12 @@ std::vector<Team> teams_of(const Problem& problem) {
               (rows - 1) * height.dilation > kLongestReach) {
             continue;
           }
-          const int share = *even_sizes(ceil_div(problem.in_channels, kWarpChannels),
-                                        {static_cast<int>(most)}).begin();
+          const int share =
+              *even_sizes(ceil_div(problem.in_channels, kWarpChannels), {static_cast<int>(most)})
+                   .begin();
           if (share * parts * rows > 4 * (consumers - 1))
-            teams.push_back({consumers, taps, parts, static_cast<int>(rows), share * kWarpChannels});
+            teams.push_back(
+                {consumers, taps, parts, static_cast<int>(rows), share * kWarpChannels});
         }
       }
     }
@@ -129,10 +132,12 @@ void take_team(const Problem& problem, const Team& team, PlanarGradConfig& confi
 
 /// The rows and the columns of the source that a box meets, and as a run the elements.
 int met_rows(const PlanarGradConfig& config) {
-  return (config.height - 1) * config.row_stride + (config.filter_rows - 1) * config.row_dilation + 1;
+  return (config.height - 1) * config.row_stride + (config.filter_rows - 1) * config.row_dilation +
+         1;
 }
 int met_columns(const PlanarGradConfig& config) {
-  return (config.width - 1) * config.stride + (config.parts * config.pipeline.matrices - 1) * config.dilation + 1;
+  return (config.width - 1) * config.stride +
+         (config.parts * config.pipeline.matrices - 1) * config.dilation + 1;
 }
 int64_t met_elements(const Source& source, const PlanarGradConfig& config) {
   return int64_t{met_rows(config) - 1} * config.row_gap * source.width() + met_columns(config);
@@ -144,7 +149,8 @@ Starts starts_of(const Axis& axis, int positions, int taps) {
   const int64_t part_step = taps < axis.kernel ? taps * axis.dilation : 0;
   return {.first = -axis.pad,
           .least = -axis.pad,
-          .most = (ceil_div(axis.out, positions) - 1) * box_step + (ceil_div(axis.kernel, taps) - 1) * part_step - axis.pad,
+          .most = (ceil_div(axis.out, positions) - 1) * box_step +
+                  (ceil_div(axis.kernel, taps) - 1) * part_step - axis.pad,
           .bits = box_step | part_step};
 }
 
@@ -156,13 +162,15 @@ std::optional<SourceTile> source_tile(const Problem& problem, const Source& sour
       .channels = channels,
       .lanes = {.channels_first = false,
                 .step_bytes = 4 * config.stride,
-                .other_bytes = config.parts > 1 ? taps * config.dilation * size_of(problem.dtype) : 0},
+                .other_bytes =
+                    config.parts > 1 ? taps * config.dilation * size_of(problem.dtype) : 0},
       .heights = starts_of(height, config.height, config.filter_rows),
       .widths = starts_of(width, config.width, config.parts * taps),
       .row_gap = config.row_gap,
       .may_pass_group = true};
   return route == RowRoute::rows
-             ? source.by_rows(demand, met_rows(config), met_columns(config), ceil_div(width.out, config.width))
+             ? source.by_rows(demand, met_rows(config), met_columns(config),
+                              ceil_div(width.out, config.width))
              : source.by_runs(demand, met_elements(source, config), 1, met_rows(config) == 1);
 }
 
@@ -214,23 +222,26 @@ void count(const SourceTile& source, const PlanarGradConfig& config, int loads, 
 /// Completes a schedule whose box, team and source are laid out, with each number of columns that
 /// is worth an estimate.
 void for_each_columns(const Problem& problem, const SourceTile& source, const Hardware& hardware,
-                      const Recipe& wanted, GradSchedule& schedule, const Visit<GradSchedule>& visit) {
+                      const Recipe& wanted, GradSchedule& schedule,
+                      const Visit<GradSchedule>& visit) {
   PlanarGradConfig& config = schedule.config;
   const int taps = config.pipeline.matrices;
   const int loads = window_loads(config, size_of(problem.dtype));
   const int room = consumer_registers(config.pipeline) - kSpareRegisters -
                    std::min(loads * std::max(config.source.access_bytes, 4), 16) -
-                   (config.source.route == RowRoute::runs ? kEdgeRegisters : 0) - (config.bias ? 4 : 0) -
- (config.pipeline.consumers > 2 ? kEdgeRegisters : 0);
+                   (config.source.route == RowRoute::runs ? kEdgeRegisters : 0) -
+                   (config.bias ? 4 : 0) - (config.pipeline.consumers > 2 ? kEdgeRegisters : 0);
   const int most = std::min((room - 2 * 4) / taps / 4 * 8, most_columns(config.pipeline.consumers));
   const auto weights = static_cast<double>(view(problem, Operand::w).elements());
   for (const int share : even_sizes(problem.out_channels, {most, 3 * most / 4, most / 2})) {
     config.columns = static_cast<int>(round_up(share, 8));
     const int operands = (room - taps * config.columns / 2) / (2 * 4);
     config.pipeline.stages = 0;
-    config.pipeline.stages = std::min((hardware.shared_bytes - config.shared_bytes()) / config.stage_bytes(), kernels::kMaxStages);
+    config.pipeline.stages =
+        std::min((hardware.shared_bytes - config.shared_bytes()) / config.stage_bytes(),
+                 kernels::kMaxStages);
     schedule.counts = {.memory_bytes = schedule.counts.memory_bytes,
-.packed_bytes = schedule.counts.packed_bytes,
+                       .packed_bytes = schedule.counts.packed_bytes,
                        .partial_bytes = weights * sizeof(float),
                        .scattered_weights = problem.w.channel == 1 ? 0 : weights};
     if (operands < 1 || config.pipeline.stages < 2 || !wanted.allows("tile", config.columns) ||
@@ -250,11 +261,13 @@ std::string weight_grad_refusal(const Problem& problem) {
   if (problem.in_channels % kernels::WeightRunsArguments::kRun != 0)
     return "its weight pass needs channels in fours";
   // TF32 would round the terms of a bias gradient.
-  if (problem.bias != Bias::none && (problem.bias == Bias::x || problem.dtype == DType::f32 ||
-                                     problem.out_channels % kernels::WeightRunsArguments::kRun != 0)) {
+  if (problem.bias != Bias::none &&
+      (problem.bias == Bias::x || problem.dtype == DType::f32 ||
+       problem.out_channels % kernels::WeightRunsArguments::kRun != 0)) {
     return "for a bias it sums only y, in 16 bits and with filters in fours";
   }
-  if (Target(problem).copied_bytes() > 4 * kMaxCount) return "it would have to copy over 1 GiB of y";
+  if (Target(problem).copied_bytes() > 4 * kMaxCount)
+    return "it would have to copy over 1 GiB of y";
   return {};
 }
 
@@ -264,7 +277,8 @@ void for_each_schedule(const Problem& problem, const Hardware& hardware, const R
   const int size = size_of(problem.dtype);
   const std::vector<Team> teams = teams_of(problem);
   const Target target(problem);
-  GradSchedule schedule{.counts = {.memory_bytes = bytes_moved(problem), .packed_bytes = static_cast<double>(target.copied_bytes())}};
+  GradSchedule schedule{.counts = {.memory_bytes = bytes_moved(problem),
+                                   .packed_bytes = static_cast<double>(target.copied_bytes())}};
   PlanarGradConfig& config = schedule.config;
   for (const PlanarGradConfig& box : boxes_of(problem, target)) {
     if (!wanted.allows("box", box.width) || !wanted.allows("box", box.height, 1) ||
@@ -298,7 +312,9 @@ Program program_of(const Problem& problem, const GradSchedule& schedule) {
   const kernels::PlanarGradArguments arguments{
       .problem = device_problem(problem),
       .source = tensor_ref(problem, Operand::x),
-      .window_bytes = by_rows ? 0 : static_cast<int>((config.lead + met_elements(source, config)) * size_of(problem.dtype)),
+      .window_bytes = by_rows ? 0
+                              : static_cast<int>((config.lead + met_elements(source, config)) *
+                                                 size_of(problem.dtype)),
       .boxes = {grid.boxes[0], grid.boxes[1], grid.boxes[2]},
       .parts = {grid.parts[0], grid.parts[1], grid.parts[2]},
       .channel_blocks = grid.channel_blocks,
@@ -306,33 +322,37 @@ Program program_of(const Problem& problem, const GradSchedule& schedule) {
       .groups = problem.groups,
       .k_tiles = static_cast<int>(grid.k_tiles),
       .splits = static_cast<int>(schedule.splits),
- .split_size = view(problem, Operand::w).elements() + view(problem, Operand::bias).elements()};
+      .split_size = wgmma::split_size(problem)};
   const Target target(problem);
   const int64_t partial_bytes =
       round_up(schedule.splits * arguments.split_size * int64_t{sizeof(float)}, kCacheLineBytes);
   const int line = config.line_bytes / size_of(problem.dtype);
   TensorMapping boxes = target.mapping(config.flat).value();
-  boxes.box = {static_cast<std::uint32_t>(line), 1, 1, static_cast<std::uint32_t>(config.columns), 1};
+  boxes.box = {static_cast<std::uint32_t>(line), 1, 1, static_cast<std::uint32_t>(config.columns),
+               1};
   boxes.rounds_to_tf32 = true;
   boxes.offset = target.copied_bytes() > 0 ? partial_bytes : 0;
-  Launch product{.source = instantiate({"families/gemm_planar/weight_grad.cuh", "planar_weight_grad",
-                                        "__grid_constant__ PlanarGradArguments", problem.dtype,
-                                        literal(config), config.pipeline.threads()}),
-                 .blocks = schedule.splits * grid.across,
-                 .threads = config.pipeline.threads(),
-                 .shared_bytes = config.shared_bytes(),
-                 .arguments = as_bytes(arguments),
-                 .mappings = {boxes}};
+  Launch product{
+      .source = instantiate({"families/gemm_planar/weight_grad.cuh", "planar_weight_grad",
+                             "__grid_constant__ PlanarGradArguments", problem.dtype,
+                             literal(config), config.pipeline.threads()}),
+      .blocks = schedule.splits * grid.across,
+      .threads = config.pipeline.threads(),
+      .shared_bytes = config.shared_bytes(),
+      .arguments = as_bytes(arguments),
+      .mappings = {boxes}};
   product.source.text.insert(0, product_from_registers(problem.dtype, config.columns));
   if (config.bias)
-    product.source.text.insert(0, product_in_shared_memory(problem.dtype, kernels::kGroupLines, false, false));
+    product.source.text.insert(
+        0, product_in_shared_memory(problem.dtype, kernels::kGroupLines, false, false));
   if (by_rows) product.mappings.push_back(source.mapping(config.source));
-  std::vector launches{product, wgmma::reduction(wgmma::Layer(problem), schedule.splits)};
+  std::vector launches{product, wgmma::reduction(problem, schedule.splits)};
   if (target.copied_bytes() > 0) launches.insert(launches.begin(), target.copying(partial_bytes));
-  return {.options = concat("box=", config.height, 'x', config.width, ",line=", line, by_rows ? "" : ",runs",
-                            ",part=", config.filter_rows, 'x', config.parts * config.pipeline.matrices,
-                            'x', config.source.channels, ",tile=", config.pipeline.rows(), 'x',
-                            config.columns, ",consumers=", config.pipeline.consumers),
+  return {.options = concat("box=", config.height, 'x', config.width, ",line=", line,
+                            by_rows ? "" : ",runs", ",part=", config.filter_rows, 'x',
+                            config.parts * config.pipeline.matrices, 'x', config.source.channels,
+                            ",tile=", config.pipeline.rows(), 'x', config.columns,
+                            ",consumers=", config.pipeline.consumers),
           .cost = schedule.seconds,
           .launches = std::move(launches),
           .workspace_size = static_cast<std::size_t>(partial_bytes + target.copied_bytes()),

@@ -1,4 +1,4 @@
-// Amending a channels-last box that the TMA has brought. Its lines that lie in a border are fetched
+// Amending a box that the TMA has brought. Its lines that lie in a border are fetched
 // from the positions that they repeat, and then the prologue goes over it in place.
 //
 // The TMA signals a ring of barriers of its own, and the amending warps commit the stage.

@@ -69,8 +69,7 @@ class BlockTiles {
     bool inside = index < cells.count() && origin.sample < batch();
 #pragma unroll
     for (int a = 0; a < 3; ++a) {
-      const bool has_phases = kConfig.reversed && kConfig.windows.source.channels_last();
-      origin.at[a] += cell.at[a] * (has_phases ? arguments.axes[a].period.value : 1);
+      origin.at[a] += cell.at[a] * (kConfig.reversed ? arguments.axes[a].period.value : 1);
       inside &= origin.at[a] < arguments.target.extent[a];
     }
     return inside;

@@ -26,15 +26,10 @@ struct Counts {
   /// Loads that follow each other, in the ring of the sources and in that of the weights.
   double source_waits = 0;
   double weight_waits = 0;
-  /// What a thread that fills tiles sits out and issues, and the requests of all of them.
+  /// What a thread that amends tiles sits out and issues.
   double trips = 0;
   double fill_instructions = 0;
-  double fill_requests = 0;
-  double transposed_bytes = 0;  ///< By one warp.
-  double transposed_boxes = 0;
   double boxed_sums = 0;  ///< Of one thread.
-  double staged_sums = 0;
-  double strip_stores = 0;
 
   // Once.
   double first_bytes = 0;  ///< That a block loads before its first product.
@@ -50,19 +45,14 @@ struct Counts {
   /// Adds the amending of such a box by so many warps, if it gets that.
   void add_amendments(double times, const kernels::LineTile& tile, const Problem& problem,
                       int warps);
-  /// As `add_copies`, for one that comes by rows, which so many warps transpose.
-  void add_rows(double times, const kernels::LineTile& tile, double real_bytes, int warps);
-  /// The same for a box that so many warps fill, with this much of the L1 cache for their loads.
-  void add_fills(double times, const kernels::LineTile& tile, double real_bytes, int warps,
-                 int held_words, int element_bytes, int cache_bytes);
 };
 
 /// Cycles for one unit of a count, unless the name says otherwise.
 struct Costs {
-  double product, group, shared_byte, request, cached_byte, all_cached_byte, distinct_byte,
-      copied_box, copied_line;
-  double source_wait, weight_wait, trip, fill_instruction, transposed_byte, transposed_box;
-  double boxed_sum, staged_sum, strip_store, tile, start, first_byte;
+  double product, group, shared_byte, cached_byte, all_cached_byte, distinct_byte, copied_box,
+      copied_line;
+  double source_wait, weight_wait, trip, fill_instruction;
+  double boxed_sum, tile, start, first_byte;
   double memory_share;  ///< A plain copy's speed over the kernel's.
   double packing, packed_byte, reducing, partial_byte, scattered_weight;
 };

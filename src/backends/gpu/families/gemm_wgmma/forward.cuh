@@ -5,10 +5,8 @@
 #include "backends/gpu/device/pipeline.cuh"
 #include "backends/gpu/families/gemm_wgmma/amender.cuh"
 #include "backends/gpu/families/gemm_wgmma/leak_repair.cuh"
-#include "backends/gpu/families/gemm_wgmma/line_loader.cuh"
 #include "backends/gpu/families/gemm_wgmma/moments.cuh"
 #include "backends/gpu/families/gemm_wgmma/repair.cuh"
-#include "backends/gpu/families/gemm_wgmma/row_ring.cuh"
 
 namespace faltung::gpu::kernels {
 
@@ -21,11 +19,10 @@ class WgmmaForward {
   void prepare() const {
     if (threadIdx.x != 0) return;
     prefetch_map(block_.arguments.weight_map);
-    if constexpr (kSource.route != Route::registers) prefetch_map(block_.arguments.source_map);
+    prefetch_map(block_.arguments.source_map);
     // One lane of each warp releases a stage.
     constexpr int kReleases = 4 * kConfig.pipeline.consumers_per_job();
-    SourceState::prepare(kSource.is_direct() ? 1 : 32 * kFillingWarps, kReleases);
-    if constexpr (kSource.route == Route::rows) Rows::prepare();
+    SourceState::prepare(kSource.amended ? 32 * kAmendingWarps : 1, kReleases);
     if constexpr (kSource.amended) Landed::prepare(1, 1);
     WeightState::prepare(1, kReleases);
     Store::prepare();
@@ -34,11 +31,11 @@ class WgmmaForward {
   void produce(int /*producer*/) const {
     const int warp = same_in_warp(threadIdx.x % kWarpgroupThreads / 32);
     const bool is_first_lane = threadIdx.x % 32 == 0;
-    if (warp >= 4 - kFillingWarps) {
-      fill_sources();
+    if (warp >= 4 - kAmendingWarps) {
+      if constexpr (kSource.amended) amend_sources();
     } else if (is_first_lane) {
       if (warp == 0) load_weights();
-      if (warp == 3 - kFillingWarps) copy_sources();
+      if (warp == 3 - kAmendingWarps) copy_sources();
     }
   }
 
@@ -99,13 +96,11 @@ class WgmmaForward {
   static constexpr int kMatrixBytes = kConfig.matrix_bytes();
   /// If so, the ring of the weights is one barrier that says that they have all arrived.
   static constexpr bool kResident = kConfig.weight_stages == 0;
-  static constexpr int kFillingWarps = kConfig.filling_warps();
-  using Rows =
-      RowRing<T, kConfig.row_stages, kConfig.rows_start(), kSource.rows_bytes(), kFillingWarps>;
+  static constexpr int kAmendingWarps = kConfig.amending_warps();
   using SourceState = PipelineState<kConfig.pipeline.stages>;
   using Landed = Landing<kConfig.pipeline.stages>;
   using WeightState = PipelineState<kResident ? 1 : kConfig.weight_stages, 1>;
-  using Store = Select<kSource.channels_last(), BoxStore<T, kConfig>, StripStore<T, kConfig>>;
+  using Store = BoxStore<T, kConfig>;
 
   static char* source_of(const SourceState& state) {
     constexpr int kBytes = kSource.bytes();
@@ -148,47 +143,27 @@ class WgmmaForward {
 
   /// One thread gives the TMA its orders.
   void copy_sources() const {
-    if constexpr (kSource.route != Route::registers) {
-      const TensorMap& map = block_.arguments.source_map;
-      for_each_source([&](const Origin& origin, unsigned index) {
-        if constexpr (kSource.route == Route::rows) {
-          Rows::template load<kSource>(index, map, origin);
-        } else {
-          constexpr int kBytes = kSource.box_bytes();
-          const SourceState state(index);
-          Barrier* const landed = kSource.amended ? Landed(index).full() : state.full();
-          state.producer_acquire();
-          arrive_expecting(landed, kBytes);
-          load_box(source_of(state), map, origin, landed);
-        }
-      });
-    }
+    constexpr int kBytes = kSource.box_bytes();
+    for_each_source([&](const Origin& origin, unsigned index) {
+      const SourceState state(index);
+      Barrier* const landed = kSource.amended ? Landed(index).full() : state.full();
+      state.producer_acquire();
+      arrive_expecting(landed, kBytes);
+      load_box(source_of(state), block_.arguments.source_map, origin, landed);
+    });
   }
 
-  void fill_sources() const {
-    if constexpr (!kSource.is_direct()) {
-      const WgmmaArguments& arguments = block_.arguments;
-      for_each_source([&](const Origin& origin, unsigned index) {
-        const SourceState state(index);
-        const auto acquire = [&] { state.producer_acquire(); };
-        const unsigned thread =
-            fresh_thread_index() % unsigned{kWarpgroupThreads} - 32 * (4 - kFillingWarps);
-        if constexpr (kSource.amended) {
-          Amender<T, kSource, kFillingWarps, kConfig.reversed>(block_.pointers, arguments.problem,
-                                                               arguments.source, origin, thread)
-              .amend(source_of(state), [&] { Landed(index).consumer_wait(); });
-        } else if constexpr (kSource.route == Route::rows) {
-          acquire();
-          Rows::template transpose<kSource>(index, source_of(state), thread);
-        } else {
-          LineLoader<T, kSource, kFillingWarps, kConfig.pipeline.held_words, kHasBorders>(
-              kConfig.reversed ? block_.pointers.y : block_.pointers.x, arguments.source,
-              block_.batch(), block_.source_end(), origin, thread)
-              .fill(source_of(state), acquire);
-        }
-        state.template producer_commit<false>();
-      });
-    }
+  void amend_sources() const {
+    const WgmmaArguments& arguments = block_.arguments;
+    for_each_source([&](const Origin& origin, unsigned index) {
+      const SourceState state(index);
+      const unsigned thread =
+          fresh_thread_index() % unsigned{kWarpgroupThreads} - 32 * (4 - kAmendingWarps);
+      Amender<T, kSource, kAmendingWarps, kConfig.reversed>(block_.pointers, arguments.problem,
+                                                            arguments.source, origin, thread)
+          .amend(source_of(state), [&] { Landed(index).consumer_wait(); });
+      state.template producer_commit<false>();
+    });
   }
 
   void load_weights() const {

@@ -4,12 +4,12 @@
 
 #include "backends/gpu/codegen/wgmma_text.hpp"
 #include "backends/gpu/families/gemm_wgmma/schedules.hpp"
+#include "backends/gpu/families/gemm_wgmma/weights.hpp"
 
 namespace faltung::gpu::kernels {
 
 FALTUNG_LITERAL(WgmmaConfig, reversed, pipeline, windows, columns, group_pitch, weight_stages,
-                resident_taps, row_stages, weights_transposed, result_vector, staged_bytes,
-                accumulate, gaps, grouped, leaks, steps)
+                resident_taps, weights_transposed, accumulate, gaps, grouped, leaks, steps)
 
 }  // namespace faltung::gpu::kernels
 
@@ -21,15 +21,12 @@ using kernels::kChunkBytes;
 using kernels::kGroupLines;
 using kernels::kMaxStages;
 using kernels::kWarpgroupRows;
-using kernels::Route;
 using kernels::WgmmaConfig;
 
 /// A part's taps are unrolled.
 constexpr int kMaxPartTaps = 27;
-constexpr int kPackingThreads = 256;
 /// Three warpgroups start with 168 registers each. A producer that only gives orders to the TMA
 /// hands most of its own over.
-constexpr int kHeldWords = 104;
 constexpr int kMostSumsBesideLoads = 128;
 constexpr int kMostSumsBesidePrimal = 160;
 constexpr int kMostSums = 192;
@@ -44,8 +41,7 @@ kernels::WeightMatrix weight_matrix(const Layer& layer) {
   const int64_t filters = problem.out_channels;
   const bool ends_in_time = !layer.is_reversed() || filters % (filters < 64 ? 16 : 32) == 0;
   const bool is_plain = !layer.is_grouped() || (layer.bundled_groups() == 1 && ends_in_time);
-  // f32 is rounded while it is packed.
-  if (is_plain && problem.dtype != DType::f32 && problem.in_channels % chunk == 0 &&
+  if (is_plain && problem.in_channels % chunk == 0 &&
       problem.w == dense_layout(problem, Operand::w, Channels::last)) {
     return {.is_packed = false, .pitch = static_cast<int>(problem.in_channels)};
   }
@@ -82,16 +78,15 @@ bool has_gaps(const Layer& layer) {
 }
 
 /// Returns false if the cells are not the columns of one instruction.
-bool lay_out_columns(const Layer& layer, WgmmaConfig& config) {
+bool lay_out_columns(WgmmaConfig& config) {
   kernels::Windows& windows = config.windows;
   const int cells = windows.cells.count();
   const int width = windows.cells.axes[kWidth];
   const int pitch = windows.source.box.axes[kWidth];
   const int reach = windows.cell_line(cells - 1) + 1;
-  config.columns =
-      static_cast<int>(round_up(layer.is_channels_last() ? cells : reach, kGroupLines));
+  config.columns = static_cast<int>(round_up(cells, kGroupLines));
   config.group_pitch = kGroupLines;
-  if (layer.is_channels_last() && reach > cells) {
+  if (reach > cells) {
     // A box that the TMA stores is dense, so each of its rows must be a group.
     config.group_pitch = pitch;
     if (width != kGroupLines || reach != (cells / width - 1) * pitch + width) return false;
@@ -99,10 +94,6 @@ bool lay_out_columns(const Layer& layer, WgmmaConfig& config) {
   const int read = (config.columns / kGroupLines - 1) * config.group_pitch + kGroupLines;
   windows.source.lines =
       std::max(windows.source.box.count(), read + windows.tap_line(windows.part.count() - 1));
-  if (!layer.is_channels_last()) {
-    config.result_vector = dividing_power_of_two(
-        width, std::min(layer.vector_of(layer.target), kChunkBytes / config.staged_bytes));
-  }
   return config.columns <= kMaxColumns;
 }
 
@@ -119,8 +110,7 @@ void lay_out_terms(const Layer& layer, WgmmaConfig& config) {
   if (config.grouped) bytes = std::min(bytes, layer.channels(layer.source) * layer.element_bytes());
   config.steps = static_cast<int>(ceil_div(bytes, kernels::kStepBytes));
   // The TMA brings whole lines, which may end in the next bundle.
-  config.leaks = layer.bundled_groups() > 1 ||
-                 (source.route != Route::registers && passes_bundle(layer, config));
+  config.leaks = layer.bundled_groups() > 1 || passes_bundle(layer, config);
 }
 
 /// Returns false if so much shared memory does not hold enough stages.
@@ -128,26 +118,21 @@ bool share_memory(const Layer& layer, WgmmaConfig& config, int bytes, double til
   const kernels::LineTile& source = config.windows.source;
   int& stages = config.pipeline.stages;
   stages = config.weight_stages = config.resident_taps = 0;
-  config.row_stages = source.route == Route::rows ? 2 : 0;
   const int room = bytes - config.shared_bytes();
-  const int most = source.route == Route::tma ? kMaxStages : source.route == Route::rows ? 2 : 3;
   const bool has_halo = config.windows.part.count() > 1;
 
   const int64_t all_taps = taps(layer.problem) * layer.channel_blocks(source);
   const int64_t beside_all = (room - all_taps * config.tap_bytes()) / source.bytes();
-  if (tiles > 1 && beside_all >= std::min(has_halo ? 2 : 3, most)) {
+  if (tiles > 1 && beside_all >= (has_halo ? 2 : 3)) {
     config.resident_taps = static_cast<int>(all_taps);
-    stages = static_cast<int>(std::min<int64_t>(beside_all, most));
+    stages = static_cast<int>(std::min<int64_t>(beside_all, kMaxStages));
   } else {
     const int taps_for_each = has_halo ? 3 : 1;
-    stages = std::clamp(room / (source.bytes() + taps_for_each * config.tap_bytes()), 2, most);
+    stages =
+        std::clamp(room / (source.bytes() + taps_for_each * config.tap_bytes()), 2, kMaxStages);
     config.weight_stages =
         std::min((room - stages * source.bytes()) / config.tap_bytes(), kMaxStages);
     if (config.weight_stages < 3) return false;
-  }
-  if (config.row_stages > 0) {
-    config.row_stages = std::min(
-        config.row_stages + (bytes - config.shared_bytes()) / source.rows_bytes(), kMaxStages);
   }
   return true;
 }
@@ -166,8 +151,7 @@ int64_t packed_bytes(const Layer& layer, const kernels::WeightMatrix& matrix) {
 }
 
 /// Adds what differs between the schedules of one layer.
-void count(const Layer& layer, const WgmmaConfig& config, const Hardware& hardware,
-           Counts& counts) {
+void count(const Layer& layer, const WgmmaConfig& config, Counts& counts) {
   const kernels::PipelineConfig& pipeline = config.pipeline;
   const kernels::LineTile& source = config.windows.source;
   const auto blocks = static_cast<double>(layer.channel_blocks(source));
@@ -178,18 +162,10 @@ void count(const Layer& layer, const WgmmaConfig& config, const Hardware& hardwa
   counts.hides_stores = pipeline.ping_pong;
   counts.add_products(all_taps * config.steps, pipeline.rows() / kWarpgroupRows, config.columns);
   counts.groups = all_taps;
-  if (source.route == Route::tma) {
-    counts.add_copies(k_tiles, source,
-                      layer.cached_bytes(layer.source, source, layer.channel_blocks(source)));
-    counts.add_amendments(k_tiles, source, layer.problem, config.filling_warps());
-    counts.source_waits = k_tiles / (pipeline.stages - 1);
-  } else if (source.route == Route::rows) {
-    counts.add_rows(k_tiles, source, real_bytes, config.filling_warps());
-    counts.source_waits = k_tiles / (config.row_stages - 1);
-  } else {
-    counts.add_fills(k_tiles, source, real_bytes, config.filling_warps(), pipeline.held_words,
-                     layer.element_bytes(), cache_bytes(config.shared_bytes(), hardware));
-  }
+  counts.add_copies(k_tiles, source,
+                    layer.cached_bytes(layer.source, source, layer.channel_blocks(source)));
+  counts.add_amendments(k_tiles, source, layer.problem, config.amending_warps());
+  counts.source_waits = k_tiles / (pipeline.stages - 1);
   counts.distinct_bytes = counts.cached_bytes / static_cast<double>(row_blocks(layer, config));
   if (config.weight_stages > 0) {
     counts.add_copies(all_taps, {.box = {pipeline.rows()}, .line_bytes = source.line_bytes},
@@ -204,19 +180,10 @@ void count(const Layer& layer, const WgmmaConfig& config, const Hardware& hardwa
   const double rows = 1.0 * layer.channels(layer.target) / row_blocks(layer, config);
   counts.cached_bytes +=
       (has_inputs ? 2 : 1) * rows * config.windows.cells.count() * layer.element_bytes();
-  counts.shared_bytes += 2.0 * pipeline.rows() * config.columns * config.staged_bytes;
-  if (source.channels_last()) {
-    counts.boxed_sums = (has_moments(problem) ? 3
-                         : problem.primal     ? 1 + prologue_instructions(problem) / 2.0
-                                              : 1) *
-                        sums;
-    counts.copied_lines += pipeline.rows() / kWarpgroupRows * config.windows.cells.count();
-  } else {
-    const double results = pipeline.matrices * config.windows.cells.count() / 2.0;
-    counts.staged_sums = config.stages_pairs() ? sums : 2 * sums;
-    counts.strip_stores = (has_inputs ? 2 : 1) * results / config.result_vector;
-    counts.fill_requests += 2 * pipeline.consumers_per_job() * (has_inputs ? 2 : 1) * results;
-  }
+  counts.shared_bytes += 2.0 * pipeline.rows() * config.columns * layer.element_bytes();
+  const double primal_share = problem.primal ? prologue_instructions(problem) / 2.0 : 0;
+  counts.boxed_sums = (has_moments(problem) ? 3 : 1 + primal_share) * sums;
+  counts.copied_lines += pipeline.rows() / kWarpgroupRows * config.windows.cells.count();
 }
 
 kernels::WgmmaArguments arguments_of(const Layer& layer, const ForwardSchedule& schedule) {
@@ -267,12 +234,8 @@ std::vector<TensorMapping> mappings_of(const Layer& layer, const WgmmaConfig& co
       .strides = {size, run, all_taps * run, lines * all_taps * run, lines * all_taps * run},
       .box = {terms, 1, kWarpgroupRows, 1, 1}};
   if (config.weights_transposed) std::swap(weights.box[0], weights.box[2]);
-  const kernels::LineTile& source = config.windows.source;
-  if (source.route == Route::registers) return {weights};
-  std::vector mappings{weights, layer.mapping(layer.source, source)};
-  if (!source.channels_last()) return mappings;
-
-  mappings.push_back(layer.mapping(layer.target, config.results()));
+  std::vector mappings{weights, layer.mapping(layer.source, config.windows.source),
+                       layer.mapping(layer.target, config.results())};
   const auto edge = config.grouped ? layer.channels(layer.target) % kWarpgroupRows : 0;
   if (problem.accumulate || problem.residual || problem.primal || edge > 0)
     mappings.push_back(mappings.back());
@@ -286,31 +249,18 @@ std::vector<TensorMapping> mappings_of(const Layer& layer, const WgmmaConfig& co
   return mappings;
 }
 
-Launch packing(const Layer& layer) {
-  const kernels::WeightRunsArguments arguments =
-      weight_runs(layer, kChunkBytes / layer.element_bytes());
-  return {
-      .source = instantiate({"families/gemm_wgmma/weights.cuh", "wgmma_pack", "WeightRunsArguments",
-                             layer.problem.dtype, kernels::literal(layer.is_grouped())}),
-      .blocks = ceil_div(arguments.threads, kPackingThreads),
-      .threads = kPackingThreads,
-      .arguments = as_bytes(arguments)};
-}
-
 }  // namespace
 
 void for_each_schedule(const Layer& layer, const Hardware& hardware, const Recipe& wanted,
                        const Visit<ForwardSchedule>& visit) {
   const Problem& problem = layer.problem;
   const kernels::WeightMatrix matrix = weight_matrix(layer);
-  const bool stages_sums = !layer.is_channels_last() && (problem.accumulate || problem.residual);
   const Counts once{.memory_bytes = layer.memory_bytes(),
                     .packed_bytes = static_cast<double>(packed_bytes(layer, matrix))};
   ForwardSchedule schedule{
       .config = {.reversed = layer.is_reversed(),
                  .pipeline = {.wgmma = true, .consumers = 2},
                  .weights_transposed = layer.is_reversed() && !matrix.is_packed,
-                 .staged_bytes = stages_sums ? 4 : layer.element_bytes(),
                  .accumulate = problem.accumulate,
                  .gaps = has_gaps(layer),
                  .grouped = layer.is_grouped()}};
@@ -320,14 +270,13 @@ void for_each_schedule(const Layer& layer, const Hardware& hardware, const Recip
   layer.for_each_windows(
       kMaxColumns, parts_of(layer), wanted, [&](const kernels::Windows& windows) {
         config.windows = windows;
-        if (!lay_out_columns(layer, config)) return;
+        if (!lay_out_columns(config)) return;
         lay_out_terms(layer, config);
         if (config.weights_transposed && passes_bundle(layer, config)) return;
-        const bool by_tma = windows.source.is_direct();
+        const bool by_tma = !windows.source.amended;
         const int most_sums = !by_tma          ? kMostSumsBesideLoads
                               : problem.primal ? kMostSumsBesidePrimal
                                                : kMostSums;
-        pipeline.held_words = kHeldWords;
         pipeline.consumer_registers = by_tma ? kConsumerRegisters : 0;
         pipeline.producer_registers = by_tma ? kProducerRegisters : 0;
         const int64_t slices = slices_of_sums(problem);
@@ -349,12 +298,8 @@ void for_each_schedule(const Layer& layer, const Hardware& hardware, const Recip
           counts.waves = static_cast<double>(ceil_div(across, hardware.multiprocessors));
           counts.blocks = static_cast<double>(across / slices * schedule.splits) / counts.waves;
           counts.tiles = static_cast<double>(most_jobs * phases_of(layer));
-          if ((windows.source.route != Route::registers ||
-               !share_memory(layer, config, kRoomySharedBytes, counts.tiles)) &&
-              !share_memory(layer, config, hardware.shared_bytes, counts.tiles)) {
-            continue;
-          }
-          count(layer, config, hardware, counts);
+          if (!share_memory(layer, config, hardware.shared_bytes, counts.tiles)) continue;
+          count(layer, config, counts);
           schedule.seconds = seconds(counts, hardware);
           visit(schedule);
         }
@@ -374,15 +319,14 @@ Program program_of(const Layer& layer, const ForwardSchedule& schedule) {
                  .arguments = as_bytes(arguments),
                  .waits_itself = arguments.weights.is_packed,
                  .mappings = mappings_of(layer, config)};
-  product.source.text.insert(0,
-                             product_in_shared_memory(dtype, config.columns, config.weights_transposed, false));
+  product.source.text.insert(
+      0, product_in_shared_memory(dtype, config.columns, config.weights_transposed, false));
   return {.options = concat(layer.options_of(config.windows), ",tile=", config.pipeline.rows(), 'x',
                             config.columns, config.pipeline.ping_pong ? ",alternating" : ""),
           .cost = schedule.seconds,
           .launches = arguments.weights.is_packed ? std::vector{packing(layer), product}
                                                   : std::vector{product},
           .workspace_size = static_cast<std::size_t>(packed_bytes(layer, arguments.weights)),
-          .tf32 = dtype == DType::f32,
           // Each warp leaves its moments, and each consumer its share of daffine.
           .parts = schedule.splits * config.teams() *
                    (has_moments(layer.problem) ? kernels::kWarpgroupThreads / 32 : 1)};

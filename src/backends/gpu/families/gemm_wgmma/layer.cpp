@@ -14,7 +14,6 @@ namespace {
 using kernels::Extents;
 using kernels::kChunkBytes;
 using kernels::kGroupLines;
-using kernels::Route;
 using kernels::Windows;
 
 /// With fewer, most of each product is wasted, and gemm_mma folds columns into their place.
@@ -24,8 +23,6 @@ constexpr int kNarrowestGroup = 4;
 /// A box is passed over if it needs this many times the cells that the thriftiest needs.
 constexpr double kMostWaste = 1.2;
 constexpr int kFewestCells = 48;
-/// Channels-first, a narrower box would use little of each line of memory.
-constexpr int kNarrowestRowBytes = 64;
 
 /// As many groups as one matrix has room for. Each bundle must start at a whole chunk of a line.
 int64_t groups_to_bundle(const Problem& problem) {
@@ -49,28 +46,18 @@ std::vector<int> even_shares(int64_t extent, int most) {
 
 }  // namespace
 
-Layer::Layer(const Problem& merged)
-    : problem(merged),
-      bundled_groups_(groups_to_bundle(merged)),
-      channels_last_(mapping_of(merged, Operand::x, Channels::last) &&
-                     mapping_of(merged, Operand::y, Channels::last)),
-      has_aligned_rows_(
-          !has_padding_modes(merged) && mapping_of(merged, source, Channels::first) &&
-          (merged.pass != Pass::weight || mapping_of(merged, target, Channels::first))) {}
+Layer::Layer(const Problem& merged) : problem(merged), bundled_groups_(groups_to_bundle(merged)) {}
 
 std::string Layer::refusal() const {
   const bool is_weight_pass = problem.pass == Pass::weight;
-  if (problem.dtype == DType::f64) return "it does not take f64";
+  if (element_bytes() != 2) return "it takes only bf16 and f16";
   if (std::string reason = groups_refusal(); !reason.empty()) return reason;
   if (std::min(channels(Operand::x), channels(Operand::y)) < kFewestChannels) {
     return "it needs 16 channels on both sides";
   }
-  if (problem.dtype == DType::f32 && (is_weight_pass || channels_last_)) {
-    return "in f32 it takes only channels-first tensors, and in the weight pass flat planes";
-  }
-  if ((has_moments(problem) || has_prologue(problem)) && !channels_last_) {
-    return "it takes moments and a prologue only channels-last";
-  }
+  if (!mapping_of(problem, Operand::x, Channels::last) ||
+      !mapping_of(problem, Operand::y, Channels::last))
+    return "x and y must be channels-last, and aligned to 16 bytes";
   if (is_weight_pass &&
       (problem.bias == Bias::x ||
        (problem.in_channels | problem.out_channels) % kernels::WeightRunsArguments::kRun != 0)) {
@@ -93,8 +80,7 @@ std::string Layer::refusal() const {
       return "its data pass takes a stride or a dilation, but not both";
     }
   }
-  if (std::string reason = refusal_of_folds(problem); !reason.empty()) return reason;
-  return layout_refusal();
+  return refusal_of_folds(problem);
 }
 
 std::string Layer::groups_refusal() const {
@@ -112,30 +98,6 @@ std::string Layer::groups_refusal() const {
   return {};
 }
 
-std::string Layer::layout_refusal() const {
-  if (channels_last_) return {};
-  if (std::ranges::any_of(problem.axes, [](const Axis& axis) { return axis.stride > 1; })) {
-    return "it takes strides only channels-last";
-  }
-  for (const Operand operand : {Operand::x, Operand::y}) {
-    const View shape = view(problem, operand);
-    if (shape.strides[4] != 1) {
-      return "x and y must both be channels-first, or channels-last and aligned to 16 bytes";
-    }
-    if (std::ranges::any_of(std::span(shape.strides).subspan(1),
-                            [](int64_t stride) { return std::abs(stride) >= kMaxCount; })) {
-      return "it counts the strides within a sample up to 2^29";
-    }
-  }
-  return {};
-}
-
-int Layer::vector_of(Operand operand) const {
-  const auto [sizes, strides] = view(problem, operand);
-  return dividing_power_of_two(strides[0] | strides[1] | strides[2] | strides[3] | sizes[4],
-                               member(problem, operand).alignment / element_bytes());
-}
-
 double Layer::memory_bytes() const {
   double read = 1;
   for (const Axis& axis : problem.axes) {
@@ -147,8 +109,7 @@ double Layer::memory_bytes() const {
 double Layer::cached_bytes(Operand operand, const kernels::LineTile& tile, int64_t lines) const {
   // The TMA reads on into the next bundle, and most such lines lie across two of the cache's.
   const int line = tile.line_bytes / element_bytes();
-  if (is_grouped() && channels_last_ &&
-      (channels(operand) % line != 0 || all_channels(operand) % line != 0))
+  if (is_grouped() && (channels(operand) % line != 0 || all_channels(operand) % line != 0))
     return 2.0 * tile.line_bytes;
   return 1.0 * channels(operand) * element_bytes() / lines;
 }
@@ -170,10 +131,8 @@ kernels::PhaseTaps Layer::taps_of(int a, int phase) const {
 
 std::vector<Extents> Layer::boxes_up_to(int most_cells) const {
   const int64_t row = cells(kWidth);
-  const int narrowest = channels_last_ ? kGroupLines : kNarrowestRowBytes / element_bytes();
   std::set<int> widths;
   for (const int share : even_shares(row, most_cells)) {
-    if (share < std::min<int64_t>(narrowest, row) && !channels_last_) continue;
     widths.insert(static_cast<int>(round_up(share, kGroupLines)));
     if (row <= int64_t{3} * share) widths.insert(share);
   }
@@ -205,8 +164,7 @@ std::optional<Extents> Layer::box_of_another_size(int most_cells, const Recipe& 
   const Dims kept = wanted.kept("box");
   const int rank = spatial_rank(problem);
   const auto fits = [&](int64_t extent) { return extent >= 1 && extent <= most_cells; };
-  if (!channels_last_ || std::ssize(kept) != rank + 1 || !std::ranges::all_of(kept, fits))
-    return {};
+  if (std::ssize(kept) != rank + 1 || !std::ranges::all_of(kept, fits)) return {};
   Extents box{.samples = static_cast<int>(kept.back())};
   int64_t count = box.samples;
   for (int i = 0; i < rank; ++i) count *= box.axes[kWidth - i] = static_cast<int>(kept[i]);
@@ -216,36 +174,23 @@ std::optional<Extents> Layer::box_of_another_size(int most_cells, const Recipe& 
 }
 
 std::optional<Windows> Layer::windows_of(const Extents& box, const Extents& part) const {
-  Windows windows{
-      .cells = box,
-      .part = part,
-      .source = {.box = box,
-                 .route = channels_last_ ? Route::tma : Route::registers,
-                 .amended = channels_last_ && (has_padding_modes(problem) ||
-                                               (has_prologue(problem) && !is_reversed()))}};
-  const int64_t longest = channels_last_ ? TensorMapping::kLongestBox : 4 * kMaxColumns;
+  Windows windows{.cells = box,
+                  .part = part,
+                  .source = {.box = box,
+                             .amended = has_padding_modes(problem) ||
+                                        (has_prologue(problem) && !is_reversed())}};
+  constexpr int64_t kLongest = TensorMapping::kLongestBox;
   for (int a = 0; a < 3; ++a) {
     const Axis& axis = problem.axes.at(a);
     const int64_t extent = box.axes[a] + (part.axes[a] - 1) * axis.dilation;
     // A halo pays only if the taps' boxes overlap.
     if (part.axes[a] > 1 && (step(a) > 1 || axis.dilation > box.axes[a])) return {};
-    if (std::max(extent * step(a), int64_t{box.axes[a]} * period(a)) > longest) return {};
+    if (std::max(extent * step(a), int64_t{box.axes[a]} * period(a)) > kLongest) return {};
     windows.dilation[a] = static_cast<int>(axis.dilation);
     windows.source.box.axes[a] = static_cast<int>(extent);
   }
-  if (box.samples > longest) return {};
+  if (box.samples > kLongest) return {};
   return windows;
-}
-
-/// Every box of the source must start at the same place within an access.
-int Layer::longest_vector(const Windows& windows) const {
-  const Axis& width = problem.axes[kWidth];
-  if (channels_last_) return 1;
-  const int part = windows.part.axes[kWidth];
-  const int64_t box_step = boxes(windows.cells, kWidth) > 1 ? windows.cells.axes[kWidth] : 0;
-  const int64_t part_step = part < width.kernel ? part * width.dilation : 0;
-  const int longest = dividing_power_of_two(box_step | part_step, vector_of(source));
-  return allows_runs(width, longest) ? longest : 1;
 }
 
 void Layer::for_each_windows(int most_cells, const std::vector<Extents>& parts,
@@ -262,15 +207,15 @@ void Layer::for_each_windows(int most_cells, const std::vector<Extents>& parts,
     if (!allows("box", box, 0) || !wanted.allows("box", box.samples, rank)) continue;
     for (const Extents& part : parts) {
       if (!allows("part", part, 1)) continue;
-      if (const auto windows = windows_of(box, part)) for_each_access(*windows, wanted, visit);
+      if (const auto windows = windows_of(box, part)) for_each_line(*windows, wanted, visit);
     }
   }
 }
 
 /// With the widest lines that the channels fill, and with the next narrower ones. The weight pass
 /// multiplies whole lines, so there a bundle also gets the narrowest, if those waste less.
-void Layer::for_each_access(Windows windows, const Recipe& wanted,
-                            const Visit<Windows>& visit) const {
+void Layer::for_each_line(Windows windows, const Recipe& wanted,
+                          const Visit<Windows>& visit) const {
   const int64_t channel_bytes = channels(source) * element_bytes();
   const auto widest = static_cast<int>(std::bit_ceil(
       static_cast<std::uint64_t>(std::min<int64_t>(channel_bytes, kernels::kLongestLine))));
@@ -278,42 +223,15 @@ void Layer::for_each_access(Windows windows, const Recipe& wanted,
   const int narrowest = is_grouped() && problem.pass == Pass::weight && ends_in_half
                             ? kernels::kStepBytes
                             : std::min(widest, kernels::kLongestLine / 2);
-  const int longest = longest_vector(windows);
-  kernels::LineTile& tile = windows.source;
-  const auto offer = [&](Route route, int vector) {
-    tile.route = route;
-    tile.vector = vector;
-    tile.lead = static_cast<int>(floor_mod(taps_of(kWidth, 0).start, vector));
-    tile.ragged = route == Route::registers && is_ragged(source, tile.line_bytes / element_bytes());
-    if (route != Route::rows || tile.row_chunks() * vector <= TensorMapping::kLongestBox)
-      visit(windows);
-  };
-
-  const Route plain = tile.route;
-  for (tile.line_bytes = widest; tile.line_bytes >= narrowest; tile.line_bytes /= 2) {
-    if (!wanted.allows("part", tile.line_bytes / element_bytes())) continue;
-    // Accesses of under four bytes are for rows that allow no others.
-    for (int vector = longest; vector >= std::min(longest, 4 / element_bytes()); vector /= 2) {
-      if (wanted.allows("vector", vector) && allows_runs(problem.axes[kWidth], vector))
-        offer(plain, vector);
-    }
-    if (has_aligned_rows_ && longest * element_bytes() == kChunkBytes &&
-        tile.line_bytes >= kernels::kLongestLine / 2) {
-      offer(Route::rows, longest);
-    }
+  int& bytes = windows.source.line_bytes;
+  for (bytes = widest; bytes >= narrowest; bytes /= 2) {
+    if (wanted.allows("part", bytes / element_bytes())) visit(windows);
   }
 }
 
 TensorMapping Layer::mapping(Operand operand, const kernels::LineTile& tile) const {
-  TensorMapping mapped =
-      mapping_of(problem, operand, channels_last_ ? Channels::last : Channels::first).value();
-  const auto line = static_cast<std::uint32_t>(tile.line_bytes / element_bytes());
-  if (!channels_last_) {
-    mapped.box = {static_cast<std::uint32_t>(tile.row_chunks() * tile.vector), 1, 1, line, 1};
-    mapped.swizzled = false;
-    return mapped;
-  }
-  mapped.box.front() = line;
+  TensorMapping mapped = mapping_of(problem, operand, Channels::last).value();
+  mapped.box.front() = static_cast<std::uint32_t>(tile.line_bytes / element_bytes());
   mapped.box.back() = tile.box.samples;
   for (int a = 0; a < 3; ++a) {
     mapped.box.at(3 - a) = tile.box.axes[a];
@@ -328,10 +246,7 @@ std::string Layer::options_of(const Windows& windows) const {
   };
   return concat(is_grouped() ? concat("bundle=", bundled_groups_, ',') : "",
                 "box=", windows.cells.samples, 'x', axes(windows.cells),
-                ",part=", axes(windows.part), 'x', windows.source.line_bytes / element_bytes(),
-                windows.source.route == Route::rows ? ",rows"
-                : channels_last_                    ? ""
-                                                    : concat(",vector=", windows.source.vector));
+                ",part=", axes(windows.part), 'x', windows.source.line_bytes / element_bytes());
 }
 
 }  // namespace faltung::gpu::wgmma

@@ -1,4 +1,4 @@
-// What all tilings of a problem share: its layouts, its phases, and the ways to cut it into boxes.
+// What all tilings of a problem share: its bundles, its phases, and the ways to cut it into boxes.
 #pragma once
 
 #include <functional>
@@ -13,9 +13,8 @@
 
 namespace faltung::gpu::kernels {
 
-inline std::string literal(Route route) { return concat("Route{", static_cast<int>(route), '}'); }
 FALTUNG_LITERAL(Extents, samples, axes)
-FALTUNG_LITERAL(LineTile, box, line_bytes, lines, route, amended, vector, lead, ragged)
+FALTUNG_LITERAL(LineTile, box, line_bytes, lines, amended)
 FALTUNG_LITERAL(Windows, cells, part, dilation, source)
 
 }  // namespace faltung::gpu::kernels
@@ -38,7 +37,6 @@ class Layer {
   /// Empty if the family takes it. If not, nothing else here may be used.
   [[nodiscard]] std::string refusal() const;
 
-  [[nodiscard]] bool is_channels_last() const { return channels_last_; }
   [[nodiscard]] bool is_reversed() const { return problem.pass == Pass::data; }
   [[nodiscard]] int element_bytes() const { return size_of(problem.dtype); }
   [[nodiscard]] bool is_grouped() const { return problem.groups > 1; }
@@ -55,17 +53,10 @@ class Layer {
   [[nodiscard]] int64_t all_channels(Operand operand) const {
     return problem.groups * group_channels(operand);
   }
-  /// Whether tiles of so many channels can pass the end of a bundle. If the last bundle is short,
-  /// whole tiles may lie past it.
-  [[nodiscard]] bool is_ragged(Operand operand, int tile) const {
-    return channels(operand) % tile != 0 || problem.groups % bundled_groups_ != 0;
-  }
   /// For a kernel with so many blocks of rows in each.
   [[nodiscard]] kernels::Bundle bundle(int64_t row_blocks) const {
     return {row_blocks, static_cast<int>(channels(source)), static_cast<int>(channels(target))};
   }
-  /// The longest aligned access to the rows of a channels-first tensor, in elements.
-  [[nodiscard]] int vector_of(Operand operand) const;
 
   /// Without the elements of x that a long stride passes over, unless x is written.
   [[nodiscard]] double memory_bytes() const;
@@ -91,8 +82,8 @@ class Layer {
   [[nodiscard]] double cached_bytes(Operand operand, const kernels::LineTile& tile,
                                     int64_t lines) const;
 
-  /// Calls `visit` with each box of up to so many cells, each of the parts, each width of a line
-  /// and each access that are worth an estimate. The source's `lines` are left to it.
+  /// Calls `visit` with each box of up to so many cells, each of the parts and each width of a
+  /// line that are worth an estimate. The source's `lines` are left to it.
   void for_each_windows(int most_cells, const std::vector<kernels::Extents>& parts,
                         const Recipe& wanted, const Visit<kernels::Windows>& visit) const;
 
@@ -107,19 +98,15 @@ class Layer {
  private:
   [[nodiscard]] int stride(int a) const { return static_cast<int>(problem.axes.at(a).stride); }
   [[nodiscard]] std::string groups_refusal() const;
-  [[nodiscard]] std::string layout_refusal() const;
   [[nodiscard]] std::vector<kernels::Extents> boxes_up_to(int most_cells) const;
   [[nodiscard]] std::optional<kernels::Extents> box_of_another_size(int most_cells,
                                                                     const Recipe& wanted) const;
   [[nodiscard]] std::optional<kernels::Windows> windows_of(const kernels::Extents& box,
                                                            const kernels::Extents& part) const;
-  [[nodiscard]] int longest_vector(const kernels::Windows& windows) const;
-  void for_each_access(kernels::Windows windows, const Recipe& wanted,
-                       const Visit<kernels::Windows>& visit) const;
+  void for_each_line(kernels::Windows windows, const Recipe& wanted,
+                     const Visit<kernels::Windows>& visit) const;
 
   int64_t bundled_groups_;
-  bool channels_last_;
-  bool has_aligned_rows_;  ///< Whether the TMA can read each channels-first tensor that is read.
 };
 
 }  // namespace faltung::gpu::wgmma

@@ -54,7 +54,7 @@ class LeakRepair {
         const int owner = __ffs(static_cast<int>(owners)) - 1;
         const unsigned wanted = __shfl_sync(~0U, undecided, owner);
         Origin cell = origin;
-        move_to_column(cell, 2 * (thread() / 32 * 32 + owner) + e);
+        block_.move_to_cell(cell, 2 * (thread() / 32 * 32 + owner) + e);
 #pragma unroll 1
         for (cell.channel += thread() % 32; cell.channel < end; cell.channel += 32) {
           if ((wanted >> (cell.channel / width - first_group) & 1) != 0) write_directly(cell);
@@ -71,14 +71,8 @@ class LeakRepair {
 
   static unsigned thread() { return fresh_thread_index() % unsigned{kWarpgroupThreads}; }
 
-  /// False if the column is no cell of the target.
-  bool move_to_column(Origin& origin, unsigned column) const {
-    constexpr Windows w = kConfig.windows;
-    return block_.move_to_cell(origin, w.source.channels_last() ? column : w.cell_at(column));
-  }
-
   unsigned groups_without_nan(Origin cell, unsigned column, int first_group, int groups) const {
-    if (!move_to_column(cell, column)) return 0;
+    if (!block_.move_to_cell(cell, column)) return 0;
     const DeviceProblem& p = block_.arguments.problem;
     const Long at[3] = {cell.at[0], cell.at[1], cell.at[2]};
     bool empty = true;

@@ -9,13 +9,6 @@ namespace faltung::gpu::kernels {
 /// A bit for each lane of the warp that meets the condition.
 inline unsigned lanes_with(bool condition) { return __ballot_sync(~0U, condition); }
 
-/// Fills each half of a word with the top bit of one byte: of `low` and of `high`.
-inline unsigned spread_signs(unsigned low, unsigned high, int byte) {
-  unsigned word;
-  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(word) : "r"(low), "r"(high), "r"(0xcc88 + byte * 0x1111));
-  return word;
-}
-
 /// Barriers for the threads of one warpgroup. The block's own has the number zero.
 inline void await_warpgroup(int warpgroup) {
   asm volatile("bar.sync %0, 128;" ::"r"(warpgroup + 1) : "memory");

@@ -6,8 +6,7 @@
 
 #include "backends/gpu/device/pipeline.cuh"
 #include "backends/gpu/families/gemm_wgmma/amender.cuh"
-#include "backends/gpu/families/gemm_wgmma/line_loader.cuh"
-#include "backends/gpu/families/gemm_wgmma/row_ring.cuh"
+#include "backends/gpu/families/gemm_wgmma/ptx.cuh"
 
 namespace faltung::gpu::kernels {
 
@@ -30,14 +29,11 @@ class WgmmaWeightGrad {
   void prepare() const {
     constexpr WgmmaGradConfig g = kConfig;
     if (threadIdx.x == 0) {
-      if constexpr (kRoute != Route::registers) {
-        prefetch_map(arguments_.source_map);
-        prefetch_map(arguments_.target_map);
-      }
-      if constexpr (kRoute == Route::rows) Rows::prepare();
+      prefetch_map(arguments_.source_map);
+      prefetch_map(arguments_.target_map);
       if constexpr (kSource.amended) Landed::prepare(1, 1);
       // One lane of each warp releases a stage.
-      State::prepare(kSource.is_direct() ? 1 : 32 * kFillingWarps, 4 * g.pipeline.consumers);
+      State::prepare(kSource.amended ? 32 * kAmendingWarps : 1, 4 * g.pipeline.consumers);
     }
     // The lines that round a box up to whole steps are never written again.
     if (2 * kGroupLines * kSteps > g.windows.cells.count()) set(tiles(), kOnesStart, 0);
@@ -46,10 +42,10 @@ class WgmmaWeightGrad {
 
   void produce(int /*producer*/) const {
     const int thread = threadIdx.x % kWarpgroupThreads;
-    if (same_in_warp(thread / 32) < 4 - kFillingWarps) {
+    if (same_in_warp(thread / 32) < 4 - kAmendingWarps) {
       if (thread == 0) copy_boxes();
-    } else {
-      fill_boxes();
+    } else if constexpr (kSource.amended) {
+      amend_boxes();
     }
     launch_dependents();
   }
@@ -92,8 +88,7 @@ class WgmmaWeightGrad {
   using State = PipelineState<kConfig.pipeline.stages>;
   using Landed = Landing<kConfig.pipeline.stages>;
   static constexpr LineTile kSource = kConfig.windows.source;
-  static constexpr Route kRoute = kSource.route;
-  static constexpr int kFillingWarps = kConfig.filling_warps();
+  static constexpr int kAmendingWarps = WgmmaGradConfig::kAmendingWarps;
   static constexpr int kMatrices = kConfig.pipeline.matrices;
   static constexpr int kColumns = kConfig.columns();
   static constexpr int kPanels = kConfig.panels();
@@ -103,19 +98,10 @@ class WgmmaWeightGrad {
   static constexpr int kMatrixBytes = kConfig.target.bytes();
   static constexpr int kOnesStart = kConfig.pipeline.stages * kStageBytes;
   static constexpr int kRowGroupBytes = kGroupLines * kLongestLine;
-  using Rows = RowRing<T, kConfig.row_stages, kConfig.rows_start(), kConfig.row_stage_bytes(),
-                       kFillingWarps>;
   // Panels overlap, which memcheck does not know, so it cannot check what a product reads.
   static_assert(kConfig.panel_start(kConfig.k_tiles* kConfig.windows.part.count() - 1) +
                     kConfig.group_start(2 * kSteps - 1) + kGroupLines * kSource.line_bytes <=
                 kStageBytes);
-
-  /// Lets a function take a tile's layout as a constant.
-  template <bool kIsSource>
-  struct Side {
-    static constexpr LineTile kTile = kIsSource ? kSource : kConfig.target;
-    static constexpr bool kIsX = kIsSource;
-  };
 
   static char* stage_of(const State& state) { return tiles() + state.stage() * kStageBytes; }
 
@@ -126,14 +112,12 @@ class WgmmaWeightGrad {
     }
   }
 
-  /// The channel of x, or of y, at which the block's bundle ends.
-  int bundle_end(bool of_x) const {
+  /// The filter at which the block's bundle ends.
+  int bundle_end() const {
     const DeviceProblem& p = arguments_.problem;
-    const auto own = static_cast<int>(of_x ? p.in_channels : p.out_channels);
+    const auto own = static_cast<int>(p.out_channels);
     if constexpr (!kConfig.grouped) return own;
-    const Bundle& bundle = arguments_.bundle;
-    return min((bundle_ + 1) * (of_x ? bundle.source_channels : bundle.target_channels),
-               static_cast<int>(p.groups) * own);
+    return min((bundle_ + 1) * arguments_.bundle.target_channels, static_cast<int>(p.groups) * own);
   }
 
   Origin first_cell(int job) const {
@@ -154,8 +138,8 @@ class WgmmaWeightGrad {
     return first;
   }
 
-  /// Calls `visit(side, origin, start in the stage, index)` for each box of each job, and then
-  /// `finish(index)` for the job. The index counts the block's jobs.
+  /// Calls `visit(whether it is of x, origin, start in the stage, index)` for each box of each job,
+  /// and then `finish(index)` for the job. The index counts the block's jobs.
   template <class Visit, class Finish>
   void for_each_box(const Visit& visit, const Finish& finish) const {
     constexpr WgmmaGradConfig g = kConfig;
@@ -167,7 +151,7 @@ class WgmmaWeightGrad {
 #pragma unroll 1
       for (int m = 0; m < g.row_matrices(); ++m) {
         cell.channel = first_row_ + m * kWarpgroupRows;
-        visit(Side<false>(), cell, m * kMatrixBytes, index);
+        visit(false, cell, m * kMatrixBytes, index);
       }
 #pragma unroll 1
       for (int i = 0; i < g.k_tiles; ++i) {
@@ -180,7 +164,7 @@ class WgmmaWeightGrad {
           origin.at[a] = cell.at[a] * static_cast<int>(p.axes[a].stride) +
                          origin.at[a] * g.windows.dilation[a] - static_cast<int>(p.axes[a].pad);
         }
-        visit(Side<true>(), origin, g.source_start(i), index);
+        visit(true, origin, g.source_start(i), index);
       }
       finish(index);
     }
@@ -190,54 +174,28 @@ class WgmmaWeightGrad {
   void copy_boxes() const {
     constexpr int kBytes =
         kConfig.row_matrices() * kConfig.target.box_bytes() + kConfig.k_tiles * kSource.box_bytes();
-    unsigned boxes = 0;
     for_each_box(
-        [&]<class S>(S, const Origin& origin, int start, unsigned index) {
+        [&](bool of_x, const Origin& origin, int start, unsigned index) {
           const State state(index);
-          const TensorMap& map = S::kIsX ? arguments_.source_map : arguments_.target_map;
-          if constexpr (kRoute == Route::rows) {
-            Rows::template load<S::kTile>(boxes++, map, origin);
-          } else {
-            Barrier* const landed = kSource.amended ? Landed(index).full() : state.full();
-            if (start == 0) state.producer_acquire(), arrive_expecting(landed, kBytes);
-            load_box(stage_of(state) + start, map, origin, landed);
-          }
+          Barrier* const landed = kSource.amended ? Landed(index).full() : state.full();
+          if (start == 0) state.producer_acquire(), arrive_expecting(landed, kBytes);
+          load_box(stage_of(state) + start, of_x ? arguments_.source_map : arguments_.target_map,
+                   origin, landed);
         },
         [](unsigned /*index*/) {});
   }
 
-  void fill_boxes() const {
-    if constexpr (!kSource.is_direct()) {
-      const DeviceProblem& p = arguments_.problem;
-      unsigned boxes = 0;
-      for_each_box(
-          [&]<class S>(S, const Origin& origin, int start, unsigned index) {
-            const State state(index);
-            const auto acquire = [&] {
-              if (start == 0) state.producer_acquire();
-            };
-            const unsigned thread =
-                fresh_thread_index() % unsigned{kWarpgroupThreads} - 32 * (4 - kFillingWarps);
-            if constexpr (kSource.amended) {
-              if constexpr (S::kIsX) {
-                Amender<T, kSource, kFillingWarps, false>(pointers_, p, arguments_.source, origin,
-                                                          thread)
-                    .amend(stage_of(state) + start, [&] { Landed(index).consumer_wait(); });
-              }
-            } else if constexpr (kRoute == Route::rows) {
-              acquire();
-              Rows::template transpose<S::kTile>(boxes++, stage_of(state) + start, thread);
-            } else {
-              LineLoader<T, S::kTile, kFillingWarps, kConfig.pipeline.held_words,
-                         kHasBorders && S::kIsX>(S::kIsX ? pointers_.x : pointers_.y,
-                                                 S::kIsX ? arguments_.source : arguments_.target,
-                                                 static_cast<int>(p.batch), bundle_end(S::kIsX),
-                                                 origin, thread)
-                  .fill(stage_of(state) + start, acquire);
-            }
-          },
-          [](unsigned index) { State(index).template producer_commit<false>(); });
-    }
+  void amend_boxes() const {
+    for_each_box(
+        [&](bool of_x, const Origin& origin, int start, unsigned index) {
+          if (!of_x) return;
+          const unsigned thread =
+              fresh_thread_index() % unsigned{kWarpgroupThreads} - 32 * (4 - kAmendingWarps);
+          Amender<T, kSource, kAmendingWarps, false>(pointers_, arguments_.problem,
+                                                     arguments_.source, origin, thread)
+              .amend(stage_of(State(index)) + start, [&] { Landed(index).consumer_wait(); });
+        },
+        [](unsigned index) { State(index).template producer_commit<false>(); });
   }
 
   // The addresses of these three are in chunks.
@@ -306,7 +264,7 @@ class WgmmaWeightGrad {
       for (int half = 0; half < 2 * kMatrices; ++half) {
         const int filter = row + half / 2 * kWarpgroupRows + half % 2 * 8;
         const int start = first.channel - skipped[half];
-        const int left = exists && filter < bundle_end(false) ? channels - start : 0;
+        const int left = exists && filter < bundle_end() ? channels - start : 0;
         float* const to = partials() + filter * row_size + tap * channels + start + column;
 #pragma unroll
         for (int i = 0; i < kPanelColumns; i += 8) {
@@ -323,8 +281,7 @@ class WgmmaWeightGrad {
 #pragma unroll
     for (int half = 0; half < 2 * kMatrices; ++half) {
       const int filter = row + half / 2 * kWarpgroupRows + half % 2 * 8;
-      if (filter < bundle_end(false))
-        partials()[p.weights() + filter] = sums[half / 2][half % 2 * 2];
+      if (filter < bundle_end()) partials()[p.weights() + filter] = sums[half / 2][half % 2 * 2];
     }
   }
 

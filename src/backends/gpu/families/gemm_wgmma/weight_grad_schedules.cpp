@@ -1,16 +1,15 @@
 // The schedules and programs of the weight pass.
 #include <algorithm>
 
-#include "backends/gpu/codegen/split_k.hpp"
 #include "backends/gpu/codegen/wgmma_text.hpp"
 #include "backends/gpu/families/gemm_wgmma/schedules.hpp"
+#include "backends/gpu/families/gemm_wgmma/weights.hpp"
 #include "backends/gpu/model/even_sizes.hpp"
 #include "problem/accuracy.hpp"
 
 namespace faltung::gpu::kernels {
 
-FALTUNG_LITERAL(WgmmaGradConfig, pipeline, windows, target, k_tiles, shares_panels, bias,
-                row_stages, grouped)
+FALTUNG_LITERAL(WgmmaGradConfig, pipeline, windows, target, k_tiles, shares_panels, bias, grouped)
 
 }  // namespace faltung::gpu::kernels
 
@@ -20,10 +19,8 @@ namespace {
 using kernels::Extents;
 using kernels::kGroupLines;
 using kernels::kWarpgroupRows;
-using kernels::Route;
 using kernels::WgmmaGradConfig;
 
-constexpr int kRun = kernels::WeightRunsArguments::kRun;
 constexpr int kMostCells = 512;
 constexpr int kMostKTiles = 12;
 constexpr int kLongestRun = 12;
@@ -44,7 +41,6 @@ constexpr std::array<Team, 7> kTeams{{{1, 1, false},
 
 /// Up to three warpgroups start with 168 registers each, and four with 128.
 constexpr int most_sums(int consumers) { return consumers < 3 ? 128 : 96; }
-constexpr int held_words(int consumers) { return consumers < 3 ? 104 : 72; }
 
 /// A part has a run of taps along one axis, and perhaps all of a short axis before it. The last
 /// part along an axis may pass the filter's end.
@@ -53,7 +49,7 @@ std::vector<Extents> parts_of(const Layer& layer) {
   for (int a = 0; a < 3; ++a) {
     const int64_t kernel = layer.problem.axes.at(a).kernel;
     std::set<int> runs = even_sizes(kernel, {3, 4, 6, 8, kLongestRun});
-    // A whole filter's boxes all start alike within an access, and consumers share it evenly.
+    // Consumers can share a whole filter evenly.
     for (const int consumers : {2, 3}) {
       if (kernel > 4 && kernel < kLongestRun)
         runs.insert(static_cast<int>(round_up(kernel, consumers)));
@@ -86,28 +82,17 @@ int64_t row_blocks(const Layer& layer, const WgmmaGradConfig& config) {
   return ceil_div(layer.channels(Operand::y), int64_t{config.row_matrices()} * kWarpgroupRows);
 }
 
-int64_t split_size(const Layer& layer) {
-  return view(layer.problem, Operand::w).elements() + view(layer.problem, Operand::bias).elements();
-}
-
 /// Returns false if some group of cells does not lie together in the source.
-bool lay_out_lines(const Layer& layer, WgmmaGradConfig& config) {
+bool lay_out_lines(WgmmaGradConfig& config) {
   kernels::Windows& windows = config.windows;
   kernels::LineTile& source = windows.source;
   const int cells = windows.cells.count();
   const int width = windows.cells.axes[kWidth];
   config.target = {.box = windows.cells,
-                   .lines = static_cast<int>(round_up(cells, int64_t{2} * kGroupLines)),
-                   .route = source.route};
-  if (!source.channels_last()) {
-    config.target.vector =
-        dividing_power_of_two(layer.boxes(windows.cells, kWidth) > 1 ? width : 0,
-                              std::min(layer.vector_of(Operand::y), std::max(source.vector, 2)));
-  }
+                   .lines = static_cast<int>(round_up(cells, int64_t{2} * kGroupLines))};
   const int last_group = config.group_start(2 * config.steps() - 1) / source.line_bytes;
   source.lines = std::max(source.box.count(),
                           last_group + kGroupLines + windows.tap_line(windows.part.count() - 1));
-  if (source.route == Route::rows && config.target.vector < source.vector) return false;
   return width % kGroupLines == 0 || windows.cell_line(cells - 1) == cells - 1;
 }
 
@@ -127,27 +112,14 @@ bool has_even_panels(const WgmmaGradConfig& config) {
 /// Returns false if shared memory does not hold two stages.
 bool share_memory(WgmmaGradConfig& config, const Hardware& hardware) {
   int& stages = config.pipeline.stages;
-  stages = config.row_stages = 0;
-  const auto fitting = [&](int bytes) {
-    return (bytes - config.shared_bytes()) / config.stage_bytes();
-  };
-  const int most = fitting(hardware.shared_bytes);
-  if (most < 2) return false;
-  switch (config.target.route) {
-    case Route::tma: stages = std::min(most, kernels::kMaxStages); return true;
-    case Route::registers: stages = std::clamp(fitting(kRoomySharedBytes), 2, 3); return true;
-    case Route::rows: break;
-  }
-  stages = 2;
-  config.row_stages =
-      std::min((hardware.shared_bytes - config.shared_bytes()) / config.row_stage_bytes(),
-               kernels::kMaxStages);
-  return config.row_stages >= 2;
+  stages = 0;
+  stages = std::min((hardware.shared_bytes - config.shared_bytes()) / config.stage_bytes(),
+                    kernels::kMaxStages);
+  return stages >= 2;
 }
 
 /// Adds what one job does.
-void count(const Layer& layer, const WgmmaGradConfig& config, const Hardware& hardware,
-           Counts& counts) {
+void count(const Layer& layer, const WgmmaGradConfig& config, Counts& counts) {
   const kernels::PipelineConfig& pipeline = config.pipeline;
   const kernels::LineTile& source = config.windows.source;
   const double source_bytes = layer.cached_bytes(Operand::x, source, layer.channel_blocks(source));
@@ -159,24 +131,10 @@ void count(const Layer& layer, const WgmmaGradConfig& config, const Hardware& ha
                           static_cast<double>(row_blocks(layer, config));
   counts.groups = 2;
   counts.first_bytes = config.stage_bytes();
-  const int warps = config.filling_warps();
-  if (source.route == Route::rows) {
-    counts.add_rows(config.row_matrices(), config.target, target_bytes, warps);
-    counts.add_rows(config.k_tiles, source, source_bytes, warps);
-    counts.source_waits = counts.transposed_boxes / (config.row_stages - 1);
-    return;
-  }
-  if (source.route == Route::tma) {
-    counts.add_copies(config.row_matrices(), config.target, target_bytes);
-    counts.add_copies(config.k_tiles, source, source_bytes);
-    counts.add_amendments(config.k_tiles, source, layer.problem, warps);
-    counts.source_waits = 1.0 / (pipeline.stages - 1);
-    return;
-  }
-  const int cache = cache_bytes(config.shared_bytes(), hardware);
-  counts.add_fills(config.row_matrices(), config.target, target_bytes, warps, pipeline.held_words,
-                   2, cache);
-  counts.add_fills(config.k_tiles, source, source_bytes, warps, pipeline.held_words, 2, cache);
+  counts.add_copies(config.row_matrices(), config.target, target_bytes);
+  counts.add_copies(config.k_tiles, source, source_bytes);
+  counts.add_amendments(config.k_tiles, source, layer.problem, WgmmaGradConfig::kAmendingWarps);
+  counts.source_waits = 1.0 / (pipeline.stages - 1);
 }
 
 /// Splits the jobs among as many blocks as run at once, or more if the sums would be too long.
@@ -200,31 +158,10 @@ bool split_jobs(const Layer& layer, GradSchedule& schedule, const Hardware& hard
 
 }  // namespace
 
-Launch reduction(const Layer& layer, int64_t splits) {
-  constexpr int kThreads = kernels::kSplitKThreads;
-  const Layout& w = layer.problem.w;
-  kernels::WeightRunsArguments arguments = weight_runs(layer, kRun);
-  arguments.splits = static_cast<int>(splits);
-  arguments.split_size = split_size(layer);
-  arguments.lanes = split_k_lanes(arguments.split_size / kRun, splits);
-  const bool in_packs = w.channel == 1 && (w.outer | w.spatial[0] | w.spatial[1] | w.spatial[2] |
-                                           w.alignment / layer.element_bytes()) %
-                                                  kRun ==
-                                              0;
-  return {.source =
-              instantiate({"families/gemm_wgmma/weights.cuh", "wgmma_reduce", "WeightRunsArguments",
-                           layer.problem.dtype, kernels::literal(in_packs)}),
-          .blocks = ceil_div(arguments.split_size / kRun, kThreads / arguments.lanes),
-          .threads = kThreads,
-          .shared_bytes = kernels::kResolverBytes + kRun * kThreads * sum_size(layer.problem.dtype),
-          .arguments = as_bytes(arguments),
-          .waits_itself = true};
-}
-
 void for_each_schedule(const Layer& layer, const Hardware& hardware, const Recipe& wanted,
                        const Visit<GradSchedule>& visit) {
   const Problem& problem = layer.problem;
-  const auto weights = static_cast<double>(split_size(layer));
+  const auto weights = static_cast<double>(split_size(problem));
   const Counts once{.hides_stores = true,
                     .memory_bytes = layer.memory_bytes(),
                     .partial_bytes = weights * sizeof(float),
@@ -235,22 +172,17 @@ void for_each_schedule(const Layer& layer, const Hardware& hardware, const Recip
 
   layer.for_each_windows(kMostCells, parts_of(layer), wanted, [&](const kernels::Windows& windows) {
     config.windows = windows;
-    if (!lay_out_lines(layer, config)) return;
+    if (!lay_out_lines(config)) return;
     const int64_t k_tiles = all_k_tiles(layer, windows);
     const int columns = windows.part.count() * windows.source.line_bytes / 2;
     for (const auto& [consumers, matrices, shares_panels] : kTeams) {
-      config.pipeline = {.wgmma = true,
-                         .consumers = consumers,
-                         .matrices = matrices,
-                         .held_words = held_words(consumers)};
+      config.pipeline = {.wgmma = true, .consumers = consumers, .matrices = matrices};
       config.shares_panels = shares_panels;
       const int rows = config.row_matrices() * kWarpgroupRows;
       if (rows >= 2 * round_up(layer.channels(Operand::y), kWarpgroupRows) ||
           !wanted.allows("tile", rows, 1) || !wanted.allows("consumers", consumers)) {
         continue;
       }
-      config.target.ragged =
-          config.target.route == Route::registers && layer.is_ragged(Operand::y, rows);
       const int room = 2 * most_sums(consumers) / matrices * (shares_panels ? consumers : 1);
       const int most = std::min(room / columns, kMostKTiles);
       for (const int share : even_sizes(k_tiles, {most, 3 * most / 4, most / 2})) {
@@ -261,7 +193,7 @@ void for_each_schedule(const Layer& layer, const Hardware& hardware, const Recip
         }
         schedule.counts = once;
         if (!split_jobs(layer, schedule, hardware)) continue;
-        count(layer, config, hardware, schedule.counts);
+        count(layer, config, schedule.counts);
         schedule.seconds = seconds(schedule.counts, hardware);
         visit(schedule);
       }
@@ -283,7 +215,7 @@ Program program_of(const Layer& layer, const GradSchedule& schedule) {
                                         .k_tiles = static_cast<int>(k_tiles),
                                         .jobs = static_cast<int>(layer.jobs(windows.cells)),
                                         .splits = static_cast<int>(schedule.splits),
-                                        .split_size = split_size(layer),
+                                        .split_size = split_size(problem),
                                         .bundle = layer.bundle(row_blocks(layer, config))};
   for (int a = 0; a < 3; ++a) {
     arguments.boxes[a] = layer.boxes(windows.cells, a);
@@ -297,20 +229,19 @@ Program program_of(const Layer& layer, const GradSchedule& schedule) {
       .threads = config.pipeline.threads(),
       .shared_bytes = config.shared_bytes(),
       .arguments = as_bytes(arguments)};
-  product.source.text.insert(0, product_in_shared_memory(problem.dtype, config.columns(), true, true));
+  product.source.text.insert(0,
+                             product_in_shared_memory(problem.dtype, config.columns(), true, true));
   if (config.bias)
     product.source.text.insert(0, product_in_shared_memory(problem.dtype, kGroupLines, true, true));
-  if (windows.source.route != Route::registers) {
-    product.mappings = {layer.mapping(Operand::x, windows.source),
-                        layer.mapping(Operand::y, config.target)};
-  }
+  product.mappings = {layer.mapping(Operand::x, windows.source),
+                      layer.mapping(Operand::y, config.target)};
   const int columns = config.columns() * (config.shares_panels ? config.pipeline.consumers : 1);
   return {
       .options = concat(layer.options_of(windows), ",tile=", config.row_matrices() * kWarpgroupRows,
                         'x', columns, ",consumers=", config.pipeline.consumers,
                         config.shares_panels ? ",abreast" : ""),
       .cost = schedule.seconds,
-      .launches = {product, reduction(layer, schedule.splits)},
+      .launches = {product, reduction(problem, schedule.splits)},
       .workspace_size = schedule.splits * arguments.split_size * sizeof(float)};
 }
 

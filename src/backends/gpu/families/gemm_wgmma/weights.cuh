@@ -56,10 +56,7 @@ void wgmma_pack(const Pointers& pointers, const WeightRunsArguments& arguments) 
   const Long stride = arguments.reversed ? p.w.outer : p.w.channel;
   float values[kRun];
 #pragma unroll
-  for (int i = 0; i < kRun; ++i) {
-    values[i] = within(term + i, terms) ? read(first + i * stride) : 0;
-    if constexpr (sizeof(T) == 4) values[i] = __uint_as_float(round_to_tf32(values[i]));
-  }
+  for (int i = 0; i < kRun; ++i) values[i] = within(term + i, terms) ? read(first + i * stride) : 0;
   Pack<T, kRun>::of(values).store(static_cast<T*>(pointers.workspace) + run.offset);
 }
 
@@ -79,16 +76,18 @@ void wgmma_reduce(const Pointers& pointers, const WeightRunsArguments& arguments
   grid_dependency_wait();
   const float* const partials =
       static_cast<const float*>(pointers.workspace) + (is_weight ? run.offset : index * kRun);
-  const auto own = SplitSums<float, kRun>::of_lane(partials, arguments.split_size,
-                                                   exists ? arguments.splits : 0, lane, arguments.lanes);
-  const auto sums = add_up_lanes<T>(pointers, p, own, lane, arguments.lanes, is_weight,
-                                    [&] { return WeightRun{run.first(arguments), /*along_inputs=*/true}; });
+  const auto own = SplitSums<float, kRun>::of_lane(
+      partials, arguments.split_size, exists ? arguments.splits : 0, lane, arguments.lanes);
+  const auto sums = add_up_lanes<T>(pointers, p, own, lane, arguments.lanes, is_weight, [&] {
+    return WeightRun{run.first(arguments), /*along_inputs=*/true};
+  });
   if (lane != 0 || !exists) return;
 
   T* const first = is_weight ? run.first(arguments).template address<T>(pointers, p)
                              : static_cast<T*>(pointers.bias) +
                                    (index - arguments.threads) * kRun * p.epilogue.bias_stride;
-  if (kInPacks && is_weight && !p.epilogue.accumulate) return Pack<T, kRun>::of(sums.words).store(first);
+  if (kInPacks && is_weight && !p.epilogue.accumulate)
+    return Pack<T, kRun>::of(sums.words).store(first);
   const Long stride = is_weight ? p.w.channel : p.epilogue.bias_stride;
 #pragma unroll
   for (int i = 0; i < kRun; ++i) write_gradient(first + i * stride, sums[i], p.epilogue.accumulate);
