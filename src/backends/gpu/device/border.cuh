@@ -14,6 +14,8 @@ constexpr BorderAxis border_of(int axis) {
 }
 constexpr bool has_border(int axis) { return border_of(axis).kind != Border::zeros; }
 
+inline constexpr bool kHasBorders = has_border(0) || has_border(1) || has_border(2);
+
 /// Where to read for a position, or for an aligned run of kRun columns. That may lie outside. A
 /// run that is reflected or replicated is read from the nearest inside, and then goes through
 /// `as_border`.

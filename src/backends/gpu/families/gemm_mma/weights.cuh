@@ -219,7 +219,8 @@ void unpack_gradient(const Pointers& pointers, const GemmWeightsArguments& argum
   float sums[kLongestRun] = {};
   if (count > 0) terms.add_to(sums, static_cast<const float*>(pointers.workspace), lane);
 
-  // The first lane collects the others' sums, and writes all but the NaNs that are in doubt.
+  // Each of the first lanes collects all parts of a weight, and writes it unless it is a NaN that
+  // is in doubt.
   auto* const collected = reinterpret_cast<float*>(shared_memory() + kResolverBytes) + threadIdx.x;
 #pragma unroll
   for (int i = 0; i < kLongestRun; ++i) collected[i * blockDim.x] = sums[i];
@@ -229,11 +230,12 @@ void unpack_gradient(const Pointers& pointers, const GemmWeightsArguments& argum
   const Long stride = run.along_inputs ? p.w.channel : p.w.outer;
   unsigned suspects = 0;
 #pragma unroll 1
-  for (int i = 0; lane == 0 && i < count; ++i) {
+  for (int i = lane; i < count; i += arguments.lanes) {
     float sum = 0;
     float known = 0;  // Without the parts that are NaN.
+#pragma unroll 8
     for (int other = 0; other < arguments.lanes; ++other) {
-      const float part = collected[i * blockDim.x + other * per_block];
+      const float part = (collected + i * blockDim.x)[(other - lane) * per_block];
       sum += part;
       known += part == part ? part : 0;
     }

@@ -35,20 +35,31 @@ struct Edges {
   }
 };
 
+/// In bytes. A row's channels lie together by rows, and a channel's rows by runs.
+struct Pitches {
+  int channel = 0;
+  int row = 0;
+};
+
 /// Rows of a tensor in shared memory.
 struct RowTile {
   RowRoute route = RowRoute::rows;
   int channels = 0;
   int rows = 0;  ///< Zero by runs.
-  /// In bytes. A row's channels lie together by rows, and a channel's rows by runs.
-  int channel_pitch = 0;
-  int row_pitch = 0;
+  Pitches pitches;
   int access_bytes = 4;  ///< Of a consumer's loads.
   Edges row_edges, column_edges;
 
   [[nodiscard]] constexpr int bytes() const {
-    const int used = route == RowRoute::rows ? rows * row_pitch : channels * channel_pitch;
+    const int used = route == RowRoute::rows ? rows * pitches.row : channels * pitches.channel;
     return (used + kLongestLine - 1) / kLongestLine * kLongestLine;
+  }
+  /// By runs the pitches follow the size of a plane, and so come with the arguments. A kernel is
+  /// compiled without them, and then serves other sizes too.
+  [[nodiscard]] constexpr RowTile with(const Pitches& given) const {
+    RowTile tile = *this;
+    if (route == RowRoute::runs) tile.pitches = given;
+    return tile;
   }
 };
 
@@ -122,15 +133,16 @@ struct PlanarConfig {
   [[nodiscard]] constexpr int weight_bytes() const {
     return steps * height.taps * width.taps * tap_bytes();
   }
-  [[nodiscard]] constexpr int sources_start() const {
+  /// Shared memory holds the weights, the biases and the sources.
+  [[nodiscard]] constexpr int biases_start() const {
     const int resident = pipeline.resident_k_tiles;
     return (resident > 0 ? resident : pipeline.stages) * weight_bytes();
   }
-  [[nodiscard]] constexpr int biases_start() const {
-    return sources_start() + pipeline.stages * source.bytes();
+  [[nodiscard]] constexpr int sources_start() const {
+    return biases_start() + (4 * columns + kLongestLine - 1) / kLongestLine * kLongestLine;
   }
   [[nodiscard]] constexpr int shared_bytes() const {
-    return kWgmmaSpareBytes + biases_start() + 4 * columns;
+    return kWgmmaSpareBytes + sources_start() + pipeline.stages * source.bytes();
   }
 };
 
@@ -162,23 +174,23 @@ struct PlanarGradConfig {
     return source.channels / kWarpChannels * filter_rows * parts;
   }
   [[nodiscard]] constexpr int target_bytes() const { return lines * columns * line_bytes; }
-  [[nodiscard]] constexpr int stage_bytes() const {
-    return (target_bytes() + source.bytes() + kTileAlignment - 1) / kTileAlignment * kTileAlignment;
+  [[nodiscard]] constexpr int stage_bytes(const Pitches& pitches) const {
+    const int used = target_bytes() + source.with(pitches).bytes();
+    return (used + kTileAlignment - 1) / kTileAlignment * kTileAlignment;
   }
   /// The bias gradient is a product of y, as its rows, with a tile of ones. Each consumer has so
   /// many matrices of those.
   [[nodiscard]] constexpr int bias_matrices() const {
     return (columns - 1) / (kWarpgroupRows * pipeline.consumers) + 1;
   }
-  [[nodiscard]] constexpr int ones_start() const { return pipeline.stages * stage_bytes(); }
+  /// The stages follow those ones.
+  [[nodiscard]] constexpr int stages_start() const { return bias ? kTileAlignment : 0; }
   /// The last matrix of y may reach past the last stage.
   [[nodiscard]] constexpr int shared_bytes() const {
     const int past =
         (kWarpgroupRows - 1 - (columns - 1) % kWarpgroupRows) * line_bytes - source.bytes();
-    return kWgmmaSpareBytes + ones_start() +
-           (!bias                   ? 0
-            : past > kTileAlignment ? past
-                                    : kTileAlignment);
+    return kWgmmaSpareBytes + stages_start() + pipeline.stages * stage_bytes(source.pitches) +
+           (bias && past > 0 ? past : 0);
   }
 };
 
@@ -205,6 +217,7 @@ struct PlanarArguments {
   FastDivmod panel_rows;
   /// By runs: from one panel to the next in shared memory, and from a window's start to its end.
   int panel_bytes, window_bytes;
+  Pitches pitches;
   int parts;
   int source_channels, target_channels;  ///< Of a group.
   int channel_blocks;
@@ -235,6 +248,7 @@ struct PlanarGradArguments {
   DeviceProblem problem;
   TensorRef source;
   int window_bytes;  ///< By runs, from the start of what a box meets to its end.
+  Pitches pitches;
   FastDivmod boxes[3];
   FastDivmod parts[3];  ///< Of the filter, among blocks.
   FastDivmod channel_blocks, column_blocks, groups;

@@ -67,7 +67,7 @@ class PlanarForward {
         const unsigned thread = fresh_thread_index();
         PlanarWindow window =
             block_.window_of(job, part, block_.place_of(job.first_tile + thread / 4));
-        window.start += thread % 4 * kSource.channel_pitch;
+        window.start += thread % 4 * block_.source().pitches.channel;
 #pragma unroll 1
         for (int i = 0; i < block_.arguments.channel_blocks; ++i) {
           const State state(index++);
@@ -110,10 +110,9 @@ class PlanarForward {
     int channels;        ///< That the source has from the k-tile's first on.
   };
 
-  static char* source_of(const State& state) {
+  char* source_of(const State& state) const {
     constexpr int kStart = kConfig.sources_start();
-    constexpr int kBytes = kSource.bytes();
-    return tiles() + kStart + state.stage() * kBytes;
+    return tiles() + kStart + state.stage() * block_.source().bytes();
   }
   static int slot_of(const State& state, int k_tile) { return kResident ? k_tile : state.stage(); }
 
@@ -139,6 +138,7 @@ class PlanarForward {
   void multiply(const KTile& k, PlanarSums<kConfig>& sums) const {
     constexpr PlanarConfig c = kConfig;
     constexpr int kRows = c.height.reach();
+    const Pitches pitches = block_.source().pitches;
 #pragma unroll
     for (int i = 0; i < c.steps * kRows; ++i) {
       const int step = i / kRows;
@@ -148,7 +148,7 @@ class PlanarForward {
 #pragma unroll
       for (int j = 0; j < kLaneChannels; ++j) {
         const int channel = 4 * (step * kLaneChannels + j);
-        windows[j] = Window(k.source + channel * kSource.channel_pitch + row * kSource.row_pitch);
+        windows[j] = Window(k.source + channel * pitches.channel + row * pitches.row);
       }
 #pragma unroll
       for (int tap = 0; tap < c.width.taps; tap += c.taps_at_once)

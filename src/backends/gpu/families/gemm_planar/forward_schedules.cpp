@@ -458,6 +458,7 @@ kernels::PlanarArguments arguments_of(const Problem& problem, const ForwardSched
           .panel_rows = panels.rows(),
           .panel_bytes = by_runs ? static_cast<int>(panels.pitch(source, size) * size) : 0,
           .window_bytes = by_runs ? static_cast<int>(panels.window(source) * size) : 0,
+          .pitches = config.source.pitches,
           .parts = static_cast<int>(taps(problem) / config.height.taps / config.width.taps),
           .source_channels = static_cast<int>(source_channels(problem)),
           .target_channels = static_cast<int>(target_channels(problem)),
@@ -543,7 +544,7 @@ Program program_of(const Problem& problem, const ForwardSchedule& schedule) {
   const kernels::PlanarArguments arguments = arguments_of(problem, schedule);
   Launch product{.source = instantiate({"families/gemm_planar/forward.cuh", "planar_forward",
                                         "__grid_constant__ PlanarArguments", problem.dtype,
-                                        literal(config), config.pipeline.threads()}),
+                                        compiled_literal(config), config.pipeline.threads()}),
                  .blocks = schedule.splits * problem.groups * arguments.column_blocks.value,
                  .threads = config.pipeline.threads(),
                  .shared_bytes = config.shared_bytes(),

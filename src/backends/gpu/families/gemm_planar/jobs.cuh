@@ -49,6 +49,10 @@ class PlanarJobs {
   /// The channel at which the block's group ends.
   int target_end() const { return (group_ + 1) * arguments.target_channels; }
 
+  RowTile source() const {
+    constexpr RowTile tile = kSource;
+    return tile.with(arguments.pitches);
+  }
   Epilogue<T> epilogue() const {
     return {pointers, arguments.problem.epilogue, kConfig.accumulate};
   }
@@ -107,7 +111,7 @@ class PlanarJobs {
   PlanarWindow window_of(const PlanarJob& job, const PlanarPart& part,
                          const PanelTile& place) const {
     if constexpr (kSource.route == RowRoute::rows) {
-      return {(row_of(place) - row_of(job.first)) * kSource.row_pitch +
+      return {(row_of(place) - row_of(job.first)) * kSource.pitches.row +
               place.column * kColumnStep * static_cast<int>(sizeof(T))};
     } else {
       const TensorRef& ref = arguments.source;
@@ -132,8 +136,8 @@ class PlanarJobs {
     } else {
       const int panel = job.first.panel + index / kSource.channels;
       const int shift = (min(panel, job.last.panel) - job.first.panel) * arguments.panel_bytes;
-      return RunOrder<T, kSource>(
-          kConfig.reversed ? pointers.y : pointers.x, arguments.source,
+      return RunOrder<T>(
+          arguments.pitches, kConfig.reversed ? pointers.y : pointers.x, arguments.source,
           source_origin({panel}, part), offset_of(job, part, job.first) - shift,
           offset_of(job, part, job.last) + arguments.window_bytes - shift, index % kSource.channels,
           panel <= job.last.panel ? arguments.source_channels : 0);

@@ -32,8 +32,8 @@ class RowOrder {
     if (row_ < 0) return 0;
     const int at[5] = {origin_.at[2], origin_.at[1], origin_.at[0], origin_.channel + channels,
                        origin_.sample};
-    load_box(tile + row_ * kTile.row_pitch, map_, at, full);
-    return kTile.row_pitch;
+    load_box(tile + row_ * kTile.pitches.row, map_, at, full);
+    return kTile.pitches.row;
   }
 
  private:
@@ -58,19 +58,19 @@ int skew_of_plane(const TensorRef& ref, const Origin& origin) {
 }
 
 /// A run of one channel of one plane, rounded out to whole chunks.
-template <class T, RowTile kTile>
+template <class T>
 class RunOrder {
  public:
   /// The part of the plane of `origin` that lies from `begin` to `end`, in bytes. The tile starts
   /// with the chunk of `begin`. The channel counts from the origin's, and the tensor has so many
   /// from there on.
-  RunOrder(const void* tensor, const TensorRef& ref, const Origin& origin, int begin, int end,
-           int channel, int channels)
+  RunOrder(const Pitches& pitches, const void* tensor, const TensorRef& ref, const Origin& origin,
+           int begin, int end, int channel, int channels)
       : channel_stride_(ref.strides.channel) {
     const int first = max(begin, 0);
     const int last = min(end, ref.extent[1] * ref.extent[2] * static_cast<int>(sizeof(T)));
-    const int to = channel * kTile.channel_pitch + skew_of_plane<T>(ref, origin) + first -
-                   (begin & -kChunkBytes);
+    const int to =
+        channel * pitches.channel + skew_of_plane<T>(ref, origin) + first - (begin & -kChunkBytes);
     const int early = to % unsigned{kChunkBytes};
     const int slice[3] = {origin.at[0], 0, 0};
     from_ = static_cast<const char*>(tensor) + first - early +

@@ -35,10 +35,11 @@ int load_cycles(const Lanes& lanes, int access_bytes, int64_t channel_pitch) {
 
 /// The shortest that meets in the banks least, among `least` and whole chunks more.
 int best_pitch(const Lanes& lanes, int access_bytes, int64_t least) {
+  const int ideal = std::max(access_bytes / 4, 1);
   int64_t best = least;
   int fewest = load_cycles(lanes, access_bytes, least);
-  for (int64_t pitch = least + kChunkBytes;
-       pitch < least + 4 * kBanks && 4 * fewest > std::max(access_bytes, 4); pitch += kChunkBytes) {
+  for (int64_t pitch = least + kChunkBytes; pitch < least + int64_t{4} * kBanks && fewest > ideal;
+       pitch += kChunkBytes) {
     if (const int cycles = load_cycles(lanes, access_bytes, pitch); cycles < fewest)
       fewest = cycles, best = pitch;
   }
@@ -106,9 +107,15 @@ Source::Source(const Problem& problem)
       group_channels_(shape_.sizes[1] / problem.groups),
       mapping_(mapping_of(problem, source_of(problem), Channels::first)),
       has_runs_(has_runs(problem)) {
-  const Axis& depth = problem.axes[kDepth];
-  misses_slices_ = problem.pass == Pass::data ? depth != Axis{.in = depth.in, .out = depth.in}
-                                              : depth.pad > 0 || trailing_pad(depth) > 0;
+  const auto& [depth, height, width] = problem.axes;
+  const auto is_plain = [](const Axis& axis) {
+    return axis == Axis{.in = axis.in, .out = axis.in};
+  };
+  misses_slices_ =
+      problem.pass == Pass::data ? !is_plain(depth) : depth.pad > 0 || trailing_pad(depth) > 0;
+  const bool has_rows = height.in > 1 || !is_plain(height);
+  run_steps_ =
+      shape_.strides[0] | shape_.strides[1] | shape_.strides[2] | (has_rows ? shape_.sizes[4] : 0);
 }
 
 double Source::share_inside(int channels) const {
@@ -133,18 +140,14 @@ std::optional<SourceTile> Source::by_rows(const RowDemand& demand, int64_t rows,
   const int box = pitch / element_bytes_;
   if (box > TensorMapping::kLongestBox) return {};
 
-  const int64_t before = std::max<int64_t>(lead - widths.first, 0);
-  const int64_t after =
-      std::max<int64_t>(widths.most - lead + box - std::max(width(), widths.most), 0);
-  const double inside =
-      share_inside(demand.channels) *
-      std::clamp(std::min<double>(width(), box - 1.0 * (before + (boxes > 1 ? after : 0)) / boxes),
-                 0.0, 1.0 * box);
+  // Zeros lie before the first box of a row, and after its last.
+  const int64_t outside = std::max<int64_t>(lead - widths.first, 0) +
+                          std::max<int64_t>(widths.most - lead + box - width(), 0);
+  const double inside = share_inside(demand.channels) * std::max(box - 1.0 * outside / boxes, 0.0);
   const double lines = 1.0 * rows * demand.channels;
   return SourceTile{.tile = {.channels = demand.channels,
                              .rows = static_cast<int>(rows),
-                             .channel_pitch = pitch,
-                             .row_pitch = pitch * demand.channels,
+                             .pitches = {pitch, pitch * demand.channels},
                              .access_bytes = access},
                     .lead = lead,
                     .load_cycles = 1.0 * load_cycles(demand.lanes, access, pitch),
@@ -162,10 +165,7 @@ std::optional<SourceTile> Source::by_runs(const RowDemand& demand, int64_t eleme
       elements > kMostElements / demand.channels) {
     return {};
   }
-  const int64_t steps =
-      strides[0] | strides[1] | strides[2] | demand.widths.bits |
-      (sizes[3] > 1 || demand.heights.least < 0 || !has_one_row || demand.heights.most > 0 ? width()
-                                                                                           : 0);
+  const int64_t steps = run_steps_ | demand.widths.bits;
   const int access = dividing_power_of_two(
       steps * element_bytes_ | demand.lanes.step_bytes | demand.lanes.other_bytes, kChunkBytes);
   const auto lead = static_cast<int>(floor_mod(demand.widths.first, access / element_bytes_));
@@ -173,17 +173,16 @@ std::optional<SourceTile> Source::by_runs(const RowDemand& demand, int64_t eleme
   const int64_t least = round_up((lead + elements) * element_bytes_ + kRunSlack, kChunkBytes) +
                         strides[1] * element_bytes_ % kChunkBytes;
   const int pitch = best_pitch(demand.lanes, access, least);
-  const double runs = share_inside(demand.channels) * demand.channels *
-                      std::min(1.0 * planes, 1 + 1.0 * elements / plane());
-  const double bytes = share_inside(demand.channels) * demand.channels *
-                           std::min(elements, planes * plane()) * element_bytes_ +
-                       runs * kChunkBytes;
+  const double channels = share_inside(demand.channels) * demand.channels;
+  const double runs = channels * std::min(1.0 * planes, 1 + 1.0 * elements / plane());
+  const double bytes =
+      channels * std::min(elements, planes * plane()) * element_bytes_ + runs * kChunkBytes;
   SourceTile laid{
       .tile = {.route = RowRoute::runs,
                .channels = demand.channels,
-               .channel_pitch = pitch,
-               .row_pitch =
-                   has_one_row ? 0 : static_cast<int>(demand.row_gap * width() * element_bytes_),
+               .pitches = {pitch, has_one_row ? 0
+                                              : static_cast<int>(demand.row_gap * width() *
+                                                                 element_bytes_)},
                .access_bytes = access,
                .row_edges = edges_of(demand.heights, sizes[3], demand.row_gap, 0),
                .column_edges = edges_of(demand.widths, width(), 1, lead)},
@@ -196,7 +195,7 @@ std::optional<SourceTile> Source::by_runs(const RowDemand& demand, int64_t eleme
 
 TensorMapping Source::mapping(const RowTile& tile) const {
   TensorMapping mapped = mapping_.value();
-  mapped.box = {static_cast<std::uint32_t>(tile.channel_pitch / element_bytes_), 1, 1,
+  mapped.box = {static_cast<std::uint32_t>(tile.pitches.channel / element_bytes_), 1, 1,
                 static_cast<std::uint32_t>(tile.channels), 1};
   mapped.swizzled = false;
   mapped.rounds_to_tf32 = true;

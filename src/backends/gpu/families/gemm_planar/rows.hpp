@@ -15,8 +15,8 @@ inline std::string literal(RowRoute route) {
   return concat("RowRoute{", static_cast<int>(route), '}');
 }
 FALTUNG_LITERAL(Edges, before, from)
-FALTUNG_LITERAL(RowTile, route, channels, rows, channel_pitch, row_pitch, access_bytes, row_edges,
-                column_edges)
+FALTUNG_LITERAL(Pitches, channel, row)
+FALTUNG_LITERAL(RowTile, route, channels, rows, pitches, access_bytes, row_edges, column_edges)
 
 }  // namespace faltung::gpu::kernels
 
@@ -89,6 +89,7 @@ class Source {
   int64_t group_channels_;
   std::optional<TensorMapping> mapping_;
   bool has_runs_;
+  int64_t run_steps_;   ///< The bits of the steps between rows, slices, channels and samples.
   bool misses_slices_;  ///< Whether windows meet zeros along the depth.
 };
 

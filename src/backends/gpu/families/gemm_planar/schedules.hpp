@@ -41,6 +41,13 @@ struct Schedule {
   }
 };
 
+/// The text of a configuration as its kernel is compiled.
+template <class Config>
+std::string compiled_literal(Config config) {
+  config.source = config.source.with({});
+  return literal(config);
+}
+
 using ForwardSchedule = Schedule<kernels::PlanarConfig>;
 using GradSchedule = Schedule<kernels::PlanarGradConfig>;
 

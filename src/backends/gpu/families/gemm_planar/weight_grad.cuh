@@ -27,7 +27,7 @@ class PlanarWeightGrad {
 
   void prepare() const {
     if constexpr (kConfig.bias) {
-      auto* const ones = reinterpret_cast<unsigned*>(tiles() + kOnesStart);
+      auto* const ones = reinterpret_cast<unsigned*>(tiles());
       if (threadIdx.x < kTileAlignment / 4) ones[threadIdx.x] = T::kOnes;
     }
     if (threadIdx.x != 0) return;
@@ -58,8 +58,8 @@ class PlanarWeightGrad {
     const Role role(threadIdx.x / 32);
     const int row = role.row * kConfig.row_dilation;
     const int column = role.tap * kConfig.dilation + threadIdx.x % 4 * kPerWord * kConfig.stride;
-    const int start = kTargetBytes + (role.channel + threadIdx.x % 32 / 4) * kSource.channel_pitch +
-                      row * kSource.row_pitch + column * static_cast<int>(sizeof(T));
+    const int start = kTargetBytes + (role.channel + threadIdx.x % 32 / 4) * pitches().channel +
+                      row * pitches().row + column * static_cast<int>(sizeof(T));
     const bool sums_bias = (first_channel_ | first_tap_[0] | first_tap_[1] | first_tap_[2]) == 0 &&
                            bias_row(consumer, 0) < kConfig.columns;
     Sums sums = {};
@@ -68,8 +68,7 @@ class PlanarWeightGrad {
 #pragma unroll 1
     for (int k_tile = split_; k_tile < arguments_.k_tiles; k_tile += arguments_.splits) {
       const State state(index++);
-      KTile k{stage_of(state) + start,
-              tiles_in_chunks() + state.stage() * (kStageBytes / kChunkBytes)};
+      KTile k{stage_of(state) + start, tiles_in_chunks() + stage_start(state) / kChunkBytes};
       if constexpr (kSource.route == RowRoute::runs) {
         const TensorRef& ref = arguments_.source;
         const Origin met = met_by(box_of(k_tile));
@@ -98,8 +97,6 @@ class PlanarWeightGrad {
   static constexpr int kPerWord = 4 / sizeof(T);
   static constexpr int kChunk = 4 * kPerWord;
   static constexpr int kTargetBytes = kConfig.target_bytes();
-  static constexpr int kStageBytes = kConfig.stage_bytes();
-  static constexpr int kOnesStart = kConfig.ones_start();
   static constexpr int kLineBytes = kConfig.line_bytes;
   using State = PipelineState<kConfig.pipeline.stages>;
   using Sums = float[kTaps][kConfig.columns / 2];
@@ -135,7 +132,15 @@ class PlanarWeightGrad {
     int rows, columns;
   };
 
-  static char* stage_of(const State& state) { return tiles() + state.stage() * kStageBytes; }
+  Pitches pitches() const {
+    constexpr RowTile tile = kSource;
+    return tile.with(arguments_.pitches).pitches;
+  }
+  unsigned stage_start(const State& state) const {
+    constexpr PlanarGradConfig g = kConfig;
+    return g.stages_start() + state.stage() * g.stage_bytes(arguments_.pitches);
+  }
+  char* stage_of(const State& state) const { return tiles() + stage_start(state); }
 
   Origin box_of(int k_tile) const {
     Origin box{.channel =
@@ -170,9 +175,8 @@ class PlanarWeightGrad {
     } else {
       const int begin = offset_in_plane<T>(arguments_.source, met);
       const int channels = static_cast<int>(arguments_.problem.in_channels) - first_channel_;
-      return RunOrder<T, kSource>(pointers_.x, arguments_.source, met, begin,
-                                  begin + arguments_.window_bytes, index,
-                                  min(channels, kSource.channels));
+      return RunOrder<T>(arguments_.pitches, pointers_.x, arguments_.source, met, begin,
+                         begin + arguments_.window_bytes, index, min(channels, kSource.channels));
     }
   }
 
@@ -240,9 +244,8 @@ class PlanarWeightGrad {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const Shift shift = shift_of(2 * step + i / 2);
-      windows[i] =
-          Window(k.source + i % 2 * 8 * kSource.channel_pitch + shift.rows * kSource.row_pitch +
-                 shift.columns * static_cast<int>(sizeof(T)));
+      windows[i] = Window(k.source + i % 2 * 8 * pitches().channel + shift.rows * pitches().row +
+                          shift.columns * static_cast<int>(sizeof(T)));
     }
 #pragma unroll
     for (int first = 0; first < kTaps; first += kAtOnce) {
@@ -279,7 +282,7 @@ class PlanarWeightGrad {
       const int row = bias_row(consumer, i % kMatrices);
       add_product(sums[i % kMatrices],
                   target_at(target, i / kMatrices, row < kConfig.columns ? row : 0),
-                  describe_lines<kLongestLine>(tiles_in_chunks() + kOnesStart / kChunkBytes, 0));
+                  describe_lines<kLongestLine>(tiles_in_chunks(), 0));
     }
     wgmma_commit();
   }

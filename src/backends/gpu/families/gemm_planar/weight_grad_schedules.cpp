@@ -216,7 +216,7 @@ void count(const SourceTile& source, const PlanarGradConfig& config, int loads, 
   fill.shared_bytes += config.target_bytes();
   fill.boxes += config.lines;
   fill.lines += config.lines * config.columns;
-  counts.first_bytes = config.stage_bytes();
+  counts.first_bytes = config.stage_bytes(config.source.pitches);
 }
 
 /// Completes a schedule whose box, team and source are laid out, with each number of columns that
@@ -237,9 +237,9 @@ void for_each_columns(const Problem& problem, const SourceTile& source, const Ha
     config.columns = static_cast<int>(round_up(share, 8));
     const int operands = (room - taps * config.columns / 2) / (2 * 4);
     config.pipeline.stages = 0;
-    config.pipeline.stages =
-        std::min((hardware.shared_bytes - config.shared_bytes()) / config.stage_bytes(),
-                 kernels::kMaxStages);
+    config.pipeline.stages = std::min(
+        (hardware.shared_bytes - config.shared_bytes()) / config.stage_bytes(config.source.pitches),
+        kernels::kMaxStages);
     schedule.counts = {.memory_bytes = schedule.counts.memory_bytes,
                        .packed_bytes = schedule.counts.packed_bytes,
                        .partial_bytes = weights * sizeof(float),
@@ -315,6 +315,7 @@ Program program_of(const Problem& problem, const GradSchedule& schedule) {
       .window_bytes = by_rows ? 0
                               : static_cast<int>((config.lead + met_elements(source, config)) *
                                                  size_of(problem.dtype)),
+      .pitches = config.source.pitches,
       .boxes = {grid.boxes[0], grid.boxes[1], grid.boxes[2]},
       .parts = {grid.parts[0], grid.parts[1], grid.parts[2]},
       .channel_blocks = grid.channel_blocks,
@@ -335,7 +336,7 @@ Program program_of(const Problem& problem, const GradSchedule& schedule) {
   Launch product{
       .source = instantiate({"families/gemm_planar/weight_grad.cuh", "planar_weight_grad",
                              "__grid_constant__ PlanarGradArguments", problem.dtype,
-                             literal(config), config.pipeline.threads()}),
+                             compiled_literal(config), config.pipeline.threads()}),
       .blocks = schedule.splits * grid.across,
       .threads = config.pipeline.threads(),
       .shared_bytes = config.shared_bytes(),
