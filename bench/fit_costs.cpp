@@ -36,6 +36,22 @@ constexpr double kInertia = 0.02;
 
 #define FALTUNG_COST(name) std::pair(#name, &Costs::name)
 
+/// For the families that have one kind of schedule for the weight pass, and one for the others.
+template <class Forward, class Grad, class Layer>
+auto counts_by_pass(const Layer& layer, Pass pass, const Hardware& hardware,
+                    const std::string& recipe) {
+  std::optional<decltype(Forward::counts)> counts;
+  const auto add = [&](const auto& schedule) {
+    if (program_of(layer, schedule).options == recipe) counts = schedule.counts;
+  };
+  if (pass == Pass::weight) {
+    for_each_schedule(layer, hardware, Recipe(recipe), std::function<void(const Grad&)>(add));
+  } else {
+    for_each_schedule(layer, hardware, Recipe(recipe), std::function<void(const Forward&)>(add));
+  }
+  return counts;
+}
+
 /// A model names its solver, its table and that table's entries, and finds a recipe's counts.
 struct Wgmma {
   using Counts = wgmma::Counts;
@@ -67,18 +83,8 @@ struct Wgmma {
 
   static std::optional<Counts> counts_of(const Problem& problem, const Hardware& hardware,
                                          const std::string& recipe) {
-    using namespace wgmma;
-    std::optional<Counts> counts;
-    const Layer layer(with_merged_axes(problem));
-    const auto add = [&]<class Config>(const Schedule<Config>& schedule) {
-      if (program_of(layer, schedule).options == recipe) counts = schedule.counts;
-    };
-    if (layer.problem.pass == Pass::weight) {
-      for_each_schedule(layer, hardware, Recipe(recipe), Visit<GradSchedule>(add));
-    } else {
-      for_each_schedule(layer, hardware, Recipe(recipe), Visit<ForwardSchedule>(add));
-    }
-    return counts;
+    return counts_by_pass<wgmma::ForwardSchedule, wgmma::GradSchedule>(
+        wgmma::Layer(with_merged_axes(problem)), problem.pass, hardware, recipe);
   }
 };
 
@@ -125,18 +131,8 @@ struct Planar {
 
   static std::optional<Counts> counts_of(const Problem& problem, const Hardware& hardware,
                                          const std::string& recipe) {
-    using namespace planar;
-    std::optional<Counts> counts;
-    const Problem merged = with_merged_axes(problem);
-    const auto add = [&]<class Config>(const Schedule<Config>& schedule) {
-      if (program_of(merged, schedule).options == recipe) counts = schedule.counts;
-    };
-    if (merged.pass == Pass::weight) {
-      for_each_schedule(merged, hardware, Recipe(recipe), Visit<GradSchedule>(add));
-    } else {
-      for_each_schedule(merged, hardware, Recipe(recipe), Visit<ForwardSchedule>(add));
-    }
-    return counts;
+    return counts_by_pass<planar::ForwardSchedule, planar::GradSchedule>(
+        with_merged_axes(problem), problem.pass, hardware, recipe);
   }
 };
 

@@ -4,6 +4,8 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
+#include <limits>
 #include <set>
 #include <string>
 #include <vector>
@@ -52,6 +54,20 @@ ProgramOffer shortlist(std::vector<Schedule> schedules, const Recipe& wanted,
   take(/*twins=*/false);
   if (wanted.is_exhaustive()) take(/*twins=*/true);
   return offered;
+}
+
+/// The same for the schedules that `for_each(visit)` yields. It keeps only those that have a
+/// chance.
+template <class Schedule, class ForEach, class Write>
+ProgramOffer shortlist_among(const ForEach& for_each, const Recipe& wanted,
+                             const Write& program_of) {
+  std::vector<Schedule> schedules;
+  double best = std::numeric_limits<double>::infinity();
+  for_each(std::function([&](const Schedule& schedule) {
+    if (wanted.is_open()) best = std::min(best, schedule.seconds);
+    if (schedule.seconds <= hopeless_ratio(wanted) * best) schedules.push_back(schedule);
+  }));
+  return shortlist(std::move(schedules), wanted, program_of);
 }
 
 }  // namespace faltung::gpu

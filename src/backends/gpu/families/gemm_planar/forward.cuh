@@ -2,8 +2,8 @@
 // weights stay in shared memory, that k-tile's weights.
 //
 // A thread loads each row of its window once, and makes the left operands of all taps from those
-// words. So shared memory is mostly busy with the weights, and from 64 columns on the tensor cores
-// are the bound.
+// words. So shared memory is mostly busy with the weights, and above 64 columns the tensor cores
+// are the bound. Stores hardly overlap with products, which costs write-heavy layers most.
 #pragma once
 
 #include "backends/gpu/device/pipeline.cuh"

@@ -1,27 +1,18 @@
-// The schedules and programs of the forward and data passes.
+// The schedules of the forward and data passes.
 #include <algorithm>
+#include <array>
 #include <cmath>
-#include <numeric>
 #include <set>
+#include <utility>
 
-#include "backends/gpu/codegen/wgmma_text.hpp"
-#include "backends/gpu/families/gemm_planar/schedules.hpp"
+#include "backends/gpu/families/gemm_planar/cuts.hpp"
+#include "backends/gpu/families/gemm_planar/panels.hpp"
 #include "backends/gpu/model/even_sizes.hpp"
-#include "backends/gpu/model/workload.hpp"
 #include "problem/accuracy.hpp"
-
-namespace faltung::gpu::kernels {
-
-FALTUNG_LITERAL(ThreadAxis, cells, taps, cell_step, tap_step, period, start)
-FALTUNG_LITERAL(PlanarConfig, reversed, pipeline, height, width, row_gap, columns, steps, source,
-                taps_at_once, result_vector, accumulate, ragged, skips_parts)
-
-}  // namespace faltung::gpu::kernels
 
 namespace faltung::gpu::planar {
 namespace {
 
-using kernels::kChunkBytes;
 using kernels::kStepBytes;
 using kernels::PlanarConfig;
 using kernels::RowRoute;
@@ -30,174 +21,8 @@ using kernels::ThreadAxis;
 constexpr int kMostMatrices = 9;
 /// A k-tile's products are unrolled.
 constexpr int kMostProducts = 200;
-constexpr int kMostPartTaps = 48;
-/// The source's elements that a part's taps may span along an axis.
-constexpr int kLongestReach = 128;
 /// A group of products has at most so many left operands.
 constexpr int kMostOperands = 6;
-
-int64_t source_channels(const Problem& problem) {
-  return problem.pass == Pass::data ? problem.out_channels : problem.in_channels;
-}
-int64_t target_channels(const Problem& problem) {
-  return problem.pass == Pass::data ? problem.in_channels : problem.out_channels;
-}
-int64_t target_extent(const Problem& problem, int a) {
-  return problem.pass == Pass::data ? problem.axes.at(a).in : problem.axes.at(a).out;
-}
-int period_of(const Problem& problem, int a) {
-  return problem.pass == Pass::data ? static_cast<int>(problem.axes.at(a).stride) : 1;
-}
-
-/// How an axis is cut into threads' cells and k-tiles' taps.
-struct Cut {
-  ThreadAxis thread;
-  kernels::PartAxis parts;
-  int gap = 1;  ///< Rows that no window meets are not loaded.
-};
-
-Cut cut_of(const Problem& problem, int a, int cells, int taps) {
-  const Axis& axis = problem.axes.at(a);
-  const auto stride = static_cast<int>(axis.stride);
-  const int dilation = taps > 1 ? static_cast<int>(axis.dilation) : 0;
-  const auto parts = static_cast<int>(axis.kernel / taps);
-  const int part_step = parts > 1 ? static_cast<int>(taps * axis.dilation) : 0;
-  if (problem.pass == Pass::forward) {
-    const int gap = a == kHeight ? std::gcd(stride, dilation) : 1;
-    return {{.cells = cells, .taps = taps, .cell_step = stride / gap, .tap_step = dilation / gap},
-            {{parts}, static_cast<int>(-axis.pad), part_step},
-            gap};
-  }
-  const int64_t first = ceil_div(axis.pad - int64_t{taps - 1} * dilation, stride);
-  return {{.cells = cells,
-           .taps = taps,
-           .tap_step = -dilation,
-           .period = stride,
-           .start = static_cast<int>(axis.pad - first * stride)},
-          {{parts}, static_cast<int>(first), -part_step / stride}};
-}
-
-/// A thread has whole periods of cells. A part has the longest runs of taps that divide the filter,
-/// or one, and all parts meet the phases alike.
-std::vector<Cut> cuts_of(const Problem& problem, int a) {
-  const Axis& axis = problem.axes.at(a);
-  const int period = period_of(problem, a);
-  std::vector<Cut> cuts;
-  int runs = 0;
-  for (auto taps = static_cast<int>(std::min<int64_t>(axis.kernel, kMostPartTaps)); taps > 0;
-       --taps) {
-    if (axis.kernel % taps != 0 || (taps - 1) * axis.dilation > kLongestReach ||
-        (taps < axis.kernel && taps * axis.dilation % period != 0) || ++runs > 3) {
-      continue;
-    }
-    const int fewest = (a == kWidth ? 2 : 1) * period;
-    for (int cells = fewest; cells <= std::max(a == kWidth ? 8 : 4, fewest); cells *= 2) {
-      if (cells == fewest || cells < 2 * target_extent(problem, a))
-        cuts.push_back(cut_of(problem, a, cells, taps));
-    }
-  }
-  return cuts;
-}
-
-int64_t row_tiles(const Problem& problem, const ThreadAxis& width) {
-  return ceil_div(target_extent(problem, kWidth), width.cells);
-}
-
-/// By rows, a strip is a whole row if that is short, or else an even share of it that starts
-/// aligned.
-std::set<int> strip_sizes(const Problem& problem, const ThreadAxis& width) {
-  const int size = size_of(problem.dtype);
-  const int64_t tiles = row_tiles(problem, width);
-  const int aligned = kChunkBytes / std::gcd(kChunkBytes, width.advance() * size);
-  const int most = (TensorMapping::kLongestBox - width.reach()) / width.advance() - aligned;
-  std::set<int> sizes;
-  for (const int share : even_sizes(tiles, {16, 32, most})) {
-    if (share < tiles && share * width.advance() * size < kCacheLineBytes / 2) continue;
-    sizes.insert(share < tiles ? static_cast<int>(round_up(share, aligned)) : share);
-  }
-  return sizes;
-}
-
-/// How the target falls into panels and tiles, and how those lie in the source.
-class Panels {
- public:
-  Panels(const Problem& problem, const ForwardSchedule& schedule)
-      : strip_tiles(schedule.strip_tiles),
-        tile_rows(ceil_div(target_extent(problem, kHeight), schedule.config.height.cells)),
-        strips(ceil_div(row_tiles(problem, schedule.config.width), strip_tiles)),
-        count(problem.batch * target_extent(problem, kDepth) * strips),
-        tiles(count * tile_rows * strip_tiles),
-        config_(schedule.config) {}
-
-  int64_t strip_tiles, tile_rows, strips, count, tiles;
-
-  /// The most that a job meets.
-  [[nodiscard]] int64_t job_tile_rows() const { return runs_met(strip_tiles); }
-  [[nodiscard]] int64_t job_panels() const {
-    return std::min(runs_met(tile_rows * strip_tiles), count);
-  }
-
-  // By rows: those of the source for a panel, and the most for a job.
-  [[nodiscard]] int64_t rows() const {
-    return (tile_rows - 1) * config_.height.advance() + config_.height.reach();
-  }
-  [[nodiscard]] int64_t job_rows() const {
-    const int advance = config_.height.advance();
-    const int halo = config_.height.reach() - advance;
-    return job_tile_rows() * advance + (halo > 0 ? job_panels() : 1) * halo;
-  }
-
-  // By runs, in elements. The later tiles of a job must start no earlier than its first.
-  [[nodiscard]] bool has_ordered_tiles(const Source& source) const {
-    return tile_rows == 1 || row_step(source) >= row_length() - config_.width.advance();
-  }
-  /// Whole chunks, with room for a plane's skew and for rounding its run out.
-  [[nodiscard]] int64_t pitch(const Source& source, int element_bytes) const {
-    const int chunk = kChunkBytes / element_bytes;
-    return round_up(std::max(source.plane(), panel_length(source)), chunk) + int64_t{2} * chunk;
-  }
-  [[nodiscard]] int64_t window(const Source& source) const {
-    return int64_t{config_.height.reach() - 1} * config_.row_gap * source.width() +
-           config_.width.reach();
-  }
-  [[nodiscard]] int64_t job_length(const Source& source, int element_bytes) const {
-    const int64_t after_row =
-        tile_rows > 1 ? std::max<int64_t>(row_step(source) - row_length(), 0) : 0;
-    const int64_t after_panel = pitch(source, element_bytes) - panel_length(source);
-    return int64_t{config_.job_tiles() - 1} * config_.width.advance() +
-           (job_tile_rows() - 1) * after_row +
-           (job_panels() - 1) * std::max<int64_t>(after_panel - after_row, 0) + window(source);
-  }
-
- private:
-  [[nodiscard]] int64_t runs_met(int64_t run) const {
-    const int64_t job = config_.job_tiles();
-    return ceil_div(job + run - std::gcd(job, run), run);
-  }
-  [[nodiscard]] int64_t row_step(const Source& source) const {
-    return int64_t{config_.height.advance()} * config_.row_gap * source.width();
-  }
-  [[nodiscard]] int64_t row_length() const { return strip_tiles * config_.width.advance(); }
-  [[nodiscard]] int64_t panel_length(const Source& source) const {
-    return (tile_rows - 1) * row_step(source) + row_length();
-  }
-
-  const PlanarConfig& config_;
-};
-
-int64_t channel_blocks(const Problem& problem, const PlanarConfig& config) {
-  return ceil_div(source_channels(problem), config.source.channels);
-}
-int64_t k_tiles(const Problem& problem, const PlanarConfig& config) {
-  return taps(problem) / config.height.taps / config.width.taps * channel_blocks(problem, config);
-}
-int64_t column_blocks(const Problem& problem, const PlanarConfig& config) {
-  return ceil_div(target_channels(problem), config.columns);
-}
-int64_t packed_bytes(const Problem& problem, const PlanarConfig& config) {
-  return problem.groups * column_blocks(problem, config) * k_tiles(problem, config) *
-         config.weight_bytes();
-}
 
 /// What a thread does for one step.
 struct StepWork {
@@ -246,11 +71,9 @@ struct StepWork {
 
 /// Returns false if the registers do not hold the sums and the operands of one tap twice.
 bool share_registers(PlanarConfig& config, const StepWork& work, int element_bytes) {
-  const int room = consumer_registers(config.pipeline) - kSpareRegisters -
+  const int room = free_registers(config.pipeline, config.source.route) -
                    config.pipeline.matrices * config.columns / 2 -
-                   kStepBytes / element_bytes / 4 * work.held_words -
-                   (config.pipeline.consumers > 2 ? kEdgeRegisters : 0) -
-                   (config.source.route == RowRoute::runs ? kEdgeRegisters : 0);
+                   kStepBytes / element_bytes / 4 * work.held_words;
   const int tap_operands = config.pairs() / config.width.period;
   const int most = std::min(room / (2 * 4), std::max(kMostOperands, tap_operands)) / tap_operands;
   if (most < 1) return false;
@@ -431,69 +254,6 @@ void for_each_source(const Problem& problem, const Source& source, RowRoute rout
   }
 }
 
-kernels::PlanarArguments arguments_of(const Problem& problem, const ForwardSchedule& schedule) {
-  const PlanarConfig& config = schedule.config;
-  const Panels panels(problem, schedule);
-  const Source source(problem);
-  const int size = size_of(problem.dtype);
-  const bool by_runs = config.source.route == RowRoute::runs;
-  const Axis& depth = problem.axes[kDepth];
-  Cut width = cut_of(problem, kWidth, config.width.cells, config.width.taps);
-  width.parts.first -= (config.width.start - width.thread.start) / config.width.period;
-  const int sign = config.reversed ? -1 : 1;
-  return {.problem = device_problem(problem),
-          .source = tensor_ref(problem, source_of(problem)),
-          .target = tensor_ref(problem, target_of(problem)),
-          .axes = {{depth.kernel, static_cast<int>(-sign * depth.pad),
-                    depth.kernel > 1 ? static_cast<int>(sign * depth.dilation) : 0},
-                   cut_of(problem, kHeight, config.height.cells, config.height.taps).parts,
-                   width.parts},
-          .depth_step = config.reversed ? 1 : static_cast<int>(depth.stride),
-          .depth_period = period_of(problem, kDepth),
-          .strip_tiles = panels.strip_tiles,
-          .tile_rows = panels.tile_rows,
-          .strips = panels.strips,
-          .depth = target_extent(problem, kDepth),
-          .tiles = static_cast<int>(panels.tiles),
-          .panel_rows = panels.rows(),
-          .panel_bytes = by_runs ? static_cast<int>(panels.pitch(source, size) * size) : 0,
-          .window_bytes = by_runs ? static_cast<int>(panels.window(source) * size) : 0,
-          .pitches = config.source.pitches,
-          .parts = static_cast<int>(taps(problem) / config.height.taps / config.width.taps),
-          .source_channels = static_cast<int>(source_channels(problem)),
-          .target_channels = static_cast<int>(target_channels(problem)),
-          .channel_blocks = static_cast<int>(channel_blocks(problem, config)),
-          .column_blocks = column_blocks(problem, config),
-          .groups = problem.groups,
-          .splits = static_cast<int>(schedule.splits)};
-}
-
-Launch packing(const PlanarConfig& config, const Problem& problem,
-               const kernels::PlanarArguments& product) {
-  const kernels::PlanarPackArguments arguments{
-      .problem = product.problem,
-      .reversed = config.reversed,
-      .height = problem.axes[kHeight].kernel,
-      .width = problem.axes[kWidth].kernel,
-      .taps = taps(problem),
-      .part_height = config.height.taps,
-      .part_width = config.width.taps,
-      .columns = config.columns,
-      .column_blocks = product.column_blocks,
-      .groups = product.groups,
-      .steps = config.steps,
-      .parts = {product.axes[0].parts.value, product.axes[1].parts.value,
-                product.axes[2].parts.value},
-      .channel_blocks = product.channel_blocks,
-      .chunks = static_cast<int>(packed_bytes(problem, config) / kChunkBytes)};
-  const int64_t threads = round_up(ceil_div(arguments.chunks, kernels::kPackingBlocks), kWarp);
-  return {.source = instantiate({"families/gemm_planar/pack.cuh", "planar_pack",
-                                 "PlanarPackArguments", problem.dtype}),
-          .blocks = kernels::kPackingBlocks,
-          .threads = static_cast<int>(std::min<int64_t>(threads, 640)),
-          .arguments = as_bytes(arguments)};
-}
-
 }  // namespace
 
 std::string forward_refusal(const Problem& problem) {
@@ -537,32 +297,6 @@ void for_each_schedule(const Problem& problem, const Hardware& hardware, const R
       if (wanted.allows("strip", 0)) lay_out(RowRoute::runs, row_tiles(problem, width.thread));
     }
   }
-}
-
-Program program_of(const Problem& problem, const ForwardSchedule& schedule) {
-  const PlanarConfig& config = schedule.config;
-  const kernels::PlanarArguments arguments = arguments_of(problem, schedule);
-  Launch product{.source = instantiate({"families/gemm_planar/forward.cuh", "planar_forward",
-                                        "__grid_constant__ PlanarArguments", problem.dtype,
-                                        compiled_literal(config), config.pipeline.threads()}),
-                 .blocks = schedule.splits * problem.groups * arguments.column_blocks.value,
-                 .threads = config.pipeline.threads(),
-                 .shared_bytes = config.shared_bytes(),
-                 .arguments = as_bytes(arguments),
-                 .waits_itself = true};
-  product.source.text.insert(0, product_from_registers(problem.dtype, config.columns));
-  const bool by_rows = config.source.route == RowRoute::rows;
-  if (by_rows) product.mappings = {Source(problem).mapping(config.source)};
-  return {.options = concat(
-              "cells=", config.height.cells, 'x', config.width.cells,
-              by_rows ? concat(",strip=", schedule.strip_tiles * config.width.cells) : ",runs",
-              ",part=", config.height.taps, 'x', config.width.taps, 'x', config.source.channels,
-              ",tile=", config.pipeline.rows(), 'x', config.columns),
-          .cost = schedule.seconds,
-          .launches = {packing(config, problem, arguments), product},
-          .workspace_size =
-              static_cast<std::size_t>(kernels::kPackingBlocks + packed_bytes(problem, config)),
-          .tf32 = problem.dtype == DType::f32};
 }
 
 }  // namespace faltung::gpu::planar

@@ -202,17 +202,4 @@ TensorMapping Source::mapping(const RowTile& tile) const {
   return mapped;
 }
 
-kernels::PipelineConfig pipeline_for(int consumers) {
-  // A block starts with at most 255 registers for each thread of two warpgroups, 168 of three, and
-  // 128 of four.
-  return {.wgmma = true,
-          .consumers = consumers,
-          .consumer_registers = std::array{0, 232, 160}.at(consumers - 1),
-          .producer_registers = std::array{0, 40, 32}.at(consumers - 1)};
-}
-
-int consumer_registers(const kernels::PipelineConfig& pipeline) {
-  return pipeline.consumers > 1 ? pipeline.consumer_registers : 248;
-}
-
 }  // namespace faltung::gpu::planar

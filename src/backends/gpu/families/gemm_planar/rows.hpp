@@ -93,9 +93,4 @@ class Source {
   bool misses_slices_;  ///< Whether windows meet zeros along the depth.
 };
 
-/// Shares the registers of a multiprocessor among so many consumers and a producer.
-kernels::PipelineConfig pipeline_for(int consumers);
-/// What each thread of a consumer then has.
-int consumer_registers(const kernels::PipelineConfig& pipeline);
-
 }  // namespace faltung::gpu::planar

@@ -2,19 +2,33 @@
 // axes are merged already.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <tuple>
+#include <utility>
 
 #include "backends/gpu/families/gemm_planar/rows.hpp"
 
 namespace faltung::gpu::planar {
 
+/// Shares a multiprocessor's registers among one to three consumers and a producer. A block starts
+/// with at most 255 for each thread of two warpgroups, 168 of three, and 128 of four.
+inline kernels::PipelineConfig pipeline_for(int consumers) {
+  return {.wgmma = true,
+          .consumers = consumers,
+          .consumer_registers = std::array{0, 232, 160}.at(consumers - 1),
+          .producer_registers = std::array{0, 40, 32}.at(consumers - 1)};
+}
+
+/// What a consumer's thread then has for its sums, windows and operands. If it needs more, the
+/// compiler makes each product wait for the one before.
+inline int free_registers(const kernels::PipelineConfig& pipeline, kernels::RowRoute route) {
+  const int for_edges = route == kernels::RowRoute::runs ? 4 : 0;
+  return std::array{232, 216, 140}.at(pipeline.consumers - 1) - for_edges;
+}
+
 /// The most columns of one instruction. Its registers must fit those that a thread starts with.
 constexpr int most_columns(int consumers) { return consumers < 3 ? 256 : 192; }
-/// What a consumer needs beside its sums, its windows and its operands.
-inline constexpr int kSpareRegisters = 16;
-/// And beside those, to clear what lies outside a source that comes by runs.
-inline constexpr int kEdgeRegisters = 4;
 
 template <class Item>
 using Visit = std::function<void(const Item&)>;

@@ -1,5 +1,5 @@
-// Storing a thread's tile. For each of its channels it has adjacent cells, and the next lanes but
-// three have the next cells, so results leave straight from registers.
+// Storing a thread's tile. For each of its channels it has adjacent cells, and the next four lanes
+// have the next cells, so results leave straight from registers.
 #pragma once
 
 #include "backends/gpu/device/window_sum.cuh"

@@ -21,7 +21,6 @@ FALTUNG_LITERAL(PlanarGradConfig, pipeline, columns, height, width, flat, line_b
 namespace faltung::gpu::planar {
 namespace {
 
-using kernels::kChunkBytes;
 using kernels::kLongestLine;
 using kernels::kStepBytes;
 using kernels::PlanarGradConfig;
@@ -227,10 +226,9 @@ void for_each_columns(const Problem& problem, const SourceTile& source, const Ha
   PlanarGradConfig& config = schedule.config;
   const int taps = config.pipeline.matrices;
   const int loads = window_loads(config, size_of(problem.dtype));
-  const int room = consumer_registers(config.pipeline) - kSpareRegisters -
+  const int room = free_registers(config.pipeline, config.source.route) -
                    std::min(loads * std::max(config.source.access_bytes, 4), 16) -
-                   (config.source.route == RowRoute::runs ? kEdgeRegisters : 0) -
-                   (config.bias ? 4 : 0) - (config.pipeline.consumers > 2 ? kEdgeRegisters : 0);
+                   (config.bias ? 4 : 0);
   const int most = std::min((room - 2 * 4) / taps / 4 * 8, most_columns(config.pipeline.consumers));
   const auto weights = static_cast<double>(view(problem, Operand::w).elements());
   for (const int share : even_sizes(problem.out_channels, {most, 3 * most / 4, most / 2})) {

@@ -4,9 +4,6 @@
 // Blocks are persistent. A producer warpgroup has the TMA copy boxes, and consumer warpgroups
 // multiply. Wide layers are bound by the tensor cores, and pointwise and narrow ones by global
 // memory.
-#include <algorithm>
-#include <limits>
-
 #include "backends/gpu/families/gemm_wgmma/schedules.hpp"
 #include "backends/gpu/model/shortlist.hpp"
 #include "backends/gpu/solvers.hpp"
@@ -18,14 +15,9 @@ namespace {
 
 template <class Kind>
 ProgramOffer offer(const Layer& layer, const Hardware& hardware, const Recipe& wanted) {
-  std::vector<Kind> schedules;
-  double best = std::numeric_limits<double>::infinity();
-  for_each_schedule(layer, hardware, wanted, [&](const Kind& schedule) {
-    if (wanted.is_open()) best = std::min(best, schedule.seconds);
-    if (schedule.seconds <= hopeless_ratio(wanted) * best) schedules.push_back(schedule);
-  });
-  return shortlist(std::move(schedules), wanted,
-                   [&](const Kind& schedule) { return program_of(layer, schedule); });
+  return shortlist_among<Kind>(
+      [&](const Visit<Kind>& visit) { for_each_schedule(layer, hardware, wanted, visit); }, wanted,
+      [&](const Kind& schedule) { return program_of(layer, schedule); });
 }
 
 }  // namespace
