@@ -1,6 +1,5 @@
 // The solver for kernel.cuh: depthwise problems with large filters.
 #include <algorithm>
-#include <limits>
 #include <span>
 
 #include "backends/gpu/codegen/fusion.hpp"
@@ -194,15 +193,9 @@ ProgramOffer offer_depthwise_toeplitz(const Problem& problem, const Hardware& ha
                                       const Recipe& wanted) {
   using namespace toeplitz;
   if (std::string reason = refusal(problem); !reason.empty()) return ProgramOffer::decline(reason);
-  std::vector<Schedule> schedules;
-  double best = std::numeric_limits<double>::infinity();
-  for_each_schedule(problem, hardware, wanted, [&](const Schedule& schedule) {
-    if (wanted.is_open()) best = std::min(best, schedule.seconds);
-    if (schedule.seconds <= hopeless_ratio(wanted) * best) schedules.push_back(schedule);
-  });
-  return shortlist(std::move(schedules), wanted, [&](const Schedule& schedule) {
-    return program_of(schedule, problem, hardware);
-  });
+  return shortlist_among<Schedule>(
+      [&](const auto& visit) { for_each_schedule(problem, hardware, wanted, visit); }, wanted,
+      [&](const Schedule& schedule) { return program_of(schedule, problem, hardware); });
 }
 
 }  // namespace faltung::gpu
