@@ -196,7 +196,7 @@ TEST_F(Nvidia, HopperLaunchesDenseLayersWithTensorMaps) {
                                                 "pad=1 x=last w=last y=last"),
               "cuda.wgmma");
     EXPECT_EQ(launch_best(own_solvers(),
-                          pass + " f16 n=8 c=128 k=128 in=128x128 out=128x128 kernel=3 pad=1"),
+                          pass + " f16 n=16 c=128 k=256 in=129x129 out=64x64 kernel=3 stride=2"),
               "cuda.planar");
   }
 }
