@@ -40,8 +40,6 @@ bool merge_patches(Problem& problem, int a) {
   return false;
 }
 
-bool is_plain(const Axis& axis) { return axis == Axis{.in = axis.in, .out = axis.in}; }
-
 /// Moves `count` steps of these strides into the width, if they continue it.
 bool extend_width(Problem& problem, int64_t count, int64_t& x_stride, int64_t& y_stride) {
   Axis& width = problem.axes[kWidth];
@@ -60,6 +58,8 @@ bool extend_width(Problem& problem, int64_t count, int64_t& x_stride, int64_t& y
 }
 
 }  // namespace
+
+bool is_plain(const Axis& axis) { return axis == Axis{.in = axis.in, .out = axis.in}; }
 
 Problem with_merged_axes(Problem problem) {
   while (merge_patches(problem, kWidth) || merge_patches(problem, kHeight) ||

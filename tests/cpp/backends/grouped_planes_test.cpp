@@ -2,9 +2,7 @@
 // These do, on a GPU with so few multiprocessors that each block goes round its stages.
 #include <gmock/gmock.h>
 
-#include <algorithm>
 #include <climits>
-#include <random>
 
 #include "backends/gpu/solvers.hpp"
 #include "harness/chosen_programs.hpp"
@@ -43,14 +41,8 @@ std::vector<Problem> layers() {
   return problems;
 }
 
-/// The model's favourite, and some of the others that an exhaustive search would get.
 std::vector<gpu::Program> programs_for(const Problem& problem) {
-  std::vector<gpu::Program> programs = programs_of(solver_named("cuda.grouped_planes"), problem,
-                                                   kSmallAmpere, gpu::Recipe("", true));
-  if (programs.empty()) return programs;
-  std::shuffle(programs.begin() + 1, programs.end(), std::mt19937(setting("FALTUNG_TEST_SEED", 1)));
-  programs.resize(std::min<std::size_t>(programs.size(), 4));
-  return programs;
+  return sample_programs("cuda.grouped_planes", problem, kSmallAmpere, 4);
 }
 
 TEST(GroupedPlanes, TheseLayersReachEveryPartOfItsKernels) {

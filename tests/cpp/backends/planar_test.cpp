@@ -2,9 +2,6 @@
 // are, on a GPU with so few multiprocessors that each block has many jobs.
 #include <gmock/gmock.h>
 
-#include <algorithm>
-#include <random>
-
 #include "backends/gpu/solvers.hpp"
 #include "harness/chosen_programs.hpp"
 #include "harness/covering_list.hpp"
@@ -64,28 +61,14 @@ std::vector<Problem> weight_layers() {
   });
 }
 
-/// The model's favourite, and some of the others that an exhaustive search would get.
 std::vector<gpu::Program> programs_for(const Problem& problem) {
-  std::vector<gpu::Program> programs =
-      programs_of(solver_named("cuda.planar"), problem, kSmallHopper, gpu::Recipe("", true));
-  if (programs.empty()) return programs;
-  std::shuffle(programs.begin() + 1, programs.end(), std::mt19937(setting("FALTUNG_TEST_SEED", 1)));
-  programs.resize(std::min<std::size_t>(programs.size(), 4));
-  return programs;
+  return sample_programs("cuda.planar", problem, kSmallHopper, 4);
 }
 
 std::string sources_of(const std::vector<Problem>& problems) {
   std::string text;
-  for (const Problem& problem : problems) {
-    const std::vector<gpu::Program> programs = programs_for(problem);
-    EXPECT_FALSE(programs.empty()) << to_string(problem);
-    for (const gpu::Program& program : programs) {
-      for (const gpu::Launch& launch : program.launches) {
-        EXPECT_LE(launch.shared_bytes, kSmallHopper.shared_bytes);
-        text += launch.source.text;
-      }
-    }
-  }
+  for (const Problem& problem : problems)
+    text += chosen_sources(problem, programs_for, kSmallHopper);
   return text;
 }
 

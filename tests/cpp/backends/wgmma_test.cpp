@@ -2,9 +2,7 @@
 // on a GPU with so few multiprocessors that each block has many jobs.
 #include <gmock/gmock.h>
 
-#include <algorithm>
 #include <array>
-#include <random>
 
 #include "backends/gpu/solvers.hpp"
 #include "harness/chosen_programs.hpp"
@@ -103,11 +101,8 @@ std::vector<Problem> grouped_layers() {
 /// The model's favourite, some of the others that an exhaustive search would get, and two with
 /// the boxes of other sizes.
 std::vector<gpu::Program> programs_for(const Problem& problem) {
-  std::vector<gpu::Program> programs =
-      programs_of(solver_named("cuda.wgmma"), problem, kSmallHopper, gpu::Recipe("", true));
+  std::vector<gpu::Program> programs = sample_programs("cuda.wgmma", problem, kSmallHopper, 5);
   if (programs.empty()) return programs;
-  std::shuffle(programs.begin() + 1, programs.end(), std::mt19937(setting("FALTUNG_TEST_SEED", 1)));
-  programs.resize(std::min<std::size_t>(programs.size(), 5));
   constexpr std::array<std::array<const char*, 2>, 3> kBoxes{
       {{"3x24", "1x120"}, {"3x5x8", "1x25x8"}, {"2x2x3x8", "1x8x1x16"}}};
   for (const char* box : kBoxes.at(spatial_rank(problem) - 1)) {
@@ -125,14 +120,8 @@ std::pair<std::string, std::string> sources_of(const std::vector<Problem>& probl
   std::string forward;
   std::string weight;
   for (const Problem& problem : problems) {
-    const std::vector<gpu::Program> programs = programs_for(problem);
-    EXPECT_FALSE(programs.empty()) << to_string(problem);
-    for (const gpu::Program& program : programs) {
-      for (const gpu::Launch& launch : program.launches) {
-        EXPECT_LE(launch.shared_bytes, kSmallHopper.shared_bytes);
-        (problem.pass == Pass::weight ? weight : forward) += launch.source.text;
-      }
-    }
+    (problem.pass == Pass::weight ? weight : forward) +=
+        chosen_sources(problem, programs_for, kSmallHopper);
   }
   return {forward, weight};
 }

@@ -2,11 +2,40 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <random>
+
 #include "backends/gpu/execute.hpp"
+#include "backends/gpu/solvers.hpp"
 #include "harness/conformance.hpp"
+#include "harness/covering_list.hpp"
 #include "harness/environment.hpp"
 
 namespace faltung::testing {
+
+std::vector<gpu::Program> sample_programs(const std::string& solver, const Problem& problem,
+                                          const gpu::Hardware& hardware, std::size_t count) {
+  std::vector<gpu::Program> programs =
+      programs_of(solver_named(solver), problem, hardware, gpu::Recipe("", true));
+  if (programs.empty()) return programs;
+  std::shuffle(programs.begin() + 1, programs.end(), std::mt19937(setting("FALTUNG_TEST_SEED", 1)));
+  programs.resize(std::min(programs.size(), count));
+  return programs;
+}
+
+std::string chosen_sources(const Problem& problem, ProgramChoice* choose,
+                           const gpu::Hardware& hardware) {
+  const std::vector<gpu::Program> programs = choose(problem);
+  EXPECT_FALSE(programs.empty()) << to_string(problem);
+  std::string text;
+  for (const gpu::Program& program : programs) {
+    for (const gpu::Launch& launch : program.launches) {
+      EXPECT_LE(launch.shared_bytes, hardware.shared_bytes);
+      text += launch.source.text;
+    }
+  }
+  return text;
+}
 
 void check_chosen_programs(const std::vector<Problem>& problems, ProgramChoice* choose, int least,
                            int most) {

@@ -22,6 +22,12 @@ double smooth_max(Terms... terms) {
   return std::cbrt(((terms * terms * terms) + ...));
 }
 
+/// The same with sixth powers, for work that overlaps almost perfectly.
+template <class... Terms>
+double sharper_max(Terms... terms) {
+  return std::sqrt(smooth_max((terms * terms)...));
+}
+
 struct Workload {
   std::int64_t blocks = 1;
   int threads = kWarp;

@@ -1,7 +1,6 @@
 #include "backends/gpu/families/gemm_planar/cost.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 #include "backends/gpu/model/workload.hpp"
 
@@ -15,7 +14,6 @@ const Costs& hopper_costs() {
 }
 
 double seconds(const Counts& c, const Hardware& hardware, const Costs& costs) {
-  const auto sharp_max = [](auto... terms) { return std::sqrt(smooth_max((terms * terms)...)); };
   const double warps = 4.0 * c.consumers;
   const double columns = c.products * c.columns;
   const Fill& fill = c.fill;
@@ -34,8 +32,8 @@ double seconds(const Counts& c, const Hardware& hardware, const Costs& costs) {
                           costs.zero_chunk * fill.zero_chunks + costs.run * fill.runs;
   const double fetching =
       std::max(costs.cached_byte, costs.all_cached_byte * c.blocks) * fill.cached_bytes;
-  const double k_tile = sharp_max(multiplying, sharing, alone, costs.order + ordering, fetching,
-                                  (costs.wait + ordering + fetching) / (c.stages - 0.5));
+  const double k_tile = sharper_max(multiplying, sharing, alone, costs.order + ordering, fetching,
+                                    (costs.wait + ordering + fetching) / (c.stages - 0.5));
   const double storing = warps * (std::max(costs.stored_line * c.stored_lines,
                                            costs.stored_sector * c.stored_sectors) +
                                   costs.shuffle * c.shuffles);
@@ -44,7 +42,7 @@ double seconds(const Counts& c, const Hardware& hardware, const Costs& costs) {
 
   const double memory = costs.memory_share * c.memory_bytes / hardware.bandwidth * hardware.clock;
   const double ends = costs.start + costs.first_byte * c.first_bytes;
-  double cycles = sharp_max(c.waves * c.jobs * job, memory) + c.waves * ends;
+  double cycles = sharper_max(c.waves * c.jobs * job, memory) + c.waves * ends;
   if (c.packed_bytes > 0) cycles += costs.packing + costs.packed_byte * c.packed_bytes;
   if (c.partial_bytes > 0) {
     cycles += costs.reducing + costs.partial_byte * c.partial_bytes +

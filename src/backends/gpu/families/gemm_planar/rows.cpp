@@ -5,6 +5,7 @@
 
 #include "backends/gpu/codegen/mapping.hpp"
 #include "backends/gpu/model/workload.hpp"
+#include "problem/merging.hpp"
 
 namespace faltung::gpu::planar {
 namespace {
@@ -108,9 +109,6 @@ Source::Source(const Problem& problem)
       mapping_(mapping_of(problem, source_of(problem), Channels::first)),
       has_runs_(has_runs(problem)) {
   const auto& [depth, height, width] = problem.axes;
-  const auto is_plain = [](const Axis& axis) {
-    return axis == Axis{.in = axis.in, .out = axis.in};
-  };
   misses_slices_ =
       problem.pass == Pass::data ? !is_plain(depth) : depth.pad > 0 || trailing_pad(depth) > 0;
   const bool has_rows = height.in > 1 || !is_plain(height);

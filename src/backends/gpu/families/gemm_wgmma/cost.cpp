@@ -1,7 +1,6 @@
 #include "backends/gpu/families/gemm_wgmma/cost.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 #include "backends/gpu/codegen/fusion.hpp"
 #include "backends/gpu/model/workload.hpp"
@@ -45,19 +44,18 @@ double seconds(const Counts& c, const Hardware& hardware, const Costs& costs) {
   const double multiplying = costs.product * c.products + costs.group * c.groups;
   const double consuming = multiplying + storing + costs.tile;
   const double filling = costs.trip * c.trips + costs.fill_instruction * c.fill_instructions;
-  const auto sharp_max = [](auto... terms) { return std::sqrt(smooth_max((terms * terms)...)); };
   const double tile =
-      sharp_max(c.hides_stores ? std::max(multiplying, consuming / 2) : consuming,
-                costs.shared_byte * c.shared_bytes,
-                std::max(costs.cached_byte, costs.all_cached_byte * c.blocks) * c.cached_bytes,
-                costs.distinct_byte * c.blocks * c.distinct_bytes,
-                costs.copied_box * c.copied_boxes + costs.copied_line * c.copied_lines,
-                costs.source_wait * c.source_waits, costs.weight_wait * c.weight_waits, filling);
+      sharper_max(c.hides_stores ? std::max(multiplying, consuming / 2) : consuming,
+                  costs.shared_byte * c.shared_bytes,
+                  std::max(costs.cached_byte, costs.all_cached_byte * c.blocks) * c.cached_bytes,
+                  costs.distinct_byte * c.blocks * c.distinct_bytes,
+                  costs.copied_box * c.copied_boxes + costs.copied_line * c.copied_lines,
+                  costs.source_wait * c.source_waits, costs.weight_wait * c.weight_waits, filling);
 
   const double memory = costs.memory_share * c.memory_bytes / hardware.bandwidth * hardware.clock;
   const double ends =
       costs.start + costs.first_byte * c.first_bytes + (c.hides_stores ? storing : 0);
-  double cycles = sharp_max(c.waves * c.tiles * tile, memory) + c.waves * ends;
+  double cycles = sharper_max(c.waves * c.tiles * tile, memory) + c.waves * ends;
   if (c.packed_bytes > 0) cycles += costs.packing + costs.packed_byte * c.packed_bytes;
   if (c.partial_bytes > 0) {
     cycles += costs.reducing + costs.partial_byte * c.partial_bytes +
