@@ -4,6 +4,7 @@
 #include <array>
 
 #include "backends/gpu/codegen/fusion.hpp"
+#include "backends/gpu/codegen/prefetch.hpp"
 #include "backends/gpu/families/norm/config.hpp"
 #include "backends/gpu/families/norm/program.hpp"
 #include "backends/gpu/runtime/cuda.hpp"
@@ -28,7 +29,7 @@ class LoadedProgram {
            {static_cast<unsigned>(launch.blocks), static_cast<unsigned>(launch.threads),
             static_cast<unsigned>(launch.shared_bytes)},
            launch.waits_itself,
-           launch.arguments});
+           launch.arguments, launch.prefetches});
       if (!launch.mappings.empty()) encode_maps(launch, launches_.back());
     }
   }
@@ -38,9 +39,9 @@ class LoadedProgram {
     const Driver& driver = gpu_.driver();
     const Gpu::Scope scope(gpu_);
     for (const LoadedLaunch& launch : launches_) {
-      int waits = launch.waits_itself ? 0 : 1;
+      kernels::Overlap overlap = overlap_of(launch, pointers);
       std::array<void*, 3> parameters{pointers, const_cast<std::byte*>(launch.arguments.data()),
-                                      &waits};
+                                      &overlap};
       MappedArguments mapped;
       if (!launch.mapped_tensors.empty()) {
         point_maps(launch, *static_cast<kernels::Pointers*>(pointers), mapped);
@@ -60,8 +61,20 @@ class LoadedProgram {
     Driver::Grid grid;
     bool waits_itself;
     std::vector<std::byte> arguments;
+    decltype(Launch::prefetches) prefetches;
     std::vector<std::pair<TensorMapping::Tensor, std::size_t>> mapped_tensors;
   };
+
+  static kernels::Overlap overlap_of(const LoadedLaunch& launch, const void* pointers) {
+    kernels::Overlap overlap{.waits = !launch.waits_itself};
+    for (std::size_t i = 0; i < launch.prefetches.size(); ++i) {
+      const auto& [tensor, prefetch] = launch.prefetches[i];
+      overlap.inputs[i] = prefetch;
+      overlap.inputs[i].first =
+          static_cast<const char*>(static_cast<const kernels::Pointers*>(pointers)->*tensor);
+    }
+    return overlap;
+  }
 
   /// Room for any kernel's parameters.
   using MappedArguments = std::array<HostTensorMap, 4096 / sizeof(HostTensorMap)>;
@@ -143,7 +156,10 @@ ProgramOffer Programs::on(const Hardware& hardware, const Problem& problem,
   if (std::string reason = refusal_of_features(problem); !reason.empty())
     return ProgramOffer::decline(reason);
   ProgramOffer offered = family(problem, hardware, wanted);
-  for (Program& program : offered.programs) fuse(program, problem, hardware);
+  for (Program& program : offered.programs) {
+    fuse(program, problem, hardware);
+    add_prefetches(program, problem, hardware);
+  }
   return offered;
 }
 

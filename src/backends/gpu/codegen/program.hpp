@@ -10,6 +10,7 @@
 
 #include "backends/gpu/codegen/recipe.hpp"
 #include "backends/gpu/device/arguments.hpp"
+#include "backends/gpu/device/overlap.hpp"
 #include "backends/gpu/runtime/compiler.hpp"
 #include "backends/gpu/runtime/hardware.hpp"
 #include "backends/gpu/runtime/tensor_mapping.hpp"
@@ -47,6 +48,8 @@ struct Launch {
   bool waits_itself = false;
   /// The arguments start with a TensorMap for each of these, which each run points at its tensor.
   std::vector<TensorMapping> mappings;
+  /// Each run points these at their tensors too.
+  std::vector<std::pair<TensorMapping::Tensor, kernels::Prefetch>> prefetches;
 };
 
 template <class Arguments>

@@ -32,6 +32,7 @@ T* opaque_global(T* address) {
 /// No launch starts early.
 inline void launch_dependents() {}
 inline void grid_dependency_wait() {}
+inline void prefetch_bulk(const void* /*global*/, int /*bytes*/) {}
 
 inline int fresh_thread_index() { return threadIdx.x; }
 

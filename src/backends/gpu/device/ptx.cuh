@@ -124,6 +124,13 @@ void store_if(void* global, const Word (&words)[kCount], bool store) {
 /// Starts bringing the sector at this address into the L2 cache.
 inline void prefetch(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
 
+/// The same for a multiple of 16 aligned bytes. Before sm_90 it does nothing.
+inline void prefetch_bulk([[maybe_unused]] const void* global, [[maybe_unused]] int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));
+#endif
+}
+
 inline unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }

@@ -15,7 +15,7 @@
 namespace faltung::gpu {
 
 inline constexpr std::size_t kOfferedPrograms = 4;
-inline constexpr std::size_t kProgramsIfExhaustive = 128;
+inline constexpr std::size_t kProgramsIfExhaustive = 256;
 
 /// Estimates are seldom so wrong that a schedule this far behind the best would win.
 inline double hopeless_ratio(const Recipe& wanted) { return wanted.is_exhaustive() ? 2 : 1.3; }

@@ -143,7 +143,6 @@ struct StencilArguments {
   WorkGrid grid;
   FastDivmod slice_splits;  ///< A slice is a sample if each has an affine or moments of its own.
   int jobs;                 ///< In each channel of a slice: tiles, or boxes of tiles.
-  int jobs_per_split;       ///< A block takes this many, in a row.
 };
 
 struct PixelsArguments {

@@ -1,8 +1,8 @@
 // Depthwise convolution on channels-last tensors, in all passes and any rank.
 //
 // Neighbouring threads take neighbouring channels of the same tile, so every access is coalesced
-// and windows come straight from global memory; the L1 cache serves their overlap. A block keeps
-// its channels and walks a run of tiles. Small filters are bound by memory, and from about 5x5 by
+// and windows come straight from global memory; the caches serve their overlap. A block keeps
+// its channels through all its tiles. Small filters are bound by memory, and from about 5x5 by
 // multiply-adds. What a thread does with a tile is left to a Worker: StencilForward,
 // StencilWeightGrad or StencilBackward.
 #pragma once
@@ -18,9 +18,10 @@ template <int kRank, Stencil kStencil, class Visit>
 void for_each_pixel_tile(const ThreadWork<kStencil, true>& thread_work,
                          const PixelsArguments& pixels, const Visit& visit) {
   const int end = thread_work.active ? thread_work.end_job() : 0;
+  const int lanes = pixels.stencil.threads.tiles.value;
 #pragma unroll 1
-  for (int job = thread_work.first_job() + thread_work.thread.tile; job < end;
-       job += pixels.stencil.threads.tiles.value) {
+  for (int job = thread_work.first_job(lanes) + thread_work.thread.tile; job < end;
+       job += thread_work.job_step(lanes)) {
     int n = job;
     const Point position = tile_position<kStencil>(n, pixels.tiles, kRank);
     visit(n, position);

@@ -170,7 +170,7 @@ ProgramOffer offer_depthwise_pixels(const Problem& asked, const Hardware& hardwa
     const int pack = tiling.stencil.channels;
     for (const int channel_lanes :
          channel_lane_choices(channels / pack, pack * size_of(problem.dtype))) {
-      for (const int threads : {128, 256}) {
+      for (const int threads : {128, 256, 512}) {
         for (const int block_lanes : block_lane_choices(tiling, threads / channel_lanes)) {
           const Lanes lanes{channel_lanes, block_lanes, threads / (channel_lanes * block_lanes)};
           if (lanes.suit(wanted)) add_schedules(problem, hardware, tiling, lanes, schedules);

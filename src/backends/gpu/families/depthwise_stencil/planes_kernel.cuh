@@ -1,6 +1,6 @@
 // Depthwise convolution on channels-first tensors, in all passes and any rank.
 //
-// A block keeps a few channels and walks a run of boxes: whole planes if they are small, else bands
+// A block keeps a few channels through all its boxes: whole planes if they are small, else bands
 // of one. While its threads take their tiles from one box in shared memory, the next is on its way.
 // Small filters are bound by memory, and from about 5x5 by multiply-adds. What a thread does with a
 // tile is left to a Worker: StencilForward, StencilWeightGrad or StencilBackward.
@@ -22,10 +22,9 @@ struct BoxPair {
   Point start{};  ///< Of the target box.
 
   BoxPair(const Pointers& pointers, const PlanesArguments& planes,
-          const ThreadWork<kStencil, false>& thread_work, int job)
+          const ThreadWork<kStencil, false>& thread_work, int job, bool odd)
       : source{planes.stencil.source, planes.source}, target{planes.stencil.target, planes.target} {
     constexpr Stencil s = kStencil;
-    const bool odd = (job - thread_work.first_job()) % 2 != 0;
     int source_at[3] = {};
 #pragma unroll
     for (int a = 2; a >= 0; --a) {
@@ -84,8 +83,8 @@ void depthwise_planes(const Pointers& pointers, const PlanesArguments& planes) {
   constexpr Stencil s = kStencil;
   constexpr bool kWrites = Worker<T, kStencil, false>::kWritesTarget;
   const ThreadWork<kStencil, false> thread_work(planes.stencil);
-  const auto fetch = [&](int job) {
-    Job boxes(pointers, planes, thread_work, job);
+  const auto fetch = [&](int job, bool odd) {
+    Job boxes(pointers, planes, thread_work, job, odd);
     boxes.source.fetch();
     // The backward pass stages x in the target's place. Both have one layout.
     if constexpr (kStencil.backward)
@@ -94,7 +93,7 @@ void depthwise_planes(const Pointers& pointers, const PlanesArguments& planes) {
     if constexpr (Worker<T, kStencil, false>::kReadsTiles) boxes.target.fetch();
   };
 
-  fetch(thread_work.first_job());
+  fetch(thread_work.first_job(1), false);
   Worker<T, kStencil, false> worker(pointers, thread_work);
   bool stores = true;
   if constexpr (s.reversed) {
@@ -114,14 +113,16 @@ void depthwise_planes(const Pointers& pointers, const PlanesArguments& planes) {
                         ? planes.tiles[0].value * planes.tiles[1].value * planes.tiles[2].value
                         : 0;
 
+  const int step = thread_work.job_step(1);
+  bool odd = false;
 #pragma unroll 1
-  for (int job = thread_work.first_job(); job < thread_work.end_job(); ++job) {
+  for (int job = thread_work.first_job(1); job < thread_work.end_job(); job += step, odd = !odd) {
     // After this barrier the box is here, and no thread still uses the other buffer.
     await_copies();
     __syncthreads();
-    if (job + 1 < thread_work.end_job()) fetch(job + 1);
+    if (job + step < thread_work.end_job()) fetch(job + step, !odd);
 
-    const Job boxes(pointers, planes, thread_work, job);
+    const Job boxes(pointers, planes, thread_work, job, odd);
     const auto source = staged_plane(boxes.source, source_plane);
 #pragma unroll 1
     for (int tile = thread_work.thread.tile; tile < tiles;

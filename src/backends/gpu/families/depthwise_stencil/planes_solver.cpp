@@ -210,7 +210,7 @@ bool holds_borders(const Problem& problem, const Tiling& tiling, const BoxPlan& 
 std::vector<Lanes> lane_choices(const Tiling& tiling, const BoxPlan& plan) {
   const auto planes = static_cast<int>(plan.target.planes);
   std::vector<Lanes> choices;
-  for (const int threads : {128, 256}) {
+  for (const int threads : {64, 128, 256}) {
     if (planes > threads) continue;
     for (const int blocks : block_lane_choices(tiling, threads / planes)) {
       const int64_t rounds = ceil_div(plan.tile_count(), threads / (planes * blocks));

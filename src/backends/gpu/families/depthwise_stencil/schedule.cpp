@@ -45,7 +45,7 @@ std::vector<int64_t> Schedule::split_lengths(const Problem& problem, const Hardw
   const int64_t fewest =
       sums_gradients(problem) ? ceil_div(terms, lanes.tiles * kMaxPlainTerms) : 1;
   std::vector<int64_t> lengths;
-  for (const int64_t waves : {1, 2, 4, 8, 32}) {
+  for (const int64_t waves : {1, 2, 4, 8, 16, 32, 128}) {
     const int64_t splits = std::max(waves * at_once / groups, fewest);
     const int64_t length = round_up(ceil_div(jobs, splits), granule);
     if (lengths.empty() || lengths.back() != length) lengths.push_back(length);
@@ -71,8 +71,7 @@ kernels::StencilArguments Schedule::arguments(const Problem& problem) const {
           .threads = {lanes.channels, lanes.tap_blocks, lanes.tiles},
           .grid = {channel_groups(problem), block_groups(), splits()},
           .slice_splits = splits() / slices,
-          .jobs = static_cast<int>(jobs),
-          .jobs_per_split = static_cast<int>(jobs_per_split)};
+          .jobs = static_cast<int>(jobs)};
 }
 
 std::string Schedule::config(const Problem& problem) const {

@@ -62,10 +62,11 @@ struct ThreadWork {
     return min(arguments.threads.channels.value * kStencil.channels,
                arguments.channels - first_channel);
   }
-  int first_job() const { return slice * arguments.jobs + slice_split * arguments.jobs_per_split; }
-  int end_job() const {
-    return min(first_job() + arguments.jobs_per_split, (slice + 1) * arguments.jobs);
-  }
+  /// The splits take turns at a slice's jobs, `at_once` each. So the grid sweeps through memory,
+  /// and a halo is still in the cache when its neighbour needs it.
+  int first_job(int at_once) const { return slice * arguments.jobs + slice_split * at_once; }
+  int job_step(int at_once) const { return arguments.slice_splits.value * at_once; }
+  int end_job() const { return (slice + 1) * arguments.jobs; }
   /// The thread's first channel of x.
   int x_channel() const {
     constexpr Stencil s = kStencil;

@@ -240,7 +240,7 @@ struct ToeplitzArguments {
   FastDivmod channel_groups;
   FastDivmod boxes[3];  ///< Along each axis. A job is one box.
   int jobs;
-  int jobs_per_split;
+  FastDivmod splits;  ///< They take turns at the jobs.
 };
 
 struct ToeplitzTmaArguments {

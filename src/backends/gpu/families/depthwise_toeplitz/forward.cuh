@@ -27,7 +27,7 @@ class ToeplitzForward {
     if (!arguments.problem.epilogue.writes_x || !__syncthreads_or(!finite_)) return false;
     data_pass_directly<T>(pointers, arguments.problem, warp_.first_channel,
                           min(arguments.channels - warp_.first_channel, kChannels), warp_.split,
-                          (arguments.jobs - 1) / arguments.jobs_per_split + 1);
+                          arguments.splits.value);
     return true;
   }
 

@@ -1,4 +1,4 @@
-// A block's run of jobs, and where their boxes lie.
+// A block's jobs, which it counts from zero, and where their boxes lie.
 #pragma once
 
 #include "backends/gpu/families/depthwise_toeplitz/forward.cuh"
@@ -13,8 +13,7 @@ struct ToeplitzJobs {
 
   const ToeplitzArguments& arguments;
   ToeplitzWarp<kConfig> warp{arguments};
-  int first = warp.split * arguments.jobs_per_split;
-  int end = min(first + arguments.jobs_per_split, arguments.jobs);
+  int count = arguments.splits.divide(arguments.jobs - warp.split - 1) + 1;
 
   static T* shared() { return reinterpret_cast<T*>(shared_memory()); }
   static T* source_box(int stage) {
@@ -34,6 +33,7 @@ struct ToeplitzJobs {
   /// Only an axis with a halo can have several boxes.
   Origin target_origin(int job) const {
     constexpr ToeplitzConfig b = kConfig;
+    job = job * arguments.splits.value + warp.split;
     Origin origin{.channel = warp.first_channel};
     if (b.axes[2].haloed)
       origin.at[2] = arguments.boxes[2].divmod(job) * b.target.extent[kColumnAxis];

@@ -1,7 +1,7 @@
 // Depthwise convolution with large filters on tensor cores: bf16, f16 and f32, stride one, any
 // rank, and either layout on either side.
 //
-// A block keeps a few channels, with one warp or more for each, and walks a run of boxes. With two
+// A block keeps a few channels, with one warp or more for each, and goes through its boxes. With two
 // stages, the next box is on its way while the warps multiply this one. Up to about 13x13 it is
 // bound by memory, and beyond that by the tensor cores.
 #pragma once
@@ -26,7 +26,7 @@ void depthwise_bands(const Pointers& pointers, const ToeplitzArguments& argument
     source.fetch(jobs.source_origin(job), jobs.source_box(stage));
   };
 
-  fetch(jobs.first, 0);
+  fetch(0, 0);
   jobs.write_zeros();
   typename ToeplitzJobs<T, kConfig>::Worker worker(pointers, arguments, jobs.warp);
   if constexpr (!b.weight_pass) {
@@ -34,17 +34,17 @@ void depthwise_bands(const Pointers& pointers, const ToeplitzArguments& argument
   }
 
 #pragma unroll 1
-  for (int job = jobs.first; job < jobs.end; ++job) {
-    const int stage = (job - jobs.first) & (b.stages - 1);
+  for (int job = 0; job < jobs.count; ++job) {
+    const int stage = job & (b.stages - 1);
     // Wait until the box is in shared memory.
     source.deposit(jobs.source_box(stage));
     if constexpr (kReadsTarget) target.deposit(jobs.target_box(stage));
     __syncthreads();
     // Multiply it, and start loading the next one as soon as there is room for that.
-    if (b.stages == 2 && job + 1 < jobs.end) fetch(job + 1, stage ^ 1);
+    if (b.stages == 2 && job + 1 < jobs.count) fetch(job + 1, stage ^ 1);
     worker.work(stage);
     __syncthreads();
-    if (b.stages == 1 && job + 1 < jobs.end) fetch(job + 1, 0);
+    if (b.stages == 1 && job + 1 < jobs.count) fetch(job + 1, 0);
     if constexpr (!b.weight_pass) target.flush(jobs.target_origin(job), jobs.target_box(0));
   }
   worker.finish(pointers, arguments);

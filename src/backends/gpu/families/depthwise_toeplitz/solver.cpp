@@ -56,7 +56,7 @@ kernels::ToeplitzArguments arguments_of(const Schedule& schedule, const Problem&
       .channel_groups = ceil_div(problem.groups, schedule.config.channels()),
       .boxes = {boxes[0], boxes[1], boxes[2]},
       .jobs = static_cast<int>(schedule.jobs),
-      .jobs_per_split = static_cast<int>(schedule.jobs_per_split)};
+      .splits = schedule.splits()};
   for (int a = 0; a < 3 && problem.pass == Pass::data; ++a) {
     arguments.w_first += (problem.axes.at(a).kernel - 1) * arguments.w.spatial[a];
     arguments.w.spatial[a] *= -1;

@@ -19,7 +19,7 @@ void depthwise_bands_tma(const Pointers& pointers, const ToeplitzTmaArguments& m
   const ToeplitzJobs<T, kConfig> jobs{arguments};
   const bool leads = threadIdx.x == 0;
   const auto fetch = [&](int job, int stage) {
-    if (!leads || job >= jobs.end) return;
+    if (!leads || job >= jobs.count) return;
     arrive_expecting(landed + stage, kBytes);
     load_box(jobs.source_box(stage), maps.source, jobs.source_origin(job), landed + stage);
     if constexpr (kConfig.weight_pass)
@@ -29,7 +29,7 @@ void depthwise_bands_tma(const Pointers& pointers, const ToeplitzTmaArguments& m
   for (int stage = 0; stage < b.stages && leads; ++stage) {
     start_barrier(landed + stage, 1);
     fence_proxy_async();
-    fetch(jobs.first + stage, stage);
+    fetch(stage, stage);
   }
   jobs.write_zeros();
   typename ToeplitzJobs<T, kConfig>::Worker worker(pointers, arguments, jobs.warp);
@@ -37,17 +37,17 @@ void depthwise_bands_tma(const Pointers& pointers, const ToeplitzTmaArguments& m
   if constexpr (!b.weight_pass) {
     if (worker.finishes_directly(pointers, arguments)) {
       // Hazard: the block must not end while the TMA writes to its memory.
-      for (int stage = 0; stage < b.stages && jobs.first + stage < jobs.end; ++stage)
+      for (int stage = 0; stage < b.stages && stage < jobs.count; ++stage)
         await_phase(landed + stage, 0);
       return;
     }
   }
 
 #pragma unroll 1
-  for (int job = jobs.first; job < jobs.end; ++job) {
-    const int stage = (job - jobs.first) & (b.stages - 1);
+  for (int job = 0; job < jobs.count; ++job) {
+    const int stage = job & (b.stages - 1);
     // Wait for the pixels, and make rows of them.
-    await_phase(landed + stage, (job - jobs.first) / b.stages % 2);
+    await_phase(landed + stage, job / b.stages % 2);
     transpose_pixels<kConfig, kConfig.source, true>(jobs.source_box(stage));
     if constexpr (b.weight_pass) {
       transpose_pixels<kConfig, kConfig.target, true>(jobs.target_box(stage));

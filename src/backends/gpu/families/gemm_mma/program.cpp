@@ -25,6 +25,8 @@ using kernels::GemmConfig;
 using kernels::kLongestRun;
 
 constexpr int kWeightThreads = kernels::kSplitKThreads;
+/// Blocks that have nothing to pack still do their part of the prefetch.
+constexpr int64_t kFewestPackingBlocks = 128;
 
 std::string options_of(const Tiling& tiling, int64_t splits) {
   const GemmConfig& g = tiling.gemm;
@@ -80,7 +82,7 @@ Launch packing(const Tiling& tiling, const kernels::GemmArguments& work) {
                           round_up(int64_t{2} * g.steps(), g.source.planes);
   return {.source = instantiate({"families/gemm_mma/weights.cuh", "pack_weights",
                                  "GemmWeightsArguments", tiling.problem->dtype}),
-          .blocks = ceil_div(threads, kWeightThreads),
+          .blocks = std::max(ceil_div(threads, kWeightThreads), kFewestPackingBlocks),
           .threads = kWeightThreads,
           .arguments = as_bytes(arguments)};
 }
