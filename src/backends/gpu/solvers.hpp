@@ -19,6 +19,7 @@ Family offer_causal_bands;
 Family offer_gemm_mma;
 Family offer_gemm_wgmma;
 Family offer_gemm_planar;
+Family offer_gemm_col2im;
 Family offer_pointwise;
 Family offer_thin;
 Family offer_grouped_planes;

@@ -91,7 +91,7 @@ constexpr std::array kGpuSolversWithTiles{"cuda.depthwise_planes",
                                           "cuda.gemm",
                                           "cuda.wgmma",
                                           "cuda.planar",
-                                          "cuda.pointwise",
+                                          "cuda.col2im", "cuda.pointwise",
                                           "cuda.thin",
                                           "cuda.grouped_planes",
                                           "cuda.tiled"};
@@ -110,6 +110,7 @@ TEST(ExhaustiveSearch, EachGpuSolverOffersMoreProgramsAndRebuildsThem) {
            "data f32 n=16 k=64 in=8000 out=1599 kernel=10 stride=5",
            "forward f16 n=128 g=32 c=8 k=8 in=28x28 out=28x28 kernel=3 pad=1",
            "data bf16 n=128 g=96 in=56x56 out=56x56 kernel=7 pad=3",
+           "forward bf16 n=8 c=64 k=3 in=128x128 out=128x128 kernel=3 pad=1",
            "weight bf16 n=128 g=96 in=56x56 out=56x56 kernel=3 pad=1 x=last y=last",
        }) {
     const Problem problem = canonical(parse_problem(text));

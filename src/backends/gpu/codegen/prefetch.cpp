@@ -35,7 +35,7 @@ kernels::Prefetch start_of(const Problem& problem, Operand operand, double share
 }  // namespace
 
 void add_prefetches(Program& program, const Problem& problem, const Hardware& hardware) {
-  if (!hardware.dependent_launch || program.launches.empty()) return;
+  if (!hardware.dependent_launch || !program.sweeps || program.launches.empty()) return;
   Launch& launch = program.launches.front();
   const int64_t first_wave = std::min<int64_t>(launch.blocks, hardware.multiprocessors);
   const auto add = [&](Operand operand, TensorMapping::Tensor tensor, double share) {

@@ -4,6 +4,8 @@
 #pragma once
 
 #include <cstring>
+#include <functional>
+#include <span>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -63,9 +65,13 @@ std::vector<std::byte> as_bytes(const Arguments& arguments) {
 struct Program {
   std::string options;  ///< For the recipe.
   double cost = 0;      ///< Estimated seconds.
+  /// What they would be with another table of costs, if they come from one (model/cost_model.hpp).
+  std::function<double(const Hardware&, std::span<const double> table)> estimate;
   std::vector<Launch> launches;
   std::size_t workspace_size = 0;
   bool tf32 = false;  ///< Whether it rounds f32 operands.
+  /// Whether its blocks go through the tensors together, from the first position to the last.
+  bool sweeps = true;
   /// For a problem with moments or daffine. A family gives the first, which counts each channel's
   /// partials in all slices, and add_layer_merge does the rest.
   int64_t parts = 0;

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "backends/gpu/codegen/literal.hpp"
+#include "problem/accuracy.hpp"
 #include "problem/backward.hpp"
 
 namespace faltung::gpu {
@@ -21,10 +22,14 @@ int64_t sums_of(const Problem& problem) {
 
 }  // namespace
 
-double split_k_seconds(const Problem& problem, int64_t splits, const Hardware& hardware) {
-  const auto bytes = static_cast<double>(splits * sums_of(problem) * sum_size(problem.dtype));
-  return kLaunchSeconds + 2 * bytes / hardware.bandwidth;
+double split_k_bytes(const Problem& problem, int64_t splits) {
+  return static_cast<double>(splits * sums_of(problem) * sum_size(problem.dtype));
 }
+
+SplitK::SplitK(int64_t jobs, int steps, int64_t across, const Hardware& hardware)
+    : waves(ceil_div(across * ceil_div(jobs, kMaxTensorCoreSteps / steps), hardware.multiprocessors)),
+      most_jobs(ceil_div(jobs, waves * hardware.multiprocessors / across)),
+      splits(ceil_div(jobs, most_jobs)) {}
 
 int split_k_lanes(int64_t sums, int64_t splits) {
   const int64_t wanted =
@@ -32,8 +37,7 @@ int split_k_lanes(int64_t sums, int64_t splits) {
   return static_cast<int>(std::bit_ceil(static_cast<unsigned>(wanted)));
 }
 
-void add_split_k_reduction(Program& program, const Problem& whole, int64_t splits,
-                           const Hardware& hardware) {
+void add_split_k_reduction(Program& program, const Problem& whole, int64_t splits) {
   const bool backward = whole.dw.has_value();
   const Problem problem = backward ? weight_pass_of(whole) : whole;
   const int lanes = split_k_lanes(sums_of(problem), splits);
@@ -52,7 +56,6 @@ void add_split_k_reduction(Program& program, const Problem& whole, int64_t split
        .arguments = as_bytes(arguments),
        .waits_itself = true});
   program.workspace_size = splits * sums_of(problem) * sum_size(problem.dtype);
-  program.cost += split_k_seconds(problem, splits, hardware);
 }
 
 }  // namespace faltung::gpu

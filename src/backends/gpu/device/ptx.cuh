@@ -325,10 +325,15 @@ inline void await_phase(Barrier* barrier, unsigned parity) {
 
 // The rest needs sm_90a.
 
-/// Starts copying a multiple of 16 aligned bytes. The barrier's phase lasts until that is done.
-inline void copy_bulk(void* shared, const void* global, int bytes, Barrier* barrier) {
+/// Makes the phase last until copies of so many bytes are done too.
+inline void expect_bytes(Barrier* barrier, int bytes) {
+  asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(bytes)
+               : "memory");
+}
+
+/// Starts copying a multiple of 16 aligned bytes, which the barrier expects.
+inline void load_bytes(void* shared, const void* global, int bytes, Barrier* barrier) {
   asm volatile(
-      "mbarrier.expect_tx.shared.b64 [%3], %2;\n"
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
           "r"(shared_address(shared)),
       "l"(global), "r"(bytes), "r"(shared_address(barrier))

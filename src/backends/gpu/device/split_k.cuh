@@ -13,10 +13,9 @@ struct SplitSums : Pack<S, kCount> {
     for (int i = 0; i < kCount; ++i) this->words[i] += other[i];
   }
 
-  /// A lane's part: the splits from `lane` on in steps of `lanes`, which lie `stride` sums apart.
-  static SplitSums of_lane(const S* partials, Long stride, int splits, int lane, int lanes) {
-    constexpr int kInFlight = 8;
-    SplitSums sums{};
+  /// Adds a lane's part: `load(split)` for the splits from `lane` on, in steps of `lanes`.
+  template <int kInFlight, class Load>
+  void add_splits(int splits, int lane, int lanes, const Load& load) {
 #pragma unroll 1
     for (int first = lane; first < splits; first += kInFlight * lanes) {
       // Hazard: an unrolled loop would test for its end between the loads, and wait for each.
@@ -24,11 +23,19 @@ struct SplitSums : Pack<S, kCount> {
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
         const int split = first + i * lanes;
-        if (split < splits) parts[i] = Pack<S, kCount>::load(partials + split * stride);
+        if (split < splits) parts[i] = load(split);
       }
 #pragma unroll
-      for (int i = 0; i < kInFlight; ++i) sums += parts[i];
+      for (int i = 0; i < kInFlight; ++i) *this += parts[i];
     }
+  }
+
+  /// That part of splits which lie `stride` sums apart.
+  static SplitSums of_lane(const S* partials, Long stride, int splits, int lane, int lanes) {
+    SplitSums sums{};
+    sums.template add_splits<8>(splits, lane, lanes, [&](int split) {
+      return Pack<S, kCount>::load(partials + split * stride);
+    });
     return sums;
   }
 };

@@ -32,15 +32,6 @@ inline void load_box(void* shared, const TensorMap& map, const Origin& origin, B
   load_box(shared, map, at, barrier);
 }
 
-/// Starts copying a multiple of 16 aligned bytes.
-inline void load_bytes(void* shared, const void* global, int bytes, Barrier* barrier) {
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-          "r"(shared_address(shared)),
-      "l"(global), "r"(bytes), "r"(shared_address(barrier))
-      : "memory");
-}
-
 /// Starts copying a box out of shared memory.
 inline void store_box(const void* shared, const TensorMap& map, const Origin& origin) {
   asm volatile(

@@ -30,10 +30,20 @@ int Workload::blocks_per_multiprocessor(const Hardware& hardware) const {
                    (hardware.shared_bytes + kReservedBytes) / (shared_bytes + kReservedBytes)});
 }
 
+void Workload::count_bytes(const Problem& problem) {
+  bytes = bytes_moved(problem);
+  written_bytes =
+ static_cast<double>(view(problem, written(problem)).elements()) * size_of(problem.dtype);
+}
+
+double seconds(const Workload& w, const Hardware& hardware, const WorkloadCosts&) { return w.seconds(hardware); }
+
 double Workload::seconds(const Hardware& hardware) const {
   const double per_multiprocessor =
       std::ceil(static_cast<double>(blocks) / hardware.multiprocessors);
   const double warps = per_multiprocessor * threads / kWarp;
+  const double instructions = fixed_instructions + jobs * (multiply_adds + this->instructions + copying_instructions);
+  const double shared_cycles = jobs * this->shared_cycles, matrix_products = jobs * this->matrix_products, waits = 2 + jobs * this->waits;
   const double waves = std::ceil(per_multiprocessor / blocks_per_multiprocessor(hardware));
 
   const double issuing = warps * instructions / kSchedulers / hardware.clock;
@@ -42,7 +52,7 @@ double Workload::seconds(const Hardware& hardware) const {
   const double waiting =
       waves * (kLoneWarpCycles * instructions / hardware.clock + waits * kWaitSeconds);
   const double multiplying = warps * matrix_products * kMatrixCycles / hardware.clock;
-  return kLaunchSeconds + smooth_max(multiplying, issuing, sharing, moving, waiting);
+  return (partial_bytes > 0 ? kLaunchSeconds + 2 * partial_bytes / hardware.bandwidth : 0) + kLaunchSeconds + smooth_max(multiplying, issuing, sharing, moving, waiting);
 }
 
 Program Workload::program(std::string options, const Hardware& hardware, Instantiation kernel,
@@ -50,6 +60,7 @@ Program Workload::program(std::string options, const Hardware& hardware, Instant
   kernel.resident_threads = resident_threads;
   return {.options = std::move(options),
           .cost = seconds(hardware),
+          .estimate = estimate_of<WorkloadCosts>(*this),
           .launches = {{.source = instantiate(kernel),
                         .blocks = blocks,
                         .threads = threads,

@@ -1,11 +1,9 @@
-// A model of a kernel's time, from counts that the host can make. Its constants are rough values
-// for an H100; it only has to rank programs well enough for the planner's short list.
+// The cost model of the kernels whose warps all do the same, from counts that the host can make.
 #pragma once
 
-#include <cmath>
 #include <cstdint>
 
-#include "backends/gpu/codegen/program.hpp"
+#include "backends/gpu/model/cost_model.hpp"
 
 namespace faltung::gpu {
 
@@ -16,29 +14,36 @@ inline constexpr int kReservedBytes = 1 << 10;
 /// The most threads that a multiprocessor holds if each needs this many registers, or zero.
 int resident_threads(int registers);
 
-/// A maximum that still feels the lesser terms, as imperfect overlap does.
-template <class... Terms>
-double smooth_max(Terms... terms) {
-  return std::cbrt(((terms * terms * terms) + ...));
-}
-
-/// The same with sixth powers, for work that overlaps almost perfectly.
-template <class... Terms>
-double sharper_max(Terms... terms) {
-  return std::sqrt(smooth_max((terms * terms)...));
-}
+struct WorkloadCosts {
+  double dummy;
+};
 
 struct Workload {
   std::int64_t blocks = 1;
   int threads = kWarp;
   int shared_bytes = 0;
   int resident_threads = 1024;
-  double instructions = 0;   ///< Instructions that one warp issues, from start to end.
-  double shared_cycles = 0;  ///< Cycles for which one warp occupies shared memory or the L1 cache.
-  double matrix_products = 0;  ///< Products of 16x16 by 16x8 that one warp gives the tensor cores.
-  double waits = 0;            ///< Trips to memory that one warp has to sit out.
-  double bytes = 0;            ///< Bytes that must move to or from memory.
-  double reread_bytes = 0;     ///< Further bytes that come from the L2 cache.
+  double jobs = 1;  ///< In the block that has the most.
+
+  // What one warp does for one job.
+  double multiply_adds = 0;
+  double instructions = 0;     ///< Other than those.
+  double copying_instructions = 0;
+  double shared_cycles = 0;    ///< For which it occupies shared memory or the L1 cache.
+  double matrix_products = 0;  ///< Of 16x16 by 16x8, on the tensor cores.
+  double waits = 0;            ///< Trips to memory that it has to sit out.
+  double loaded_bytes = 0;     ///< That are on their way together.
+  /// And once.
+  double fixed_instructions = 0;
+
+  // Of the launch.
+  double bytes = 0;         ///< That must move to or from memory.
+  double written_bytes = 0;
+  double reread_bytes = 0;  ///< Further bytes that come from the L2 cache.
+  double runs = 0;
+  double split_sectors = 0;
+  double partial_bytes = 0;
+  double later_instructions = 0;
 
   /// Zero if a block does not fit.
   [[nodiscard]] int blocks_per_multiprocessor(const Hardware& hardware) const;
@@ -46,6 +51,10 @@ struct Workload {
   /// A program that launches `kernel` with these resources, at this cost.
   [[nodiscard]] Program program(std::string options, const Hardware& hardware, Instantiation kernel,
                                 std::vector<std::byte> arguments) const;
+  /// Sets the bytes that the problem has to move.
+  void count_bytes(const Problem& problem);
 };
+
+double seconds(const Workload& workload, const Hardware& hardware, const WorkloadCosts& costs);
 
 }  // namespace faltung::gpu

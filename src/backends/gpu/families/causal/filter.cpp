@@ -70,6 +70,7 @@ void CausalFilter::finish(Program& program, const kernels::CausalArguments& argu
          .arguments = as_bytes(arguments)});
     program.cost += kLaunchSeconds;
   };
+  program.sweeps = false;
   if (sums_taps()) {
     const int64_t sums = (taps + 1) * problem.groups;
     add("causal_reduce", kernels::literal(problem.pass == Pass::backward), sums);

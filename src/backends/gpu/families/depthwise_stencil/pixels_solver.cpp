@@ -75,14 +75,18 @@ void count_work(Schedule& schedule, const Problem& problem) {
   const int alignment = dividing_power_of_two(pixel_bytes | piece_bytes, kCacheLineBytes);
   const double lines = 1.0 * kWarp * pack_bytes / piece_bytes *
                        (piece_bytes + kCacheLineBytes - alignment) / kCacheLineBytes;
-  const auto rounds = static_cast<double>(schedule.jobs_per_split) / schedule.lanes.tiles;
   Workload& workload = schedule.workload;
-  workload.instructions = rounds * tiling.instructions;
+  workload.jobs = static_cast<double>(schedule.jobs_per_split) / schedule.lanes.tiles;
+  workload.multiply_adds = tiling.multiply_adds;
+  workload.instructions = tiling.instructions - tiling.multiply_adds;
   workload.shared_cycles =
-      rounds * (lines * (tiling.source_loads + tiling.target_accesses) + 4 * tiling.weight_loads);
+      lines * (tiling.source_loads + tiling.target_accesses) + 4 * tiling.weight_loads;
+  workload.loaded_bytes = kWarp * pack_bytes * tiling.source_loads / std::max(tiling.walk, 1);
+  workload.runs = piece_bytes < pixel_bytes ? bytes_moved(problem) / piece_bytes : 0;
+  workload.later_instructions = tiling.walk;
   // A walk waits only for its first slice.
   const double further_waits = tiling.walk > 0 ? 0 : tiling.source_loads / 40;
-  workload.waits = 2 + rounds * ((problem.primal ? 2 : 1) + further_waits);
+  workload.waits = (problem.primal ? 2 : 1) + further_waits;
 
   // Windows that overlap those of other blocks, and pieces that are not whole lines, are read
   // again.

@@ -104,9 +104,11 @@ Workload count_job(const PlanesSchedule& schedule, const Problem& problem) {
   const int size = size_of(problem.dtype);
   const int threads = schedule.lanes.threads();
   const auto rounds = static_cast<double>(ceil_div(plan.tile_count(), schedule.lanes.tiles));
-  Workload job{.instructions = kJobInstructions +
-                               kCutInstructions * (plan.cut + spatial_rank(problem) > 2) +
-                               rounds * tiling.instructions};
+  Workload job = schedule.workload;
+  job.multiply_adds = rounds * tiling.multiply_adds;
+  job.instructions = rounds * (tiling.instructions - tiling.multiply_adds);
+  job.copying_instructions =
+      kJobInstructions + kCutInstructions * (plan.cut + spatial_rank(problem) > 2);
   job.shared_cycles =
       rounds * (tiling.source_loads * access_cycles(schedule, true, size) + tiling.weight_loads);
 
@@ -114,7 +116,7 @@ Workload count_job(const PlanesSchedule& schedule, const Problem& problem) {
     const int64_t lanes = run_lanes(box, threads);
     const auto runs = static_cast<double>(ceil_div(box.elements() / box.run, threads / lanes));
     const auto chunks = static_cast<double>(ceil_div(box.run * size, lanes * kChunkBytes));
-    job.instructions += runs * (kRunInstructions + chunks * kChunkInstructions);
+    job.copying_instructions += runs * (kRunInstructions + chunks * kChunkInstructions);
     job.shared_cycles += 4 * runs * chunks;
   };
   const double target_accesses = tiling.target_accesses / (problem.dw ? 2 : 1);
@@ -137,6 +139,11 @@ Workload count_job(const PlanesSchedule& schedule, const Problem& problem) {
   const View source = view(problem, source_of(problem));
   const double halo =
       staged / static_cast<double>(source.sizes[2] * source.sizes[3] * source.sizes[4]) - 1;
+  job.waits = 1;
+  const auto runs_in = [](const StagedBox& box) { return static_cast<double>(box.elements() / box.run); };
+  job.runs = (runs_in(plan.source) + runs_in(plan.target)) * static_cast<double>(schedule.jobs * schedule.channel_groups(problem));
+  job.loaded_bytes = 1.0 * kWarp / threads * size *
+      static_cast<double>(plan.source.elements() + (sums_gradients(problem) ? plan.target.elements() : 0));
   job.reread_bytes = std::max(halo, 0.0) * static_cast<double>(source.elements()) * size;
   return job;
 }
@@ -185,12 +192,9 @@ void add_schedules(const Problem& problem, const Hardware& hardware, PlanesSched
   const Workload job = count_job(schedule, problem);
   for (const int64_t length : lengths) {
     schedule.jobs_per_split = length;
+    schedule.workload = job;
+    schedule.workload.jobs = static_cast<double>(length);
     if (!fits()) continue;
-    const auto jobs = static_cast<double>(length);
-    schedule.workload.instructions = jobs * job.instructions;
-    schedule.workload.shared_cycles = jobs * job.shared_cycles;
-    schedule.workload.waits = 1.5 + jobs;
-    schedule.workload.reread_bytes = job.reread_bytes;
     schedule.estimate(problem, hardware);
     if (schedule.workload.blocks <= kMaxBlocks) schedules.push_back(schedule);
   }

@@ -55,11 +55,11 @@ std::vector<int64_t> Schedule::split_lengths(const Problem& problem, const Hardw
 
 void Schedule::estimate(const Problem& problem, const Hardware& hardware) {
   workload.blocks = channel_groups(problem) * block_groups() * splits();
-  workload.instructions += tiling->fixed_instructions(problem, lanes.channels, workload.threads);
-  workload.bytes = bytes_moved(problem);
+  workload.fixed_instructions = tiling->fixed_instructions(problem, lanes.channels, workload.threads);
+  workload.count_bytes(problem);
   workload.reread_bytes += static_cast<double>(block_groups() - 1) * workload.bytes;
+  if (sums_gradients(problem)) workload.partial_bytes = split_k_bytes(problem, splits());
   seconds = workload.seconds(hardware);
-  if (sums_gradients(problem)) seconds += split_k_seconds(problem, splits(), hardware);
 }
 
 kernels::StencilArguments Schedule::arguments(const Problem& problem) const {
@@ -94,7 +94,7 @@ Program Schedule::program(const Problem& problem, const Hardware& hardware,
                     ",splits=", splits());
 
   Program program = workload.program(options, hardware, kernel, std::move(arguments));
-  if (sums_gradients(problem)) add_split_k_reduction(program, problem, splits(), hardware);
+  if (sums_gradients(problem)) add_split_k_reduction(program, problem, splits());
   program.parts = splits();
   return program;
 }

@@ -50,6 +50,7 @@ struct Tiling {
   std::array<int, 3> tiles{};  ///< Along each axis of the target.
   int shared_tap_blocks = 1;   ///< Blocks of taps that go to different threads.
   double instructions = 0;
+  double multiply_adds = 0;  ///< Among those.
   double source_loads = 0;
   double target_accesses = 0;
   double weight_loads = 0;

@@ -191,7 +191,7 @@ double seconds(const Counts& c, const Hardware& hardware, const Costs& costs) {
           warp_jobs * (costs.shared_cycle * c.shared_cycles + costs.request * c.requests),
           warp_jobs *
               (costs.cached_byte * c.cached_bytes + costs.partial_sector * c.partial_sectors),
-          costs.memory_share * c.memory_bytes / hardware.bandwidth * hardware.clock, waves * block);
+          costs.memory_share * copy_cycles(c.memory_bytes, hardware), waves * block);
   if (c.partial_bytes > 0) cycles += costs.reducing + costs.partial_byte * c.partial_bytes;
   return cycles / hardware.clock;
 }

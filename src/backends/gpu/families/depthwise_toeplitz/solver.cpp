@@ -182,8 +182,9 @@ Program program_of(const Schedule& schedule, const Problem& stated, const Hardwa
   launch.source = instantiate(kernel);
   Program program{.options = options_of(schedule, problem), .launches = {launch}};
   if (config.weight_pass)
-    add_split_k_reduction(program, problem, schedule.splits() * config.tile_warps, hardware);
+    add_split_k_reduction(program, problem, schedule.splits() * config.tile_warps);
   program.cost = schedule.seconds;
+  program.estimate = estimate_of<Costs>(schedule.counts);
   return program;
 }
 

@@ -54,7 +54,7 @@ Program weight_program(const Problem& problem, int64_t splits, const Hardware& h
                     .threads = kThreads,
                     .shared_bytes = kThreads * sum_size(problem.dtype),
                     .arguments = as_bytes(arguments)}}};
-  if (splits > 1) add_split_k_reduction(program, problem, splits, hardware);
+  if (splits > 1) add_split_k_reduction(program, problem, splits);
   return program;
 }
 

@@ -91,7 +91,9 @@ class ChannelSum {
         std::min(1.0, static_cast<double>(blocks() * splits) /
                           static_cast<double>(kBlocksPerMultiprocessor * hardware.multiprocessors));
     program.cost += kLaunchSeconds + bytes_moved(problem_) / (busy * hardware.bandwidth);
-    if (splits > 1) add_split_k_reduction(program, problem_, splits, hardware);
+    if (splits == 1) return;
+    add_split_k_reduction(program, problem_, splits);
+    program.cost += kLaunchSeconds;
   }
 
  private:

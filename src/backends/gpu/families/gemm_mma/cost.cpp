@@ -4,17 +4,14 @@
 #include <bit>
 #include <cmath>
 
+#include "backends/gpu/model/cost_model.hpp"
+
 namespace faltung::gpu::gemm {
 namespace {
 
 using kernels::GemmConfig;
 using kernels::SmemTile;
 
-// These were fitted to timings on an H100. Each gives the cycles for one unit of a JobCounts field.
-// The first group is time on units that all warps of a multiprocessor share.
-constexpr double kProductCycles = 0.82;
-constexpr double kOperandCycles = 1.2;
-constexpr double kDepositCycles = 1.7;
 constexpr double kLineReadCycles = 1.6;
 constexpr double kLineWrittenCycles = 3;
 constexpr double kByteReadCycles = 0.018;
@@ -168,41 +165,63 @@ int64_t workspace_bytes(const Tiling& tiling, int64_t splits) {
   return splits * tiling.blocks_per_split() * rows * gemm.columns.count * 4;
 }
 
-double seconds(const Tiling& tiling, const JobCounts& job, int64_t splits,
-               const Hardware& hardware) {
-  const kernels::PipelineConfig& pipeline = tiling.gemm.pipeline;
-  const auto blocks = static_cast<double>(splits * tiling.blocks_per_split());
-  const double each = std::ceil(blocks / hardware.multiprocessors);
-  const double waves = std::ceil(each / tiling.resident_blocks);
-  const auto jobs = static_cast<double>(ceil_div(tiling.jobs(), splits));
-  const double shared = each * jobs;
-  const double alone = waves * jobs;
+Counts Counts::of(const Tiling& tiling, const JobCounts& job, int64_t splits) {
+  const Problem& problem = *tiling.problem;
+  Counts counts{.job = job,
+                .pipeline = tiling.gemm.pipeline,
+                .resident_blocks = tiling.resident_blocks,
+                .blocks = static_cast<double>(splits * tiling.blocks_per_split()),
+                .jobs = static_cast<double>(ceil_div(tiling.jobs(), splits)),
+                .memory_bytes = bytes_moved(problem),
+                .written_bytes = static_cast<double>(view(problem, written(problem)).elements()) *
+                                 size_of(problem.dtype)};
+  (tiling.weight_pass() ? counts.partial_bytes : counts.packed_bytes) =
+      static_cast<double>(workspace_bytes(tiling, splits));
+  if (tiling.gemm.reversed) counts.scattered_weights = counts.partial_bytes / 4;
+  return counts;
+}
+
+const Costs& hopper_costs() {
+  static constexpr Costs kCosts{
+#include "backends/gpu/families/gemm_mma/hopper_costs.inc"
+  };
+  return kCosts;
+}
+
+double seconds(const Counts& c, const Hardware& hardware, const Costs& costs) {
+  const JobCounts& job = c.job;
+  const kernels::PipelineConfig& pipeline = c.pipeline;
+  const double each = std::ceil(c.blocks / hardware.multiprocessors);
+  const double waves = std::ceil(each / c.resident_blocks);
+  const double shared = each * c.jobs;
+  const double alone = waves * c.jobs;
 
   const double filling =
-      kFillingCycles * job.filling + kTripCycles * job.trips + kFillLineCycles * job.lines_read;
+      costs.filling * job.filling + costs.trip * job.trips + costs.filled_line * job.lines_read;
   const double multiplying =
-      kOverlap * job.products + kWaitCycles * job.waits + kIterationCycles * job.iterations;
-  const double sharing = kOperandCycles * job.operands + kDepositCycles * job.deposits +
-                         kLineReadCycles * job.lines_read + kLineWrittenCycles * job.lines_written;
+      costs.lone_product * job.products + costs.wait * job.waits + costs.iteration * job.iterations;
+  const double consuming = multiplying + costs.job + costs.storing * job.storing +
+                           costs.lone_line_written * job.lines_written;
+  const double sharing = costs.operand * job.operands + costs.deposit * job.deposits +
+                         costs.line_read * job.lines_read + costs.line_written * job.lines_written;
+  const double issuing = costs.filling_issue * job.filling +
+                         costs.storing_issue * pipeline.consumers_per_job() * job.storing;
   const double cycles = sharp_max({
       // What the blocks of a multiprocessor share.
-      shared * kProductCycles * job.products,
+      shared * costs.product * job.products,
       shared * sharing,
-      shared * (kByteReadCycles * job.bytes_read + kByteWrittenCycles * job.bytes_written),
-      shared * kIssueCycles * (job.filling + pipeline.consumers_per_job() * job.storing),
+      shared * (costs.byte_read * job.bytes_read + costs.byte_written * job.bytes_written),
+      shared * issuing,
       // What each goes through in order.
       alone * filling / pipeline.producers,
-      alone * (multiplying + kStoringCycles * job.storing) /
-          (pipeline.ping_pong ? pipeline.consumers : 1),
+      alone * consuming / (pipeline.ping_pong ? pipeline.consumers : 1),
       pipeline.ping_pong ? alone * multiplying : 0,
-      alone * job.iterations * kLatencyCycles / pipeline.stages,
-      bytes_moved(*tiling.problem) / hardware.bandwidth * hardware.clock,
+      alone * job.iterations * costs.latency / pipeline.stages,
+      copy_cycles(costs.memory_share * c.memory_bytes + costs.written_share * c.written_bytes,
+                  hardware),
   });
-  const double product =
-      (cycles + waves * (kStartCycles + filling / job.iterations)) / hardware.clock;
-  const double trip = static_cast<double>(workspace_bytes(tiling, splits)) / hardware.bandwidth;
-  if (!tiling.weight_pass()) return product + kPackingSeconds + kWeightTrips * trip;
-  return product + kSummingSeconds + (kPartialTrips + (tiling.gemm.reversed ? kScatter : 0)) * trip;
+  const double ends = costs.start + filling / job.iterations + costs.first_job * consuming;
+  return (cycles + waves * ends + weight_launch_cycles(c, costs)) / hardware.clock;
 }
 
 }  // namespace faltung::gpu::gemm

@@ -1,4 +1,4 @@
-// A model of an implicit GEMM's time. It only has to rank tilings well enough for a short list.
+// The cost model: what a tiling does, and what each of those things costs.
 #pragma once
 
 #include "backends/gpu/families/gemm_mma/tiling.hpp"
@@ -26,7 +26,37 @@ struct JobCounts {
 /// The bytes of packed weights, or of partial sums.
 int64_t workspace_bytes(const Tiling& tiling, int64_t splits);
 
-double seconds(const Tiling& tiling, const JobCounts& job, int64_t splits,
-               const Hardware& hardware);
+struct Counts {
+  JobCounts job;
+  kernels::PipelineConfig pipeline;
+  int resident_blocks = 1;
+  double blocks = 1;
+  double jobs = 1;  ///< In the block that has the most.
+  double memory_bytes = 0;
+  double written_bytes = 0;
+  double packed_bytes = 0;
+  double partial_bytes = 0;
+  double scattered_weights = 0;  ///< Partial sums whose rows are not in the weights' order.
+
+  static Counts of(const Tiling& tiling, const JobCounts& job, int64_t splits);
+};
+
+/// Cycles for one unit of a count, unless the name says otherwise.
+struct Costs {
+  // A multiprocessor's warps share these.
+  double product, operand, deposit, line_read, line_written, byte_read, byte_written;
+  double filling_issue, storing_issue;
+  double memory_share;  ///< A plain copy's speed over the kernel's.
+  double written_share;  ///< What that grows by for the bytes that are written.
+  // These are what a warpgroup sits out, while others can go on.
+  double filling, filled_line, trip, storing, lone_line_written, wait, iteration, lone_product, job;
+  double latency;  ///< From a stage's release until it is full again.
+  double start, first_job, packing, packed_byte, reducing, partial_byte, scattered_weight;
+};
+
+/// The table for sm_90.
+const Costs& hopper_costs();
+
+double seconds(const Counts& counts, const Hardware& hardware, const Costs& costs = hopper_costs());
 
 }  // namespace faltung::gpu::gemm

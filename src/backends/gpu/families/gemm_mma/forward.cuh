@@ -115,7 +115,9 @@ class GemmForward {
         (Long{work_.column_block()} * work_.arguments.k_tiles.value + k_tile) * kWeightBytes;
     const int thread = threadIdx.x % kWarpgroupThreads;
     if constexpr (kConfig.pipeline.wgmma) {
-      if (thread == 0) copy_bulk(weights(k_tile, state), from, kWeightBytes, state.full());
+      if (thread != 0) return;
+      expect_bytes(state.full(), kWeightBytes);
+      load_bytes(weights(k_tile, state), from, kWeightBytes, state.full());
     } else {
       for (int i = thread * kChunkBytes; i < kWeightBytes; i += kWarpgroupThreads * kChunkBytes) {
         copy_async(weights(k_tile, state) + i, from + i, kChunkBytes);

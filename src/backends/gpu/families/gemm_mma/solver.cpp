@@ -5,6 +5,7 @@
 #include "backends/gpu/codegen/fusion.hpp"
 #include "backends/gpu/families/gemm_mma/cost.hpp"
 #include "backends/gpu/families/gemm_mma/program.hpp"
+#include "backends/gpu/model/cost_model.hpp"
 #include "backends/gpu/model/shortlist.hpp"
 #include "backends/gpu/solvers.hpp"
 #include "problem/accuracy.hpp"
@@ -20,7 +21,6 @@ constexpr int64_t kMaxTaps = 1 << 14;
 
 struct Schedule {
   Tiling tiling;
-
   int64_t splits = 1;
   double seconds = 0;
 
@@ -65,7 +65,7 @@ Schedule schedule_of(const Tiling& tiling, const Hardware& hardware, const Recip
         workspace_bytes(tiling, splits) / kernels::kChunkBytes > kMaxCount) {
       continue;
     }
-    const double time = seconds(tiling, job, splits, hardware);
+    const double time = seconds(Counts::of(tiling, job, splits), hardware);
     if (time >= best.seconds) continue;
     best.splits = splits;
     best.seconds = time;
@@ -97,8 +97,10 @@ ProgramOffer offer_gemm_mma(const Problem& problem, const Hardware& hardware,
     std::erase_if(schedules, [&](const Schedule& s) { return s.seconds > hopeless * best; });
   }
   return shortlist(std::move(schedules), wanted, [](const Schedule& schedule) {
-    Program program = program_of(schedule.tiling, schedule.splits);
-    program.cost = schedule.seconds;
+    const auto& [tiling, splits, seconds] = schedule;
+    Program program = program_of(tiling, splits);
+    program.cost = seconds;
+    program.estimate = estimate_of<Costs>(Counts::of(tiling, JobCounts::of(tiling), splits));
     return program;
   });
 }

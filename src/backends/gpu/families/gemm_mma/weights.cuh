@@ -2,7 +2,7 @@
 // data passes, and the split-K reduction after the weight pass.
 #pragma once
 
-#include "backends/gpu/device/nan_resolver.cuh"
+#include "backends/gpu/device/split_k.cuh"
 #include "backends/gpu/families/gemm_mma/config.hpp"
 
 namespace faltung::gpu::kernels {
@@ -139,7 +139,7 @@ class PartialSums {
   }
 
   /// Adds those of the splits `lane`, `lane + lanes` and so on.
-  void add_to(float (&sums)[kLongestRun], const float* partials, int lane) const {
+  void add_to(SplitSums<float, kLongestRun>& sums, const float* partials, int lane) const {
     const GemmArguments& work = arguments_.work;
     const GemmConfig& g = arguments_.gemm;
     const unsigned elements = g.source.width * g.source.fold;
@@ -175,24 +175,15 @@ class PartialSums {
       const float* const terms = partials +
                                  (column_block * work.k_tiles.value + k_tile) * partials_size +
                                  column * rows + row;
-#pragma unroll 1
-      for (int first = lane; first < work.splits; first += kInFlight * arguments_.lanes) {
-        // Hazard: an unrolled loop would test for its end between the loads, and wait for each.
-        float parts[kInFlight * kLongestRun] = {};
+      sums.add_splits<kInFlight>(work.splits, lane, arguments_.lanes, [&](int split) {
+        Pack<float, kLongestRun> part{};
 #pragma unroll
-        for (int j = 0; j < kInFlight; ++j) {
-          const int split = first + j * arguments_.lanes;
-          const int count = split < work.splits ? arguments_.run : 0;
-          const float* const own = terms + split * split_size;
-#pragma unroll
-          for (int i = 0; i < kLongestRun; ++i) {
-            const float* const term = advance(own, i, rows * sizeof(float));
-            if (i < count) parts[j * kLongestRun + i] = *term;
-          }
+        for (int i = 0; i < kLongestRun; ++i) {
+          const float* const term = advance(terms + split * split_size, i, rows * sizeof(float));
+          if (i < arguments_.run) part.words[i] = *term;
         }
-#pragma unroll
-        for (int i = 0; i < kInFlight * kLongestRun; ++i) sums[i % kLongestRun] += parts[i];
-      }
+        return part;
+      });
     }
   }
 
@@ -216,7 +207,7 @@ void unpack_gradient(const Pointers& pointers, const GemmWeightsArguments& argum
   const int count = terms.count();
 
   grid_dependency_wait();
-  float sums[kLongestRun] = {};
+  SplitSums<float, kLongestRun> sums{};
   if (count > 0) terms.add_to(sums, static_cast<const float*>(pointers.workspace), lane);
 
   // Each of the first lanes collects all parts of a weight, and writes it unless it is a NaN that

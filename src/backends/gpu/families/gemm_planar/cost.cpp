@@ -40,15 +40,10 @@ double seconds(const Counts& c, const Hardware& hardware, const Costs& costs) {
   const double job =
       c.k_tiles * k_tile + (c.stores > 0 ? costs.job + costs.part * c.parts + storing : 0);
 
-  const double memory = costs.memory_share * c.memory_bytes / hardware.bandwidth * hardware.clock;
+  const double memory = costs.memory_share * copy_cycles(c.memory_bytes, hardware);
   const double ends = costs.start + costs.first_byte * c.first_bytes;
-  double cycles = sharper_max(c.waves * c.jobs * job, memory) + c.waves * ends;
-  if (c.packed_bytes > 0) cycles += costs.packing + costs.packed_byte * c.packed_bytes;
-  if (c.partial_bytes > 0) {
-    cycles += costs.reducing + costs.partial_byte * c.partial_bytes +
-              costs.scattered_weight * c.scattered_weights;
-  }
-  return cycles / hardware.clock;
+  const double cycles = sharper_max(c.waves * c.jobs * job, memory) + c.waves * ends;
+  return (cycles + weight_launch_cycles(c, costs)) / hardware.clock;
 }
 
 }  // namespace faltung::gpu::planar

@@ -3,11 +3,13 @@
 #include <numeric>
 #include <set>
 
+#include "backends/gpu/codegen/split_k.hpp"
 #include "backends/gpu/codegen/wgmma_text.hpp"
 #include "backends/gpu/families/gemm_planar/schedules.hpp"
 #include "backends/gpu/families/gemm_planar/target.hpp"
 #include "backends/gpu/families/gemm_wgmma/weights.hpp"
 #include "backends/gpu/model/even_sizes.hpp"
+#include "backends/gpu/model/cost_model.hpp"
 #include "problem/accuracy.hpp"
 
 namespace faltung::gpu::kernels {
@@ -188,14 +190,12 @@ int window_loads(const PlanarGradConfig& config, int element_bytes) {
 /// Returns false if the partial sums are too many.
 bool split_k_tiles(const Problem& problem, const Hardware& hardware, GradSchedule& schedule) {
   const Grid grid(problem, schedule.config);
-  const int64_t fewest = ceil_div(grid.k_tiles, kMaxTensorCoreSteps / schedule.config.steps);
-  const int64_t waves = ceil_div(grid.across * fewest, hardware.multiprocessors);
-  const int64_t length = ceil_div(grid.k_tiles, waves * hardware.multiprocessors / grid.across);
-  schedule.splits = ceil_div(grid.k_tiles, length);
+  const auto [waves, most_jobs, splits] = SplitK(grid.k_tiles, schedule.config.steps, grid.across, hardware);
+  schedule.splits = splits;
   Counts& counts = schedule.counts;
   counts.waves = static_cast<double>(waves);
   counts.blocks = static_cast<double>(grid.across * schedule.splits) / counts.waves;
-  counts.jobs = static_cast<double>(length);
+  counts.jobs = static_cast<double>(most_jobs);
   counts.partial_bytes *= static_cast<double>(schedule.splits);
   return counts.partial_bytes <= 16.0 * kMaxCount;
 }
@@ -353,6 +353,7 @@ Program program_of(const Problem& problem, const GradSchedule& schedule) {
                             ",tile=", config.pipeline.rows(), 'x', config.columns,
                             ",consumers=", config.pipeline.consumers),
           .cost = schedule.seconds,
+.estimate = estimate_of<Costs>(schedule.counts),
           .launches = std::move(launches),
           .workspace_size = static_cast<std::size_t>(partial_bytes + target.copied_bytes()),
           .tf32 = problem.dtype == DType::f32};

@@ -103,8 +103,8 @@ Schedule schedule_of(const Problem& problem, const Hardware& hardware, const Sim
       .shared_bytes = kSimtSide * (config.rows * static_cast<int>(sizeof(kernels::Coordinate)) +
                                    (kSimtSide * sides + 8) * size),
       .resident_threads =
-          resident_threads(size / 4 * (config.rows * config.columns + 2 * sides) + 32),
-      .bytes = bytes_moved(problem)};
+          resident_threads(size / 4 * (config.rows * config.columns + 2 * sides) + 32)};
+  workload.count_bytes(problem);
 
   const int64_t terms = arguments.source_channels.value * taps(problem);
   arguments.column_blocks =
@@ -123,15 +123,16 @@ Schedule schedule_of(const Problem& problem, const Hardware& hardware, const Sim
   }
   workload.blocks *= arguments.parts.value;
 
-  const auto rounds = static_cast<double>(ceil_div(length, kSimtSide));
   const double sums = config.rows * config.columns;
-  workload.instructions =
-      300 + 12 * sums + rounds * (kSimtSide * size / 4.0 * (sums + sides / 4.0) + 12 * sides + 100);
-  workload.shared_cycles = rounds * sides * (2.0 * size + 6);
-  workload.waits = 2 + rounds / 2;
+  workload.jobs = static_cast<double>(ceil_div(length, kSimtSide));
+  workload.fixed_instructions = 300 + 12 * sums;
+  workload.multiply_adds = kSimtSide * size / 4.0 * sums;
+  workload.instructions = kSimtSide * size / 16.0 * sides;
+  workload.copying_instructions = 12 * sides + 100;
+  workload.shared_cycles = sides * (2.0 * size + 6);
+  workload.waits = 0.5;
+  if (config.weight_pass) workload.partial_bytes = split_k_bytes(problem, arguments.parts.value);
   schedule.seconds = workload.seconds(hardware);
-  if (config.weight_pass)
-    schedule.seconds += split_k_seconds(problem, arguments.parts.value, hardware);
   return schedule;
 }
 
@@ -142,7 +143,7 @@ Program program_of(const Schedule& schedule, const Problem& problem, const Hardw
                                      {"families/gemm_simt/kernel.cuh", "gemm_simt", "SimtArguments",
                                       problem.dtype, template_arguments},
                                      as_bytes(arguments));
-  if (config.weight_pass) add_split_k_reduction(program, problem, arguments.parts.value, hardware);
+  if (config.weight_pass) add_split_k_reduction(program, problem, arguments.parts.value);
   return program;
 }
 

@@ -52,16 +52,11 @@ double seconds(const Counts& c, const Hardware& hardware, const Costs& costs) {
                   costs.copied_box * c.copied_boxes + costs.copied_line * c.copied_lines,
                   costs.source_wait * c.source_waits, costs.weight_wait * c.weight_waits, filling);
 
-  const double memory = costs.memory_share * c.memory_bytes / hardware.bandwidth * hardware.clock;
+  const double memory = costs.memory_share * copy_cycles(c.memory_bytes, hardware);
   const double ends =
       costs.start + costs.first_byte * c.first_bytes + (c.hides_stores ? storing : 0);
-  double cycles = sharper_max(c.waves * c.tiles * tile, memory) + c.waves * ends;
-  if (c.packed_bytes > 0) cycles += costs.packing + costs.packed_byte * c.packed_bytes;
-  if (c.partial_bytes > 0) {
-    cycles += costs.reducing + costs.partial_byte * c.partial_bytes +
-              costs.scattered_weight * c.scattered_weights;
-  }
-  return cycles / hardware.clock;
+  const double cycles = sharper_max(c.waves * c.tiles * tile, memory) + c.waves * ends;
+  return (cycles + weight_launch_cycles(c, costs)) / hardware.clock;
 }
 
 }  // namespace faltung::gpu::wgmma

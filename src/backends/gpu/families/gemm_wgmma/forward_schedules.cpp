@@ -5,6 +5,7 @@
 #include "backends/gpu/codegen/wgmma_text.hpp"
 #include "backends/gpu/families/gemm_wgmma/schedules.hpp"
 #include "backends/gpu/families/gemm_wgmma/weights.hpp"
+#include "backends/gpu/model/cost_model.hpp"
 
 namespace faltung::gpu::kernels {
 
@@ -324,6 +325,7 @@ Program program_of(const Layer& layer, const ForwardSchedule& schedule) {
   return {.options = concat(layer.options_of(config.windows), ",tile=", config.pipeline.rows(), 'x',
                             config.columns, config.pipeline.ping_pong ? ",alternating" : ""),
           .cost = schedule.seconds,
+.estimate = estimate_of<Costs>(schedule.counts),
           .launches = arguments.weights.is_packed ? std::vector{packing(layer), product}
                                                   : std::vector{product},
           .workspace_size = static_cast<std::size_t>(packed_bytes(layer, arguments.weights)),

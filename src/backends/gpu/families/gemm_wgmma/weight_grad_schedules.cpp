@@ -1,10 +1,12 @@
 // The schedules and programs of the weight pass.
 #include <algorithm>
 
+#include "backends/gpu/codegen/split_k.hpp"
 #include "backends/gpu/codegen/wgmma_text.hpp"
 #include "backends/gpu/families/gemm_wgmma/schedules.hpp"
 #include "backends/gpu/families/gemm_wgmma/weights.hpp"
 #include "backends/gpu/model/even_sizes.hpp"
+#include "backends/gpu/model/cost_model.hpp"
 #include "problem/accuracy.hpp"
 
 namespace faltung::gpu::kernels {
@@ -143,11 +145,8 @@ bool split_jobs(const Layer& layer, GradSchedule& schedule, const Hardware& hard
   const WgmmaGradConfig& config = schedule.config;
   const int64_t across = layer.bundles() * row_blocks(layer, config) *
                          ceil_div(all_k_tiles(layer, config.windows), config.k_tiles);
-  const int64_t jobs = layer.jobs(config.windows.cells);
-  const int64_t fewest = ceil_div(jobs, kMaxTensorCoreSteps / config.steps());
-  const int64_t waves = ceil_div(across * fewest, hardware.multiprocessors);
-  const int64_t most_jobs = ceil_div(jobs, waves * hardware.multiprocessors / across);
-  schedule.splits = ceil_div(jobs, most_jobs);
+  const auto [waves, most_jobs, splits] = SplitK(layer.jobs(config.windows.cells), config.steps(), across, hardware);
+  schedule.splits = splits;
   Counts& counts = schedule.counts;
   counts.waves = static_cast<double>(waves);
   counts.blocks = static_cast<double>(across * schedule.splits) / counts.waves;
@@ -241,6 +240,7 @@ Program program_of(const Layer& layer, const GradSchedule& schedule) {
                         'x', columns, ",consumers=", config.pipeline.consumers,
                         config.shares_panels ? ",abreast" : ""),
       .cost = schedule.seconds,
+.estimate = estimate_of<Costs>(schedule.counts),
       .launches = {product, reduction(problem, schedule.splits)},
       .workspace_size = schedule.splits * arguments.split_size * sizeof(float)};
 }

@@ -44,12 +44,6 @@ constexpr int kMostWarps = 16;
 /// What a thread needs beside its weights, its sums and the rows that it has loaded.
 constexpr int kSpareRegisters = 36;
 
-// These were fitted to the timings in suite/results/h100_grouped_planes.csv.
-constexpr double kSlotsPerInstruction = 1.5;
-constexpr double kProductPrice = 1.3;
-constexpr double kWaitsPerJob = 3.4;  ///< With one stage.
-constexpr double kDrainingJobs = 4.7;
-
 /// The elements in the longest aligned access to whole planes, or zero if they are not contiguous.
 int plane_vector(const Problem& problem, Operand operand) {
   const auto [sizes, strides] = view(problem, operand);
@@ -337,24 +331,21 @@ class Enumeration {
                             g.target.channels * arguments.target.vectors.value);
     const double bytes =
         bytes_of(arguments.source, g.source) + bytes_of(arguments.target, g.target);
-    const double job_instructions =
-        120 + 9 * vectors / g.threads() + static_cast<double>(sets) * instructions;
-    const double own_weights = 1.0 * g.group_weights() / g.threads();
-
-    const auto jobs = static_cast<double>(length);
-    workload.instructions = 300 + 10 * own_weights + kSlotsPerInstruction * jobs * job_instructions;
-    workload.shared_cycles =
-        jobs * (static_cast<double>(sets) * accesses + bytes / 2 / g.threads());
-    workload.matrix_products = jobs * static_cast<double>(sets) * products() * kProductPrice;
-    workload.waits = 2 + kWaitsPerJob * jobs / g.stages;
-    workload.bytes = bytes_moved(problem_);
-    workload.reread_bytes =
-        std::max(0.0, bytes * arguments.jobs * problem_.groups - workload.bytes);
-    // Memory is idle while the last jobs are multiplied.
-    const double drain = job_instructions * static_cast<double>(workload.blocks) * g.threads() /
-                         hardware_.issue_rate() / g.stages;
-    next_.seconds = workload.seconds(hardware_) + kDrainingJobs * drain;
-    if (weight_pass_) next_.seconds += split_k_seconds(problem_, arguments.splits, hardware_);
+    const auto all_sets = static_cast<double>(sets);
+    workload.jobs = static_cast<double>(length);
+    workload.fixed_instructions = 300 + 10.0 * g.group_weights() / g.threads();
+    workload.instructions = all_sets * instructions;
+    workload.copying_instructions = 120 + 9 * vectors / g.threads();
+    workload.shared_cycles = all_sets * accesses + bytes / 2 / g.threads();
+    workload.matrix_products = all_sets * products();
+    workload.waits = 1.0 / g.stages;
+    workload.loaded_bytes = 1.0 * kWarp * arguments.stage_bytes / g.threads();
+    workload.count_bytes(problem_);
+    const double all_jobs = 1.0 * arguments.jobs * problem_.groups;
+    workload.reread_bytes = std::max(0.0, bytes * all_jobs - workload.bytes);
+    workload.runs = all_jobs * arguments.samples * (arguments.bands.value > 1 ? g.source.channels + g.target.channels : 2);
+    if (weight_pass_) workload.partial_bytes = split_k_bytes(problem_, arguments.splits);
+    next_.seconds = workload.seconds(hardware_);
   }
 
   const Problem& problem_;
@@ -382,8 +373,7 @@ Program program_of(const Schedule& schedule, const Problem& problem, const Hardw
       {"families/grouped_planes/kernel.cuh", "grouped_planes", "GroupedArguments", problem.dtype,
        literal(config) + (weight_pass ? ", GroupedWeightGrad" : ", GroupedForward")},
       as_bytes(arguments));
-  if (weight_pass) add_split_k_reduction(program, problem, arguments.splits, hardware);
-  program.cost = seconds;
+  if (weight_pass) add_split_k_reduction(program, problem, arguments.splits);
   program.tf32 = problem.dtype == DType::f32;
   return program;
 }

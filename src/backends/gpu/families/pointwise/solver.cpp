@@ -7,8 +7,9 @@
 
 #include "backends/gpu/codegen/literal.hpp"
 #include "backends/gpu/codegen/split_k.hpp"
+#include "backends/gpu/families/pointwise/cost.hpp"
+#include "backends/gpu/model/cost_model.hpp"
 #include "backends/gpu/model/shortlist.hpp"
-#include "backends/gpu/model/workload.hpp"
 #include "backends/gpu/solvers.hpp"
 #include "problem/accuracy.hpp"
 #include "problem/merging.hpp"
@@ -36,14 +37,6 @@ constexpr int kRegistersPerBlock = 64 << 10;
 constexpr int kSpareRegisters = 32;
 constexpr int kRegistersAhead = 16;
 constexpr int kMinRegisters = 24;
-
-// These were fitted to timings on an H100.
-constexpr double kMultiplyAddsPerCycle = 1840;
-constexpr double kBytesPerCycle = 40;
-constexpr double kNarrowSurcharge = 0.58;  ///< For each halving of a copy's width.
-constexpr double kRegisterPrice = 1.5;     ///< Of a copy through registers, beyond that.
-constexpr double kIterationCycles = 134;
-constexpr double kStoreCycles = 0.105;  ///< For each sum.
 
 /// A MatrixView counts in units of 16 bits. An element has this many.
 int units_of(const Problem& problem) { return size_of(problem.dtype) / 2; }
@@ -229,7 +222,7 @@ Extents extents_of(const PointwiseConfig& shape, const kernels::PointwiseArgumen
   return {arguments.result.lines, right.length, right.lines};
 }
 
-/// Cuts the product into jobs, and estimates their time. Returns false if they are too many.
+/// Cuts the product into jobs. Returns false if they are too many.
 bool divide_work(Schedule& schedule, const Problem& problem, const Hardware& hardware) {
   const PointwiseConfig& shape = schedule.shape;
   kernels::PointwiseArguments& arguments = schedule.arguments;
@@ -251,31 +244,46 @@ bool divide_work(Schedule& schedule, const Problem& problem, const Hardware& har
   arguments.column_tiles = column_tiles;
   arguments.jobs = static_cast<int>(tiles * schedule.splits);
   arguments.k_tiles = static_cast<int>(k_tiles);
-
-  const auto sums = static_cast<double>(rows * shape.columns);
-  const auto copying = [](const kernels::SwizzledTile& tile, int vector) {
-    return tile.bytes() * (1 + kNarrowSurcharge * std::log2(8.0 / vector)) *
-           (vector == 1 ? kRegisterPrice : 1) / kBytesPerCycle;
-  };
-  const double k_tile =
-      kIterationCycles + smooth_max(sums * kStrip / kMultiplyAddsPerCycle,
-                                    copying(shape.left(), shape.left_vector) +
-                                        copying(shape.right(), shape.right_vector));
-  const double cycles =
-      static_cast<double>(ceil_div(arguments.jobs, hardware.multiprocessors)) *
-      (static_cast<double>(k_tiles) * k_tile +
-       kStoreCycles * sums * std::max(2 * shape.row_stride, 1) * (shape.transposed ? 2 : 1));
-  schedule.seconds = kLaunchSeconds +
-                     smooth_max(cycles / hardware.clock, bytes_moved(problem) / hardware.bandwidth);
-  if (shape.weight_pass) schedule.seconds += split_k_seconds(problem, schedule.splits, hardware);
-  if (shape.packs_weights()) schedule.seconds += kLaunchSeconds;
   return true;
+}
+
+int64_t packed_tiles(const kernels::PointwiseArguments& arguments) {
+  return int64_t{arguments.column_tiles.value} * arguments.k_tiles;
+}
+
+pointwise::Counts counts_of(const Schedule& schedule, const Problem& problem,
+                            const Hardware& hardware) {
+  const auto& [shape, arguments, splits, seconds] = schedule;
+  const double sums = 1.0 * shape.pipeline.rows() * shape.columns;
+  pointwise::Counts counts{
+      .jobs = static_cast<double>(ceil_div(arguments.jobs, hardware.multiprocessors)),
+      .k_tiles = static_cast<double>(arguments.k_tiles),
+      .multiply_adds = sums * kStrip,
+      .stages = shape.pipeline.stages,
+      .stored_sums = sums * std::max(2 * shape.row_stride, 1) * (shape.transposed ? 2 : 1),
+      .memory_bytes = bytes_moved(problem)};
+  for (const auto& [bytes, vector] : {std::pair(shape.left().bytes(), shape.left_vector),
+                                      std::pair(shape.right().bytes(), shape.right_vector)}) {
+    counts.copied_bytes += bytes;
+    counts.narrow_bytes += bytes * std::log2(8.0 / vector);
+    if (vector == 1) counts.register_bytes += bytes;
+  }
+  if (shape.weight_pass) {
+    counts.partial_bytes = split_k_bytes(problem, splits);
+    if (!is_dense(problem, Operand::w, Channels::first))
+      counts.scattered_weights = static_cast<double>(view(problem, Operand::w).elements());
+  } else {
+    counts.narrow_sums = counts.stored_sums * std::log2(8.0 / units_of(problem) / shape.result_vector);
+  }
+  if (shape.packs_weights())
+    counts.packed_bytes = static_cast<double>(packed_tiles(arguments) * shape.right().bytes());
+  return counts;
 }
 
 /// Puts the launch that packs the weights ahead of a transposed product.
 void add_packing(Program& program, const Schedule& schedule, const Problem& merged) {
   const auto& [shape, arguments, splits, seconds] = schedule;
-  const int64_t tiles = int64_t{arguments.column_tiles.value} * arguments.k_tiles;
+  const int64_t tiles = packed_tiles(arguments);
   const kernels::PointwisePacking packing{
       .channels = arguments.result.lines,
       .terms = arguments.left.lines,
@@ -302,16 +310,18 @@ Program program_of(const Schedule& schedule, const Problem& problem, const Probl
       shape.transposed ? kTransposedFile : "families/pointwise/kernel.cuh";
   const std::string_view function = shape.transposed ? "pointwise_transposed" : "pointwise";
   Program program{.options = concat("tile=", shape.pipeline.rows(), 'x', shape.columns),
+.cost = seconds,
+.estimate = estimate_of<pointwise::Costs>(counts_of(schedule, problem, hardware)),
                   .launches = {{.source = instantiate({file, function, "PointwiseArguments",
                                                        problem.dtype, config, threads}),
                                 .blocks = std::min(arguments.jobs, hardware.multiprocessors),
                                 .threads = threads,
                                 .shared_bytes = shape.shared_bytes(),
                                 .arguments = as_bytes(arguments)}},
-                  .tf32 = problem.dtype == DType::f32};
-  if (shape.weight_pass) add_split_k_reduction(program, problem, splits, hardware);
+                  .tf32 = problem.dtype == DType::f32,
+.sweeps = !shape.weight_pass};
+  if (shape.weight_pass) add_split_k_reduction(program, problem, splits);
   if (shape.packs_weights()) add_packing(program, schedule, merged);
-  program.cost = seconds;
   return program;
 }
 
@@ -372,6 +382,7 @@ ProgramOffer offer_pointwise(const Problem& problem, const Hardware& hardware,
       schedule.shape.columns = columns;
       if (share_resources(schedule.shape, problem.dtype, hardware) &&
           divide_work(schedule, problem, hardware)) {
+        schedule.seconds = seconds(counts_of(schedule, problem, hardware), hardware);
         schedules.push_back(schedule);
       }
     }

@@ -105,7 +105,8 @@ class TransposedPointwiseWorker {
                                               arguments_.right, job.column, k_tile * kStrip);
     } else if (threadIdx.x % kWarpgroupThreads == 0) {
       const int tile = job.column / kColumns * arguments_.k_tiles + k_tile;
-      copy_bulk(right, advance(pointers_.workspace, tile, kRight.bytes()), kRight.bytes(),
+      expect_bytes(state.full(), kRight.bytes());
+      load_bytes(right, advance(pointers_.workspace, tile, kRight.bytes()), kRight.bytes(),
                 state.full());
     }
     constexpr bool kAlongTerms = kConfig.left_runs_along_terms();

@@ -83,7 +83,7 @@ Program program_of(const Schedule& schedule, const Problem& problem, const Hardw
     kernel.function = "thin_scatter";
   }
   Program program = workload.program(options_of(config), hardware, kernel, as_bytes(arguments));
-  if (problem.pass == Pass::weight) add_split_k_reduction(program, problem, splits, hardware);
+  if (problem.pass == Pass::weight) add_split_k_reduction(program, problem, splits);
   if (config.data_pass) {
     kernel.function = "thin_add_boxes";
     const int64_t positions = view(problem, Operand::x).elements() / problem.in_channels;
@@ -95,7 +95,6 @@ Program program_of(const Schedule& schedule, const Problem& problem, const Hardw
          .waits_itself = true});
     program.workspace_size = jobs * config.box_pitch() * sum_size(problem.dtype);
   }
-  program.cost = seconds;
   return program;
 }
 

@@ -23,13 +23,6 @@ constexpr int64_t kMaxWorkspaceSums = 1 << 30;
 /// Registers that hold addresses and counters.
 constexpr int kSpareRegisters = 30;
 
-/// What a multiprocessor must have asked of memory at any time, to get its share of the bandwidth.
-constexpr double kBytesInFlight = 24 << 10;
-
-/// What a box's edge inside a sector of y costs the forward pass, as so many bytes more. Two blocks
-/// then each write a part of that sector.
-constexpr double kBytesPerSplitSector = 250;
-
 /// What the layer and the layout of y decide. `run` is the longest that one access can take.
 ThinConfig untiled(const Problem& problem) {
   const Layout& y = problem.y;
@@ -98,8 +91,9 @@ Workload tile_work(const Problem& problem, const ThinConfig& c) {
   const double moves = problem.pass == Pass::forward ? (size == 2 ? 0.5 : 0) : 1.5;
   const double biases = problem.pass == Pass::weight && problem.bias != Bias::none ? 1 : 0;
   Workload work;
+  work.multiply_adds = chunks * words * c.tile() * c.terms();
   work.instructions = 50 + 16 * c.runs +
-                      chunks * (words * c.tile() * (c.terms() + moves + biases) + weight_loads +
+                      chunks * (words * c.tile() * (moves + biases) + weight_loads +
                                 (c.channels_last ? 1.5 : 3) * accesses + 6);
 
   // A piece of y that a warp's access takes costs a cycle for each line that it meets.
@@ -114,12 +108,12 @@ Workload tile_work(const Problem& problem, const ThinConfig& c) {
   if (c.data_pass) {
     const double flushes = 1.0 * c.channel_lanes * c.box_pitch() / 4 / c.threads() / c.rounds;
     const double barriers = 1.0 * c.tap_rows() / c.inputs * std::ceil(1.0 * c.window() / step);
-    work.instructions +=
+    work.copying_instructions =
         window_accesses * (2 + 2 * c.window_access()) + 8 * flushes + 25 * barriers;
     work.shared_cycles += 2 * window_accesses * std::max<double>(window_cycles, c.window_access()) +
                           8 * words * flushes;
   } else {
-    work.instructions += window_accesses + c.pieces() * (10 + 7 * c.planes());
+    work.copying_instructions = window_accesses + c.pieces() * (10 + 7 * c.planes());
     work.shared_cycles += window_accesses * window_cycles + 3 * c.pieces() * c.planes();
   }
   return work;
@@ -130,8 +124,8 @@ int64_t shifted_width(const Problem& problem, const ThinConfig& c) {
   return problem.axes[kWidth].out + (c.period > 1 ? c.grain - 1 : 0);
 }
 
-/// The bytes that the forward pass loses where a channels-first box ends inside a sector.
-double split_sector_bytes(const Problem& problem, const Schedule& schedule) {
+/// The sectors of y inside which a channels-first box ends.
+double split_sectors(const Problem& problem, const Schedule& schedule) {
   const ThinConfig& c = schedule.config;
   const Layout& y = problem.y;
   const int64_t steps = (c.period > 1 ? c.grain : y.channel) | y.outer | y.spatial[kDepth];
@@ -140,24 +134,16 @@ double split_sector_bytes(const Problem& problem, const Schedule& schedule) {
                                  : c.axes[kHeight].box * y.spatial[kHeight];
   if (c.channels_last || (steps | step) * size_of(problem.dtype) % kSectorBytes == 0) return 0;
   const int pieces = c.axes[kDepth].box * (cuts_rows ? c.axes[kHeight].box : 1);
-  return kBytesPerSplitSector * static_cast<double>(schedule.jobs) * pieces * c.filters;
+  return static_cast<double>(schedule.jobs) * pieces * c.filters;
 }
 
-/// The bytes that move, with what narrow or few accesses lose of the bandwidth counted as more.
-double effective_bytes(const Problem& problem, const Hardware& hardware, const Schedule& schedule) {
-  const ThinConfig& c = schedule.config;
-  const Workload& workload = schedule.workload;
+/// The separate runs of y that warps move.
+double runs_of(const Problem& problem, const ThinConfig& c) {
   const int size = size_of(problem.dtype);
   const int piece = c.channels_last ? c.channel_lanes * c.pack * size
                                     : std::min(c.axes[kWidth].box, kWarp * c.run) * size;
   const bool is_pixel = c.channels_last && c.channel_lanes * c.pack == c.filters;
-  double bytes = bytes_moved(problem);
-  if (!is_pixel || piece < kSectorBytes) bytes *= 1 + 0.5 * kSectorBytes / piece;
-  if (problem.pass == Pass::forward) return bytes + split_sector_bytes(problem, schedule);
-  const double in_flight = 1.0 * c.tile() * size * c.threads() *
-                           std::min<double>(workload.blocks_per_multiprocessor(hardware),
-                                            1.0 * workload.blocks / hardware.multiprocessors);
-  return bytes * smooth_max(1.0, kBytesInFlight / in_flight * 0.8);
+  return is_pixel && piece >= kSectorBytes ? 0 : bytes_moved(problem) / piece;
 }
 
 /// For a config that has its box.
@@ -193,25 +179,25 @@ std::optional<Schedule> schedule_of(const Problem& problem, const Hardware& hard
       problem.pass == Pass::weight ? ceil_div(schedule.jobs * c.runs * c.run, kMaxPlainTerms) : 1;
   schedule.splits = std::min(std::max(at_once / chunks, fewest), schedule.jobs);
   workload.blocks = schedule.splits * chunks;
-  const double tiles = 1.0 * c.rounds * ceil_div(schedule.jobs, schedule.splits);
-  const double staging = problem.pass == Pass::weight ? 5.0 * c.terms() * c.channels
-                                                      : 30.0 * c.staged_weights() / c.threads();
-  workload.instructions = tiles * workload.instructions + staging + 100;
-  workload.shared_cycles *= tiles;
-  workload.waits = 3;
-  // A block that has its multiprocessor to itself leaves it idle at each barrier.
-  if (at_once == hardware.multiprocessors) workload.instructions *= 1.08;
-  workload.bytes = effective_bytes(problem, hardware, schedule);
-  if (c.data_pass) workload.reread_bytes = 4.0 * size * schedule.jobs * c.box_pitch();
-
-  schedule.seconds = workload.seconds(hardware);
-  if (problem.pass == Pass::weight)
-    schedule.seconds += split_k_seconds(problem, schedule.splits, hardware);
-  if (c.data_pass) {
-    const double instructions = 60 + 8 * c.overlaps(0) * c.overlaps(1) * c.overlaps(2);
-    schedule.seconds += kLaunchSeconds + instructions * view(problem, Operand::x).elements() /
-                                             c.inputs / hardware.issue_rate();
+  workload.jobs = 1.0 * c.rounds * ceil_div(schedule.jobs, schedule.splits);
+  workload.fixed_instructions =
+      100 + (problem.pass == Pass::weight ? 5.0 * c.terms() * c.channels
+                                          : 30.0 * c.staged_weights() / c.threads());
+  workload.count_bytes(problem);
+  workload.runs = runs_of(problem, c);
+  if (problem.pass == Pass::forward) {
+    workload.split_sectors = split_sectors(problem, schedule);
+  } else {
+    workload.waits = c.data_pass ? c.chunks() : 1;
+    workload.loaded_bytes = 1.0 * kWarp * c.tile() * size_of(problem.dtype);
   }
+  if (problem.pass == Pass::weight) workload.partial_bytes = split_k_bytes(problem, schedule.splits);
+  if (c.data_pass) {
+    workload.partial_bytes = 1.0 * size * schedule.jobs * c.box_pitch();
+    workload.later_instructions = (60.0 + 8 * c.overlaps(0) * c.overlaps(1) * c.overlaps(2)) *
+                                  view(problem, Operand::x).elements() / c.inputs / kWarp;
+  }
+  schedule.seconds = workload.seconds(hardware);
   return schedule;
 }
 
