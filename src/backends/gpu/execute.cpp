@@ -16,6 +16,8 @@ namespace {
 
 /// Kernels that are not portable use tensor cores and asynchronous copies as Ampere has them.
 constexpr int kAmpere = 80;
+/// Each takes about a millisecond to time.
+constexpr std::size_t kMostVariants = 10;
 
 /// A program whose kernels are on the GPU.
 class LoadedProgram {
@@ -106,6 +108,13 @@ class LoadedProgram {
   std::vector<LoadedLaunch> launches_;
 };
 
+Candidate candidate_for(Gpu& gpu, const Program& program) {
+  return {.recipe = program.options,
+          .traits = {.tf32 = program.tf32},
+          .cost = program.cost,
+          .build = [&gpu, program] { return executable(gpu, program); }};
+}
+
 }  // namespace
 
 Executable executable(Gpu& gpu, const Program& program) {
@@ -163,6 +172,21 @@ ProgramOffer Programs::on(const Hardware& hardware, const Problem& problem,
   return offered;
 }
 
+std::vector<Program> Programs::variants_of(const Program& program,
+                                           std::span<const std::string> launch_options,
+                                           const Hardware& hardware, const Problem& problem) const {
+  Recipe looser(program.options, /*is_exhaustive=*/true);
+  for (const std::string& option : launch_options) looser = looser.without(option);
+  std::vector<Program> variants = on(hardware, problem, looser).programs;
+  std::erase_if(variants, [&](const Program& other) {
+    return !std::ranges::equal(other.launches, program.launches, {}, &Launch::source,
+                               &Launch::source) ||
+           other.options == program.options;
+  });
+  variants.resize(std::min(variants.size(), kMostVariants));
+  return variants;
+}
+
 Offer Programs::operator()(const Request& request) const {
   Gpu& gpu = Gpu::at(request.device);
   const Recipe wanted(request.wanted_recipe, request.is_exhaustive);
@@ -174,14 +198,21 @@ Offer Programs::operator()(const Request& request) const {
     offered = on(gpu.hardware(), request.problem, wanted.without("splits").without("box"));
   }
   Offer offer = Offer::decline(offered.refusal);
-  for (Program& program : offered.programs) {
-    Candidate candidate{
-        .recipe = program.options, .traits = {.tf32 = program.tf32}, .cost = program.cost};
+  for (const Program& program : offered.programs) {
+    Candidate candidate = candidate_for(gpu, program);
     candidate.compiles =
         !general && std::ranges::any_of(program.launches, [&](const Launch& launch) {
           return !gpu.has(launch.source);
         });
-    candidate.build = [&gpu, program = std::move(program)] { return executable(gpu, program); };
+    if (!offered.launch_options.empty()) {
+      candidate.variants = [*this, &gpu, program, problem = request.problem,
+                            options = offered.launch_options] {
+        std::vector<Candidate> variants;
+        for (const Program& variant : variants_of(program, options, gpu.hardware(), problem))
+          variants.push_back(candidate_for(gpu, variant));
+        return variants;
+      };
+    }
     offer.candidates.push_back(std::move(candidate));
   }
   return offer;

@@ -39,6 +39,11 @@ struct Programs {
   /// What the family offers, if the hardware has the instructions that its kernels use.
   [[nodiscard]] ProgramOffer on(const Hardware& hardware, const Problem& problem,
                                 const Recipe& wanted = Recipe()) const;
+  /// The likeliest other programs with the same kernels, given its offer's launch options.
+  [[nodiscard]] std::vector<Program> variants_of(const Program& program,
+                                                 std::span<const std::string> launch_options,
+                                                 const Hardware& hardware,
+                                                 const Problem& problem) const;
   Offer operator()(const Request& request) const;
 };
 

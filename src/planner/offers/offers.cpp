@@ -113,7 +113,15 @@ class OfferCollector {
   static void label(Candidate& candidate, const Solver& solver) {
     if (solver.kind == Solver::Kind::adapter) {
       candidate.recipe = concat(solver.name, '(', candidate.recipe, ')');
+      candidate.variants = nullptr;  // They would be the child's.
       return;
+    }
+    if (candidate.variants) {
+      candidate.variants = [unlabelled = std::move(candidate.variants), solver] {
+        std::vector<Candidate> variants = unlabelled();
+        for (Candidate& variant : variants) label(variant, solver);
+        return variants;
+      };
     }
     candidate.recipe =
         candidate.recipe.empty() ? solver.name : concat(solver.name, '[', candidate.recipe, ']');

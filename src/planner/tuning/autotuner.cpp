@@ -126,7 +126,7 @@ bool Autotuner::advance(Turn& turn) {
   for (auto& build : std::exchange(builds_, {})) {
     if (BuiltCandidate built = build.get(); built.plan) built_.push_back(std::move(built));
   }
-  if (candidates_.size() == 1 && built_.size() == 1) {
+  if (candidates_.size() == 1 && built_.size() == 1 && !candidates_.front().variants) {
     timings_.push_back({built_.front()});  // It wins without a run.
     return true;
   }
@@ -162,6 +162,7 @@ bool Autotuner::start_builds() {
   if (builds_.empty() && !std::exchange(challenged_, true)) {
     for (const Candidate& candidate : challengers()) start(candidate);
   }
+  if (builds_.empty() && !std::exchange(varied_, true)) std::ranges::for_each(variants_of_leader(), start);
   return !builds_.empty();
 }
 
@@ -190,6 +191,21 @@ std::vector<Candidate> Autotuner::challengers() const {
     if (seen.insert(candidate.solver).second) challengers.push_back(candidate);
   }
   return challengers;
+}
+
+/// Those that have not been timed.
+std::vector<Candidate> Autotuner::variants_of_leader() const {
+  if (timings_.empty()) return {};
+  const auto leader =
+      std::ranges::find(candidates_, pick_fastest(timings_)->recipe(), &Candidate::recipe);
+  if (!leader->variants) return {};
+  std::vector<Candidate> variants = leader->variants();
+  for (const Timing& timing : timings_) {
+    std::erase_if(variants, [&](const Candidate& variant) {
+      return variant.recipe == timing.built.plan->recipe();
+    });
+  }
+  return variants;
 }
 
 }  // namespace faltung

@@ -6,6 +6,8 @@
 //
 // Estimates only choose what is timed first. If the best time is far above the estimate of a
 // candidate that was left out, one of them was wrong, and that candidate is timed too.
+//
+// Last come the leader's variants, which launch its kernels in other ways.
 #pragma once
 
 #include <deque>
@@ -39,6 +41,7 @@ class Autotuner {
   bool start_builds();
   [[nodiscard]] std::vector<Candidate> take_runners_up();
   [[nodiscard]] std::vector<Candidate> challengers() const;
+  [[nodiscard]] std::vector<Candidate> variants_of_leader() const;
 
   PlanKey key_;
   const Effort& effort_;
@@ -47,6 +50,7 @@ class Autotuner {
   std::vector<Candidate> untried_;     // What is left of the short list.
   std::vector<Candidate> runners_up_;  // Its part that waits for the favourites' times.
   bool challenged_ = false;
+  bool varied_ = false;
   std::vector<std::future<BuiltCandidate>> builds_;
   std::deque<BuiltCandidate> built_;  // Not yet timed.
   std::vector<Timing> timings_;

@@ -14,7 +14,7 @@
 
 namespace faltung::gpu {
 
-inline constexpr std::size_t kOfferedPrograms = 4;
+inline constexpr std::size_t kOfferedPrograms = 8;
 inline constexpr std::size_t kProgramsIfExhaustive = 256;
 
 /// Estimates are seldom so wrong that a schedule this far behind the best would win.

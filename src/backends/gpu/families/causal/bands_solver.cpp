@@ -24,6 +24,10 @@ struct Shape {
   int row, warps, channels_per_warp;
 };
 /// A block that transposes has a multiple of 32 channels. Each list's last suits short sequences.
+constexpr WorkloadCosts kCosts{
+#include "backends/gpu/families/causal/hopper_bands_costs.inc"
+};
+
 constexpr std::initializer_list<Shape> kTransposingShapes{{3, 16, 2}, {1, 8, 4}};
 constexpr std::initializer_list<Shape> kPlainShapes{{9, 2, 1}, {5, 4, 1}, {3, 4, 2}};
 /// How many times over the blocks fill the GPU.
@@ -86,12 +90,14 @@ class Bands {
                          static_cast<double>(tiles);
     const int products =
         int{config.forward || problem_.activation} + int{config.data} + int{config.weight};
-    const double chunks = steps * config.channels_per_warp * config.row;
+    const double chunks = 1.0 * config.channels_per_warp * config.row;
     work.blocks = across * arguments.parts;
-    work.instructions = chunks * (40 + 30 * products + (arguments.whole_runs ? 0 : 200));
+    work.jobs = steps;
+    work.instructions = chunks * (40 + 30 * products);
+    work.copying_instructions = arguments.whole_runs ? 0 : 200 * chunks;
     work.matrix_products = chunks * products * (config.halo + 2) / 2;
-    work.waits = 1 + (arguments.whole_runs ? steps : 4 * chunks);
-    work.bytes = bytes_moved(problem_);
+    work.waits = arguments.whole_runs ? 1 : 4 * chunks;
+    filter_.count_traffic(work, arguments);
     Program program = work.program(concat("tile=", config.channels(), 'x', config.positions(),
                                           ",warps=", config.warps, ",waves=", waves),
                                    hardware_,
@@ -117,7 +123,7 @@ class Bands {
     const int fetched = (config.forward ? 1 : 2) * config.channels_per_warp * (2 * config.row + 2);
     const int sums = config.weight ? (config.channels_per_warp + 2) * 2 * (config.halo + 2) : 0;
     const int registers = 32 + fetched + sums + 4 * config.row + config.halo;
-    return {.threads = threads,
+    return {.costs = &kCosts, .threads = threads,
             .shared_bytes = config.shared_bytes(),
             .resident_threads = std::max(resident_threads(registers) / threads, 1) * threads};
   }

@@ -60,6 +60,15 @@ kernels::CausalArguments CausalFilter::arguments() const {
           .has_db = has(to.bias)};
 }
 
+void CausalFilter::count_traffic(Workload& work, const kernels::CausalArguments& arguments) const {
+  work.count_bytes(problem);
+  if (problem.pass == Pass::backward) work.bytes += work.written_bytes;
+  if (sums_taps()) {
+    work.partial_bytes =
+        static_cast<double>(arguments.parts * (taps + 1) * problem.groups * sum_size(problem.dtype));
+  }
+}
+
 void CausalFilter::finish(Program& program, const kernels::CausalArguments& arguments) const {
   const auto add = [&](std::string_view function, const std::string& parameter, int64_t threads) {
     program.launches.push_back(
@@ -68,7 +77,6 @@ void CausalFilter::finish(Program& program, const kernels::CausalArguments& argu
          .blocks = ceil_div(threads, kernels::kCausalThreads),
          .threads = kernels::kCausalThreads,
          .arguments = as_bytes(arguments)});
-    program.cost += kLaunchSeconds;
   };
   program.sweeps = false;
   if (sums_taps()) {
@@ -79,6 +87,7 @@ void CausalFilter::finish(Program& program, const kernels::CausalArguments& argu
   }
   if (has(to.history)) {
     add("causal_history", kernels::literal(activation()), view(problem, to.history).elements());
+    program.cost += kLaunchSeconds;
   }
 }
 

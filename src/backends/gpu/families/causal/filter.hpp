@@ -3,6 +3,7 @@
 
 #include "backends/gpu/codegen/program.hpp"
 #include "backends/gpu/families/causal/config.hpp"
+#include "backends/gpu/model/workload.hpp"
 
 namespace faltung::gpu {
 
@@ -25,6 +26,8 @@ class CausalFilter {
   /// All but how the work is shared out.
   [[nodiscard]] kernels::CausalArguments arguments() const;
 
+  /// Sets what moves through memory.
+  void count_traffic(Workload& work, const kernels::CausalArguments& arguments) const;
   /// Appends the launches that add up the blocks' sums and that write the history's gradient.
   void finish(Program& program, const kernels::CausalArguments& arguments) const;
 

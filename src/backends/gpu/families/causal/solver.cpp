@@ -19,6 +19,10 @@ namespace {
 using kernels::kCausalRun;
 using kernels::kCausalThreads;
 
+constexpr WorkloadCosts kCosts{
+#include "backends/gpu/families/causal/hopper_costs.inc"
+};
+
 /// With more, a thread's sums of dw would lose accuracy.
 constexpr int64_t kMostSteps = 256;
 constexpr std::array kBlocksPerMultiprocessor{8, 32};
@@ -62,13 +66,16 @@ std::vector<Program> walks(const CausalFilter& filter, const Hardware& hardware)
     arguments.parts = problem.batch * ceil_div(filter.length, arguments.stretch);
     const auto positions =
         static_cast<double>(std::min<int64_t>(arguments.stretch, filter.length) + config.taps);
-    const Workload work{
+    Workload work{
+.costs = &kCosts,
         .blocks = ceil_div(across * arguments.parts, kThreads),
         .threads = kThreads,
         .resident_threads = resident(),
-        .instructions = positions * config.pack * (2 * tensors - 1) * (config.taps + 6),
-        .waits = 2 + positions / config.walk_run(),
-        .bytes = bytes_moved(problem)};
+        .jobs = positions / config.walk_run(),
+        .multiply_adds = 1.0 * config.walk_run() * config.pack * (2 * tensors - 1) * config.taps,
+        .instructions = 6.0 * config.walk_run() * config.pack * (2 * tensors - 1),
+        .waits = 1};
+    filter.count_traffic(work, arguments);
     Program program = work.program(concat("walk,pack=", config.pack, ",waves=", waves), hardware,
                                    {"families/causal/walk_kernel.cuh", "causal_walk",
                                     "CausalArguments", problem.dtype, literal(config)},
@@ -123,14 +130,17 @@ class Runs {
         int{is_forward || problem_.activation} + int{config.data} + int{config.weight};
     const auto halo_steps = is_forward ? 0 : ceil_div(filter_.taps - 1, config.step());
     const auto runs = static_cast<double>(steps + halo_steps);
-    const Workload work{
+    Workload work{
+.costs = &kCosts,
         .blocks = across * arguments.parts,
         .threads = kCausalThreads,
         .shared_bytes = shared_bytes(config),
         .resident_threads = std::max(resident_threads(registers(config)), kCausalThreads),
-        .instructions = runs * kCausalRun * config.pack * passes * (1.2 * config.taps + 8),
-        .waits = runs,
-        .bytes = bytes_moved(problem_)};
+        .jobs = runs,
+        .multiply_adds = 1.0 * kCausalRun * config.pack * passes * config.taps,
+        .copying_instructions = kCausalRun * config.pack * passes * (0.2 * config.taps + 8),
+        .waits = 1};
+    filter_.count_traffic(work, arguments);
     Program program = work.program(
         concat(config.channels_last ? "pixels" : "planes", ",pack=", config.pack,
                ",waves=", blocks_per_multiprocessor),

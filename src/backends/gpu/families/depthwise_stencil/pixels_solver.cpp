@@ -12,10 +12,12 @@ namespace faltung::gpu {
 namespace stencil {
 namespace {
 
+constexpr WorkloadCosts kCosts{
+#include "backends/gpu/families/depthwise_stencil/hopper_pixels_costs.inc"
+};
+
 constexpr int kInstructionsPerAccess = 2;
 constexpr std::size_t kScheduledWalks = 8;
-/// Walks have few warps, and fall this much further short of their counts than other tilings.
-constexpr double kWalkHandicap = 1.1;
 constexpr int64_t kMaxPixelStride = 1 << 20;
 
 /// The most adjacent channels that one access may take.
@@ -78,12 +80,13 @@ void count_work(Schedule& schedule, const Problem& problem) {
   Workload& workload = schedule.workload;
   workload.jobs = static_cast<double>(schedule.jobs_per_split) / schedule.lanes.tiles;
   workload.multiply_adds = tiling.multiply_adds;
-  workload.instructions = tiling.instructions - tiling.multiply_adds;
+  // A walk holds its next slice as a box is held, and that costs more than the count says.
+  (tiling.walk > 0 ? workload.copying_instructions : workload.instructions) =
+      tiling.instructions - tiling.multiply_adds;
   workload.shared_cycles =
       lines * (tiling.source_loads + tiling.target_accesses) + 4 * tiling.weight_loads;
   workload.loaded_bytes = kWarp * pack_bytes * tiling.source_loads / std::max(tiling.walk, 1);
   workload.runs = piece_bytes < pixel_bytes ? bytes_moved(problem) / piece_bytes : 0;
-  workload.later_instructions = tiling.walk;
   // A walk waits only for its first slice.
   const double further_waits = tiling.walk > 0 ? 0 : tiling.source_loads / 40;
   workload.waits = (problem.primal ? 2 : 1) + further_waits;
@@ -113,7 +116,7 @@ void add_schedules(const Problem& problem, const Hardware& hardware, const Tilin
                     .lanes = lanes,
                     .slices = slices,
                     .jobs = problem.batch / slices * tiling.tile_count(),
-                    .workload = {.threads = lanes.threads(),
+                    .workload = {.costs = &kCosts, .threads = lanes.threads(),
                                  .shared_bytes = static_cast<int>(weights) +
                                                  exchange_bytes(problem, tiling, lanes),
                                  .resident_threads = tiling.resident_threads}};
@@ -121,7 +124,6 @@ void add_schedules(const Problem& problem, const Hardware& hardware, const Tilin
     schedule.jobs_per_split = length;
     count_work(schedule, problem);
     schedule.estimate(problem, hardware);
-    if (tiling.walk > 0) schedule.seconds *= kWalkHandicap;
     schedules.push_back(schedule);
   }
 }
@@ -146,9 +148,7 @@ Program program_of(const Schedule& schedule, const Problem& problem, const Hardw
     kernel.file = "families/depthwise_stencil/walk_kernel.cuh";
     kernel.function = "depthwise_walk";
   }
-  Program program = schedule.program(problem, hardware, options, kernel, as_bytes(arguments));
-  if (tiling.walk > 0) program.cost = schedule.seconds;
-  return program;
+  return schedule.program(problem, hardware, options, kernel, as_bytes(arguments));
 }
 
 }  // namespace
@@ -183,9 +183,11 @@ ProgramOffer offer_depthwise_pixels(const Problem& asked, const Hardware& hardwa
     }
   }
 
-  return shortlist(std::move(schedules), wanted, [&](const Schedule& schedule) {
+  ProgramOffer offered = shortlist(std::move(schedules), wanted, [&](const Schedule& schedule) {
     return program_of(schedule, problem, hardware);
   });
+  offered.launch_options = {"walk", "lanes", "splits"};
+  return offered;
 }
 
 }  // namespace faltung::gpu

@@ -19,6 +19,10 @@ namespace faltung::gpu {
 namespace stencil {
 namespace {
 
+constexpr WorkloadCosts kCosts{
+#include "backends/gpu/families/depthwise_stencil/hopper_planes_costs.inc"
+};
+
 constexpr int kInstructionsPerAccess = 2;
 constexpr int kChunkBytes = 16;
 /// Instructions for locating a job's boxes, starting a run, and moving a chunk.
@@ -182,7 +186,7 @@ void add_schedules(const Problem& problem, const Hardware& hardware, PlanesSched
   };
   const auto& boxes = schedule.plan.boxes;
   schedule.jobs = schedule.jobs_per_split = problem.batch * boxes[0] * boxes[1] * boxes[2];
-  schedule.workload = {.threads = schedule.lanes.threads(),
+  schedule.workload = {.costs = &kCosts, .threads = schedule.lanes.threads(),
                        .resident_threads = schedule.tiling->resident_threads};
   std::vector<int64_t> lengths =
       fits() ? schedule.split_lengths(problem, hardware, 1) : std::vector<int64_t>();
@@ -288,9 +292,11 @@ ProgramOffer offer_depthwise_planes(const Problem& asked, const Hardware& hardwa
     }
   }
 
-  return shortlist(std::move(schedules), wanted, [&](const PlanesSchedule& schedule) {
+  ProgramOffer offered = shortlist(std::move(schedules), wanted, [&](const PlanesSchedule& schedule) {
     return program_of(schedule, problem, hardware);
   });
+  offered.launch_options = {"box", "lanes", "splits"};
+  return offered;
 }
 
 }  // namespace faltung::gpu

@@ -25,6 +25,10 @@ using kernels::Col2imAxis;
 using kernels::Col2imConfig;
 using kernels::kChunkBytes;
 
+constexpr WorkloadCosts kCosts{
+#include "backends/gpu/families/gemm_col2im/hopper_costs.inc"
+};
+
 constexpr int64_t kMostTargetChannels = 8;
 constexpr int64_t kMostSourceChannels = 512;
 constexpr int64_t kMostTaps = 16;  ///< Along an axis.
@@ -182,6 +186,7 @@ Workload count_step(const Col2imConfig& c, const Problem& problem) {
   const int elements = c.axes[0].stride * c.rounds();
   const int entries = (c.axes[1].halo() + 1) * (c.axes[2].halo() + 1);
   Workload step{
+.costs = &kCosts,
       .threads = c.threads(),
       .shared_bytes = c.shared_bytes(),
       .resident_threads = resident_threads(kSpareRegisters + held + sums + (c.bias ? 3 : 2) * c.rounds()),

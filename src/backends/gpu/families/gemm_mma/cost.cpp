@@ -66,6 +66,7 @@ void count_filling(JobCounts& job, const SmemTile& tile, const Tiling& tiling, i
     const double runs = columns * read / (width.held() * tile.fold);
     const double pieces =
         std::max(32.0 * tile.unit_columns() / (width.held() * tile.fold), 1.0 * tile.plane_lanes);
+    job.runs_read += times * runs / (tiling.boxes(kWidth) == 1 ? tile.axes[kHeight].held() : 1);
     job.bytes_read += times * runs * touched(run, kSectorBytes, tile.vector * size);
     job.lines_read += times * (runs * run / kLine + warps * tile.unit_accesses() * pieces / 2);
   }
@@ -111,6 +112,10 @@ void count_stores(JobCounts& job, const Tiling& tiling) {
                      ? 0
                      : layout.spatial[kHeight] | gemm.box[kWidth] * cell_width) |
                 tiling.lowering->axes[kWidth].shift;
+  if (!columns.channels_last) {
+    const int rows = tiling.boxes(kWidth) == 1 ? gemm.box[kHeight] * gemm.period[kHeight] : 1;
+    job.runs_written = bytes / (rows * gemm.box[kWidth] * gemm.period[kWidth] * size);
+  }
   job.lines_written = bytes / std::min(piece, kLine);
   job.bytes_written =
       bytes / piece *
@@ -172,9 +177,7 @@ Counts Counts::of(const Tiling& tiling, const JobCounts& job, int64_t splits) {
                 .resident_blocks = tiling.resident_blocks,
                 .blocks = static_cast<double>(splits * tiling.blocks_per_split()),
                 .jobs = static_cast<double>(ceil_div(tiling.jobs(), splits)),
-                .memory_bytes = bytes_moved(problem),
-                .written_bytes = static_cast<double>(view(problem, written(problem)).elements()) *
-                                 size_of(problem.dtype)};
+                .memory_bytes = bytes_moved(problem)};
   (tiling.weight_pass() ? counts.partial_bytes : counts.packed_bytes) =
       static_cast<double>(workspace_bytes(tiling, splits));
   if (tiling.gemm.reversed) counts.scattered_weights = counts.partial_bytes / 4;
@@ -204,21 +207,22 @@ double seconds(const Counts& c, const Hardware& hardware, const Costs& costs) {
                            costs.lone_line_written * job.lines_written;
   const double sharing = costs.operand * job.operands + costs.deposit * job.deposits +
                          costs.line_read * job.lines_read + costs.line_written * job.lines_written;
+  const double moving = costs.byte_read * job.bytes_read + costs.byte_written * job.bytes_written +
+ costs.run_read * job.runs_read + costs.run_written * job.runs_written;
   const double issuing = costs.filling_issue * job.filling +
                          costs.storing_issue * pipeline.consumers_per_job() * job.storing;
   const double cycles = sharp_max({
       // What the blocks of a multiprocessor share.
       shared * costs.product * job.products,
       shared * sharing,
-      shared * (costs.byte_read * job.bytes_read + costs.byte_written * job.bytes_written),
+      shared * moving,
       shared * issuing,
       // What each goes through in order.
       alone * filling / pipeline.producers,
       alone * consuming / (pipeline.ping_pong ? pipeline.consumers : 1),
       pipeline.ping_pong ? alone * multiplying : 0,
       alone * job.iterations * costs.latency / pipeline.stages,
-      copy_cycles(costs.memory_share * c.memory_bytes + costs.written_share * c.written_bytes,
-                  hardware),
+      costs.memory_share * copy_cycles(c.memory_bytes, hardware),
   });
   const double ends = costs.start + filling / job.iterations + costs.first_job * consuming;
   return (cycles + waves * ends + weight_launch_cycles(c, costs)) / hardware.clock;

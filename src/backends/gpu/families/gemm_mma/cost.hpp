@@ -14,6 +14,8 @@ struct JobCounts {
   double lines_written = 0;
   double bytes_read = 0;  ///< From the L2 cache, in whole sectors.
   double bytes_written = 0;
+  double runs_read = 0;  ///< Separate rows of a channels-first tensor.
+  double runs_written = 0;
   double filling = 0;     ///< Instructions, for one warp of each warpgroup.
   double storing = 0;     ///< Instructions of each consumer warp.
   double trips = 0;       ///< Round trips to memory that a producer has to wait for.
@@ -33,7 +35,6 @@ struct Counts {
   double blocks = 1;
   double jobs = 1;  ///< In the block that has the most.
   double memory_bytes = 0;
-  double written_bytes = 0;
   double packed_bytes = 0;
   double partial_bytes = 0;
   double scattered_weights = 0;  ///< Partial sums whose rows are not in the weights' order.
@@ -45,9 +46,9 @@ struct Counts {
 struct Costs {
   // A multiprocessor's warps share these.
   double product, operand, deposit, line_read, line_written, byte_read, byte_written;
+  double run_read, run_written;
   double filling_issue, storing_issue;
   double memory_share;  ///< A plain copy's speed over the kernel's.
-  double written_share;  ///< What that grows by for the bytes that are written.
   // These are what a warpgroup sits out, while others can go on.
   double filling, filled_line, trip, storing, lone_line_written, wait, iteration, lone_product, job;
   double latency;  ///< From a stage's release until it is full again.

@@ -24,6 +24,10 @@ namespace {
 using kernels::kSimtSide;
 using kernels::SimtConfig;
 
+constexpr WorkloadCosts kCosts{
+#include "backends/gpu/families/gemm_simt/hopper_costs.inc"
+};
+
 constexpr int kThreads = kSimtSide * kSimtSide;
 constexpr int64_t kMaxPosition = kernels::Coordinate::kNowhere / 4;
 constexpr int64_t kMaxOffset = 1 << 30;
@@ -99,6 +103,7 @@ Schedule schedule_of(const Problem& problem, const Hardware& hardware, const Sim
   const int sides = config.rows + config.columns;
   Workload& workload = schedule.workload;
   workload = {
+.costs = &kCosts,
       .threads = kThreads,
       .shared_bytes = kSimtSide * (config.rows * static_cast<int>(sizeof(kernels::Coordinate)) +
                                    (kSimtSide * sides + 8) * size),

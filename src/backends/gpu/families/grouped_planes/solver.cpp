@@ -31,6 +31,10 @@ using kernels::PlaneRuns;
 using kernels::RunAccess;
 using kernels::TileAxis;
 
+constexpr WorkloadCosts kCosts{
+#include "backends/gpu/families/grouped_planes/hopper_costs.inc"
+};
+
 constexpr int kWidestGroup = 32;
 /// A tile's taps and the positions that they reach are unrolled.
 constexpr int kMostTaps = 49;
@@ -111,6 +115,7 @@ class Enumeration {
         source_(view(problem, source_of(problem))),
         target_(view(problem, target_of(problem))),
         is_one_row_(spatial_rank(problem) == 1) {
+    next_.workload.costs = &kCosts;
     next_.arguments = {.problem = device_problem(problem), .groups = problem.groups};
   }
 
@@ -383,9 +388,11 @@ Program program_of(const Schedule& schedule, const Problem& problem, const Hardw
 ProgramOffer offer_grouped_planes(const Problem& problem, const Hardware& hardware,
                                   const Recipe& wanted) {
   if (std::string reason = refusal(problem); !reason.empty()) return ProgramOffer::decline(reason);
-  return shortlist(
+  ProgramOffer offered = shortlist(
       Enumeration(problem, hardware, wanted).run(), wanted,
       [&](const Schedule& schedule) { return program_of(schedule, problem, hardware); });
+  offered.launch_options = {"box"};
+  return offered;
 }
 
 }  // namespace faltung::gpu

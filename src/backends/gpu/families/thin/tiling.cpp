@@ -13,6 +13,10 @@ namespace {
 
 using kernels::ThinConfig;
 
+constexpr WorkloadCosts kCosts{
+#include "backends/gpu/families/thin/hopper_costs.inc"
+};
+
 /// Limits on what is unrolled, for the sake of the registers and the compile time.
 constexpr int kMaxTile = 64;
 constexpr int kMaxProducts = 2000;
@@ -90,7 +94,7 @@ Workload tile_work(const Problem& problem, const ThinConfig& c) {
   // Converting, or for the wider types moving the prefetched tile.
   const double moves = problem.pass == Pass::forward ? (size == 2 ? 0.5 : 0) : 1.5;
   const double biases = problem.pass == Pass::weight && problem.bias != Bias::none ? 1 : 0;
-  Workload work;
+  Workload work{.costs = &kCosts};
   work.multiply_adds = chunks * words * c.tile() * c.terms();
   work.instructions = 50 + 16 * c.runs +
                       chunks * (words * c.tile() * (moves + biases) + weight_loads +
