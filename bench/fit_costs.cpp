@@ -79,8 +79,7 @@ void measure(const Programs& solver) {
   std::cout << "problem,recipe,bytes_per_second,microseconds\n";
   for (std::string line; std::getline(std::cin, line);) {
     const Problem problem = canonical(parse_problem(line));
-    std::vector<Program> programs =
-        solver.on(gpu.hardware(), problem, Recipe("", true)).programs;
+    std::vector<Program> programs = solver.on(gpu.hardware(), problem, Recipe("", true)).programs;
     if (programs.size() > kLeaders + kOthers) {
       std::shuffle(programs.begin() + kLeaders, programs.end(), std::mt19937(1));
       programs.resize(kLeaders + kOthers);

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "backends/gpu/codegen/fusion.hpp"
-#include "backends/gpu/codegen/prefetch.hpp"
 #include "backends/gpu/families/norm/config.hpp"
 #include "backends/gpu/families/norm/program.hpp"
 #include "backends/gpu/runtime/cuda.hpp"
@@ -13,11 +11,6 @@
 
 namespace faltung::gpu {
 namespace {
-
-/// Kernels that are not portable use tensor cores and asynchronous copies as Ampere has them.
-constexpr int kAmpere = 80;
-/// Each takes about a millisecond to time.
-constexpr std::size_t kMostVariants = 10;
 
 /// A program whose kernels are on the GPU.
 class LoadedProgram {
@@ -31,7 +24,8 @@ class LoadedProgram {
            {static_cast<unsigned>(launch.blocks), static_cast<unsigned>(launch.threads),
             static_cast<unsigned>(launch.shared_bytes)},
            launch.waits_itself,
-           launch.arguments, launch.prefetches});
+           launch.arguments,
+           launch.prefetches});
       if (!launch.mappings.empty()) encode_maps(launch, launches_.back());
     }
   }
@@ -155,38 +149,6 @@ NormCandidate norm_candidate(Gpu& gpu, const Norm& norm) {
   return candidate;
 }
 
-ProgramOffer Programs::on(const Hardware& hardware, const Problem& problem,
-                          const Recipe& wanted) const {
-  if (!portable && hardware.capability < kAmpere) {
-    return ProgramOffer::decline(
-        hardware.capability == 0 ? "it needs NVIDIA's PTX instructions"
-                                 : concat("it needs sm_80 or later, not sm_", hardware.capability));
-  }
-  if (std::string reason = refusal_of_features(problem); !reason.empty())
-    return ProgramOffer::decline(reason);
-  ProgramOffer offered = family(problem, hardware, wanted);
-  for (Program& program : offered.programs) {
-    fuse(program, problem, hardware);
-    add_prefetches(program, problem, hardware);
-  }
-  return offered;
-}
-
-std::vector<Program> Programs::variants_of(const Program& program,
-                                           std::span<const std::string> launch_options,
-                                           const Hardware& hardware, const Problem& problem) const {
-  Recipe looser(program.options, /*is_exhaustive=*/true);
-  for (const std::string& option : launch_options) looser = looser.without(option);
-  std::vector<Program> variants = on(hardware, problem, looser).programs;
-  std::erase_if(variants, [&](const Program& other) {
-    return !std::ranges::equal(other.launches, program.launches, {}, &Launch::source,
-                               &Launch::source) ||
-           other.options == program.options;
-  });
-  variants.resize(std::min(variants.size(), kMostVariants));
-  return variants;
-}
-
 Offer Programs::operator()(const Request& request) const {
   Gpu& gpu = Gpu::at(request.device);
   const Recipe wanted(request.wanted_recipe, request.is_exhaustive);
@@ -204,11 +166,10 @@ Offer Programs::operator()(const Request& request) const {
         !general && std::ranges::any_of(program.launches, [&](const Launch& launch) {
           return !gpu.has(launch.source);
         });
-    if (!offered.launch_options.empty()) {
-      candidate.variants = [*this, &gpu, program, problem = request.problem,
-                            options = offered.launch_options] {
+    if (persistent || !launch_options.empty()) {
+      candidate.variants = [*this, &gpu, program, problem = request.problem] {
         std::vector<Candidate> variants;
-        for (const Program& variant : variants_of(program, options, gpu.hardware(), problem))
+        for (const Program& variant : variants_of(program, gpu.hardware(), problem))
           variants.push_back(candidate_for(gpu, variant));
         return variants;
       };

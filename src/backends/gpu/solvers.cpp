@@ -15,6 +15,9 @@ std::vector<Solver> own_solvers(Device::Kind device) {
   using enum Feature;
   const auto portable = [](Family* family) { return Programs{family, /*portable=*/true}; };
   const auto general = [](Family* family) { return Programs{family, true, /*general=*/true}; };
+  const auto persistent = [](Family* family) {
+    return Programs{.family = family, .persistent = true};
+  };
   const std::vector linear{bias, bias_gradient, accumulate};
   const std::vector stencil{bias, bias_gradient, accumulate, residual, activation, padding_modes};
   const std::vector between_norms{bias,       bias_gradient, accumulate, residual,
@@ -26,33 +29,37 @@ std::vector<Solver> own_solvers(Device::Kind device) {
   const std::vector causal{bias, bias_gradient, activation, segments, history, backward};
   std::vector<Solver> list{
       {.name = "depthwise_planes",
-       .offer = portable(offer_depthwise_planes),
+       .offer = Programs{.family = offer_depthwise_planes,
+                         .portable = true,
+                         .launch_options = "box,lanes,splits"},
        .supports = with_backward(stencil)},
       {.name = "depthwise_pixels",
-       .offer = portable(offer_depthwise_pixels),
+       .offer = Programs{.family = offer_depthwise_pixels,
+                         .portable = true,
+                         .launch_options = "walk,lanes,splits"},
        .supports = with_backward(between_norms)},
       {.name = "depthwise_bands",
-       .offer = Programs{offer_depthwise_toeplitz},
+       .offer = Programs{.family = offer_depthwise_toeplitz, .launch_options = "splits"},
        .revision = 2,
        .supports = {bias, bias_gradient, accumulate, activation, padding_modes}},
       {.name = "causal", .offer = portable(offer_causal_runs), .supports = causal},
       {.name = "causal_bands", .offer = Programs{offer_causal_bands}, .supports = causal},
       {.name = "gemm",
-       .offer = Programs{offer_gemm_mma},
+       .offer = persistent(offer_gemm_mma),
        .supports = {bias, accumulate, residual, activation, padding_modes}},
-      {.name = "wgmma", .offer = Programs{offer_gemm_wgmma}, .supports = between_norms},
+      {.name = "wgmma", .offer = persistent(offer_gemm_wgmma), .supports = between_norms},
       {.name = "planar",
-       .offer = Programs{offer_gemm_planar},
+       .offer = persistent(offer_gemm_planar),
        .supports = {bias, bias_gradient, accumulate, residual, activation}},
       {.name = "col2im",
        .offer = Programs{offer_gemm_col2im},
        .supports = {bias, accumulate, residual, activation}},
       {.name = "pointwise",
-       .offer = Programs{offer_pointwise},
+       .offer = persistent(offer_pointwise),
        .supports = {bias, accumulate, residual, activation}},
       {.name = "thin", .offer = portable(offer_thin), .supports = stencil},
       {.name = "grouped_planes",
-       .offer = Programs{offer_grouped_planes},
+       .offer = Programs{.family = offer_grouped_planes, .launch_options = "box"},
        .supports = {bias, bias_gradient, accumulate, activation}},
       {.name = "tiled",
        .offer = portable(offer_gemm_simt),

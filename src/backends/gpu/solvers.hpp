@@ -35,14 +35,16 @@ struct Programs {
   bool portable = false;
   /// A few kernels serve all its problems, so that compiling them hardly counts.
   bool general = false;
+  /// The options of its recipes that can change a launch and keep its kernel, with commas between.
+  std::string_view launch_options;
+  /// Its blocks fill the GPU once, and share the jobs out evenly beforehand.
+  bool persistent = false;
 
   /// What the family offers, if the hardware has the instructions that its kernels use.
   [[nodiscard]] ProgramOffer on(const Hardware& hardware, const Problem& problem,
                                 const Recipe& wanted = Recipe()) const;
-  /// The likeliest other programs with the same kernels, given its offer's launch options.
-  [[nodiscard]] std::vector<Program> variants_of(const Program& program,
-                                                 std::span<const std::string> launch_options,
-                                                 const Hardware& hardware,
+  /// A few other programs with the same kernels.
+  [[nodiscard]] std::vector<Program> variants_of(const Program& program, const Hardware& hardware,
                                                  const Problem& problem) const;
   Offer operator()(const Request& request) const;
 };

@@ -162,7 +162,8 @@ bool Autotuner::start_builds() {
   if (builds_.empty() && !std::exchange(challenged_, true)) {
     for (const Candidate& candidate : challengers()) start(candidate);
   }
-  if (builds_.empty() && !std::exchange(varied_, true)) std::ranges::for_each(variants_of_leader(), start);
+  if (builds_.empty() && !std::exchange(varied_, true))
+    std::ranges::for_each(variants_of_leader(), start);
   return !builds_.empty();
 }
 

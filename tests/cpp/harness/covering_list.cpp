@@ -21,9 +21,9 @@ namespace {
 constexpr int kDraws = 1500;
 /// Longer filters are the same code, and take many seconds to compile.
 constexpr int kMostCausalTaps = 17;
-constexpr std::array kTensorCoreFamilies{"/gemm_mma/",   "/gemm_wgmma/",     "/gemm_planar/",
-                                         "/gemm_col2im/", "/pointwise/",  "/grouped_planes/", "/depthwise_toeplitz/",
-                                         "/causal/bands"};
+constexpr std::array kTensorCoreFamilies{"/gemm_mma/",           "/gemm_wgmma/", "/gemm_planar/",
+                                         "/gemm_col2im/",        "/pointwise/",  "/grouped_planes/",
+                                         "/depthwise_toeplitz/", "/causal/bands"};
 
 using Traits = std::set<std::string>;
 

@@ -8,12 +8,12 @@ KernelSource instantiate(const Instantiation& instantiation) {
   const auto& [file, function, arguments, dtype, config, resident_threads, pointers] =
       instantiation;
   const std::string name = concat("faltung_", function);
-  return {name, concat("#include \"backends/gpu/", file, "\"\n",    //
+  return {name, concat("#include \"backends/gpu/", file, "\"\n",          //
                        "#include \"backends/gpu/device/overlap.cuh\"\n",  //
-                       "using namespace faltung::gpu::kernels;\n",  //
+                       "using namespace faltung::gpu::kernels;\n",        //
                        "extern \"C\" __global__ void __launch_bounds__(", resident_threads, ", 1) ",
                        name, "(const ", pointers, " pointers, const ", arguments,
-                       " arguments, const Overlap overlap) {\n",               //
+                       " arguments, const Overlap overlap) {\n",  //
                        "  follow_previous_kernel(overlap);\n  ",  //
                        function, '<', to_string(dtype), config.empty() ? "" : ", ", config,
                        ">(pointers, arguments);\n}\n")};

@@ -82,8 +82,6 @@ struct Program {
 struct ProgramOffer {
   std::vector<Program> programs;
   std::string refusal;
-  /// Options of the recipes that may differ among programs with the same kernels.
-  std::vector<std::string> launch_options;
 
   static ProgramOffer decline(std::string reason) { return {{}, std::move(reason)}; }
 };

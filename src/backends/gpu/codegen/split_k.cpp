@@ -27,7 +27,8 @@ double split_k_bytes(const Problem& problem, int64_t splits) {
 }
 
 SplitK::SplitK(int64_t jobs, int steps, int64_t across, const Hardware& hardware)
-    : waves(ceil_div(across * ceil_div(jobs, kMaxTensorCoreSteps / steps), hardware.multiprocessors)),
+    : waves(
+          ceil_div(across * ceil_div(jobs, kMaxTensorCoreSteps / steps), hardware.multiprocessors)),
       most_jobs(ceil_div(jobs, waves * hardware.multiprocessors / across)),
       splits(ceil_div(jobs, most_jobs)) {}
 

@@ -29,7 +29,7 @@ int Workload::blocks_per_multiprocessor(const Hardware& hardware) const {
 void Workload::count_bytes(const Problem& problem) {
   bytes = bytes_moved(problem);
   written_bytes =
- static_cast<double>(view(problem, written(problem)).elements()) * size_of(problem.dtype);
+      static_cast<double>(view(problem, written(problem)).elements()) * size_of(problem.dtype);
 }
 
 double Workload::seconds(const Hardware& hardware) const {
@@ -69,11 +69,10 @@ double seconds(const Workload& w, const Hardware& hardware, const WorkloadCosts&
                   hardware);
   const double rereading = copy_cycles(costs.reread_byte * w.reread_bytes, hardware);
 
-  const double job = costs.lone_multiply_add * w.multiply_adds +
-                     costs.lone_instruction * w.instructions +
-                     costs.lone_copying * w.copying_instructions +
-                     costs.lone_product * w.matrix_products + costs.wait * w.waits +
-                     costs.awaited_byte * warps * w.loaded_bytes;
+  const double job =
+      costs.lone_multiply_add * w.multiply_adds + costs.lone_instruction * w.instructions +
+      costs.lone_copying * w.copying_instructions + costs.lone_product * w.matrix_products +
+      costs.wait * w.waits + costs.awaited_byte * warps * w.loaded_bytes;
   const double block = costs.block + costs.lone_fixed * w.fixed_instructions + w.jobs * job;
 
   double cycles =
@@ -81,8 +80,9 @@ double seconds(const Workload& w, const Hardware& hardware, const WorkloadCosts&
       costs.start + costs.first_byte * resident * warps * w.loaded_bytes;
   if (waves > 1) cycles += costs.last_block * block;
   if (w.partial_bytes > 0) {
-    cycles += costs.reducing + costs.partial_byte * w.partial_bytes +
-              costs.later_instruction * w.later_instructions / kSchedulers / hardware.multiprocessors;
+    cycles +=
+        costs.reducing + costs.partial_byte * w.partial_bytes +
+        costs.later_instruction * w.later_instructions / kSchedulers / hardware.multiprocessors;
   }
   return cycles / hardware.clock;
 }

@@ -23,11 +23,12 @@ using kernels::kCausalRun;
 struct Shape {
   int row, warps, channels_per_warp;
 };
-/// A block that transposes has a multiple of 32 channels. Each list's last suits short sequences.
+
 constexpr WorkloadCosts kCosts{
 #include "backends/gpu/families/causal/hopper_bands_costs.inc"
 };
 
+/// A block that transposes has a multiple of 32 channels. Each list's last suits short sequences.
 constexpr std::initializer_list<Shape> kTransposingShapes{{3, 16, 2}, {1, 8, 4}};
 constexpr std::initializer_list<Shape> kPlainShapes{{9, 2, 1}, {5, 4, 1}, {3, 4, 2}};
 /// How many times over the blocks fill the GPU.
@@ -123,7 +124,8 @@ class Bands {
     const int fetched = (config.forward ? 1 : 2) * config.channels_per_warp * (2 * config.row + 2);
     const int sums = config.weight ? (config.channels_per_warp + 2) * 2 * (config.halo + 2) : 0;
     const int registers = 32 + fetched + sums + 4 * config.row + config.halo;
-    return {.costs = &kCosts, .threads = threads,
+    return {.costs = &kCosts,
+            .threads = threads,
             .shared_bytes = config.shared_bytes(),
             .resident_threads = std::max(resident_threads(registers) / threads, 1) * threads};
   }

@@ -64,8 +64,8 @@ void CausalFilter::count_traffic(Workload& work, const kernels::CausalArguments&
   work.count_bytes(problem);
   if (problem.pass == Pass::backward) work.bytes += work.written_bytes;
   if (sums_taps()) {
-    work.partial_bytes =
-        static_cast<double>(arguments.parts * (taps + 1) * problem.groups * sum_size(problem.dtype));
+    work.partial_bytes = static_cast<double>(arguments.parts * (taps + 1) * problem.groups *
+                                             sum_size(problem.dtype));
   }
 }
 

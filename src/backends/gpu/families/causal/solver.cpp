@@ -67,7 +67,7 @@ std::vector<Program> walks(const CausalFilter& filter, const Hardware& hardware)
     const auto positions =
         static_cast<double>(std::min<int64_t>(arguments.stretch, filter.length) + config.taps);
     Workload work{
-.costs = &kCosts,
+        .costs = &kCosts,
         .blocks = ceil_div(across * arguments.parts, kThreads),
         .threads = kThreads,
         .resident_threads = resident(),
@@ -130,8 +130,11 @@ class Runs {
         int{is_forward || problem_.activation} + int{config.data} + int{config.weight};
     const auto halo_steps = is_forward ? 0 : ceil_div(filter_.taps - 1, config.step());
     const auto runs = static_cast<double>(steps + halo_steps);
+    // A step that holds the start of a sequence goes element by element.
+    const double starts =
+        static_cast<double>(problem_.batch) / static_cast<double>(arguments.parts);
     Workload work{
-.costs = &kCosts,
+        .costs = &kCosts,
         .blocks = across * arguments.parts,
         .threads = kCausalThreads,
         .shared_bytes = shared_bytes(config),
@@ -139,7 +142,9 @@ class Runs {
         .jobs = runs,
         .multiply_adds = 1.0 * kCausalRun * config.pack * passes * config.taps,
         .copying_instructions = kCausalRun * config.pack * passes * (0.2 * config.taps + 8),
-        .waits = 1};
+        .waits = 1,
+        .fixed_instructions =
+            100 + starts * kCausalRun * config.pack * passes * (20 * config.taps + 100)};
     filter_.count_traffic(work, arguments);
     Program program = work.program(
         concat(config.channels_last ? "pixels" : "planes", ",pack=", config.pack,

@@ -116,7 +116,8 @@ void add_schedules(const Problem& problem, const Hardware& hardware, const Tilin
                     .lanes = lanes,
                     .slices = slices,
                     .jobs = problem.batch / slices * tiling.tile_count(),
-                    .workload = {.costs = &kCosts, .threads = lanes.threads(),
+                    .workload = {.costs = &kCosts,
+                                 .threads = lanes.threads(),
                                  .shared_bytes = static_cast<int>(weights) +
                                                  exchange_bytes(problem, tiling, lanes),
                                  .resident_threads = tiling.resident_threads}};
@@ -183,11 +184,9 @@ ProgramOffer offer_depthwise_pixels(const Problem& asked, const Hardware& hardwa
     }
   }
 
-  ProgramOffer offered = shortlist(std::move(schedules), wanted, [&](const Schedule& schedule) {
+  return shortlist(std::move(schedules), wanted, [&](const Schedule& schedule) {
     return program_of(schedule, problem, hardware);
   });
-  offered.launch_options = {"walk", "lanes", "splits"};
-  return offered;
 }
 
 }  // namespace faltung::gpu

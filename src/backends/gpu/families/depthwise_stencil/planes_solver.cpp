@@ -144,10 +144,14 @@ Workload count_job(const PlanesSchedule& schedule, const Problem& problem) {
   const double halo =
       staged / static_cast<double>(source.sizes[2] * source.sizes[3] * source.sizes[4]) - 1;
   job.waits = 1;
-  const auto runs_in = [](const StagedBox& box) { return static_cast<double>(box.elements() / box.run); };
-  job.runs = (runs_in(plan.source) + runs_in(plan.target)) * static_cast<double>(schedule.jobs * schedule.channel_groups(problem));
+  const auto runs_in = [](const StagedBox& box) {
+    return static_cast<double>(box.elements() / box.run);
+  };
+  job.runs = (runs_in(plan.source) + runs_in(plan.target)) *
+             static_cast<double>(schedule.jobs * schedule.channel_groups(problem));
   job.loaded_bytes = 1.0 * kWarp / threads * size *
-      static_cast<double>(plan.source.elements() + (sums_gradients(problem) ? plan.target.elements() : 0));
+                     static_cast<double>(plan.source.elements() +
+                                         (sums_gradients(problem) ? plan.target.elements() : 0));
   job.reread_bytes = std::max(halo, 0.0) * static_cast<double>(source.elements()) * size;
   return job;
 }
@@ -186,7 +190,8 @@ void add_schedules(const Problem& problem, const Hardware& hardware, PlanesSched
   };
   const auto& boxes = schedule.plan.boxes;
   schedule.jobs = schedule.jobs_per_split = problem.batch * boxes[0] * boxes[1] * boxes[2];
-  schedule.workload = {.costs = &kCosts, .threads = schedule.lanes.threads(),
+  schedule.workload = {.costs = &kCosts,
+                       .threads = schedule.lanes.threads(),
                        .resident_threads = schedule.tiling->resident_threads};
   std::vector<int64_t> lengths =
       fits() ? schedule.split_lengths(problem, hardware, 1) : std::vector<int64_t>();
@@ -292,11 +297,9 @@ ProgramOffer offer_depthwise_planes(const Problem& asked, const Hardware& hardwa
     }
   }
 
-  ProgramOffer offered = shortlist(std::move(schedules), wanted, [&](const PlanesSchedule& schedule) {
+  return shortlist(std::move(schedules), wanted, [&](const PlanesSchedule& schedule) {
     return program_of(schedule, problem, hardware);
   });
-  offered.launch_options = {"box", "lanes", "splits"};
-  return offered;
 }
 
 }  // namespace faltung::gpu

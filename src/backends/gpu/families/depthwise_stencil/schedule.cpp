@@ -55,7 +55,8 @@ std::vector<int64_t> Schedule::split_lengths(const Problem& problem, const Hardw
 
 void Schedule::estimate(const Problem& problem, const Hardware& hardware) {
   workload.blocks = channel_groups(problem) * block_groups() * splits();
-  workload.fixed_instructions = tiling->fixed_instructions(problem, lanes.channels, workload.threads);
+  workload.fixed_instructions =
+      tiling->fixed_instructions(problem, lanes.channels, workload.threads);
   workload.count_bytes(problem);
   workload.reread_bytes += static_cast<double>(block_groups() - 1) * workload.bytes;
   if (sums_gradients(problem)) workload.partial_bytes = split_k_bytes(problem, splits());

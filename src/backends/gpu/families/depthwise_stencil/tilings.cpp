@@ -282,8 +282,8 @@ Tiling::Tiling(const Problem& problem, const Stencil& s, int instructions_per_ac
       size == 2 ? blocks * rows * columns * s.channels + (weight_pass ? 1 : 0.5) * outputs : 0;
   const int words = sum_size(problem.dtype) / 4;
   multiply_adds = blocks * words * products;
-  instructions = kTileInstructions + converting + weight_loads +
-                 multiply_adds + blocks * (kBlockInstructions + kRowInstructions * rows) +
+  instructions = kTileInstructions + converting + weight_loads + multiply_adds +
+                 blocks * (kBlockInstructions + kRowInstructions * rows) +
                  (instructions_per_access + zeroing) * (source_loads + target_accesses) +
                  (weight_pass && problem.bias == Bias::none ? 0 : outputs);
   if (s.backward && size == 2) instructions += outputs;
@@ -350,11 +350,10 @@ Tiling walking(const Problem& problem, Tiling tiling, int length) {
   const double converting = size == 2 ? (window + s.outputs()) * s.channels : 0;
   const double moments = has_moments(problem) ? 5 * words * outputs : 0;
   tiling.multiply_adds = steps * words * products;
-  tiling.instructions =
-      3 * kTileInstructions + tiling.weight_loads + tiling.multiply_adds +
-      steps * (converting + moments + outputs + kBlockInstructions +
-               2 * kRowInstructions * (rows + s.axes[kHeight].outputs) +
-               (1 + pack_words) * (window + s.outputs()));
+  tiling.instructions = 3 * kTileInstructions + tiling.weight_loads + tiling.multiply_adds +
+                        steps * (converting + moments + outputs + kBlockInstructions +
+                                 2 * kRowInstructions * (rows + s.axes[kHeight].outputs) +
+                                 (1 + pack_words) * (window + s.outputs()));
   const int fetched = weight_pass ? s.outputs() * pack_words : 0;
   tiling.resident_threads = gpu::resident_threads(
       kSpareRegisters + 2 * window * pack_words + fetched +

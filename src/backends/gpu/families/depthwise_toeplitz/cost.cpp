@@ -185,13 +185,12 @@ double seconds(const Counts& c, const Hardware& hardware, const Costs& costs) {
                        (c.loads_ahead ? costs.awaited_byte * box_bytes : 0);
   double cycles =
       costs.start +
-      smooth_max(
-          warp_jobs * (costs.product * c.products + costs.split_product * c.split_products),
-          warp_jobs * costs.instruction * instructions,
-          warp_jobs * (costs.shared_cycle * c.shared_cycles + costs.request * c.requests),
-          warp_jobs *
-              (costs.cached_byte * c.cached_bytes + costs.partial_sector * c.partial_sectors),
-          costs.memory_share * copy_cycles(c.memory_bytes, hardware), waves * block);
+      smooth_max(warp_jobs * (costs.product * c.products + costs.split_product * c.split_products),
+                 warp_jobs * costs.instruction * instructions,
+                 warp_jobs * (costs.shared_cycle * c.shared_cycles + costs.request * c.requests),
+                 warp_jobs * (costs.cached_byte * c.cached_bytes +
+                              costs.partial_sector * c.partial_sectors),
+                 costs.memory_share * copy_cycles(c.memory_bytes, hardware), waves * block);
   if (c.partial_bytes > 0) cycles += costs.reducing + costs.partial_byte * c.partial_bytes;
   return cycles / hardware.clock;
 }

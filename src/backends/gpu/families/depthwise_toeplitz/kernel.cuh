@@ -1,8 +1,8 @@
 // Depthwise convolution with large filters on tensor cores: bf16, f16 and f32, stride one, any
 // rank, and either layout on either side.
 //
-// A block keeps a few channels, with one warp or more for each, and goes through its boxes. With two
-// stages, the next box is on its way while the warps multiply this one. Up to about 13x13 it is
+// A block keeps a few channels, with one warp or more for each, and goes through its boxes. With
+// two stages, the next box is on its way while the warps multiply this one. Up to about 13x13 it is
 // bound by memory, and beyond that by the tensor cores.
 #pragma once
 

@@ -194,11 +194,9 @@ ProgramOffer offer_depthwise_toeplitz(const Problem& problem, const Hardware& ha
                                       const Recipe& wanted) {
   using namespace toeplitz;
   if (std::string reason = refusal(problem); !reason.empty()) return ProgramOffer::decline(reason);
-  ProgramOffer offered = shortlist_among<Schedule>(
+  return shortlist_among<Schedule>(
       [&](const auto& visit) { for_each_schedule(problem, hardware, wanted, visit); }, wanted,
       [&](const Schedule& schedule) { return program_of(schedule, problem, hardware); });
-  offered.launch_options = {"splits"};
-  return offered;
 }
 
 }  // namespace faltung::gpu

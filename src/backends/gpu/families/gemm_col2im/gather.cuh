@@ -64,7 +64,8 @@ class Col2imGather {
     }
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
-      if (offsets_[round] != kNotOwn) epilogue_.store(advance(first, offsets_[round], sizeof(T)), sums[round]);
+      if (offsets_[round] != kNotOwn)
+        epilogue_.store(advance(first, offsets_[round], sizeof(T)), sums[round]);
     }
   }
 

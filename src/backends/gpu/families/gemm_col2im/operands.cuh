@@ -40,7 +40,7 @@ struct Col2imWeights {
       const int term = (4 * slab + at[2] % 4) * kElements;
       const int tap[3] = {static_cast<int>(at[0]), column.tap[0], column.tap[1]};
       const T* weight = static_cast<const T*>(pointers.w) + arguments.w_first +
-                             arguments.w.at(term, column.channel, tap);
+                        arguments.w.at(term, column.channel, tap);
       const int terms = column.exists() ? arguments.source_channels - term : 0;
       float values[kElements];
 #pragma unroll
@@ -54,7 +54,8 @@ struct Col2imWeights {
 
   static Chunk load(int slab, int tap, int octet) {
     constexpr Col2imConfig c = kConfig;
-    const int chunk = ((slab * c.axes[0].kernel + tap) * c.octets() + octet) * 32 + threadIdx.x % 32;
+    const int chunk =
+        ((slab * c.axes[0].kernel + tap) * c.octets() + octet) * 32 + threadIdx.x % 32;
     return Chunk::load(reinterpret_cast<const unsigned*>(shared_memory()) + 4 * chunk);
   }
 };

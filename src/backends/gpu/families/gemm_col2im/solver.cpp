@@ -102,7 +102,7 @@ Schedule unboxed(const Problem& problem) {
                      ceil_div(source.sizes[1] * size_of(problem.dtype), 4 * kChunkBytes)),
                  .target_channels_last = target.strides[1] == 1,
                  .bias = problem.bias != Bias::none,
-.accumulate = problem.accumulate},
+                 .accumulate = problem.accumulate},
       .arguments = {.epilogue = device_problem(problem).epilogue,
                     .source = {{source.strides[0], source.strides[1]}},
                     .target = {{target.strides[0], target.strides[1]}},
@@ -150,8 +150,8 @@ int64_t covered(const Schedule& schedule, int a) {
 /// Boxes of multiples of `granule` that share an axis evenly, and are about as long as a limit.
 std::set<int> box_choices(const Schedule& schedule, int a, int granule,
                           std::initializer_list<int> limits) {
-  const int64_t overlap =
-      round_up(schedule.config.axes[a].halo(), a == kWidth ? std::max(schedule.config.vector, 1) : 1);
+  const int64_t overlap = round_up(schedule.config.axes[a].halo(),
+                                   a == kWidth ? std::max(schedule.config.vector, 1) : 1);
   const int64_t extent = covered(schedule, a);
   std::set<int> sizes;
   for (const int limit : limits) {
@@ -186,14 +186,15 @@ Workload count_step(const Col2imConfig& c, const Problem& problem) {
   const int elements = c.axes[0].stride * c.rounds();
   const int entries = (c.axes[1].halo() + 1) * (c.axes[2].halo() + 1);
   Workload step{
-.costs = &kCosts,
+      .costs = &kCosts,
       .threads = c.threads(),
       .shared_bytes = c.shared_bytes(),
-      .resident_threads = resident_threads(kSpareRegisters + held + sums + (c.bias ? 3 : 2) * c.rounds()),
+      .resident_threads =
+          resident_threads(kSpareRegisters + held + sums + (c.bias ? 3 : 2) * c.rounds()),
       .instructions = 40.0 + weight_loads * (1 + c.run()) + 2 * held + sums + 1.5 * written,
       .copying_instructions = 3.0 * loads + elements * (2 * entries + 6),
-      .shared_cycles =
-          4.0 * weight_loads + (c.vector > 0 ? 4 : 8) * loads + written + 2 * elements * (entries + 1),
+      .shared_cycles = 4.0 * weight_loads + (c.vector > 0 ? 4 : 8) * loads + written +
+                       2 * elements * (entries + 1),
       .matrix_products = 1.0 * weight_loads * c.run(),
       .waits = 1,
       .loaded_bytes = 4.0 * kWarp * held,
@@ -224,8 +225,8 @@ void add_schedule(Schedule schedule, const Problem& problem, const Hardware& har
   const View source = view(problem, source_of(problem));
   const double pixel_bytes = static_cast<double>(source.sizes[1]) * size_of(problem.dtype);
   const double rows = static_cast<double>(workload.blocks) * workload.jobs * c.axes[1].box;
-  workload.reread_bytes = std::max(
-      rows * c.axes[2].box * pixel_bytes - (workload.bytes - workload.written_bytes), 0.0);
+  workload.reread_bytes =
+      std::max(rows * c.axes[2].box * pixel_bytes - (workload.bytes - workload.written_bytes), 0.0);
   workload.runs = rows * (c.vector > 0 ? static_cast<double>(source.sizes[1]) : 1);
   schedule.seconds = workload.seconds(hardware);
   schedules.push_back(schedule);
@@ -255,7 +256,8 @@ ProgramOffer offer_gemm_col2im(const Problem& problem, const Hardware& hardware,
     c.vector = has_chunks_of_channels(problem) ? 0 : std::min(load_width(problem, 4), c.run());
     for (const int width : box_choices(schedule, kWidth, c.run(), {32, 64, 128, 256, 512})) {
       if (!wanted.allows("box", width) || !set_box(schedule, kWidth, width)) continue;
-      for (const int height : box_choices(schedule, kHeight, 1, {1, 2, 3, 4, 6, 8, 12, 16, 24, 32})) {
+      for (const int height :
+           box_choices(schedule, kHeight, 1, {1, 2, 3, 4, 6, 8, 12, 16, 24, 32})) {
         if (wanted.allows("box", height, 1) && set_box(schedule, kHeight, height))
           add_schedule(schedule, problem, hardware, schedules);
       }

@@ -208,7 +208,7 @@ double seconds(const Counts& c, const Hardware& hardware, const Costs& costs) {
   const double sharing = costs.operand * job.operands + costs.deposit * job.deposits +
                          costs.line_read * job.lines_read + costs.line_written * job.lines_written;
   const double moving = costs.byte_read * job.bytes_read + costs.byte_written * job.bytes_written +
- costs.run_read * job.runs_read + costs.run_written * job.runs_written;
+                        costs.run_read * job.runs_read + costs.run_written * job.runs_written;
   const double issuing = costs.filling_issue * job.filling +
                          costs.storing_issue * pipeline.consumers_per_job() * job.storing;
   const double cycles = sharp_max({

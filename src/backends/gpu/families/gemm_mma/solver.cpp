@@ -27,7 +27,8 @@ struct Schedule {
   [[nodiscard]] auto kind() const {
     const kernels::GemmConfig& g = tiling.gemm;
     return std::tuple(g.columns.positions(), tiling.lowering->bundle, g.source.fold,
-                      g.columns.count, g.pipeline.rows(), g.pipeline.ping_pong);
+                      g.columns.count, g.pipeline.rows(), g.pipeline.ping_pong,
+                      tiling.resident_blocks);
   }
 };
 

@@ -108,7 +108,7 @@ Program program_of(const Problem& problem, const ForwardSchedule& schedule) {
               ",part=", config.height.taps, 'x', config.width.taps, 'x', config.source.channels,
               ",tile=", config.pipeline.rows(), 'x', config.columns),
           .cost = schedule.seconds,
-.estimate = estimate_of<Costs>(schedule.counts),
+          .estimate = estimate_of<Costs>(schedule.counts),
           .launches = {packing(config, problem, arguments), product},
           .workspace_size =
               static_cast<std::size_t>(kernels::kPackingBlocks + packed_bytes(problem, config)),

@@ -8,8 +8,8 @@
 #include "backends/gpu/families/gemm_planar/schedules.hpp"
 #include "backends/gpu/families/gemm_planar/target.hpp"
 #include "backends/gpu/families/gemm_wgmma/weights.hpp"
-#include "backends/gpu/model/even_sizes.hpp"
 #include "backends/gpu/model/cost_model.hpp"
+#include "backends/gpu/model/even_sizes.hpp"
 #include "problem/accuracy.hpp"
 
 namespace faltung::gpu::kernels {
@@ -190,7 +190,8 @@ int window_loads(const PlanarGradConfig& config, int element_bytes) {
 /// Returns false if the partial sums are too many.
 bool split_k_tiles(const Problem& problem, const Hardware& hardware, GradSchedule& schedule) {
   const Grid grid(problem, schedule.config);
-  const auto [waves, most_jobs, splits] = SplitK(grid.k_tiles, schedule.config.steps, grid.across, hardware);
+  const auto [waves, most_jobs, splits] =
+      SplitK(grid.k_tiles, schedule.config.steps, grid.across, hardware);
   schedule.splits = splits;
   Counts& counts = schedule.counts;
   counts.waves = static_cast<double>(waves);
@@ -353,7 +354,7 @@ Program program_of(const Problem& problem, const GradSchedule& schedule) {
                             ",tile=", config.pipeline.rows(), 'x', config.columns,
                             ",consumers=", config.pipeline.consumers),
           .cost = schedule.seconds,
-.estimate = estimate_of<Costs>(schedule.counts),
+          .estimate = estimate_of<Costs>(schedule.counts),
           .launches = std::move(launches),
           .workspace_size = static_cast<std::size_t>(partial_bytes + target.copied_bytes()),
           .tf32 = problem.dtype == DType::f32};

@@ -103,7 +103,7 @@ Schedule schedule_of(const Problem& problem, const Hardware& hardware, const Sim
   const int sides = config.rows + config.columns;
   Workload& workload = schedule.workload;
   workload = {
-.costs = &kCosts,
+      .costs = &kCosts,
       .threads = kThreads,
       .shared_bytes = kSimtSide * (config.rows * static_cast<int>(sizeof(kernels::Coordinate)) +
                                    (kSimtSide * sides + 8) * size),

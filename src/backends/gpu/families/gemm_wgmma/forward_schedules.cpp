@@ -325,7 +325,7 @@ Program program_of(const Layer& layer, const ForwardSchedule& schedule) {
   return {.options = concat(layer.options_of(config.windows), ",tile=", config.pipeline.rows(), 'x',
                             config.columns, config.pipeline.ping_pong ? ",alternating" : ""),
           .cost = schedule.seconds,
-.estimate = estimate_of<Costs>(schedule.counts),
+          .estimate = estimate_of<Costs>(schedule.counts),
           .launches = arguments.weights.is_packed ? std::vector{packing(layer), product}
                                                   : std::vector{product},
           .workspace_size = static_cast<std::size_t>(packed_bytes(layer, arguments.weights)),

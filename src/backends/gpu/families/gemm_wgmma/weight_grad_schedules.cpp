@@ -5,8 +5,8 @@
 #include "backends/gpu/codegen/wgmma_text.hpp"
 #include "backends/gpu/families/gemm_wgmma/schedules.hpp"
 #include "backends/gpu/families/gemm_wgmma/weights.hpp"
-#include "backends/gpu/model/even_sizes.hpp"
 #include "backends/gpu/model/cost_model.hpp"
+#include "backends/gpu/model/even_sizes.hpp"
 #include "problem/accuracy.hpp"
 
 namespace faltung::gpu::kernels {
@@ -145,7 +145,8 @@ bool split_jobs(const Layer& layer, GradSchedule& schedule, const Hardware& hard
   const WgmmaGradConfig& config = schedule.config;
   const int64_t across = layer.bundles() * row_blocks(layer, config) *
                          ceil_div(all_k_tiles(layer, config.windows), config.k_tiles);
-  const auto [waves, most_jobs, splits] = SplitK(layer.jobs(config.windows.cells), config.steps(), across, hardware);
+  const auto [waves, most_jobs, splits] =
+      SplitK(layer.jobs(config.windows.cells), config.steps(), across, hardware);
   schedule.splits = splits;
   Counts& counts = schedule.counts;
   counts.waves = static_cast<double>(waves);
@@ -240,7 +241,7 @@ Program program_of(const Layer& layer, const GradSchedule& schedule) {
                         'x', columns, ",consumers=", config.pipeline.consumers,
                         config.shares_panels ? ",abreast" : ""),
       .cost = schedule.seconds,
-.estimate = estimate_of<Costs>(schedule.counts),
+      .estimate = estimate_of<Costs>(schedule.counts),
       .launches = {product, reduction(problem, schedule.splits)},
       .workspace_size = schedule.splits * arguments.split_size * sizeof(float)};
 }

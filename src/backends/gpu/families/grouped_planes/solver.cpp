@@ -348,7 +348,8 @@ class Enumeration {
     workload.count_bytes(problem_);
     const double all_jobs = 1.0 * arguments.jobs * problem_.groups;
     workload.reread_bytes = std::max(0.0, bytes * all_jobs - workload.bytes);
-    workload.runs = all_jobs * arguments.samples * (arguments.bands.value > 1 ? g.source.channels + g.target.channels : 2);
+    workload.runs = all_jobs * arguments.samples *
+                    (arguments.bands.value > 1 ? g.source.channels + g.target.channels : 2);
     if (weight_pass_) workload.partial_bytes = split_k_bytes(problem_, arguments.splits);
     next_.seconds = workload.seconds(hardware_);
   }
@@ -388,11 +389,9 @@ Program program_of(const Schedule& schedule, const Problem& problem, const Hardw
 ProgramOffer offer_grouped_planes(const Problem& problem, const Hardware& hardware,
                                   const Recipe& wanted) {
   if (std::string reason = refusal(problem); !reason.empty()) return ProgramOffer::decline(reason);
-  ProgramOffer offered = shortlist(
+  return shortlist(
       Enumeration(problem, hardware, wanted).run(), wanted,
       [&](const Schedule& schedule) { return program_of(schedule, problem, hardware); });
-  offered.launch_options = {"box"};
-  return offered;
 }
 
 }  // namespace faltung::gpu

@@ -273,7 +273,8 @@ pointwise::Counts counts_of(const Schedule& schedule, const Problem& problem,
     if (!is_dense(problem, Operand::w, Channels::first))
       counts.scattered_weights = static_cast<double>(view(problem, Operand::w).elements());
   } else {
-    counts.narrow_sums = counts.stored_sums * std::log2(8.0 / units_of(problem) / shape.result_vector);
+    counts.narrow_sums =
+        counts.stored_sums * std::log2(8.0 / units_of(problem) / shape.result_vector);
   }
   if (shape.packs_weights())
     counts.packed_bytes = static_cast<double>(packed_tiles(arguments) * shape.right().bytes());
@@ -310,8 +311,8 @@ Program program_of(const Schedule& schedule, const Problem& problem, const Probl
       shape.transposed ? kTransposedFile : "families/pointwise/kernel.cuh";
   const std::string_view function = shape.transposed ? "pointwise_transposed" : "pointwise";
   Program program{.options = concat("tile=", shape.pipeline.rows(), 'x', shape.columns),
-.cost = seconds,
-.estimate = estimate_of<pointwise::Costs>(counts_of(schedule, problem, hardware)),
+                  .cost = seconds,
+                  .estimate = estimate_of<pointwise::Costs>(counts_of(schedule, problem, hardware)),
                   .launches = {{.source = instantiate({file, function, "PointwiseArguments",
                                                        problem.dtype, config, threads}),
                                 .blocks = std::min(arguments.jobs, hardware.multiprocessors),
@@ -319,7 +320,7 @@ Program program_of(const Schedule& schedule, const Problem& problem, const Probl
                                 .shared_bytes = shape.shared_bytes(),
                                 .arguments = as_bytes(arguments)}},
                   .tf32 = problem.dtype == DType::f32,
-.sweeps = !shape.weight_pass};
+                  .sweeps = !shape.weight_pass};
   if (shape.weight_pass) add_split_k_reduction(program, problem, splits);
   if (shape.packs_weights()) add_packing(program, schedule, merged);
   return program;

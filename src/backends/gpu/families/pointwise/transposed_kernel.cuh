@@ -107,7 +107,7 @@ class TransposedPointwiseWorker {
       const int tile = job.column / kColumns * arguments_.k_tiles + k_tile;
       expect_bytes(state.full(), kRight.bytes());
       load_bytes(right, advance(pointers_.workspace, tile, kRight.bytes()), kRight.bytes(),
-                state.full());
+                 state.full());
     }
     constexpr bool kAlongTerms = kConfig.left_runs_along_terms();
     const int line = kAlongTerms ? job.row : k_tile * kTf32Terms;

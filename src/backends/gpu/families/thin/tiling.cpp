@@ -195,7 +195,8 @@ std::optional<Schedule> schedule_of(const Problem& problem, const Hardware& hard
     workload.waits = c.data_pass ? c.chunks() : 1;
     workload.loaded_bytes = 1.0 * kWarp * c.tile() * size_of(problem.dtype);
   }
-  if (problem.pass == Pass::weight) workload.partial_bytes = split_k_bytes(problem, schedule.splits);
+  if (problem.pass == Pass::weight)
+    workload.partial_bytes = split_k_bytes(problem, schedule.splits);
   if (c.data_pass) {
     workload.partial_bytes = 1.0 * size * schedule.jobs * c.box_pitch();
     workload.later_instructions = (60.0 + 8 * c.overlaps(0) * c.overlaps(1) * c.overlaps(2)) *
