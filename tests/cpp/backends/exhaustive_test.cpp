@@ -85,6 +85,7 @@ TEST(ExhaustiveSearch, EveryTilingOfRaggedDepthwiseChannelsConforms) {
   }
 }
 
+/// cuda.pointwise has so few that a usual search gets nearly all.
 constexpr std::array kGpuSolversWithTiles{"cuda.depthwise_planes",
                                           "cuda.depthwise_pixels",
                                           "cuda.depthwise_bands",
@@ -92,7 +93,6 @@ constexpr std::array kGpuSolversWithTiles{"cuda.depthwise_planes",
                                           "cuda.wgmma",
                                           "cuda.planar",
                                           "cuda.col2im",
-                                          "cuda.pointwise",
                                           "cuda.thin",
                                           "cuda.grouped_planes",
                                           "cuda.tiled"};

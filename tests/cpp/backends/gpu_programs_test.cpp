@@ -47,14 +47,15 @@ std::optional<std::pair<Problem, Program>> draw_program(const Solver& solver, Pa
 }
 
 /// Random problems, each with one program. However few they are, every solver that runs on the
-/// hardware is there in every pass.
+/// hardware is there in every pass that it has.
 Programs random_programs(const Hardware& hardware) {
   std::mt19937_64 engine(setting("FALTUNG_TEST_SEED", 3) + hardware.capability);
   Programs drawn;
   for (const Solver& solver : gpu::own_solvers(Device::Kind::cuda)) {
     if (solver.kind != Solver::Kind::own) continue;
     for (int taken = 0; taken < std::max(samples() / 2, 3); ++taken) {
-      auto next = draw_program(solver, static_cast<Pass>(taken % 3), hardware, engine);
+      const int passes = solver.name == "cuda.col2im" ? 2 : 3;
+      auto next = draw_program(solver, static_cast<Pass>(taken % passes), hardware, engine);
       if (!next) {
         // Only a solver that needs newer instructions may have nothing at all.
         EXPECT_TRUE(taken == 0 && !solver.offer.target<gpu::Programs>()->portable &&

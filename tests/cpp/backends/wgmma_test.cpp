@@ -31,6 +31,9 @@ std::vector<Problem> layers() {
           "data bf16 n=3 c=16 k=24 in=50x41 out=17x14 kernel=1x4 stride=3 pad=0x2 x=last y=last",
           "weight bf16 n=3 c=40 k=24 in=21x23 out=21x23 kernel=3 pad=1 bias=y" + last,
           "weight f16 n=2 c=136 k=200 in=603 out=301 kernel=1 stride=2 accumulate" + last,
+          // The TMA has no such steps, so a box has one row of these patches.
+          "forward bf16 n=9 c=3 k=72 in=48x80 out=3x5 kernel=16 stride=16 bias=y" + last,
+          "weight f16 n=9 c=16 k=24 in=25x21 out=3x7 kernel=3 stride=11x3" + last,
           // Their moments leave out the cells beyond each end.
           "forward bf16 n=7 c=24 k=200 in=13x11 out=13x11 kernel=3 pad=1 bias=y moments" + last,
           "forward f16 n=3 c=72 k=136 in=701 out=701 kernel=1 residual=last moments" + last,

@@ -31,6 +31,40 @@ TEST_F(Tuner, AWrongEstimateDoesNotDecide) {
   EXPECT_EQ(recipe, "modest");
 }
 
+TEST_F(Tuner, OnlyTheLeadersVariantsAreTimed) {
+  static std::atomic<int> asked;
+  asked = 0;
+  const auto taking = [](const char* name, int milliseconds) {
+    const auto run = [milliseconds](const Operands&, std::byte*, const Context&) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
+    };
+    return Candidate{.recipe = name, .cost = 1, .build = [run] { return Executable{run}; }};
+  };
+  Candidate leader = taking("leader", 60);
+  leader.variants = [=] { return std::vector{taking("variant", 0)}; };
+  Candidate laggard = taking("laggard", 300);
+  laggard.variants = [] { return ++asked, std::vector<Candidate>(); };
+  solvers = {{.name = "a", .offer = [=](const Request&) { return Offer{{leader}}; }},
+             {.name = "b", .offer = [=](const Request&) { return Offer{{laggard}}; }}};
+  tunes(layer(2, 50));
+  EXPECT_EQ(recipe, "a[variant]");
+  EXPECT_EQ(asked, 0);
+}
+
+TEST_F(Tuner, AnAdapterDoesNotPassOnItsChildsVariants) {
+  const auto child = [](const Request&) {
+    return Offer{{{.variants = [] { return std::vector<Candidate>(); }}}};
+  };
+  const auto copy = [](const Request& request) {
+    return Offer{request.candidates_for(request.problem)};
+  };
+  solvers = {{.name = "child", .offer = child},
+             {.name = "copy", .kind = Solver::Kind::adapter, .offer = copy}};
+  const auto offers = Planner(solvers).explain(layer(2, 50), Device::cpu(), {});
+  EXPECT_TRUE(offers.at(0).offer.candidates.at(0).variants);
+  EXPECT_FALSE(offers.at(1).offer.candidates.at(0).variants);
+}
+
 TEST_F(Tuner, ASlowCandidateRunsOnce) {
   solvers.back().offer = [](const Request&) { return Offer::decline("it is out"); };
   solvers.front().offer = [this](const Request&) {

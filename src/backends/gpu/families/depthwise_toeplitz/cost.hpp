@@ -48,7 +48,7 @@ struct Costs {
   double start, reducing, partial_byte;
 };
 
-/// The table for sm_90, which bench/fit_costs prints.
+/// The table for sm_90.
 const Costs& hopper_costs();
 
 double seconds(const Counts& counts, const Hardware& hardware, const Costs& costs = hopper_costs());

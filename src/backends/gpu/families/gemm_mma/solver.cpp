@@ -28,7 +28,7 @@ struct Schedule {
     const kernels::GemmConfig& g = tiling.gemm;
     return std::tuple(g.columns.positions(), tiling.lowering->bundle, g.source.fold,
                       g.columns.count, g.pipeline.rows(), g.pipeline.ping_pong,
-                      tiling.resident_blocks);
+                      tiling.resident_blocks, tiling.weight_pass() ? g.pipeline.consumers : 0);
   }
 };
 

@@ -57,7 +57,7 @@ struct Costs {
   double packing, packed_byte, reducing, partial_byte, scattered_weight;
 };
 
-/// The table for sm_90, which bench/fit_costs.cpp prints.
+/// The table for sm_90.
 const Costs& hopper_costs();
 
 double seconds(const Counts& counts, const Hardware& hardware, const Costs& costs = hopper_costs());

@@ -72,7 +72,8 @@ std::string Layer::refusal() const {
     return "it counts samples and weights up to 2^29";
   }
   for (const Axis& axis : problem.axes) {
-    if (axis.stride > TensorMapping::kLongestStep) return "it takes strides up to 8";
+    if (axis.stride > (is_reversed() ? TensorMapping::kLongestStep : TensorMapping::kLongestBox))
+      return "it takes strides up to 256, and in the data pass up to 8";
     if (std::max({axis.in, axis.out * axis.stride, span(axis), axis.pad}) > kMaxCount) {
       return "it counts positions up to 2^29";
     }
@@ -185,6 +186,7 @@ std::optional<Windows> Layer::windows_of(const Extents& box, const Extents& part
     const int64_t extent = box.axes[a] + (part.axes[a] - 1) * axis.dilation;
     // A halo pays only if the taps' boxes overlap.
     if (part.axes[a] > 1 && (step(a) > 1 || axis.dilation > box.axes[a])) return {};
+    if (step(a) > TensorMapping::kLongestStep && extent > 1) return {};
     if (std::max(extent * step(a), int64_t{box.axes[a]} * period(a)) > kLongest) return {};
     windows.dilation[a] = static_cast<int>(axis.dilation);
     windows.source.box.axes[a] = static_cast<int>(extent);
@@ -235,7 +237,8 @@ TensorMapping Layer::mapping(Operand operand, const kernels::LineTile& tile) con
   mapped.box.back() = tile.box.samples;
   for (int a = 0; a < 3; ++a) {
     mapped.box.at(3 - a) = tile.box.axes[a];
-    mapped.steps.at(3 - a) = operand == Operand::x ? stride(a) : 1;
+    mapped.steps.at(3 - a) =
+        operand == Operand::x && stride(a) <= TensorMapping::kLongestStep ? stride(a) : 1;
   }
   return mapped;
 }
