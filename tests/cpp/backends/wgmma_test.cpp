@@ -32,7 +32,7 @@ std::vector<Problem> layers() {
           "weight bf16 n=3 c=40 k=24 in=21x23 out=21x23 kernel=3 pad=1 bias=y" + last,
           "weight f16 n=2 c=136 k=200 in=603 out=301 kernel=1 stride=2 accumulate" + last,
           // The TMA has no such steps, so a box has one row of these patches.
-          "forward bf16 n=9 c=3 k=72 in=48x80 out=3x5 kernel=16 stride=16 bias=y" + last,
+          "forward bf16 n=23 c=3 k=72 in=48x80 out=3x5 kernel=16 stride=16 bias=y" + last,
           "weight f16 n=9 c=16 k=24 in=25x21 out=3x7 kernel=3 stride=11x3" + last,
           // Their moments leave out the cells beyond each end.
           "forward bf16 n=7 c=24 k=200 in=13x11 out=13x11 kernel=3 pad=1 bias=y moments" + last,

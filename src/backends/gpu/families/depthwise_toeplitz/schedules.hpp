@@ -28,6 +28,6 @@ struct Schedule {
 void for_each_schedule(const Problem& problem, const Hardware& hardware, const Recipe& wanted,
                        const std::function<void(const Schedule&)>& visit);
 
-Program program_of(const Schedule& schedule, const Problem& stated, const Hardware& hardware);
+Program program_of(const Schedule& schedule, const Problem& stated);
 
 }  // namespace faltung::gpu::toeplitz

@@ -157,7 +157,7 @@ void for_each_schedule(const Problem& problem, const Hardware& hardware, const R
     add_schedules(turned(problem), true, hardware, wanted, visit);
 }
 
-Program program_of(const Schedule& schedule, const Problem& stated, const Hardware& hardware) {
+Program program_of(const Schedule& schedule, const Problem& stated) {
   const Problem problem = schedule.is_turned ? turned(stated) : stated;
   const ToeplitzConfig& config = schedule.config;
   Instantiation kernel{"families/depthwise_toeplitz/kernel.cuh",
@@ -196,7 +196,7 @@ ProgramOffer offer_depthwise_toeplitz(const Problem& problem, const Hardware& ha
   if (std::string reason = refusal(problem); !reason.empty()) return ProgramOffer::decline(reason);
   return shortlist_among<Schedule>(
       [&](const auto& visit) { for_each_schedule(problem, hardware, wanted, visit); }, wanted,
-      [&](const Schedule& schedule) { return program_of(schedule, problem, hardware); });
+      [&](const Schedule& schedule) { return program_of(schedule, problem); });
 }
 
 }  // namespace faltung::gpu

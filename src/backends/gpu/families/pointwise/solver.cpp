@@ -223,7 +223,7 @@ Extents extents_of(const PointwiseConfig& shape, const kernels::PointwiseArgumen
 }
 
 /// Cuts the product into jobs. Returns false if they are too many.
-bool divide_work(Schedule& schedule, const Problem& problem, const Hardware& hardware) {
+bool divide_work(Schedule& schedule, const Hardware& hardware) {
   const PointwiseConfig& shape = schedule.shape;
   kernels::PointwiseArguments& arguments = schedule.arguments;
   const Extents whole = extents_of(shape, arguments);
@@ -382,7 +382,7 @@ ProgramOffer offer_pointwise(const Problem& problem, const Hardware& hardware,
       schedule.shape.pipeline = {.wgmma = true, .consumers = consumers, .matrices = matrices};
       schedule.shape.columns = columns;
       if (share_resources(schedule.shape, problem.dtype, hardware) &&
-          divide_work(schedule, problem, hardware)) {
+          divide_work(schedule, hardware)) {
         schedule.seconds = seconds(counts_of(schedule, problem, hardware), hardware);
         schedules.push_back(schedule);
       }
