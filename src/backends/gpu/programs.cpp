@@ -73,11 +73,12 @@ std::vector<Program> Programs::variants_of(const Program& program, const Hardwar
     int64_t blocks = program.launches.back().blocks;
     for (const int waves : kWaves) {
       for (const Program& like : family(problem, enlarged(hardware, waves), any_splits).programs) {
-        Program variant =
-            on(hardware, problem, Recipe(like.options + in_waves(waves))).programs.at(0);
-        if (!is_variant(variant) || variant.launches.back().blocks <= blocks) continue;
-        blocks = variant.launches.back().blocks;
-        variants.push_back(std::move(variant));
+        const Recipe recipe(like.options + in_waves(waves));
+        for (Program& variant : on(hardware, problem, recipe).programs) {
+          if (!is_variant(variant) || variant.launches.back().blocks <= blocks) continue;
+          blocks = variant.launches.back().blocks;
+          variants.push_back(std::move(variant));
+        }
       }
     }
   }
