@@ -78,6 +78,7 @@ TEST_P(OtherGpu, TakesRealLayers) {
            "f32 n=64 c=3 k=64 in=224x224 out=112x112 kernel=7 stride=2 pad=3",
            "f16 n=64 c=128 k=128 in=28x28 out=28x28 kernel=3 pad=1" + last,
            "bf16 n=64 g=144 in=56x56 out=56x56 kernel=3 pad=1" + last,
+           "bf16 n=64 g=96 in=112x112 out=56x56 kernel=3 stride=2 pad=1",
            "bf16 n=64 g=96 in=56x56 out=56x56 kernel=7 pad=3" + last,
            "f16 n=32 g=128 in=56x56 out=56x56 kernel=31 pad=15",
            "bf16 n=8 g=1536 in=2048 out=2048 kernel=4 pad=3"}) {

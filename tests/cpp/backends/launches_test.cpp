@@ -26,12 +26,12 @@ TEST(Variants, ShareTheirKernelsAndAreRebuiltFromTheirRecipes) {
   const std::string last = " x=last y=last w=last";
   for (const auto& [name, text] : std::initializer_list<std::pair<const char*, std::string>>{
            {"cuda.depthwise_planes", "data" + planes},
-           {"cuda.depthwise_pixels", "weight" + planes + last},
+           {"cuda.depthwise_pixels", concat("weight", planes, last)},
            {"cuda.depthwise_bands", "forward" + planes},
            {"cuda.grouped_planes",
             "forward f16 n=128 g=32 c=8 k=8 in=28x28 out=28x28 kernel=3 pad=1"},
            {"cuda.gemm", "forward" + dense},
-           {"cuda.wgmma", "data" + dense + last},
+           {"cuda.wgmma", concat("data", dense, last)},
            {"cuda.planar", "forward" + dense},
            {"cuda.pointwise", "forward" + dense}}) {
     SCOPED_TRACE(name);

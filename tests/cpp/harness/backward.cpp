@@ -21,6 +21,7 @@ std::vector<Solver> slow_in(Pass pass) {
       Offer offered = offer(request);
       offered.candidates.resize(std::min<std::size_t>(offered.candidates.size(), 1));
       if (offered.candidates.empty() || request.problem.pass != pass) return offered;
+      offered.candidates.front().variants = nullptr;
       offered.candidates.front().build = [build = offered.candidates.front().build] {
         Executable executable = build().value();
         executable.run = [run = executable.run](auto&&... arguments) {

@@ -12,29 +12,6 @@ namespace {
 using kernels::GemmConfig;
 using kernels::SmemTile;
 
-constexpr double kLineReadCycles = 1.6;
-constexpr double kLineWrittenCycles = 3;
-constexpr double kByteReadCycles = 0.018;
-constexpr double kByteWrittenCycles = 0.076;
-constexpr double kIssueCycles = 0.61;
-// This group is latency in the warpgroup that does the work, which others can hide.
-constexpr double kFillingCycles = 2.4;
-constexpr double kFillLineCycles = 0.27;
-constexpr double kTripCycles = 1400;
-constexpr double kStoringCycles = 5;
-constexpr double kWaitCycles = 83;
-constexpr double kIterationCycles = 59;
-constexpr double kOverlap = 0.62;  ///< The share of the products' time for which a consumer waits.
-constexpr double kLatencyCycles = 3500;  ///< From a stage's release until it is full again.
-constexpr double kStartCycles = 4600;
-// The two launches, and what the workspace costs as trips through memory.
-constexpr double kPackingSeconds = 6.5e-6;
-constexpr double kSummingSeconds = 9.1e-6;
-constexpr double kWeightTrips = 3.2;
-constexpr double kPartialTrips = 1.5;
-/// Further trips, if the rows of the partial sums are not in the weights' order.
-constexpr double kScatter = 2;
-
 constexpr double kLine = 128;
 
 /// The bytes of the sectors, or lines, that a run touches, if its start is aligned to `aligned`.
