@@ -5,8 +5,8 @@
 namespace faltung::gpu {
 
 /// Ends a weight-pass program whose kernel splits its sums `splits` ways (see SplitKArguments). It
-/// adds their workspace and the launch that reduces them. If the problem has a dw, the
-/// sums go there and to its db.
+/// adds their workspace and the launch that reduces them. If the problem has a dw, the sums go
+/// there and to its db.
 void add_split_k_reduction(Program& program, const Problem& whole, int64_t splits);
 
 /// How a weight pass on tensor cores shares out its jobs, with one block in each multiprocessor.

@@ -80,7 +80,7 @@ void count_work(Schedule& schedule, const Problem& problem) {
   Workload& workload = schedule.workload;
   workload.jobs = static_cast<double>(schedule.jobs_per_split) / schedule.lanes.tiles;
   workload.multiply_adds = tiling.multiply_adds;
-  // A walk holds its next slice as a box is held, and that costs more than the count says.
+  // A walk's instructions get a price of their own, in the count that nothing else here uses.
   (tiling.walk > 0 ? workload.copying_instructions : workload.instructions) =
       tiling.instructions - tiling.multiply_adds;
   workload.shared_cycles =
