@@ -15,11 +15,6 @@ using gpu::Program;
 constexpr gpu::Hardware kHopper{.dependent_launch = true};
 constexpr gpu::Hardware kSmallHopper{.multiprocessors = 2, .dependent_launch = true};
 
-const gpu::Programs& programs_named(const std::string& name) {
-  static const std::vector<Solver> solvers = gpu::own_solvers(Device::Kind::cuda);
-  return *std::ranges::find(solvers, name, &Solver::name)->offer.target<gpu::Programs>();
-}
-
 TEST(Variants, ShareTheirKernelsAndAreRebuiltFromTheirRecipes) {
   const std::string planes = " bf16 n=128 g=96 in=56x56 out=56x56 kernel=5 pad=2";
   const std::string dense = " bf16 n=128 c=64 k=256 in=56x56 out=56x56 kernel=1";
@@ -36,7 +31,7 @@ TEST(Variants, ShareTheirKernelsAndAreRebuiltFromTheirRecipes) {
            {"cuda.pointwise", "forward" + dense}}) {
     SCOPED_TRACE(name);
     const Problem problem = canonical(parse_problem(text));
-    const gpu::Programs& solver = programs_named(name);
+    const gpu::Programs solver = *solver_named(name).offer.target<gpu::Programs>();
     const Program favourite = solver.on(kHopper, problem).programs.at(0);
     const std::vector<Program> variants = solver.variants_of(favourite, kHopper, problem);
     EXPECT_FALSE(variants.empty());

@@ -10,7 +10,6 @@
 #include "backends/gpu/families/gemm_wgmma/weights.hpp"
 #include "backends/gpu/model/cost_model.hpp"
 #include "backends/gpu/model/even_sizes.hpp"
-#include "problem/accuracy.hpp"
 
 namespace faltung::gpu::kernels {
 
