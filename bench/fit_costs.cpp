@@ -12,10 +12,10 @@
 #include <iostream>
 #include <map>
 #include <random>
-#include <sstream>
 
 #include "backends/gpu/execute.hpp"
 #include "backends/gpu/solvers.hpp"
+#include "cost_timings.hpp"
 #include "planner/testbed.hpp"
 
 namespace faltung::gpu {
@@ -76,7 +76,7 @@ class ColdBench {
 
 void measure(const Programs& solver) {
   Gpu& gpu = Gpu::at(Device::cuda());
-  std::cout << "problem,recipe,bytes_per_second,microseconds\n";
+  std::cout << CostTiming::kHeader;
   for (std::string line; std::getline(std::cin, line);) {
     const Problem problem = canonical(parse_problem(line));
     std::vector<Program> programs = solver.on(gpu.hardware(), problem, Recipe("", true)).programs;
@@ -86,8 +86,8 @@ void measure(const Programs& solver) {
     }
     const ColdBench bench(problem);
     for (const Program& program : programs) {
-      std::cout << std::quoted(line) << ',' << std::quoted(program.options) << ','
-                << gpu.hardware().bandwidth << ',' << 1e6 * bench.seconds(gpu, program) << '\n';
+      std::cout << CostTiming{line, program.options, gpu.hardware().bandwidth,
+                              1e6 * bench.seconds(gpu, program)};
     }
   }
 }
@@ -122,16 +122,8 @@ class Fit {
  public:
   /// Reads the timings. A recipe that the solver no longer has is left out.
   Fit(const Programs& solver, Costs present) : present_(std::move(present)) {
-    std::string line;
-    std::getline(std::cin, line);
-    while (std::getline(std::cin, line)) {
-      std::string text;
-      std::string recipe;
-      char comma = 0;
-      Hardware hardware;
-      double microseconds = 0;
-      std::istringstream(line) >> std::quoted(text) >> comma >> std::quoted(recipe) >> comma >>
-          hardware.bandwidth >> comma >> microseconds;
+    for (const auto& [text, recipe, bandwidth, microseconds] : read_cost_timings(std::cin)) {
+      const Hardware hardware{.bandwidth = bandwidth};
       for (const Program& program :
            solver.on(hardware, canonical(parse_problem(text)), Recipe(recipe)).programs) {
         if (program.options == recipe && program.estimate)

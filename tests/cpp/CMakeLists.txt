@@ -12,7 +12,8 @@ set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(planner/released_stores_test.cpp PROPERTIES
   COMPILE_DEFINITIONS FALTUNG_STORES="${PROJECT_SOURCE_DIR}/tests/stores")
 set_source_files_properties(backends/cost_models_test.cpp PROPERTIES
-  COMPILE_DEFINITIONS FALTUNG_COST_TIMINGS="${PROJECT_SOURCE_DIR}/suite/results/costs")
+  COMPILE_DEFINITIONS FALTUNG_COST_TIMINGS="${PROJECT_SOURCE_DIR}/suite/results/costs"
+  INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/bench)
 
 include(GoogleTest)
 gtest_discover_tests(faltung_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES

@@ -5,8 +5,10 @@
 #include <cmath>
 #include <filesystem>
 #include <fstream>
-#include <iomanip>
 
+#include "backends/gpu/families/gemm_planar/cost.hpp"
+#include "backends/gpu/model/cost_model.hpp"
+#include "cost_timings.hpp"
 #include "harness/covering_list.hpp"
 #include "harness/environment.hpp"
 
@@ -14,7 +16,7 @@ namespace faltung::testing {
 namespace {
 
 /// Rebuilding a program takes a while, so it reads only one line in so many.
-constexpr int kStep = 5;
+constexpr std::size_t kStep = 5;
 
 TEST(CostModels, ExplainTheTimingsThatTheyAreFittedTo) {
   int files = 0;
@@ -24,21 +26,16 @@ TEST(CostModels, ExplainTheTimingsThatTheyAreFittedTo) {
     std::ifstream file(entry.path());
     double errors = 0;
     int count = 0;
-    int index = 0;
-    for (std::string line; std::getline(file, line); ++index) {
-      if (index % kStep != 1) continue;
-      std::string problem;
-      std::string recipe;
-      char comma = 0;
-      gpu::Hardware hardware;
-      double microseconds = 0;
-      std::istringstream(line) >> std::quoted(problem) >> comma >> std::quoted(recipe) >> comma >>
-          hardware.bandwidth >> comma >> microseconds;
+    const std::vector<gpu::CostTiming> timings = gpu::read_cost_timings(file);
+    for (std::size_t i = 0; i < timings.size(); i += kStep) {
+      const auto& [problem, recipe, bandwidth, microseconds] = timings[i];
+      SCOPED_TRACE(concat(problem, ": ", recipe));
+      const gpu::Hardware hardware{.bandwidth = bandwidth};
       const std::vector<gpu::Program> programs =
           programs_of(solver, canonical(parse_problem(problem)), hardware, gpu::Recipe(recipe));
       const auto program = std::ranges::find(programs, recipe, &gpu::Program::options);
-      ASSERT_NE(program, programs.end()) << line;
-      EXPECT_TRUE(program->estimate) << line;
+      ASSERT_NE(program, programs.end());
+      EXPECT_TRUE(program->estimate);
       errors += std::abs(std::log(1e6 * program->cost / microseconds));
       ++count;
     }
@@ -46,6 +43,17 @@ TEST(CostModels, ExplainTheTimingsThatTheyAreFittedTo) {
     ++files;
   }
   EXPECT_EQ(files, 13);
+}
+
+TEST(CostModels, CountPackingAndReducingWhereAProgramDoesBoth) {
+  const auto cycles = [](double packed_bytes, double partial_bytes) {
+    gpu::planar::Counts counts;
+    counts.packed_bytes = packed_bytes;
+    counts.partial_bytes = partial_bytes;
+    return gpu::weight_launch_cycles(counts, gpu::planar::hopper_costs());
+  };
+  EXPECT_EQ(cycles(0, 0), 0);
+  EXPECT_DOUBLE_EQ(cycles(1e6, 1e6), cycles(1e6, 0) + cycles(0, 1e6));
 }
 
 }  // namespace

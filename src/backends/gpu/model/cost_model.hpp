@@ -27,13 +27,17 @@ inline double copy_cycles(double bytes, const Hardware& hardware) {
   return bytes / hardware.bandwidth * hardware.clock;
 }
 
-/// The cycles of the launch that packs the weights ahead of a product, or reduces its partial sums.
+/// The cycles of the launches around a product: one that packs an operand, and one that reduces the
+/// partial sums.
 template <class Counts, class Costs>
 double weight_launch_cycles(const Counts& counts, const Costs& costs) {
-  if (counts.packed_bytes > 0) return costs.packing + costs.packed_byte * counts.packed_bytes;
-  if (counts.partial_bytes == 0) return 0;
-  return costs.reducing + costs.partial_byte * counts.partial_bytes +
-         costs.scattered_weight * counts.scattered_weights;
+  double cycles = 0;
+  if (counts.packed_bytes > 0) cycles += costs.packing + costs.packed_byte * counts.packed_bytes;
+  if (counts.partial_bytes > 0) {
+    cycles += costs.reducing + costs.partial_byte * counts.partial_bytes +
+              costs.scattered_weight * counts.scattered_weights;
+  }
+  return cycles;
 }
 
 /// What Program::estimate holds.

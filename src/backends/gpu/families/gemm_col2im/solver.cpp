@@ -147,11 +147,16 @@ int64_t covered(const Schedule& schedule, int a) {
                   cells - schedule.config.axes[a].halo());
 }
 
+/// Boxes start at multiples of this, so that their loads are aligned.
+int box_alignment(const Col2imConfig& config, int a) {
+  return a == kWidth ? std::max(config.vector, 1) : 1;
+}
+
 /// Boxes of multiples of `granule` that share an axis evenly, and are about as long as a limit.
 std::set<int> box_choices(const Schedule& schedule, int a, int granule,
                           std::initializer_list<int> limits) {
-  const int64_t overlap = round_up(schedule.config.axes[a].halo(),
-                                   a == kWidth ? std::max(schedule.config.vector, 1) : 1);
+  const int64_t overlap =
+      round_up(schedule.config.axes[a].halo(), box_alignment(schedule.config, a));
   const int64_t extent = covered(schedule, a);
   std::set<int> sizes;
   for (const int limit : limits) {
@@ -166,7 +171,7 @@ std::set<int> box_choices(const Schedule& schedule, int a, int granule,
 /// Returns false if such boxes do not move on.
 bool set_box(Schedule& schedule, int a, int size) {
   Col2imAxis& axis = schedule.config.axes[a];
-  const int aligned = a == kWidth ? std::max(schedule.config.vector, 1) : 1;
+  const int aligned = box_alignment(schedule.config, a);
   const int64_t beyond = std::max<int64_t>(covered(schedule, a) - size, 0);
   axis.box = size;
   axis.advance = std::max(size - axis.halo(), 0) / aligned * aligned;
