@@ -50,6 +50,13 @@ inline constexpr std::span kOptionalOperands =
 
 std::string_view to_string(Operand operand);
 
+template <class Each>
+inline constexpr std::array kOperandMembers{
+    &Each::x,        &Each::w,       &Each::y,      &Each::bias,     &Each::residual,
+    &Each::segments, &Each::history, &Each::affine, &Each::primal,   &Each::next_history,
+    &Each::dx,       &Each::dw,      &Each::db,     &Each::dhistory, &Each::moments,
+    &Each::daffine};
+
 /// An operand's member of a struct that has one for each, such as its pointer in Operands. In a
 /// Problem, only the factors have one: their layout.
 template <class Each>
@@ -57,13 +64,8 @@ constexpr auto& member(Each& each, Operand operand) {
   if constexpr (std::same_as<const Each, const Problem>) {
     return each.*std::array{&Each::x, &Each::w, &Each::y}.at(static_cast<std::size_t>(operand));
   } else {
-    constexpr std::array kMembers{
-        &Each::x,        &Each::w,       &Each::y,      &Each::bias,     &Each::residual,
-        &Each::segments, &Each::history, &Each::affine, &Each::primal,   &Each::next_history,
-        &Each::dx,       &Each::dw,      &Each::db,     &Each::dhistory, &Each::moments,
-        &Each::daffine};
-    static_assert(kMembers.size() == kOperands.size());
-    return each.*kMembers[static_cast<std::size_t>(operand)];
+    static_assert(kOperandMembers<Each>.size() == kOperands.size());
+    return each.*kOperandMembers<Each>[static_cast<std::size_t>(operand)];
   }
 }
 

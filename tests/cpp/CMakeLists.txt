@@ -3,6 +3,9 @@ add_library(faltung_test_harness STATIC ${sources})
 target_include_directories(faltung_test_harness PUBLIC .)
 target_link_libraries(faltung_test_harness PUBLIC faltung_edge_cases faltung_warnings hwy::hwy
   GTest::gmock GTest::gtest_main)
+# Most of the tests' time goes into these two, and sanitizers would make that fifteen times as long.
+set_source_files_properties(harness/conformance.cpp harness/defined_results.cpp PROPERTIES
+  COMPILE_OPTIONS "-O3;-fno-sanitize=all")
 
 file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp)
 add_executable(faltung_tests ${sources})

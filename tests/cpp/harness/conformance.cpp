@@ -11,11 +11,12 @@
 #include <map>
 #include <random>
 
-#include "backends/cpu/reference.hpp"
+#include "harness/defined_results.hpp"
 #include "harness/environment.hpp"
 #include "harness/guarded.hpp"
 #include "harness/problems.hpp"
 #include "problem/backward.hpp"
+#include "problem/definition.hpp"
 #include "problem/scalars.hpp"
 #include "support/text.hpp"
 
@@ -52,9 +53,6 @@ double draw(Data data, std::mt19937_64& engine) {
   return data == Data::offset ? (100 + uniform) / 1024 : uniform;
 }
 
-using Values = std::vector<double>;
-/// Each operand's, in logical order.
-using AllValues = std::array<Values, kOperands.size()>;
 /// A relative error over fewer values than this says more about cancellation than about a kernel.
 constexpr int64_t kMinForNorm = 8;
 
@@ -181,7 +179,7 @@ class Trial {
       tensors_[i].write(values);
       before_.at(i) = tensors_[i].read();  // As rounded, and as shared by a stride of zero.
     }
-    run_reference();
+    expected_ = defined_results(problem_, before_);
   }
 
   void spoil(std::size_t tensor, Values& values, std::mt19937_64& engine, double outlier) const {
@@ -242,23 +240,6 @@ class Trial {
                     " and ", variance);
     }
     return {};
-  }
-
-  void run_reference() {
-    Problem wide = problem_;
-    wide.dtype = DType::f64;
-    wide.bias_stride = 1;
-    expected_ = before_;
-    Operands operands;
-    for (const Operand operand : kOperands) {
-      if (operand != Operand::bias)
-        set_layout(wide, operand, dense_layout(wide, operand, Channels::first));
-      member(operands, operand) = expected_.at(static_cast<std::size_t>(operand)).data();
-    }
-    const Values& offsets = before_[static_cast<std::size_t>(Operand::segments)];
-    std::vector<std::int32_t> segments(offsets.begin(), offsets.end());
-    operands.segments = segments.data();
-    cpu::reference(wide, operands);
   }
 
   AllValues run(const Plan& plan, int threads) {

@@ -91,7 +91,8 @@ std::vector<double> Guarded::read() {
     for (const std::size_t offset : offsets_) std::fill_n(&image[offset], sizeof(T), kFiller);
   });
   // All bytes are alike if each is like the next.
-  intact_ = image.front() == kFiller && std::equal(image.begin() + 1, image.end(), image.begin());
+  intact_ = image.front() == kFiller &&
+            std::memcmp(image.data(), image.data() + 1, image.size() - 1) == 0;
   return values;
 }
 

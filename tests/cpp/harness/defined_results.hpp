@@ -1,0 +1,17 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "problem/operands.hpp"
+
+namespace faltung::testing {
+
+using Values = std::vector<double>;
+/// Each operand's, in logical order.
+using AllValues = std::array<Values, kOperands.size()>;
+
+/// The operands after the pass, by its definition in fp64.
+AllValues defined_results(const Problem& problem, AllValues values);
+
+}  // namespace faltung::testing
