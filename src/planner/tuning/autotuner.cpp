@@ -84,8 +84,9 @@ std::vector<Candidate> short_list(std::span<const Candidate> candidates, const E
     }
     const std::string chain = solver_chain(candidate.recipe);
     const Candidate& best = *best_of.try_emplace(candidate.solver, &candidate).first->second;
-    // An own solver's estimates can tell whether a copy would pay. A vendor's are too rough.
-    if (chain != solver_chain(best.recipe) &&
+    // An own solver's estimates can tell which copy would pay, but not that it beats the solver
+    // alone. A vendor's are too rough for either.
+    if (chain != solver_chain(best.recipe) && chain != candidate.solver &&
         !(candidate.traits.vendor && candidate.cost <= effort.detour_ratio * best.cost)) {
       continue;
     }

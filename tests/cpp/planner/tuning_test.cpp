@@ -65,6 +65,29 @@ TEST_F(Tuner, AnAdapterDoesNotPassOnItsChildsVariants) {
   EXPECT_FALSE(offers.at(1).offer.candidates.at(0).variants);
 }
 
+TEST_F(Tuner, ASolverRacesAnAdapterOfItselfThatHasTheBetterEstimate) {
+  const auto slow_copy = [](const Request& request) {
+    Offer offer{request.candidates_for(request.problem)};
+    for (Candidate& candidate : offer.candidates) {
+      candidate.cost *= 0.9;
+      candidate.build = [child = *candidate.build()] {
+        return Executable{
+            [=](const Operands& operands, std::byte* workspace, const Context& context) {
+              std::this_thread::sleep_for(std::chrono::milliseconds(20));
+              child.run(operands, workspace, context);
+            }};
+      };
+    }
+    return offer;
+  };
+  tiles = {"wide"};
+  solvers = {solver("a"), {.name = "copy", .kind = Solver::Kind::adapter, .offer = slow_copy}};
+  tunes(layer(2, 50), {.search = Search::estimate});
+  EXPECT_EQ(recipe, "copy(a[wide])");
+  tunes(layer(2, 50));
+  EXPECT_EQ(recipe, "a[wide]");
+}
+
 TEST_F(Tuner, ASlowCandidateRunsOnce) {
   solvers.back().offer = [](const Request&) { return Offer::decline("it is out"); };
   solvers.front().offer = [this](const Request&) {

@@ -28,7 +28,8 @@ struct Counts {
   double weight_waits = 0;
   /// What a thread that amends tiles sits out and issues.
   double trips = 0;
-  double fill_instructions = 0;
+  double border_instructions = 0;
+  double prologue_instructions = 0;
   double boxed_sums = 0;  ///< Of one thread.
 
   // Once.
@@ -51,7 +52,7 @@ struct Counts {
 struct Costs {
   double product, group, shared_byte, cached_byte, all_cached_byte, distinct_byte, copied_box,
       copied_line;
-  double source_wait, weight_wait, trip, fill_instruction;
+  double source_wait, weight_wait, trip, border_instruction, prologue_instruction;
   double boxed_sum, tile, start, first_byte;
   double memory_share;  ///< A plain copy's speed over the kernel's.
   double packing, packed_byte, reducing, partial_byte, scattered_weight;
