@@ -37,7 +37,7 @@ def _measure(machine: Machine, sides: dict[str, Side], layer: Layer, mode: Mode)
     for side in sides.values():
         with side():
             results.append([work(sets[0]) for work in works])
-        recipes.append([row.recipe for row in faltung.torch.report()])
+        recipes.append([row.recipe for row in sorted(faltung.torch.report())])
     for name, *pair in zip(PASSES, *results, strict=True):
         check_against(name, *pair)
 
