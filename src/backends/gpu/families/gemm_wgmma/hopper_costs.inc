@@ -10,7 +10,7 @@
 .weight_wait = 1.88e+03,
 .trip = 618,
 .border_instruction = 10.3,
-.prologue_instruction = 4.51,
+.prologue_instruction = 3.61,
 .boxed_sum = 16.9,
 .tile = 778,
 .start = 2.72e+03,
