@@ -145,22 +145,18 @@ class Definition {
     return element;
   }
 
-  /// What a segment's windows find at a position of x: before its start, its history. This and `dy`
-  /// refer to `first`, since copying it would take longer than a depthwise layer's one product.
-  [[nodiscard]] auto input(const Element& first, int64_t segment, Direction direction) const {
-    const auto x = first.position[along_] < start_of(segment)
-                       ? line(Operand::history, in_history(first, segment), direction)
-                       : line(Operand::x, first, direction);
-    return [=, this, &first](int64_t index) {
+  /// What a segment's windows find at a position of x: before its start, its history.
+  [[nodiscard]] auto input(Element first, int64_t segment, Direction direction) const {
+    const bool is_history = first.position[along_] < start_of(segment);
+    if (is_history) {
+      first.outer += segment;
+      first.position[along_] += problem_.axes[along_].pad - start_of(segment);
+    }
+    const auto x = line(is_history ? Operand::history : Operand::x, first, direction);
+    return [=, this](int64_t index) {
       if (!has_prologue(problem_)) return x(index);
       return activate(problem_.prologue, affine(x(index), moved(first, direction, index)));
     };
-  }
-
-  [[nodiscard]] Element in_history(Element element, int64_t segment) const {
-    element.outer += segment;
-    element.position[along_] += problem_.axes[along_].pad - start_of(segment);
-    return element;
   }
 
   /// scale * x + shift, for the value of one of x's elements.
@@ -173,7 +169,7 @@ class Definition {
 
   /// The gradient of the products. The backward pass takes y through the activation first.
   [[nodiscard]] auto dy(const Element& first, Direction direction) const {
-    return [=, this, &first, y = line(Operand::y, first, direction)](int64_t index) {
+    return [=, this, y = line(Operand::y, first, direction)](int64_t index) {
       const bool goes_back = problem_.pass == Pass::backward && problem_.activation;
       return goes_back ? dz(moved(first, direction, index)) : y(index);
     };
