@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import math
+import re
 import sys
 from dataclasses import replace
 from types import SimpleNamespace
@@ -12,7 +13,7 @@ import torch
 from torch import nn
 
 import faltung
-from bench import checks, layers, startup
+from bench import checks, layers, policies, search, startup
 from bench.__main__ import main
 from bench.suite import BenchError, Layer
 from bench.trainings import TRAININGS, Training
@@ -95,6 +96,17 @@ def test_training_calls_are_timed_only_with_the_right_bias_gradient(suite, tmp_p
     works = [lambda t: [t["dy"], t["dy"].sum(0) + torch.is_grad_enabled()]]
     with pytest.raises(BenchError, match="db differs"):
         checks.check_sides(("y", "db"), sides, works, {"dy": torch.ones(2, 3)})
+
+
+def test_two_policies_are_compared_pass_by_pass(suite, monkeypatch, tmp_path):
+    # They share the weight pass's recipe, which the second one's report therefore lists first.
+    sides = {name: {"solvers": f"cpu.{name},cpu.gemm_weight"} for name in ("gemm", "reference")}
+    monkeypatch.setattr(search, "run", lambda args: policies.compare(args, **sides))
+    rows = ["--layer", "plain", "--mode", "f32-last", "--search", "estimate"]
+    assert main(["search", *suite, *rows, "--csv", str(tmp_path / "r.csv")]) == 0
+    (row,) = read(tmp_path / "r.csv")
+    changes = re.sub(r"\[.*?\]", "", row["differences"]).split(" | ")
+    assert changes == ["cpu.gemm -> cpu.reference"] * 2
 
 
 def test_an_unknown_name_lists_the_known_ones(suite, capsys):
