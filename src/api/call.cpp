@@ -91,7 +91,7 @@ Call::Call(Operation operation, NamedTensors tensors, const ConvOptions& options
 std::optional<Problem> Call::rival_of(std::span<const Problem> problems) const {
   const Device device = tensors_.front().second.device;
   const bool is_gpu = device.kind == Device::Kind::cuda || device.kind == Device::Kind::hip;
-  if (!is_gpu || problems.size() != 2 || !has_one_channel_per_group(problems[0])) return {};
+  if (!is_gpu || problems.size() != 2) return {};
   const std::optional<Problem> backward = backward_of(problems[0], problems[1]);
   const bool may_win = backward && gpu::has_one_kernel_for(*backward) &&
                        races_its_passes(PlanKey::of(*backward, device, policy_, 0));

@@ -1,6 +1,7 @@
 #include "backends/gpu/gpu.hpp"
 
 #include "backends/gpu/families/depthwise_stencil/tilings.hpp"
+#include "backends/gpu/families/grouped_pixels/layer.hpp"
 #include "backends/gpu/solvers.hpp"
 #include "backends/gpu/vendors/cublaslt/api.hpp"
 #include "backends/gpu/vendors/cublaslt/solver.hpp"
@@ -61,6 +62,9 @@ std::vector<Solver> own_solvers(Device::Kind device) {
       {.name = "grouped_planes",
        .offer = Programs{.family = offer_grouped_planes, .launch_options = "box"},
        .supports = {bias, bias_gradient, accumulate, activation}},
+      {.name = "grouped_pixels",
+       .offer = Programs{.family = offer_grouped_pixels, .launch_options = "walk,splits"},
+       .supports = {bias, bias_gradient, accumulate, activation, backward}},
       {.name = "tiled",
        .offer = portable(offer_gemm_simt),
        .supports = {bias, accumulate, residual, activation}},
@@ -80,7 +84,9 @@ std::vector<Solver> own_solvers(Device::Kind device) {
 
 Backend& backend(Device device) { return Gpu::at(device); }
 
-bool has_one_kernel_for(const Problem& backward) { return stencil::refusal(backward).empty(); }
+bool has_one_kernel_for(const Problem& backward) {
+  return stencil::refusal(backward).empty() || grouped_pixels::refusal(backward).empty();
+}
 
 int device_count(Device::Kind kind) { return driver_for(kind).device_count(); }
 

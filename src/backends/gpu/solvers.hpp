@@ -23,6 +23,7 @@ Family offer_gemm_col2im;
 Family offer_pointwise;
 Family offer_thin;
 Family offer_grouped_planes;
+Family offer_grouped_pixels;
 Family offer_gemm_simt;
 Family offer_direct;
 Family offer_elementwise;

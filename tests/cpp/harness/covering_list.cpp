@@ -22,7 +22,7 @@ constexpr int kDraws = 1500;
 /// Longer filters are the same code, and take many seconds to compile.
 constexpr int kMostCausalTaps = 17;
 constexpr std::array kTensorCoreFamilies{"/gemm_mma/",           "/gemm_wgmma/", "/gemm_planar/",
-                                         "/gemm_col2im/",        "/pointwise/",  "/grouped_planes/",
+                                         "/gemm_col2im/",        "/pointwise/",  "/grouped_",
                                          "/depthwise_toeplitz/", "/causal/bands"};
 
 using Traits = std::set<std::string>;

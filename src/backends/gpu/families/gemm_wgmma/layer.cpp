@@ -132,8 +132,10 @@ kernels::PhaseTaps Layer::taps_of(int a, int phase) const {
 
 std::vector<Extents> Layer::boxes_up_to(int most_cells) const {
   const int64_t row = cells(kWidth);
+  // The TMA's limit counts the positions that a stride passes over.
+  const int widest = std::min(most_cells, TensorMapping::kLongestBox / stride(kWidth));
   std::set<int> widths;
-  for (const int share : even_shares(row, most_cells)) {
+  for (const int share : even_shares(row, widest)) {
     widths.insert(static_cast<int>(round_up(share, kGroupLines)));
     if (row <= int64_t{3} * share) widths.insert(share);
   }
@@ -142,8 +144,9 @@ std::vector<Extents> Layer::boxes_up_to(int most_cells) const {
   for (const int width : widths) {
     for (const int height : even_shares(cells(kHeight), most_cells / width)) {
       for (const int depth : even_shares(cells(kDepth), most_cells / width / height)) {
+        const bool may_widen = width < row && (stride(kWidth) == 1 || 2 * width <= widest);
         const int room =
-            width < row || is_per_sample(problem) ? 1 : most_cells / width / height / depth;
+            may_widen || is_per_sample(problem) ? 1 : most_cells / width / height / depth;
         for (const int samples : even_shares(problem.batch, room)) {
           boxes.push_back({samples, {depth, height, width}});
         }
