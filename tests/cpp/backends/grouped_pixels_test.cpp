@@ -14,6 +14,7 @@ using ::testing::HasSubstr;
 
 constexpr gpu::Hardware kSmallAmpere{
     .capability = 86, .multiprocessors = 3, .shared_bytes = 99 << 10};
+constexpr gpu::Hardware kSmallHopper{.multiprocessors = 3};
 
 Problem channels_last(const std::string& text) {
   return canonical(parse_problem(text + " x=last y=last"));
@@ -34,36 +35,46 @@ std::vector<Problem> layers() {
         "forward f16 n=3 g=3 c=8 k=8 in=40x36 out=20x18 kernel=3 stride=2 pad=1",
         "weight f16 n=3 g=2 c=16 k=8 in=26x32 out=11x14 kernel=3 stride=2 dilation=2",
         "data bf16 n=2 g=4 c=4 k=4 in=700 out=700 kernel=5 pad=6 dilation=3",
-        // Depthwise volumes, whose last octet is not whole.
+        // Depthwise volumes. In most, the last octet is not whole.
         "forward bf16 n=2 g=22 in=7x11x13 out=7x11x13 kernel=3 pad=1 bias=y",
         "data f16 n=1 g=12 in=13x9x10 out=11x9x10 kernel=3 pad=0x1x1",
         "weight bf16 n=2 g=20 in=6x13x17 out=6x7x9 kernel=3 stride=1x2x2 pad=1 bias=y",
         "backward f16 n=1 g=14 in=11x9x12 out=11x9x12 kernel=3 pad=1 dx=last dw=first db=first",
+        "forward f16 n=2 g=16 in=9x7x12 out=9x7x12 kernel=5 pad=2 bias=y",
+        "backward bf16 n=2 g=24 in=9x10x9 out=9x10x9 kernel=3 pad=1 dx=last dw=first db=first",
         // One group and one tap.
         "forward bf16 n=3 c=40 k=24 in=15x15 out=15x15 kernel=1 bias=y",
         "backward bf16 n=3 c=16 k=96 in=13x17 out=13x17 kernel=1 dx=last dw=first db=first",
+        "backward bf16 n=2 c=16 k=256 in=9x13 out=9x13 kernel=1 dx=last dw=first",
         "backward f16 n=2 c=72 k=24 in=9x31 out=9x31 kernel=1 dx=last dw=first"}) {
     problems.push_back(channels_last(text));
   }
   return problems;
 }
 
+template <const gpu::Hardware& kHardware>
 std::vector<gpu::Program> programs_for(const Problem& problem) {
-  return sample_programs("cuda.grouped_pixels", problem, kSmallAmpere, 4);
+  return sample_programs("cuda.grouped_pixels", problem, kHardware, 4);
 }
 
 TEST(GroupedPixels, TheseLayersReachEveryPartOfItsKernel) {
   std::string sources;
-  for (const Problem& problem : layers())
-    sources += chosen_sources(problem, programs_for, kSmallAmpere);
+  for (const Problem& problem : layers()) {
+    sources += chosen_sources(problem, programs_for<kSmallAmpere>, kSmallAmpere) +
+               chosen_sources(problem, programs_for<kSmallHopper>, kSmallHopper);
+  }
   for (const char* part : {".vector = 2", ".vector = 4", ".vector = 8", ".product_parts = 3",
-                           ".gradient_parts = 2", ".stages = 2", ".stages = 4"}) {
+                           ".gradient_parts = 2", ".stages = 2", ".stages = 4", ".tma = true"}) {
     EXPECT_TRUE(sources.find(part) != std::string::npos) << part;
   }
 }
 
 TEST(GroupedPixels, ProgramsConformOnAGpu) {
-  check_chosen_programs(layers(), programs_for, 80, INT_MAX);
+  check_chosen_programs(layers(), programs_for<kSmallAmpere>, 80, INT_MAX);
+}
+
+TEST(GroupedPixels, ProgramsWithTheTmaConformOnAGpu) {
+  check_chosen_programs(layers(), programs_for<kSmallHopper>, 90, 90);
 }
 
 TEST(GroupedPixels, SaysWhyItDeclines) {

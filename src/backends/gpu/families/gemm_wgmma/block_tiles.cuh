@@ -15,7 +15,7 @@ struct TargetTile {
 };
 
 /// A block keeps its rows. Blocks with neighbouring indices read the same boxes at about the same
-/// time, and the phases of a job follow each other for the same reason.
+/// time: for other rows, or for other phases of the job.
 template <class T, WgmmaConfig kConfig>
 class BlockTiles {
  public:
@@ -28,7 +28,7 @@ class BlockTiles {
     }
     first_channel = target_start() + row_block * kConfig.pipeline.rows();
     slice_ = split_;
-    first_job_ = arguments.splits.divmod(slice_);
+    first_tile_ = arguments.splits.divmod(slice_);
   }
 
   const Pointers& pointers;
@@ -79,12 +79,8 @@ class BlockTiles {
   template <class Visit>
   void for_each_tile(const Visit& visit) const {
 #pragma unroll 1
-    for (int job = first_job_; job < arguments.jobs; job += arguments.splits.value) {
-#pragma unroll 1
-      for (int phase = 0; phase < (kConfig.reversed ? arguments.phases : 1); ++phase) {
-        visit(tile_at(slice_ * arguments.jobs + job, phase));
-      }
-    }
+    for (int tile = first_tile_; tile < arguments.tiles; tile += arguments.splits.value)
+      visit(tile_at(slice_ * arguments.tiles + tile));
   }
 
   /// Calls `visit(origin in the source, first tap, block of channels)`.
@@ -126,8 +122,9 @@ class BlockTiles {
   }
 
  private:
-  TargetTile tile_at(int job, int phase) const {
+  TargetTile tile_at(int job) const {
     constexpr Extents cells = kConfig.windows.cells;
+    int phase = kConfig.reversed ? arguments.phases.divmod(job) : 0;
     TargetTile tile{};
 #pragma unroll
     for (int a = 2; a >= 0; --a) {
@@ -147,7 +144,7 @@ class BlockTiles {
   int split_;
   int bundle_ = 0;
   int slice_;
-  int first_job_;
+  int first_tile_;
 };
 
 }  // namespace faltung::gpu::kernels

@@ -205,8 +205,8 @@ struct WgmmaArguments {
   int source_channels, target_channels;
   FastDivmod channel_blocks;  ///< The lines that a bundle's channels of the source fill.
   FastDivmod row_blocks;      ///< Of all bundles.
-  int phases;
-  int jobs;  ///< In each slice, as are the splits.
+  FastDivmod phases;
+  int tiles;  ///< The phases of all jobs in each slice, for which the splits count too.
   FastDivmod splits;
   Bundle bundle;
 };

@@ -140,6 +140,24 @@ bool share_memory(const Layer& layer, WgmmaConfig& config, int bytes, double til
 
 int phases_of(const Layer& layer) { return layer.period(0) * layer.period(1) * layer.period(2); }
 
+/// In each slice.
+int64_t tiles_of(const Layer& layer, const kernels::Windows& windows) {
+  return layer.jobs(windows.cells) / slices_of_sums(layer.problem) * phases_of(layer);
+}
+
+/// As few as take no longer than `most` would. If some phases have more taps than others, each
+/// block must get all of them in turn.
+int64_t splits_for(const Layer& layer, int64_t tiles, int64_t most) {
+  const bool is_even = std::ranges::all_of(
+      layer.problem.axes, [](const Axis& axis) { return axis.kernel % axis.stride == 0; });
+  const auto mixes = [&](int64_t splits) { return is_even || std::gcd(splits, phases_of(layer)) == 1; };
+  if (tiles <= most) return tiles;
+  while (!mixes(most)) --most;
+  int64_t splits = ceil_div(tiles, ceil_div(tiles, most));
+  while (!mixes(splits)) ++splits;
+  return splits;
+}
+
 /// Of one bundle.
 int64_t row_blocks(const Layer& layer, const WgmmaConfig& config) {
   return ceil_div(layer.channels(layer.target), config.pipeline.rows());
@@ -200,7 +218,7 @@ kernels::WgmmaArguments arguments_of(const Layer& layer, const ForwardSchedule& 
       .channel_blocks = layer.channel_blocks(windows.source),
       .row_blocks = layer.bundles() * row_blocks(layer, schedule.config),
       .phases = phases_of(layer),
-      .jobs = static_cast<int>(layer.jobs(windows.cells) / slices_of_sums(problem)),
+      .tiles = static_cast<int>(tiles_of(layer, windows)),
       .splits = schedule.splits / slices_of_sums(problem),
       .bundle = layer.bundle(row_blocks(layer, schedule.config))};
   int later_taps = 1;
@@ -281,7 +299,8 @@ void for_each_schedule(const Layer& layer, const Hardware& hardware, const Recip
         pipeline.consumer_registers = by_tma ? kConsumerRegisters : 0;
         pipeline.producer_registers = by_tma ? kProducerRegisters : 0;
         const int64_t slices = slices_of_sums(problem);
-        const int64_t jobs = layer.jobs(windows.cells) / slices;
+        const int64_t tiles = tiles_of(layer, windows);
+        if (tiles > kMaxCount / slices) return;
         for (const auto& [matrices, ping_pong] :
              {std::pair{1, true}, {1, false}, {2, true}, {2, false}}) {
           pipeline.matrices = matrices;
@@ -292,13 +311,13 @@ void for_each_schedule(const Layer& layer, const Hardware& hardware, const Recip
             continue;
           }
           const int64_t across = slices * layer.bundles() * row_blocks(layer, config);
-          const int64_t most_jobs =
-              ceil_div(jobs, std::max<int64_t>(hardware.multiprocessors / across, 1));
-          schedule.splits = slices * ceil_div(jobs, most_jobs);
+          const int64_t splits =
+              splits_for(layer, tiles, std::max<int64_t>(hardware.multiprocessors / across, 1));
+          schedule.splits = slices * splits;
           Counts& counts = schedule.counts = once;
           counts.waves = static_cast<double>(ceil_div(across, hardware.multiprocessors));
           counts.blocks = static_cast<double>(across / slices * schedule.splits) / counts.waves;
-          counts.tiles = static_cast<double>(most_jobs * phases_of(layer));
+          counts.tiles = static_cast<double>(ceil_div(tiles, splits));
           if (!share_memory(layer, config, hardware.shared_bytes, counts.tiles)) continue;
           count(layer, config, counts);
           schedule.seconds = seconds(counts, hardware);

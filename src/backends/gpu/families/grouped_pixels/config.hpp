@@ -18,27 +18,35 @@
 #pragma once
 
 #include "backends/gpu/device/arguments.hpp"
-#include "backends/gpu/device/pipeline.hpp"
+#include "backends/gpu/device/wgmma.hpp"
 
 namespace faltung::gpu::kernels {
 
 inline constexpr int kOctet = kChunkBytes / 2;
 inline constexpr int kTilePositions = 16;
 
-/// A slice of a slab in shared memory. Pixels lie an odd number of chunks apart, so that one chunk
-/// of eight neighbours has all the banks.
+/// A slice of a slab in shared memory. One chunk of eight neighbouring pixels has all the banks:
+/// either the chunks are swizzled as the TMA does it, or the pixels lie an odd number of them apart.
 struct PixelBox {
   int rows, columns;
   int pixels;  ///< With those that round it up to whole tiles.
   int chunks;  ///< Of one pixel.
-  bool swizzled;
 
-  [[nodiscard]] constexpr bool swizzles() const { return swizzled && (chunks & (chunks - 1)) == 0; }
-  [[nodiscard]] constexpr int pitch() const { return (swizzles() ? chunks : chunks | 1) * kChunkBytes; }
-  [[nodiscard]] constexpr int bytes() const { return (pixels * pitch() + 127) / 128 * 128; }
+  [[nodiscard]] constexpr bool is_swizzled() const { return chunks % 2 == 0 && chunks <= 8; }
+  /// The chunks that the TMA moves of each pixel. One that only pads it must lie past the channels.
+  [[nodiscard]] constexpr int moved_chunks() const { return is_swizzled() ? chunks : chunks | 1; }
+  [[nodiscard]] constexpr int moved_bytes() const {
+    return rows * columns * moved_chunks() * kChunkBytes;
+  }
+  [[nodiscard]] constexpr int pitch() const {
+    return (chunks == 6 ? 8 : moved_chunks()) * kChunkBytes;
+  }
+  [[nodiscard]] constexpr int bytes() const {
+    return (pixels * pitch() + kTileAlignment - 1) / kTileAlignment * kTileAlignment;
+  }
+  /// Where the byte lies that would be at this offset without a swizzle.
   [[nodiscard]] constexpr int place(int plain) const {
-    if (!swizzles()) return plain;
-    return plain ^ (unsigned(plain) / (chunks < 8 ? 8 : chunks) & ((chunks < 8 ? chunks : 8) - 1) * 16);
+    return is_swizzled() ? plain ^ (plain >> 3 & (pitch() - kChunkBytes)) : plain;
   }
 };
 
@@ -48,6 +56,9 @@ struct BoxThreads {
   int vectors, columns, rows;
 
   [[nodiscard]] constexpr int count() const { return vectors * columns * rows; }
+  [[nodiscard]] constexpr int rounds(const PixelBox& box) const {
+    return ((box.columns - 1) / columns + 1) * ((box.rows - 1) / rows + 1);
+  }
 };
 
 struct PixelAxis {
@@ -74,9 +85,11 @@ struct GroupedPixelsConfig {
   int product_parts = 0, gradient_parts = 0;
   int tiles = 1;
   int stages = 2;
-  bool swizzled = false;
+  bool tma = false;
 
   [[nodiscard]] constexpr int threads() const { return 32 * bundles * warps; }
+  [[nodiscard]] constexpr bool has_product() const { return product_parts > 0; }
+  [[nodiscard]] constexpr bool has_gradient() const { return gradient_parts > 0; }
   [[nodiscard]] constexpr bool is_diagonal() const { return source_width < kOctet; }
   /// Of one bundle.
   [[nodiscard]] constexpr int source_octets() const { return (source_width - 1) / kOctet + 1; }
@@ -95,23 +108,23 @@ struct GroupedPixelsConfig {
   [[nodiscard]] constexpr PixelBox source() const {
     const int rows = axes[1].haloed();
     const int columns = axes[2].haloed();
-    return {rows, columns, rows * columns, bundles * source_octets(), swizzled};
+    return {rows, columns, rows * columns, bundles * source_octets()};
   }
   [[nodiscard]] constexpr PixelBox target() const {
-    return {axes[1].box, axes[2].box, tiles * kTilePositions, bundles * target_octets(), swizzled};
+    return {axes[1].box, axes[2].box, tiles * kTilePositions, bundles * target_octets()};
   }
   [[nodiscard]] constexpr BoxThreads threads_of(const PixelBox& box) const {
     const int vectors = box.chunks * kOctet / vector;
     const int pixels = threads() / vectors;
-    const auto rounds = [&](int columns) {
-      return ((box.columns - 1) / columns + 1) * ((box.rows - 1) / (pixels / columns) + 1);
+    const auto with = [&](int columns) {
+      return BoxThreads{vectors, columns, pixels / columns < box.rows ? pixels / columns : box.rows};
     };
-    int best = box.columns < pixels ? box.columns : pixels;
+    BoxThreads best = with(box.columns < pixels ? box.columns : pixels);
     for (int cuts = 2; cuts <= 4; ++cuts) {
       const int columns = (box.columns - 1) / cuts + 1;
-      if (columns <= pixels && rounds(columns) < rounds(best)) best = columns;
+      if (columns <= pixels && with(columns).rounds(box) < best.rounds(box)) best = with(columns);
     }
-    return {vectors, best, pixels / best < box.rows ? pixels / best : box.rows};
+    return best;
   }
   /// A position meets a term at the sum of these two offsets into the source's box. Past the last
   /// of either, that one stands in.
@@ -152,18 +165,19 @@ struct GroupedPixelsConfig {
 
   // Shared memory holds the stages, each with a source and perhaps a factor, and then two boxes of
   // results. The weights first pass through the place of those. At the end, the gradient's sums
-  // pass through all of it.
+  // pass through all of it. The TMA's barriers come last.
   [[nodiscard]] constexpr int stage_bytes() const {
-    return source().bytes() + (gradient_parts > 0 ? target().bytes() : 0);
+    return source().bytes() + (has_gradient() ? target().bytes() : 0);
   }
   [[nodiscard]] constexpr int results_start() const { return stages * stage_bytes(); }
-  [[nodiscard]] constexpr int shared_bytes() const {
+  [[nodiscard]] constexpr int barriers_start() const {
     const auto larger = [](int a, int b) { return a > b ? a : b; };
     const int weights = filters() * filter_size();
-    const int results = product_parts > 0 ? 2 * larger(target().bytes(), weights) : 0;
-    const int sums = gradient_parts > 0 ? 4 * larger(weights, threads() * vector) : 0;
+    const int results = has_product() ? 2 * larger(target().bytes(), weights) : 0;
+    const int sums = has_gradient() ? 4 * larger(weights, threads() * vector) : 0;
     return larger(results_start() + results, sums);
   }
+  [[nodiscard]] constexpr int shared_bytes() const { return barriers_start() + 8 * stages; }
 };
 
 /// Offsets within a sample count in 32 bits. They may wrap round outside the tensor.
@@ -186,6 +200,12 @@ struct GroupedPixelsArguments {
   int walk;          ///< The target's slices in a job.
   FastDivmod steps;  ///< Of a job: the source's slices.
   int jobs, splits;
+};
+
+struct GroupedPixelsTmaArguments {
+  /// A launch has mappings for as many of these as it uses: the factor or the target, or both.
+  TensorMap source, others[2];
+  GroupedPixelsArguments rest;
 };
 
 }  // namespace faltung::gpu::kernels

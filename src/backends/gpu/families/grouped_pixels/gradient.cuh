@@ -24,8 +24,10 @@ class PixelGradient {
     clear_last_tiles();
   }
 
-  void multiply(int step, const char* source, const char* factor) {
+  void multiply(int step) {
     constexpr GroupedPixelsConfig c = kConfig;
+    const char* const source = steps_.source_box(step);
+    const char* const factor = steps_.factor_box(step);
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
       load_factor(factor, tile);
@@ -82,7 +84,7 @@ class PixelGradient {
     constexpr int kFirst = c.target().rows * c.target().columns * c.target().pitch();
     constexpr int kEnd = c.target().pixels * c.target().pitch();
     for (int stage = 0; stage < c.stages; ++stage) {
-      char* const factor = shared_memory() + stage * c.stage_bytes() + c.source().bytes();
+      char* const factor = PixelSteps<kConfig>::factor_box(stage);
       for (int i = kFirst + 4 * threadIdx.x; i < kEnd; i += 4 * c.threads())
         *reinterpret_cast<unsigned*>(factor + c.target().place(i)) = 0;
     }
@@ -112,7 +114,7 @@ class PixelGradient {
     const int(&start)[3] = arguments_.start;
     if (c.reversed && !within(steps_.at(step).slice + start[0], arguments_.walk)) return;
     const BiasShare share;
-    share.for_each_pixel([&](int row, int column, int offset) {
+    share.for_each_pixel([&](int /*index*/, int row, int column, int offset) {
       if (c.reversed && c.slice_taps() > 1 &&
           !(within(share.first_row + row + start[1], c.axes[1].box) && within(share.first_column + column + start[2], c.axes[2].box))) {
         return;

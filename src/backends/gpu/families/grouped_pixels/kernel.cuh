@@ -4,49 +4,52 @@
 // Boxes of pixels come into a ring of stages as they lie. ldmatrix takes an address for each
 // position, so any tap of any tile is one load, and mma.sync multiplies matrices as small as the
 // groups are. config.hpp says how the work is shared out.
+//
+// Here the warps move the boxes themselves. tma_kernel.cuh serves where the TMA can do that.
 #pragma once
 
-#include "backends/gpu/families/grouped_pixels/gradient.cuh"
-#include "backends/gpu/families/grouped_pixels/product.cuh"
+#include "backends/gpu/families/grouped_pixels/box_cursor.cuh"
+#include "backends/gpu/families/grouped_pixels/workers.cuh"
 
 namespace faltung::gpu::kernels {
-
-/// In the place of a worker that the pass does not have.
-struct NoWorker {
-  explicit NoWorker(const auto&... /*arguments*/) {}
-};
 
 template <class T, GroupedPixelsConfig kConfig>
 void grouped_pixels(const Pointers& pointers, const GroupedPixelsArguments& arguments) {
   constexpr GroupedPixelsConfig c = kConfig;
-  constexpr bool kHasProduct = c.product_parts > 0;
-  constexpr bool kHasGradient = c.gradient_parts > 0;
-  constexpr int kStageBytes = c.stage_bytes();
-  constexpr int kSourceBytes = c.source().bytes();
   const PixelSteps<kConfig> steps(arguments);
-  const auto stage_of = [](unsigned step) {
-    return shared_memory() + step % kConfig.stages * kStageBytes;
-  };
+  auto* const x = static_cast<T*>(pointers.x);
+  auto* const y = static_cast<T*>(pointers.y);
+  BoxCursor<T, kConfig, c.source()> source(c.reversed ? y : x, arguments.source);
+  BoxCursor<T, kConfig, c.target()> factor(c.reversed ? x : y, arguments.target);
+  BoxCursor<T, kConfig, c.target()> target(target_of<T, kConfig>(pointers), arguments.target);
+
   const auto fetch = [&](int index) {
     if (index < steps.count) {
-      const auto* const x = static_cast<const T*>(pointers.x);
-      const auto* const y = static_cast<const T*>(pointers.y);
-      const PixelStep step = steps.at(index);
-      BoxShare<kConfig, kConfig.source()>().load(stage_of(index), kConfig.reversed ? y : x,
-                                                 arguments.source,
-                                                 steps.source_origin(step));
-      if constexpr (kHasGradient) {
-        BoxShare<kConfig, kConfig.target()>().load(
-            stage_of(index) + kSourceBytes, kConfig.reversed ? x : y, arguments.target, steps.target_origin(step, 0));
+      if (steps.starts_job(index)) {
+        const PixelStep step = steps.at(index);
+        source.start(steps.source_origin(step), 0, arguments.source.extent[0]);
+        if constexpr (kConfig.has_gradient())
+          factor.start(step.job, step.job.at[0], step.job.at[0] + arguments.walk);
       }
+      source.load(steps.source_box(index));
+      if constexpr (kConfig.has_gradient()) factor.load(steps.factor_box(index));
     }
     end_group_of_copies();
+  };
+  const auto store = [&](int index) {
+    if (steps.starts_job(index)) {
+      // The job's first steps complete no slice of its own.
+      Origin origin = steps.at(index).job;
+      const int first = origin.at[0];
+      origin.at[0] -= kConfig.axes[0].kernel - 1;
+      target.start(origin, first, first + arguments.walk);
+    }
+    target.store(steps.results_box(index));
   };
 
 #pragma unroll 1
   for (int step = 0; step < c.stages - 1; ++step) fetch(step);
-  Select<kHasProduct, PixelProduct<T, kConfig>, NoWorker> product(pointers, arguments, steps);
-  Select<kHasGradient, PixelGradient<T, kConfig>, NoWorker> gradient(pointers, arguments, steps);
+  PixelWorkers<T, kConfig> workers(pointers, arguments, steps);
 
 #pragma unroll 1
   for (int step = 0;; ++step) {
@@ -54,20 +57,11 @@ void grouped_pixels(const Pointers& pointers, const GroupedPixelsArguments& argu
     await_groups_of_copies<c.stages - 2>();
     __syncthreads();
     fetch(step + c.stages - 1);
-    if constexpr (kHasProduct) {
-      if (step > 0) product.store(step - 1);
-    }
+    if (c.has_product() && step > 0) store(step - 1);
     if (step == steps.count) break;
-    if constexpr (kHasProduct) product.multiply(step, stage_of(step));
-    if constexpr (kHasGradient) gradient.multiply(step, stage_of(step), stage_of(step) + kSourceBytes);
+    workers.multiply(step);
   }
-
-  if constexpr (kHasGradient) {
-    launch_dependents();
-    __syncthreads();  // Hazard: the sums may take the place of results.
-    gradient.leave_partials();
-  }
-  if constexpr (kHasProduct) product.repair();
+  workers.finish();
 }
 
 }  // namespace faltung::gpu::kernels

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "backends/gpu/codegen/mapping.hpp"
 #include "backends/gpu/codegen/program.hpp"
 #include "problem/backward.hpp"
 
@@ -132,6 +133,42 @@ kernels::GroupedPixelsArguments arguments_of(const Problem& problem) {
     arguments.start[a] = static_cast<int>(reversed ? axis.pad - span(axis) + 1 : -axis.pad);
   }
   return arguments;
+}
+
+bool suits_tma(const Problem& problem, const Hardware& hardware) {
+  return hardware.capability == 90 && mapping_of(problem, Operand::x, Channels::last) &&
+         mapping_of(problem, Operand::y, Channels::last);
+}
+
+bool suits_tma(const kernels::PixelBox& box, bool is_whole) {
+  const int words = box.moved_chunks() * kOctet / 2;
+  return std::max({box.rows, box.columns, is_whole ? words : 2 * words}) <=
+             TensorMapping::kLongestBox &&
+         (is_whole || box.moved_chunks() == box.chunks);
+}
+
+std::vector<TensorMapping> mappings_of(const Problem& problem,
+                                       const kernels::GroupedPixelsConfig& config) {
+  const auto mapped = [&](Operand operand, const kernels::PixelBox& box) {
+    TensorMapping mapping = mapping_of(problem, operand, Channels::last).value();
+    mapping.box = {static_cast<std::uint32_t>(box.moved_chunks() * kOctet),
+                   static_cast<std::uint32_t>(box.columns), static_cast<std::uint32_t>(box.rows), 1, 1};
+    mapping.swizzled = box.is_swizzled();
+    mapping.line_bytes = box.is_swizzled() ? box.pitch() : 0;
+    if (mapping.box[0] > TensorMapping::kLongestBox) {
+      // Such a box starts at the first channel, so it can count them in pairs.
+      mapping.element_bytes *= 2, mapping.strides[0] *= 2;
+      mapping.sizes[0] /= 2, mapping.box[0] /= 2;
+    }
+    return mapping;
+  };
+  std::vector mappings{mapped(config.reversed ? Operand::y : Operand::x, config.source()),
+                       mapped(config.reversed ? Operand::x : Operand::y, config.target())};
+  if (problem.pass == Pass::backward) {
+    mappings.push_back(mappings.back());
+    mappings.back().tensor = &kernels::Pointers::dx;
+  }
+  return mappings;
 }
 
 }  // namespace faltung::gpu::grouped_pixels

@@ -8,6 +8,12 @@
 namespace faltung::gpu::kernels {
 
 template <class T, GroupedPixelsConfig kConfig>
+T* target_of(const Pointers& pointers) {
+  if constexpr (!kConfig.reversed) return static_cast<T*>(pointers.y);
+  return static_cast<T*>(kConfig.has_gradient() ? pointers.dx : pointers.x);
+}
+
+template <class T, GroupedPixelsConfig kConfig>
 class PixelProduct {
  public:
   /// The whole block calls this.
@@ -31,9 +37,10 @@ class PixelProduct {
     }
   }
 
-  /// Leaves the results in shared memory, for `store` to take after a barrier.
-  void multiply(int step, const char* source) {
+  /// Leaves the results in their box.
+  void multiply(int step) {
     constexpr GroupedPixelsConfig c = kConfig;
+    const char* const source = steps_.source_box(step);
     const int lane = afresh(warp_.lane) & 31;
     const int half = lane / 16;
     for_each_sum([&](int tile, int octet, int i) {
@@ -63,16 +70,11 @@ class PixelProduct {
       const int offset = warp_.position(tile, lane / 4 + 4 * i) * c.target().pitch() +
                               2 * first_channel(0) + lane % 4 * 4 + octet * kChunkBytes;
       epilogue().template result<2>(pair).store(
-          reinterpret_cast<T*>(results(step) + c.target().place(offset)));
+          reinterpret_cast<T*>(steps_.results_box(step) + c.target().place(offset)));
     });
   }
 
-  void store(int step) const {
-    Share().store(results(step), target(), arguments_.target,
-                  steps_.target_origin(steps_.at(step), kDepth - 1));
-  }
-
-  /// The whole block calls this, after the last `store`. If it has met a NaN, it looks through
+  /// The whole block calls this, once its results are stored. If it has met a NaN, it looks through
   /// what it has stored, and works each NaN out again by the formula.
   void repair() const {
     if constexpr (kRepairs) {
@@ -84,7 +86,6 @@ class PixelProduct {
   }
 
  private:
-  using Share = BoxShare<kConfig, kConfig.target()>;
   static constexpr int kDepth = kConfig.axes[0].kernel;
   static constexpr int kTiles = kConfig.product_tiles();
   static constexpr int kOctets = kConfig.product_octets();
@@ -94,17 +95,10 @@ class PixelProduct {
   static constexpr bool kRepairs =
       kConfig.is_diagonal() || (kConfig.reversed && kConfig.taps() > 1);
 
-  static char* results(int step) {
-    constexpr int kStart = kConfig.results_start();
-    constexpr int kBytes = kConfig.target().bytes();
-    return shared_memory() + kStart + (step & 1) * kBytes;
+  static unsigned short* staged_weights() {
+    return reinterpret_cast<unsigned short*>(PixelSteps<kConfig>::results_box(0));
   }
-  static unsigned short* staged_weights() { return reinterpret_cast<unsigned short*>(results(0)); }
 
-  T* target() const {
-    if constexpr (!kConfig.reversed) return static_cast<T*>(pointers_.y);
-    return static_cast<T*>(kConfig.gradient_parts > 0 ? pointers_.dx : pointers_.x);
-  }
   Epilogue<T> epilogue() const { return {pointers_, arguments_.problem.epilogue, false}; }
   /// Of one of the warp's octets, in the slab.
   int first_channel(int octet) const {
@@ -182,7 +176,7 @@ class PixelProduct {
       const int column = origin.at[2] + i / kChannels % box.columns;
       if (channel >= tensor.channels || row >= tensor.extent[1] || column >= tensor.extent[2])
         continue;
-      T* const place = target() + origin.sample * tensor.sample_stride + channel +
+      T* const place = target_of<T, kConfig>(pointers_) + origin.sample * tensor.sample_stride + channel +
                        tensor.offset(origin.at[0], row, column);
       if (const float stored = read(place); stored == stored) continue;
       epilogue().store(place, window_sum<T, !kConfig.reversed>(pointers_, arguments_.problem, origin.sample,

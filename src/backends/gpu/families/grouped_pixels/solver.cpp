@@ -18,7 +18,7 @@ namespace faltung::gpu::kernels {
 FALTUNG_LITERAL(PixelAxis, kernel, stride, dilation, box)
 FALTUNG_LITERAL(GroupedPixelsConfig, axes, reversed, source_width, target_width, vector,
                 weights_last, sums_bias, bundles, warps, product_parts, gradient_parts, tiles,
-                stages, swizzled)
+                stages, tma)
 
 }  // namespace faltung::gpu::kernels
 
@@ -37,11 +37,13 @@ constexpr WorkloadCosts kCosts{
 
 constexpr int kFewestThreads = 96;
 constexpr int kMostThreads = 512;
-constexpr int kSpareRegisters = 36;
+constexpr int kSpareRegisters = 30;
 /// A warp's tiles are unrolled.
 constexpr int kMostTiles = 8;
 /// Of a warp's weights, and of the sums of their gradient.
 constexpr int kMostWeightRegisters = 128;
+/// A thread keeps a bit for each of its copies.
+constexpr int kMostRounds = 32;
 constexpr int64_t kMostSteps = 1 << 29;
 
 struct Schedule {
@@ -52,30 +54,30 @@ struct Schedule {
 
   [[nodiscard]] auto kind() const {
     return std::tuple(config.bundles, config.warps, config.product_parts, config.gradient_parts,
-                      std::bit_width(static_cast<unsigned>(config.tiles)), config.swizzled);
+                      std::bit_width(static_cast<unsigned>(config.tiles)), config.stages > 2);
   }
 };
 
 using Visit = std::function<void(const Schedule&)>;
 
 int weight_registers(const Config& c) {
-  return c.product_parts > 0 ? c.axes[0].kernel * c.product_octets() * c.terms() : 0;
+  return c.has_product() ? c.axes[0].kernel * c.product_octets() * c.terms() : 0;
 }
 
 int gradient_registers(const Config& c) {
-  return c.gradient_parts > 0 ? 4 * c.axes[0].kernel * c.target_octets() * c.gradient_pairs() : 0;
+  return c.has_gradient() ? 4 * c.axes[0].kernel * c.target_octets() * c.gradient_pairs() : 0;
 }
 
 int registers(const Config& c) {
   const int depth = c.axes[0].kernel;
-  int kept = kSpareRegisters + weight_registers(c) + gradient_registers(c);
+  int kept = kSpareRegisters + (c.tma ? 0 : c.has_product() && c.has_gradient() ? 24 : 16) + weight_registers(c) + gradient_registers(c);
   int passing = 0;  // The two workers take turns with these.
-  if (c.product_parts > 0) {
+  if (c.has_product()) {
     const int slice = 4 * c.product_tiles() * c.product_octets();
     kept += 2 * c.product_octets() + c.product_tiles() + (depth - 1) * slice;
     passing = slice;
   }
-  if (c.gradient_parts > 0) {
+  if (c.has_gradient()) {
     kept += c.gradient_pairs() + (c.sums_bias ? c.vector : 0) +
             c.gradient_tiles() * (1 + 2 * (depth - 1) * c.target_octets());
     passing = std::max(passing, 2 * c.target_octets());
@@ -83,19 +85,24 @@ int registers(const Config& c) {
   return kept + passing;
 }
 
-/// Adds what one warp does to copy a box in or out.
-void count_copies(const Config& c, const kernels::PixelBox& box, Workload& step) {
+/// Adds what one warp does as the block's threads go through a box.
+void count_sweep(const Config& c, const kernels::PixelBox& box, Workload& step) {
   const kernels::BoxThreads threads = c.threads_of(box);
-  const double copies = 1.0 * ceil_div(box.rows, threads.rows) * ceil_div(box.columns, threads.columns);
-  step.copying_instructions += 60 + 6 * copies;
+  step.copying_instructions += c.axes[0].kernel > 1 ? 20 + 5.0 * threads.rounds(box) : 60 + 10.0 * threads.rounds(box);
   step.shared_cycles += (1 + c.vector / 2.0) * box.rows * box.columns * threads.vectors / c.threads();
+}
+
+void count_copies(const Config& c, const kernels::PixelBox& box, Workload& step) {
+  if (!c.tma) return count_sweep(c, box, step);
+  step.copying_instructions += 20;
+  step.shared_cycles += 1.0 * box.moved_bytes() / kCacheLineBytes * kWarp / c.threads();
 }
 
 /// Adds the loads of a tile's terms, and their products with so many octets.
 void count_products(const Config& c, double loads, int octets, Workload& step) {
   const double products = loads * c.axes[0].kernel * octets;
   step.matrix_products += products;
-  step.instructions += 2 * loads + products;
+  step.instructions += (c.source().is_swizzled() ? 5 : 2) * loads + products;
   // Positions that lie an even number of pixels apart share banks.
   step.shared_cycles += 4 * loads * std::gcd(c.axes[2].stride, kOctet) *
                         (c.axes[2].box % kOctet == 0 || c.slice_taps() == 1 ? 1 : 1.3);
@@ -107,25 +114,25 @@ Workload count_step(const Config& c) {
                 .threads = c.threads(),
                 .shared_bytes = c.shared_bytes(),
                 .resident_threads = resident_threads(registers(c)),
-                .waits = 1.0 / (c.stages - 1),
+                .waits = 1.0 / (c.stages - (c.tma ? 0.5 : 1)),
                 .loaded_bytes = 1.0 * kWarp * c.stage_bytes() / c.threads(),
                 .fixed_instructions = 150};
   const double weights = 1.0 * c.filters() * c.filter_size() / c.threads();
   count_copies(c, c.source(), step);
-  if (c.product_parts > 0) {
+  if (c.has_product()) {
     count_copies(c, c.target(), step);
     count_products(c, c.product_tiles() * c.terms() / 2.0, c.product_octets(), step);
     step.instructions += 8.0 * c.product_tiles() * c.product_octets();
     step.shared_cycles += 2.0 * c.product_tiles() * c.product_octets();
     step.fixed_instructions += 4 * weights + 6 * weight_registers(c);
   }
-  if (c.gradient_parts > 0) {
+  if (c.has_gradient()) {
     count_copies(c, c.target(), step);
     count_products(c, c.gradient_tiles() * c.gradient_pairs(), c.target_octets(), step);
     step.shared_cycles += 2.0 * c.gradient_tiles() * c.target_octets();
     step.fixed_instructions += 6 * weights + 4.0 * gradient_registers(c) * c.warps / c.gradient_parts;
   }
-  if (c.sums_bias) count_copies(c, c.reversed ? c.source() : c.target(), step);
+  if (c.sums_bias) count_sweep(c, c.reversed ? c.source() : c.target(), step);
   return step;
 }
 
@@ -136,6 +143,7 @@ class Schedules {
       : problem_(problem), hardware_(hardware), wanted_(wanted), visit_(visit) {}
 
   void enumerate() {
+    c_.tma = suits_tma(problem_, hardware_);
     const int bundle = c_.source_octets() * kOctet;
     const int64_t bundles = ceil_div(arguments_.source.channels, bundle);
     for (const int slab : even_sizes(bundles, {1, 2, 3, 4, 8, 16})) {
@@ -182,6 +190,11 @@ class Schedules {
     }
   }
 
+  [[nodiscard]] bool can_move(const kernels::PixelBox& box) const {
+    return c_.tma ? suits_tma(box, arguments_.slabs.value == 1)
+                  : c_.threads_of(box).rounds(box) <= kMostRounds;
+  }
+
   void choose_box() {
     const auto teams = [&](int parts) { return parts > 0 ? c_.warps / parts : 1; };
     const int all_teams = std::lcm(teams(c_.product_parts), teams(c_.gradient_parts));
@@ -198,12 +211,10 @@ class Schedules {
         c_.axes[kHeight].box = rows;
         c_.axes[kWidth].box = columns;
         c_.tiles = static_cast<int>(round_up(ceil_div(rows * columns, kTilePositions), all_teams));
-        for (c_.stages = 2; c_.stages <= 4 && wanted_.allows("box", rows, 1); ++c_.stages) {
-          for (const bool swizzled : {false, true}) {
-            c_.swizzled = swizzled;
-            if (swizzled && !c_.source().swizzles() && !c_.target().swizzles()) continue;
-            if (wanted_.allows("stages", c_.stages) && wanted_.allows("swizzled", swizzled)) choose_jobs();
-          }
+        if (!wanted_.allows("box", rows, 1) || !can_move(c_.source()) || !can_move(c_.target()))
+          continue;
+        for (c_.stages = 2; c_.stages <= 4; ++c_.stages) {
+          if (wanted_.allows("stages", c_.stages)) choose_jobs();
         }
       }
     }
@@ -227,7 +238,7 @@ class Schedules {
       const int64_t jobs = columns * ceil_div(depth, walk);
       const int64_t steps = walk + c_.axes[0].kernel - 1;
       int64_t length = ceil_div(jobs, room);
-      if (c_.gradient_parts > 0)
+      if (c_.has_gradient())
         length = std::min(length, kMaxTensorCoreSteps / (walk * c_.gradient_tiles()));
       if (length == 0 || jobs > kMostSteps / steps / arguments_.slabs.value ||
           std::exchange(last, {walk, length}) == std::pair(walk, length)) {
@@ -251,14 +262,14 @@ class Schedules {
     workload.blocks = int64_t{arguments_.slabs.value} * arguments_.splits;
     workload.jobs = 1.0 * ceil_div(arguments_.jobs, arguments_.splits) * arguments_.steps.value;
     workload.bytes = whole_.bytes;
-    workload.written_bytes = c_.product_parts > 0 ? target_bytes_ : 0;
+    workload.written_bytes = c_.has_product() ? target_bytes_ : 0;
     workload.reread_bytes =
         std::max(steps * source.pixels * source.chunks * kChunkBytes - source_bytes_, 0.0);
     // A slab that is not all of a pixel moves in pieces.
     workload.runs = steps * (slabs > 1 ? source.pixels : source.rows);
     const bool splits_sectors = slabs > 1 && (c_.target().chunks * kOctet | arguments_.target.channels) * 2 % kSectorBytes != 0;
-    workload.split_sectors = splits_sectors && c_.product_parts > 0 ? steps * c_.target().pixels : 0;
-    workload.partial_bytes = c_.gradient_parts > 0 ? split_bytes_ * arguments_.splits : 0;
+    workload.split_sectors = splits_sectors && c_.has_product() ? steps * c_.target().pixels : 0;
+    workload.partial_bytes = c_.has_gradient() ? split_bytes_ * arguments_.splits : 0;
   }
 
   [[nodiscard]] double bytes_of(const kernels::PixelTensor& tensor) const {
@@ -281,16 +292,22 @@ class Schedules {
 Program program_of(const Schedule& schedule, const Problem& problem, const Hardware& hardware) {
   const Config& c = schedule.config;
   const kernels::GroupedPixelsArguments& arguments = schedule.arguments;
+  Instantiation kernel{"families/grouped_pixels/kernel.cuh", "grouped_pixels",
+                       "GroupedPixelsArguments", problem.dtype, literal(c)};
+  if (c.tma) {
+    kernel.file = "families/grouped_pixels/tma_kernel.cuh";
+    kernel.function = "grouped_pixels_tma";
+    kernel.arguments = "__grid_constant__ GroupedPixelsTmaArguments";
+  }
   Program program = schedule.workload.program(
       concat("box=", c.axes[kHeight].box, 'x', c.axes[kWidth].box,
              c.axes[kDepth].kernel > 1 ? concat(",walk=", arguments.walk) : "", ",warps=", c.bundles,
              'x', c.warps, ",parts=", c.product_parts, 'x', c.gradient_parts, ",stages=", c.stages,
-             ",swizzled=", int{c.swizzled}, ",splits=", arguments.splits),
-      hardware,
-      {"families/grouped_pixels/kernel.cuh", "grouped_pixels", "GroupedPixelsArguments",
-       problem.dtype, literal(c)},
-      as_bytes(arguments));
-  if (c.gradient_parts > 0) add_split_k_reduction(program, problem, arguments.splits);
+             ",splits=", arguments.splits),
+      hardware, kernel,
+      c.tma ? as_bytes(kernels::GroupedPixelsTmaArguments{.rest = arguments}) : as_bytes(arguments));
+  if (c.tma) program.launches.front().mappings = mappings_of(problem, c);
+  if (c.has_gradient()) add_split_k_reduction(program, problem, arguments.splits);
   return program;
 }
 

@@ -1,4 +1,4 @@
-// A block's steps, and moving their boxes between global and shared memory.
+// A block's steps, and the shares that its warps and threads have in each.
 #pragma once
 
 #include "backends/gpu/device/elements.cuh"
@@ -32,6 +32,10 @@ class PixelSteps {
   int slab;
   int count;
 
+  bool starts_job(int index) const {
+    return kConfig.axes[0].kernel == 1 || arguments_.steps.divmod(index) == 0;
+  }
+
   PixelStep at(int index) const {
     constexpr GroupedPixelsConfig c = kConfig;
     PixelStep step{.job = {.channel = slab * c.target().chunks * kOctet}};
@@ -62,6 +66,20 @@ class PixelSteps {
     return origin;
   }
 
+  static char* source_box(unsigned step) {
+    constexpr int kBytes = kConfig.stage_bytes();
+    return shared_memory() + step % kConfig.stages * kBytes;
+  }
+  static char* factor_box(unsigned step) {
+    constexpr int kStart = kConfig.source().bytes();
+    return source_box(step) + kStart;
+  }
+  static char* results_box(unsigned step) {
+    constexpr int kStart = kConfig.results_start();
+    constexpr int kBytes = kConfig.target().bytes();
+    return shared_memory() + kStart + step % 2 * kBytes;
+  }
+
  private:
   const GroupedPixelsArguments& arguments_;
 };
@@ -69,22 +87,21 @@ class PixelSteps {
 /// A thread's share of a box.
 template <GroupedPixelsConfig kConfig, PixelBox kBox>
 struct BoxShare {
-  static constexpr int kVector = kConfig.vector;
   static constexpr BoxThreads kThreads = kConfig.threads_of(kBox);
 
   unsigned thread = fresh_thread_index();
-  int channel = thread % kThreads.vectors * kVector;
+  int channel = thread % kThreads.vectors * kConfig.vector;
   int first_column = thread / kThreads.vectors % kThreads.columns;
   int first_row = thread / kThreads.vectors / kThreads.columns;
 
-  bool is_idle() const { return kThreads.count() < kConfig.threads() && thread >= kThreads.count(); }
-
-  /// Calls `visit(rows on, columns on, offset in shared memory)`, from the thread's first pixel.
+  /// Calls `visit(index, rows on, columns on, offset in shared memory)`, from the thread's first
+  /// pixel.
   template <class Visit>
   void for_each_pixel(const Visit& visit) const {
     constexpr PixelBox box = kBox;
     constexpr BoxThreads step = kThreads;
-    if (is_idle()) return;
+    constexpr int kRounds = (box.rows - 1) / step.rows + 1;
+    if (step.count() < kConfig.threads() && thread >= step.count()) return;
     const int first = (first_row * box.columns + first_column) * box.pitch() + 2 * channel;
 #pragma unroll
     for (int column = 0; column < box.columns; column += step.columns) {
@@ -92,41 +109,10 @@ struct BoxShare {
 #pragma unroll
       for (int row = 0; row < box.rows; row += step.rows) {
         if (row + step.rows > box.rows && first_row >= box.rows - row) break;
-        visit(row, column, box.place(first + (row * box.columns + column) * box.pitch()));
+        visit(column / step.columns * kRounds + row / step.rows, row, column,
+              box.place(first + (row * box.columns + column) * box.pitch()));
       }
     }
-  }
-
-  /// Calls `visit(place in the tensor, offset in shared memory, whether the tensor has it)`.
-  template <class T, class Visit>
-  void for_each_vector(T* data, const PixelTensor& tensor, const Origin& origin,
-                       const Visit& visit) const {
-    const int own_channel = origin.channel + channel;
-    const int own_row = origin.at[1] + first_row;
-    const int own_column = origin.at[2] + first_column;
-    const bool exists = own_channel < tensor.channels && within(origin.at[0], tensor.extent[0]);
-    const int rows = exists ? tensor.extent[1] : 0;
-    T* const sample = data + origin.sample * tensor.sample_stride;
-    const unsigned first = own_channel + tensor.offset(origin.at[0], own_row, own_column);
-    for_each_pixel([&](int row, int column, int offset) {
-      visit(advance(sample, first + tensor.offset(0, row, column), sizeof(T)), offset,
-            within(own_row + row, rows) & within(own_column + column, tensor.extent[2]));
-    });
-  }
-
-  /// Starts the copies. What lies outside the tensor becomes zero.
-  template <class T>
-  void load(char* box, const T* data, const PixelTensor& tensor, const Origin& origin) const {
-    for_each_vector(data, tensor, origin, [&](const T* from, int to, bool inside) {
-      copy_or_clear<kVector * sizeof(T)>(box + to, from, inside);
-    });
-  }
-
-  template <class T>
-  void store(const char* box, T* data, const PixelTensor& tensor, const Origin& origin) const {
-    for_each_vector(data, tensor, origin, [&](T* to, int from, bool inside) {
-      store_if(to, Pack<T, kVector>::load(reinterpret_cast<const T*>(box + from)).words, inside);
-    });
   }
 };
 
