@@ -40,10 +40,10 @@ std::vector<Problem> layers() {
         "data f16 n=1 g=12 in=13x9x10 out=11x9x10 kernel=3 pad=0x1x1",
         "weight bf16 n=2 g=20 in=6x13x17 out=6x7x9 kernel=3 stride=1x2x2 pad=1 bias=y",
         "backward f16 n=1 g=14 in=11x9x12 out=11x9x12 kernel=3 pad=1 dx=last dw=first db=first",
-        "forward f16 n=2 g=16 in=9x7x12 out=9x7x12 kernel=5 pad=2 bias=y",
+        "forward f16 n=2 g=16 in=9x7x12 out=9x7x12 kernel=5x3x3 pad=2x1x1 bias=y",
         "backward bf16 n=2 g=24 in=9x10x9 out=9x10x9 kernel=3 pad=1 dx=last dw=first db=first",
-        // One group and one tap.
-        "forward bf16 n=3 c=40 k=24 in=15x15 out=15x15 kernel=1 bias=y",
+        // Pointwise layers.
+        "forward bf16 n=3 g=2 c=40 k=24 in=15x15 out=15x15 kernel=1 bias=y",
         "backward bf16 n=3 c=16 k=96 in=13x17 out=13x17 kernel=1 dx=last dw=first db=first",
         "backward bf16 n=2 c=16 k=256 in=9x13 out=9x13 kernel=1 dx=last dw=first",
         "backward f16 n=2 c=72 k=24 in=9x31 out=9x31 kernel=1 dx=last dw=first"}) {

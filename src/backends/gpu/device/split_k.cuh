@@ -70,6 +70,12 @@ SplitSums<Sum<T>, kCount> add_up_lanes(const Pointers& pointers, const DevicePro
   return sums;
 }
 
+/// With w and the bias where a reduction writes, which in a backward pass is dw and db.
+inline Pointers gradient_targets(Pointers pointers, bool backward) {
+  if (backward) pointers.w = pointers.dw, pointers.bias = pointers.db;
+  return pointers;
+}
+
 /// A bias gradient alone has no NaN to decide, and without that the kernel compiles in a tenth of
 /// the time. A first step waits for it.
 template <class T, bool kHasWeights>
@@ -81,11 +87,7 @@ void reduce_split_k(const Pointers& pointers, const SplitKArguments& arguments) 
   const int lane = threadIdx.x / per_block;
   const Long index = Long{blockIdx.x} * per_block + threadIdx.x % per_block;
 
-  Pointers targets = pointers;
-  if (arguments.backward) {
-    targets.w = pointers.dw;
-    targets.bias = pointers.db;
-  }
+  const Pointers targets = gradient_targets(pointers, arguments.backward);
   T* const target = index >= weights
                         ? static_cast<T*>(targets.bias) + (index - weights) * p.epilogue.bias_stride
                     : arguments.dense ? static_cast<T*>(targets.w) + index

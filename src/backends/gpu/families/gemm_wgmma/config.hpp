@@ -237,6 +237,7 @@ struct WeightRunsArguments {
   FastDivmod inner_runs, taps, outer_runs;
   FastDivmod height, width;
   bool reversed;  ///< Whether a row is a channel of x, and a run lies along the filters.
+  bool backward;  ///< Whether the gradients go to dw and db, and not to w and the bias.
   int threads;    ///< Those for the bias aside.
   int splits, lanes;
   Long split_size;

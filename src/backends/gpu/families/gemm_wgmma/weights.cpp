@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "backends/gpu/codegen/split_k.hpp"
+#include "problem/backward.hpp"
 
 namespace faltung::gpu::wgmma {
 namespace {
@@ -49,11 +50,13 @@ int64_t split_size(const Problem& problem) {
   return view(problem, Operand::w).elements() + view(problem, Operand::bias).elements();
 }
 
-Launch reduction(const Problem& problem, int64_t splits) {
+Launch reduction(const Problem& whole, int64_t splits) {
+  const Problem problem = whole.dw ? weight_pass_of(whole) : whole;
   const Layer layer(problem);
   constexpr int kThreads = kernels::kSplitKThreads;
   const Layout& w = problem.w;
   kernels::WeightRunsArguments arguments = weight_runs(layer, kRun);
+  arguments.backward = whole.dw.has_value();
   arguments.splits = static_cast<int>(splits);
   arguments.split_size = split_size(problem);
   arguments.lanes = split_k_lanes(arguments.split_size / kRun, splits);

@@ -73,6 +73,11 @@ void wgmma_reduce(const Pointers& pointers, const WeightRunsArguments& arguments
   const bool exists = Long{index} * kRun < arguments.split_size;
   const MatrixRun<kRun> run(arguments, index);
 
+  const Pointers targets = gradient_targets(pointers, arguments.backward);
+  T* const first = is_weight ? run.first(arguments).template address<T>(targets, p)
+                             : static_cast<T*>(targets.bias) +
+                                   (index - arguments.threads) * kRun * p.epilogue.bias_stride;
+
   grid_dependency_wait();
   const float* const partials =
       static_cast<const float*>(pointers.workspace) + (is_weight ? run.offset : index * kRun);
@@ -83,9 +88,6 @@ void wgmma_reduce(const Pointers& pointers, const WeightRunsArguments& arguments
   });
   if (lane != 0 || !exists) return;
 
-  T* const first = is_weight ? run.first(arguments).template address<T>(pointers, p)
-                             : static_cast<T*>(pointers.bias) +
-                                   (index - arguments.threads) * kRun * p.epilogue.bias_stride;
   if (kInPacks && is_weight && !p.epilogue.accumulate)
     return Pack<T, kRun>::of(sums.words).store(first);
   const Long stride = is_weight ? p.w.channel : p.epilogue.bias_stride;

@@ -151,6 +151,9 @@ struct GroupedPixelsConfig {
   [[nodiscard]] constexpr int filter_size() const {
     return (reversed ? target_width : source_width) * taps();
   }
+  /// Whether the partial sums lie by filter, tap and channel, for the reduction that takes channels
+  /// in fours.
+  [[nodiscard]] constexpr bool sums_last() const { return source_width % 4 == 0; }
   /// The place in the slab's weights of the one between two of its channels, which are of one
   /// group. `tap` counts along the source.
   [[nodiscard]] constexpr unsigned weight_at(unsigned source_channel, unsigned target_channel,

@@ -61,8 +61,10 @@ class PixelGradient {
       __syncthreads();
     }
     const int first = steps_.slab * kCount;
-    for (int i = threadIdx.x; i < min(weights - first, kCount); i += kConfig.threads())
-      partials[first + i] = board()[i];
+    // A split's start is aligned if the sums lie in runs.
+    constexpr int kRun = kConfig.sums_last() ? 4 : 1;
+    for (int i = kRun * threadIdx.x; i < min(weights - first, kCount); i += kRun * kConfig.threads())
+      Pack<float, kRun>::load(board() + i).store(partials + first + i);
     if constexpr (kConfig.sums_bias) leave_bias(partials + weights, biases);
   }
 
@@ -138,11 +140,11 @@ class PixelGradient {
         if (term >= c.terms() || row / c.source_width != column / c.source_width) continue;
         const int first =
             c.weight_at(warp_.source_start() + term % c.source_octets() * kOctet + row,
-                        warp_.target_start() + column, term / c.source_octets(), false);
+                        warp_.target_start() + column, term / c.source_octets(), c.sums_last());
 #pragma unroll
         for (int i = 0; i < kDepth * kOctets; ++i) {
-          const int away = c.weight_at(0, i % kOctets * kOctet, i / kOctets * c.slice_taps(), false) -
-                           c.weight_at(0, 0, 0, false);
+          const int away = c.weight_at(0, i % kOctets * kOctet, i / kOctets * c.slice_taps(), c.sums_last()) -
+                           c.weight_at(0, 0, 0, c.sums_last());
           const float sum = sums_[half / 2][i / kOctets][i % kOctets][half % 2 * 2 + e];
           float& total = board()[first + away];
           total = is_first ? sum : total + sum;

@@ -14,8 +14,10 @@ using kernels::kOctet;
 
 /// A bundle's weights, or the sums of their gradient, must fit a block's registers.
 constexpr int64_t kMostBundleWeights = 16 << 10;
-/// With fewer, the stencils keep up with memory.
+/// With fewer, the stencils keep up with memory. With more, or in a plane, bands of the weights
+/// waste less of each product than a diagonal does.
 constexpr int64_t kFewestDepthwiseTaps = 20;
+constexpr int64_t kMostDepthwiseTaps = 48;
 constexpr int64_t kLongestStride = 4;
 constexpr int64_t kLongestSpan = 256;
 constexpr int64_t kMaxCount = 1 << 29;
@@ -58,7 +60,12 @@ std::string refusal_of_groups(const Problem& problem) {
     return "its groups have channels in eights, or 1, 2 or 4 on both sides";
   if (round_up(in, kOctet) * round_up(out, kOctet) * taps(problem) > kMostBundleWeights)
     return "a group's weights do not fit the registers";
-  if (in == 1 && taps(problem) < kFewestDepthwiseTaps) return "the filter is too small to gain";
+  if (in == 1 && (problem.axes[kDepth].kernel == 1 || taps(problem) < kFewestDepthwiseTaps ||
+                  taps(problem) > kMostDepthwiseTaps)) {
+    return "of depthwise layers it takes volumes with 20 to 48 taps";
+  }
+  if (problem.groups == 1 && problem.pass != Pass::backward)
+    return "with one group it gains only by taking both gradients at once";
   return {};
 }
 

@@ -5,6 +5,7 @@
 
 #include "backends/gpu/codegen/literal.hpp"
 #include "backends/gpu/codegen/split_k.hpp"
+#include "backends/gpu/families/gemm_wgmma/weights.hpp"
 #include "backends/gpu/families/grouped_pixels/layer.hpp"
 #include "backends/gpu/model/even_sizes.hpp"
 #include "backends/gpu/model/shortlist.hpp"
@@ -95,7 +96,9 @@ void count_sweep(const Config& c, const kernels::PixelBox& box, Workload& step) 
 void count_copies(const Config& c, const kernels::PixelBox& box, Workload& step) {
   if (!c.tma) return count_sweep(c, box, step);
   step.copying_instructions += 20;
-  step.shared_cycles += 1.0 * box.moved_bytes() / kCacheLineBytes * kWarp / c.threads();
+  // Into pixels that are not swizzled, the TMA moves only a chunk at a time.
+  const double bytes_per_cycle = box.is_swizzled() ? kCacheLineBytes : kChunkBytes;
+  step.shared_cycles += box.moved_bytes() / bytes_per_cycle * kWarp / c.threads();
 }
 
 /// Adds the loads of a tile's terms, and their products with so many octets.
@@ -307,7 +310,9 @@ Program program_of(const Schedule& schedule, const Problem& problem, const Hardw
       hardware, kernel,
       c.tma ? as_bytes(kernels::GroupedPixelsTmaArguments{.rest = arguments}) : as_bytes(arguments));
   if (c.tma) program.launches.front().mappings = mappings_of(problem, c);
-  if (c.has_gradient()) add_split_k_reduction(program, problem, arguments.splits);
+  if (!c.has_gradient()) return program;
+  add_split_k_reduction(program, problem, arguments.splits);
+  if (c.sums_last()) program.launches.back() = wgmma::reduction(problem, arguments.splits);
   return program;
 }
 
