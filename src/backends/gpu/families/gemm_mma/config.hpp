@@ -247,19 +247,46 @@ struct GemmArguments {
   int splits;  ///< Blocks that take turns at the jobs.
 };
 
-inline constexpr int kLongestRun = 8;
+/// The part of a GemmConfig that says how the packed weights lie.
+struct GemmPacking {
+  bool reversed;
+  int part[3];
+  int planes, width, fold;
+  Columns columns;
+  int pace[3];  ///< How fast the threads run through taps, planes and columns; 0 is the fastest.
 
-/// For the kernels that rearrange weights, which are compiled once for all shapes.
-struct GemmWeightsArguments {
+  [[nodiscard]] constexpr int chunks() const { return part[0] * part[1] * part[2] * planes; }
+  [[nodiscard]] constexpr int steps() const { return (chunks() + 1) / 2; }
+  /// Of a k-tile, with one more if its last step needs that.
+  [[nodiscard]] constexpr int taps() const { return (2 * steps() - 1) / planes + 1; }
+};
+
+struct GemmPackArguments {
   GemmArguments work;
-  GemmConfig gemm;
-  /// Packing: how fast the threads run through taps, planes and columns; 0 is the fastest.
-  int pace[3];
-  /// Reducing: a thread has `run` target channels, and shares them with `lanes` - 1 others. Its
-  /// index runs through the source channels first, unless `taps_first`.
-  int run;
-  int lanes;
+  FastDivmod target_channels;
+  FastDivmod dilations[3];
+};
+
+inline constexpr int kLongestRun = 4;
+
+/// A thread of the reduction has `run` target channels, and shares them with `lanes` - 1 others.
+/// Its index runs through the source channels first, unless `taps_first`.
+struct GemmUnpackArguments {
+  struct Axis {
+    FastDivmod kernel, stride, cell, part;
+    FastDivmod window_step;  ///< In the source, from one position of a window to the next.
+  };
+
+  GemmArguments work;
+  bool reversed;
   bool taps_first;
+  int run, lanes;
+  int positions;      ///< In a cell.
+  int rows, columns;  ///< Of one block's partial sums.
+  Long split_size;
+  FastDivmod taps, source_channels, runs, bundle;
+  FastDivmod planes, plane_width, fold, column_channels;
+  Axis axes[3];
 };
 
 }  // namespace faltung::gpu::kernels

@@ -1,5 +1,5 @@
 // The forward and data passes. A block keeps one block of columns. For each job it goes through all
-// the k-tiles, with weights that weights.cuh has packed into the workspace.
+// the k-tiles, with weights that pack.cuh has packed into the workspace.
 #pragma once
 
 #include "backends/gpu/device/mma.cuh"

@@ -15,6 +15,7 @@ FALTUNG_LITERAL(SmemTile, samples, axes, planes, width, fold, pitch, cp_async, a
 FALTUNG_LITERAL(Columns, cell, channels, count, channels_last, run)
 FALTUNG_LITERAL(GemmConfig, reversed, samples, box, part, dilation, period, lead, source, target,
                 columns, pipeline, paired, accumulate, gaps)
+FALTUNG_LITERAL(GemmPacking, reversed, part, planes, width, fold, columns, pace)
 
 }  // namespace faltung::gpu::kernels
 
@@ -71,40 +72,65 @@ Launch packing(const Tiling& tiling, const kernels::GemmArguments& work) {
   const Layout& w = tiling.problem->w;
   const std::array strides{std::abs(w.spatial[kWidth]), std::abs(g.reversed ? w.outer : w.channel),
                            std::abs(g.reversed ? w.channel : w.outer)};
-  kernels::GemmWeightsArguments arguments{.work = work, .gemm = g};
+  kernels::GemmPacking shape{.reversed = g.reversed,
+                             .part = {g.part[0], g.part[1], g.part[2]},
+                             .planes = g.source.planes,
+                             .width = g.source.width,
+                             .fold = g.source.fold,
+                             .columns = g.columns};
+  kernels::GemmPackArguments arguments{.work = work, .target_channels = work.target_channels};
   for (int i = 0; i < 3; ++i) {
-    for (int other = 0; other < 3; ++other) {
-      arguments.pace[i] +=
-          std::pair(strides.at(other), other) < std::pair(strides.at(i), i) ? 1 : 0;
-    }
+    arguments.dilations[i] = work.problem.axes[i].dilation;
+    for (int other = 0; other < 3; ++other)
+      shape.pace[i] += std::pair(strides.at(other), other) < std::pair(strides.at(i), i) ? 1 : 0;
   }
-  const int64_t threads = tiling.blocks_per_split() * tiling.k_tiles() * g.columns.count *
-                          round_up(int64_t{2} * g.steps(), g.source.planes);
-  return {.source = instantiate({"families/gemm_mma/weights.cuh", "pack_weights",
-                                 "GemmWeightsArguments", tiling.problem->dtype}),
+  const int64_t threads =
+      tiling.blocks_per_split() * tiling.k_tiles() * g.columns.count * shape.taps() * shape.planes;
+  return {.source = instantiate({"families/gemm_mma/pack.cuh", "pack_weights", "GemmPackArguments",
+                                 tiling.problem->dtype, literal(shape)}),
           .blocks = std::max(ceil_div(threads, kWeightThreads), kFewestPackingBlocks),
           .threads = kWeightThreads,
           .arguments = as_bytes(arguments)};
 }
 
 Launch unpacking(const Tiling& tiling, const kernels::GemmArguments& work) {
+  const GemmConfig& g = tiling.gemm;
   // A run lies in one block of columns.
   const int run = work.bundle == 1 || work.target_channels % kLongestRun == 0 ? kLongestRun : 1;
-  const int64_t runs =
-      work.problem.weights() / work.target_channels * ceil_div(work.target_channels, run);
-  const int lanes = split_k_lanes(runs, work.splits);
-  const bool taps_first = lanes == 1 && tiling.problem->w.channel != 1;
-  return {
-      .source =
-          instantiate({"families/gemm_mma/weights.cuh", "unpack_gradient", "GemmWeightsArguments",
-                       tiling.problem->dtype, "", 3 * kWeightThreads}),
-      .blocks = ceil_div(runs, kWeightThreads / lanes),
-      .threads = kWeightThreads,
-      .shared_bytes =
-          kernels::kResolverBytes + kLongestRun * kWeightThreads * sum_size(tiling.problem->dtype),
-      .arguments = as_bytes(kernels::GemmWeightsArguments{
-          .work = work, .gemm = tiling.gemm, .run = run, .lanes = lanes, .taps_first = taps_first}),
-      .waits_itself = true};
+  const int64_t runs = ceil_div(work.target_channels, run);
+  const int64_t all_runs = work.problem.weights() / work.target_channels * runs;
+  const int lanes = split_k_lanes(all_runs, work.splits);
+  const int rows = g.chunks() * g.source.width * g.source.fold;
+  kernels::GemmUnpackArguments arguments{
+      .work = work,
+      .reversed = g.reversed,
+      .taps_first = lanes == 1 && tiling.problem->w.channel != 1,
+      .run = run,
+      .lanes = lanes,
+      .positions = g.columns.positions(),
+      .rows = rows,
+      .columns = g.columns.count,
+      .split_size = int64_t{rows} * g.columns.count * tiling.blocks_per_split(),
+      .taps = work.problem.taps(),
+      .source_channels = work.source_channels,
+      .runs = runs,
+      .bundle = work.bundle,
+      .planes = g.source.planes,
+      .plane_width = g.source.width,
+      .fold = g.source.fold,
+      .column_channels = g.columns.channels};
+  for (int a = 0; a < 3; ++a) {
+    const auto& axis = work.problem.axes[a];
+    arguments.axes[a] = {axis.kernel, axis.stride, g.columns.cell[a], g.part[a], work.axes[a].dilation};
+  }
+  return {.source = instantiate({"families/gemm_mma/unpack.cuh", "unpack_gradient",
+                                 "GemmUnpackArguments", tiling.problem->dtype, "", 3 * kWeightThreads}),
+          .blocks = ceil_div(all_runs, kWeightThreads / lanes),
+          .threads = kWeightThreads,
+          .shared_bytes = kernels::kResolverBytes +
+                          kLongestRun * kWeightThreads * sum_size(tiling.problem->dtype),
+          .arguments = as_bytes(arguments),
+          .waits_itself = true};
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 // The weight pass. A block keeps one k-tile of the forward pass as its rows, and one block of
 // columns, and sums over the cells of its jobs. It leaves its partial sums in the workspace, column
-// by column, for weights.cuh.
+// by column, for unpack.cuh.
 #pragma once
 
 #include "backends/gpu/device/mma.cuh"

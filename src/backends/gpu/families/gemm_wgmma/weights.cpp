@@ -50,6 +50,10 @@ int64_t split_size(const Problem& problem) {
   return view(problem, Operand::w).elements() + view(problem, Operand::bias).elements();
 }
 
+bool has_runs(const Problem& problem) {
+  return (problem.in_channels | problem.out_channels) % kRun == 0;
+}
+
 Launch reduction(const Problem& whole, int64_t splits) {
   const Problem problem = whole.dw ? weight_pass_of(whole) : whole;
   const Layer layer(problem);
