@@ -42,7 +42,7 @@ TEST(CostModels, ExplainTheTimingsThatTheyAreFittedTo) {
     EXPECT_LT(std::expm1(errors / count), 0.2) << solver.name;
     ++files;
   }
-  EXPECT_EQ(files, 13);
+  EXPECT_EQ(files, 14);
 }
 
 TEST(CostModels, CountPackingAndReducingWhereAProgramDoesBoth) {

@@ -95,6 +95,7 @@ constexpr std::array kGpuSolversWithTiles{"cuda.depthwise_planes",
                                           "cuda.col2im",
                                           "cuda.thin",
                                           "cuda.grouped_planes",
+                                          "cuda.grouped_pixels",
                                           "cuda.tiled"};
 
 TEST(ExhaustiveSearch, FurtherCandidatesConformOnAGpu) {
@@ -110,6 +111,7 @@ TEST(ExhaustiveSearch, EachGpuSolverOffersMoreProgramsAndRebuildsThem) {
            "weight bf16 n=128 c=64 k=256 in=56x56 out=56x56 kernel=1",
            "data f32 n=16 k=64 in=8000 out=1599 kernel=10 stride=5",
            "forward f16 n=128 g=32 c=8 k=8 in=28x28 out=28x28 kernel=3 pad=1",
+           "data f16 n=128 g=32 c=8 k=8 in=28x28 out=28x28 kernel=3 pad=1 x=last y=last",
            "data bf16 n=128 g=96 in=56x56 out=56x56 kernel=7 pad=3",
            "forward bf16 n=8 c=64 k=3 in=128x128 out=128x128 kernel=3 pad=1",
            "weight bf16 n=128 g=96 in=56x56 out=56x56 kernel=3 pad=1 x=last y=last",

@@ -3,9 +3,12 @@
 #include <gmock/gmock.h>
 
 #include <climits>
+#include <random>
 
 #include "backends/gpu/solvers.hpp"
 #include "harness/chosen_programs.hpp"
+#include "harness/environment.hpp"
+#include "harness/problems.hpp"
 
 namespace faltung::testing {
 namespace {
@@ -31,6 +34,8 @@ std::vector<Problem> layers() {
         "weight f16 n=3 g=13 c=2 k=2 in=17x23 out=17x23 kernel=3 pad=1 accumulate w=last",
         "backward bf16 n=3 g=5 c=8 k=8 in=18x21 out=18x21 kernel=3 pad=1 dx=last dw=last db=first",
         "backward f16 n=2 g=2 c=16 k=8 in=15x34 out=13x32 kernel=3 dx=last dw=first db=first",
+        // The last positions of x meet no weight.
+        "data f16 n=2 g=2 c=8 k=16 in=9x21 out=7x18 kernel=1",
         // Strides and dilations.
         "forward f16 n=3 g=3 c=8 k=8 in=40x36 out=20x18 kernel=3 stride=2 pad=1",
         "weight f16 n=3 g=2 c=16 k=8 in=26x32 out=11x14 kernel=3 stride=2 dilation=2",
@@ -48,6 +53,51 @@ std::vector<Problem> layers() {
         "backward bf16 n=2 c=16 k=256 in=9x13 out=9x13 kernel=1 dx=last dw=first",
         "backward f16 n=2 c=72 k=24 in=9x31 out=9x31 kernel=1 dx=last dw=first"}) {
     problems.push_back(channels_last(text));
+  }
+  return problems;
+}
+
+/// Random ones of that kind, with padding on either side or none.
+std::vector<Problem> drawn_layers() {
+  std::mt19937 engine(setting("FALTUNG_TEST_SEED", 1));
+  const auto pick = [&](int least, int most) {
+    return std::uniform_int_distribution(least, most)(engine);
+  };
+  std::vector<Problem> problems;
+  while (std::ssize(problems) < samples()) {
+    Problem problem = parse_problem("forward bf16 in=1 out=1 kernel=1");
+    problem.pass = static_cast<Pass>(pick(0, 2));
+    problem.dtype = pick(0, 1) == 0 ? DType::bf16 : DType::f16;
+    problem.batch = pick(1, 4);
+    problem.groups = pick(1, 14);
+    problem.in_channels = problem.out_channels = 1 << pick(0, 2);
+    if (pick(0, 1) == 0)
+      problem.in_channels = 8L * pick(1, 3), problem.out_channels = 8L * pick(1, 3);
+    for (int a = pick(kDepth, kWidth); a <= kWidth; ++a) {
+      Axis& axis = problem.axes.at(a);
+      axis = {.out = pick(1, 6 << a),
+              .kernel = pick(1, 4),
+              .stride = 1 + pick(0, 5) / 5,
+              .dilation = 1 + pick(0, 5) / 5,
+              .pad = pick(0, 2)};
+      axis.in =
+          std::max<int64_t>((axis.out - 1) * axis.stride + span(axis) - axis.pad - pick(-1, 2), 1);
+    }
+    if (pick(0, 1) == 0) problem.bias = problem.pass == Pass::data ? Bias::x : Bias::y;
+    problem.bias_stride = 1;
+    for (const Operand operand : kSpatialOperands) {
+      const bool is_last = operand != Operand::w || pick(0, 1) == 0;
+      set_layout(problem, operand,
+                 dense_layout(problem, operand, is_last ? Channels::last : Channels::first));
+    }
+    problem = canonical(problem);
+    if (pick(0, 1) == 0)
+      problem = with_both_gradients(problem, solver_named("cuda.grouped_pixels"));
+    const auto is_taken = [&](const gpu::Hardware& hardware) {
+      return !gpu::offer_grouped_pixels(problem, hardware, gpu::Recipe()).programs.empty();
+    };
+    if (multiply_adds(problem) < 2e7 && is_taken(kSmallAmpere) && is_taken(kSmallHopper))
+      problems.push_back(problem);
   }
   return problems;
 }
@@ -75,6 +125,12 @@ TEST(GroupedPixels, ProgramsConformOnAGpu) {
 
 TEST(GroupedPixels, ProgramsWithTheTmaConformOnAGpu) {
   check_chosen_programs(layers(), programs_for<kSmallHopper>, 90, 90);
+}
+
+TEST(GroupedPixels, RandomLayersConformOnAGpu) {
+  const std::vector<Problem> problems = drawn_layers();
+  check_chosen_programs(problems, programs_for<kSmallAmpere>, 80, INT_MAX);
+  check_chosen_programs(problems, programs_for<kSmallHopper>, 90, 90);
 }
 
 TEST(GroupedPixels, SaysWhyItDeclines) {

@@ -25,6 +25,8 @@ TEST(Variants, ShareTheirKernelsAndAreRebuiltFromTheirRecipes) {
            {"cuda.depthwise_bands", "forward" + planes},
            {"cuda.grouped_planes",
             "forward f16 n=128 g=32 c=8 k=8 in=28x28 out=28x28 kernel=3 pad=1"},
+           {"cuda.grouped_pixels",
+            concat("weight f16 n=128 g=32 c=8 k=8 in=28x28 out=28x28 kernel=3 pad=1", last)},
            {"cuda.gemm", "forward" + dense},
            {"cuda.wgmma", concat("data", dense, last)},
            {"cuda.planar", "forward" + dense},

@@ -31,6 +31,10 @@ std::vector<Problem> layers() {
           "data bf16 n=3 c=16 k=24 in=50x41 out=17x14 kernel=1x4 stride=3 pad=0x2 x=last y=last",
           "weight bf16 n=3 c=40 k=24 in=21x23 out=21x23 kernel=3 pad=1 bias=y" + last,
           "weight f16 n=2 c=136 k=200 in=603 out=301 kernel=1 stride=2 accumulate" + last,
+          // A row is longer than the TMA's box at this stride.
+          "forward bf16 n=5 c=24 k=40 in=560 out=70 kernel=16 stride=8 pad=4" + last,
+          "data f16 n=5 c=40 k=24 in=560 out=70 kernel=16 stride=8 pad=4 bias=x" + last,
+          "weight bf16 n=5 c=24 k=40 in=560 out=70 kernel=16 stride=8 pad=4" + last,
           // The TMA has no such steps, so a box has one row of these patches.
           "forward bf16 n=23 c=3 k=72 in=48x80 out=3x5 kernel=16 stride=16 bias=y" + last,
           "weight f16 n=9 c=16 k=24 in=25x21 out=3x7 kernel=3 stride=11x3" + last,

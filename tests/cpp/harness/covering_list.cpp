@@ -21,9 +21,16 @@ namespace {
 constexpr int kDraws = 1500;
 /// Longer filters are the same code, and take many seconds to compile.
 constexpr int kMostCausalTaps = 17;
-constexpr std::array kTensorCoreFamilies{"/gemm_mma/",           "/gemm_wgmma/", "/gemm_planar/",
-                                         "/gemm_col2im/",        "/pointwise/",  "/grouped_",
-                                         "/depthwise_toeplitz/", "/causal/bands"};
+constexpr std::array kTensorCoreFamilies{"/gemm_mma/",           "/gemm_wgmma/",  "/gemm_planar/",
+                                         "/gemm_col2im/",        "/pointwise/",   "/grouped_",
+                                         "/depthwise_toeplitz/", "/causal/bands", "/weight_runs/"};
+
+/// Few random problems are like these.
+constexpr std::array<std::pair<const char*, const char*>, 3> kRareProblems{
+    {{"cuda.pointwise", "data bf16 c=16 k=16 in=8x8 out=4x4 kernel=1 stride=2"},
+     {"cuda.grouped_pixels", "forward f16 g=4 c=8 k=8 in=9x9 out=7x7 kernel=3 x=last y=last"},
+     {"cuda.grouped_pixels",
+      "backward bf16 g=6 in=5x9x9 out=3x7x7 kernel=3 x=last y=last dx=last dw=first db=first"}}};
 
 using Traits = std::set<std::string>;
 
@@ -54,10 +61,10 @@ std::map<gpu::KernelSource, Traits> draw_kernels(const gpu::Hardware& hardware) 
     }
   };
   const std::vector<Solver> solvers = gpu::own_solvers(Device::Kind::cuda);
-  // Few random problems have the strides that cuda.pointwise takes.
-  const Problem strided = parse_problem("data bf16 c=16 k=16 in=8x8 out=4x4 kernel=1 stride=2");
-  std::ranges::for_each(programs_of(solver_named("cuda.pointwise"), canonical(strided), hardware),
-                        add);
+  for (const auto& [solver, text] : kRareProblems) {
+    std::ranges::for_each(
+        programs_of(solver_named(solver), canonical(parse_problem(text)), hardware), add);
+  }
   std::mt19937_64 engine(1);
   std::mt19937_64 other_engine(1);
   std::mt19937_64 third_engine(1);

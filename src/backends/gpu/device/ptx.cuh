@@ -69,6 +69,13 @@ inline unsigned opaque(unsigned value) {
   return value;
 }
 
+/// The same at each call. What is derived from it is then worked out where it is used, rather than
+/// held in registers across a loop.
+inline int afresh(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 /// Hides how an address in global memory came about. NVRTC otherwise stores a pack of f32 at the
 /// very start of a row one element at a time.
 template <class T>

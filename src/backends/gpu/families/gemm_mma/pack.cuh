@@ -56,9 +56,8 @@ void pack_weights(const Pointers& pointers, const GemmPackArguments& arguments) 
   const Coord position = g.columns.position(column);
   const int target = column_block * g.columns.channels + g.columns.channel(column);
   const int group = arguments.target_channels.divide(target);
-  const int first_source =
-      (work.plane_blocks.divmod(k_tile) * g.planes + plane) * g.width -
-      group * work.source_channels;
+  const int first_source = (work.plane_blocks.divmod(k_tile) * g.planes + plane) * g.width -
+                           group * work.source_channels;
   Coord window = Coord::of(tap_index, g.part[0], g.part[1], g.part[2]);
   int tap[3];
 #pragma unroll

@@ -121,16 +121,18 @@ Launch unpacking(const Tiling& tiling, const kernels::GemmArguments& work) {
       .column_channels = g.columns.channels};
   for (int a = 0; a < 3; ++a) {
     const auto& axis = work.problem.axes[a];
-    arguments.axes[a] = {axis.kernel, axis.stride, g.columns.cell[a], g.part[a], work.axes[a].dilation};
+    arguments.axes[a] = {axis.kernel, axis.stride, g.columns.cell[a], g.part[a],
+                         work.axes[a].dilation};
   }
-  return {.source = instantiate({"families/gemm_mma/unpack.cuh", "unpack_gradient",
-                                 "GemmUnpackArguments", tiling.problem->dtype, "", 3 * kWeightThreads}),
-          .blocks = ceil_div(all_runs, kWeightThreads / lanes),
-          .threads = kWeightThreads,
-          .shared_bytes = kernels::kResolverBytes +
-                          kLongestRun * kWeightThreads * sum_size(tiling.problem->dtype),
-          .arguments = as_bytes(arguments),
-          .waits_itself = true};
+  return {
+      .source = instantiate({"families/gemm_mma/unpack.cuh", "unpack_gradient",
+                             "GemmUnpackArguments", tiling.problem->dtype, "", 3 * kWeightThreads}),
+      .blocks = ceil_div(all_runs, kWeightThreads / lanes),
+      .threads = kWeightThreads,
+      .shared_bytes =
+          kernels::kResolverBytes + kLongestRun * kWeightThreads * sum_size(tiling.problem->dtype),
+      .arguments = as_bytes(arguments),
+      .waits_itself = true};
 }
 
 }  // namespace

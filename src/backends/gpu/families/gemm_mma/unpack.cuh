@@ -46,7 +46,8 @@ class PartialSums {
     const int plane = g.planes.divmod(plane_block);
     int column_block = group * work.target_channels + target_;
     int column = g.column_channels.divmod(column_block);
-    const int first_k_tile = (bundle * work.column_blocks.value + column_block) * work.k_tiles.value;
+    const int first_k_tile =
+        (bundle * work.column_blocks.value + column_block) * work.k_tiles.value;
 
 #pragma unroll 1
     for (int p = 0; p < g.positions; ++p, column += g.column_channels.value) {

@@ -7,7 +7,7 @@
 #include "backends/gpu/codegen/wgmma_text.hpp"
 #include "backends/gpu/families/gemm_planar/schedules.hpp"
 #include "backends/gpu/families/gemm_planar/target.hpp"
-#include "backends/gpu/families/gemm_wgmma/weights.hpp"
+#include "backends/gpu/families/weight_runs/program.hpp"
 #include "backends/gpu/model/cost_model.hpp"
 #include "backends/gpu/model/even_sizes.hpp"
 
@@ -321,7 +321,7 @@ Program program_of(const Problem& problem, const GradSchedule& schedule) {
       .groups = problem.groups,
       .k_tiles = static_cast<int>(grid.k_tiles),
       .splits = static_cast<int>(schedule.splits),
-      .split_size = wgmma::split_size(problem)};
+      .split_size = split_size(problem)};
   const Target target(problem);
   const int64_t partial_bytes =
       round_up(schedule.splits * arguments.split_size * int64_t{sizeof(float)}, kCacheLineBytes);
@@ -345,7 +345,7 @@ Program program_of(const Problem& problem, const GradSchedule& schedule) {
     product.source.text.insert(
         0, product_in_shared_memory(problem.dtype, kernels::kGroupLines, false, false));
   if (by_rows) product.mappings.push_back(source.mapping(config.source));
-  std::vector launches{product, wgmma::reduction(problem, schedule.splits)};
+  std::vector launches{product, reduction_in_runs(problem, schedule.splits)};
   if (target.copied_bytes() > 0) launches.insert(launches.begin(), target.copying(partial_bytes));
   return {.options = concat("box=", config.height, 'x', config.width, ",line=", line,
                             by_rows ? "" : ",runs", ",part=", config.filter_rows, 'x',

@@ -4,7 +4,7 @@
 
 #include "backends/gpu/codegen/wgmma_text.hpp"
 #include "backends/gpu/families/gemm_wgmma/schedules.hpp"
-#include "backends/gpu/families/gemm_wgmma/weights.hpp"
+#include "backends/gpu/families/weight_runs/program.hpp"
 #include "backends/gpu/model/cost_model.hpp"
 
 namespace faltung::gpu::kernels {
@@ -33,6 +33,7 @@ constexpr int kMostSumsBesidePrimal = 160;
 constexpr int kMostSums = 192;
 constexpr int kConsumerRegisters = 232;
 constexpr int kProducerRegisters = 40;
+constexpr int kPackingThreads = 256;
 
 kernels::WeightMatrix weight_matrix(const Layer& layer) {
   const Problem& problem = layer.problem;
@@ -48,6 +49,18 @@ kernels::WeightMatrix weight_matrix(const Layer& layer) {
   }
   return {.is_packed = true,
           .pitch = static_cast<int>(round_up(layer.channels(layer.source), chunk))};
+}
+
+Launch packing(const Layer& layer) {
+  kernels::WeightRunsArguments arguments = weight_runs(
+      layer.problem, ceil_div(layer.channels(layer.source) * layer.element_bytes(), kChunkBytes));
+  arguments.bundled_groups = layer.bundled_groups();
+  return {
+      .source = instantiate({"families/gemm_wgmma/pack.cuh", "wgmma_pack", "WeightRunsArguments",
+                             layer.problem.dtype, kernels::literal(layer.is_grouped())}),
+      .blocks = ceil_div(arguments.threads, kPackingThreads),
+      .threads = kPackingThreads,
+      .arguments = as_bytes(arguments)};
 }
 
 /// Along each axis a part has one tap, or as many as the phases share.
@@ -150,7 +163,9 @@ int64_t tiles_of(const Layer& layer, const kernels::Windows& windows) {
 int64_t splits_for(const Layer& layer, int64_t tiles, int64_t most) {
   const bool is_even = std::ranges::all_of(
       layer.problem.axes, [](const Axis& axis) { return axis.kernel % axis.stride == 0; });
-  const auto mixes = [&](int64_t splits) { return is_even || std::gcd(splits, phases_of(layer)) == 1; };
+  const auto mixes = [&](int64_t splits) {
+    return is_even || std::gcd(splits, phases_of(layer)) == 1;
+  };
   if (tiles <= most) return tiles;
   while (!mixes(most)) --most;
   int64_t splits = ceil_div(tiles, ceil_div(tiles, most));

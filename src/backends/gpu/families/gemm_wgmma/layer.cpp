@@ -6,6 +6,7 @@
 #include <span>
 
 #include "backends/gpu/codegen/mapping.hpp"
+#include "backends/gpu/families/weight_runs/program.hpp"
 #include "problem/accuracy.hpp"
 
 namespace faltung::gpu::wgmma {
@@ -58,9 +59,7 @@ std::string Layer::refusal() const {
   if (!mapping_of(problem, Operand::x, Channels::last) ||
       !mapping_of(problem, Operand::y, Channels::last))
     return "x and y must be channels-last, and aligned to 16 bytes";
-  if (is_weight_pass &&
-      (problem.bias == Bias::x ||
-       (problem.in_channels | problem.out_channels) % kernels::WeightRunsArguments::kRun != 0)) {
+  if (is_weight_pass && (problem.bias == Bias::x || !has_runs(problem))) {
     return "its weight pass needs channels in fours, and sums only y for a bias";
   }
   if (!is_weight_pass && channels(source) * taps(problem) * element_bytes() >

@@ -4,7 +4,7 @@
 #include "backends/gpu/codegen/split_k.hpp"
 #include "backends/gpu/codegen/wgmma_text.hpp"
 #include "backends/gpu/families/gemm_wgmma/schedules.hpp"
-#include "backends/gpu/families/gemm_wgmma/weights.hpp"
+#include "backends/gpu/families/weight_runs/program.hpp"
 #include "backends/gpu/model/cost_model.hpp"
 #include "backends/gpu/model/even_sizes.hpp"
 
@@ -241,7 +241,7 @@ Program program_of(const Layer& layer, const GradSchedule& schedule) {
                         config.shares_panels ? ",abreast" : ""),
       .cost = schedule.seconds,
       .estimate = estimate_of<Costs>(schedule.counts),
-      .launches = {product, reduction(problem, schedule.splits)},
+      .launches = {product, reduction_in_runs(problem, schedule.splits)},
       .workspace_size = schedule.splits * arguments.split_size * sizeof(float)};
 }
 

@@ -41,7 +41,8 @@ class BoxCursor {
 
   void store(const char* box) {
     move([&](T* to, int from, bool inside) {
-      store_if(to, Pack<T, kConfig.vector>::load(reinterpret_cast<const T*>(box + from)).words, inside);
+      store_if(to, Pack<T, kConfig.vector>::load(reinterpret_cast<const T*>(box + from)).words,
+               inside);
     });
   }
 

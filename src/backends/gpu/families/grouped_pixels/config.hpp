@@ -26,7 +26,8 @@ inline constexpr int kOctet = kChunkBytes / 2;
 inline constexpr int kTilePositions = 16;
 
 /// A slice of a slab in shared memory. One chunk of eight neighbouring pixels has all the banks:
-/// either the chunks are swizzled as the TMA does it, or the pixels lie an odd number of them apart.
+/// either the chunks are swizzled as the TMA does it, or the pixels lie an odd number of them
+/// apart.
 struct PixelBox {
   int rows, columns;
   int pixels;  ///< With those that round it up to whole tiles.
@@ -50,8 +51,8 @@ struct PixelBox {
   }
 };
 
-/// How a block's threads lie over a box, to copy it. Each keeps its vector of channels, and moves on
-/// by so many columns and rows.
+/// How a block's threads lie over a box, to copy it. Each keeps its vector of channels, and moves
+/// on by so many columns and rows.
 struct BoxThreads {
   int vectors, columns, rows;
 
@@ -117,7 +118,8 @@ struct GroupedPixelsConfig {
     const int vectors = box.chunks * kOctet / vector;
     const int pixels = threads() / vectors;
     const auto with = [&](int columns) {
-      return BoxThreads{vectors, columns, pixels / columns < box.rows ? pixels / columns : box.rows};
+      return BoxThreads{vectors, columns,
+                        pixels / columns < box.rows ? pixels / columns : box.rows};
     };
     BoxThreads best = with(box.columns < pixels ? box.columns : pixels);
     for (int cuts = 2; cuts <= 4; ++cuts) {
@@ -132,7 +134,8 @@ struct GroupedPixelsConfig {
     const unsigned width = axes[2].box;
     const unsigned last = axes[1].box * width - 1;
     const unsigned at = position < last ? position : last;
-    const unsigned pixel = at / width * axes[1].stride * source().columns + at % width * axes[2].stride;
+    const unsigned pixel =
+        at / width * axes[1].stride * source().columns + at % width * axes[2].stride;
     return static_cast<int>(pixel) * source().pitch();
   }
   [[nodiscard]] constexpr int term_offset(unsigned term) const {
@@ -196,7 +199,7 @@ struct PixelTensor {
 };
 
 struct GroupedPixelsArguments {
-  DeviceProblem problem;  ///< The product's pass, if there is one.
+  DeviceProblem problem;       ///< The product's pass, if there is one.
   PixelTensor source, target;  ///< The factor is laid out as the target.
   int start[3];  ///< Where in the source the window of the target's first position starts.
   FastDivmod slabs, boxes[3];

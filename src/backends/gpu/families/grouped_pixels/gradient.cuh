@@ -63,7 +63,8 @@ class PixelGradient {
     const int first = steps_.slab * kCount;
     // A split's start is aligned if the sums lie in runs.
     constexpr int kRun = kConfig.sums_last() ? 4 : 1;
-    for (int i = kRun * threadIdx.x; i < min(weights - first, kCount); i += kRun * kConfig.threads())
+    for (int i = kRun * threadIdx.x; i < min(weights - first, kCount);
+         i += kRun * kConfig.threads())
       Pack<float, kRun>::load(board() + i).store(partials + first + i);
     if constexpr (kConfig.sums_bias) leave_bias(partials + weights, biases);
   }
@@ -78,7 +79,9 @@ class PixelGradient {
   static constexpr int kVector = kConfig.vector;
 
   static float* board() { return reinterpret_cast<float*>(shared_memory()); }
-  unsigned term_of(int pair, unsigned half) const { return 2 * (warp_.part * kPairs + pair) + half; }
+  unsigned term_of(int pair, unsigned half) const {
+    return 2 * (warp_.part * kPairs + pair) + half;
+  }
 
   /// No copy writes to the pixels that round a box up to whole tiles.
   static void clear_last_tiles() {
@@ -113,12 +116,13 @@ class PixelGradient {
   /// A box of y that has a halo counts only at the job's own positions.
   void add_to_bias(int step, const char* y) {
     constexpr GroupedPixelsConfig c = kConfig;
-    const int(&start)[3] = arguments_.start;
+    const int (&start)[3] = arguments_.start;
     if (c.reversed && !within(steps_.at(step).slice + start[0], arguments_.walk)) return;
     const BiasShare share;
     share.for_each_pixel([&](int /*index*/, int row, int column, int offset) {
       if (c.reversed && c.slice_taps() > 1 &&
-          !(within(share.first_row + row + start[1], c.axes[1].box) && within(share.first_column + column + start[2], c.axes[2].box))) {
+          !(within(share.first_row + row + start[1], c.axes[1].box) &&
+            within(share.first_column + column + start[2], c.axes[2].box))) {
         return;
       }
       const auto pack = Pack<T, kVector>::load(reinterpret_cast<const T*>(y + offset));
@@ -143,8 +147,9 @@ class PixelGradient {
                         warp_.target_start() + column, term / c.source_octets(), c.sums_last());
 #pragma unroll
         for (int i = 0; i < kDepth * kOctets; ++i) {
-          const int away = c.weight_at(0, i % kOctets * kOctet, i / kOctets * c.slice_taps(), c.sums_last()) -
-                           c.weight_at(0, 0, 0, c.sums_last());
+          const int away =
+              c.weight_at(0, i % kOctets * kOctet, i / kOctets * c.slice_taps(), c.sums_last()) -
+              c.weight_at(0, 0, 0, c.sums_last());
           const float sum = sums_[half / 2][i / kOctets][i % kOctets][half % 2 * 2 + e];
           float& total = board()[first + away];
           total = is_first ? sum : total + sum;
@@ -163,8 +168,7 @@ class PixelGradient {
     const int first = steps_.slab * kFilters;
     for (int i = threadIdx.x; i < min(biases - first, kFilters); i += kConfig.threads()) {
       float sum = 0;
-      for (int pixel = 0; pixel < kPixels; ++pixel)
-        sum += board()[pixel * kFilters + i];
+      for (int pixel = 0; pixel < kPixels; ++pixel) sum += board()[pixel * kFilters + i];
       partials[first + i] = sum;
     }
   }

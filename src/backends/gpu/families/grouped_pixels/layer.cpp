@@ -22,10 +22,6 @@ constexpr int64_t kLongestStride = 4;
 constexpr int64_t kLongestSpan = 256;
 constexpr int64_t kMaxCount = 1 << 29;
 
-bool is_reversed(const Problem& problem) {
-  return problem.pass == Pass::data || problem.pass == Pass::backward;
-}
-
 /// The most channels that both x and y can move at once, or zero unless those are adjacent.
 int vector_of(const Problem& problem) {
   int64_t steps = kOctet;
@@ -105,7 +101,8 @@ std::string refusal(const Problem& problem) {
       return "it counts positions and weights up to 2^29";
     }
   }
-  if (!has_short_offsets(view(problem, Operand::x)) || !has_short_offsets(view(problem, Operand::y)))
+  if (!has_short_offsets(view(problem, Operand::x)) ||
+      !has_short_offsets(view(problem, Operand::y)))
     return "a sample must lie within 2^31 elements from its first";
   return problem.pass == Pass::backward ? refusal_of_backward(problem) : "";
 }
@@ -131,10 +128,9 @@ kernels::GroupedPixelsConfig config_of(const Problem& problem) {
 kernels::GroupedPixelsArguments arguments_of(const Problem& problem) {
   const bool reversed = is_reversed(problem);
   const Problem pass = problem.pass == Pass::backward ? data_pass_of(problem) : problem;
-  kernels::GroupedPixelsArguments arguments{
-      .problem = device_problem(pass),
-      .source = tensor_of(view(pass, source_of(pass))),
-      .target = tensor_of(view(pass, target_of(pass)))};
+  kernels::GroupedPixelsArguments arguments{.problem = device_problem(pass),
+                                            .source = tensor_of(view(pass, source_of(pass))),
+                                            .target = tensor_of(view(pass, target_of(pass)))};
   for (int a = 0; a < 3; ++a) {
     const Axis& axis = problem.axes.at(a);
     arguments.start[a] = static_cast<int>(reversed ? axis.pad - span(axis) + 1 : -axis.pad);
@@ -159,7 +155,8 @@ std::vector<TensorMapping> mappings_of(const Problem& problem,
   const auto mapped = [&](Operand operand, const kernels::PixelBox& box) {
     TensorMapping mapping = mapping_of(problem, operand, Channels::last).value();
     mapping.box = {static_cast<std::uint32_t>(box.moved_chunks() * kOctet),
-                   static_cast<std::uint32_t>(box.columns), static_cast<std::uint32_t>(box.rows), 1, 1};
+                   static_cast<std::uint32_t>(box.columns), static_cast<std::uint32_t>(box.rows), 1,
+                   1};
     mapping.swizzled = box.is_swizzled();
     mapping.line_bytes = box.is_swizzled() ? box.pitch() : 0;
     if (mapping.box[0] > TensorMapping::kLongestBox) {

@@ -11,6 +11,11 @@
 
 namespace faltung::gpu::grouped_pixels {
 
+/// Whether y is the source.
+constexpr bool is_reversed(const Problem& problem) {
+  return problem.pass == Pass::data || problem.pass == Pass::backward;
+}
+
 /// Why the family does not take a problem, or nothing.
 std::string refusal(const Problem& problem);
 

@@ -68,7 +68,7 @@ class PixelProduct {
       if (i % 2 != 0) return;
       if constexpr (kRepairs) saw_nan_ |= (pair[0] != pair[0]) | (pair[1] != pair[1]);
       const int offset = warp_.position(tile, lane / 4 + 4 * i) * c.target().pitch() +
-                              2 * first_channel(0) + lane % 4 * 4 + octet * kChunkBytes;
+                         2 * first_channel(0) + lane % 4 * 4 + octet * kChunkBytes;
       epilogue().template result<2>(pair).store(
           reinterpret_cast<T*>(steps_.results_box(step) + c.target().place(offset)));
     });
@@ -92,8 +92,7 @@ class PixelProduct {
   static constexpr int kTerms = kConfig.terms();
   /// Zero times a non-finite value is NaN. The zeros beside a diagonal meet other groups' channels,
   /// and those beyond the ends of y meet weights in products that the formula lacks.
-  static constexpr bool kRepairs =
-      kConfig.is_diagonal() || (kConfig.reversed && kConfig.taps() > 1);
+  static constexpr bool kRepairs = kConfig.is_diagonal() || kConfig.reversed;
 
   static unsigned short* staged_weights() {
     return reinterpret_cast<unsigned short*>(PixelSteps<kConfig>::results_box(0));
@@ -144,8 +143,8 @@ class PixelProduct {
         const int away =
             c.weight_at(term % c.source_octets() * kOctet, octet * kOctet, tap, c.weights_last) -
             c.weight_at(0, 0, 0, c.weights_last);
-        const int first =
-            c.weight_at(warp_.source_start() + row + half, first_channel(0) + column, 0, c.weights_last);
+        const int first = c.weight_at(warp_.source_start() + row + half, first_channel(0) + column,
+                                      0, c.weights_last);
         const bool in_group = (row + half) / c.source_width == column / c.source_width;
         word |= (in_group ? staged_weights()[first + away] : 0U) << 16 * half;
       }
@@ -176,11 +175,12 @@ class PixelProduct {
       const int column = origin.at[2] + i / kChannels % box.columns;
       if (channel >= tensor.channels || row >= tensor.extent[1] || column >= tensor.extent[2])
         continue;
-      T* const place = target_of<T, kConfig>(pointers_) + origin.sample * tensor.sample_stride + channel +
-                       tensor.offset(origin.at[0], row, column);
+      T* const place = target_of<T, kConfig>(pointers_) + origin.sample * tensor.sample_stride +
+                       channel + tensor.offset(origin.at[0], row, column);
       if (const float stored = read(place); stored == stored) continue;
-      epilogue().store(place, window_sum<T, !kConfig.reversed>(pointers_, arguments_.problem, origin.sample,
-                                                               channel, {origin.at[0], row, column}));
+      epilogue().store(
+          place, window_sum<T, !kConfig.reversed>(pointers_, arguments_.problem, origin.sample,
+                                                  channel, {origin.at[0], row, column}));
     }
   }
 

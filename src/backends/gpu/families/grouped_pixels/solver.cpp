@@ -1,15 +1,15 @@
-// The solver for kernel.cuh: its schedules, and what they cost.
+// The solver for kernel.cuh and tma_kernel.cuh: their schedules, and the program of each.
 #include <algorithm>
 #include <bit>
 #include <numeric>
 
 #include "backends/gpu/codegen/literal.hpp"
 #include "backends/gpu/codegen/split_k.hpp"
-#include "backends/gpu/families/gemm_wgmma/weights.hpp"
+#include "backends/gpu/families/grouped_pixels/cost.hpp"
 #include "backends/gpu/families/grouped_pixels/layer.hpp"
+#include "backends/gpu/families/weight_runs/program.hpp"
 #include "backends/gpu/model/even_sizes.hpp"
 #include "backends/gpu/model/shortlist.hpp"
-#include "backends/gpu/model/workload.hpp"
 #include "backends/gpu/solvers.hpp"
 #include "problem/accuracy.hpp"
 #include "problem/merging.hpp"
@@ -27,22 +27,17 @@ namespace faltung::gpu {
 namespace grouped_pixels {
 namespace {
 
-using kernels::kChunkBytes;
 using kernels::kOctet;
 using kernels::kTilePositions;
-using Config = kernels::GroupedPixelsConfig;
-
-constexpr WorkloadCosts kCosts{
-#include "backends/gpu/families/grouped_pixels/hopper_costs.inc"
-};
 
 constexpr int kFewestThreads = 96;
 constexpr int kMostThreads = 512;
-constexpr int kSpareRegisters = 30;
 /// A warp's tiles are unrolled.
 constexpr int kMostTiles = 8;
 /// Of a warp's weights, and of the sums of their gradient.
 constexpr int kMostWeightRegisters = 128;
+/// The pairs that the gradient's parts multiply, over those that there are.
+constexpr double kMostWaste = 1.25;
 /// A thread keeps a bit for each of its copies.
 constexpr int kMostRounds = 32;
 constexpr int64_t kMostSteps = 1 << 29;
@@ -60,84 +55,6 @@ struct Schedule {
 };
 
 using Visit = std::function<void(const Schedule&)>;
-
-int weight_registers(const Config& c) {
-  return c.has_product() ? c.axes[0].kernel * c.product_octets() * c.terms() : 0;
-}
-
-int gradient_registers(const Config& c) {
-  return c.has_gradient() ? 4 * c.axes[0].kernel * c.target_octets() * c.gradient_pairs() : 0;
-}
-
-int registers(const Config& c) {
-  const int depth = c.axes[0].kernel;
-  int kept = kSpareRegisters + (c.tma ? 0 : c.has_product() && c.has_gradient() ? 24 : 16) + weight_registers(c) + gradient_registers(c);
-  int passing = 0;  // The two workers take turns with these.
-  if (c.has_product()) {
-    const int slice = 4 * c.product_tiles() * c.product_octets();
-    kept += 2 * c.product_octets() + c.product_tiles() + (depth - 1) * slice;
-    passing = slice;
-  }
-  if (c.has_gradient()) {
-    kept += c.gradient_pairs() + (c.sums_bias ? c.vector : 0) +
-            c.gradient_tiles() * (1 + 2 * (depth - 1) * c.target_octets());
-    passing = std::max(passing, 2 * c.target_octets());
-  }
-  return kept + passing;
-}
-
-/// Adds what one warp does as the block's threads go through a box.
-void count_sweep(const Config& c, const kernels::PixelBox& box, Workload& step) {
-  const kernels::BoxThreads threads = c.threads_of(box);
-  step.copying_instructions += c.axes[0].kernel > 1 ? 20 + 5.0 * threads.rounds(box) : 60 + 10.0 * threads.rounds(box);
-  step.shared_cycles += (1 + c.vector / 2.0) * box.rows * box.columns * threads.vectors / c.threads();
-}
-
-void count_copies(const Config& c, const kernels::PixelBox& box, Workload& step) {
-  if (!c.tma) return count_sweep(c, box, step);
-  step.copying_instructions += 20;
-  // Into pixels that are not swizzled, the TMA moves only a chunk at a time.
-  const double bytes_per_cycle = box.is_swizzled() ? kCacheLineBytes : kChunkBytes;
-  step.shared_cycles += box.moved_bytes() / bytes_per_cycle * kWarp / c.threads();
-}
-
-/// Adds the loads of a tile's terms, and their products with so many octets.
-void count_products(const Config& c, double loads, int octets, Workload& step) {
-  const double products = loads * c.axes[0].kernel * octets;
-  step.matrix_products += products;
-  step.instructions += (c.source().is_swizzled() ? 5 : 2) * loads + products;
-  // Positions that lie an even number of pixels apart share banks.
-  step.shared_cycles += 4 * loads * std::gcd(c.axes[2].stride, kOctet) *
-                        (c.axes[2].box % kOctet == 0 || c.slice_taps() == 1 ? 1 : 1.3);
-}
-
-/// What one warp does in one step, and once.
-Workload count_step(const Config& c) {
-  Workload step{.costs = &kCosts,
-                .threads = c.threads(),
-                .shared_bytes = c.shared_bytes(),
-                .resident_threads = resident_threads(registers(c)),
-                .waits = 1.0 / (c.stages - (c.tma ? 0.5 : 1)),
-                .loaded_bytes = 1.0 * kWarp * c.stage_bytes() / c.threads(),
-                .fixed_instructions = 150};
-  const double weights = 1.0 * c.filters() * c.filter_size() / c.threads();
-  count_copies(c, c.source(), step);
-  if (c.has_product()) {
-    count_copies(c, c.target(), step);
-    count_products(c, c.product_tiles() * c.terms() / 2.0, c.product_octets(), step);
-    step.instructions += 8.0 * c.product_tiles() * c.product_octets();
-    step.shared_cycles += 2.0 * c.product_tiles() * c.product_octets();
-    step.fixed_instructions += 4 * weights + 6 * weight_registers(c);
-  }
-  if (c.has_gradient()) {
-    count_copies(c, c.target(), step);
-    count_products(c, c.gradient_tiles() * c.gradient_pairs(), c.target_octets(), step);
-    step.shared_cycles += 2.0 * c.gradient_tiles() * c.target_octets();
-    step.fixed_instructions += 6 * weights + 4.0 * gradient_registers(c) * c.warps / c.gradient_parts;
-  }
-  if (c.sums_bias) count_sweep(c, c.reversed ? c.source() : c.target(), step);
-  return step;
-}
 
 class Schedules {
  public:
@@ -165,27 +82,31 @@ class Schedules {
   }
 
  private:
-  /// The fewest parts whose registers fit, and the next more. A worker that is left out has zero.
-  [[nodiscard]] std::vector<int> parts_for(int Config::* parts, int (*held)(const Config&),
-                                           bool is_needed) const {
-    if (!is_needed) return {0};
+  /// The fewest parts that suit a worker, and the next more.
+  template <class Suits>
+  [[nodiscard]] std::vector<int> parts_that(const Suits& suit) const {
     std::vector<int> choices;
     Config c = c_;
-    for (c.*parts = 1; c.*parts <= c.warps && choices.size() < 2; ++(c.*parts)) {
-      const bool is_even = parts == &Config::product_parts
-                               ? c.target_octets() % c.product_parts == 0
-                               : 4 * c.gradient_pairs() * c.gradient_parts <= 5 * c.pairs();
-      if (is_even && c.warps % (c.*parts) == 0 && held(c) <= kMostWeightRegisters)
-        choices.push_back(c.*parts);
+    for (int parts = 1; parts <= c.warps && choices.size() < 2; ++parts) {
+      c.product_parts = c.gradient_parts = parts;
+      if (c.warps % parts == 0 && suit(c)) choices.push_back(parts);
     }
     return choices;
   }
 
   void choose_parts() {
-    const Pass pass = problem_.pass;
-    for (const int product : parts_for(&Config::product_parts, weight_registers, pass != Pass::weight)) {
+    const std::vector left_out{0};
+    const auto suit_product = [](const Config& c) {
+      return c.target_octets() % c.product_parts == 0 &&
+             weight_registers(c) <= kMostWeightRegisters;
+    };
+    const auto suit_gradient = [](const Config& c) {
+      return c.gradient_pairs() * c.gradient_parts <= kMostWaste * c.pairs() &&
+             gradient_registers(c) <= kMostWeightRegisters;
+    };
+    for (const int product : problem_.pass != Pass::weight ? parts_that(suit_product) : left_out) {
       for (const int gradient :
-           parts_for(&Config::gradient_parts, gradient_registers, pass >= Pass::weight)) {
+           problem_.pass >= Pass::weight ? parts_that(suit_gradient) : left_out) {
         c_.product_parts = product;
         c_.gradient_parts = gradient;
         if (wanted_.allows("parts", product, 1) && wanted_.allows("parts", gradient)) choose_box();
@@ -223,6 +144,7 @@ class Schedules {
     }
   }
 
+  /// A volume is cut along its depth as well, until there is a job for each block.
   void choose_jobs() {
     Workload& workload = schedule_.workload = count_step(c_);
     const int64_t at_once =
@@ -252,31 +174,10 @@ class Schedules {
       arguments_.steps = steps;
       arguments_.jobs = static_cast<int>(jobs);
       arguments_.splits = static_cast<int>(ceil_div(jobs, length));
-      count_program(workload);
+      traffic_.count(c_, arguments_, workload);
       schedule_.seconds = workload.seconds(hardware_);
       visit_(schedule_);
     }
-  }
-
-  void count_program(Workload& workload) const {
-    const double slabs = arguments_.slabs.value;
-    const double steps = slabs * arguments_.jobs * arguments_.steps.value;
-    const kernels::PixelBox source = c_.source();
-    workload.blocks = int64_t{arguments_.slabs.value} * arguments_.splits;
-    workload.jobs = 1.0 * ceil_div(arguments_.jobs, arguments_.splits) * arguments_.steps.value;
-    workload.bytes = whole_.bytes;
-    workload.written_bytes = c_.has_product() ? target_bytes_ : 0;
-    workload.reread_bytes =
-        std::max(steps * source.pixels * source.chunks * kChunkBytes - source_bytes_, 0.0);
-    // A slab that is not all of a pixel moves in pieces.
-    workload.runs = steps * (slabs > 1 ? source.pixels : source.rows);
-    const bool splits_sectors = slabs > 1 && (c_.target().chunks * kOctet | arguments_.target.channels) * 2 % kSectorBytes != 0;
-    workload.split_sectors = splits_sectors && c_.has_product() ? steps * c_.target().pixels : 0;
-    workload.partial_bytes = c_.has_gradient() ? split_bytes_ * arguments_.splits : 0;
-  }
-
-  [[nodiscard]] double bytes_of(const kernels::PixelTensor& tensor) const {
-    return 2.0 * problem_.batch * tensor.channels * tensor.extent[0] * tensor.extent[1] * tensor.extent[2];
   }
 
   const Problem& problem_;
@@ -286,10 +187,7 @@ class Schedules {
   Schedule schedule_{config_of(problem_), arguments_of(problem_)};
   Config& c_ = schedule_.config;
   kernels::GroupedPixelsArguments& arguments_ = schedule_.arguments;
-  Workload whole_{.bytes = bytes_moved(problem_)};
-  double source_bytes_ = bytes_of(arguments_.source);
-  double target_bytes_ = bytes_of(arguments_.target);
-  double split_bytes_ = split_k_bytes(problem_, 1);
+  Traffic traffic_{problem_};
 };
 
 Program program_of(const Schedule& schedule, const Problem& problem, const Hardware& hardware) {
@@ -304,16 +202,25 @@ Program program_of(const Schedule& schedule, const Problem& problem, const Hardw
   }
   Program program = schedule.workload.program(
       concat("box=", c.axes[kHeight].box, 'x', c.axes[kWidth].box,
-             c.axes[kDepth].kernel > 1 ? concat(",walk=", arguments.walk) : "", ",warps=", c.bundles,
-             'x', c.warps, ",parts=", c.product_parts, 'x', c.gradient_parts, ",stages=", c.stages,
-             ",splits=", arguments.splits),
+             c.axes[kDepth].kernel > 1 ? concat(",walk=", arguments.walk) : "",
+             ",warps=", c.bundles, 'x', c.warps, ",parts=", c.product_parts, 'x', c.gradient_parts,
+             ",stages=", c.stages, ",splits=", arguments.splits),
       hardware, kernel,
-      c.tma ? as_bytes(kernels::GroupedPixelsTmaArguments{.rest = arguments}) : as_bytes(arguments));
+      c.tma ? as_bytes(kernels::GroupedPixelsTmaArguments{.rest = arguments})
+            : as_bytes(arguments));
   if (c.tma) program.launches.front().mappings = mappings_of(problem, c);
   if (!c.has_gradient()) return program;
   add_split_k_reduction(program, problem, arguments.splits);
-  if (c.sums_last()) program.launches.back() = wgmma::reduction(problem, arguments.splits);
+  if (c.sums_last()) program.launches.back() = reduction_in_runs(problem, arguments.splits);
   return program;
+}
+
+/// A pointwise layer's boxes may span rows and samples, unless that makes too long a row.
+Problem as_one_row(const Problem& problem) {
+  if (!is_pointwise(problem)) return problem;
+  Problem merged = with_merged_axes(problem);
+  if (merged.dx) merged.dx = merged.x;
+  return refusal(merged).empty() ? merged : problem;
 }
 
 }  // namespace
@@ -323,9 +230,7 @@ ProgramOffer offer_grouped_pixels(const Problem& stated, const Hardware& hardwar
                                   const Recipe& wanted) {
   using namespace grouped_pixels;
   if (std::string reason = refusal(stated); !reason.empty()) return ProgramOffer::decline(reason);
-  Problem problem = is_pointwise(stated) ? with_merged_axes(stated) : stated;
-  if (problem.dx) problem.dx = problem.x;
-  if (!refusal(problem).empty()) problem = stated;  // It is too long as one sample.
+  const Problem problem = as_one_row(stated);
   return shortlist_among<Schedule>(
       [&](const Visit& visit) { Schedules(problem, hardware, wanted, visit).enumerate(); }, wanted,
       [&](const Schedule& schedule) { return program_of(schedule, problem, hardware); });

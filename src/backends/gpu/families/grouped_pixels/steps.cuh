@@ -6,12 +6,6 @@
 
 namespace faltung::gpu::kernels {
 
-/// Keeps the compiler from working out all addresses ahead of the loop, and holding them.
-inline int afresh(int offset) {
-  asm volatile("" : "+r"(offset));
-  return offset;
-}
-
 /// One slice of the source in one job.
 struct PixelStep {
   Origin job;  ///< In the target.

@@ -51,7 +51,8 @@ void grouped_pixels_tma(const Pointers& pointers, const GroupedPixelsTmaArgument
     if (fetches) fetch(step + c.stages);
     if (!stores) continue;
     const Origin origin = steps.target_origin(steps.at(step), c.axes[0].kernel - 1);
-    if (origin.at[0] >= 0) store_box(steps.results_box(step), maps.others[c.has_gradient()], origin);
+    if (origin.at[0] >= 0)
+      store_box(steps.results_box(step), maps.others[c.has_gradient()], origin);
   }
   if (stores) await_written_boxes();
   workers.finish();

@@ -7,8 +7,8 @@
 
 #include "backends/gpu/codegen/literal.hpp"
 #include "backends/gpu/codegen/split_k.hpp"
-#include "backends/gpu/families/gemm_wgmma/weights.hpp"
 #include "backends/gpu/families/pointwise/cost.hpp"
+#include "backends/gpu/families/weight_runs/program.hpp"
 #include "backends/gpu/model/cost_model.hpp"
 #include "backends/gpu/model/shortlist.hpp"
 #include "backends/gpu/solvers.hpp"
@@ -324,8 +324,8 @@ Program program_of(const Schedule& schedule, const Problem& problem, const Probl
                   .sweeps = !shape.weight_pass};
   if (shape.weight_pass) add_split_k_reduction(program, problem, splits);
   // With one tap the partial sums lie in both orders, and this reduction takes four at a time.
-  if (shape.weight_pass && taps(problem) == 1 && wgmma::has_runs(problem))
-    program.launches.back() = wgmma::reduction(problem, splits);
+  if (shape.weight_pass && taps(problem) == 1 && has_runs(problem))
+    program.launches.back() = reduction_in_runs(problem, splits);
   if (shape.packs_weights()) add_packing(program, schedule, merged);
   return program;
 }
