@@ -196,6 +196,9 @@ struct PixelTensor {
   [[nodiscard]] constexpr unsigned offset(int slice, int row, int column) const {
     return slice * strides[0] + row * strides[1] + column * strides[2];
   }
+  [[nodiscard]] constexpr Long offset(const Origin& at) const {
+    return at.sample * sample_stride + at.channel + offset(at.at[0], at.at[1], at.at[2]);
+  }
 };
 
 struct GroupedPixelsArguments {

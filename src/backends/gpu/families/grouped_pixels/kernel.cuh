@@ -17,10 +17,9 @@ template <class T, GroupedPixelsConfig kConfig>
 void grouped_pixels(const Pointers& pointers, const GroupedPixelsArguments& arguments) {
   constexpr GroupedPixelsConfig c = kConfig;
   const PixelSteps<kConfig> steps(arguments);
-  auto* const x = static_cast<T*>(pointers.x);
-  auto* const y = static_cast<T*>(pointers.y);
-  BoxCursor<T, kConfig, c.source()> source(c.reversed ? y : x, arguments.source);
-  BoxCursor<T, kConfig, c.target()> factor(c.reversed ? x : y, arguments.target);
+  BoxCursor<T, kConfig, c.source()> source(source_of<T, kConfig>(pointers), arguments.source);
+  BoxCursor<T, kConfig, c.target()> factor(static_cast<T*>(c.reversed ? pointers.x : pointers.y),
+                                           arguments.target);
   BoxCursor<T, kConfig, c.target()> target(target_of<T, kConfig>(pointers), arguments.target);
 
   const auto fetch = [&](int index) {

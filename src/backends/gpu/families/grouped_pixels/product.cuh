@@ -8,12 +8,6 @@
 namespace faltung::gpu::kernels {
 
 template <class T, GroupedPixelsConfig kConfig>
-T* target_of(const Pointers& pointers) {
-  if constexpr (!kConfig.reversed) return static_cast<T*>(pointers.y);
-  return static_cast<T*>(kConfig.has_gradient() ? pointers.dx : pointers.x);
-}
-
-template <class T, GroupedPixelsConfig kConfig>
 class PixelProduct {
  public:
   /// The whole block calls this.
@@ -66,7 +60,8 @@ class PixelProduct {
     for_each_sum([&](int tile, int octet, int i) {
       const float* const pair = sums_[tile][kDepth - 1][octet] + i;
       if (i % 2 != 0) return;
-      if constexpr (kRepairs) saw_nan_ |= (pair[0] != pair[0]) | (pair[1] != pair[1]);
+      if constexpr (kConfig.is_diagonal())
+        has_doubts_ |= (pair[0] != pair[0]) | (pair[1] != pair[1]);
       const int offset = warp_.position(tile, lane / 4 + 4 * i) * c.target().pitch() +
                          2 * first_channel(0) + lane % 4 * 4 + octet * kChunkBytes;
       epilogue().template result<2>(pair).store(
@@ -74,25 +69,15 @@ class PixelProduct {
     });
   }
 
-  /// The whole block calls this, once its results are stored. If it has met a NaN, it looks through
-  /// what it has stored, and works each NaN out again by the formula.
-  void repair() const {
-    if constexpr (kRepairs) {
-      if (!__syncthreads_or(saw_nan_)) return;
-#pragma unroll 1
-      for (int step = 0; step < steps_.count; ++step)
-        repair_slice(steps_.target_origin(steps_.at(step), kDepth - 1));
-    }
-  }
+  /// Whether some result of this thread may be a NaN that the formula lacks. The zeros beside a
+  /// diagonal meet other groups' channels, and those beyond the ends of y meet the weights.
+  bool has_doubts() const { return has_doubts_; }
 
  private:
   static constexpr int kDepth = kConfig.axes[0].kernel;
   static constexpr int kTiles = kConfig.product_tiles();
   static constexpr int kOctets = kConfig.product_octets();
   static constexpr int kTerms = kConfig.terms();
-  /// Zero times a non-finite value is NaN. The zeros beside a diagonal meet other groups' channels,
-  /// and those beyond the ends of y meet weights in products that the formula lacks.
-  static constexpr bool kRepairs = kConfig.is_diagonal() || kConfig.reversed;
 
   static unsigned short* staged_weights() {
     return reinterpret_cast<unsigned short*>(PixelSteps<kConfig>::results_box(0));
@@ -111,7 +96,7 @@ class PixelProduct {
   }
 
   /// Copies the slab's weights as they lie, with zeros after the last filter.
-  void stage_weights() const {
+  void stage_weights() {
     constexpr int kCount = kConfig.filters() * kConfig.filter_size();
     constexpr int kThreads = kConfig.threads();
     const int first = steps_.slab * kCount;
@@ -122,6 +107,7 @@ class PixelProduct {
       const int i = start + threadIdx.x;
       const unsigned short bits = i < count ? w[i] : 0;
       if (i < kCount) staged_weights()[i] = bits;
+      if constexpr (kConfig.reversed) has_doubts_ |= !is_finite(T::low(bits));
     }
   }
 
@@ -163,27 +149,6 @@ class PixelProduct {
     }
   }
 
-  void repair_slice(const Origin& origin) const {
-    constexpr PixelBox box = kConfig.target();
-    constexpr int kChannels = box.chunks * kOctet;
-    const PixelTensor& tensor = arguments_.target;
-    if (!within(origin.at[0], tensor.extent[0])) return;
-#pragma unroll 1
-    for (unsigned i = threadIdx.x; i < box.rows * box.columns * kChannels; i += kConfig.threads()) {
-      const int channel = origin.channel + i % kChannels;
-      const int row = origin.at[1] + i / kChannels / box.columns;
-      const int column = origin.at[2] + i / kChannels % box.columns;
-      if (channel >= tensor.channels || row >= tensor.extent[1] || column >= tensor.extent[2])
-        continue;
-      T* const place = target_of<T, kConfig>(pointers_) + origin.sample * tensor.sample_stride +
-                       channel + tensor.offset(origin.at[0], row, column);
-      if (const float stored = read(place); stored == stored) continue;
-      epilogue().store(
-          place, window_sum<T, !kConfig.reversed>(pointers_, arguments_.problem, origin.sample,
-                                                  channel, {origin.at[0], row, column}));
-    }
-  }
-
   const Pointers& pointers_;
   const GroupedPixelsArguments& arguments_;
   const PixelSteps<kConfig>& steps_;
@@ -192,7 +157,7 @@ class PixelProduct {
   float bias_[kOctets][2];
   int positions_[kTiles];  ///< Of the rows that this lane points ldmatrix to.
   float sums_[kTiles][kDepth][kOctets][4] = {};
-  bool saw_nan_ = false;
+  bool has_doubts_ = false;
 };
 
 }  // namespace faltung::gpu::kernels

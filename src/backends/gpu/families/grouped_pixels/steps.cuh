@@ -6,6 +6,17 @@
 
 namespace faltung::gpu::kernels {
 
+template <class T, GroupedPixelsConfig kConfig>
+T* source_of(const Pointers& pointers) {
+  return static_cast<T*>(kConfig.reversed ? pointers.y : pointers.x);
+}
+
+template <class T, GroupedPixelsConfig kConfig>
+T* target_of(const Pointers& pointers) {
+  if constexpr (!kConfig.reversed) return static_cast<T*>(pointers.y);
+  return static_cast<T*>(kConfig.has_gradient() ? pointers.dx : pointers.x);
+}
+
 /// One slice of the source in one job.
 struct PixelStep {
   Origin job;  ///< In the target.

@@ -3,6 +3,7 @@
 
 #include "backends/gpu/families/grouped_pixels/gradient.cuh"
 #include "backends/gpu/families/grouped_pixels/product.cuh"
+#include "backends/gpu/families/grouped_pixels/repair.cuh"
 
 namespace faltung::gpu::kernels {
 
@@ -12,7 +13,11 @@ class PixelWorkers {
  public:
   PixelWorkers(const Pointers& pointers, const GroupedPixelsArguments& arguments,
                const PixelSteps<kConfig>& steps)
-      : product_(pointers, arguments, steps), gradient_(pointers, arguments, steps) {}
+      : pointers_(pointers),
+        arguments_(arguments),
+        steps_(steps),
+        product_(pointers, arguments, steps),
+        gradient_(pointers, arguments, steps) {}
 
   /// A barrier comes before the first call, and between any two.
   void multiply(int step) {
@@ -27,7 +32,9 @@ class PixelWorkers {
       __syncthreads();  // Hazard: the sums may take the place of results.
       gradient_.leave_partials();
     }
-    if constexpr (kConfig.has_product()) product_.repair();
+    if constexpr (kConfig.has_product() && (kConfig.is_diagonal() || kConfig.reversed)) {
+      if (__syncthreads_or(product_.has_doubts())) repair_results<T>(pointers_, arguments_, steps_);
+    }
   }
 
  private:
@@ -35,6 +42,9 @@ class PixelWorkers {
     explicit Nobody(const auto&... /*arguments*/) {}
   };
 
+  const Pointers& pointers_;
+  const GroupedPixelsArguments& arguments_;
+  const PixelSteps<kConfig>& steps_;
   Select<kConfig.has_product(), PixelProduct<T, kConfig>, Nobody> product_;
   Select<kConfig.has_gradient(), PixelGradient<T, kConfig>, Nobody> gradient_;
 };
