@@ -33,26 +33,22 @@ struct Col2imWeights {
   static void stage(const Pointers& pointers, const Col2imArguments& arguments) {
     constexpr Col2imConfig c = kConfig;
     constexpr int kElements = kChunkBytes / sizeof(T);
-    // Hazard: a loop whose length differs between threads would wait for each round's loads.
-#pragma unroll 8
-    for (int start = 0; start < c.weight_chunks(); start += c.threads()) {
-      const int i = start + threadIdx.x;
-      const bool exists = i < c.weight_chunks();
+#pragma unroll 4
+    for (int i = threadIdx.x; i < c.weight_chunks(); i += c.threads()) {
       const auto [slab, at] = Coord::of(i, c.axes[0].kernel, c.octets(), 32);
       const Col2imColumn<kConfig> column(at[1] * 8 + at[2] / 4);
       const int term = (4 * slab + at[2] % 4) * kElements;
       const int tap[3] = {static_cast<int>(at[0]), column.tap[0], column.tap[1]};
       const T* weight = static_cast<const T*>(pointers.w) + arguments.w_first +
                         arguments.w.at(term, column.channel, tap);
-      const int terms = exists && column.exists() ? arguments.source_channels - term : 0;
+      const int terms = column.exists() ? arguments.source_channels - term : 0;
       float values[kElements];
 #pragma unroll
       for (int e = 0; e < kElements; ++e, weight += arguments.w.outer) {
         values[e] = e < terms ? read(weight) : 0;
         if constexpr (sizeof(T) == 4) values[e] = __uint_as_float(round_to_tf32(values[e]));
       }
-      const auto chunk = Pack<T, kElements>::of(values);
-      if (exists) chunk.store(reinterpret_cast<T*>(shared_memory()) + i * kElements);
+      Pack<T, kElements>::of(values).store(reinterpret_cast<T*>(shared_memory()) + i * kElements);
     }
   }
 
