@@ -102,16 +102,19 @@ std::vector<Problem> drawn_layers() {
   return problems;
 }
 
-template <const gpu::Hardware& kHardware>
-std::vector<gpu::Program> programs_for(const Problem& problem) {
-  return sample_programs("cuda.grouped_pixels", problem, kHardware, 4);
+std::vector<gpu::Program> ampere_programs(const Problem& problem) {
+  return sample_programs("cuda.grouped_pixels", problem, kSmallAmpere, 4);
+}
+
+std::vector<gpu::Program> hopper_programs(const Problem& problem) {
+  return sample_programs("cuda.grouped_pixels", problem, kSmallHopper, 4);
 }
 
 TEST(GroupedPixels, TheseLayersReachEveryPartOfItsKernel) {
   std::string sources;
   for (const Problem& problem : layers()) {
-    sources += chosen_sources(problem, programs_for<kSmallAmpere>, kSmallAmpere) +
-               chosen_sources(problem, programs_for<kSmallHopper>, kSmallHopper);
+    sources += chosen_sources(problem, ampere_programs, kSmallAmpere) +
+               chosen_sources(problem, hopper_programs, kSmallHopper);
   }
   for (const char* part : {".vector = 2", ".vector = 4", ".vector = 8", ".product_parts = 3",
                            ".gradient_parts = 2", ".stages = 2", ".stages = 4", ".tma = true"}) {
@@ -120,17 +123,17 @@ TEST(GroupedPixels, TheseLayersReachEveryPartOfItsKernel) {
 }
 
 TEST(GroupedPixels, ProgramsConformOnAGpu) {
-  check_chosen_programs(layers(), programs_for<kSmallAmpere>, 80, INT_MAX);
+  check_chosen_programs(layers(), ampere_programs, 80, INT_MAX);
 }
 
 TEST(GroupedPixels, ProgramsWithTheTmaConformOnAGpu) {
-  check_chosen_programs(layers(), programs_for<kSmallHopper>, 90, 90);
+  check_chosen_programs(layers(), hopper_programs, 90, 90);
 }
 
 TEST(GroupedPixels, RandomLayersConformOnAGpu) {
   const std::vector<Problem> problems = drawn_layers();
-  check_chosen_programs(problems, programs_for<kSmallAmpere>, 80, INT_MAX);
-  check_chosen_programs(problems, programs_for<kSmallHopper>, 90, 90);
+  check_chosen_programs(problems, ampere_programs, 80, INT_MAX);
+  check_chosen_programs(problems, hopper_programs, 90, 90);
 }
 
 TEST(GroupedPixels, SaysWhyItDeclines) {
