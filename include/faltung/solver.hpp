@@ -64,8 +64,8 @@ struct Candidate {
   /// Whether `build` may have to run a compiler, other than for one of the few kernels that all
   /// problems share. The planner then needs a better reason to call it.
   bool compiles = false;
-  /// If set, it gives a few other ways to launch this candidate's kernels, which so need no
-  /// compilation. They are timed if it wins.
+  /// If set, it gives a few other ways to launch or tile this candidate's kernels, which so need
+  /// no compilation. They are timed if it wins.
   std::function<std::vector<Candidate>()> variants;
 };
 

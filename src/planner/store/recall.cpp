@@ -62,6 +62,13 @@ bool has_long_search(const std::string& recipe, std::span<const Solver> solvers,
          });
 }
 
+/// A CPU's recipe may end in a tile, which serves one size only. The scheme before it serves all.
+std::string scheme_of(const std::string& recipe, Device device) {
+  const std::size_t tile = recipe.rfind(",tile=");
+  if (device.kind != Device::Kind::cpu || tile == std::string::npos) return recipe;
+  return std::string(recipe).erase(tile, recipe.find(']', tile) - tile);
+}
+
 }  // namespace
 
 PlanPointer rebuild(const std::string& recipe, std::span<const Solver> solvers,
@@ -73,9 +80,10 @@ std::vector<Candidate> candidates_like(const std::string& recipe, std::span<cons
                                        const PlanKey& key) {
   auto candidates = candidates_of_chain(recipe, solvers, key, Ask::openly);
   const double least = candidates.empty() ? 0 : candidates.front().cost;
+  const std::string winner = scheme_of(recipe, key.device);
   // The recipe's tile may not be offered for this size, or may suit it badly.
   const auto is_the_winner = [&](const Candidate& each) {
-    return each.recipe == recipe && each.cost <= kBorrowedCostRatio * least;
+    return each.recipe == winner && each.cost <= kBorrowedCostRatio * least;
   };
   std::ranges::stable_partition(candidates, is_the_winner);
   std::ranges::stable_partition(candidates, [&](const Candidate& each) {

@@ -7,7 +7,7 @@
 // Estimates only choose what is timed first. If the best time is far above the estimate of a
 // candidate that was left out, one of them was wrong, and that candidate is timed too.
 //
-// Last come the leader's variants, which launch its kernels in other ways.
+// Last come the leader's variants, which launch or tile its kernels in other ways.
 #pragma once
 
 #include <deque>
