@@ -15,9 +15,9 @@ constexpr std::size_t kVariants = 8;
 std::vector<Candidate> other_tilings(std::vector<Candidate> all, const std::string& recipe) {
   const std::string start = concat(recipe, kTileOption);
   std::erase_if(all, [&](const Candidate& each) { return !each.recipe.starts_with(start); });
-  std::vector<Candidate> variants;
-  const std::size_t count = std::min(kVariants, all.size());
-  for (std::size_t i = 0; i < count; ++i) variants.push_back(all[i * all.size() / count]);
+  std::vector<Candidate> variants(std::min(kVariants, all.size()));
+  for (std::size_t i = 0; i < variants.size(); ++i)
+    variants[i] = std::move(all[i * all.size() / variants.size()]);
   return variants;
 }
 
