@@ -17,12 +17,16 @@ std::vector<Solver> solvers() {
   const std::vector weight{bias_gradient, accumulate, padding_modes};
   std::vector<Solver> list{
       {.name = "cpu.depthwise", .offer = with_tile_variants(offer_depthwise), .supports = forward},
-      {.name = "cpu.depthwise_weight", .offer = with_tile_variants(offer_depthwise_weight), .supports = weight},
+      {.name = "cpu.depthwise_weight",
+       .offer = with_tile_variants(offer_depthwise_weight),
+       .supports = weight},
       {.name = "cpu.causal",
        .offer = offer_causal,
        .supports = {bias, bias_gradient, activation, segments, history, backward}},
       {.name = "cpu.gemm", .offer = with_tile_variants(offer_gemm), .supports = forward},
-      {.name = "cpu.gemm_weight", .offer = with_tile_variants(offer_gemm_weight), .supports = weight},
+      {.name = "cpu.gemm_weight",
+       .offer = with_tile_variants(offer_gemm_weight),
+       .supports = weight},
       // Winograd starts again by plain sums on meeting a NaN, and could not take back what it
       // added.
       {.name = "cpu.winograd", .offer = offer_winograd, .supports = {bias}},
