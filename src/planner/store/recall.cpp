@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/tiles/tiling.hpp"
 #include "planner/offers/offers.hpp"
 #include "planner/store/validity.hpp"
 
@@ -64,7 +65,7 @@ bool has_long_search(const std::string& recipe, std::span<const Solver> solvers,
 
 /// A CPU's recipe may end in a tile, which serves one size only. The scheme before it serves all.
 std::string scheme_of(const std::string& recipe, Device device) {
-  const std::size_t tile = recipe.rfind(",tile=");
+  const std::size_t tile = recipe.rfind(cpu::kTileOption);
   if (device.kind != Device::Kind::cpu || tile == std::string::npos) return recipe;
   return std::string(recipe).erase(tile, recipe.find(']', tile) - tile);
 }

@@ -8,7 +8,7 @@
 namespace faltung::cpu {
 
 /// Gives each of a solver's candidates a few of its other tilings as variants. So only the scheme
-/// that wins has its tiles searched and timed.
+/// that wins has more than one timed.
 std::function<Offer(const Request&)> with_tile_variants(Offer (*offer)(const Request&));
 
 }  // namespace faltung::cpu
