@@ -94,6 +94,7 @@ class FALTUNG_API Planner {
   /// How many problems are being tuned in the background.
   [[nodiscard]] std::size_t backlog() const;
   /// Returns once every problem that has been given a stopgap on this device has its winner.
+  /// Each is tuned on as many threads as it was called with, whatever this context says.
   void finish_tuning(Device device, const Context& context = {});
 
   /// Every solver's candidates or its reason for declining, in the order of the solver list.

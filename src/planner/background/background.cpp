@@ -120,8 +120,11 @@ void Background::finish(Device device, const Context& context) {
   for (const bool are_races : {false, true}) {
     std::vector<std::shared_ptr<Job>> others;
     for (const PlanKey& key : stopgaps_.keys()) {
-      if (key.device == device && races_its_passes(key) == are_races && !winners_.find(key))
-        others.push_back(job_for(key, context));
+      if (key.device != device || races_its_passes(key) != are_races || winners_.find(key))
+        continue;
+      Context as_called = context;
+      as_called.threads = key.threads;
+      others.push_back(job_for(key, as_called));
     }
     finish_all(others);
   }

@@ -46,8 +46,9 @@ class InBackground : public Tuner {
  protected:
   InBackground() {
     const auto run = [this](std::chrono::milliseconds time) {
-      return [this, time](const Operands&, std::byte*, const Context&) {
+      return [this, time](const Operands&, std::byte*, const Context& context) {
         ++runs;
+        thread_counts.insert(context.threads);
         ran_elsewhere = ran_elsewhere || std::this_thread::get_id() != caller;
         std::this_thread::sleep_for(time);
       };
@@ -106,6 +107,7 @@ class InBackground : public Tuner {
   std::atomic<int> compilations = 0;
   std::atomic<int> compiling = 0;
   std::atomic<int> most_at_once = 0;
+  std::set<int> thread_counts;
   int64_t ready_batch = 0;
   std::optional<Planner> planner;
 };
@@ -200,6 +202,15 @@ TEST_F(InBackground, OneSizeOfALayerIsTimedAndFinishingServesThemAll) {
     EXPECT_FALSE(ask(layer(2, length))->is_stopgap());
     EXPECT_EQ(ask(layer(2, length))->recipe(), "own");
   }
+}
+
+TEST_F(InBackground, FinishingKeepsToTheThreadsThatEachProblemWasCalledWith) {
+  for (const int length : {50, 51})
+    planner->plan(layer(2, length), kCpu, kBackground, {.threads = 3});
+  compiler_is_free = true;
+  planner->finish_tuning(kCpu, {.threads = 5});
+  EXPECT_THAT(thread_counts, ElementsAre(3));
+  EXPECT_EQ(folder.files().size(), 1);
 }
 
 TEST_F(InBackground, AStoredWinnerServesAtOnceUnlessItMustBeCompiled) {
